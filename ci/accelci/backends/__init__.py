@@ -1,0 +1,1 @@
+"""Start the agent on leased devices."""

@@ -1,0 +1,1 @@
+"""The scheduler, leases, retries, and the loop that owns a run."""

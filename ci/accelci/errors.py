@@ -1,0 +1,23 @@
+"""The errors that a user can expect. Anything else that escapes is a bug."""
+
+
+class AccelciError(Exception):
+    """Says what happened and what to try; the entry point prints it without a traceback."""
+
+    exit_status = 3
+
+
+class UsageError(AccelciError):
+    """Bad usage, settings or input: nothing was started."""
+
+    exit_status = 2
+
+
+class MachineError(AccelciError):
+    """The host, its tools or its engine failed. Never the fault of the code under test."""
+
+
+class PublishError(AccelciError):
+    """GitHub did not take the result."""
+
+    exit_status = 1

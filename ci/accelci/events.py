@@ -1,0 +1,164 @@
+"""What happens in a run, in order. The journal stores these, and every result and report derives from them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from accelci.model import RUN_FORMAT, Attempt, NotRunReason, RunInfo, SkipReason, TestResult
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class _Event:
+    at: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RunStarted(_Event):
+    event: Literal["run_started"] = "run_started"
+    format: int = RUN_FORMAT
+    info: RunInfo
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class DevicesFound(_Event):
+    """The devices that a runner may use on a host. Runners of one vendor share them."""
+
+    event: Literal["devices_found"] = "devices_found"
+    runner: str
+    host: str
+    vendor: str
+    devices: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PlannedTest:
+    id: str
+    width: int
+    muted: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CellListed(_Event):
+    event: Literal["cell_listed"] = "cell_listed"
+    cell: str
+    tests: tuple[PlannedTest, ...]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class WorkerStarted(_Event):
+    """A lease was taken."""
+
+    event: Literal["worker_started"] = "worker_started"
+    worker: int
+    cell: str
+    host: str
+    vendor: str
+    devices: tuple[int, ...]
+    job: str = "tests"  # or the step that it runs, such as "collection"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class WorkerEnded(_Event):
+    event: Literal["worker_ended"] = "worker_ended"
+    worker: int
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class AttemptStarted(_Event):
+    event: Literal["attempt_started"] = "attempt_started"
+    worker: int
+    cell: str
+    test: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class AttemptFinished(_Event):
+    event: Literal["attempt_finished"] = "attempt_finished"
+    worker: int
+    cell: str
+    test: str
+    attempt: Attempt
+    final: bool = True  # False where another attempt is due
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PassedOver(_Event):
+    """These tests get no further attempt. With none named, it is said of a cell that was never listed."""
+
+    event: Literal["passed_over"] = "passed_over"
+    cell: str
+    tests: tuple[str, ...]
+    outcome: Literal["skipped", "not_run"]
+    reason: NotRunReason | SkipReason | None
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class StepFailed(_Event):
+    """A fault outside any test."""
+
+    event: Literal["step_failed"] = "step_failed"
+    cell: str
+    step: str
+    attempt: Attempt
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class LeakFound(_Event):
+    event: Literal["leak_found"] = "leak_found"
+    cell: str
+    test: str
+    process: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ResultsImported(_Event):
+    """Finished results from elsewhere: an earlier run, or another tool's file."""
+
+    event: Literal["results_imported"] = "results_imported"
+    cell: str
+    tests: tuple[TestResult, ...]
+    listed: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CellFinished(_Event):
+    """Its workers have ended too, so nothing more can go wrong in it."""
+
+    event: Literal["cell_finished"] = "cell_finished"
+    cell: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Notice(_Event):
+    """Something to tell the user. `progress` is outdated by the next one; warnings are kept in the results."""
+
+    event: Literal["notice"] = "notice"
+    level: Literal["progress", "info", "warning"]
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RunFinished(_Event):
+    event: Literal["run_finished"] = "run_finished"
+    signal: int | None = None
+
+
+Event = (
+    RunStarted
+    | DevicesFound
+    | CellListed
+    | WorkerStarted
+    | WorkerEnded
+    | AttemptStarted
+    | AttemptFinished
+    | PassedOver
+    | StepFailed
+    | LeakFound
+    | ResultsImported
+    | CellFinished
+    | Notice
+    | RunFinished
+)
+Emit = Callable[[Event], None]

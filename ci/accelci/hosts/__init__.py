@@ -1,0 +1,1 @@
+"""The machine that owns the cards."""

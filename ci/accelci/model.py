@@ -1,0 +1,138 @@
+"""The records that every part shares. Those under `Run` are stored as `results.json`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Outcome = Literal["passed", "flaky", "failed", "error", "skipped", "not_run"]
+Verdict = Literal["passed", "failed", "inconclusive", "cancelled"]
+NotRunReason = Literal["machine", "needs", "stopped", "cancelled"]
+SkipReason = Literal["too_wide", "disabled"]
+
+OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "error", "skipped", "not_run")
+FAILURES: frozenset[Outcome] = frozenset({"failed", "error"})
+RUN_FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Device:
+    """One chip that can be leased, or one slot of a `cpu` runner."""
+
+    id: int  # physical: the N of its device node
+    logical_id: int  # what a process that sees the whole host calls it
+    model: str
+    health: str | None = None  # in the tool's own word; None where it shows none
+    sick: bool = False
+    memory_used_mb: int | None = None
+    memory_total_mb: int | None = None
+    card: int | None = None
+    chip: int | None = None
+    processes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Case:
+    """A part of an attempt with an outcome of its own: a subtest, a rank, a case inside a CTest entry."""
+
+    name: str
+    outcome: Outcome
+    message: str = ""
+    details: str = ""
+    log: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Attempt:
+    """One execution of a test. `not_run` means that the machine or a stop cut it short: it proves nothing."""
+
+    outcome: Outcome
+    seconds: float = 0.0
+    host: str = ""
+    devices: tuple[int, ...] = ()
+    message: str = ""  # the cause, in a line or a few
+    details: str = ""  # a traceback, or the stacks of a hang
+    log: str | None = None  # relative to the run's folder
+    started: float | None = None  # seconds since the epoch
+    file: str | None = None  # where it failed, relative to the source
+    line: int | None = None
+    cases: tuple[Case, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TestResult:
+    __test__ = False
+
+    id: str
+    outcome: Outcome
+    attempts: tuple[Attempt, ...] = ()
+    reason: NotRunReason | SkipReason | None = None
+    message: str = ""  # why it has this outcome
+    width: int | None = None
+    step: bool = False  # not a test but a step around the tests, such as collection or the build
+    muted: bool = False
+    leaks: tuple[str, ...] = ()  # processes that it left behind
+    carried_from: str | None = None  # the id of the earlier run that this result comes from
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CellInfo:
+    """A cell as planned."""
+
+    name: str
+    suite: str = ""
+    runner: str = ""
+    selected: bool = True
+    why: str = ""  # why it is in or out, where a selection decided that
+    unaffected: bool = False  # left out because the change does not touch it, so nobody owes its result
+    fail_on_flaky: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CellResult:
+    name: str
+    verdict: Verdict
+    tests: tuple[TestResult, ...]
+    listed: bool = True  # False where its tests are not known
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Selection:
+    """What the user asked for, out of the whole workflow."""
+
+    suites: tuple[str, ...] = ()
+    runners: tuple[str, ...] = ()
+    cells: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()
+    changed_since: str | None = None
+    repeat: int = 1
+
+    @property
+    def narrowed(self) -> bool:
+        return bool(self.suites or self.runners or self.cells or self.tests)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RunInfo:
+    """What is known when a run starts."""
+
+    id: str
+    workflow: str  # its name
+    workflow_file: str | None = None  # as typed, so relative to `folder`; None for foreign results
+    folder: str | None = None  # where accelci was started
+    started: float
+    commit: str | None = None
+    branch: str | None = None
+    source_digest: str | None = None  # changes with the commit and with any uncommitted edit
+    mixed: bool = False  # holds results of different sources, so it speaks for no commit
+    cells: tuple[CellInfo, ...] = ()  # all of the workflow's, selected or not
+    selection: Selection = field(default_factory=Selection)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Run:
+    format: int = RUN_FORMAT
+    verdict: Verdict
+    info: RunInfo
+    seconds: float = 0.0
+    signal: int | None = None  # what cancelled it
+    warnings: tuple[str, ...] = ()
+    cells: tuple[CellResult, ...]  # the selected ones

@@ -1,0 +1,1 @@
+"""Each report is a function of the events or of the run."""

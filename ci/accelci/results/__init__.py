@@ -1,0 +1,1 @@
+"""Events to a run, its verdict and its folder."""

@@ -1,0 +1,142 @@
+"""Events to a run. Whatever the events leave open comes out as `not_run`, so a cut journal is never green."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from accelci import events
+from accelci.errors import UsageError
+from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Run, RunInfo, TestResult
+from accelci.results.verdict import cell_verdict, outcome_of, run_verdict
+
+_ENDED_EARLY = "the run ended before this finished"
+
+
+@dataclass(slots=True)
+class _Test:
+    id: str
+    width: int | None = None
+    muted: bool = False
+    step: bool = False
+    attempts: list[Attempt] = field(default_factory=list)
+    final: bool = False
+    passed_over: events.PassedOver | None = None
+    leaks: tuple[str, ...] = ()
+
+    def result(self, *, repeated: bool) -> TestResult:
+        outcome, message = outcome_of(self.attempts, repeated=repeated)
+        reason = None
+        if not self.final and outcome not in FAILURES:
+            why = self.passed_over
+            outcome, reason, message = (
+                (why.outcome, why.reason, why.message) if why else ("not_run", "cancelled", _ENDED_EARLY)
+            )
+        return TestResult(
+            id=self.id,
+            outcome=outcome,
+            attempts=tuple(self.attempts),
+            reason=reason,
+            message=message,
+            width=self.width,
+            step=self.step,
+            muted=self.muted,
+            leaks=self.leaks,
+        )
+
+
+@dataclass
+class _Cell:
+    info: CellInfo
+    tests: dict[str, _Test | TestResult] = field(default_factory=dict)
+    listed: bool = False
+    finished: bool = False
+
+    def test(self, test_id: str) -> _Test:
+        test = self.tests.get(test_id)
+        if not isinstance(test, _Test):
+            test = self.tests[test_id] = _Test(test_id)
+        return test
+
+    def stand_in(self) -> _Test:
+        """The one entry of a cell whose tests are not known."""
+        entry = self.test(self.info.suite or self.info.name)
+        entry.step = True
+        return entry
+
+    def result(self, *, repeated: bool) -> CellResult:
+        tests = [test.result(repeated=repeated) if isinstance(test, _Test) else test for test in self.tests.values()]
+        if not self.finished and not any(test.outcome == "not_run" for test in tests):
+            # Every test may have passed, but nobody saw the workers exit cleanly.
+            step = "worker exit" if self.listed else self.info.suite or self.info.name
+            tests.append(TestResult(id=step, outcome="not_run", reason="cancelled", message=_ENDED_EARLY, step=True))
+        verdict = cell_verdict(tests, fail_on_flaky=self.info.fail_on_flaky)
+        return CellResult(name=self.info.name, verdict=verdict, tests=tuple(tests), listed=self.listed)
+
+
+class RunFold:
+    """Takes a run's events in order, and can say at any point what they amount to."""
+
+    def __init__(self) -> None:
+        self._info: RunInfo | None = None
+        self._cells: dict[str, _Cell] = {}
+        self._warnings: dict[str, None] = {}
+        self._end: events.RunFinished | None = None
+        self._latest = 0.0
+
+    def __call__(self, event: events.Event) -> None:
+        self._latest = event.at
+        match event:
+            case events.AttemptFinished():
+                test = self._cells[event.cell].test(event.test)
+                test.attempts.append(event.attempt)
+                test.final = event.final
+            case events.RunStarted():
+                self._info = event.info
+                self._cells = {cell.name: _Cell(cell) for cell in event.info.cells if cell.selected}
+            case events.CellListed():
+                cell = self._cells[event.cell]
+                cell.listed = True
+                cell.tests.update((test.id, _Test(test.id, test.width, test.muted)) for test in event.tests)
+            case events.PassedOver():
+                cell = self._cells[event.cell]
+                for test in map(cell.test, event.tests) if event.tests else [cell.stand_in()]:
+                    test.passed_over = replace(event, tests=())
+            case events.StepFailed():
+                step = self._cells[event.cell].test(event.step)
+                step.attempts.append(event.attempt)
+                step.step = step.final = True
+            case events.LeakFound():
+                self._cells[event.cell].test(event.test).leaks += (event.process,)
+            case events.ResultsImported():
+                cell = self._cells[event.cell]
+                cell.listed |= event.listed
+                cell.tests.update((test.id, test) for test in event.tests)
+            case events.CellFinished():
+                self._cells[event.cell].finished = True
+            case events.Notice(level="warning"):
+                self._warnings[event.text] = None
+            case events.RunFinished():
+                self._end = event
+
+    def cell(self, name: str) -> CellResult:
+        return self._cells[name].result(repeated=self._info is not None and self._info.selection.repeat > 1)
+
+    def run(self) -> Run:
+        if self._info is None:
+            raise UsageError("the journal holds no run: it was cut before its first line")
+        cells = tuple(map(self.cell, self._cells))
+        cancelled = self._end is None or self._end.signal is not None
+        return Run(
+            verdict="cancelled" if cancelled else run_verdict(cell.verdict for cell in cells),
+            info=self._info,
+            seconds=round(max(0.0, self._latest - self._info.started), 3),
+            signal=self._end.signal if self._end else None,
+            warnings=tuple(self._warnings),
+            cells=cells,
+        )
+
+
+def fold(journal: Iterable[events.Event]) -> Run:
+    folded = RunFold()
+    for event in journal:
+        folded(event)
+    return folded.run()

@@ -1,0 +1,51 @@
+"""`events.jsonl`: one event a line, appended as it happens."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from accelci.errors import UsageError
+from accelci.events import Event
+from accelci.model import RUN_FORMAT
+
+
+@cache
+def _adapter() -> TypeAdapter[Event]:
+    return TypeAdapter(Annotated[Event, Field(discriminator="event")])
+
+
+class Journal:
+    """Unbuffered, so that an event survives the death of the process that wrote it."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("xb", buffering=0)
+
+    def __call__(self, event: Event) -> None:
+        line = memoryview(_adapter().dump_json(event) + b"\n")
+        while line:
+            line = line[self._file.write(line) :]
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def check_format(path: Path, version: object) -> None:
+    if isinstance(version, int) and version > RUN_FORMAT:
+        raise UsageError(f"{path}: written in format {version}, and this accelci reads up to {RUN_FORMAT}. Upgrade it.")
+
+
+def read_journal(path: Path) -> Iterator[Event]:
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                if number == 1 and isinstance(first := json.loads(line), dict):
+                    check_format(path, first.get("format"))
+                yield _adapter().validate_json(line)
+            except (ValidationError, ValueError):
+                if line.endswith(b"\n"):
+                    raise UsageError(f"{path}:{number}: not an event: the journal is damaged") from None
+                return  # torn by a kill or a full disk

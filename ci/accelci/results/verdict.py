@@ -1,0 +1,47 @@
+"""From attempts to an outcome, and from outcomes to a verdict."""
+
+from collections.abc import Iterable, Sequence
+
+from accelci.model import FAILURES, Attempt, Outcome, Run, TestResult, Verdict
+
+_WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive")
+_EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "inconclusive": 3}
+_SIGKILL = 9
+
+
+def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[Outcome, str]:
+    """A test's outcome and its cause. Only a pass on a retry softens a failure: a skip or a repetition does not."""
+    counted = [attempt for attempt in attempts if attempt.outcome != "not_run"]
+    if not counted:
+        return "not_run", attempts[-1].message if attempts else ""
+    failures = [attempt for attempt in counted if attempt.outcome in FAILURES]
+    if not failures:
+        return counted[-1].outcome, counted[-1].message
+    if counted[-1].outcome == "passed" and not repeated:
+        return "flaky", failures[-1].message
+    return failures[-1].outcome, failures[-1].message
+
+
+def blocks(test: TestResult, *, fail_on_flaky: bool = False) -> bool:
+    return not test.muted and (test.outcome in FAILURES or (fail_on_flaky and test.outcome == "flaky"))
+
+
+def cell_verdict(tests: Sequence[TestResult], *, fail_on_flaky: bool = False) -> Verdict:
+    if any(blocks(test, fail_on_flaky=fail_on_flaky) for test in tests):
+        return "failed"
+    unrun = {test.reason for test in tests if test.outcome == "not_run"}
+    if "cancelled" in unrun:
+        return "cancelled"
+    if unrun or all(test.outcome == "skipped" for test in tests):
+        return "inconclusive"
+    return "passed"
+
+
+def run_verdict(cells: Iterable[Verdict]) -> Verdict:
+    """The verdict of a run that reached its end. Results that a cancel cut short elsewhere only leave it open."""
+    verdicts = {"inconclusive" if verdict == "cancelled" else verdict for verdict in cells}
+    return next((verdict for verdict in _WORST_FIRST if verdict in verdicts), "passed")
+
+
+def exit_status(run: Run) -> int:
+    return 128 + (run.signal or _SIGKILL) if run.verdict == "cancelled" else _EXIT_STATUS[run.verdict]

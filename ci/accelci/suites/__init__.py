@@ -1,0 +1,1 @@
+"""Kinds of suite, and presets."""
