@@ -1,1 +1,43 @@
-"""The commands."""
+"""The `accelci` command."""
+
+import importlib
+import io
+import pkgutil
+import sys
+from typing import Annotated
+
+import typer
+
+from accelci import __version__
+from accelci.cli import commands
+from accelci.errors import AccelciError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _module in pkgutil.iter_modules(commands.__path__):
+    app.command()(getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), _module.name))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"accelci {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Run test suites on leased accelerator cards, and say truthfully what happened."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="accelci")
+    except AccelciError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
