@@ -1,0 +1,77 @@
+"""NVIDIA GPUs. A device's id is its `nvidia-smi` index; the engine's NVIDIA hook supplies nodes and driver."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from accelci.model import Device
+from accelci.vendors.base import ContainerAccess, Machine
+from accelci.vendors.tables import Unreadable, ask, check_ids, number, optional_number
+from accelci.vendors.visibility import process_filter, runtime_request
+
+_GPU_FIELDS = ("index", "uuid", "name", "memory.used", "memory.total")
+_PROCESS_FIELDS = ("gpu_uuid", "pid")
+_FAULTS = ("[Unknown Error]", "[GPU is lost]", "[GPU requires reset]")
+_ADVICE = "Check that the driver is loaded, and that its libraries are of the same version."
+
+
+class Nvidia:
+    name = "nvidia"
+
+    def discover(self, machine: Machine) -> tuple[Device, ...]:
+        gpus = ask(machine, _query("gpu", _GPU_FIELDS), _read_gpus, _ADVICE)
+        processes = ask(machine, _query("compute-apps", _PROCESS_FIELDS), _read_processes, _ADVICE)
+        return tuple(
+            replace(device, processes=tuple(pid for where, pid in processes if where == uuid)) for uuid, device in gpus
+        )
+
+    def container_access(self, devices: Sequence[Device]) -> ContainerAccess:
+        return ContainerAccess(gpu_ids=tuple(str(device.id) for device in devices))
+
+    def environment(self, devices: Sequence[Device], *, sees_host: bool) -> dict[str, str]:
+        return {
+            "CUDA_VISIBLE_DEVICES": process_filter(devices, sees_host=sees_host),
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi counts; by itself CUDA puts the fastest first
+            "NVIDIA_VISIBLE_DEVICES": runtime_request(devices),
+        }
+
+
+def _query(subject: str, fields: Sequence[str]) -> list[str]:
+    return ["nvidia-smi", f"--query-{subject}={','.join(fields)}", "--format=csv"]
+
+
+def _read_gpus(output: str) -> list[tuple[str, Device]]:
+    gpus = [(row["uuid"], _device(row)) for row in _rows(output, _GPU_FIELDS)]
+    check_ids(device.id for _, device in gpus)
+    return sorted(gpus, key=lambda gpu: gpu[1].id)
+
+
+def _device(row: dict[str, str]) -> Device:
+    index = number(row["index"], "a GPU's index")
+    fault = next((row[field].strip("[]") for field in _GPU_FIELDS if row[field] in _FAULTS), None)
+    return Device(
+        id=index,
+        logical_id=index,
+        model=row["name"],
+        health=fault,
+        sick=fault is not None,
+        memory_used_mb=optional_number(row["memory.used"].removesuffix(" MiB")),
+        memory_total_mb=optional_number(row["memory.total"].removesuffix(" MiB")),
+        card=index,
+    )
+
+
+def _read_processes(output: str) -> list[tuple[str, int]]:
+    pids = [(row["gpu_uuid"], optional_number(row["pid"])) for row in _rows(output, _PROCESS_FIELDS)]
+    return [(uuid, pid) for uuid, pid in pids if pid is not None]
+
+
+def _rows(output: str, fields: Sequence[str]) -> list[dict[str, str]]:
+    lines = [[cell.strip() for cell in line.split(",")] for line in output.split("\n") if "," in line]
+    for start, line in enumerate(lines):
+        header = [label.partition(" [")[0] for label in line]
+        if set(fields) <= set(header):
+            rows = lines[start + 1 :]
+            if any(len(row) != len(header) for row in rows):
+                raise Unreadable("a line does not fit the header")
+            return [dict(zip(header, row, strict=True)) for row in rows]
+    raise Unreadable(f"it has no header with {', '.join(fields)}")
