@@ -1,15 +1,20 @@
-"""The keys of runners and suites. Paths are absolute once loaded, except those said to be relative to `root`."""
+"""The keys of runners and suites. Paths are absolute once loaded, except those said to be relative to `root`.
+
+The text under a key is its description in the JSON Schema.
+"""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-Isolation = Literal["none", "file", "test"]
+from accelci.config import forms
+from accelci.config.forms import Count, Duration, Positive, Text, Texts, Width
+from accelci.config.forms import Isolation as Isolation
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
 
 class NameList(Settings):
@@ -21,70 +26,149 @@ class NameList(Settings):
 
 
 class Mount(Settings):
-    source: str
-    target: str
+    source: Text
+    target: forms.AbsolutePath
     read_only: bool = False
 
 
 class Ulimit(Settings):
-    soft: int
-    hard: int
+    soft: Annotated[int, Field(ge=-1)]
+    hard: Annotated[int, Field(ge=-1)]
+
+    @model_validator(mode="after")
+    def _ordered(self) -> "Ulimit":
+        if self.hard != -1 and not 0 <= self.soft <= self.hard:
+            raise ValueError("the soft limit is above the hard one")
+        return self
+
+
+Mounts = Annotated[
+    tuple[Annotated[Mount, BeforeValidator(forms.read_mount)], ...], BeforeValidator(forms.listed), forms.MOUNTS
+]
+Ulimits = Annotated[dict[str, Annotated[Ulimit, BeforeValidator(forms.read_ulimit)]], forms.ULIMITS]
+NameLists = Annotated[tuple[NameList, ...], forms.NAME_LISTS]
 
 
 class Runner(Settings):
+    """Where tests can run."""
+
     backend: Literal["local", "docker"] = "local"
-    vendor: str = "cpu"
-    devices: int | tuple[int, ...] | None = None
-    python: str = "python3"
-    env: dict[str, str] = {}
-    when: tuple[str, ...] = ()
-    labels: tuple[str, ...] = ()
-    image: str | None = None
-    network: str = "bridge"
+    """Whether tests run in place on this host, or in containers."""
+    vendor: Text = "cpu"
+    """Whose cards it leases; `cpu` leases slots."""
+    devices: forms.Devices | None = None
+    """For `cpu`, the number of slots; otherwise the physical ids that it may use. By default, all."""
+    python: Text = "python3"
+    """The tests' interpreter."""
+    env: forms.Env = {}
+    """Variables for every test on this runner."""
+    when: forms.PathFilter = ()
+    """With --changed-since, its cells run only if a changed file matches these patterns."""
+    labels: Texts = ()
+    """The `runs-on` labels for --github-matrix; by default `self-hosted` and the runner's name."""
+    image: Text | None = None
+    """The containers' image."""
+    network: Text = "bridge"
+    """The containers' network: `bridge`, `host`, `none` or one of your own."""
     pull: Literal["missing", "always", "never"] = "missing"
-    mounts: tuple[Mount, ...] = ()
-    shm_size: int | None = None
-    user: str | None = None
-    group_add: tuple[str, ...] = ()
-    ulimits: dict[str, Ulimit] = {}
-    runtime: str | None = None
-    pid: str | None = None
-    cap_add: tuple[str, ...] = ()
-    security_opt: tuple[str, ...] = ()
+    """When the image is pulled."""
+    mounts: Mounts = ()
+    """Paths of the host to mount, each as SOURCE:TARGET or SOURCE:TARGET:ro."""
+    shm_size: forms.Size | None = None
+    """The size of /dev/shm, such as `16g`."""
+    user: forms.User | None = None
+    """Whom tests run as: USER or USER:GROUP."""
+    group_add: Texts = ()
+    """Further groups for that user."""
+    ulimits: Ulimits = {}
+    """Resource limits by name: a number, -1 for none, or SOFT:HARD."""
+    runtime: Text | None = None
+    """The container runtime."""
+    pid: Text | None = None
+    """The PID namespace, such as `host`."""
+    cap_add: Texts = ()
+    """Capabilities to add."""
+    security_opt: Texts = ()
+    """Docker's security options."""
     privileged: bool = False
+    """Run privileged. Such a container sees every card, so its lease is advisory."""
 
 
 class Suite(Settings):
+    """What to run."""
+
     kind: Literal["pytest", "ctest", "torchrun", "command"]
-    preset: str | None = None
+    """How its tests are found and run. A preset implies it."""
+    preset: Text | None = None
+    """The project whose conventions it follows."""
     root: Path
+    """The working folder, or for `ctest` the build folder; by default the folder of this file."""
     source: Path
-    paths: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-    command: str | tuple[str, ...] | None = None
-    env: dict[str, str] = {}
-    needs: tuple[str, ...] = ()
-    devices: int | Literal["all"] = 1
-    widths: dict[str, int | Literal["all"]] = {}
-    locks: tuple[str, ...] = ()
-    timeout: float | None = None
-    collect_timeout: float = 600
-    isolate: dict[str, Isolation] = {}
-    workers: int | None = None
-    retries: int = 0
-    retry_cap: int | None = None
+    """The tree that containers get a copy of; by default the repository, else the workflow's folder."""
+    paths: Texts = ()
+    """For `pytest`: folders, files or node ids, relative to `root`."""
+    args: forms.Words = ()
+    """Further arguments: a list, or a string to split as a shell would."""
+    command: forms.Command | None = None
+    """For `command`: a shell string, or a list of words. For `torchrun`: the script and its arguments."""
+    env: forms.Env = {}
+    """Variables for its tests."""
+    needs: Texts = ()
+    """Suites whose cells must all pass first."""
+    devices: Width = 1
+    """Devices per test: 0 takes no card, `all` a whole host."""
+    widths: dict[Text, Width] = {}
+    """Devices by test name or glob, overriding marks and presets."""
+    locks: forms.Locks = ()
+    """Host-wide locks that each of its workers holds."""
+    timeout: Duration | None = None
+    """The limit per test; by default 10m, or a CTest entry's own."""
+    collect_timeout: Duration = 600
+    """The limit for listing its tests."""
+    isolate: forms.Isolate = {}
+    """For `pytest`: how often a fresh process starts. A mode, or modes by test name or glob."""
+    workers: Positive | None = None
+    """For `pytest`: the number of pytest-xdist processes inside one lease."""
+    retries: Count = 0
+    """Further attempts after a failure."""
+    retry_cap: Count | None = None
+    """No more retries once this many of a cell's tests have failed; by default 10, or a fifth if that is more."""
     fail_on_flaky: bool = False
-    disable: tuple[NameList, ...] = ()
-    mute: tuple[NameList, ...] = ()
-    results: tuple[str, ...] = ()
+    """Make the cell red if a test passes only on a retry."""
+    disable: NameLists = ()
+    """Tests to skip: a list of names, globs and {file, model} entries, or the path of a file of names."""
+    mute: NameLists = ()
+    """Tests that run but cannot make the cell red, written as for `disable`."""
+    results: forms.Globs = ()
+    """For `command`: globs of the result files that it writes, relative to `root`."""
     nightly: bool = False
-    requirements: tuple[Path, ...] = ()
-    setup: str | None = None
-    setup_timeout: float = 3600
-    refresh: float | None = None
-    build: str | None = None
-    build_devices: int = 0
-    caches: tuple[str, ...] = ()
-    artifacts: tuple[str, ...] = ()
-    when: tuple[str, ...] = ()
-    tests_for: dict[str, tuple[str, ...]] = {}
+    """For the `paddle` preset: run the tests labelled as nightly too."""
+    requirements: Annotated[tuple[Path, ...], BeforeValidator(forms.listed), forms.ONE_OR_MORE] = ()
+    """Requirement files to install into the cached environment."""
+    setup: forms.Script | None = None
+    """Shell lines that complete the cached environment."""
+    setup_timeout: Duration = 3600
+    """The limit for making the environment, and again for `build`."""
+    refresh: Duration | None = None
+    """The age at which the environment is made anew."""
+    build: forms.Script | None = None
+    """Shell lines that build the source, once per run and host."""
+    build_devices: Count = 0
+    """Devices that `build` holds."""
+    caches: Texts = ()
+    """Folders kept between runs: relative to `root`, absolute, or starting with ~."""
+    artifacts: forms.Globs = ()
+    """Globs, relative to `root`, of files to bring back and to hand to the suites that need this one."""
+    when: forms.PathFilter = ()
+    """With --changed-since, its cells run only if a changed file matches these patterns."""
+    tests_for: Annotated[dict[str, tuple[str, ...]], forms.TEST_MAP] = {}
+    """With --changed-since, the tests that each path pattern calls for; or the path of a file of that."""
+
+
+class Header(Settings):
+    """The workflow's own keys."""
+
+    name: Text
+    """The name of its runs and of their overall status; by default the file's, without the suffix."""
+    timeout: Duration = 6 * 3600
+    """The limit for the whole run."""

@@ -28,6 +28,7 @@ class Plan:
     timeout: float
     selection: Selection
     cells: tuple[Cell, ...]  # all of them, selected or not
+    excluded: dict[str, str] = field(default_factory=dict)  # why `exclude` removed a combination, by its name
 
     @property
     def selected(self) -> tuple[Cell, ...]:

@@ -1,0 +1,65 @@
+"""A runner, from what was written for it."""
+
+from collections.abc import Collection
+
+from accelci.config.document import Node
+from accelci.config.files import absolute
+from accelci.config.settings import Runner
+from accelci.config.validation import Section
+
+_NOT_YET = ("hosts", "namespace", "resource")
+_FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "when", "labels")
+KEYS = (*Runner.model_fields, *_NOT_YET)
+
+
+def load_runner(name: str, node: Node, vendors: Collection[str]) -> Runner:
+    section = Section(f"runner '{name}'", node, KEYS)
+    if node.at("backend").value == "kubernetes":
+        raise section.error("'backend: kubernetes' is not supported yet. Use 'local' or 'docker'.", "backend")
+    for key in section.keys:
+        if key in _NOT_YET:
+            raise section.error(f"'{key}' is not supported yet: a runner uses the host that accelci runs on.", key)
+    section.choice("vendor", vendors)
+    runner = section.validate(Runner, {}, {})
+    _check_backend(section, runner)
+    _check_devices(section, runner)
+    mounts = [m.model_copy(update={"source": _host_path(m.source, section)}) for m in runner.mounts]
+    return runner.model_copy(
+        update={
+            "labels": runner.labels or ("self-hosted", name),
+            "mounts": tuple(mounts),
+            "python": _interpreter(runner, section),
+        }
+    )
+
+
+def _host_path(written: str, section: Section) -> str:
+    return written if written.startswith("/") else str(absolute(written, section.folder))
+
+
+def _interpreter(runner: Runner, section: Section) -> str:
+    if "/" not in runner.python or runner.python.startswith("/"):
+        return runner.python
+    # A virtual environment's python is a link, and is that environment only under its own name.
+    folder, _, program = runner.python.rpartition("/")
+    return str(absolute(folder, section.folder) / program)
+
+
+def _check_backend(section: Section, runner: Runner) -> None:
+    if runner.backend == "docker" and not runner.image:
+        raise section.error("'backend: docker' needs an 'image'.", "backend")
+    for key in section.keys:
+        if runner.backend == "local" and key not in _FOR_ANY_BACKEND:
+            raise section.error(f"'{key}' is for containers. Add 'backend: docker', or remove it.", key)
+    targets = [mount.target.rstrip("/") for mount in runner.mounts]
+    for index, target in enumerate(targets):
+        if target in targets[:index]:
+            raise section.error(f"two mounts have the target {target!r}.", "mounts", index)
+
+
+def _check_devices(section: Section, runner: Runner) -> None:
+    if runner.vendor == "cpu" and (runner.devices == 0 or isinstance(runner.devices, tuple)):
+        raise section.error("for the vendor 'cpu', 'devices' is the number of slots: 1 or more.", "devices")
+    if runner.vendor != "cpu" and isinstance(runner.devices, int):
+        message = f"for the vendor '{runner.vendor}', 'devices' is a list of physical ids, such as [0, 1], not a count."
+        raise section.error(message, "devices")

@@ -1,0 +1,102 @@
+"""A suite, from what was written for it."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from accelci.config.document import Node
+from accelci.config.files import absolute, shown
+from accelci.config.lists import ListReader
+from accelci.config.settings import Suite
+from accelci.config.validation import Section
+from accelci.names import did_you_mean
+
+KEYS = tuple(Suite.model_fields)
+_ONLY_FOR = {
+    "paths": ("pytest",),
+    "isolate": ("pytest",),
+    "workers": ("pytest",),
+    "command": ("command", "torchrun"),
+    "results": ("command",),
+}
+
+
+def load_suite(name: str, node: Node, presets: Mapping[str, str], source: Path) -> tuple[Suite, tuple[Path, ...]]:
+    """The suite, and the other files that define it. `source` is the default for that key."""
+    section = Section(f"suite '{name}'", node, KEYS)
+    defaults: dict[str, Any] = {"root": ".", "source": source}
+    if preset := section.choice("preset", presets):
+        defaults["kind"] = presets[preset]
+    elif "kind" not in section.keys:
+        raise section.error("needs a 'kind' (pytest, ctest, torchrun or command) or a 'preset'.")
+    reader = ListReader(section.title, section.folder)
+    lists: dict[str, Any] = {
+        key: reader.name_lists(key, section.keys[key]) for key in ("disable", "mute") if key in section.keys
+    }
+    if "tests_for" in section.keys:
+        lists["tests_for"] = reader.test_map(section.keys["tests_for"])
+    suite = section.validate(Suite, defaults, lists)
+    if preset and suite.kind != presets[preset]:
+        raise section.error(f"the preset '{preset}' is of the kind '{presets[preset]}', not '{suite.kind}'.", "kind")
+    _check_keys(section, suite)
+    suite = suite.model_copy(
+        update={
+            "root": absolute(suite.root, section.folder),
+            "source": absolute(suite.source, section.folder),
+            "requirements": tuple(absolute(file, section.folder) for file in suite.requirements),
+        }
+    )
+    _check_paths(section, suite)
+    return suite, (*reader.files, *suite.requirements)
+
+
+def _check_keys(section: Section, suite: Suite) -> None:
+    for key, kinds in _ONLY_FOR.items():
+        if key in section.keys and suite.kind not in kinds:
+            hint = "Select with 'args', such as -R or -L." if (key, suite.kind) == ("paths", "ctest") else ""
+            raise section.error(f"'{key}' is for {' and '.join(kinds)} suites, not {suite.kind}. {hint}", key)
+    if suite.kind in _ONLY_FOR["command"] and not suite.command:
+        raise section.error(f"a {suite.kind} suite needs a 'command'.", "kind")
+    if suite.kind == "torchrun" and isinstance(suite.command, str):
+        try:
+            shlex.split(suite.command)
+        except ValueError as error:
+            raise section.error(f"cannot split 'command' into words: {str(error).lower()}.", "command") from None
+    if suite.kind == "torchrun" and suite.devices == 0:
+        raise section.error("torchrun starts one rank per device, so 'devices' must be 1 or more.", "devices")
+    if suite.workers and set(suite.isolate.values()) - {"none"}:
+        raise section.error("'workers' share their processes between tests, so 'isolate' must be 'none'.", "workers")
+    if suite.nightly and suite.preset != "paddle":
+        raise section.error("'nightly' is for the preset 'paddle'.", "nightly")
+    if suite.build_devices and not suite.build:
+        raise section.error("'build_devices' needs a 'build'.", "build_devices")
+    if suite.refresh and not (suite.requirements or suite.setup):
+        raise section.error("'refresh' needs an environment to make anew: 'requirements' or 'setup'.", "refresh")
+
+
+def _check_paths(section: Section, suite: Suite) -> None:
+    if not os.path.isdir(suite.source):
+        raise section.error(f"source: {_missing(suite.source, 'folder')}", "source")
+    for index, file in enumerate(suite.requirements):
+        if not os.path.isfile(file):
+            raise section.error(f"requirements: {_missing(file, 'file')}", "requirements", index)
+    if suite.build:  # it may create the rest
+        return
+    if not os.path.isdir(suite.root):
+        raise section.error(f"root: {_missing(suite.root, 'folder')}", "root")
+    for index, path in enumerate(suite.paths):
+        file = suite.root / path.partition("::")[0]
+        if not os.path.exists(file):
+            raise section.error(f"paths: {_missing(file, 'file or folder')}", "paths", index)
+
+
+def _missing(path: Path, kind: str) -> str:
+    if os.path.exists(path):
+        return f"{shown(path)} is not a {kind}."
+    try:
+        hint = did_you_mean(path.name, os.listdir(path.parent))
+    except OSError:
+        hint = ""
+    return f"the {kind} {shown(path)} does not exist. {hint if hint.endswith('?') else ''}"

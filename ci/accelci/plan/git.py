@@ -1,0 +1,57 @@
+"""Asking git about a checkout."""
+
+import os
+import subprocess
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+_TOOL_FOLDERS = frozenset({"__pycache__", ".pytest_cache"})
+# Inside a hook, these would point git at that hook's repository whatever the folder.
+_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+class GitError(Exception):
+    """git is missing, or gave no answer."""
+
+
+def git(folder: Path, *args: str) -> str:
+    env = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
+    command = ["git", "--no-optional-locks", "-C", str(folder), *args]
+    try:
+        done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError as error:
+        raise GitError(f"cannot run git: {error.strerror}") from None
+    if done.returncode:
+        raise GitError(done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: "))
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def git_or_none(folder: Path, *args: str) -> str | None:
+    try:
+        return git(folder, *args)
+    except GitError:
+        return None
+
+
+def top_level(folder: Path) -> Path | None:
+    top = git_or_none(folder, "rev-parse", "--show-toplevel")
+    return Path(top) if top else None
+
+
+def is_output(folder: Path) -> bool:
+    """Whether running tests made this folder, so that nothing in it is an edit."""
+    return folder.name in _TOOL_FOLDERS or folder.name == "reports" or os.path.exists(folder / "events.jsonl")
+
+
+def uncommitted(top: Path) -> list[str]:
+    """Edited, staged, deleted and untracked files, from the repository's top. What runs wrote is left out."""
+    status = git(
+        top, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none"
+    )
+
+    @cache
+    def in_output(path: PurePosixPath) -> bool:
+        return bool(path.name) and (in_output(path.parent) or is_output(top / path))
+
+    entries = [(entry[:2], entry[3:].removesuffix("/")) for entry in status.split("\0") if entry]
+    return sorted({name for state, name in entries if state != "??" or not in_output(PurePosixPath(name).parent)})

@@ -1,0 +1,134 @@
+"""From a workflow file to a plan."""
+
+import graphlib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from accelci.config.document import Node
+from accelci.config.expressions import holds_expression, substitute
+from accelci.config.files import Place
+from accelci.config.runner import load_runner
+from accelci.config.settings import Runner, Suite
+from accelci.config.suite import load_suite
+from accelci.config.workflow import KEYS, Role, Workflow, definition, read_workflow
+from accelci.model import CellInfo, Selection
+from accelci.names import did_you_mean
+from accelci.plan.cells import Cell, Plan
+from accelci.plan.git import top_level
+from accelci.plan.matrix import Combination, Matrix, expand
+from accelci.plan.selection import select
+
+
+def load_plan(
+    file: Path,
+    selection: Selection,
+    *,
+    vendors: Collection[str],
+    presets: Mapping[str, str],
+    done: Collection[str] = (),
+) -> Plan:
+    """`presets` gives each preset's kind. `done` names the suites whose results an earlier run holds."""
+    workflow = read_workflow(file)
+    matrix = expand(workflow)
+    loader = _Loader(workflow, matrix, vendors, presets)
+    cells = [loader.cell(combination) for combination in matrix.combinations]
+    loader.check_unused()
+    cells = _in_order(cells, loader.needs)
+    return Plan(
+        name=workflow.name,
+        file=workflow.file,
+        timeout=workflow.timeout,
+        selection=selection,
+        cells=tuple(select(cells, selection, loader.own_files, done)),
+        excluded=matrix.excluded,
+    )
+
+
+class _Loader:
+    def __init__(self, workflow: Workflow, matrix: Matrix, vendors: Collection[str], presets: Mapping[str, str]):
+        self._workflow = workflow
+        self._matrix = matrix
+        self._vendors = vendors
+        self._presets = presets
+        self._source = top_level(workflow.file.parent) or workflow.file.parent
+        self._suites: dict[str, tuple[Suite, tuple[Path, ...]]] = {}  # cells share one, and its lists are read once
+        self.needs: dict[str, dict[str, Place]] = {name: {} for name in workflow.suites}
+        self.own_files: dict[str, set[Path]] = {}
+
+    def cell(self, combination: Combination) -> Cell:
+        values = self._matrix.blanks | combination.values
+        runner_node = substitute(definition(self._workflow.runners[combination.runner], values), values)
+        suite_node = substitute(definition(self._workflow.suites[combination.suite], values), values)
+        runner = self._runner(combination.runner, runner_node)
+        suite, files = self._suite(combination.suite, suite_node)
+        workflow_file = self._workflow.file
+        written_in = (workflow_file, workflow_file.resolve(), runner_node.place.file, suite_node.place.file)
+        self.own_files[combination.name] = {*written_in, *files}
+        info = CellInfo(
+            name=combination.name, suite=combination.suite, runner=combination.runner, fail_on_flaky=suite.fail_on_flaky
+        )
+        axes = {
+            axis: node.value
+            for axis, node in combination.values.items()
+            if axis not in ("suite", "runner") and isinstance(node.value, str)
+        }
+        return Cell(info=info, suite=suite, runner=runner, axes=axes)
+
+    def check_unused(self) -> None:
+        """Without a cell there are no values to substitute, so a definition that needs them is checked in part."""
+        combinations = self._matrix.combinations
+        for name in [name for name in self._workflow.runners if all(c.runner != name for c in combinations)]:
+            if node := self._without_expressions("runner", name, self._workflow.runners[name]):
+                self._runner(name, node)
+        for name in [name for name in self._workflow.suites if all(c.suite != name for c in combinations)]:
+            if node := self._without_expressions("suite", name, self._workflow.suites[name]):
+                self._suite(name, node)
+
+    def _without_expressions(self, role: Role, name: str, node: Node) -> Node | None:
+        if isinstance(node.value, str) and holds_expression(node):
+            substitute(node, self._matrix.blanks)
+            return None
+        node = definition(node, {})
+        substitute(node, self._matrix.blanks)
+        node.mapping(f"{role} '{name}'", KEYS[role])
+        return None if holds_expression(node) else node
+
+    def _runner(self, name: str, node: Node) -> Runner:
+        return load_runner(name, node, self._vendors)
+
+    def _suite(self, name: str, node: Node) -> tuple[Suite, tuple[Path, ...]]:
+        key = repr((name, node))
+        if key not in self._suites:
+            suite, files = load_suite(name, node, self._presets, self._source)
+            for index, needed in enumerate(suite.needs):
+                place = node.at("needs", index).place
+                if needed not in self._workflow.suites:
+                    hint = did_you_mean(needed, self._workflow.suites)
+                    raise place.error(f"suite '{name}' needs an unknown suite {needed!r}. {hint}")
+                self.needs[name][needed] = place
+            self._suites[key] = suite.model_copy(update={"needs": tuple(dict.fromkeys(suite.needs))}), files
+        return self._suites[key]
+
+
+def _in_order(cells: list[Cell], needs: Mapping[str, Mapping[str, Place]]) -> list[Cell]:
+    """The matrix's order, except that a cell comes after every cell that it needs."""
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        raise needs[cycle[0]][cycle[1]].error(f"'needs' forms a cycle: {' -> '.join(cycle)}.") from None
+    ordered: dict[str, Cell] = {}
+    stack = cells[::-1]
+    while stack:
+        cell = stack[-1]
+        first = []
+        for suite in cell.suite.needs:
+            if not (found := [other for other in cells if other.info.suite == suite]):
+                message = f"suite '{cell.info.suite}' needs '{suite}', which has no cell in the matrix."
+                raise needs[cell.info.suite][suite].error(message)
+            first += [other for other in found if other.name not in ordered]
+        if first:
+            stack += reversed(first)
+        else:
+            ordered.setdefault(cell.name, stack.pop())
+    return list(ordered.values())

@@ -1,0 +1,163 @@
+"""Expanding the matrix by the rules of GitHub Actions: the product, then `exclude`, then `include`."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from accelci.config.document import Node
+from accelci.config.files import Place
+from accelci.config.workflow import Workflow
+from accelci.names import did_you_mean
+
+MAX_COMBINATIONS = 1024
+_ROLES = ("suite", "runner")
+_Values = dict[str, Node]
+
+
+@dataclass(frozen=True)
+class Combination:
+    name: str
+    values: _Values  # by axis, with whatever `include` added
+
+    @property
+    def suite(self) -> str:
+        return str(self.values["suite"].value)
+
+    @property
+    def runner(self) -> str:
+        return str(self.values["runner"].value)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    combinations: list[Combination]
+    excluded: dict[str, str]  # why, by the name that the cell would have had
+    blanks: _Values  # an empty value for every key: what a cell gets for one that only other cells have
+
+
+def expand(workflow: Workflow) -> Matrix:
+    node = workflow.matrix or Node({}, Place(workflow.file, 1))
+    keys = dict(node.mapping("the matrix"))
+    if workflow.matrix and not keys:
+        raise node.place.error("the matrix is empty. Leave it out to run every suite on every runner.")
+    defined = {"suite": workflow.suites, "runner": workflow.runners}
+    only_includes = list(keys) == ["include"]
+    excludes, includes = (_entries(key, keys.pop(key, None), defined) for key in ("exclude", "include"))
+    axes = {key: _axis(key, values, defined) for key, values in keys.items()}
+    for role in reversed(_ROLES):
+        if role not in axes:
+            axes = {role: [Node(name, named.place) for name, named in defined[role].items()], **axes}
+    if math.prod(map(len, axes.values())) + len(includes) > MAX_COMBINATIONS:
+        raise node.place.error(f"the matrix has more than {MAX_COMBINATIONS} combinations.")
+
+    rows = [] if only_includes else itertools.product(*axes.values())
+    product = [_combination(dict(zip(axes, row, strict=True)), axes) for row in rows]
+    kept, excluded = _exclude(product, excludes, axes)
+    combinations = kept + [_combination(_completed(entry, defined), axes) for entry in _include(kept, includes, axes)]
+    if not combinations:
+        raise node.place.error("the matrix is empty: no combination is left to run.")
+    _check_unique(combinations)
+    for combination in combinations:
+        excluded.pop(combination.name, None)
+    names = [*axes, *(key for entry in includes for key in entry.mapping(""))]
+    return Matrix(combinations, excluded, dict.fromkeys(names, Node("", node.place, null=True)))
+
+
+def _checked(key: str, value: Node, defined: Mapping[str, Mapping[str, Node]]) -> Node:
+    """The value, in its definition's own case if it names a suite or a runner."""
+    if not re.fullmatch(r"[\w-]+", key):
+        raise value.place.error(f"{key!r} cannot name an axis. Use letters, digits, _ and -.")
+    if key not in _ROLES:
+        return value
+    typed = value.text(f"the matrix's {key}")
+    for name in defined[key]:
+        if name.casefold() == typed.casefold():
+            return replace(value, value=name, null=False)
+    raise value.place.error(f"the matrix names an unknown {key} {typed!r}. {did_you_mean(typed, defined[key])}")
+
+
+def _axis(key: str, node: Node, defined: Mapping[str, Mapping[str, Node]]) -> list[Node]:
+    # An axis with one of these names would multiply the cells instead of choosing among them.
+    if key.lower().removesuffix("s") in (*_ROLES, "include", "exclude") and key not in _ROLES:
+        raise node.place.error(f"unknown key {key!r} in the matrix. Did you mean '{key.lower().removesuffix('s')}'?")
+    values = node.sequence(f"the axis {key!r}")
+    if not values:
+        raise node.place.error(f"the matrix is empty: the axis {key!r} has no values.")
+    for value in values:
+        if not isinstance(value.value, str):
+            hint = "Attach lists and mappings to it with 'include'."
+            raise value.place.error(f"the values of the axis {key!r} name cells, so each must be plain. {hint}")
+    return [_checked(key, value, defined) for value in values]
+
+
+def _entries(key: str, node: Node | None, defined: Mapping[str, Mapping[str, Node]]) -> list[Node]:
+    entries = []
+    for entry in node.sequence(f"'{key}'") if node else []:
+        if not (values := entry.mapping(f"an entry of '{key}'")):
+            raise entry.place.error(f"an entry of '{key}' is empty.")
+        entries.append(replace(entry, value={name: _checked(name, value, defined) for name, value in values.items()}))
+    return entries
+
+
+def _agrees(entry: _Values, combination: Combination, axes: Mapping[str, object]) -> bool:
+    return all(
+        value.text(f"a value of the axis {key!r}").casefold() == str(combination.values[key].value).casefold()
+        for key, value in entry.items()
+        if key in axes
+    )
+
+
+def _exclude(
+    product: list[Combination], excludes: list[Node], axes: Mapping[str, object]
+) -> tuple[list[Combination], dict[str, str]]:
+    excluded: dict[str, str] = {}
+    for entry in excludes:
+        values = entry.mapping("'exclude'", axes)
+        for combination in product:
+            if _agrees(values, combination, axes):
+                excluded.setdefault(combination.name, f"excluded at {entry.place}")
+    return [combination for combination in product if combination.name not in excluded], excluded
+
+
+def _include(kept: list[Combination], includes: list[Node], axes: Mapping[str, object]) -> list[Node]:
+    """Extends the combinations that each entry agrees with. Returns the entries that agree with none."""
+    unmatched = []
+    for entry in includes:
+        values = entry.mapping("")
+        matched = [combination for combination in kept if _agrees(values, combination, axes)]
+        for combination in matched:
+            combination.values.update({key: value for key, value in values.items() if key not in axes})
+        if not matched:
+            unmatched.append(entry)
+    return unmatched
+
+
+def _completed(entry: Node, defined: Mapping[str, Mapping[str, Node]]) -> _Values:
+    values = dict(entry.mapping(""))
+    for role in _ROLES:
+        if role not in values and len(defined[role]) > 1:
+            raise entry.place.error(f"this entry of 'include' makes a cell of its own, so it must name a {role}.")
+        values.setdefault(role, Node(next(iter(defined[role])), entry.place))
+    return values
+
+
+def _combination(values: _Values, axes: Mapping[str, object]) -> Combination:
+    parts = []
+    for key in dict.fromkeys([*_ROLES, *axes, *values]):
+        if key in values and isinstance(part := values[key].value, str):
+            if not part.isprintable() or "${{" in part:
+                raise values[key].place.error(f"{part!r} is part of a cell's name, so it must be one plain line.")
+            parts.append(part)
+    return Combination("/".join(parts), values)
+
+
+def _check_unique(combinations: list[Combination]) -> None:
+    # Case is ignored, as GitHub ignores it in the name of a status.
+    seen: dict[str, Combination] = {}
+    for combination in combinations:
+        if (first := seen.setdefault(combination.name.casefold(), combination)) is not combination:
+            values = combination.values
+            culprit = next((v for key, v in values.items() if v is not first.values.get(key)), values["suite"])
+            raise culprit.place.error(f"the matrix makes the cell {combination.name!r} twice.")

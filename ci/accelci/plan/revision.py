@@ -1,0 +1,67 @@
+"""Which source a run tested."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelci.plan.git import GitError, git_or_none, is_output, top_level, uncommitted
+
+
+@dataclass(frozen=True)
+class Revision:
+    commit: str | None
+    branch: str | None  # None too on a detached HEAD
+    digest: str  # changes with the commit, and with any uncommitted edit
+
+
+def describe(source: Path, ignore: Sequence[Path] = ()) -> Revision:
+    """In a repository, only the files that differ from the commit are read."""
+    source = source.resolve()
+    ignored = [path.resolve() for path in ignore]
+    top = top_level(source)
+    commit = git_or_none(top, "rev-parse", "--verify", "--quiet", "HEAD") if top else None
+    branch = git_or_none(top, "symbolic-ref", "--short", "--quiet", "HEAD") if top else None
+    base, files = _files(source, top, ignored)
+    digest = hashlib.sha256((commit or "").encode())
+    for file in files:
+        if not any(map(file.is_relative_to, ignored)):
+            digest.update(os.fsencode(f"\0{file.relative_to(base)}\0{_fingerprint(file, ignored)}"))
+    return Revision(commit, branch, digest.hexdigest())
+
+
+def _files(source: Path, top: Path | None, ignored: Sequence[Path]) -> tuple[Path, list[Path]]:
+    # git says nothing of a source that the repository around it ignores.
+    if top and (top == source or git_or_none(top, "check-ignore", "--quiet", str(source)) is None):
+        try:
+            return top, [top / name for name in uncommitted(top)]
+        except GitError:
+            pass  # a damaged index: the files themselves still tell
+    return source, sorted(_walk(source, ignored))
+
+
+def _walk(folder: Path, ignored: Sequence[Path]) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        paths = [Path(parent, name) for name in folders if name != ".git"]
+        paths = [path for path in paths if path not in ignored and not is_output(path)]
+        folders[:] = [path.name for path in paths]
+        yield from (path for path in paths if path.is_symlink())
+        yield from (Path(parent, name) for name in files)
+
+
+def _fingerprint(path: Path, ignored: Sequence[Path]) -> str:
+    try:
+        if path.is_symlink():
+            return f"link to {os.readlink(path)}"
+        if (path / ".git").exists() and top_level(path) == path:
+            return describe(path, ignored).digest
+        if not path.is_file():
+            return "no file"
+        content = hashlib.sha256()
+        with path.open("rb") as stream:
+            while block := stream.read(1 << 20):
+                content.update(block)
+        return f"{content.hexdigest()} {path.stat().st_mode & 0o100}"
+    except OSError:
+        return "unreadable"
