@@ -1,0 +1,79 @@
+"""The tests of a run that a reader needs to hear about, sorted by what there is to say."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from accelci.model import FAILURES, Run, TestResult
+from accelci.report.describe import failed_attempts
+from accelci.report.text import spelled
+from accelci.results.verdict import blocks
+
+_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
+
+
+class Entry(NamedTuple):
+    cell: str
+    test: TestResult
+
+    @property
+    def name(self) -> str:
+        return f"{spelled(self.cell)}  {spelled(self.test.id)}"
+
+
+@dataclass
+class Findings:
+    failures: list[Entry] = field(default_factory=list)  # whatever makes the run red
+    not_run: list[Entry] = field(default_factory=list)
+    flaky: list[Entry] = field(default_factory=list)
+    muted: list[Entry] = field(default_factory=list)
+    recovered: list[Entry] = field(default_factory=list)  # muted, but they passed
+    leaking: list[Entry] = field(default_factory=list)
+    carried: Counter[str] = field(default_factory=Counter)  # by the run that they come from
+
+
+def findings_of(run: Run) -> Findings:
+    found = Findings()
+    strict = {cell.name for cell in run.info.cells if cell.fail_on_flaky}
+    for cell in run.cells:
+        for test in cell.tests:
+            if blocks(test, fail_on_flaky=cell.name in strict):
+                found.failures.append(Entry(cell.name, test))
+            elif test.outcome in FAILURES:
+                found.muted.append(Entry(cell.name, test))
+            elif test.outcome == "not_run":
+                found.not_run.append(Entry(cell.name, test))
+            elif test.outcome == "flaky":
+                found.flaky.append(Entry(cell.name, test))
+            elif test.muted and test.outcome == "passed":
+                found.recovered.append(Entry(cell.name, test))
+            if test.leaks:
+                found.leaking.append(Entry(cell.name, test))
+            if test.carried_from:
+                found.carried[test.carried_from] += 1
+    return found
+
+
+def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[key(entry)].append(entry)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _cause(entry: Entry) -> Hashable:
+    test = entry.test
+    # `assert False` in two places is two causes.
+    where = [(attempt.file, attempt.line) for attempt in failed_attempts(test)[-1:]]
+    return test.outcome, test.step, _ADDRESS.sub("", test.message) or entry.name, *where
+
+
+def by_cause(failures: Iterable[Entry]) -> list[list[Entry]]:
+    """Faults outside any test come first, since they often explain the rest; then the largest groups."""
+    return sorted(_grouped(failures, _cause), key=lambda group: not group[0].test.step)
+
+
+def by_reason(not_run: Iterable[Entry]) -> list[list[Entry]]:
+    return _grouped(not_run, lambda entry: (entry.test.reason, entry.test.message))

@@ -1,0 +1,100 @@
+"""What a run shows while it goes: a live view in a terminal, plain lines in a log."""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from accelci import events
+from accelci.report.lines import Line, Narrator, count_line
+from accelci.report.output import Output, standard_output
+from accelci.report.tally import Tally
+
+_TICK_SECONDS = 0.1
+_COUNT_EVERY_SECONDS = 30
+_STATUS_EVERY_SECONDS = 5
+_PARTING_SECONDS = 1.0
+
+
+class View(Protocol):
+    def show(self, lines: Sequence[Line], status: str | None) -> None:
+        """Called every tick, with what there is to print and the newest `progress` notice since the last."""
+
+    def close(self) -> None: ...
+
+
+class _Log:
+    def __init__(self, tally: Tally, output: Output) -> None:
+        self._tally = tally
+        self._output = output
+        self._count_due = time.monotonic() + _COUNT_EVERY_SECONDS
+        self._status_due = 0.0
+        self._status_said: str | None = None
+
+    def show(self, lines: Sequence[Line], status: str | None) -> None:
+        now = time.monotonic()
+        texts = [f"{line.label:<8} {line.text}" for line in lines]
+        if status and status != self._status_said and now >= self._status_due:
+            texts.append(f"{'note':<8} {status}")
+            self._status_said, self._status_due = status, now + _STATUS_EVERY_SECONDS
+        if now >= self._count_due:
+            texts.append(f"{'so far':<8} {count_line(self._tally, time.time())}")
+            self._count_due = now + _COUNT_EVERY_SECONDS
+        if texts:
+            self._output.say("\n".join(texts))
+
+    def close(self) -> None:
+        """A log has nothing to take back."""
+
+
+def _view(tally: Tally, output: Output) -> View:
+    if not output.is_terminal:
+        return _Log(tally, output)
+    from accelci.report.live import LiveView
+
+    return LiveView(tally, output)
+
+
+def _display(inbox: deque[events.Event], leaving: threading.Event, output: Output) -> None:
+    tally = Tally()
+    narrator = Narrator(tally)
+    with contextlib.closing(_view(tally, output)) as view:
+        last_round = False
+        while not last_round:
+            last_round = leaving.wait(_TICK_SECONDS)
+            lines: list[Line] = []
+            for _ in range(len(inbox)):
+                event = inbox.popleft()
+                lines += narrator.lines(event)
+                tally(event)
+                if isinstance(event, events.CellFinished):
+                    lines += narrator.cell_ended(event.cell)
+            view.show(lines, narrator.status(time.time()))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[events.Emit]:
+    """Gives a callable that only queues each event: a thread does the rest, so the run never waits for a reader."""
+    output = standard_output()
+    inbox: deque[events.Event] = deque()
+    leaving = threading.Event()
+
+    def display() -> None:
+        try:
+            _display(inbox, leaving, output)
+        except Exception as error:  # a fault in the display must not cost the run
+            output.say(f"warning: progress is no longer shown ({error!r}). The run goes on.")
+            while not leaving.wait(_TICK_SECONDS):
+                inbox.clear()
+
+    thread = threading.Thread(target=display, name="progress", daemon=True)
+    thread.start()
+    try:
+        yield inbox.append
+    finally:
+        deadline = time.monotonic() + _PARTING_SECONDS
+        leaving.set()
+        thread.join(_PARTING_SECONDS)
+        output.drain(deadline - time.monotonic())
