@@ -13,6 +13,8 @@ PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PACKAGES = (
     "cmake",
     "git",
+    "make",
+    "passwd",
     "procps",
     "python3",
     "python3-pip",
@@ -24,7 +26,7 @@ PACKAGES = (
 UNWANTED = ("/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/usr/share/man/*")
 HOOKS = (
     'ln -s python3 "$1/usr/bin/python"',
-    'chroot "$1" useradd --create-home --uid 1500 tester',
+    'chroot "$1" /usr/sbin/useradd --create-home --uid 1500 tester',
     # Like the usual Python images, let pip install beside the interpreter.
     'rm -f "$1"/usr/lib/python3*/EXTERNALLY-MANAGED',
     'cd "$1" && rm -rf usr/share/cmake-*/Help usr/share/perl usr/lib/*/perl usr/lib/*/gconv',

@@ -1,0 +1,22 @@
+"""The pytest plugin that offers the rig."""
+
+import pytest
+
+from rig.needs import require
+from rig.tools import FakeTools
+
+
+@pytest.fixture(scope="session")
+def rig():
+    from rig.host import Rig, lacking  # the Docker SDK is slow to import
+
+    reason = lacking()
+    require(reason is None, reason)
+    with Rig.start() as started:
+        yield started
+
+
+@pytest.fixture
+def fake_tools(tmp_path_factory):
+    """Put `fake_tools.path` on the PATH. It holds no tool until `ascend` or `mlu` is called."""
+    return FakeTools(tmp_path_factory.mktemp("tools"))

@@ -1,0 +1,129 @@
+"""A private Docker engine on a host that seems to have Ascend and MLU cards. The nodes act as /dev/null."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+import docker
+import requests
+
+from rig import image, namespace
+from rig.registry import Registry
+from rig.tools import FakeTools
+
+ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException)
+
+
+def find_dockerd():
+    return shutil.which("dockerd") or shutil.which("dockerd", path="/usr/sbin")
+
+
+def lacking():
+    """Why no rig can start here, or None."""
+    if os.geteuid() != 0:
+        return "the rig needs root"
+    if not find_dockerd():
+        return "the rig needs dockerd"
+    if not image.archive().exists():
+        return "the rig needs its image: run `PYTHONPATH=tests python -m rig.image`"
+    return None
+
+
+class Rig:
+    image = "accelci-rig:latest"
+    ascend_ids = namespace.ASCEND_IDS
+    mlu_ids = namespace.MLU_IDS
+    node_group = namespace.NODE_GROUP  # owns the cards' nodes and the engine's socket
+
+    @classmethod
+    @contextmanager
+    def start(cls, folder=None):
+        """Keeps its few files in a new folder inside `folder`, whose path must be short enough for a socket."""
+        if reason := lacking():
+            raise RuntimeError(reason)
+        if folder:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        with ExitStack() as cleanup:
+            own = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rig-", dir=folder))
+            yield cls(Path(own).resolve(), cleanup)
+
+    def __init__(self, folder, cleanup):
+        folder.chmod(0o755)
+        self._folder = folder
+        self._cleanup = cleanup
+        self.docker_host = f"unix://{folder}/docker.sock"
+        self.tools = FakeTools(folder / "tools")
+        self.reset_tools()
+        self._keeper = cleanup.enter_context(
+            subprocess.Popen(
+                ["unshare", "--mount", sys.executable, "-I", namespace.__file__, find_dockerd(), folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,  # out of reach of Ctrl-C, so that it can clean up
+            )
+        )
+        # Entering a mount namespace moves a process to /, so the working folder is set again inside.
+        enter = f'exec nsenter --mount=/proc/{self._keeper.pid}/ns/mnt env --chdir="$PWD" -- "$@"'
+        self.prefix = ["sh", "-c", enter, "rig"]
+        self.client = docker.DockerClient(base_url=self.docker_host, version="1.41", timeout=180)
+        cleanup.callback(self.client.close)
+        self.start_engine()
+        cleanup.callback(self._remove_containers)
+        self._import_image()
+
+    @cached_property
+    def registry(self):
+        return self._cleanup.enter_context(Registry(image.archive(), self.client.version()["Arch"]))
+
+    def reset_tools(self):
+        """Shows every card healthy and idle again, after a test has used `tools`."""
+        self.tools.ascend(self.ascend_ids)
+        self.tools.mlu(self.mlu_ids)
+
+    def containers(self):
+        return self.client.containers.list(all=True, ignore_removed=True)
+
+    def volumes(self):
+        return self.client.volumes.list()
+
+    def restart_engine(self):
+        """Running containers end, as with `systemctl restart docker`; images and volumes stay."""
+        self.stop_engine()
+        self.start_engine()
+
+    def stop_engine(self):
+        self._tell("stop")
+
+    def start_engine(self):
+        self._tell("start")
+        deadline = time.monotonic() + 90
+        while time.monotonic() < deadline:
+            with suppress(*ENGINE_ERRORS):
+                self.client.ping()
+                return
+            time.sleep(0.1)
+        raise RuntimeError(f"The engine did not start:\n{(self._folder / 'dockerd.log').read_text()[-3000:]}")
+
+    def _tell(self, word):
+        print(word, file=self._keeper.stdin, flush=True)
+        if self._keeper.stdout.readline() != "done\n":
+            raise RuntimeError("The rig's namespace is gone; see its standard error.")
+
+    def _import_image(self):
+        repository, tag = self.image.split(":")
+        changes = [f"ENV PATH={image.PATH}", 'CMD ["bash"]']
+        self.client.api.import_image_from_file(str(image.archive()), repository, tag, changes=changes)
+        self.client.images.get(self.image)  # a failed import is reported only in the answer's body
+
+    def _remove_containers(self):
+        """The engine would stop them too, but wait ten seconds for each."""
+        with suppress(*ENGINE_ERRORS):
+            for container in self.containers():
+                container.remove(force=True)
