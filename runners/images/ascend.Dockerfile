@@ -1,0 +1,9 @@
+# CANN and PyTorch for the 910B. The base sets CANN's variables itself, so tests need no login shell.
+ARG BASE=ascendai/cann:8.3.rc1-910b-ubuntu22.04-py3.11
+FROM ${BASE}
+
+# torch_npu must match CANN, and torch must match torch_npu.
+ARG TORCH=2.7.1
+ARG TORCH_NPU=2.7.1
+RUN python3 -m pip install --no-cache-dir "torch==${TORCH}" "torch-npu==${TORCH_NPU}" \
+    ninja pytest pytest-forked pytest-xdist
