@@ -1,0 +1,104 @@
+"""Console logs. One may hold several runs, of several tools, among other output."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from accelci.model import FAILURES, Attempt, Case, Outcome, TestResult
+from accelci.results.foreign import limits
+from accelci.results.foreign.collector import READING, Collector, result_of, shortened
+from accelci.results.foreign.ctest_log import CTestLog
+from accelci.results.foreign.gtest_log import GoogleTestLog
+from accelci.results.foreign.limits import Refused, Unrelated
+from accelci.results.foreign.unittest_log import UnittestLog
+
+_LINE_END = 8 << 10  # how much is kept of each end of a long line
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[A-Za-z]")
+_ACTIONS_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7}Z ?")
+_PYTEST = re.compile(r"=+ test session starts =+")
+
+
+def read_console(pieces: Iterable[str], found: Collector) -> None:
+    unnamed: Counter[Outcome] = Counter()
+    ctest, googletest, unittest = CTestLog(found), GoogleTestLog(found, unnamed), UnittestLog(found, unnamed)
+    for line in _lines(pieces):
+        if line.startswith(("=", "Start testing: ")) and not (ctest.seen or googletest.seen or unittest.seen):
+            # These quote some tests' output, which must not pass for the whole.
+            if _PYTEST.fullmatch(line):
+                raise Unrelated("it is pytest's console output. Have pytest write a file with --junitxml.")
+            if line.startswith("Start testing: "):
+                raise Unrelated("it is CTest's LastTest.log. Have CTest write a file with --output-junit.")
+        if not ctest.feed(line) and not googletest.feed(line):
+            unittest.feed(line)
+    for log in (ctest, googletest, unittest):
+        log.finish()
+    if not (ctest.seen or googletest.seen or unittest.seen):
+        raise Unrelated("it is neither XML nor the console output of CTest, unittest or GoogleTest")
+    if unnamed.total() > limits.UNNAMED_TESTS:
+        raise Refused(f"it counts more tests without naming them than the limit of {limits.UNNAMED_TESTS:,}")
+    for number, outcome in enumerate(unnamed.elements(), 1):
+        found.add(result_of(f"unnamed test #{number}", Attempt(outcome=outcome)))
+
+
+def cases_in_output(output: str) -> tuple[Case, ...]:
+    """The cases that unittest's or GoogleTest's console output names."""
+    return _Output(output).cases
+
+
+def nothing_ran(output: str) -> str | None:
+    """Why nothing was tested, where finished runs of unittest or GoogleTest ran no case or skipped every one."""
+    shown = _Output(output)
+    if not shown.only_skips:
+        return None
+    if not shown.cases and not shown.unnamed["skipped"]:
+        return "it ran no case"
+    reason = next((case.message for case in shown.cases if case.message), None)
+    return f"it skipped every case: {reason}" if reason else "it skipped every case"
+
+
+class _Output:
+    """What one program printed. Its exit status is known elsewhere, so only its cases matter."""
+
+    def __init__(self, output: str) -> None:
+        found = Collector("the output")
+        self.unnamed: Counter[Outcome] = Counter()
+        googletest, unittest = GoogleTestLog(found, self.unnamed), UnittestLog(found, self.unnamed)
+        other_tests = False
+        for line in _lines([output.encode(errors="backslashreplace").decode()]):
+            other_tests |= line.startswith("=") and _PYTEST.fullmatch(line) is not None
+            if not googletest.feed(line):
+                unittest.feed(line)
+        googletest.finish()
+        unittest.finish()
+        tests = found.results()
+        self.cases = tuple(_as_case(test) for test in tests if test.id != READING)
+        self.only_skips = (
+            (googletest.seen or unittest.seen)
+            and not (other_tests or self.unnamed["passed"] or unittest.expected_failures)
+            and all(test.outcome == "skipped" for test in tests)
+        )
+
+
+def _as_case(test: TestResult) -> Case:
+    details = "\n\n".join(attempt.details for attempt in test.attempts if attempt.outcome in FAILURES)
+    return Case(name=test.id, outcome=test.outcome, message=test.message, details=shortened(details, limits.TEXT_BYTES))
+
+
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    held = ""
+    for piece in pieces:
+        text = held + piece
+        *lines, held = (_COLOUR.sub("", text) if "\x1b" in text else text).replace("\r\n", "\n").split("\n")
+        held = _ends(held)
+        yield from map(_plain, lines)
+    if held:
+        yield _plain(held)
+
+
+def _ends(line: str) -> str:
+    return line if len(line) <= 3 * _LINE_END else f"{line[:_LINE_END]} [accelci: cut] {line[-_LINE_END:]}"
+
+
+def _plain(line: str) -> str:
+    stamp = _ACTIONS_TIME.match(line)
+    return _ends(line[stamp.end() :] if stamp else line).rstrip()

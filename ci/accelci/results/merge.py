@@ -1,0 +1,56 @@
+"""Results of other runs, brought into a new one."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from accelci.model import Attempt, Run, TestResult
+from accelci.results.folder import RunFolder, file_name
+
+
+def carry(
+    source: RunFolder, run: Run, cell: str, tests: Iterable[TestResult], into: RunFolder
+) -> tuple[TestResult, ...]:
+    """Copies the logs of these results of `run`, and its cell's artifacts. Returns the results with their new logs."""
+    copies: dict[Path, str] = {}
+
+    def copied(log: str | None, name: str) -> str | None:
+        path = source.log_path(log)
+        if path and path not in copies:
+            copies[path] = into.write_log(cell, name, b"")
+            shutil.copyfile(path, into.path / copies[path])
+        return copies[path] if path else None
+
+    def moved(attempt: Attempt, test: str) -> Attempt:
+        cases = tuple(replace(case, log=copied(case.log, f"{test} {case.name}")) for case in attempt.cases)
+        return replace(attempt, log=copied(attempt.log, test), cases=cases)
+
+    if any(held.name == cell for held in run.cells):
+        _copy_artifacts(source, into, Path("artifacts", file_name(cell)))
+    return tuple(
+        replace(test, attempts=tuple(moved(attempt, test.id) for attempt in test.attempts))
+        if any(attempt.log or attempt.cases for attempt in test.attempts)
+        else test
+        for test in tests
+    )
+
+
+def _copy_artifacts(source: RunFolder, into: RunFolder, artifacts: Path) -> None:
+    """Plain files only. A link is followed only to a file of the same run, and a later copy replaces an earlier one."""
+    top = source.path / artifacts
+    if not top.resolve().is_relative_to(source.path.resolve()):
+        return
+    for folder, _, names in os.walk(top):
+        inside = Path(folder).relative_to(source.path)
+        if (into.path / inside).is_file():
+            (into.path / inside).unlink()
+        (into.path / inside).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            if path := source.log_path(str(inside / name)):
+                target = into.path / inside / name
+                if target.is_dir():
+                    shutil.rmtree(target)
+                shutil.copyfile(path, target)
+                target.chmod(0o644 | path.stat().st_mode & 0o111)
