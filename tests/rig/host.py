@@ -82,6 +82,18 @@ class Rig:
     def registry(self):
         return self._cleanup.enter_context(Registry(image.archive(), self.client.version()["Arch"]))
 
+    @cached_property
+    def starts_privileged(self):
+        """False where this machine lacks a capability itself, since a privileged container asks for them all."""
+        container = self.client.containers.create(self.image, "true", privileged=True, network_mode="none")
+        try:
+            container.start()
+        except docker.errors.APIError:
+            return False
+        finally:
+            container.remove(force=True)
+        return True
+
     def reset_tools(self):
         """Shows every card healthy and idle again, after a test has used `tools`."""
         self.tools.ascend(self.ascend_ids)
