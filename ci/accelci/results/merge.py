@@ -11,15 +11,18 @@ from accelci.results.folder import RunFolder, file_name
 
 
 def carry(
-    source: RunFolder, run: Run, cell: str, tests: Iterable[TestResult], into: RunFolder
+    source: RunFolder, run: Run, cell: str, tests: Iterable[TestResult], into: RunFolder, *, renamed: str | None = None
 ) -> tuple[TestResult, ...]:
-    """Copies the logs of these results of `run`, and its cell's artifacts. Returns the results with their new logs."""
+    """Copies the logs of these results of `run`, and its cell's artifacts. Returns the results with their new logs.
+
+    `renamed` is the cell's name in the other run, where that differs.
+    """
     copies: dict[Path, str] = {}
 
     def copied(log: str | None, name: str) -> str | None:
         path = source.log_path(log)
         if path and path not in copies:
-            copies[path] = into.write_log(cell, name, b"")
+            copies[path] = into.write_log(renamed or cell, name, b"")
             shutil.copyfile(path, into.path / copies[path])
         return copies[path] if path else None
 
@@ -28,7 +31,7 @@ def carry(
         return replace(attempt, log=copied(attempt.log, test), cases=cases)
 
     if any(held.name == cell for held in run.cells):
-        _copy_artifacts(source, into, Path("artifacts", file_name(cell)))
+        _copy_artifacts(source, cell, into.path / "artifacts" / file_name(renamed or cell))
     return tuple(
         replace(test, attempts=tuple(moved(attempt, test.id) for attempt in test.attempts))
         if any(attempt.log or attempt.cases for attempt in test.attempts)
@@ -37,20 +40,22 @@ def carry(
     )
 
 
-def _copy_artifacts(source: RunFolder, into: RunFolder, artifacts: Path) -> None:
+def _copy_artifacts(source: RunFolder, cell: str, destination: Path) -> None:
     """Plain files only. A link is followed only to a file of the same run, and a later copy replaces an earlier one."""
-    top = source.path / artifacts
-    if not top.resolve().is_relative_to(source.path.resolve()):
+    top = source.path / "artifacts" / file_name(cell)
+    if not Path(os.path.realpath(top)).is_relative_to(source.path.resolve()):
         return
     for folder, _, names in os.walk(top):
-        inside = Path(folder).relative_to(source.path)
-        if (into.path / inside).is_file():
-            (into.path / inside).unlink()
-        (into.path / inside).mkdir(parents=True, exist_ok=True)
+        copy = destination / os.path.relpath(folder, top)
+        if copy.is_file():
+            copy.unlink()
+        copy.mkdir(parents=True, exist_ok=True)
         for name in names:
-            if path := source.log_path(str(inside / name)):
-                target = into.path / inside / name
-                if target.is_dir():
-                    shutil.rmtree(target)
-                shutil.copyfile(path, target)
-                target.chmod(0o644 | path.stat().st_mode & 0o111)
+            # A link that dangles or loops is no file.
+            if os.path.isfile(found := os.path.join(folder, name)) and (
+                path := source.log_path(os.path.abspath(found))
+            ):
+                if (copy / name).is_dir():
+                    shutil.rmtree(copy / name)
+                shutil.copyfile(path, copy / name)
+                (copy / name).chmod(0o644 | path.stat().st_mode & 0o111)

@@ -45,7 +45,9 @@ def case_result(
     test = f"{owner}::{name}" if owner and owner != name else name
     step = False
     subtest = None
-    if not name:
+    if name and finding.outcome == "error" and finding.kind == "not_run":  # in our own JUnit
+        finding = finding._replace(outcome="not_run", message=finding.message.removeprefix("not run: "))
+    elif not name:
         test, finding, step = _nameless(case, finding, root, number)
     elif owner == name and status in _CTEST_STATUSES:
         finding = _ctest(finding, status)

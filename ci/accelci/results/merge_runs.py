@@ -1,0 +1,159 @@
+"""One run out of many inputs, as the events of its journal."""
+
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from accelci import events
+from accelci.model import CellInfo, Run, RunInfo, Selection, TestResult
+from accelci.results.folder import RunFolder
+from accelci.results.foreign.collector import shortened
+from accelci.results.merge import carry
+from accelci.results.merge_cells import OTHER_TESTS, Holding, standing
+from accelci.results.merge_inputs import Inputs
+
+_BATCH_TESTS = 1_000
+_BATCH_TEXT = 1 << 20
+
+
+@dataclass
+class _Cell:
+    info: CellInfo
+    holdings: list[Holding] = field(default_factory=list)
+    foreign: tuple[TestResult, ...] | None = None
+
+    @property
+    def partial(self) -> bool:
+        """Only runs of some of its tests hold it."""
+        return any(held.cell.listed for held in self.holdings) and not any(held.whole for held in self.holdings)
+
+
+def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[events.Event]:
+    """Copies logs and artifacts into the folder as it goes."""
+    runs = sorted(inputs.runs, key=lambda held: held[1].info.started)
+    cells = _cells(runs, inputs.files)
+    info, warnings = _info(run_id, [run for _, run in runs], cells)
+    # It keeps its inputs' time, so that in a later merge old results do not pass for new ones.
+    ended = max((run.info.started + run.seconds for _, run in runs), default=info.started)
+    yield events.RunStarted(at=info.started, info=info)
+    for warning in warnings:
+        yield events.Notice(at=ended, level="warning", text=warning)
+    for cell in cells:
+        name = cell.info.name
+        if not cell.info.selected:
+            continue
+        listed = cell.foreign is not None or any(held.cell.listed for held in cell.holdings)
+        if cell.foreign is None and not cell.holdings:
+            message = "no input holds this cell's results"
+            yield events.PassedOver(at=ended, cell=name, tests=(), outcome="not_run", reason="stopped", message=message)
+        else:
+            for batch in _batches(_tests(cell, into) if cell.foreign is None else cell.foreign):
+                yield events.ResultsImported(at=ended, cell=name, tests=batch, listed=listed)
+        yield events.CellFinished(at=ended, cell=name)
+    yield events.RunFinished(at=ended)
+
+
+def _tests(cell: _Cell, into: RunFolder) -> Iterator[TestResult]:
+    for held, tests in zip(cell.holdings, standing(cell.holdings), strict=True):
+        if tests:
+            yield from carry(held.folder, held.run, held.cell.name, tests, into, renamed=cell.info.name)
+    if cell.partial:
+        message = "the inputs ran only the tests that were named"
+        yield TestResult(id=OTHER_TESTS, outcome="not_run", reason="stopped", message=message, step=True)
+
+
+def _batches(tests: Iterable[TestResult]) -> Iterator[tuple[TestResult, ...]]:
+    batch: list[TestResult] = []
+    size = 0
+    for test in tests:
+        if len(batch) == _BATCH_TESTS or size > _BATCH_TEXT:
+            yield tuple(batch)
+            batch, size = [], 0
+        batch.append(test)
+        for attempt in test.attempts:
+            size += len(attempt.details)
+    yield tuple(batch)
+
+
+def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tuple[TestResult, ...]]]) -> list[_Cell]:
+    """A cell is the same cell only within one workflow. A foreign file's is its own, even after an earlier merge."""
+    cells: dict[tuple[str, str], _Cell] = {}
+    for folder, run in runs:
+        results = {cell.name: cell for cell in run.cells}
+        for planned in (*run.info.cells, *(CellInfo(name=name) for name in results.keys() - _planned(run))):
+            cell = cells.setdefault((run.info.workflow if planned.suite else run.info.id, planned.name), _Cell(planned))
+            cell.info = replace(
+                planned if planned.unaffected or not cell.info.unaffected else cell.info,
+                fail_on_flaky=planned.fail_on_flaky or cell.info.fail_on_flaky,
+            )
+            if planned.name in results:
+                cell.holdings.append(Holding(folder, run, results[planned.name]))
+    uses = Counter(name for _, name in cells)
+    taken: dict[str, int] = {}
+    for (owner, name), cell in cells.items():
+        name = _unique(f"{owner}/{name}" if uses[name] > 1 and cell.info.suite else name, taken)
+        if cell.holdings or not cell.info.unaffected:
+            why = cell.info.why if cell.info.selected else ""
+            cell.info = replace(cell.info, selected=True, unaffected=False, why=why)
+        cell.info = replace(cell.info, name=name)
+    names = _file_cell_names([path for path, _ in files])
+    foreign = [_Cell(CellInfo(name=_unique(names[path], taken)), foreign=tests) for path, tests in files]
+    return [*cells.values(), *foreign]
+
+
+def _planned(run: Run) -> set[str]:
+    return {cell.name for cell in run.info.cells}
+
+
+def _unique(name: str, taken: dict[str, int]) -> str:
+    unique = name
+    while unique in taken:
+        taken[name] += 1
+        unique = f"{name} ({taken[name]})"
+    taken[unique] = 1
+    return unique
+
+
+def _file_cell_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """A file's name without its suffix, with as much of its path as tells it from its namesakes."""
+    namesakes: dict[str, list[Path]] = defaultdict(list)
+    for path in paths:
+        namesakes[path.stem].append(path)
+    names = {}
+    for group in namesakes.values():
+        common = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in group])
+        folders = Counter(path.parent for path in group)
+        for path in group:
+            named = path if folders[path.parent] > 1 else path.with_name(path.stem)
+            names[path] = shortened(os.path.relpath(named, common))
+    return names
+
+
+def _info(run_id: str, runs: Sequence[Run], cells: Sequence[_Cell]) -> tuple[RunInfo, list[str]]:
+    infos = tuple(cell.info for cell in cells)
+    warnings = [warning for run in runs for warning in run.warnings]
+    if not runs:
+        return RunInfo(id=run_id, workflow="merged", started=time.time(), cells=infos), warnings
+    infos_of_runs = [run.info for run in runs]
+    # A merge of foreign files alone names no source, and contradicts none.
+    ours = [info for info in infos_of_runs if any(cell.suite for cell in info.cells)] or infos_of_runs
+    commits = sorted({info.commit or "none" for info in ours})
+    differ = len(commits) > 1 or len({info.source_digest for info in ours} - {None}) > 1
+    if differ:
+        sources = f"commits ({', '.join(c[:12] for c in commits)})" if len(commits) > 1 else "uncommitted edits"
+        warnings.append(f"the inputs ran different {sources}, so this run speaks for no commit")
+    named = (test for cell in cells if cell.partial for held in cell.holdings for test in held.run.info.selection.tests)
+    since = {info.selection.changed_since for info in ours} - {None}
+    selection = Selection(
+        tests=tuple(dict.fromkeys(named)),
+        changed_since=since.pop() if len(since) == 1 else None,
+        repeat=max(info.selection.repeat for info in ours),
+    )
+    mixed = differ or any(info.mixed for info in ours)
+    info = replace(ours[-1], id=run_id, started=runs[-1].info.started, mixed=mixed, cells=infos, selection=selection)
+    if len({info.workflow for info in ours}) > 1:
+        info = replace(info, workflow="merged", workflow_file=None)
+    return info, warnings
