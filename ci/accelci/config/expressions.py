@@ -13,7 +13,8 @@ _EXPRESSION = re.compile(r"\$\{\{(?P<inside>.*?)(?P<end>\}\}|\Z)", re.DOTALL)
 def substitute(node: Node, values: Mapping[str, Node]) -> Node:
     """A value that is one expression and nothing else takes the matrix value's shape, so it can be a list."""
     if isinstance(node.value, list):
-        return replace(node, value=[substitute(child, values) for child in node.value])
+        items = [(child, substitute(child, values)) for child in node.value]
+        return replace(node, value=[item for child, item in items if child.null or not item.null])
     if isinstance(node.value, dict):
         for key, child in node.value.items():
             if "${{" in key:
@@ -21,8 +22,7 @@ def substitute(node: Node, values: Mapping[str, Node]) -> Node:
         return replace(node, value={key: substitute(child, values) for key, child in node.value.items()})
     found = list(_EXPRESSION.finditer(node.value))
     if len(found) == 1 and found[0][0] == node.value:
-        value = _look_up(found[0], node, values)
-        return _moved(value, node)
+        return _moved(_look_up(found[0], node, values), node)
     return replace(node, value=_EXPRESSION.sub(lambda match: _as_text(match, node, values), node.value))
 
 
@@ -49,7 +49,7 @@ def _as_text(match: re.Match[str], node: Node, values: Mapping[str, Node]) -> st
 
 
 def _moved(value: Node, to: Node) -> Node:
-    """Errors then point at the key that was given the value. An empty value leaves that key out."""
+    """Errors then point at the key that was given the value. An empty value leaves that key or item out."""
     if isinstance(value.value, list):
         return Node([_moved(child, to) for child in value.value], to.place)
     if isinstance(value.value, dict):

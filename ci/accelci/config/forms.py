@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from accelci.config.patterns import compile_pattern
+from accelci.config.patterns import check_pattern
 from accelci.names import did_you_mean
 
 Isolation = Literal["none", "file", "test"]
@@ -143,7 +143,7 @@ def _inside_root(value: str) -> str:
 
 
 def _pattern(value: str) -> str:
-    compile_pattern(value.removeprefix("!"))
+    check_pattern(value.removeprefix("!"))
     return value
 
 

@@ -1,22 +1,29 @@
 """Lists of test names, and maps from files to them, written inline or in files of their own."""
 
+import os
 import re
 from pathlib import Path
 
 from accelci.config.document import Node, read_document
 from accelci.config.files import MAX_LIST_BYTES, Place, absolute, read_text, require_decoded
-from accelci.config.patterns import compile_pattern
+from accelci.config.patterns import check_pattern
 from accelci.config.settings import NameList
 
-# A # inside a word, or inside a parameter's brackets, belongs to the name.
-_COMMENT = re.compile(r"^\s*#.*|^((?:[^\[]|\[.*\])*?)\s#.*")
+
+def _without_comment(line: str) -> str:
+    # A # inside a word, or inside a parameter's brackets, belongs to the name.
+    for mark in re.finditer(r"(?<!\S)#", line):
+        before = line[: mark.start()]
+        if before.count("[") <= before.count("]"):
+            return before
+    return line
 
 
 def read_names(file: Path, named_at: Place) -> tuple[str, ...]:
     """One name a line. Paddle starts such a file with its own name."""
     names = []
     for number, line in enumerate(read_text(file, MAX_LIST_BYTES, named_at).split("\n"), 1):
-        if name := _COMMENT.sub(r"\1", line.lstrip("\ufeff")).strip():
+        if name := _without_comment(line.lstrip("\ufeff")).strip():
             names.append(require_decoded(name, Place(file, number)))
     if names and names[0] in (file.name, file.stem):
         del names[0]
@@ -34,7 +41,7 @@ class ListReader:
     def name_lists(self, key: str, node: Node) -> tuple[NameList, ...]:
         what = f"{self._title}: {key}"
         if isinstance(node.value, str):
-            if not absolute(node.value, self._folder).exists():
+            if not os.path.exists(absolute(node.value, self._folder)):
                 hint = f"To name a test, write a list: [{node.value}]."
                 raise node.place.error(f"{what}: the file {node.value!r} does not exist. {hint}")
             return (self._from_file(node, what, None),)
@@ -59,7 +66,7 @@ class ListReader:
             if pattern.startswith("!"):
                 raise names.place.error(f"{what}: {pattern!r} cannot exclude. Map the files to [] instead.")
             try:
-                compile_pattern(pattern)
+                check_pattern(pattern)
             except ValueError as error:
                 raise names.place.error(f"{what}: {error}") from None
             tests[pattern] = _names(names.sequence(f"{what}: {pattern}"), what)

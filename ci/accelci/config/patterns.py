@@ -8,13 +8,20 @@ _TOKEN = re.compile(r"(?P<folders>(?<![^/])(?:\*\*/)+)|(?P<stars>\*+)|(?P<set>\[
 _SET = re.compile(r"\[(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9])+\]")
 
 
-@cache
-def compile_pattern(pattern: str) -> re.Pattern[str]:
+def check_pattern(pattern: str) -> None:
     """Raises ValueError for a pattern that is malformed, or that no file could match."""
     if not pattern or pattern.startswith(("/", "./", "../")):
         raise ValueError(f"the pattern {pattern!r} must be a path from the repository's top, such as 'src/**'")
     if pattern.endswith("/"):
         raise ValueError(f"the pattern {pattern!r} matches no file. Did you mean '{pattern}**'?")
+    _compiled(pattern)
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str] | None:
+    """None for a plain path: a generated map can hold many thousands."""
+    if not re.search(r"[*?+\[\\]", pattern):
+        return None
     regex, repeatable = "", False
     for token in _TOKEN.finditer(pattern):
         quantifier = token[0] in ("?", "+")
@@ -41,7 +48,8 @@ def _translate(token: re.Match[str]) -> str:
 
 
 def path_matches(pattern: str, path: str) -> bool:
-    return compile_pattern(pattern).fullmatch(path) is not None
+    regex = _compiled(pattern)
+    return regex.fullmatch(path) is not None if regex else pattern == path
 
 
 def filter_matches(patterns: Sequence[str], path: str) -> bool:

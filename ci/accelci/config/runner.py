@@ -9,18 +9,32 @@ from accelci.config.validation import Section
 
 _NOT_YET = ("hosts", "namespace", "resource")
 _FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "when", "labels")
-KEYS = (*Runner.model_fields, *_NOT_YET)
+_ULIMITS = (
+    *("as", "core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue"),
+    *("nice", "nofile", "nproc", "rss", "rtprio", "rttime", "sigpending", "stack"),
+)
 
 
-def load_runner(name: str, node: Node, vendors: Collection[str]) -> Runner:
-    section = Section(f"runner '{name}'", node, KEYS)
-    if node.at("backend").value == "kubernetes":
+def runner_section(name: str, node: Node) -> Section:
+    return Section(f"runner '{name}'", node, (*Runner.model_fields, *_NOT_YET))
+
+
+def read_runner(section: Section, vendors: Collection[str]) -> Runner:
+    """Checks each key by itself."""
+    if section.node.at("backend").value == "kubernetes":
         raise section.error("'backend: kubernetes' is not supported yet. Use 'local' or 'docker'.", "backend")
     for key in section.keys:
         if key in _NOT_YET:
             raise section.error(f"'{key}' is not supported yet: a runner uses the host that accelci runs on.", key)
     section.choice("vendor", vendors)
-    runner = section.validate(Runner, {}, {})
+    if "ulimits" in section.keys:
+        section.keys["ulimits"].mapping(f"{section.title}: ulimits", _ULIMITS)
+    return section.validate(Runner, {}, {})
+
+
+def load_runner(name: str, node: Node, vendors: Collection[str]) -> Runner:
+    section = runner_section(name, node)
+    runner = read_runner(section, vendors)
     _check_backend(section, runner)
     _check_devices(section, runner)
     mounts = [m.model_copy(update={"source": _host_path(m.source, section)}) for m in runner.mounts]

@@ -13,7 +13,6 @@ from accelci.config.settings import Suite
 from accelci.config.validation import Section
 from accelci.names import did_you_mean
 
-KEYS = tuple(Suite.model_fields)
 _ONLY_FOR = {
     "paths": ("pytest",),
     "isolate": ("pytest",),
@@ -23,21 +22,30 @@ _ONLY_FOR = {
 }
 
 
-def load_suite(name: str, node: Node, presets: Mapping[str, str], source: Path) -> tuple[Suite, tuple[Path, ...]]:
-    """The suite, and the other files that define it. `source` is the default for that key."""
-    section = Section(f"suite '{name}'", node, KEYS)
-    defaults: dict[str, Any] = {"root": ".", "source": source}
-    if preset := section.choice("preset", presets):
-        defaults["kind"] = presets[preset]
-    elif "kind" not in section.keys:
-        raise section.error("needs a 'kind' (pytest, ctest, torchrun or command) or a 'preset'.")
+def suite_section(name: str, node: Node) -> Section:
+    return Section(f"suite '{name}'", node, Suite.model_fields)
+
+
+def read_suite(section: Section, presets: Mapping[str, str], source: Path) -> tuple[Suite, list[Path]]:
+    """Checks each key by itself, and reads the lists. Also returns the files that those came from."""
+    preset = section.choice("preset", presets)
     reader = ListReader(section.title, section.folder)
     lists: dict[str, Any] = {
         key: reader.name_lists(key, section.keys[key]) for key in ("disable", "mute") if key in section.keys
     }
     if "tests_for" in section.keys:
         lists["tests_for"] = reader.test_map(section.keys["tests_for"])
-    suite = section.validate(Suite, defaults, lists)
+    defaults = {"kind": presets[preset] if preset else "pytest", "root": ".", "source": source}
+    return section.validate(Suite, defaults, lists), reader.files
+
+
+def load_suite(name: str, node: Node, presets: Mapping[str, str], source: Path) -> tuple[Suite, tuple[Path, ...]]:
+    """The suite, and the other files that define it. `source` is the default for that key."""
+    section = suite_section(name, node)
+    suite, list_files = read_suite(section, presets, source)
+    preset = suite.preset
+    if not preset and "kind" not in section.keys:
+        raise section.error("it needs a 'kind' (pytest, ctest, torchrun or command) or a 'preset'.")
     if preset and suite.kind != presets[preset]:
         raise section.error(f"the preset '{preset}' is of the kind '{presets[preset]}', not '{suite.kind}'.", "kind")
     _check_keys(section, suite)
@@ -45,11 +53,12 @@ def load_suite(name: str, node: Node, presets: Mapping[str, str], source: Path) 
         update={
             "root": absolute(suite.root, section.folder),
             "source": absolute(suite.source, section.folder),
+            "needs": tuple(dict.fromkeys(suite.needs)),
             "requirements": tuple(absolute(file, section.folder) for file in suite.requirements),
         }
     )
     _check_paths(section, suite)
-    return suite, (*reader.files, *suite.requirements)
+    return suite, (*list_files, *suite.requirements)
 
 
 def _check_keys(section: Section, suite: Suite) -> None:

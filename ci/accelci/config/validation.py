@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from accelci.config.document import Node
+from accelci.config.expressions import holds_expression
 from accelci.config.settings import Settings
 from accelci.errors import UsageError
 from accelci.names import did_you_mean
@@ -34,6 +35,10 @@ class Section:
         self.node = node
         self.keys = {key: child for key, child in node.mapping(title, keys).items() if not child.null}
         self.folder = node.place.file.parent
+
+    def without_expressions(self) -> "Section":
+        plain = {key: node for key, node in self.keys.items() if not holds_expression(node)}
+        return Section(self.title, Node(plain, self.node.place), plain)
 
     def error(self, message: str, *path: str | int) -> UsageError:
         return self.node.at(*path).place.error(f"{self.title}: {message}")

@@ -1,12 +1,11 @@
 """A workflow file: its own keys, and its runners and suites, which are loaded for one cell at a time."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from accelci.config import runner, suite
 from accelci.config.document import Node, read_document
 from accelci.config.expressions import substitute
 from accelci.config.files import absolute
@@ -16,7 +15,6 @@ from accelci.config.validation import Section
 Role = Literal["runner", "suite"]
 NAME = r"\w[\w.+-]*"
 MAX_NAME = 100
-KEYS: dict[Role, Collection[str]] = {"runner": runner.KEYS, "suite": suite.KEYS}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,4 +65,7 @@ def definition(node: Node, values: Mapping[str, Node]) -> Node:
     if not isinstance(node.value, str) or node.null:
         return node
     path = substitute(node, values).text("a file's path")
-    return read_document(absolute(path, node.place.file.parent), named_at=node.place)
+    document = read_document(absolute(path, node.place.file.parent), named_at=node.place)
+    if document.null:
+        raise node.place.error(f"the file {path!r} is empty.")
+    return document

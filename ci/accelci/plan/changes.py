@@ -52,14 +52,15 @@ def effect_on(cell: Cell, change: Change, own_files: Collection[Path]) -> Effect
     own = {str(file.relative_to(change.top)) for file in own_files if file.is_relative_to(change.top)}
     if edited := [file for file in change.files if file in own]:
         return Effect(True, f"{edited[0]} changed, which defines it")
-    relevant: dict[str, None] = {}
+    matches = []
     for role, when in (("suite", cell.suite.when), ("runner", cell.runner.when)):
-        matched = [file for file in change.files if filter_matches(when, file)]
-        if when and not matched:
-            return Effect(False, f"no change since {change.since} matches its {role}'s 'when'")
-        relevant |= dict.fromkeys(matched)
-    why = f"{_some(list(relevant))} changed" if relevant else "it has no 'when'"
-    files = list(relevant or change.files)
+        if when:
+            matches.append({file for file in change.files if filter_matches(when, file)})
+            if not matches[-1]:
+                return Effect(False, f"no change since {change.since} matches its {role}'s 'when'")
+    # Where each filter is met by another file, none can be dismissed as not this cell's.
+    files = sorted(set(change.files).intersection(*matches) or set().union(*matches))
+    why = f"{_some(files)} changed" if matches else "it has no 'when'"
     return _narrowed(cell, files, why) if cell.suite.tests_for and files else Effect(True, why)
 
 

@@ -3,7 +3,7 @@
 import os
 import subprocess
 from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 _TOOL_FOLDERS = frozenset({"__pycache__", ".pytest_cache"})
 # Inside a hook, these would point git at that hook's repository whatever the folder.
@@ -38,20 +38,20 @@ def top_level(folder: Path) -> Path | None:
     return Path(top) if top else None
 
 
-def is_output(folder: Path) -> bool:
-    """Whether running tests made this folder, so that nothing in it is an edit."""
-    return folder.name in _TOOL_FOLDERS or folder.name == "reports" or os.path.exists(folder / "events.jsonl")
+def is_output(path: Path, top: Path) -> bool:
+    """Whether running tests made this, so that it is no edit. A `reports` further down may well be source."""
+    if path.name in _TOOL_FOLDERS or path == top / "reports" or path.parts[-2:] == ("reports", "latest"):
+        return True
+    return os.path.exists(path / "events.jsonl")
 
 
 def uncommitted(top: Path) -> list[str]:
     """Edited, staged, deleted and untracked files, from the repository's top. What runs wrote is left out."""
-    status = git(
-        top, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none"
-    )
+    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none")
+    entries = [(entry[:2], entry[3:].removesuffix("/")) for entry in git(top, "status", *options).split("\0") if entry]
 
     @cache
-    def in_output(path: PurePosixPath) -> bool:
-        return bool(path.name) and (in_output(path.parent) or is_output(top / path))
+    def in_output(path: Path) -> bool:
+        return path != top and (in_output(path.parent) or is_output(path, top))
 
-    entries = [(entry[:2], entry[3:].removesuffix("/")) for entry in status.split("\0") if entry]
-    return sorted({name for state, name in entries if state != "??" or not in_output(PurePosixPath(name).parent)})
+    return sorted({name for state, name in entries if state != "??" or not in_output(top / name)})

@@ -1,16 +1,16 @@
 """From a workflow file to a plan."""
 
 import graphlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from accelci.config.document import Node
 from accelci.config.expressions import holds_expression, substitute
 from accelci.config.files import Place
-from accelci.config.runner import load_runner
-from accelci.config.settings import Runner, Suite
-from accelci.config.suite import load_suite
-from accelci.config.workflow import KEYS, Role, Workflow, definition, read_workflow
+from accelci.config.runner import load_runner, read_runner, runner_section
+from accelci.config.settings import Suite
+from accelci.config.suite import load_suite, read_suite, suite_section
+from accelci.config.workflow import Workflow, definition, read_workflow
 from accelci.model import CellInfo, Selection
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell, Plan
@@ -59,7 +59,7 @@ class _Loader:
         values = self._matrix.blanks | combination.values
         runner_node = substitute(definition(self._workflow.runners[combination.runner], values), values)
         suite_node = substitute(definition(self._workflow.suites[combination.suite], values), values)
-        runner = self._runner(combination.runner, runner_node)
+        runner = load_runner(combination.runner, runner_node, self._vendors)
         suite, files = self._suite(combination.suite, suite_node)
         workflow_file = self._workflow.file
         written_in = (workflow_file, workflow_file.resolve(), runner_node.place.file, suite_node.place.file)
@@ -75,39 +75,44 @@ class _Loader:
         return Cell(info=info, suite=suite, runner=runner, axes=axes)
 
     def check_unused(self) -> None:
-        """Without a cell there are no values to substitute, so a definition that needs them is checked in part."""
+        """With no cell there is nothing to substitute. Where that matters, the other keys are checked one by one."""
         combinations = self._matrix.combinations
-        for name in [name for name in self._workflow.runners if all(c.runner != name for c in combinations)]:
-            if node := self._without_expressions("runner", name, self._workflow.runners[name]):
-                self._runner(name, node)
-        for name in [name for name in self._workflow.suites if all(c.suite != name for c in combinations)]:
-            if node := self._without_expressions("suite", name, self._workflow.suites[name]):
+        for name, node in self._unused(self._workflow.runners, {c.runner for c in combinations}):
+            if holds_expression(node):
+                read_runner(runner_section(name, node).without_expressions(), self._vendors)
+            else:
+                load_runner(name, node, self._vendors)
+        for name, node in self._unused(self._workflow.suites, {c.suite for c in combinations}):
+            if holds_expression(node):
+                suite, _ = read_suite(suite_section(name, node).without_expressions(), self._presets, self._source)
+                self._note_needs(name, node, suite)
+            else:
                 self._suite(name, node)
 
-    def _without_expressions(self, role: Role, name: str, node: Node) -> Node | None:
-        if isinstance(node.value, str) and holds_expression(node):
-            substitute(node, self._matrix.blanks)
-            return None
-        node = definition(node, {})
-        substitute(node, self._matrix.blanks)
-        node.mapping(f"{role} '{name}'", KEYS[role])
-        return None if holds_expression(node) else node
-
-    def _runner(self, name: str, node: Node) -> Runner:
-        return load_runner(name, node, self._vendors)
+    def _unused(self, defined: Mapping[str, Node], used: Collection[str]) -> Iterator[tuple[str, Node]]:
+        for name, node in defined.items():
+            if name in used:
+                continue
+            path_varies = isinstance(node.value, str) and holds_expression(node)
+            written = node if path_varies else definition(node, {})
+            substitute(written, self._matrix.blanks)  # refuses unknown axes
+            if not path_varies:
+                yield name, written
 
     def _suite(self, name: str, node: Node) -> tuple[Suite, tuple[Path, ...]]:
         key = repr((name, node))
         if key not in self._suites:
-            suite, files = load_suite(name, node, self._presets, self._source)
-            for index, needed in enumerate(suite.needs):
-                place = node.at("needs", index).place
-                if needed not in self._workflow.suites:
-                    hint = did_you_mean(needed, self._workflow.suites)
-                    raise place.error(f"suite '{name}' needs an unknown suite {needed!r}. {hint}")
-                self.needs[name][needed] = place
-            self._suites[key] = suite.model_copy(update={"needs": tuple(dict.fromkeys(suite.needs))}), files
+            self._suites[key] = load_suite(name, node, self._presets, self._source)
+            self._note_needs(name, node, self._suites[key][0])
         return self._suites[key]
+
+    def _note_needs(self, name: str, node: Node, suite: Suite) -> None:
+        for written in node.at("needs").sequence("needs") if suite.needs else ():
+            needed = written.text("needs")
+            if needed not in self._workflow.suites:
+                hint = did_you_mean(needed, self._workflow.suites)
+                raise written.place.error(f"suite '{name}' needs an unknown suite {needed!r}. {hint}")
+            self.needs[name][needed] = written.place
 
 
 def _in_order(cells: list[Cell], needs: Mapping[str, Mapping[str, Place]]) -> list[Cell]:

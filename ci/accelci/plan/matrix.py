@@ -1,5 +1,6 @@
 """Expanding the matrix by the rules of GitHub Actions: the product, then `exclude`, then `include`."""
 
+import difflib
 import itertools
 import math
 import re
@@ -78,10 +79,22 @@ def _checked(key: str, value: Node, defined: Mapping[str, Mapping[str, Node]]) -
     raise value.place.error(f"the matrix names an unknown {key} {typed!r}. {did_you_mean(typed, defined[key])}")
 
 
+def _misspelt(key: str, node: Node, defined: Mapping[str, Mapping[str, Node]]) -> str | None:
+    """Taken for a further axis, `suites: [a, b]` would multiply the cells instead of choosing among them."""
+    nearest = difflib.get_close_matches(key.lower(), [*_ROLES, "include", "exclude"], n=1, cutoff=0.75)
+    if key in _ROLES or not nearest:
+        return None
+    items = [item.value for item in (node.value if isinstance(node.value, list) else [node])]
+    if nearest[0] in _ROLES:
+        fits = any(isinstance(item, str) and item in defined[nearest[0]] for item in items)
+    else:
+        fits = any(isinstance(item, dict) for item in items)
+    return nearest[0] if fits else None
+
+
 def _axis(key: str, node: Node, defined: Mapping[str, Mapping[str, Node]]) -> list[Node]:
-    # An axis with one of these names would multiply the cells instead of choosing among them.
-    if key.lower().removesuffix("s") in (*_ROLES, "include", "exclude") and key not in _ROLES:
-        raise node.place.error(f"unknown key {key!r} in the matrix. Did you mean '{key.lower().removesuffix('s')}'?")
+    if meant := _misspelt(key, node, defined):
+        raise node.place.error(f"unknown key {key!r} in the matrix. Did you mean '{meant}'?")
     values = node.sequence(f"the axis {key!r}")
     if not values:
         raise node.place.error(f"the matrix is empty: the axis {key!r} has no values.")

@@ -44,7 +44,7 @@ def _files(source: Path, top: Path | None, ignored: Sequence[Path]) -> tuple[Pat
 def _walk(folder: Path, ignored: Sequence[Path]) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
         paths = [Path(parent, name) for name in folders if name != ".git"]
-        paths = [path for path in paths if path not in ignored and not is_output(path)]
+        paths = [path for path in paths if path not in ignored and not is_output(path, folder)]
         folders[:] = [path.name for path in paths]
         yield from (path for path in paths if path.is_symlink())
         yield from (Path(parent, name) for name in files)
