@@ -18,7 +18,7 @@ suites:
     tests_for:
       backends/*/gather.cc: [test_gather]
       backends/*/gather*: [test_gather, test_grad]
-      backends/*/算子.cc: test_op
+      backends/npu/算子.cc: test_op
       backends/*/OWNERS: []
 matrix:
   exclude: [{suite: wheel, runner: mlu}]

@@ -77,13 +77,15 @@ def read_document(file: Path, limit: int = MAX_SETTINGS_BYTES, named_at: Place |
         lines = text.split("\n")
         marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
         context = f" {error.context} from line {marks[-1] + 1}" if error.context else ""
-        hint = _hint(lines[line] for line in marks)
+        # The parser often notices only on the line after the mistake.
+        hint = _hint(lines[line] for line in [*marks, max(marks[0] - 1, 0)])
         raise Place(file, marks[0] + 1).error(f"not valid YAML: {error.problem}{context}. {hint}") from None
 
 
 def _hint(lines: Iterable[str]) -> str:
     hints = {
         "\t": "Indent with spaces, not tabs.",
+        "```": "Remove the Markdown fence.",
         "${{": "Inside [...] or {...}, put quotes around a value that holds ${{ }}.",
         "*": "Put quotes around a value that starts with *.",
         "!": "Put quotes around a value that starts with !.",

@@ -14,14 +14,17 @@ def check_pattern(pattern: str) -> None:
         raise ValueError(f"the pattern {pattern!r} must be a path from the repository's top, such as 'src/**'")
     if pattern.endswith("/"):
         raise ValueError(f"the pattern {pattern!r} matches no file. Did you mean '{pattern}**'?")
-    _compiled(pattern)
+    if not is_plain(pattern):
+        _compiled(pattern)
+
+
+def is_plain(pattern: str) -> bool:
+    """Whether it matches only itself. A generated map holds many thousands of those, too many to compile."""
+    return not re.search(r"[*?+\[\\]", pattern)
 
 
 @cache
-def _compiled(pattern: str) -> re.Pattern[str] | None:
-    """None for a plain path: a generated map can hold many thousands."""
-    if not re.search(r"[*?+\[\\]", pattern):
-        return None
+def _compiled(pattern: str) -> re.Pattern[str]:
     regex, repeatable = "", False
     for token in _TOKEN.finditer(pattern):
         quantifier = token[0] in ("?", "+")
@@ -48,8 +51,7 @@ def _translate(token: re.Match[str]) -> str:
 
 
 def path_matches(pattern: str, path: str) -> bool:
-    regex = _compiled(pattern)
-    return regex.fullmatch(path) is not None if regex else pattern == path
+    return _compiled(pattern).fullmatch(path) is not None
 
 
 def filter_matches(patterns: Sequence[str], path: str) -> bool:

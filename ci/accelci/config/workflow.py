@@ -27,12 +27,16 @@ class Workflow:
     matrix: Node | None
 
 
+def is_one_line(text: str) -> bool:
+    return not re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", text)
+
+
 def read_workflow(file: Path) -> Workflow:
     file = absolute(file.parent, Path.cwd()) / file.name
     document = read_document(file)
     section = Section("the workflow", document, (*Header.model_fields, "runners", "suites", "matrix"))
     header = section.validate(Header, {"name": file.stem}, {})
-    if not header.name.isprintable():
+    if not is_one_line(header.name):
         raise section.error("its name must be one line of printable text.", "name")
     default_runners = {"cpu": Node({}, document.place)}
     return Workflow(

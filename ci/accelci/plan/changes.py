@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelci.config.patterns import filter_matches, path_matches
+from accelci.config.patterns import filter_matches, is_plain, path_matches
 from accelci.plan.cells import Cell
 from accelci.plan.git import GitError, git, git_or_none, uncommitted
 
@@ -66,8 +66,11 @@ def effect_on(cell: Cell, change: Change, own_files: Collection[Path]) -> Effect
 
 def _narrowed(cell: Cell, files: Sequence[str], why: str) -> Effect:
     only: dict[str, None] = {}
+    tests_for = cell.suite.tests_for
+    wild = [pattern for pattern in tests_for if not is_plain(pattern)]
     for file in files:
-        known = [tests for pattern, tests in cell.suite.tests_for.items() if path_matches(pattern, file)]
+        known = [tests_for[file]] if file in tests_for and is_plain(file) else []
+        known += [tests_for[pattern] for pattern in wild if path_matches(pattern, file)]
         if not known:
             return Effect(True, f"{why}; every test, since 'tests_for' does not know {file}")
         only |= dict.fromkeys(test for tests in known for test in tests)

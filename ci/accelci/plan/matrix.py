@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from accelci.config.document import Node
 from accelci.config.files import Place
-from accelci.config.workflow import Workflow
+from accelci.config.workflow import Workflow, is_one_line
 from accelci.names import did_you_mean
 
 MAX_COMBINATIONS = 1024
@@ -160,7 +160,7 @@ def _combination(values: _Values, axes: Mapping[str, object]) -> Combination:
     parts = []
     for key in dict.fromkeys([*_ROLES, *axes, *values]):
         if key in values and isinstance(part := values[key].value, str):
-            if not part.isprintable() or "${{" in part:
+            if not is_one_line(part) or "${{" in part:
                 raise values[key].place.error(f"{part!r} is part of a cell's name, so it must be one plain line.")
             parts.append(part)
     return Combination("/".join(parts), values)
