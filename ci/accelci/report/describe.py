@@ -3,11 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from accelci.model import FAILURES, OUTCOMES, Attempt, CellInfo, CellResult, Run, RunInfo, TestResult
+from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Run, RunInfo, TestResult
 from accelci.report.text import duration, one_line, place, plural, shell_word
 
 _DEFAULT_WORKFLOW = "accelci.yaml"
-_KINDS = (*OUTCOMES, "muted", "too_wide", "disabled")
+_KINDS = {
+    "passed": "passed",
+    "flaky": "flaky",
+    "failed": "failed",
+    "error": "error",
+    "muted": "failed but muted",
+    "not_run": "not run",
+    "skipped": "skipped",
+    "too_wide": "skipped as too wide",
+    "disabled": "disabled",
+}
 _WHY_NOT_RUN = {
     "machine": "a machine fault",
     "needs": "a needed suite did not pass",
@@ -25,8 +35,8 @@ def kind_of(test: TestResult) -> str:
 
 def counts_in_words(counts: Counter[str]) -> str:
     said = (
-        plural(counts[kind], kind) if kind == "error" else f"{counts[kind]:,} {kind.replace('_', ' ')}"
-        for kind in _KINDS
+        plural(counts[kind], kind) if kind == "error" else f"{counts[kind]:,} {words}"
+        for kind, words in _KINDS.items()
         if counts[kind]
     )
     return ", ".join(said) or "no tests"

@@ -27,6 +27,7 @@ class Entry(NamedTuple):
 class Findings:
     failures: list[Entry] = field(default_factory=list)  # whatever makes the run red
     not_run: list[Entry] = field(default_factory=list)
+    too_wide: list[Entry] = field(default_factory=list)
     flaky: list[Entry] = field(default_factory=list)
     muted: list[Entry] = field(default_factory=list)
     recovered: list[Entry] = field(default_factory=list)  # muted, but they passed
@@ -45,6 +46,8 @@ def findings_of(run: Run) -> Findings:
                 found.muted.append(Entry(cell.name, test))
             elif test.outcome == "not_run":
                 found.not_run.append(Entry(cell.name, test))
+            elif test.reason == "too_wide":
+                found.too_wide.append(Entry(cell.name, test))
             elif test.outcome == "flaky":
                 found.flaky.append(Entry(cell.name, test))
             elif test.muted and test.outcome == "passed":
@@ -65,8 +68,8 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list
 
 def _cause(entry: Entry) -> Hashable:
     test = entry.test
-    # `assert False` in two places is two causes.
-    where = [(attempt.file, attempt.line) for attempt in failed_attempts(test)[-1:]]
+    # `assert False` in two places is two causes, and so is `exit status 1` in two cells.
+    where = [(last.file, last.line) if last.file else entry.cell for last in failed_attempts(test)[-1:]]
     return test.outcome, test.step, _ADDRESS.sub("", test.message) or entry.name, *where
 
 
@@ -75,5 +78,5 @@ def by_cause(failures: Iterable[Entry]) -> list[list[Entry]]:
     return sorted(_grouped(failures, _cause), key=lambda group: not group[0].test.step)
 
 
-def by_reason(not_run: Iterable[Entry]) -> list[list[Entry]]:
-    return _grouped(not_run, lambda entry: (entry.test.reason, entry.test.message))
+def by_reason(entries: Iterable[Entry]) -> list[list[Entry]]:
+    return _grouped(entries, lambda entry: (entry.test.reason, entry.test.message))

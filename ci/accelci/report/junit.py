@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timezone
 from typing import BinaryIO
 
 from lxml import etree
@@ -11,7 +10,7 @@ from lxml import etree
 from accelci.model import FAILURES, Attempt, CellResult, Run, TestResult
 from accelci.report.describe import attempt_in_words, cell_in_words, details_of, failed_attempts, why_not_run
 from accelci.report.logs import log_tail
-from accelci.report.text import ends_of, printable, shortened, spelled
+from accelci.report.text import ends_of, printable, shortened, spelled, utc
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
 
@@ -25,7 +24,7 @@ def write_junit(run: Run, folder: RunFolder, file: BinaryIO) -> None:
     strict = {cell.name for cell in run.info.cells if cell.fail_on_flaky}
     suites = [(name, tests, [_result_tag(test, name in strict) for test in tests]) for name, tests in _suites(run)]
     every_tag = [tag for _, _, tags in suites for tag in tags]
-    started = datetime.fromtimestamp(run.info.started, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S")
+    started = utc(run.info.started, "%Y-%m-%dT%H:%M:%S")
     with etree.xmlfile(file, encoding="utf-8") as xml:
         xml.write_declaration()
         with xml.element("testsuites", _heading(run.info.workflow, every_tag, run.seconds)):

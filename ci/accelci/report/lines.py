@@ -10,8 +10,8 @@ from accelci.report.describe import attempt_in_words, cell_in_words, counts_in_w
 from accelci.report.tally import Tally
 from accelci.report.text import duration, one_line, plural, shortened, spelled
 
+PROGRESS = "progress"  # the label of a line that the next such line outdates
 _TEST_LINES_PER_CELL = 200
-_STATUS_LASTS_SECONDS = 6
 
 
 class Line(NamedTuple):
@@ -23,12 +23,7 @@ class Narrator:
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
         self._said: Counter[str] = Counter()
-        self._status: events.Notice | None = None
-
-    def status(self, now: float) -> str | None:
-        """The newest `progress` notice, while it is fresh."""
-        notice = self._status
-        return one_line(notice.text, 1000) if notice and now - notice.at < _STATUS_LASTS_SECONDS else None
+        self.status: str | None = None  # the newest `progress` notice, until the run moves on
 
     def lines(self, event: events.Event) -> Iterator[Line]:
         """Called before the tally has taken the event."""
@@ -46,12 +41,15 @@ class Narrator:
                 cells = plural(sum(cell.selected for cell in event.info.cells), "cell")
                 yield Line("run", f"{spelled(event.info.workflow)}: {cells}, as {spelled(event.info.id)}")
             case events.CellListed():
-                self._status = None
+                self.status = None
                 yield Line("start", f"{spelled(event.cell)}: {plural(len(event.tests), 'test')}")
+            case events.WorkerStarted() | events.CellFinished():
+                self.status = None
             case events.Notice(level="progress"):
-                self._status = event
+                self.status = one_line(event.text, 1000)
+                yield Line(PROGRESS, self.status)
             case events.Notice():
-                self._status = None
+                self.status = None
                 yield Line("warning" if event.level == "warning" else "note", one_line(event.text, 2000))
 
     def cell_ended(self, name: str) -> Iterator[Line]:
@@ -80,11 +78,12 @@ def count_line(tally: Tally, now: float) -> str:
     cells = tally.cells.values()
     done, total = sum(cell.done for cell in cells), sum(cell.total for cell in cells)
     words = [f"{done:,} of {plural(total, 'test')} in {duration(now - (tally.started or now))}"]
-    if done:
-        words.append(counts_in_words(sum((cell.counts for cell in cells), Counter())))
     unlisted = sum(not cell.listed and cell.result is None for cell in cells)
     if unlisted:
         words.append(f"{plural(unlisted, 'cell')} not listed yet")
     if done < total and (left := tally.seconds_left(now)) is not None:
         words.append(f"{'at least' if unlisted else 'about'} {duration(max(left, 1))} left")
+    # Last, since a narrow terminal cuts the line.
+    if done:
+        words.append(counts_in_words(sum((cell.counts for cell in cells), Counter())))
     return "; ".join(words)

@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from accelci.report.describe import counts_in_words
-from accelci.report.lines import Line, count_line
+from accelci.report.lines import PROGRESS, Line, count_line
 from accelci.report.output import Output
 from accelci.report.tally import CellTally, Tally
 from accelci.report.text import duration, inert, place, spelled
@@ -47,6 +47,7 @@ class LiveView:
         self._console.show_cursor()  # a killed run could not give it back
 
     def show(self, lines: Sequence[Line], status: str | None) -> None:
+        lines = [line for line in lines if line.label != PROGRESS]
         if not lines and (self._output.behind or time.monotonic() < self._redraw_due):
             return
         self._redraw_due = time.monotonic() + _REDRAW_SECONDS
@@ -77,7 +78,7 @@ class LiveView:
         ):
             lease = worker.lease
             idle.get((lease.host, lease.vendor), set()).difference_update(lease.devices)
-            doing = spelled(worker.test) if worker.test else "starting" if lease.job == "tests" else lease.job
+            doing = _without_path(worker.test) if worker.test else "starting" if lease.job == "tests" else lease.job
             yield [
                 _text(f"{lease.vendor} {place(lease.host, lease.devices)}", "cyan"),
                 _text(duration(now - worker.since), "dim"),
@@ -91,6 +92,10 @@ class LiveView:
 
 def _text(text: str, style: str = "") -> Text:
     return Text(inert(text), style, no_wrap=True, overflow="ellipsis")
+
+
+def _without_path(test: str) -> str:
+    return spelled(test.partition("::")[2] or test)
 
 
 def _cell_row(name: str, cell: CellTally) -> list[RenderableType]:

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-from datetime import datetime, timezone
 from importlib.resources import files
 from typing import BinaryIO
 from urllib.parse import quote
@@ -13,7 +12,7 @@ from markupsafe import Markup
 from accelci.model import Run
 from accelci.report import describe, text
 from accelci.report.findings import by_cause, by_reason, findings_of
-from accelci.report.logs import log_tail
+from accelci.report.logs import find_log, log_tail
 from accelci.results.folder import RunFolder
 
 _LOG_BYTES = 3_000
@@ -29,7 +28,7 @@ def _shown(value: object) -> object:
 
 def write_page(run: Run, folder: RunFolder, file: BinaryIO) -> None:
     def log_link(log: str | None) -> str | None:
-        path = folder.log_path(log)
+        path = find_log(folder, log)
         return quote(bytes(path.relative_to(folder.path.resolve()))) if path else None
 
     environment = Environment(
@@ -39,7 +38,7 @@ def write_page(run: Run, folder: RunFolder, file: BinaryIO) -> None:
     found = findings_of(run)
     page = environment.from_string(_source("page.html")).generate(
         run=run,
-        started=datetime.fromtimestamp(run.info.started, timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
+        started=text.utc(run.info.started, "%Y-%m-%d %H:%M UTC"),
         found=found,
         causes=by_cause(found.failures),
         reasons=by_reason(found.not_run),

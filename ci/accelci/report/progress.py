@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from accelci import events
-from accelci.report.lines import Line, Narrator, count_line
+from accelci.report.lines import PROGRESS, Line, Narrator, count_line
 from accelci.report.output import Output, standard_output
 from accelci.report.tally import Tally
 
@@ -20,7 +20,7 @@ _PARTING_SECONDS = 1.0
 
 class View(Protocol):
     def show(self, lines: Sequence[Line], status: str | None) -> None:
-        """Called every tick, with what there is to print and the newest `progress` notice since the last."""
+        """Called every tick, with what there is to print and the `progress` notice that still holds."""
 
     def close(self) -> None: ...
 
@@ -35,10 +35,13 @@ class _Log:
 
     def show(self, lines: Sequence[Line], status: str | None) -> None:
         now = time.monotonic()
-        texts = [f"{line.label:<8} {line.text}" for line in lines]
-        if status and status != self._status_said and now >= self._status_due:
-            texts.append(f"{'note':<8} {status}")
-            self._status_said, self._status_due = status, now + _STATUS_EVERY_SECONDS
+        texts = []
+        for label, text in [*lines, Line(PROGRESS, status)] if status else lines:
+            if label == PROGRESS:
+                if text == self._status_said or now < self._status_due:
+                    continue
+                self._status_said, self._status_due = text, now + _STATUS_EVERY_SECONDS
+            texts.append(f"{label:<8} {text}")
         if now >= self._count_due:
             texts.append(f"{'so far':<8} {count_line(self._tally, time.time())}")
             self._count_due = now + _COUNT_EVERY_SECONDS
@@ -71,7 +74,7 @@ def _display(inbox: deque[events.Event], leaving: threading.Event, output: Outpu
                 tally(event)
                 if isinstance(event, events.CellFinished):
                     lines += narrator.cell_ended(event.cell)
-            view.show(lines, narrator.status(time.time()))
+            view.show(lines, narrator.status)
 
 
 @contextlib.contextmanager

@@ -9,13 +9,14 @@ from typing import TypeVar
 from accelci.model import FAILURES, Attempt, Run
 from accelci.report import describe
 from accelci.report.findings import Entry, by_cause, by_reason, findings_of
-from accelci.report.logs import log_tail
+from accelci.report.logs import find_log, log_tail
 from accelci.report.output import standard_output
 from accelci.report.text import duration, one_line, place, plural, printable, shortened, spelled
 from accelci.results.folder import RunFolder
 
 _Item = TypeVar("_Item")
 
+_NEVER_GROUPED = 10
 _CAUSES_IN_FULL = 20
 _LISTED = 20
 _SAME_CAUSE_LISTED = 5
@@ -33,12 +34,15 @@ def print_summary(run: Run, folder: RunFolder) -> None:
 def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     found = findings_of(run)
     causes = by_cause(found.failures)
+    if len(found.failures) <= _NEVER_GROUPED:
+        causes = [[entry] for group in causes for entry in group]
     for group in causes[:_CAUSES_IN_FULL]:
         yield ""
         yield from _failure(group, run, folder)
     others = [entry for group in causes[_CAUSES_IN_FULL:] for entry in group]
     yield from _section("Further failures", others, _with_cause)
-    yield from _section("Not run", by_reason(found.not_run), _not_run)
+    yield from _section("Not run", by_reason(found.not_run), _with_reason)
+    yield from _section("Skipped as too wide", by_reason(found.too_wide), _with_reason)
     yield from _section("Flaky: passed on a retry", found.flaky, _with_cause)
     yield from _section("Muted failures", found.muted, _with_cause)
     yield from _section("Muted, but passing again", found.recovered, lambda entry: entry.name)
@@ -77,7 +81,7 @@ def _with_leaks(entry: Entry) -> str:
     return f"{_name(entry)}: {one_line('; '.join(entry.test.leaks))}"
 
 
-def _not_run(group: Sequence[Entry]) -> str:
+def _with_reason(group: Sequence[Entry]) -> str:
     first = group[0].test
     cells = list(dict.fromkeys(spelled(entry.cell) for entry in group))
     where = ", ".join(cells) if len(cells) <= 3 else plural(len(cells), "cell")
@@ -86,7 +90,7 @@ def _not_run(group: Sequence[Entry]) -> str:
     else:
         who = _name(group[0]) if len(group) == 1 else f"{plural(len(group), 'test')} in {where}"
     cause = one_line(first.message, 1000) or describe.why_not_run(first)
-    return f"{who}: {cause}{f' ({first.reason})' if first.reason else ''}"
+    return f"{who}: {cause}"
 
 
 def _lines(text: str) -> list[str]:
@@ -105,7 +109,7 @@ def _failure(group: Sequence[Entry], run: Run, folder: RunFolder) -> Iterator[st
         yield from (f"  | {line}" for line in excerpt if excerpt != message)
         tries = f" ({len(failed)} of {len(test.attempts)} attempts failed)" if len(test.attempts) > 1 else ""
         yield f"  {describe.attempt_in_words(attempt)}{tries}"
-        if attempt.log and folder.log_path(attempt.log):
+        if attempt.log and find_log(folder, attempt.log):
             yield f"  log:    {folder.path / attempt.log}"
     if command := describe.repeat_command(run.info, cell, test):
         yield f"  repeat: {command}"

@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+import time
 import unicodedata
 from collections.abc import Iterable
 from itertools import groupby
@@ -13,6 +14,7 @@ _UNUSUAL = re.compile(r"[^\t\n -~]")
 _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 # The Actions runner obeys `::name` at the start of a line, and `##[name]` anywhere in it.
 _ACTIONS_COMMAND = re.compile(r"^[^\S\n]*:(?=:)|##(?=\[)", re.MULTILINE)
+_YEAR_10000 = 253_402_300_800
 
 
 def _visible(match: re.Match[str]) -> str:
@@ -72,6 +74,11 @@ def duration(seconds: float) -> str:
     if minutes < 60:
         return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
     return f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def utc(seconds: float, layout: str) -> str:
+    """Another tool's file can claim any time at all."""
+    return time.strftime(layout, time.gmtime(seconds if 0 <= seconds < _YEAR_10000 else 0))
 
 
 def place(host: str, devices: Iterable[int]) -> str:

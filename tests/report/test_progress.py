@@ -1,0 +1,148 @@
+import contextlib
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from accelci import events
+from accelci.model import Selection
+from accelci.report.progress import progress
+from accelci.report.tally import Tally
+from accelci.report.text import printable
+from support.runs import Story, attempt
+
+# Shows a journal as a run would, waits for its input to close, and exits 7 as a run exits by its verdict.
+REPLAY = """
+import sys
+from pathlib import Path
+from accelci.report.progress import progress
+from accelci.report.summary import print_summary
+from accelci.results.folder import RunFolder
+from accelci.results.journal import read_journal
+
+folder = RunFolder(Path(sys.argv[1]))
+with progress() as emit:
+    for event in read_journal(folder.journal):
+        emit(event)
+    sys.stdin.read()
+print_summary(folder.load(), folder)
+sys.exit(7 if ("rich" in sys.modules) == sys.stdout.isatty() else 8)
+"""
+
+
+def replay(story, path, **popen):
+    command = [sys.executable, "-c", REPLAY, story.save(path).path]
+    return subprocess.Popen(command, **{"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True, **popen})
+
+
+def shown(story, capsys):
+    with progress() as emit:
+        for event in story.events:
+            emit(event)
+    return capsys.readouterr().out.splitlines()
+
+
+def tally_of(story):
+    tally = Tally()
+    for event in story.events:
+        tally(event)
+    return tally
+
+
+def cards(*devices):
+    return events.DevicesFound(runner="box", host="npu-01", vendor="ascend", devices=devices)
+
+
+def test_a_log_gets_what_matters_and_no_line_per_pass(capsys):
+    tests = {f"ok{n}": "passed" for n in range(500)} | {"bad": attempt("failed", "why"), "shaky": ["error", "passed"]}
+    pulls = [events.Notice(level="progress", text=f"pulling {n}%") for n in range(100)]
+    story = Story().add(*pulls, events.Notice(level="warning", text="careful")).tests(tests).end()
+    assert shown(story, capsys) == [
+        "run      ci: 1 cell, as r1",
+        "progress pulling 0%",
+        "warning  careful",
+        "start    unit/box: 502 tests",
+        "FAILED   unit/box  bad: failed after 1.5s on npu-01 [4,5]: why",
+        "RETRY    unit/box  shaky: error after 1.5s on npu-01 [4,5]",
+        "FLAKY    unit/box  shaky: passed after 1.5s on npu-01 [4,5]",
+        "end      unit/box failed: 500 passed, 1 flaky, 1 failed",
+    ]
+
+
+def test_a_flood_of_failures_is_only_counted(capsys):
+    lines = shown(Story().tests({f"t{n}": "failed" for n in range(1000)}).end(), capsys)
+    assert len(lines) < 210
+    assert lines[-1] == "end      unit/box failed: 1,000 failed"
+
+
+def test_a_log_gets_a_periodic_count(capsys, monkeypatch):
+    monkeypatch.setattr("accelci.report.progress._COUNT_EVERY_SECONDS", 0)
+    line = shown(Story().add(cards(0, 1)).tests({"a": attempt("passed", seconds=60), "b": [], "c": []}), capsys)[-1]
+    assert line.startswith("so far   1 of 3 tests in ")
+    assert line.endswith("; about 2m 00s left; 1 passed")
+
+
+def test_a_fault_in_the_display_does_not_reach_the_run(capsys):
+    [line] = shown(Story().add(events.CellFinished(cell="never planned")), capsys)
+    assert "progress is no longer shown" in line
+
+
+def test_time_left_is_card_seconds_over_cards():
+    story = Story().add(cards(0, 1, 2, 3)).tests({"done": attempt("passed", seconds=10), "a": [], "b": [], "c": []})
+    assert tally_of(story).seconds_left(0) == 3 * 2 * 10 / 4
+    story.passed_over(["c"], "disabled", "")
+    story.add(events.WorkerStarted(worker=2, cell="unit/box", host="npu-01", vendor="ascend", devices=(0, 1)))
+    story.add(events.AttemptStarted(worker=2, cell="unit/box", test="a", at=100))
+    assert tally_of(story).seconds_left(104) == (2 * 2 * 10 - 2 * 4) / 4
+
+
+def test_time_left_counts_repetitions():
+    story = Story(selection=Selection(repeat=3)).add(cards(0, 1))
+    story.tests({"a": [attempt("failed", seconds=10), *[attempt("passed", seconds=10)] * 2], "b": []})
+    assert tally_of(story).seconds_left(0) == 30
+    assert tally_of(story).cells["unit/box"].counts == {"failed": 1}
+
+
+@pytest.mark.parametrize(("closed", "cause"), [(True, "Broken pipe"), (False, "nothing reads it")])
+def test_a_closed_or_unread_pipe_changes_nothing(tmp_path, closed, cause):
+    notices = [events.Notice(level="info", text="x" * 1000)] * 2000
+    reader, writer = os.pipe()
+    if closed:
+        os.close(reader)
+    process = replay(Story().add(*notices).tests({"t": "passed"}).end(signal=15), tmp_path, stdout=writer)
+    os.close(writer)
+    try:
+        [line] = process.communicate(timeout=60)[1].splitlines()
+    finally:
+        process.kill()
+        if not closed:
+            os.close(reader)
+    assert cause in line
+    assert process.returncode == 7
+
+
+def test_a_terminal_shows_cells_cards_and_the_time_left(tmp_path):
+    running = "[bold]t[/oops]\x1b]0;x\x07"
+    story = Story().add(cards(0, 1, 2, 3)).tests({"bad": attempt("failed", "[red]why", seconds=60), running: []})
+    story.add(events.WorkerStarted(worker=2, cell="unit/box", host="npu-01", vendor="ascend", devices=(0, 1)))
+    story.add(events.AttemptStarted(worker=2, cell="unit/box", test=running))
+    screen, terminal = pty.openpty()
+    env = os.environ | {"TERM": "xterm", "COLUMNS": "120", "LINES": "30"}
+    process = replay(story, tmp_path, stdin=subprocess.PIPE, stdout=terminal, env=env)
+    os.close(terminal)
+    seen = b""
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as file:
+        while chunk := file.read(65536):
+            seen += chunk
+            if b"s left" in seen or b"no longer shown" in seen:
+                process.stdin.close()
+    assert process.wait(60) == 7, process.stderr.read()
+    assert b"\x1b]" not in seen
+    text = " ".join(printable(seen.decode()).split())
+    assert "FAILED unit/box bad: failed after 1m 00s on npu-01 [4,5]: [red]why" in text
+    assert "1/2 1 failed" in text
+    assert "ascend npu-01 [0,1]" in text
+    assert r"unit/box [bold]t[/oops]\x1b]0;x\x07" in text
+    assert "ascend npu-01 [2,3] not in use" in text

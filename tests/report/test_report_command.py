@@ -1,0 +1,102 @@
+import json
+import os
+import subprocess
+from urllib.parse import unquote
+
+import pytest
+from lxml import html
+
+from accelci.model import OUTCOMES
+from accelci.results.folder import RunFolder
+from support.runs import Story, attempt, cell
+
+
+def saved(project, story):
+    return story.save(project.root / "reports" / "latest")
+
+
+def test_reports_are_rebuilt_from_a_killed_runs_torn_journal(project):
+    folder = saved(project, Story().tests({"done": "passed", "cut": "passed"}))
+    folder.journal.write_bytes(folder.journal.read_bytes()[:-20])
+    done = project.accelci("report").expect(0)
+    assert done.outcomes() == {"done": "passed", "cut": "not_run"}
+    assert done.results["verdict"] == "cancelled"
+    assert 'errors="1"' in folder.junit.read_text()
+    assert done.output.endswith("Report: reports/latest/index.html\n")
+
+
+def test_reports_are_rebuilt_from_the_results_alone(project):
+    folder = saved(project, Story().tests({"t": attempt("failed", "why"), "u": ["error", "passed"]}).end())
+    first = project.accelci("report").expect(0)
+    before = [path.read_bytes() for path in (folder.results, folder.junit, folder.page)]
+    for path in (folder.journal, folder.junit, folder.page):
+        path.unlink()
+    assert project.accelci("report").expect(0).output == first.output
+    assert [path.read_bytes() for path in (folder.results, folder.junit, folder.page)] == before
+
+
+def test_a_folder_without_a_run_is_bad_input(project):
+    assert "nowhere holds no run" in project.accelci("report", "nowhere").expect(2).output
+
+
+def test_a_report_that_does_not_fit_leaves_the_old_one_and_spares_the_others(project):
+    folder = RunFolder(project.root / "reports" / "latest")
+    log = folder.write_log("unit/box", "t", b"0123456789\n" * 1000)
+    saved(project, Story().tests({f"t{n}": attempt("failed", "same", log=log) for n in range(40)}).end())
+    folder.junit.write_text("old")
+    project.prefix = ["prlimit", "--fsize=100000"]
+    done = project.accelci("report").expect(3)
+    assert "cannot write junit.xml (File too large)" in done.output
+    assert "40 failed" in done.output
+    assert folder.junit.read_text() == "old"
+    assert json.loads(folder.results.read_text())["verdict"] == "failed"
+    assert sorted(os.listdir(folder.path)) == ["events.jsonl", "index.html", "junit.xml", "logs", "results.json"]
+
+
+@pytest.mark.parametrize("cause", ["Broken pipe", "No space left on device"])
+def test_output_that_cannot_be_written_costs_one_line(project, cause):
+    folder = saved(project, Story().tests({"t": "failed"}).end())
+    if cause == "Broken pipe":
+        reader, writer = os.pipe()
+        os.close(reader)
+    else:
+        writer = os.open("/dev/full", os.O_WRONLY)
+    process = project.start("report", stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    [line] = process.communicate(timeout=60)[1].splitlines()
+    assert cause in line
+    assert process.returncode == 0
+    assert folder.page.is_file()
+
+
+def test_the_page_shows_hostile_text_as_text_and_links_only_within_the_run(project):
+    hostile = '"><script>alert(1)</script><img src=x>{{7*7}}'
+    folder = RunFolder(project.root / "reports" / "latest")
+    log = folder.write_log("unit/box", "t", hostile.encode())
+    failure = attempt("failed", hostile, details=hostile, host=hostile, log=log)
+    tests = {hostile: failure, "flaky": [failure, "passed"], "link": attempt("error", log="javascript:alert(1)")}
+    story = Story(hostile, cell("docs/box", selected=False, why=hostile), workflow=hostile, branch=hostile)
+    saved(project, story.tests(tests, hostile).end())
+    project.accelci("report").expect(0)
+    page = html.parse(folder.page).getroot()
+    assert page.xpath("//script | //img") == []
+    assert page.find(".//h1").text_content() == f"{hostile}: failed"
+    assert hostile in [pre.text for pre in page.iter("pre")]
+    assert {unquote(link) for link in page.xpath("//@href")} == {"junit.xml", "results.json", f"./{log}"}
+    assert page.xpath("//meta[@http-equiv]/@content")[0].startswith("default-src 'none'")
+
+
+def test_the_page_of_a_large_run_is_bounded(project):
+    tests = {f"t{n}": attempt("failed", f"cause {n}", details="trace " * 100) for n in range(8000)}
+    folder = saved(project, Story().tests(tests).end())
+    project.accelci("report").expect(0)
+    assert folder.page.stat().st_size < 1_500_000
+    assert "And 7,400 more" in folder.page.read_text()
+
+
+def test_our_junit_merges_back_to_the_same_outcomes(project):
+    tests = {outcome: outcome for outcome in ("passed", "failed", "error", "skipped")}
+    folder = saved(project, Story().tests(tests | {"flaky": ["failed", "passed"], "not_run": []}).end())
+    project.accelci("report").expect(0)
+    merged = project.accelci("merge", folder.junit, "--out", "merged").expect(1)
+    assert merged.outcomes() == {outcome: outcome for outcome in OUTCOMES}
