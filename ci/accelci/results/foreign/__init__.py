@@ -48,5 +48,10 @@ def _read(file: Path, found: Collector) -> None:
             raise Refused("it is empty. Did the tool die before it wrote its results?")
         if is_markup(head):
             read_markup(head, pieces, found)
-        else:
+            return
+        try:
             read_console(itertools.chain([head], pieces), found)
+        except Unrelated as why:
+            if file.suffix.lower() == ".xml":  # it may have held results once, so it is not to be passed over
+                raise Refused(f"not a result file, or a damaged one: {why}") from None
+            raise

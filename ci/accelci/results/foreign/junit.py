@@ -1,5 +1,6 @@
 """The elements of JUnit XML. What each tool means by them is in `dialects`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from accelci.model import FAILURES, Attempt, Outcome, TestResult
@@ -30,7 +31,8 @@ class _Suite:
 class _Case:
     attributes: Attributes
     finding: Finding | None = None
-    trace: Text | None = None
+    trace: str = ""
+    later_traces: Text | None = None
     output: Text | None = None
     retries: tuple[list[Attempt], list[Attempt]] | None = None  # before and after the attempt that the case shows
 
@@ -61,7 +63,7 @@ class JUnitReader:
         elif tag == "testcase":
             self._cases.append(_Case(attributes))
         elif tag in _SUITES:
-            self._root = self._root if self._suites else attributes
+            self._root = self._root if self._suites else dict(attributes)
             group = suite_group(attributes, self._suites[-1].group if self._suites else "")
             self._suites.append(_Suite(attributes, group, self._failures))
         elif tag in _OUTPUT:
@@ -120,13 +122,17 @@ class JUnitReader:
             return
         if case.finding is None or worst((case.finding.outcome, outcome)) != case.finding.outcome:
             case.finding = Finding(outcome, message, kind)
-        if trace and trace != message:
-            case.trace = case.trace or self._found.text()
-            case.trace.write(f"{trace}\n\n")
+        if case.trace:
+            case.later_traces = case.later_traces or self._found.text()
+            case.later_traces.write(f"{trace or message}\n\n")
+        elif trace != message:
+            case.trace = trace
 
     def _end_case(self, case: _Case) -> None:
         self._count += 1
-        texts = [text.take() for text in (case.trace, case.output) if text] if case.trace or case.output else ()
+        texts: Sequence[str] = ()
+        if case.trace or case.output:
+            texts = [case.trace, *(text.take() for text in (case.later_traces, case.output) if text)]
         test = case_result(case.attributes, case.finding, texts, self._root, self._count, self._found)
         if case.retries:
             before, after = case.retries

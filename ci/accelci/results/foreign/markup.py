@@ -88,12 +88,12 @@ def read_markup(head: str, rest: Iterable[str], found: Collector) -> None:
 
 
 def _reader_for(root: re.Match[str] | None, found: Collector) -> Reader:
-    if root is None:
+    if root is None or (root.end() == len(root.string) and root[2] not in _JUNIT_ROOTS):
         raise Refused("it is XML that ends or breaks before its first element")
-    if root[2] not in (*_JUNIT_ROOTS, "Site"):
-        raise Unrelated(f"its root is <{root[2][:80]}>, not JUnit's <testsuites> or <testsuite>, nor CTest's <Site>")
     if root[1]:
         raise Refused(_DECLARES)
+    if root[2] not in (*_JUNIT_ROOTS, "Site"):
+        raise Unrelated(f"its root is <{root[2][:80]}>, not JUnit's <testsuites> or <testsuite>, nor CTest's <Site>")
     return JUnitReader(found) if root[2] in _JUNIT_ROOTS else DashboardReader(found)
 
 
