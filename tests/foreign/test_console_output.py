@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from accelci.errors import UsageError
-from accelci.results.foreign import cases_in_output, nothing_ran
+from accelci.results.foreign import cases_in_output, decoding, nothing_ran
 
 MIXED = '''
 class T(unittest.TestCase):
@@ -77,6 +77,19 @@ def test_a_printed_block_is_no_failure_where_the_footer_says_ok(unittest):
     block = f"\\n{'=' * 70}\\nFAIL: test_v (m.V.test_v)\\n{'-' * 70}\\nboom\\n"
     output = unittest(PASSES.replace("pass", f"os.write(2, b'{block}')"), "-v")
     assert [case.outcome for case in cases_in_output(output)] == ["passed"]
+
+
+def test_a_failure_whose_block_is_lost_still_fails(unittest):
+    output = unittest(MIXED, "-v").replace("ERROR: test_raises", "another rank's line")
+    assert by_name(output)["test_raises"].outcome == "error"
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r", "\r\r\n"])
+def test_line_endings_and_lines_of_other_tools(unittest, outcomes, monkeypatch, ending):
+    output = unittest(MIXED, "-v")
+    expected = outcomes(output)
+    monkeypatch.setattr(decoding, "PIECE_BYTES", 7)
+    assert outcomes(f"    Start 1: warm-up\n{output}".replace("\n", ending)) == expected
 
 
 def test_a_crash_names_the_test_that_was_running(unittest, outcomes):

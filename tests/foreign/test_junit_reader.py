@@ -78,6 +78,7 @@ RETRIED = '<testcase name="a"><flakyError message="lost"><stackTrace>at x</stack
         (suite('<testcase name="a" status="run" result="skipped"/>'), "skipped"),
         (suite('<testcase name="a" status="FAILED"/>'), "failed"),
         (suite(FAIL, attributes='xmlns="urn:junit"'), "failed"),
+        ('<j:testsuite><j:testcase name="a"><j:failure/></j:testcase></j:testsuite>', "failed"),
         (f"<!-- c --><!DOCTYPE testsuite SYSTEM 'junit.dtd'>{suite(FAIL)}", "failed"),
     ],
 )
@@ -191,6 +192,7 @@ def test_a_second_document_is_not_silently_dropped(outcomes):
         ("<project/>", "root is <project>"),
         ("<Site><Build/></Site>", "other than Test.xml"),
         ('<?xml version="1.0"?>', "before its first element"),
+        ("<!-- --><testsuite·x><failure/></testsuite·x>", "root is <testsuite·x>"),
         ("<testsu", "before its first element"),
         ('{"tests": []}', "neither XML nor"),
         ("=== test session starts ===\n", "--junitxml"),

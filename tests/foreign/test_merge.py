@@ -146,6 +146,14 @@ def test_merging_does_not_make_old_results_new(project, make_run):
     assert merge(project, "first", "newer").outcomes("unit/npu") == {"a": "failed"}
 
 
+def test_a_later_merge_completes_a_narrowed_cell(project, make_run):
+    make_run("named", 3, {"unit/npu": {"a": "passed"}}, **NAMED)
+    make_run("mlu", 2, {"unit/mlu": BOTH_PASS})
+    make_run("npu", 1, {"unit/npu": {"a": "failed", "b": "passed"}})
+    merge(project, "named", "mlu", out="first").expect(3)
+    assert merge(project, "first", "npu").expect(0).outcomes("unit/npu") == BOTH_PASS
+
+
 def test_namesakes_from_elsewhere_erase_no_failure(project, make_run):
     for name, content in (("red", RED), ("green", GREEN)):
         project.write("junit.xml", content)

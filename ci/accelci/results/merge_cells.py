@@ -20,11 +20,18 @@ class Holding:
     @property
     def whole(self) -> bool:
         """Whether it accounts for every test of the cell."""
-        return self.cell.listed and not self.run.info.selection.tests
+        if not self.run.info.selection.tests:
+            return self.cell.listed
+        # An earlier merge has marked the cells that its selection narrows.
+        return self.cell.listed and not _marked(self.cell) and any(map(_marked, self.run.cells))
 
     @property
     def complete(self) -> bool:
         return self.whole and all(test.outcome != "not_run" for test in self.cell.tests)
+
+
+def _marked(cell: CellResult) -> bool:
+    return any(test.step and test.id == OTHER_TESTS for test in cell.tests[-1:])
 
 
 def standing(holdings: Sequence[Holding]) -> list[list[TestResult]]:
@@ -48,8 +55,8 @@ def standing(holdings: Sequence[Holding]) -> list[list[TestResult]]:
     for at, holding in enumerate(holdings[settled:], settled):
         others_cover = any(other.whole for other in holdings if other is not holding)
         for test in holding.cell.tests:
-            unfinished = test.step and test.outcome == "not_run"
-            if unfinished and (not others_cover or (at in used and test.id != OTHER_TESTS)):
+            unfinished = test.step and test.outcome == "not_run" and test.id != OTHER_TESTS
+            if unfinished and (at in used or not others_cover):
                 offer(at, test)
     kept: list[list[TestResult]] = [[] for _ in holdings]
     for at, test in winners.values():

@@ -10,6 +10,7 @@ from accelci.results.foreign import limits
 from accelci.results.verdict import outcome_of
 
 READING = "reading results"  # the step that a cut-off file fails
+_SLICE = 1 << 20
 _WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "not_run", "flaky", "passed", "skipped")
 
 
@@ -18,6 +19,10 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
 
 
 def shortened(text: str, limit: int = limits.MESSAGE_BYTES) -> str:
+    if len(text) > _SLICE:
+        kept = Text(limit)
+        kept.write(text)
+        return kept.take()
     return text if len(text) <= limit and text.isascii() else clip(text, limit)
 
 
@@ -66,7 +71,9 @@ class Text:
 
     def _spill(self) -> BoundedOutput:
         self._kept = self._kept or BoundedOutput(self._limit // 4, self._limit - self._limit // 4)
-        self._kept.write("".join(self._pieces).encode(errors="backslashreplace"))
+        text = "".join(self._pieces)
+        for start in range(0, len(text), _SLICE):  # so that a huge text is never copied whole
+            self._kept.write(text[start : start + _SLICE].encode(errors="backslashreplace"))
         self._pieces, self._size = [], 0
         return self._kept
 

@@ -14,6 +14,7 @@ from accelci.results.foreign.unittest_log import UnittestLog
 
 _LINE_END = 8 << 10  # how much is kept of each end of a long line
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[A-Za-z]")
+_RETURN = re.compile(r"\r+\n?")
 _ACTIONS_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7}Z ?")
 _PYTEST = re.compile(r"=+ test session starts =+")
 
@@ -87,9 +88,10 @@ def _as_case(test: TestResult) -> Case:
 def _lines(pieces: Iterable[str]) -> Iterator[str]:
     held = ""
     for piece in pieces:
-        text = held + piece
-        *lines, held = (_COLOUR.sub("", text) if "\x1b" in text else text).replace("\r\n", "\n").split("\n")
-        held = _ends(held)
+        text = _COLOUR.sub("", held + piece)
+        body = text.rstrip("\r")  # the next piece may start with its line feed
+        *lines, held = _RETURN.sub("\n", body).split("\n")
+        held = _ends(held) + text[len(body) : len(body) + 1]
         yield from map(_plain, lines)
     if held:
         yield _plain(held)

@@ -65,7 +65,7 @@ class CTestLog:
             return self._after_summary(line)
         elif not ((result := _RESULT.fullmatch(line)) and self._result(*result.groups())):
             self._output(line)
-        return True
+        return self.seen  # a line that looks like a start is not enough
 
     def _quoting(self) -> bool:
         """Whether the output of a failed entry is being shown."""

@@ -15,7 +15,7 @@ from accelci.results.foreign.limits import Refused, Unrelated
 
 _START = re.compile(r"\s*<(?:[?!]|[A-Za-z_][\w.:-]*(?:[\s>/]|$))")
 _PROLOG = re.compile(r"\s*(?:<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>\[]*>)", re.DOTALL)
-_ROOT = re.compile(r"\s*<(!DOCTYPE\s+)?(?:[\w.-]+:)?([\w.-]+)")
+_ROOT = re.compile(r"\s*<(!DOCTYPE\s+)?(?:[\w.-]+:)?([^\s<>/\[]+)")
 _JUNIT_ROOTS = ("testsuites", "testsuite", "testrun")
 _FORBIDDEN = [chr(code) for code in (*range(9), 11, 12, *range(14, 32), 0xFFFE, 0xFFFF)]
 _REFERENCE = re.compile(r"&#(?:x([0-9a-fA-F]{1,8})|([0-9]{1,8}));")
@@ -35,7 +35,9 @@ class _Target:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self.data = reader.data
+        # Text comes in a piece for every `&lt;`, which is too often to run Python code.
+        self._text: list[str] = []
+        self.data = self._text.append
         self.depth = 0
         self.tags = 0
 
@@ -44,12 +46,20 @@ class _Target:
         self.tags += 1
         if self.depth > limits.DEPTH:
             raise Refused(f"its elements nest deeper than the limit of {limits.DEPTH}")
+        if self._text:
+            self.flush()
         self._reader.start(tag.rpartition("}")[2], attributes)
 
     def end(self, tag: str) -> None:
         self.depth -= 1
         self.tags += 1
+        if self._text:
+            self.flush()
         self._reader.end(tag.rpartition("}")[2])
+
+    def flush(self) -> None:
+        self._reader.data("".join(self._text))
+        self._text.clear()
 
     def doctype(self, *_: object) -> None:
         raise Refused(_DECLARES)
@@ -76,11 +86,13 @@ def read_markup(head: str, rest: Iterable[str], found: Collector) -> None:
         for piece in _legal(chain([body], rest)):
             tags = target.tags
             parser.feed(piece.encode())
+            target.flush()
             stretch = stretch + len(piece) if target.tags == tags else 0
             if stretch > limits.TEXT_CHARACTERS:
                 raise Refused(f"it holds a text longer than the limit of {limits.TEXT_CHARACTERS >> 20} MiB")
         parser.close()
     except etree.XMLSyntaxError as error:
+        target.flush()
         reader.finish(whole=False)
         found.cut_off(" ".join(error.msg.split()))
     else:

@@ -75,7 +75,7 @@ class UnittestLog:
         elif previous.endswith(_RULE) and (ran := _RAN.fullmatch(line)):
             self._end_block()
             self.seen, self._ran = True, (self._ran or 0) + int(ran[1])
-        elif (previous == _HEAVY_RULE or previous.startswith("UNEXPECTED ")) and (heading := _HEADING.fullmatch(line)):
+        elif (heading := _HEADING.fullmatch(line)) and _opens_block(previous):
             self._start_block(heading[1], heading[2])
         elif self._block:
             if self._block.text:
@@ -146,12 +146,14 @@ class UnittestLog:
         self.expected_failures += counts["expected failures"]
         skips = counts["skipped"] + counts["expected failures"]
         shown_skips, failures = self._subtest_skips, 0
+        blocks = sum(len(test.blocks) for test in self._tests.values())
+        blocks_lost = blocks < counts["failures"] + counts["errors"] + counts["unexpected successes"]
         for name, test in self._tests.items():
             outcome, message = test.shown or ("passed", "")
             shown_skips += outcome == "skipped"
             if failed and test.blocks:
                 attempt = _failure(test.blocks)
-            elif (outcome == "skipped" and skips) or (message == _UNEXPECTED_SUCCESS and failed):
+            elif (outcome == "skipped" and skips) or (outcome in FAILURES and blocks_lost):
                 attempt = Attempt(outcome=outcome, message=message)
             else:
                 attempt = Attempt(outcome="passed")
@@ -186,6 +188,10 @@ class UnittestLog:
             self._found.add(result_of(name, attempt, step=test.step))
         if self._ran is not None or ((self._tests or self._in_blocks) and not crashed):
             self._found.cut_off("unittest's footer is missing")
+
+
+def _opens_block(previous: str) -> bool:
+    return previous.endswith(_HEAVY_RULE) or previous.startswith("UNEXPECTED SUCCESS: ")  # these share one rule
 
 
 def _described(line: str, at: int) -> re.Match[str] | None:
