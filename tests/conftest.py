@@ -5,6 +5,8 @@ import pytest
 
 from support.project import Project
 
+pytest_plugins = ["rig.fixtures"]
+
 
 @pytest.fixture
 def project(tmp_path):

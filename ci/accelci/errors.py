@@ -17,6 +17,10 @@ class MachineError(AccelciError):
     """The host, its tools or its engine failed. Never the fault of the code under test."""
 
 
+class ToolMissing(MachineError):
+    """A vendor's tool is not installed, as on any host without that vendor's cards."""
+
+
 class PublishError(AccelciError):
     """GitHub did not take the result."""
 

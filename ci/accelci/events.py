@@ -131,6 +131,15 @@ class CellFinished(_Event):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class CellLeftOut(_Event):
+    """Its listing showed that it has none of the tests that were asked for."""
+
+    event: Literal["cell_left_out"] = "cell_left_out"
+    cell: str
+    why: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Notice(_Event):
     """Something to tell the user. `progress` is outdated by the next one; warnings are kept in the results."""
 
@@ -158,6 +167,7 @@ Event = (
     | LeakFound
     | ResultsImported
     | CellFinished
+    | CellLeftOut
     | Notice
     | RunFinished
 )

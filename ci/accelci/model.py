@@ -122,6 +122,8 @@ class RunInfo:
     commit: str | None = None
     branch: str | None = None
     source_digest: str | None = None  # changes with the commit and with any uncommitted edit
+    dirty: bool = False  # the source had uncommitted edits
+    untrusted: bool = False  # a fork's code ran
     mixed: bool = False  # holds results of different sources, so it speaks for no commit
     cells: tuple[CellInfo, ...] = ()  # all of the workflow's, selected or not
     selection: Selection = field(default_factory=Selection)

@@ -14,6 +14,7 @@ class Revision:
     commit: str | None
     branch: str | None  # None too on a detached HEAD
     digest: str  # changes with the commit, and with any uncommitted edit
+    dirty: bool  # whether a tracked file differs from the commit
 
 
 def describe(source: Path, ignore: Sequence[Path] = ()) -> Revision:
@@ -28,7 +29,8 @@ def describe(source: Path, ignore: Sequence[Path] = ()) -> Revision:
     for file in files:
         if not any(map(file.is_relative_to, ignored)):
             digest.update(os.fsencode(f"\0{file.relative_to(base)}\0{_fingerprint(file, ignored)}"))
-    return Revision(commit, branch, digest.hexdigest())
+    dirty = bool(top and commit and git_or_none(top, "status", "--porcelain", "--untracked-files=no"))
+    return Revision(commit, branch, digest.hexdigest(), dirty)
 
 
 def _files(source: Path, top: Path | None, ignored: Sequence[Path]) -> tuple[Path, list[Path]]:

@@ -16,7 +16,7 @@ class _Test:
     id: str
     width: int | None = None
     muted: bool = False
-    step: bool = False
+    step: bool = True  # until a listing names it
     attempts: list[Attempt] = field(default_factory=list)
     final: bool = False
     passed_over: events.PassedOver | None = None
@@ -56,17 +56,16 @@ class _Cell:
             test = self.tests[test_id] = _Test(test_id)
         return test
 
-    def stand_in(self) -> _Test:
+    @property
+    def stand_in(self) -> str:
         """The one entry of a cell whose tests are not known."""
-        entry = self.test(self.info.suite or self.info.name)
-        entry.step = True
-        return entry
+        return self.info.suite or self.info.name
 
     def result(self, *, repeated: bool) -> CellResult:
         tests = [test.result(repeated=repeated) if isinstance(test, _Test) else test for test in self.tests.values()]
         if not self.finished and not any(test.outcome == "not_run" for test in tests):
             # Every test may have passed, but nobody saw the workers exit cleanly.
-            step = "worker exit" if self.listed else self.info.suite or self.info.name
+            step = "worker exit" if self.listed else self.stand_in
             tests.append(TestResult(id=step, outcome="not_run", reason="cancelled", message=_ENDED_EARLY, step=True))
         verdict = cell_verdict(tests, fail_on_flaky=self.info.fail_on_flaky)
         return CellResult(name=self.info.name, verdict=verdict, tests=tuple(tests), listed=self.listed)
@@ -95,15 +94,17 @@ class RunFold:
             case events.CellListed():
                 cell = self._cells[event.cell]
                 cell.listed = True
-                cell.tests.update((test.id, _Test(test.id, test.width, test.muted)) for test in event.tests)
+                for planned in event.tests:
+                    test = cell.test(planned.id)
+                    test.width, test.muted, test.step = planned.width, planned.muted, False
             case events.PassedOver():
                 cell = self._cells[event.cell]
-                for test in map(cell.test, event.tests) if event.tests else [cell.stand_in()]:
-                    test.passed_over = replace(event, tests=())
+                for test in map(cell.test, event.tests or [cell.stand_in]):
+                    test.passed_over = event
             case events.StepFailed():
                 step = self._cells[event.cell].test(event.step)
                 step.attempts.append(event.attempt)
-                step.step = step.final = True
+                step.final = True
             case events.LeakFound():
                 self._cells[event.cell].test(event.test).leaks += (event.process,)
             case events.ResultsImported():
@@ -112,10 +113,17 @@ class RunFold:
                 cell.tests.update((test.id, test) for test in event.tests)
             case events.CellFinished():
                 self._cells[event.cell].finished = True
+            case events.CellLeftOut() if self._info:
+                left_out = replace(self._cells.pop(event.cell).info, selected=False, why=event.why)
+                cells = tuple(left_out if cell.name == event.cell else cell for cell in self._info.cells)
+                self._info = replace(self._info, cells=cells)
             case events.Notice(level="warning"):
                 self._warnings[event.text] = None
             case events.RunFinished():
                 self._end = event
+
+    def holds(self, cell: str) -> bool:
+        return cell in self._cells
 
     def cell(self, name: str) -> CellResult:
         return self._cells[name].result(repeated=self._info is not None and self._info.selection.repeat > 1)

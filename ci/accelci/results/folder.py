@@ -90,10 +90,11 @@ class RunFolder:
 
     def log_path(self, log: str | None) -> Path | None:
         """Where a recorded log is. A run's folder may come from anyone, so it cannot point outside itself."""
-        if not log or "\0" in log:
-            return None
-        path = (self.path / log).resolve()
-        return path if path.is_relative_to(self.path.resolve()) and path.is_file() else None
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            path = (self.path / (log or "")).resolve()
+            if path.is_relative_to(self.path.resolve()) and path.is_file():
+                return path
+        return None
 
     def write_results(self, run: Run) -> None:
         with replacing(self.results) as file:

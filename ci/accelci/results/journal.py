@@ -1,6 +1,7 @@
 """`events.jsonl`: one event a line, appended as it happens."""
 
 import json
+import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -26,8 +27,13 @@ class Journal:
 
     def __call__(self, event: Event) -> None:
         line = memoryview(_adapter().dump_json(event) + b"\n")
-        while line:
-            line = line[self._file.write(line) :]
+        size = len(line)
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+        except OSError:  # half a line would spoil the next one
+            self._file.truncate(self._file.seek(len(line) - size, os.SEEK_CUR))
+            raise
 
     def close(self) -> None:
         self._file.close()

@@ -1,0 +1,217 @@
+"""One command and everything that it starts."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import fcntl
+import json
+import os
+import selectors
+import socket
+import struct
+import subprocess
+import termios
+import time
+from typing import Callable
+
+from . import tree
+from .output import BoundedOutput
+from .wire import CHUNK_BYTES, Message
+
+Send = Callable[[Message, bytes], None]
+
+_STRAGGLER_SECONDS = 0.5  # helpers such as multiprocessing's tracker exit just after their parent
+
+
+def _oom_kills() -> int:
+    fields = tree.read_proc(".", "vmstat").split()
+    return int(fields[fields.index(b"oom_kill") + 1]) if b"oom_kill" in fields else 0
+
+
+class Pipe:
+    """Output on its way to a bounded buffer, or with `forward`, straight on."""
+
+    def __init__(
+        self, selector: selectors.BaseSelector, handle: int, forward: Callable[[bytes], None] | None = None
+    ) -> None:
+        self.output = BoundedOutput()
+        self._write = forward or self.output.write
+        self._selector = selector
+        self._handle: int | None = handle
+        os.set_blocking(handle, False)
+        selector.register(handle, selectors.EVENT_READ, self.read)
+
+    def read(self) -> bytes:
+        """One read takes all that a pipe holds."""
+        if self._handle is None:
+            return b""
+        try:
+            data = os.read(self._handle, CHUNK_BYTES)
+        except BlockingIOError:
+            return b""
+        except OSError:  # how a terminal says that it has closed
+            data = b""
+        if data:
+            self._write(data)
+        else:
+            self.close()
+        return data
+
+    def take(self) -> bytes:
+        self.read()
+        return self.output.take()
+
+    def close(self) -> None:
+        if self._handle is not None:
+            self._selector.unregister(self._handle)
+            os.close(self._handle)
+            self._handle = None
+
+
+class _LaneEnd:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self.pid: int = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        self.pending = bytearray()
+        self.pipe: Pipe | None = None
+
+    def reply(self, message: Message) -> None:
+        with contextlib.suppress(OSError):  # its death is reported by itself
+            self.connection.sendall(json.dumps(message).encode() + b"\n")
+
+
+class Job:
+    def __init__(self, selector: selectors.BaseSelector, send: Send, request: Message) -> None:
+        """Raises OSError or ValueError where the command cannot be started."""
+        self._selector = selector
+        self._send = send
+        self._lanes: dict[int, _LaneEnd] = {}
+        self._started_by: dict[int, str] = {}
+        self._oom_kills = _oom_kills()
+        interactive = request.get("interactive")
+        source, sink = os.openpty() if interactive == "terminal" else os.pipe()
+        stdin, self._input = subprocess.DEVNULL, -1
+        if interactive:
+            stdin, self._input = (os.dup(sink), os.dup(source)) if interactive == "terminal" else os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                request["argv"],
+                cwd=request["cwd"],
+                env=request["env"],
+                stdin=stdin,
+                stdout=sink,
+                stderr=sink,
+                # In a group of its own, a test's `kill 0` misses the agent.
+                preexec_fn=_take_terminal if interactive == "terminal" else os.setpgrp,
+            )
+        except BaseException:
+            os.close(source)
+            raise
+        finally:
+            os.close(sink)
+            if interactive:
+                os.close(stdin)
+        self.pid = self._process.pid
+        self.pipe = Pipe(selector, source, (lambda data: send({"op": "output"}, data)) if interactive else None)
+
+    def type_in(self, data: bytes) -> None:
+        """No data is the end of the input."""
+        with contextlib.suppress(OSError):
+            if data:
+                os.write(self._input, data)
+            else:
+                os.close(self._input)
+                self._input = -1
+
+    def resize(self, rows: int, columns: int) -> None:
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(self._input, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def add_lane(self, connection: socket.socket) -> None:
+        lane = _LaneEnd(connection)
+        self._lanes[lane.pid] = lane
+        self._selector.register(connection, selectors.EVENT_READ, lambda: self._read_lane(lane))
+
+    def tell(self, lane: int, message: Message) -> None:
+        if lane in self._lanes:
+            self._lanes[lane].reply(message)
+
+    def _read_lane(self, lane: _LaneEnd) -> bool:
+        try:
+            data, passed, _, _ = lane.connection.recvmsg(CHUNK_BYTES, socket.CMSG_SPACE(4), socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data, passed = b"", []
+        if not data:
+            self._close_lane(lane)
+            return False
+        for _, _, handle in passed:
+            lane.pipe = Pipe(self._selector, array.array("i", handle)[0])
+        lane.pending += data
+        if b"\n" in data:
+            *lines, lane.pending = lane.pending.split(b"\n")
+            for line in filter(None, lines):
+                self._relay(lane, json.loads(line))
+        return True
+
+    def _relay(self, lane: _LaneEnd, body: Message) -> None:
+        output = b""
+        if body.pop("cut", False):
+            output = (lane.pipe or self.pipe).take()
+            self._note_new_processes(body.get("test", ""))
+            lane.reply({})
+        self._send({"op": "message", "lane": lane.pid, "body": body}, output)
+
+    def _note_new_processes(self, test: str) -> None:
+        """A fixture may keep a process for later tests, so what is a leak only shows when the job ends."""
+        self._started_by = {pid: self._started_by.get(pid, test) for pid in tree.descendants([os.getpid()])}
+
+    def _close_lane(self, lane: _LaneEnd) -> None:
+        if self._lanes.pop(lane.pid, None):
+            self._selector.unregister(lane.connection)
+            lane.connection.close()
+            if lane.pipe:
+                self._send({"op": "lane_closed", "lane": lane.pid}, lane.pipe.take())
+                lane.pipe.close()
+
+    def pipes(self) -> list[Pipe]:
+        return [self.pipe, *(lane.pipe for lane in self._lanes.values() if lane.pipe)]
+
+    def _pause(self, seconds: float) -> None:
+        for pipe in self.pipes():
+            pipe.read()
+        time.sleep(seconds)
+
+    def end(self, status: int | None) -> None:
+        """Ends the whole tree and reports. `status` is the command's, or None where it is still running."""
+        self._process.returncode = status or 0
+        # What the lanes say after this point is the effect of the kill, not a result.
+        for lane in list(self._lanes.values()):
+            while self._read_lane(lane):
+                pass
+        leaks = []
+        if status is not None:
+            deadline = time.monotonic() + _STRAGGLER_SECONDS
+            while tree.reap()[1] and time.monotonic() < deadline:
+                self._pause(0.005)
+            leaks = [[self._started_by.get(pid, ""), tree.describe(pid)] for pid in tree.living_descendants()]
+        survivors = tree.end_descendants(self._pause)
+        for lane in list(self._lanes.values()):
+            self._close_lane(lane)
+        ending = {
+            "op": "exited",
+            "status": status,
+            "out_of_memory": _oom_kills() > self._oom_kills,
+            "leaks": leaks,
+            "survivors": [tree.describe(pid) for pid in survivors],
+        }
+        self._send(ending, self.pipe.take())
+        self.pipe.close()
+        self.type_in(b"")
+
+
+def _take_terminal() -> None:
+    os.setsid()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)

@@ -1,0 +1,76 @@
+"""A test process's own line to the agent. Each pytest process and each rank opens one."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import json
+import os
+import socket
+import sys
+from typing import Iterator
+
+from .wire import Message
+
+FOLDER_VARIABLE = "ACCELCI_AGENT"
+
+
+def agent_folder() -> str:
+    return os.environ[FOLDER_VARIABLE]
+
+
+def job_spec() -> Message:
+    with open(os.path.join(agent_folder(), "job.json"), encoding="utf-8") as file:
+        spec: Message = json.load(file)
+    return spec
+
+
+@contextlib.contextmanager
+def socket_address(folder: str) -> Iterator[str]:
+    """A name for the agent's socket that is short enough however deep the folder lies."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{handle}/lanes"
+    finally:
+        os.close(handle)
+
+
+class Lane:
+    def __init__(self, *, own_output: bool) -> None:
+        """With `own_output`, this process's stdout and stderr are kept apart from the rest of the job's."""
+        self._socket = socket.socket(socket.AF_UNIX)
+        with socket_address(agent_folder()) as address:
+            self._socket.connect(address)
+        self._incoming = self._socket.makefile("rb")
+        if own_output:
+            source, sink = os.pipe()
+            self._socket.sendmsg([b"\n"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [source]))])
+            for standard in (1, 2):
+                os.dup2(sink, standard)
+            os.close(source)
+            os.close(sink)
+        # A forked child that kept the line open would hide this process's death.
+        os.register_at_fork(after_in_child=self._close)
+
+    def send(self, message: Message) -> None:
+        self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def send_with_output(self, message: Message) -> None:
+        """Attaches all output since the last such message, and waits, so that no later output joins it."""
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        self.send({**message, "cut": True})
+        self.receive()
+
+    def receive(self) -> Message:
+        line = self._incoming.readline()
+        if not line:
+            os._exit(1)
+        message: Message = json.loads(line)
+        return message
+
+    def _close(self) -> None:
+        handle = self._socket.detach()
+        if handle >= 0:
+            os.close(handle)

@@ -1,0 +1,217 @@
+"""The pytest plugin. The job's spec gives it one of three modes:
+
+- `list`: collect, and say what was found;
+- `serve`: collect some files, then run whichever tests accelci hands over;
+- `xdist`: let pytest-xdist run a fixed set of tests. Each of its workers reports by itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any, Generator, Iterator
+
+import pytest
+
+from . import pytest_items, pytest_reports
+from .lane import Lane, job_spec
+from .output import clip
+from .wire import Message
+
+Wrapper = Generator[None, Any, None]
+
+if int(pytest.__version__.split(".")[0]) < 7:
+    sys.exit(f"accelci needs pytest 7 or newer where the tests run, and found {pytest.__version__}")
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
+    """The outermost hook that sees the parsed options, before pytest-xdist acts on them."""
+    spec, option = job_spec(), config.option
+    asked = {
+        "xdist": hasattr(option, "numprocesses"),
+        "processes": bool(getattr(option, "numprocesses", None) or getattr(option, "tx", None)),
+        "maxfail": option.maxfail or 0,
+    }
+    in_xdist_worker = hasattr(config, "workerinput")
+    if asked["xdist"] and spec["mode"] != "xdist":
+        option.numprocesses, option.dist, option.tx, option.distload = 0, "no", [], False
+    option.maxfail = 0  # counted over the whole cell, by accelci
+    option.continue_on_collection_errors = True
+    if option.basetemp and not in_xdist_worker:  # pytest empties it, under the feet of other workers
+        os.makedirs(option.basetemp, exist_ok=True)
+        option.basetemp = os.path.join(option.basetemp, os.environ["ACCELCI_LEASE"])
+    if spec["mode"] == "list":
+        # It runs no test, which is no reason to miss a coverage target.
+        option.no_cov, option.cov_fail_under = True, None
+    config.pluginmanager.register(_Worker(config, spec, asked, in_xdist_worker), "accelci")
+    yield
+
+
+class _Worker:
+    def __init__(self, config: pytest.Config, spec: Message, asked: Message, in_xdist_worker: bool) -> None:
+        self._config = config
+        self._spec = spec
+        self._asked = asked
+        self._files = None if spec["mode"] == "list" else set(spec["files"])
+        self._lane = Lane(own_output=in_xdist_worker)
+        self._pid = os.getpid()
+        self._standard = [os.dup(1), os.dup(2)]
+        self._items: dict[str, pytest.Item] = {}
+        self._ids: dict[pytest.Item, str] = {}
+        self._uncollected: list[Message] = []
+        self._running: pytest.Item | None = None
+        self._reports: list[pytest.TestReport] = []
+        self._began = 0.0
+        self._xdist_processes: list[Any] = []
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.addinivalue_line("markers", "devices(n): how many devices accelci leases to this test")
+
+    # Collection: the user's own command line, less the files that hold none of this worker's tests.
+
+    def _unwanted(self, path: Path) -> bool:
+        return self._files is not None and str(path) not in self._files and path.is_file()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Wrapper:
+        start = self._config.invocation_params.dir
+        paths = {arg: Path(os.path.abspath(start / arg.partition("::")[0])) for arg in self._config.args}
+        self._config.args[:] = [arg for arg in self._config.args if not self._unwanted(paths[arg])] or self._config.args
+        yield
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return True if collection_path.name != "__init__.py" and self._unwanted(collection_path) else None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        entry = {"id": clip(report.nodeid, 4096)}
+        if report.failed:
+            cause, details = pytest_reports.cause_of(report), pytest_reports.text_of(report)
+            self._uncollected.append({**entry, "outcome": "error", "message": cause, "details": details})
+        elif report.skipped:
+            self._uncollected.append({**entry, "outcome": "skipped", "message": pytest_reports.skip_reason(report)})
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
+        yield
+        self._items = pytest_items.by_id(items)
+        self._ids = {item: name for name, item in self._items.items()}
+        if self._spec["mode"] == "xdist":
+            items[:] = [self._items[name] for name in self._spec["tests"] if name in self._items]
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        tests = {
+            name: pytest_items.describe(item) for name, item in self._items.items() if not self._unwanted(item.path)
+        }
+        self._lane.send_with_output(
+            {"op": "collected", "tests": tests, "uncollected": self._uncollected, "asked": self._asked}
+        )
+
+    # Running.
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if self._spec["mode"] == "xdist":
+            return None
+        expected: pytest.Item | None = None
+        while self._spec["mode"] == "serve":
+            order = self._lane.receive()
+            item = self._items.get(order.get("run", ""))
+            if expected is not None and item is not expected:
+                self._tear_down_for(item, session)
+            if item is None:
+                break
+            expected = self._items.get(order["next"])
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=expected)
+        return True
+
+    def _tear_down_for(self, item: pytest.Item | None, session: pytest.Session) -> None:
+        """Another worker took the test that was announced, so its fixtures are still standing."""
+        try:
+            session._setupstate.teardown_exact(item)
+        except BaseException as error:
+            message = clip(traceback.format_exception_only(type(error), error)[-1].strip(), 2000)
+            details = clip(traceback.format_exc(), pytest_reports.DETAILS_BYTES)
+            self._lane.send_with_output({"op": "teardown_failed", "message": message, "details": details})
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        self._running = item
+        self._start()
+        outcome = yield
+        if os.getpid() != self._pid:
+            os._exit(0)  # a child that the test forked and let fall through must not become a second worker
+        if outcome.excinfo:  # such as pytest.exit(): the session is over, and the test has no result
+            cause = traceback.format_exception_only(*outcome.excinfo[:2])[-1].strip()
+            self._lane.send({"op": "interrupted", "message": clip(cause, 2000)})
+        else:
+            self._finish(again=False)
+        self._running = None
+
+    def _start(self) -> None:
+        assert self._running
+        self._reports, self._began = [], time.monotonic()
+        self._lane.send({"op": "started", "test": self._ids[self._running]})
+
+    def _finish(self, *, again: bool) -> None:
+        assert self._running
+        start = str(self._config.invocation_params.dir)
+        attempt = pytest_reports.attempt_of(self._reports, str(self._running.path), start)
+        attempt["seconds"] = time.monotonic() - self._began
+        test = self._ids[self._running]
+        self._lane.send_with_output({"op": "finished", "test": test, "attempt": attempt, "again": again})
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        if os.getpid() != self._pid:  # pytest-forked sent the child's output to files without bounds
+            for standard, saved in enumerate(self._standard, 1):
+                os.dup2(saved, standard)
+            sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+
+    @contextlib.contextmanager
+    def _without_progress(self) -> Iterator[None]:
+        """Keeps pytest's own dots and file names out of the tests' logs."""
+        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
+        if reporter is None:
+            yield
+            return
+        writer = reporter._tw
+        file, writer._file = writer._file, io.StringIO()
+        try:
+            yield
+        finally:
+            writer._file = file
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_logstart(self) -> Wrapper:
+        with self._without_progress():
+            yield
+
+    pytest_runtest_logfinish = pytest_runtest_logstart
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Wrapper:
+        if self._running and os.getpid() == self._pid:
+            self._reports.append(report)
+            if str(report.outcome) == "rerun" and not hasattr(report, "context"):  # by pytest-rerunfailures
+                self._finish(again=True)
+                self._start()
+        with self._without_progress():
+            yield
+
+    # The end.
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodeready(self, node: Any) -> None:
+        self._xdist_processes.append(getattr(node.gateway._io, "popen", None))
+
+    def pytest_unconfigure(self) -> None:
+        for process in filter(None, self._xdist_processes):
+            if process.poll():
+                self._lane.send({"op": "xdist_worker_exited", "lane": process.pid, "status": process.returncode})

@@ -1,0 +1,85 @@
+"""From pytest's reports on one test to one attempt."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from .output import clip
+from .wire import Message
+
+_MESSAGE_BYTES = 2000
+DETAILS_BYTES = 64 * 1024
+_MOST_CASES = 1000
+
+
+def text_of(report: Any) -> str:
+    return clip(report.longreprtext, DETAILS_BYTES)
+
+
+def skip_reason(report: Any) -> str:
+    if hasattr(report, "wasxfail"):
+        return clip(f"expected to fail: {report.wasxfail}".rstrip(": "), _MESSAGE_BYTES)
+    reason = str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr)
+    return clip(reason.replace("Skipped: ", "", 1), _MESSAGE_BYTES)
+
+
+def cause_of(report: Any) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash:
+        return clip(crash.message, _MESSAGE_BYTES)
+    lines = report.longreprtext.strip().splitlines() or ["failed"]
+    marked = [line[1:].strip() for line in lines if line.startswith("E ")]
+    return clip((marked or lines)[-1], _MESSAGE_BYTES)
+
+
+def _location(report: Any, test_file: str, start: str) -> Message:
+    """The last line of the test's own file in the traceback, which is where a reader wants to be sent."""
+    entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", [])
+    for place in (getattr(entry, "reprfileloc", None) for entry in reversed(entries)):
+        if place and os.path.abspath(os.path.join(start, str(place.path))) == test_file:
+            return {"file": test_file, "line": place.lineno}
+    line = report.location[1]
+    return {"file": test_file, "line": None if line is None else line + 1}
+
+
+def _is_subtest(report: Any) -> bool:
+    return hasattr(report, "context")
+
+
+def _is_failure(report: Any) -> bool:
+    return bool(report.outcome in ("failed", "rerun"))
+
+
+def _case(report: Any) -> Message:
+    name = clip(str(report.head_line).partition(" ")[2] or "subtest", _MESSAGE_BYTES)
+    if _is_failure(report):
+        return {"name": name, "outcome": "failed", "message": cause_of(report), "details": clip(text_of(report), 4096)}
+    return {"name": name, "outcome": report.outcome, "message": skip_reason(report) if report.skipped else ""}
+
+
+def attempt_of(reports: list[Any], test_file: str, start: str) -> Message:
+    phases = [report for report in reports if not _is_subtest(report)]
+    subtests = sorted(filter(_is_subtest, reports), key=lambda report: not _is_failure(report))
+    attempt: Message = {"cases": [_case(report) for report in subtests[:_MOST_CASES]]}
+    failures = [report for report in reports if _is_failure(report)]
+    skips = [report for report in phases if report.skipped]
+    if failures:
+        first = failures[0]
+        # Any other phase is a fixture's, or what pytest-forked calls a child that crashed.
+        prefix = f"in {first.when}: " if first.when in ("setup", "teardown") else ""
+        logs = [f"{title}\n{text}" for title, text in failures[-1].sections]
+        return {
+            **attempt,
+            **_location(first, test_file, start),
+            "outcome": "failed" if first.when == "call" else "error",
+            "message": prefix + cause_of(first),
+            "details": clip("\n\n".join([*map(text_of, failures[:10]), *logs]), DETAILS_BYTES),
+        }
+    if skips:
+        return {**attempt, "outcome": "skipped", "message": skip_reason(skips[0])}
+    if subtests and all(report.skipped for report in subtests):
+        return {**attempt, "outcome": "skipped", "message": "every subtest was skipped"}
+    if any(report.when == "call" for report in phases):
+        return {**attempt, "outcome": "passed"}
+    return {**attempt, "outcome": "error", "message": "pytest reported no result for the test's body"}

@@ -1,0 +1,160 @@
+"""The agent's loop: it serves one job at a time, and ends everything when its stream closes or goes silent."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import selectors
+import signal
+import socket
+import sys
+import time
+
+from . import files, tree, wire
+from .job import Job
+from .lane import FOLDER_VARIABLE, socket_address
+from .wire import Message
+
+
+class _Hangup(Exception):
+    pass
+
+
+def _free_port(first: int, count: int) -> int:
+    """The lease keeps other runs out of its block, but not strangers. Many tests also take the next port."""
+    for port in range(first, first + count - 1):
+        with contextlib.suppress(OSError), socket.socket() as one, socket.socket() as two:
+            one.bind(("", port))
+            two.bind(("", port + 1))
+            return port
+    return first
+
+
+class _Server:
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        self._selector = selectors.DefaultSelector()
+        self._frames = wire.Unpacker()
+        self._heard = time.monotonic()
+        self._job: Job | None = None
+
+        wakeup, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        # Handling SIGINT also undoes a shell's ignoring it, which tests would inherit.
+        for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(number, lambda *_: None)
+        self._listener = socket.socket(socket.AF_UNIX)
+        with socket_address(self._folder) as address:
+            self._listener.bind(address)
+        self._listener.listen(128)
+        os.set_blocking(1, False)
+        self._selector.register(0, selectors.EVENT_READ, self._read_requests)
+        self._selector.register(wakeup, selectors.EVENT_READ, lambda: self._check_exits(wakeup))
+        self._selector.register(self._listener, selectors.EVENT_READ, self._accept_lane)
+
+    def run(self) -> None:
+        self._write(wire.GREETING)
+        self._send({"op": "hello", "environ": self._environ(), "folder": self._folder})
+        while time.monotonic() - self._heard < wire.SILENCE_SECONDS:
+            for key, _ in self._selector.select(1):
+                if self._selector.get_map().get(key.fd) is key:  # an earlier handler may have closed it
+                    key.data()
+
+    def _environ(self) -> dict[str, str]:
+        environ = {**os.environ, "TMPDIR": self._scratch, FOLDER_VARIABLE: self._folder}
+        if environ.get("HOME", "/") == "/" or not os.access(environ["HOME"], os.W_OK):
+            environ["HOME"] = os.path.join(self._scratch, "home")
+            os.mkdir(environ["HOME"])
+        # Frameworks ask for the user's name, which a bare uid does not have.
+        environ.setdefault("USER", "root" if os.getuid() == 0 else f"uid{os.getuid()}")
+        return environ
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[os.write(1, rest) :]
+            except BlockingIOError:
+                if not select.select([], [1], [], wire.SILENCE_SECONDS)[1]:
+                    raise _Hangup from None
+            except OSError:
+                raise _Hangup from None
+
+    def _send(self, message: Message, payload: bytes = b"") -> None:
+        self._write(wire.pack(message, payload))
+
+    def _read_requests(self) -> None:
+        data = os.read(0, wire.CHUNK_BYTES)
+        if not data:
+            raise _Hangup
+        self._frames.feed(data)
+        for request, payload in iter(self._frames.pop, None):
+            self._serve(request, payload)
+        self._heard = time.monotonic()
+
+    def _serve(self, request: Message, payload: bytes) -> None:
+        op, job = request["op"], self._job
+        if op == "ping":
+            self._send({"op": "pong"})
+        elif op == "spawn":
+            self._spawn(request)
+        elif op == "stacks":
+            from .stacks import take_stacks
+
+            self._send({"op": "stacks", "processes": take_stacks(self._folder, job) if job else []})
+        elif op in ("get", "put", "list"):
+            files.serve(request, payload, self._send)
+        elif job is None:
+            pass  # it ended by itself, and its `exited` is on the way
+        elif op == "tell":
+            job.tell(request["lane"], request["body"])
+        elif op == "input":
+            job.type_in(payload)
+        elif op == "resize":
+            job.resize(request["rows"], request["columns"])
+        elif op == "kill":
+            self._job = None
+            job.end(None)
+
+    def _spawn(self, request: Message) -> None:
+        if request.get("ports"):
+            request["env"].setdefault("MASTER_PORT", str(_free_port(*request["ports"])))
+        if request.get("spec") is not None:
+            with open(os.path.join(self._folder, "job.json"), "w", encoding="utf-8") as file:
+                json.dump(request["spec"], file)
+        try:
+            if request.get("make_cwd"):
+                os.makedirs(request["cwd"], exist_ok=True)
+            self._job = Job(self._selector, self._send, request)
+        except (OSError, ValueError) as error:
+            cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+            self._send({"op": "exited", "status": 127, "unstarted": cause})
+
+    def _accept_lane(self) -> None:
+        connection, _ = self._listener.accept()
+        if self._job:
+            self._job.add_lane(connection)
+        else:
+            connection.close()
+
+    def _check_exits(self, wakeup: int) -> None:
+        os.read(wakeup, 4096)
+        statuses, _ = tree.reap()
+        job = self._job
+        if job and job.pid in statuses:
+            while select.select([self._listener], [], [], 0)[0]:
+                self._accept_lane()
+            self._job = None
+            job.end(statuses[job.pid])
+            self._heard = time.monotonic()
+
+
+def serve(scratch: str) -> None:
+    sys.stdout = sys.stderr
+    tree.adopt_orphans()
+    with contextlib.suppress(_Hangup):
+        _Server(scratch).run()

@@ -1,0 +1,45 @@
+"""Loaded by every Python process of a job, so that the agent can ask for its stack and its rank when it hangs."""
+
+import os
+import sys
+
+
+def _watch():
+    # type: () -> None
+    import faulthandler
+
+    folder = os.environ["ACCELCI_AGENT"]
+    stacks = os.open(os.path.join(folder, "stacks"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    faulthandler.register(59, stacks)  # stacks.DUMP_SIGNAL
+
+    # Launchers such as DeepSpeed's set RANK after the process has started, where /proc does not show it.
+    set_variable = type(os.environ).__setitem__
+
+    def note_rank(environ, name, value):
+        # type: (os._Environ[str], str, str) -> None
+        set_variable(environ, name, value)
+        if name == "RANK" and os.access(folder, os.W_OK):
+            with open(os.path.join(folder, "rank-" + str(os.getpid())), "w") as note:
+                note.write(value)
+
+    type(os.environ).__setitem__ = note_rank  # type: ignore[method-assign]
+
+
+def _load_the_one_we_hide():
+    # type: () -> None
+    from importlib.machinery import PathFinder
+    from importlib.util import module_from_spec
+
+    others = [entry for entry in sys.path if not entry.endswith(os.path.join("accelci_agent", "site"))]
+    spec = PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        sys.modules["sitecustomize"] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if sys.version_info[0] > 2:  # noqa: UP036 - a test may start any interpreter
+    try:  # noqa: SIM105
+        _watch()
+    except (KeyError, OSError):
+        pass
+    _load_the_one_we_hide()

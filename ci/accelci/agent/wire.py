@@ -1,0 +1,50 @@
+"""The frames between accelci and its agent: two lengths, a JSON object, and raw bytes.
+
+Output only ever travels as the raw bytes, so nothing that a test prints can pass for a message.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from typing import Any, Dict
+
+Message = Dict[str, Any]
+
+GREETING = b"\0accelci-agent\0"  # whatever the interpreter prints before this is not ours
+PING_SECONDS = 2.0
+SILENCE_SECONDS = 20.0
+CHUNK_BYTES = 1024 * 1024
+
+_LENGTHS = struct.Struct("!II")
+_LARGEST = 256 * 1024 * 1024
+
+
+def pack(message: Message, payload: bytes = b"") -> bytes:
+    text = json.dumps(message).encode()
+    return _LENGTHS.pack(len(text), len(payload)) + text + payload
+
+
+class Unpacker:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def pop(self) -> tuple[Message, bytes] | None:
+        """The next whole frame. Raises ValueError where the stream is not frames."""
+        if len(self._buffer) < _LENGTHS.size:
+            return None
+        text_size, payload_size = _LENGTHS.unpack_from(self._buffer)
+        if text_size + payload_size > _LARGEST:
+            raise ValueError("a frame is too large")
+        middle = _LENGTHS.size + text_size
+        end = middle + payload_size
+        if len(self._buffer) < end:
+            return None
+        message, payload = json.loads(self._buffer[_LENGTHS.size : middle]), bytes(self._buffer[middle:end])
+        del self._buffer[:end]
+        if not isinstance(message, dict) or "op" not in message:
+            raise ValueError("a frame holds no message")
+        return message, payload

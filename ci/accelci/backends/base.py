@@ -1,0 +1,61 @@
+"""Where tests run. A backend starts the agent on leased devices, and hands back its byte stream."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from accelci.agent.wire import Message
+from accelci.config.settings import Suite
+from accelci.events import Emit
+from accelci.link import Channel
+from accelci.model import Attempt
+from accelci.vendors.base import ContainerAccess
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """Work that holds no card, such as a pull. It raises Stopped soon after `stop` is set."""
+
+    stop: threading.Event
+    emit: Emit  # for notices
+    new_tag: Callable[[], str]  # for an agent of its own: the run's clean-up then covers it
+    hide: Callable[[str], None]  # keeps a secret out of every log and report
+
+
+class StepError(Exception):
+    """A step before the tests failed, and the code under test is to blame."""
+
+    def __init__(self, step: str, attempt: Attempt, output: bytes = b"") -> None:
+        self.step, self.attempt, self.output = step, attempt, output
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    tag: str
+    access: ContainerAccess
+    env: Mapping[str, str]  # the vendor's variables, which a container runtime reads at creation
+    remember: Callable[[Message], None]  # adds to the lease's record what a later reaper needs
+
+
+class Workplace(Protocol):
+    """A runner made ready for one suite."""
+
+    python: str
+    tree: str  # names the copy of the source that it works on: what is built there is there for all who share it
+    sees_host: bool  # whether a test could open cards that it did not lease
+
+    def start(self, launch: Launch) -> Channel: ...
+
+    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
+        """What it adds to the agent's own variables, which are `base`."""
+
+
+class Backend(Protocol):
+    """One for each runner of a run. Its methods are called from several threads, and raise MachineError."""
+
+    def note(self) -> Message:
+        """What `remove_leftovers` needs in order to find this backend's."""
+
+    def prepare(self, name: str, suite: Suite, task: Task) -> Workplace:
+        """Also raises StepError."""

@@ -1,0 +1,37 @@
+"""Keeps the credentials of an Actions job away from the code under test."""
+
+import re
+from collections.abc import Mapping
+
+_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
+# Whoever can write to these files runs code in the job's later steps, which have the tokens.
+_COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
+_PREFIXES = ("ACTIONS_", "INPUT_")
+_SHORTEST_TOKEN = 8
+
+_GIT_SECRETS = re.compile(rb"(?im)^[ \t]*extraheader[ \t]*=.*\n?|(?<=://)[^/@\s]*:[^/@\s]*@")
+
+
+def tokens_in(environ: Mapping[str, str]) -> list[str]:
+    return [
+        value
+        for name, value in environ.items()
+        if len(value) >= _SHORTEST_TOKEN and (name in _TOKENS or (name.startswith("ACTIONS_") and "TOKEN" in name))
+    ]
+
+
+def without_credentials(environ: Mapping[str, str]) -> dict[str, str]:
+    """Also drops a token that was passed on under another name."""
+    tokens = tokens_in(environ)
+    return {
+        name: value
+        for name, value in environ.items()
+        if name not in _TOKENS + _COMMAND_FILES
+        and not name.startswith(_PREFIXES)
+        and not any(token in value for token in tokens)
+    }
+
+
+def git_config_without_credentials(config: bytes) -> bytes:
+    """actions/checkout leaves the job's token there."""
+    return _GIT_SECRETS.sub(b"", config)

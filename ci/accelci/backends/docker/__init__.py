@@ -1,0 +1,1 @@
+"""Backend `docker`: one container for each lease."""

@@ -1,0 +1,110 @@
+"""The Docker engine: reaching it, pulling images, and clearing what a run or a lease left there."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+
+from accelci.backends.base import Task
+from accelci.errors import MachineError
+from accelci.events import Notice
+from accelci.link import Stopped
+
+RUN_LABEL, LEASE_LABEL = "accelci.run", "accelci.lease"
+
+_DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
+_REQUEST_SECONDS = 600  # copying a large source tree is one request
+_REMOVAL_SECONDS = 15
+
+
+class EngineUnreachable(MachineError):
+    pass
+
+
+def engine_address() -> str:
+    return os.environ.get("DOCKER_HOST") or _DEFAULT_ADDRESS
+
+
+def labels_of(tag: str) -> dict[str, str]:
+    return {RUN_LABEL: tag.partition("-")[0], LEASE_LABEL: tag}
+
+
+class Engine:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        with self.doing("answer"):
+            environment = {**os.environ, "DOCKER_HOST": address}
+            self.api = docker.from_env(environment=environment, timeout=10, max_pool_size=64).api
+        self.api.timeout = _REQUEST_SECONDS
+
+    @contextlib.contextmanager
+    def doing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            raise MachineError(f"the Docker engine could not {what}: {error.explanation}") from None
+        except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            raise EngineUnreachable(
+                f"the Docker engine at {self.address} cannot be reached ({_root_cause(error)}). "
+                "Check that it runs and that this user may use it: try `docker info`. DOCKER_HOST names another."
+            ) from None
+
+    def has_image(self, image: str) -> bool:
+        with self.doing(f"inspect the image {image}"), contextlib.suppress(NotFound):
+            return bool(self.api.inspect_image(image))
+        return False
+
+    def pull(self, image: str, task: Task) -> None:
+        task.emit(Notice(level="info", text=f"pulling {image}"))
+        layers: dict[str, tuple[int, int]] = {}
+        with self.doing(f"pull {image} (check its name, and `docker login`)"):
+            for step in self.api.pull(image, stream=True, decode=True):
+                if task.stop.is_set():
+                    raise Stopped
+                if "error" in step:
+                    raise MachineError(f"the Docker engine could not pull {image}: {step['error']}")
+                sizes = step.get("progressDetail") or {}
+                if step.get("status") == "Downloading" and sizes.get("total"):
+                    layers[step["id"]] = sizes.get("current", 0), sizes["total"]
+                    done, total = (sum(column) / 1e6 for column in zip(*layers.values(), strict=True))
+                    task.emit(Notice(level="progress", text=f"pulling {image}: {done:.0f} of {total:.0f} MB"))
+        task.emit(Notice(level="info", text=f"pulled {image}"))
+
+    def remove_container(self, container: str) -> str | None:
+        """Returns once it is gone, or else says that it is not."""
+        deadline = time.monotonic() + _REMOVAL_SECONDS
+        with self.doing("remove a container"):
+            while True:
+                try:
+                    self.api.remove_container(container, force=True, v=True)
+                except NotFound:
+                    return None
+                except APIError as error:  # usually: the engine is removing it already
+                    if time.monotonic() > deadline:
+                        return f"container {container[:12]} ({error.explanation})"
+                    time.sleep(0.05)
+                else:
+                    return None
+
+    def remove_leftovers(self, tag: str) -> str | None:
+        """A run's tag covers its leases' containers too, and its copies of the source."""
+        label = {"label": f"{LEASE_LABEL if '-' in tag else RUN_LABEL}={tag}"}
+        with self.doing("clear what a run left"):
+            stuck = [self.remove_container(found["Id"]) for found in self.api.containers(all=True, filters=label)]
+            if any(stuck):
+                return ", ".join(filter(None, stuck))
+            for volume in self.api.volumes(filters=label)["Volumes"] or ():
+                with contextlib.suppress(NotFound):
+                    self.api.remove_volume(volume["Name"])
+        return None
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,28 @@
+"""Ending what a dead lease or run left behind, whichever backend it used."""
+
+from accelci.agent.wire import Message
+from accelci.errors import MachineError
+from accelci.hosts.base import Host
+
+
+def remove_containers(tag: str, note: Message, *, ours: bool) -> str | None:
+    """Returns what is left. Raises EngineUnreachable."""
+    address = note.get("engine")
+    if not isinstance(address, str):
+        return None
+    from accelci.backends.docker.engine import Engine, engine_address
+
+    # Anyone can write a note, so it cannot send us to another machine.
+    if ours or address.startswith("unix://") or address == engine_address():
+        return Engine(address).remove_leftovers(tag)
+    return None
+
+
+def remove_leftovers(host: Host, tag: str, note: Message, *, ours: bool) -> str | None:
+    """Returns what is left, if anything."""
+    try:
+        stuck = remove_containers(tag, note, ours=ours)
+    except MachineError as error:
+        # For a card it is enough that the processes are gone. A run's record stays until the engine is back.
+        stuck = None if "-" in tag else str(error)
+    return host.end_processes(tag, note, ours=ours) or stuck

@@ -1,0 +1,43 @@
+"""From a runner to its backend."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from accelci.backends.base import Backend
+from accelci.backends.local import LocalBackend
+from accelci.config.settings import Runner
+from accelci.hosts.base import Host
+
+if TYPE_CHECKING:
+    from accelci.backends.docker.copies import SourceCopies
+
+
+class Backends:
+    """Those of one run. Equal runners share one, and so one pull."""
+
+    def __init__(self, host: Host, run_folders: Collection[Path], untrusted: bool) -> None:
+        self._untrusted = untrusted
+        self._host = host
+        self._run_folders = run_folders
+        self._made: list[tuple[Runner, Backend]] = []
+        self._copies: SourceCopies | None = None
+
+    def of(self, runner: Runner) -> Backend:
+        backend = next((backend for made_for, backend in self._made if made_for == runner), None)
+        if backend is None:
+            backend = LocalBackend(runner) if runner.backend == "local" else self._docker(runner)
+            self._made.append((runner, backend))
+        return backend
+
+    def _docker(self, runner: Runner) -> Backend:
+        from accelci.backends.docker.backend import DockerBackend
+        from accelci.backends.docker.copies import SourceCopies
+
+        self._copies = self._copies or SourceCopies(self._run_folders)
+        return DockerBackend(runner, self._host, self._copies)
+
+    @property
+    def reached_engine(self) -> bool:
+        """Whether anything can have been left in an engine."""
+        return bool(self._copies and self._copies.any_made)

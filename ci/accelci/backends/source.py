@@ -1,0 +1,103 @@
+"""The source tree as a container gets it: tracked and unignored files, with git data that works there."""
+
+import io
+import os
+import re
+import subprocess
+import tarfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import IO
+
+from accelci.backends.credentials import git_config_without_credentials
+from accelci.errors import MachineError
+
+_PLACE_BOUND = re.compile(rb"(?im)^[ \t]*(worktree|bare)[ \t]*=.*\n?")
+_NOT_SOURCE = {"__pycache__", ".pytest_cache"}
+
+
+def _git(folder: Path, *args: str) -> list[str] | None:
+    """Its answer, split at NULs; None outside a repository."""
+    try:
+        done = subprocess.run(["git", "-C", folder, *args], capture_output=True, stdin=subprocess.DEVNULL)
+    except FileNotFoundError:
+        return None
+    if done.returncode and (folder / ".git").exists() and args[0] == "ls-files":
+        raise MachineError(f"git cannot list the files of {folder}: {done.stderr.decode(errors='replace').strip()}")
+    return None if done.returncode else [*filter(None, os.fsdecode(done.stdout).removesuffix("\n").split("\0"))]
+
+
+def _everything(folder: Path) -> Iterator[Path]:
+    yield folder
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name not in _NOT_SOURCE]
+        yield from (Path(parent, name) for name in folders + files)
+
+
+def _unignored(folder: Path) -> Iterator[Path]:
+    listed = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if listed is None or _is_ignored(folder):
+        yield from _everything(folder)
+        return
+    for path in (folder / name for name in listed):
+        yield path
+        if not path.is_symlink() and (path / ".git").exists():  # a submodule, or a repository of its own
+            yield from _unignored(path)
+            yield from _everything(path / ".git")
+
+
+def _is_ignored(folder: Path) -> bool:
+    return not (folder / ".git").exists() and _git(folder, "check-ignore", ".") is not None
+
+
+def _git_data(source: Path) -> dict[Path, Path]:
+    """One self-contained `.git`, also where the checkout is a worktree or a submodule, or borrows its objects."""
+    if not (source / ".git").exists():
+        return {}
+    own, common = (source / (_git(source, "rev-parse", flag) or [".git"])[0] for flag in _GIT_FOLDERS)
+    alternates = common / "objects/info/alternates"
+    lenders = alternates.read_text().splitlines() if alternates.is_file() else []
+    layers = [*((common / "objects" / lender, ".git/objects") for lender in lenders), (common, ".git"), (own, ".git")]
+    data = {source / to / path.relative_to(origin): path for origin, to in layers for path in _everything(origin)}
+    left_out = [source / ".git" / name for name in ("commondir", "gitdir", "worktrees", "objects/info/alternates")]
+    return {target: path for target, path in data.items() if not any(map(target.is_relative_to, left_out))}
+
+
+_GIT_FOLDERS = ("--git-dir", "--git-common-dir")
+
+
+def files_of(source: Path, leave_out: Collection[Path]) -> dict[Path, Path]:
+    """By where each goes: where it comes from."""
+    files = {path: path for path in _unignored(source) if not any(map(path.is_relative_to, leave_out))}
+    return files | _git_data(source)
+
+
+def ignored_root(source: Path, root: Path) -> dict[Path, Path]:
+    """A suite's `root` travels even where git ignores it, as a build folder usually is."""
+    return {path: path for path in _everything(root)} if root != source and root.is_dir() and _is_ignored(root) else {}
+
+
+def write_tar(files: dict[Path, Path], top: Path, owner: tuple[int, int], into: IO[bytes]) -> None:
+    """Names are relative to the root folder, so that the owner of `top` itself is set too."""
+    folders = {parent for path in files for parent in path.parents if parent.is_relative_to(top)} | {top}
+    with tarfile.open(fileobj=into, mode="w") as archive:
+        for target, path in sorted(({folder: folder for folder in folders} | files).items()):
+            try:
+                entry = archive.gettarinfo(path, str(target))
+            except FileNotFoundError:
+                continue  # tracked, but deleted since
+            if entry is None or not (entry.isfile() or entry.isdir() or entry.issym() or entry.islnk()):
+                continue
+            (entry.uid, entry.gid), entry.uname, entry.gname = owner, "", ""
+            if entry.isdir():
+                entry.mode |= 0o700
+            if not entry.isfile():
+                archive.addfile(entry)
+            elif target.name in ("config", "config.worktree") and ".git" in target.parts:
+                config = git_config_without_credentials(path.read_bytes())
+                config = _PLACE_BOUND.sub(b"", config) if target.parent == top / ".git" else config
+                entry.size = len(config)
+                archive.addfile(entry, io.BytesIO(config))
+            else:
+                with path.open("rb") as content:
+                    archive.addfile(entry, content)

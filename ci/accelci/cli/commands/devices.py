@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def devices(
+    workflow: Annotated[
+        Path | None, typer.Argument(metavar="[WORKFLOW]", help="Only the devices that its runners may use.")
+    ] = None,
+    vendor: Annotated[str | None, typer.Option(metavar="V", help="Only this vendor's.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+) -> None:
+    """List devices, their health and their holders."""
+    from accelci.cli.inventory import as_json_text, as_table, take_stock
+    from accelci.report.output import standard_output
+
+    rows, troubles = take_stock(workflow, vendor)
+    if rows or not troubles:
+        if as_json:
+            print(as_json_text(rows))
+        else:
+            output = standard_output()
+            output.say(as_table(rows))
+            output.finish()
+    if troubles:
+        raise troubles[0]

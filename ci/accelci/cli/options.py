@@ -1,0 +1,20 @@
+"""The options of the commands that make or read a run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+RunArgument = Annotated[
+    Path | None, typer.Argument(metavar="[RUN]", help="A run's folder, or its id. By default the latest.")
+]
+OutOption = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="The new run's folder. By default reports/ID.")
+]
+FailFastOption = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first failure.")]
+MaxFailuresOption = Annotated[
+    int | None, typer.Option("--max-failures", metavar="N", min=1, help="Stop after N failures.")
+]
+BaselineOption = Annotated[
+    Path | None, typer.Option("--baseline", metavar="RUN", help="Compare with this run, not with the history.")
+]

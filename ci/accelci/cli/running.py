@@ -1,0 +1,55 @@
+"""What `run` and `rerun` share: from a plan to a finished run folder and an exit status."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from accelci.cli.finishing import finish
+from accelci.dispatch.context import Options, RunContext
+from accelci.dispatch.loop import Loop
+from accelci.dispatch.recording import Recording
+from accelci.events import RunStarted
+from accelci.model import RunInfo
+from accelci.plan.cells import Plan
+from accelci.plan.git import top_level
+from accelci.plan.revision import describe
+from accelci.report.progress import progress
+from accelci.results.folder import REPORTS, RunFolder, new_run_id
+
+
+def info_of(plan: Plan, workflow: Path, out: Path | None) -> RunInfo:
+    source = top_level(plan.file.parent) or plan.file.parent
+    revision = describe(source, [out or REPORTS])
+    return RunInfo(
+        id=new_run_id(),
+        workflow=plan.name,
+        workflow_file=str(workflow),
+        folder=str(Path.cwd()),
+        started=time.time(),
+        commit=revision.commit,
+        branch=revision.branch,
+        dirty=revision.dirty,
+        source_digest=revision.digest,
+        cells=tuple(cell.info for cell in plan.cells),
+        selection=plan.selection,
+    )
+
+
+def execute(
+    plan: Plan,
+    info: RunInfo,
+    options: Options,
+    out: Path | None,
+    baseline: Path | None,
+    carry: Callable[[Recording], None] | None = None,
+) -> int:
+    """`carry` brings in the results of an earlier run."""
+    folder = RunFolder.create(info.id, out)
+    with progress() as display:
+        recording = Recording(folder, display)
+        recording.emit(RunStarted(info=info))
+        if carry:
+            carry(recording)
+        Loop(RunContext(info.id, plan, options, recording)).run()
+        recording.close()
+    return finish(recording.results.run(), folder, baseline)

@@ -1,0 +1,273 @@
+"""A cell from start to finish: preparation, needs, build, listing, tests, artifacts."""
+
+import threading
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from accelci import events
+from accelci.backends.base import StepError
+from accelci.dispatch import steps
+from accelci.dispatch.berths import Berth
+from accelci.dispatch.context import RunContext
+from accelci.dispatch.crew import Crew, Step
+from accelci.dispatch.fleet import Fleet
+from accelci.dispatch.ledger import Ledger
+from accelci.dispatch.roster import Roster, named, patterns_used, with_companions
+from accelci.dispatch.shapes import Shape, Unit
+from accelci.errors import MachineError
+from accelci.model import Attempt, Device, NotRunReason
+from accelci.plan.cells import Cell
+from accelci.suites.base import Listing, Test
+from accelci.suites.registry import kind_of
+from accelci.suites.site import Site
+
+_T = TypeVar("_T")
+_Host = TypeVar("_Host", bound=str | None)
+_Waiting = Generator[None, None, _T]  # each `yield` waits for the run's next change
+
+Builds = dict[Hashable, tuple[events.StepFailed, ...] | None]  # the failures of each; None while it runs
+
+
+class _GivenUp(Exception):
+    def __init__(self, reason: NotRunReason, message: str) -> None:
+        self.reason, self.message = reason, message
+
+
+class Course:
+    def __init__(self, run: RunContext, cell: Cell, fleet: Fleet, builds: Builds, others: Sequence["Course"]) -> None:
+        self.cell = cell
+        self.finished = False
+        self.unasked = False  # none of the names that the user gave is in it
+        self._run, self._fleet, self._builds, self._others = run, fleet, builds, others
+        self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed)
+        self.crew = Crew(run, cell, self._kind)
+        self._stop = threading.Event()
+        self._halted: _GivenUp | None = None
+        self._preparing = 0
+        self._host_down = False
+        self._max_failures: int | None = None
+        self._life = self._live()
+
+    def advance(self) -> None:
+        ledger = self.crew.ledger
+        if ledger and ledger.open and self._max_failures and ledger.failures >= self._max_failures:
+            self.halt("stopped", f"the suite's own options stop it after {self._max_failures} failure(s)")
+        if self._halted and not self.finished:
+            self._run.scheduler.withdraw(self.cell.name)
+            if not self.crew.present and not self._preparing:
+                self.give_up()
+        elif not self.finished:
+            next(self._life, None)
+
+    def halt(self, reason: NotRunReason, message: str, *, want_stacks: bool = False) -> None:
+        if not self.finished and not self._halted:
+            self._halted = _GivenUp(reason, message)
+            self._stop.set()
+            self.crew.stop(want_stacks=want_stacks)
+            self._run.changed = True
+
+    def give_up(self) -> None:
+        """Ends a halted cell, whether or not its workers have gone."""
+        assert self._halted
+        self._life.close()
+        self._finish(self._halted)
+
+    def hopeless(self, unit: Unit) -> None:
+        why = self._fleet.why_none(self.crew.berths) or self.crew.trouble
+        self.crew.trouble = why
+        if self.crew.ledger:
+            need = f"it needs {unit.shape.width} device(s)"
+            self.crew.ledger.pass_over(unit.tests, "machine", f"{need}: {why}" if unit.shape.width else why or need)
+
+    def _finish(self, given_up: _GivenUp | None) -> None:
+        name, ledger, emit = self.cell.name, self.crew.ledger, self._run.emit
+        if given_up and ledger and ledger.open:
+            ledger.pass_over(ledger.open, given_up.reason, given_up.message)
+        elif given_up or self.crew.unseen_exit:
+            why = given_up or _GivenUp("machine", f"a worker was lost as it ended: {self.crew.unseen_exit}")
+            tests = ("worker exit",) if ledger else ()
+            if not (ledger and why.reason == "stopped" and ledger.failures):
+                emit(
+                    events.PassedOver(cell=name, tests=tests, outcome="not_run", reason=why.reason, message=why.message)
+                )
+        self.finished = self._run.changed = True
+        if not self.unasked:
+            emit(events.CellFinished(cell=name))
+
+    def _live(self) -> _Waiting[None]:
+        try:
+            if (yield from self._prepare()) and (yield from self._await_needs()) and (yield from self._build()):
+                listing = yield from self._list()
+                if listing and self._enrol(listing):
+                    yield from self._test()
+        except _GivenUp as given_up:
+            self._finish(given_up)
+        else:
+            self._finish(None)
+
+    # Before the tests.
+
+    def _prepare(self) -> _Waiting[bool]:
+        self._preparing = self._fleet.prepare(self.cell, self._stop, self._on_prepared)
+        while self._preparing:
+            yield
+        if not self.crew.berths and not self.crew.step_failures:
+            raise _GivenUp("machine", self.crew.trouble or "no host could be prepared")
+        return not self.crew.step_failures
+
+    def _on_prepared(self, host: str, result: Berth | MachineError | StepError | None) -> None:
+        self._preparing -= 1
+        self._run.changed = True
+        if isinstance(result, Berth):
+            self.crew.berths[host] = result
+            self._run.scheduler.allow(self.cell.name, host, result.healthy)
+        elif isinstance(result, StepError):
+            log = self._run.keep_log(self.cell.name, result.step, result.output)
+            self.crew.on_step_failed(result.step, replace(result.attempt, host=host, log=log))
+        elif result:
+            self.crew.trouble, self._host_down = str(result), True
+
+    def _await_needs(self) -> _Waiting[bool]:
+        suites = self.cell.suite.needs
+        while not all(other.finished for other in self._others if other.cell.info.suite in suites):
+            yield
+        results = self._run.recording.results
+        needed = [cell for cell in self._run.plan.cells if cell.info.suite in suites and results.holds(cell.name)]
+        for cell in needed:
+            if (verdict := results.cell(cell.name).verdict) != "passed":
+                raise _GivenUp("needs", f"it needs {cell.name}, which {'' if verdict == 'failed' else 'was '}{verdict}")
+        folder = self._run.recording.folder
+        parcels = [(steps.artifacts_of(folder, cell.name), cell.suite.root) for cell in needed if cell.suite.artifacts]
+        if parcels:
+            yield from self._step("artifacts", 0, lambda site: steps.deliver_artifacts(site, parcels), self.crew.berths)
+        return True
+
+    def _build(self) -> _Waiting[bool]:
+        suite = self.cell.suite
+        if not suite.build:
+            return True
+        keys = {
+            host: (host, berth.workplace.tree, suite.root, suite.build, frozenset(suite.env.items()))
+            for host, berth in self.crew.berths.items()
+        }
+        while any(self._builds.get(key, ()) is None for key in keys.values()):
+            yield
+        for failure in (failure for key in keys.values() for failure in self._builds.get(key) or ()):
+            self.crew.on_step_failed(failure.step, failure.attempt)
+        ours = {host: key for host, key in keys.items() if key not in self._builds}
+        self._builds.update(dict.fromkeys(ours.values()))
+        try:
+            built = yield from self._step("build", suite.build_devices, steps.build, ours)
+        finally:
+            for key in ours.values():
+                del self._builds[key]
+        for host in built:
+            self._builds[ours[host]] = tuple(each for each in self.crew.step_failures if each.attempt.host == host)
+        self._run.changed = True
+        return not self.crew.step_failures
+
+    def _list(self) -> _Waiting[Listing | None]:
+        if self._kind.listing == "known":
+            return self._kind.known()
+        width, shown = 0, list[Device]()
+        if self._kind.listing == "widest" and self.cell.runner.vendor == "cpu":
+            # Slots are only numbers, so there is no need to hold them.
+            shown = max((list(berth.devices.values()) for berth in self.crew.berths.values()), key=len)
+        elif self._kind.listing == "widest":
+            width = max(len(self._fleet.usable(host, berth)) for host, berth in self.crew.berths.items())
+            if width == 0:
+                raise _GivenUp("machine", f"no card is usable: {self._fleet.why_none(self.crew.berths)}")
+            if width < self._widest:
+                why = self._fleet.why_none(self.crew.berths)
+                text = f"{self.cell.name} is listed on {width} of {self._widest} devices, so it may miss tests: {why}"
+                self._run.say_once("warning", text)
+        listings = yield from self._step("collection", width, self._kind.list, [None], shown)
+        return listings[None]
+
+    def _step(
+        self,
+        name: str,
+        width: int,
+        job: Callable[[Site], _T],
+        hosts: Iterable[_Host],
+        shown: Sequence[Device] = (),
+    ) -> _Waiting[dict[_Host, _T]]:
+        """Runs it once on each host; None is any. A host where the machine fails it is not used again."""
+        done: dict[_Host, _T] = {}
+        hosts = list(hosts)
+
+        def do(host: _Host, site: Site) -> None:
+            done[host] = job(site)
+
+        for host in hosts:
+            shape = Shape(cell=self.cell.name, job=name, width=width, host=host)
+            self.crew.steps[shape] = Step(job=partial(do, host), shown=shown)
+            self._run.scheduler.submit(Unit(shape=shape))
+            self._run.changed = True
+        while not self._run.scheduler.idle(self.cell.name):
+            yield
+        for host in hosts:
+            if host is not None and host not in done:
+                self._run.scheduler.bar(self.cell.name, host)
+                del self.crew.berths[host]
+                self._host_down = True
+        if not self.crew.berths or (None in hosts and not done):
+            raise _GivenUp("machine", self.crew.trouble or f"its {name} needs {width} devices, and no host has them")
+        return done
+
+    # The tests.
+
+    @property
+    def _widest(self) -> int:
+        return max(len(berth.devices) for berth in self.crew.berths.values())
+
+    def _choose(self, listed: Sequence[Test]) -> set[str]:
+        asked, everything = self._run.plan.selection.tests, {test.id for test in listed}
+        chosen = everything
+        if asked:
+            self._run.names_used |= patterns_used(listed, asked)
+            needed = any(self.cell.info.suite in other.cell.suite.needs for other in self._others)
+            chosen = named(listed, asked) or (everything if needed else set())
+            self.unasked = not chosen and not self.crew.step_failures
+        elif self.cell.only is not None:
+            touched = {test.id for test in listed if self._kind.enabled_by_change(test)}
+            if not (chosen := named(listed, self.cell.only) | touched):
+                self._run.say_once("warning", f"{self.cell.name}: `tests_for` names no test that exists, so all run")
+                chosen = everything
+        return chosen.difference(self._run.options.settled.get(self.cell.name, ()))
+
+    def _enrol(self, listing: Listing) -> bool:
+        chosen = with_companions(listing.tests, self._choose(listing.tests))
+        if self.unasked:
+            return False
+        berths = self.crew.berths.values()
+        roster = Roster(
+            cell=self.cell,
+            kind=self._kind,
+            widest=self._widest,
+            width_known=not self._host_down,
+            models=sorted({device.model for berth in berths for device in berth.devices.values()}),
+            warn=lambda text: self._run.say_once("warning", text),
+        )
+        entries = roster.entries(listing.tests, chosen)
+        widths = {entry.width for entry in entries}
+        leases_at = {width: sum(len(berth.healthy) // max(width, 1) for berth in berths) for width in widths}
+        self._max_failures = listing.max_failures
+        self.crew.ledger = Ledger(self._run, roster, entries, leases_at)
+        return True
+
+    def _test(self) -> _Waiting[None]:
+        assert self.crew.ledger
+        while not self._run.scheduler.idle(self.cell.name):
+            yield
+        self.crew.ledger.pass_over(self.crew.ledger.open, "needs", "it waits for tests that in turn wait for it")
+        if self.cell.suite.artifacts and self.crew.hosts_used:
+            into = steps.artifacts_of(self._run.recording.folder, self.cell.name)
+            hosts = sorted(self.crew.hosts_used)
+            missing = yield from self._step("artifacts", 0, lambda site: steps.fetch_artifacts(site, into), hosts)
+            nowhere = set.intersection(*map(set, missing.values())) if missing else set()
+            if nowhere and not self.crew.ledger.failures:
+                message = f"no file matches the artifact {sorted(nowhere)[0]}"
+                self.crew.on_step_failed("artifacts", Attempt(outcome="error", message=message))

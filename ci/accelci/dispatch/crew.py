@@ -1,0 +1,189 @@
+"""A cell's workers: starting them, feeding them, and what follows when one fails to start or is lost."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from accelci import events
+from accelci.dispatch import steps
+from accelci.dispatch.berths import Berth
+from accelci.dispatch.context import RunContext
+from accelci.dispatch.ledger import Ledger
+from accelci.dispatch.shapes import TESTS, Shape, Unit, Worker
+from accelci.dispatch.worker import Departure, WorkerThread
+from accelci.model import Attempt, Device
+from accelci.plan.cells import Cell
+from accelci.suites.base import Kind, Order
+from accelci.suites.site import Site
+
+_START_DELAYS = (0.0, 1.0, 4.0)  # before each try on a host that has been failing; after the last it is given up
+_FRUITLESS_ORDERS = 3
+
+
+@dataclass(kw_only=True)
+class Step:
+    job: Callable[[Site], None]
+    shown: Sequence[Device] = ()  # devices that it is told of without holding them
+
+
+@dataclass
+class _Shift:
+    """What the loop knows of one worker."""
+
+    unit: Unit | None = None
+    unanswered: dict[str, None] = field(default_factory=dict)
+    worked: bool = False
+
+
+class Crew:
+    def __init__(self, run: RunContext, cell: Cell, kind: Kind) -> None:
+        self._run, self._cell, self._kind = run, cell, kind
+        self.berths: dict[str, Berth] = {}
+        self.steps: dict[Shape, Step] = {}
+        self.ledger: Ledger | None = None
+        self.trouble: str | None = None  # the machine's latest
+        self.unseen_exit: str | None = None  # why a worker that gave results was not seen to end well
+        self.step_failures: list[events.StepFailed] = []
+        self.hosts_used: set[str] = set()
+        self._shifts: dict[WorkerThread, _Shift] = {}
+        self._strikes: dict[str, tuple[int, float]] = {}  # by host: failures in a row, and the time of the last
+        self._fruitless: Counter[int] = Counter()
+        self._losses: Counter[str] = Counter()
+
+    @property
+    def present(self) -> bool:
+        return bool(self._shifts)
+
+    @property
+    def taking_leases(self) -> bool:
+        return any(not thread.worker.granted for thread in self._shifts)
+
+    def start(self, worker: Worker) -> None:
+        step = self.steps.get(worker.shape)
+        peers = self.ledger.runnable.get(worker.shape.width, ()) if self.ledger else ()
+        thread = WorkerThread(
+            run=self._run,
+            supervisor=self,
+            cell=self._cell,
+            kind=self._kind,
+            berth=self.berths[worker.host],
+            worker=worker,
+            job=lambda thread, site: step.job(site) if step else steps.run_tests(thread, site, peers),
+            shown=step.shown if step else (),
+            delay=_START_DELAYS[self._strikes.get(worker.host, (0, 0.0))[0]],
+        )
+        self._shifts[thread] = _Shift()
+        thread.start()
+
+    def stop(self, *, want_stacks: bool) -> None:
+        for thread in self._shifts:
+            thread.want_stacks = want_stacks
+            thread.stop.set()
+
+    def on_granted(self, thread: WorkerThread) -> None:
+        worker, devices = thread.worker, tuple(device.id for device in thread.devices)
+        self._run.scheduler.granted(worker)
+        self._run.changed = True
+        cell, vendor, job = self._cell.name, self._cell.runner.vendor, worker.shape.job
+        self._run.emit(
+            events.WorkerStarted(worker=worker.id, cell=cell, host=worker.host, vendor=vendor, devices=devices, job=job)
+        )
+
+    def on_request(self, thread: WorkerThread, reply: Callable[[Order | None], None]) -> None:
+        assert self.ledger
+        shift, entries = self._shifts[thread], self.ledger.entries
+        self._close_order(shift, count_fruitless=True)
+        handed = None if thread.stop.is_set() else self._run.scheduler.next_unit(thread.worker, time.time())
+        if handed is None:
+            self._run.changed = True
+            reply(None)
+            return
+        unit, following = handed
+        shift.unit, shift.unanswered = unit, dict.fromkeys(unit.tests)
+        upcoming = entries[following.tests[0]].test if following else None
+        reply(Order(tests=[entries[test].test for test in unit.tests], upcoming=upcoming, fresh=unit.fresh))
+
+    def _close_order(self, shift: _Shift, *, count_fruitless: bool) -> None:
+        unit, shift.unit = shift.unit, None
+        if unit is None or self.ledger is None:
+            return
+        width = unit.shape.width
+        fruitless = count_fruitless and len(shift.unanswered) == len(unit.tests)
+        self._fruitless[width] = self._fruitless[width] + 1 if fruitless else 0
+        self.ledger.requeue(unit, shift.unanswered)
+        if self._fruitless[width] >= _FRUITLESS_ORDERS:
+            tests = [test for left in self._run.scheduler.withdraw(self._cell.name, width) for test in left.tests]
+            self.ledger.pass_over(tests, "stopped", f"workers with {width} device(s) keep failing before any test")
+
+    def on_started(self, thread: WorkerThread, test: str) -> None:
+        worker = thread.worker
+        if worker.start_up is None:
+            worker.start_up = time.time() - worker.started
+            self.hosts_used.add(worker.host)
+        self._run.emit(events.AttemptStarted(worker=worker.id, cell=self._cell.name, test=test))
+
+    def on_finished(self, thread: WorkerThread, test: str, attempt: Attempt, again: bool) -> None:
+        assert self.ledger
+        shift = self._shifts[thread]
+        if not again and attempt.outcome != "not_run":
+            shift.unanswered.pop(test, None)
+            shift.worked = True
+            self._strikes.pop(thread.worker.host, None)
+        self.ledger.record(thread.worker, test, attempt, again=again)
+
+    def on_step_failed(self, step: str, attempt: Attempt) -> None:
+        self.step_failures.append(events.StepFailed(cell=self._cell.name, step=step, attempt=attempt))
+        self._run.emit(self.step_failures[-1])
+        self._run.failures += 1
+        self._run.changed = True
+
+    def on_leak(self, test: str, process: str) -> None:
+        if self.ledger and test in self.ledger.entries:
+            self._run.emit(events.LeakFound(cell=self._cell.name, test=test, process=process))
+        else:
+            self._run.say_once("warning", f"{self._cell.name}: outside any test, {process} was left behind and killed")
+
+    def on_departure(self, thread: WorkerThread, departure: Departure) -> None:
+        worker, shift, scheduler = thread.worker, self._shifts[thread], self._run.scheduler
+        interrupted = departure.stopped or departure.trouble
+        for test, attempt in departure.cut_short:
+            self.on_finished(thread, test, self._lost_attempt(test, attempt) if departure.trouble else attempt, False)
+        if interrupted and shift.worked and shift.unit is None:
+            self.unseen_exit = str(departure.trouble or "it was stopped")
+        self._close_order(shift, count_fruitless=False)
+        if worker.shape.job != TESTS and not (interrupted or departure.refused):
+            worker.first = None
+            self._strikes.pop(worker.host, None)
+        if departure.refused or departure.survivors:
+            scheduler.refused(worker)
+            thread.berth.keeper.look_again()
+        if departure.survivors:
+            held = " ".join(worker.devices) or "its lease"
+            text = f"{departure.survivors} cannot be killed, so {held} on {worker.host} is withheld until it is gone"
+            self._run.say_once("warning", text)
+        if departure.trouble:
+            self._strike(worker, str(departure.trouble))
+        del self._shifts[thread]
+        scheduler.ended(worker)
+        self._run.changed = True
+        if worker.granted:
+            self._run.emit(events.WorkerEnded(worker=worker.id))
+
+    def _lost_attempt(self, test: str, attempt: Attempt) -> Attempt:
+        """Once is taken for the machine's fault. Twice under one test is that test's doing."""
+        self._losses[test] += 1
+        if self._losses[test] == 1:
+            return attempt
+        return replace(attempt, outcome="error", message=f"its worker was lost under it twice: {attempt.message}")
+
+    def _strike(self, worker: Worker, trouble: str) -> None:
+        self.trouble = trouble
+        self._run.say_once("warning", f"{self._cell.name}: {trouble}")
+        count, last = self._strikes.get(worker.host, (0, 0.0))
+        if worker.started < last:
+            return  # it began before the last failure was known, so it tells nothing new
+        if count + 1 < len(_START_DELAYS):
+            self._strikes[worker.host] = count + 1, time.time()
+        else:
+            self._run.scheduler.bar(self._cell.name, worker.host)

@@ -1,0 +1,52 @@
+"""Clears up after a run, even one that was killed.
+
+Agents and lock holders end by themselves when accelci dies. Volumes, records and containers that never started do not.
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+import time
+
+from accelci.agent.wire import Message
+from accelci.backends.leftovers import remove_leftovers
+from accelci.errors import MachineError
+from accelci.hosts.base import Host
+from accelci.hosts.local import LocalHost
+from accelci.hosts.locks import LockFolder
+
+_SETTLE_SECONDS = 1.5  # a request that was under way at the kill may still make a container
+
+
+class Janitor:
+    """Only a waiting shell, unless its pipe closes without a word."""
+
+    def __init__(self, run_tag: str, note: Message) -> None:
+        sweep = [sys.executable, "-m", __name__, run_tag, json.dumps(note)]
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", 'read -r dismissed || exec "$@"', "accelci-janitor", *sweep],
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def dismiss(self) -> None:
+        self._shell.communicate(b"\n")
+
+
+def sweep(host: Host, run_tag: str, note: Message) -> None:
+    folder = LockFolder(host)
+    everything_gone = not remove_leftovers(host, run_tag, note, ours=True)
+    for record in folder.survey():
+        ours = record.tag.startswith(run_tag) and (everything_gone or record.tag != run_tag)
+        if ours and not remove_leftovers(host, record.tag, record.note, ours=True):
+            folder.forget(record.kind, record.tag)
+
+
+if __name__ == "__main__":
+    time.sleep(_SETTLE_SECONDS)
+    with contextlib.suppress(MachineError):
+        sweep(LocalHost(), sys.argv[1], json.loads(sys.argv[2]))

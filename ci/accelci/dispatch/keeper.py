@@ -1,0 +1,170 @@
+"""A run's dealings with one host's lock folder: its own records, and watching those of others."""
+
+import contextlib
+import getpass
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from accelci.agent.wire import PING_SECONDS, Message
+from accelci.backends.leftovers import remove_leftovers
+from accelci.dispatch.shapes import Claim, HostView
+from accelci.errors import MachineError
+from accelci.hosts.base import Host
+from accelci.hosts.locks import Hold, LockFolder, Record
+
+_SURVEY_SECONDS = 0.2
+_REAP_AGAIN_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Sighting:
+    view: HostView
+    holders: Mapping[str, str]  # who has each taken resource, or why it is withheld
+
+
+class Tags:
+    """Names for what a run starts. Each begins with the run's own, so one sweep finds them all."""
+
+    def __init__(self, run: str) -> None:
+        self.run = run
+        self._numbers = itertools.count(1)
+
+    def new(self) -> str:
+        return f"{self.run}-{next(self._numbers)}"
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"
+
+
+class Keeper:
+    def __init__(self, host: Host, tags: Tags, run_id: str, note: Message) -> None:
+        self.host = host
+        self._folder = LockFolder(host)
+        self._tags = tags
+        self._note = {**note, "run": run_id, "user": _user(), "pid": os.getpid()}
+        self._holds: set[Hold] = set()
+        self._wanted: frozenset[Claim] = frozenset()
+        self._posted: dict[Claim, Hold] = {}
+        self._reaping: set[str] = set()
+        self._stuck: dict[str, tuple[frozenset[str], str]] = {}  # by tag: its resources, and what would not die
+        self._stale = True
+        self._wake = threading.Event()
+        self._closing = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._run_record: Hold | None = None
+
+    def open(self, on_sight: Callable[[Sighting], None], on_trouble: Callable[[MachineError], None]) -> None:
+        """Raises MachineError. The first sighting is reported before this returns."""
+        self._run_record = self._folder.hold("leases", self._tags.run, (), self._note, whole_run=True)
+        on_sight(self._look())
+        for job in (self._beat, lambda: self._watch(on_sight, on_trouble)):
+            self._threads.append(threading.Thread(target=job, daemon=True))
+            self._threads[-1].start()
+
+    def close(self, *, clean: bool) -> None:
+        """Unless `clean`, the run's record stays, and tells the next run what to clear away."""
+        self._closing.set()
+        self._wake.set()
+        for thread in self._threads:
+            thread.join(1)
+        if self._run_record and clean:
+            self._run_record.release()
+        elif self._run_record:
+            self._run_record.abandon()
+
+    def lease(self, tag: str, resources: Collection[str], cell: str) -> Hold | None:
+        hold = self._folder.hold("leases", tag, resources, {**self._note, "cell": cell})
+        if hold:
+            self._holds.add(hold)
+        return hold
+
+    def give_back(self, tag: str, hold: Hold, resources: frozenset[str], survivors: str | None) -> None:
+        self._holds.discard(hold)
+        if survivors:
+            self._stuck[tag] = resources, survivors
+            hold.abandon()
+        elif hold.alive:
+            hold.release()
+        else:
+            hold.abandon()
+            with contextlib.suppress(MachineError):
+                self._folder.forget("leases", tag)
+
+    def claim(self, claims: Iterable[Claim]) -> None:
+        if (wanted := frozenset(claims)) != self._wanted:
+            self._wanted = wanted
+            self._wake.set()
+
+    def look_again(self) -> None:
+        """Asks for a sighting even if nothing has changed."""
+        self._stale = True
+
+    def _beat(self) -> None:
+        while not self._closing.wait(PING_SECONDS):
+            for hold in [*self._holds, *self._posted.copy().values()]:
+                hold.beat()
+
+    def _watch(self, on_sight: Callable[[Sighting], None], on_trouble: Callable[[MachineError], None]) -> None:
+        last = None
+        try:
+            while not self._closing.is_set():
+                self._post_claims()
+                stale, self._stale = self._stale, False
+                if (sighting := self._look()) != last or stale:
+                    on_sight(last := sighting)
+                self._wake.wait(_SURVEY_SECONDS)
+                self._wake.clear()
+        except MachineError as error:
+            on_trouble(error)
+        finally:
+            for hold in self._posted.values():
+                hold.release()
+
+    def _post_claims(self) -> None:
+        wanted = self._wanted
+        for claim in wanted - self._posted.keys():
+            note = {**self._note, "since": claim.since, "held": claim.held, "count": claim.count}
+            if hold := self._folder.hold("claims", self._tags.new(), claim.candidates | claim.locks, note):
+                self._posted[claim] = hold
+        for claim in [claim for claim, hold in self._posted.items() if claim not in wanted or not hold.alive]:
+            self._posted.pop(claim).release()
+
+    def _look(self) -> Sighting:
+        records = self._folder.survey(but_run=self._tags.run)
+        for record in records:
+            if not record.alive and record.tag not in self._reaping:
+                self._reaping.add(record.tag)
+                threading.Thread(target=self._reap, args=[record], daemon=True).start()
+        holders = {name: record.holder for record in records if record.kind == "leases" for name in record.resources}
+        withheld = {name: why for resources, why in self._stuck.copy().values() for name in resources}
+        claims = (_claim_in(record) for record in records if record.kind == "claims" and record.alive)
+        view = HostView(taken=frozenset(holders), withheld=frozenset(withheld), claims=tuple(filter(None, claims)))
+        return Sighting(view, holders | withheld)
+
+    def _reap(self, record: Record) -> None:
+        """A lock can fall free while its processes live, so a dead record is forgotten only once they are gone."""
+        with contextlib.suppress(MachineError):
+            while record.kind == "leases" and (
+                left := remove_leftovers(self.host, record.tag, record.note, ours=False)
+            ):
+                self._stuck[record.tag] = record.resources, f"{left}, left by {record.holder}"
+                time.sleep(_REAP_AGAIN_SECONDS)
+            self._folder.forget(record.kind, record.tag)
+            self._stuck.pop(record.tag, None)
+
+
+def _claim_in(record: Record) -> Claim | None:
+    match record.note:
+        case {"since": int(since) | float(since), "held": int(held), "count": int(count)}:
+            locks = frozenset(name for name in record.resources if name.startswith("lock:"))
+            run, candidates = record.tag.partition("-")[0], record.resources - locks
+            return Claim(run=run, since=since, held=held, count=count, candidates=candidates, locks=locks)
+    return None

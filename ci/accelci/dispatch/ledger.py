@@ -1,0 +1,163 @@
+"""Which of a cell's tests still owe an outcome, and what follows from each attempt: retries, repeats, dependants."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from accelci import events
+from accelci.dispatch.context import RunContext
+from accelci.dispatch.roster import Entry, Roster
+from accelci.dispatch.shapes import Shape, Unit, Worker
+from accelci.model import FAILURES, Attempt, NotRunReason, SkipReason
+from accelci.suites.base import Test
+
+_LEAST_RETRY_CAP = 10
+
+
+@dataclass(eq=False)
+class _Blocked:
+    unit: Unit
+    by: set[str]
+
+
+class Ledger:
+    def __init__(self, run: RunContext, roster: Roster, entries: Sequence[Entry], leases_at: dict[int, int]) -> None:
+        """`leases_at` says how many leases of each width the runner can hold at once."""
+        self._run, self._roster, self._cell = run, roster, roster.cell
+        self._repeat = run.plan.selection.repeat
+        self.entries = {entry.test.id: entry for entry in entries}
+        self.open = dict.fromkeys(self.entries)
+        self.failures = 0
+        self._attempts: Counter[str] = Counter()
+        self._failed_on: dict[str, frozenset[tuple[str, str]]] = {}
+        self._unusable: set[str] = set()  # ended in a way that stops whatever requires them
+        self._blocked: dict[str, list[_Blocked]] = {}
+        self._found: set[str] = set()
+        cap = self._cell.suite.retry_cap
+        self._retry_cap = max(_LEAST_RETRY_CAP, len(entries) // 5) if cap is None else cap
+
+        planned = (events.PlannedTest(id=entry.test.id, width=entry.width, muted=entry.muted) for entry in entries)
+        run.emit(events.CellListed(cell=self._cell.name, tests=tuple(planned)))
+        self._settle_without_running(entries)
+        self.runnable: dict[int, list[Test]] = {}
+        for test_id in self.open:
+            self.runnable.setdefault(self.entries[test_id].width, []).append(self.entries[test_id].test)
+        units = [
+            Unit(shape=self._shape_of(group, width), tests=tuple(test.id for test in group), fresh=self._repeat > 1)
+            for width, tests in self.runnable.items()
+            for group in roster.kind.units(tests, leases_at.get(width) or 1)
+        ]
+        for unit in units * self._repeat:
+            self._submit_when_ready(unit)
+
+    def _settle_without_running(self, entries: Sequence[Entry]) -> None:
+        skipped: dict[tuple[SkipReason, str], list[str]] = {}
+        for entry in entries:
+            if entry.skip:
+                skipped.setdefault(entry.skip, []).append(entry.test.id)
+            elif result := entry.test.result:
+                self._emit_attempt(0, entry.test.id, result, final=True)
+                self._settle(entry.test.id, failed=result.outcome in FAILURES)
+        for (reason, message), tests in skipped.items():
+            self.pass_over(tests, reason, message, "skipped")
+
+    def _shape_of(self, tests: Sequence[Test], width: int) -> Shape:
+        locks = {*self._cell.suite.locks, *(lock for test in tests for lock in test.locks)}
+        alone = any(test.alone for test in tests)
+        return Shape(cell=self._cell.name, width=width, locks=frozenset(f"lock:{lock}" for lock in locks), alone=alone)
+
+    def _submit_when_ready(self, unit: Unit) -> None:
+        tests = [self.entries[test_id].test for test_id in unit.tests]
+        earlier = {other for test in tests for other in (*test.after, *test.requires) if other in self.open}
+        if blockers := earlier.difference(unit.tests):
+            blocked = _Blocked(unit, blockers)
+            for blocker in blockers:
+                self._blocked.setdefault(blocker, []).append(blocked)
+        elif failed := [other for test in tests for other in test.requires if other in self._unusable]:
+            self.pass_over(unit.tests, "needs", f"it requires {failed[0]}, which did not pass")
+        else:
+            self.requeue(unit, unit.tests, first=False)
+
+    def requeue(self, unit: Unit, tests: Iterable[str], *, first: bool = True) -> None:
+        if left := tuple(test for test in tests if test in self.open):
+            self._run.scheduler.submit(replace(unit, tests=left), first=first)
+            self._run.changed = True
+
+    def pass_over(
+        self,
+        tests: Iterable[str],
+        reason: NotRunReason | SkipReason,
+        message: str,
+        outcome: Literal["skipped", "not_run"] = "not_run",
+    ) -> None:
+        left = tuple(dict.fromkeys(test for test in tests if test in self.open))
+        if not left:
+            return
+        self._run.emit(
+            events.PassedOver(cell=self._cell.name, tests=left, outcome=outcome, reason=reason, message=message)
+        )
+        for test in left:
+            del self.open[test]
+        self._unusable.update(left if outcome == "not_run" else ())
+        for test in left:
+            self._release_dependants(test)
+
+    def record(self, worker: Worker, test: str, attempt: Attempt, *, again: bool) -> None:
+        if test not in self.entries:
+            self._record_found(worker, test, attempt, again=again)
+            return
+        if again or attempt.outcome == "not_run":
+            self._emit_attempt(worker.id, test, attempt, final=False)
+            return
+        self._attempts[test] += 1
+        failed = attempt.outcome in FAILURES
+        if failed:
+            used = {(worker.host, device) for device in worker.devices}
+            self._failed_on[test] = self._failed_on.get(test, frozenset()) | used
+        retry = failed and self._may_retry(test)
+        final = not retry and self._attempts[test] >= self._repeat
+        self._emit_attempt(worker.id, test, attempt, final=final)
+        if retry:
+            shape = replace(worker.shape, avoid=self._failed_on[test])
+            self.requeue(Unit(shape=shape, fresh=True), [test], first=False)
+        elif final and test in self.open:
+            passed_on_retry = attempt.outcome == "passed" and self._repeat == 1
+            self._settle(test, failed=test in self._failed_on and not passed_on_retry)
+
+    def _record_found(self, worker: Worker, test: str, attempt: Attempt, *, again: bool) -> None:
+        """A test that only a result file told of."""
+        if test not in self._found:
+            self._found.add(test)
+            planned = events.PlannedTest(id=test, width=worker.shape.width, muted=self._roster.is_muted(test))
+            self._run.emit(events.CellListed(cell=self._cell.name, tests=(planned,)))
+        self._emit_attempt(worker.id, test, attempt, final=not again)
+
+    def _may_retry(self, test: str) -> bool:
+        if self._repeat > 1 or self._attempts[test] > self._cell.suite.retries or self.entries[test].muted:
+            return False
+        if len(self._failed_on) > self._retry_cap:
+            text = f"{self._cell.name}: more than {self._retry_cap} tests have failed, so no more are retried"
+            self._run.say_once("warning", text)
+            return False
+        return True
+
+    def _emit_attempt(self, worker: int, test: str, attempt: Attempt, *, final: bool) -> None:
+        cell = self._cell.name
+        self._run.emit(events.AttemptFinished(worker=worker, cell=cell, test=test, attempt=attempt, final=final))
+
+    def _settle(self, test: str, *, failed: bool) -> None:
+        del self.open[test]
+        if failed:
+            self._unusable.add(test)
+        if failed and not self.entries[test].muted:
+            self.failures += 1
+            self._run.failures += 1
+            self._run.changed = True
+        self._release_dependants(test)
+
+    def _release_dependants(self, test: str) -> None:
+        for blocked in self._blocked.pop(test, ()):
+            blocked.by.remove(test)
+            if not blocked.by:
+                self._submit_when_ready(blocked.unit)

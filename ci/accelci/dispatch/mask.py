@@ -1,0 +1,54 @@
+"""Keeps secrets out of what a run stores and shows, and with them anything that is not valid text."""
+
+import base64
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+_T = TypeVar("_T")
+
+_SHORTEST = 4  # masking less would blot out ordinary text, and hide nothing
+# The fields that tell what kind of thing happened, and to which cell, hold no user's text.
+_STRUCTURAL = {"event", "cell", "outcome", "reason", "level", "log", "host", "vendor", "info"}
+
+
+class Mask:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._secrets: list[str] = []
+        for secret in secrets:
+            self.add(secret)
+
+    def add(self, secret: str) -> None:
+        """From any thread. Also covers each line of it, and the ways in which tools usually print one."""
+        raw = secret.encode(errors="surrogateescape")
+        forms = {secret, *map(str.strip, secret.splitlines()), quote(raw, safe=""), repr(secret)[1:-1]}
+        forms |= {base64.b64encode(raw).decode()} if len(secret) >= _SHORTEST else set()
+        self._secrets = sorted({*self._secrets, *(f for f in forms if len(f) >= _SHORTEST)}, key=len, reverse=True)
+
+    def output(self, output: bytes) -> bytes:
+        for secret in self._secrets:
+            output = output.replace(secret.encode(errors="surrogateescape"), b"***")
+        return output
+
+    def event(self, event: _T) -> _T:
+        cleaned: _T = self._cleaned(event)
+        return cleaned
+
+    def _cleaned(self, value: Any) -> Any:
+        """The very same object where nothing in it changes."""
+        if isinstance(value, str):
+            for secret in self._secrets:
+                value = value.replace(secret, "***")
+            if value.isascii():
+                return value
+            valid = value.encode(errors="backslashreplace").decode()
+            return value if valid == value else valid
+        if isinstance(value, tuple):
+            items = tuple(map(self._cleaned, value))
+            return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        changes = {}
+        for name in getattr(value, "__dataclass_fields__", ()):
+            if name not in _STRUCTURAL and (old := getattr(value, name)) and (new := self._cleaned(old)) is not old:
+                changes[name] = new
+        return dataclasses.replace(value, **changes) if changes else value

@@ -1,0 +1,45 @@
+"""The waiting units of one shape."""
+
+from collections import deque
+
+from accelci.dispatch.shapes import Unit
+
+
+class UnitQueue:
+    """A worker is told its next unit in advance, since pytest must know which fixtures to keep.
+
+    That is only a promise: when nothing else waits, an idle worker takes it.
+    """
+
+    def __init__(self) -> None:
+        self._units: deque[Unit] = deque()
+        self._promised: dict[int, Unit] = {}
+
+    def __len__(self) -> int:
+        return len(self._units) + len(self._promised)
+
+    def add(self, unit: Unit, *, first: bool = False) -> None:
+        if first:
+            self._units.appendleft(unit)
+        else:
+            self._units.append(unit)
+
+    def take(self, worker: int) -> Unit:
+        if worker in self._promised:
+            return self._promised.pop(worker)
+        return self._units.popleft() if self._units else self._promised.pop(next(iter(self._promised)))
+
+    def promise(self, worker: int) -> Unit | None:
+        if self._units:
+            self._promised[worker] = self._units.popleft()
+        return self._promised.get(worker) or next(iter(self._promised.values()), None)
+
+    def forget(self, worker: int) -> None:
+        if worker in self._promised:
+            self._units.appendleft(self._promised.pop(worker))
+
+    def drain(self) -> list[Unit]:
+        units = [*self._promised.values(), *self._units]
+        self._units.clear()
+        self._promised.clear()
+        return units

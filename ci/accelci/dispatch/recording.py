@@ -1,0 +1,61 @@
+"""Where a run's events go: the journal first, then the results and the display."""
+
+import contextlib
+import os
+import tempfile
+
+from accelci.backends.credentials import tokens_in
+from accelci.dispatch.mask import Mask
+from accelci.errors import MachineError
+from accelci.events import Emit, Event
+from accelci.results.fold import RunFold
+from accelci.results.folder import RunFolder
+from accelci.results.journal import Journal
+
+_SPARE_BYTES = 2 * 1024 * 1024
+
+
+class Recording:
+    """Keeps some disk in reserve, so that a run that fills the disk can still say how it ended."""
+
+    def __init__(self, folder: RunFolder, display: Emit) -> None:
+        self.folder = folder
+        self.results = RunFold()
+        self.trouble: str | None = None
+        self.mask = Mask(tokens_in(os.environ))
+        self._display = display
+        try:
+            self._journal: Journal | None = Journal(folder.journal)
+            self._spare = tempfile.TemporaryFile(dir=folder.path)  # noqa: SIM115 - it lives until close()
+        except OSError as error:
+            raise MachineError(self._in_words(error)) from None
+        with contextlib.suppress(OSError):
+            room = os.fstatvfs(self._spare.fileno())
+            os.posix_fallocate(self._spare.fileno(), 0, min(_SPARE_BYTES, room.f_bavail * room.f_frsize // 4))
+
+    def _in_words(self, error: OSError) -> str:
+        return f"cannot write to the run's folder {self.folder.path}: {error.strerror}. Make room, or use --out."
+
+    def emit(self, event: Event) -> None:
+        event = self.mask.event(event)
+        if self._journal and not self._append(self._journal, event) and not self._append(self._journal, event):
+            self._journal = None  # after a gap, what follows could read as a finished run
+        self.results(event)
+        self._display(event)
+
+    def _append(self, journal: Journal, event: Event) -> bool:
+        try:
+            journal(event)
+        except OSError as error:
+            self.failed(error)
+            self._spare.close()
+            return False
+        return True
+
+    def failed(self, error: OSError) -> None:
+        self.trouble = self.trouble or self._in_words(error)
+
+    def close(self) -> None:
+        self._spare.close()
+        if self._journal:
+            self._journal.close()

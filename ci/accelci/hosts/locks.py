@@ -1,0 +1,138 @@
+"""Host-wide leases, and claims on what is leased. `locks.sh` does the work on the host."""
+
+import contextlib
+import json
+import re
+import secrets
+import subprocess
+import threading
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from accelci.agent.wire import Message
+from accelci.errors import MachineError
+from accelci.hosts.base import Host
+
+RecordKind = Literal["leases", "claims"]
+
+_PATIENCE_SECONDS = 25  # longer than an agent's, so that its processes end before its lease does
+_TAG = re.compile(r"(leases|claims)/([0-9a-f]{12}(?:-\d+)?)")
+_FIRST_PORT, _PORTS_IN_BLOCK, _BLOCKS = 20000, 64, 80  # below the ephemeral range, and the frameworks' defaults
+
+
+def new_run_tag() -> str:
+    return secrets.token_hex(6)
+
+
+@cache
+def _script() -> str:
+    return Path(__file__).with_suffix(".sh").read_text()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    kind: str
+    tag: str
+    alive: bool  # whether its holder is; the processes of a dead one may still be
+    resources: frozenset[str]
+    note: Message
+
+    @property
+    def holder(self) -> str:
+        who = {key: self.note.get(key, "?") for key in ("cell", "run", "user", "pid")}
+        return "{cell} of run {run} ({user}, pid {pid})".format_map(who)
+
+
+class Hold:
+    """A record that stays alive while it gets heartbeats."""
+
+    def __init__(self, holder: "subprocess.Popen[bytes]", block: str) -> None:
+        self._holder = holder
+        self._writing = threading.Lock()
+        first = _FIRST_PORT + _PORTS_IN_BLOCK * int(block) if block.isdigit() else 0
+        self.ports = range(first, first + _PORTS_IN_BLOCK)
+
+    def _say(self, line: str) -> None:
+        assert self._holder.stdin
+        with self._writing, contextlib.suppress(OSError, ValueError):
+            self._holder.stdin.write(f"{line}\n".encode())
+
+    @property
+    def alive(self) -> bool:
+        return self._holder.poll() is None
+
+    def beat(self) -> None:
+        self._say("")
+
+    def add_note(self, note: Message) -> None:
+        self._say(json.dumps(note))
+
+    def release(self) -> None:
+        self._say("release")
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Leaves the record dead, so that what it names stays withheld until someone has ended its processes."""
+        with self._writing:
+            self._holder.communicate()
+
+
+class LockFolder:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def _trouble(self, said: bytes) -> MachineError:
+        return MachineError(
+            f"the lock folder of {self._host.name} cannot be used: {said.decode(errors='replace').strip()}. "
+            "Every user must be able to write to it; ACCELCI_LOCKS moves it."
+        )
+
+    def _run(self, *args: str) -> bytes:
+        shell = self._host.shell(_script(), args)
+        output = shell.communicate()[0]
+        if shell.returncode:
+            raise self._trouble(output)
+        return output
+
+    def hold(
+        self, kind: RecordKind, tag: str, resources: Collection[str], note: Message, *, whole_run: bool = False
+    ) -> Hold | None:
+        """All or nothing: None where another lease has any of them. A lease also gets a block of ports.
+
+        The record of a `whole_run` holds nothing. It lives as long as this process, even a suspended one.
+        """
+        block = str(secrets.randbelow(_BLOCKS)) if kind == "leases" and not whole_run else "-"
+        patience = "0" if whole_run else str(_PATIENCE_SECONDS)
+        holder = self._host.shell(_script(), ["hold", kind, tag, patience, block, json.dumps(note), *sorted(resources)])
+        assert holder.stdout
+        answer = holder.stdout.readline()
+        if answer.startswith(b"held "):
+            return Hold(holder, answer.split()[1].decode())
+        answer += holder.communicate()[0]
+        if answer != b"refused\n":
+            raise self._trouble(answer)
+        return None
+
+    def survey(self, but_run: str = "-") -> list[Record]:
+        records = []
+        for line in self._run("survey", but_run).decode(errors="replace").splitlines():
+            name, state, resources, *notes = [*line.split("\t"), "", ""]
+            if known := _TAG.fullmatch(name):
+                kind, tag = known.groups()
+                held = frozenset(resources.split())
+                records.append(Record(kind=kind, tag=tag, alive=state == "live", resources=held, note=_merged(notes)))
+        return records
+
+    def forget(self, kind: str, tag: str) -> None:
+        self._run("forget", kind, tag)
+
+
+def _merged(notes: list[str]) -> Message:
+    merged: Message = {}
+    for note in notes:
+        with contextlib.suppress(ValueError, TypeError):
+            merged.update(json.loads(note))
+    return merged

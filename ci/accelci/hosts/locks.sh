@@ -1,0 +1,77 @@
+# The lock folder of a host. Needs only sh, coreutils and flock. docs/architecture.md gives the layout.
+#   hold KIND TAG PATIENCE BLOCK NOTE RESOURCE...   keep a record alive until told to release it
+#   survey SKIP                                     print the records, but not those whose tag starts with SKIP
+#   forget KIND TAG                                 remove a record whose holder and processes are gone
+set -eu
+folder=${ACCELCI_LOCKS:-/var/tmp/accelci}
+port_blocks=80
+
+# Every user shares the folder. It is not sticky, since any of them may clear a dead one's record.
+umask 0
+[ -d "$folder/claims" ] || mkdir -p "$folder/leases" "$folder/claims"
+cd "$folder"
+umask 022
+set -C
+[ -e format ] || echo 1 2>/dev/null >format || [ -e format ]
+read -r format <format || format=1
+if [ "$format" != 1 ]; then
+  echo "$folder has format $format, and this accelci knows only 1: upgrade it"
+  exit 1
+fi
+
+hold() {
+  kind=$1 tag=$2 patience=$3 block=$4 note=$5
+  shift 5
+  resources=$*
+  exec 8<format
+  flock -w 20 8 || { echo "another process has kept $folder/format locked for 20 s"; exit 1; }
+  if [ "$kind" = leases ]; then
+    taken=' '
+    for record in leases/*; do
+      if [ -f "$record" ] && { read -r line <"$record"; } 2>/dev/null; then taken="$taken$line "; fi
+    done
+    for resource; do
+      case $taken in *" $resource "*) echo refused; exit ;; esac
+    done
+    tried=0
+    while [ "$block" != - ]; do
+      case $taken in *" ports:$block "*) ;; *) resources="$resources ports:$block"; break ;; esac
+      block=$(((block + 1) % port_blocks)) tried=$((tried + 1))
+      if [ $tried = $port_blocks ]; then echo refused; exit; fi
+    done
+  fi
+  # Locked before it is visible, so that nobody takes a new record for a dead one.
+  trap 'rm -f "$kind/.$tag"' EXIT
+  exec 7>"$kind/.$tag"
+  printf '%s\n%s\n' "$resources" "$note" >&7
+  flock 7
+  mv -T "$kind/.$tag" "$kind/$tag"
+  trap - EXIT
+  exec 8<&-
+  echo "held $block"
+  # Without `release`, the record stays: what ran under it may still be alive.
+  while line=$(timeout "$patience" sh -c 'read -r line && printf %s "$line"' 7>&-); do
+    case $line in
+    release) rm -f "$kind/$tag"; exit ;;
+    '{'*) printf '%s\n' "$line" >&7 || true ;;
+    esac
+  done
+}
+
+survey() {
+  for record in leases/* claims/*; do
+    case ${record#*/} in "$1"*) continue ;; esac
+    [ -f "$record" ] || continue
+    {
+      state=live
+      if flock -s -n 0 && [ -e "$record" ]; then state=dead; fi
+      printf '%s\t%s' "$record" "$state"
+      while read -r line; do printf '\t%s' "$line"; done
+      echo
+    } 2>/dev/null <"$record" || true
+  done
+}
+
+forget() { rm -f "$1/$2"; }
+
+"$@"

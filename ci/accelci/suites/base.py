@@ -1,0 +1,104 @@
+"""What every kind of suite answers: which tests it has, and how to run some of them on a lease."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Literal, Protocol
+
+from accelci.config.settings import NameList, Suite
+from accelci.model import Attempt
+from accelci.names import matches
+from accelci.suites.site import Site
+
+DEFAULT_TIMEOUT = 600.0
+
+Width = int | Literal["all"]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Test:
+    __test__ = False
+
+    id: str
+    width: Width | None = None  # None where the suite's `devices` holds
+    file: str = ""
+    group: str | None = None  # tests of one group and width share a unit
+    locks: tuple[str, ...] = ()  # host-wide
+    alone: bool = False  # nothing else of its cell runs beside it
+    after: tuple[str, ...] = ()  # waits until these have ended, where they run at all
+    requires: tuple[str, ...] = ()  # waits for these too, and is not run if one fails
+    brings: tuple[str, ...] = ()  # selected whenever this one is, such as its fixtures' set-up and clean-up
+    result: Attempt | None = None  # already known from the listing, so it is not run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    tests: Sequence[Test]
+    max_failures: int | None = None  # the project's own limit, such as pytest's -x
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """One unit, handed to a worker."""
+
+    tests: Sequence[Test]
+    upcoming: Test | None = None  # probably this worker's next
+    fresh: bool = False  # a retry: it must not share a process with anything before it
+
+
+class Driver(Protocol):
+    """Runs units on one lease, and tells `site.record` what happens."""
+
+    def run(self, order: Order) -> None:
+        """A test that gets no result here is queued again. After a few orders with no result, the rest are given up."""
+
+    def close(self) -> None:
+        """Called once the last order has run, but not after a stop or a lost agent."""
+
+
+@dataclass(kw_only=True)
+class Kind(ABC):
+    """One for each cell. `list` is called before any driver is made; drivers then run in several threads."""
+
+    name: str  # the suite's
+    suite: Suite
+    vendor: str
+    changed: Sequence[str] = ()  # the files that the change touches, where selection by change is on
+    # `known` needs no process; `anywhere` needs a worker but no card; `widest` depends on the devices in sight.
+    listing: Literal["known", "anywhere", "widest"] = field(init=False, default="known")
+
+    def known(self) -> Listing:
+        return Listing(tests=[Test(id=self.name)])
+
+    def list(self, site: Site) -> Listing | None:
+        """None where it failed, after telling `site.record` why."""
+        return self.known()
+
+    @abstractmethod
+    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
+        """`peers` are all the tests that this worker may be given."""
+
+    def environment(self, base: dict[str, str], width: int) -> dict[str, str]:
+        """A preset's variables. They override `base`, which has the lease's, and yield to the user's `env`."""
+        return {}
+
+    def units(self, tests: Sequence[Test], leases: int) -> Sequence[Sequence[Test]]:
+        """Splits tests of one width, of which up to `leases` can run at once."""
+        groups: dict[Hashable, list[Test]] = {}
+        for test in tests:
+            groups.setdefault(test.group or (test.id,), []).append(test)
+        return [*groups.values()]
+
+    def names(self, entry: str, test: Test) -> bool:
+        """Whether an entry of a `disable` or `mute` list means this test."""
+        return matches(entry, test.id)
+
+    def enabled_by_change(self, test: Test) -> bool:
+        """Whether a disabled test runs all the same, because the change touches it."""
+        changed = (str(self.suite.source / path) for path in self.changed)
+        return bool(test.file) and test.file in changed
+
+
+def holds_on(names: NameList, models: Sequence[str]) -> bool:
+    return names.model is None or any(fnmatchcase(model.lower(), names.model.lower()) for model in models)

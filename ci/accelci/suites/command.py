@@ -1,0 +1,105 @@
+"""Kind `command`: one program, whose exit status decides, together with any result files that it writes."""
+
+import shlex
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from accelci.errors import UsageError
+from accelci.model import FAILURES, Attempt, TestResult
+from accelci.names import first_match
+from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, Order, Test
+from accelci.suites.site import Site, in_shell
+
+_WORST_FIRST = ("error", "failed", "not_run", "flaky", "passed", "skipped")
+
+
+class Command(Kind):
+    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
+        return _CommandDriver(site)
+
+
+@dataclass
+class _CommandDriver:
+    site: Site
+
+    def run(self, order: Order) -> None:
+        site, suite, [test] = self.site, self.site.suite, order.tests
+        before = site.link.list_files(suite.root, suite.results) if suite.results else {}
+        site.record.started(test.id)
+        site.spawn(self._argv())
+        ending = site.wait(suite.timeout or DEFAULT_TIMEOUT)
+        attempt = ending.as_attempt("the command")
+        if suite.results:
+            attempt = self._held_against_results(test, attempt, before)
+        site.record.finished(test.id, attempt, ending.exit.output)
+        site.report_leaks(ending, test.id)
+
+    def close(self) -> None:
+        pass
+
+    def _argv(self) -> list[str]:
+        suite = self.site.suite
+        assert suite.command
+        more = [*suite.args, *suite.paths]
+        if isinstance(suite.command, str):
+            return in_shell(f"{suite.command.rstrip()} {shlex.join(more)}" if more else suite.command)
+        return [*suite.command, *more]
+
+    def _held_against_results(self, test: Test, attempt: Attempt, before: dict[str, list[int]]) -> Attempt:
+        found, problems = self._fresh_results(before)
+        for inner in found:
+            name = f"{inner.id} (in the results)" if inner.id == test.id else inner.id
+            attempts = inner.attempts or (Attempt(outcome=inner.outcome, message=inner.message),)
+            if inner.outcome != "flaky":
+                attempts = tuple(each for each in attempts if each.outcome == inner.outcome)[-1:] or attempts
+            for each in attempts:
+                counted = replace(each, outcome="error") if each.outcome == "not_run" else each
+                self.site.record.finished(name, counted, again=each is not attempts[-1])
+        failing = [inner.id for inner in found if inner.outcome in (*FAILURES, "not_run")]
+        muted = [pattern for names in self.site.suite.mute for pattern in names.patterns]
+        if attempt.outcome == "error":
+            return attempt
+        if problems:
+            return replace(attempt, outcome="error", message="; ".join(filter(None, [*problems, attempt.message])))
+        if attempt.outcome == "passed" and failing:
+            return replace(attempt, outcome="error", message=f"it exited 0, but its results show {failing[0]} failing")
+        if attempt.outcome == "failed" and not failing:
+            return replace(attempt, outcome="error", message=f"its results show no failure, but {attempt.message}")
+        if failing and all(first_match(muted, name) for name in failing):
+            return replace(attempt, outcome="passed", message="")
+        if all(inner.outcome == "skipped" for inner in found):
+            return replace(attempt, outcome="skipped", message="its results show no test that ran")
+        return attempt
+
+    def _fresh_results(self, before: dict[str, list[int]]) -> tuple[list[TestResult], list[str]]:
+        from accelci.results.foreign import read_results
+
+        link, suite = self.site.link, self.site.suite
+        fresh: dict[str, None] = {}
+        problems = []
+        for pattern in suite.results:
+            matched = link.list_files(suite.root, [pattern])
+            written = [name for name, stamp in matched.items() if before.get(name) != stamp]
+            fresh.update(dict.fromkeys(written))
+            if not written:
+                stale = ": what is there is stale, left by an earlier run" if matched else ""
+                problems.append(f"the command wrote no result file that matches {pattern}{stale}")
+        found: dict[str, TestResult] = {}
+        for name in fresh:
+            with tempfile.TemporaryDirectory(prefix="accelci-") as folder:
+                copy = Path(folder, Path(name).name)
+                try:
+                    link.get(suite.root / name, copy)
+                    results = read_results(copy, name=name)
+                except (UsageError, OSError) as error:
+                    problems.append(str(error))
+                    continue
+            for result in results:  # one rank's pass must not hide another's failure
+                found[result.id] = min(found.get(result.id, result), result, key=_severity)
+        return [*found.values()], problems
+
+
+def _severity(result: TestResult) -> int:
+    return _WORST_FIRST.index(result.outcome)

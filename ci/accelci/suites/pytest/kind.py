@@ -1,0 +1,97 @@
+"""Listing a pytest suite, and splitting it into units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from accelci.agent.wire import Message
+from accelci.link import Frame
+from accelci.model import Attempt
+from accelci.suites.base import Driver, Kind, Listing, Test
+from accelci.suites.endings import Ending
+from accelci.suites.pytest.process import Recipe
+from accelci.suites.pytest.warm import WarmDriver, process_key
+from accelci.suites.pytest.xdist import XdistDriver
+from accelci.suites.site import Site
+
+_NO_TESTS = 5
+
+
+@dataclass(kw_only=True)
+class Pytest(Kind):
+    _collected: dict[str, Message] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.listing = "widest"
+
+    def test_of(self, test_id: str, found: Message) -> Test:
+        """`found` is what the agent's `pytest_items.describe` said."""
+        fault = Attempt(outcome="error", message=found["fault"]) if "fault" in found else None
+        test = Test(id=test_id, file=found["file"], width=found.get("width"), group=found.get("group"), result=fault)
+        return replace(test, group=test.file) if process_key(self.suite, test) == test.file else test
+
+    def _recipe(self, site: Site) -> Recipe:
+        return Recipe(site=site, planned=self._collected)
+
+    def list(self, site: Site) -> Listing | None:
+        said: Message = {}
+        output = bytearray()
+
+        def hear(frame: Frame) -> None:
+            if frame[0].get("body", {}).get("op") == "collected":
+                said.update(frame[0]["body"])
+                output.extend(frame[1])
+
+        self._recipe(site).spawn("list")
+        ending = site.wait(self.suite.collect_timeout, hear)
+        output += ending.exit.output
+        errors = [entry for entry in said.get("uncollected", ()) if entry["outcome"] == "error"]
+        if not said or ending.hang or not (errors or ending.exit.status in (0, _NO_TESTS)):
+            site.record.step_failed("collection", _failed_listing(site, ending), bytes(output))
+            return None
+        if self.suite.workers and not said["asked"]["xdist"]:
+            message = f"`workers` needs pytest-xdist, and {site.python} does not have it"
+            site.record.step_failed("collection", Attempt(outcome="error", message=message))
+            return None
+        for entry in errors:
+            attempt = Attempt(outcome="error", message=entry["message"], details=entry["details"])
+            site.record.step_failed(f"collection: {entry['id'] or '.'}", attempt, bytes(output))
+        if said["asked"]["processes"]:
+            site.record.notice(
+                "info",
+                f"{self.name}: pytest's own -n is ignored, since accelci spreads the tests over the cards. "
+                "Set `workers` to run pytest-xdist inside each lease.",
+            )
+        self._collected.update(said["tests"])
+        tests = [self.test_of(test_id, found) for test_id, found in said["tests"].items()]
+        tests += [
+            Test(id=entry["id"], result=Attempt(outcome="skipped", message=entry["message"]))
+            for entry in said["uncollected"]
+            if entry["outcome"] == "skipped"
+        ]
+        return Listing(tests=tests, max_failures=said["asked"]["maxfail"] or None)
+
+    def units(self, tests: Sequence[Test], leases: int) -> Sequence[Sequence[Test]]:
+        groups = super().units(tests, leases)
+        if not self.suite.workers:
+            # The shared process is started once if its tests come in a row.
+            return sorted(groups, key=lambda group: process_key(self.suite, group[0]) is not None)
+        size = max(self.suite.workers, math.ceil(len(groups) / leases))
+        return [[test for group in groups[n : n + size] for test in group] for n in range(0, len(groups), size)]
+
+    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
+        recipe = self._recipe(site)
+        return XdistDriver(recipe) if self.suite.workers else WarmDriver(recipe, peers)
+
+
+def _failed_listing(site: Site, ending: Ending) -> Attempt:
+    attempt = ending.as_error("pytest")
+    output = ending.exit.output.decode(errors="replace")
+    if "No module named pytest" in output:
+        hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
+        return replace(attempt, message=f"{site.python} has no pytest where the tests run. {hint}")
+    # A usage error ends with lines about the root folder, and a conftest's with its cause.
+    causes = [line.strip() for line in output.splitlines() if line.startswith(("E ", "ERROR: ")) or ": error: " in line]
+    if causes and not ending.crashed:
+        return replace(attempt, message=f"pytest could not collect: {causes[-1].removeprefix('E ').strip()[:300]}")
+    return attempt

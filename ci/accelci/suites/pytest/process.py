@@ -1,0 +1,76 @@
+"""Starting pytest with our plugin, and holding what it says against the plan."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from accelci.agent.wire import Message
+from accelci.model import FAILURES, Attempt, Case
+from accelci.suites.base import DEFAULT_TIMEOUT, Test
+from accelci.suites.endings import Ending
+from accelci.suites.site import Site
+
+_TESTS_FAILED = 1
+_NO_TESTS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    site: Site
+    planned: Mapping[str, Message]  # everything that the listing collected, selected or not
+
+    @property
+    def timeout(self) -> float:
+        return self.site.suite.timeout or DEFAULT_TIMEOUT
+
+    def spawn(self, mode: str, tests: Iterable[Test] = (), *options: str) -> None:
+        site, suite, tests = self.site, self.site.suite, list(tests)
+        spec = {"mode": mode, "files": sorted({test.file for test in tests})}
+        if mode == "xdist":
+            spec["tests"] = [test.id for test in tests]
+        # pytest's capture would hold output without bounds, and lose it in a crash.
+        ours = ["-p", "accelci_agent.pytest_plugin", "--capture=no", *options]
+        env = {"PYTHONPATH": os.pathsep.join([site.env["PYTHONPATH"], site.link.folder])}
+        site.spawn([site.python, "-m", "pytest", *suite.args, *ours, *suite.paths], env=env, spec=spec)
+
+    def attempt_of(self, said: Message) -> Attempt:
+        file = said.get("file") and self.site.relative(said["file"])
+        return Attempt(**{**said, "file": file, "cases": tuple(Case(**case) for case in said["cases"])})
+
+    def check_for_strangers(self, collected: Message) -> None:
+        if strangers := [test_id for test_id in collected["tests"] if test_id not in self.planned]:
+            message = f"{self._a_worker} collected {len(strangers)} test(s) that the listing did not: {strangers[0]}"
+            details = "\n".join([*strangers[:100], "", _WHY_IDS_DIFFER])
+            self.site.record.step_failed("collection", Attempt(outcome="error", message=message, details=details))
+
+    def mismatch(self, test: Test, collected: Message) -> Attempt | None:
+        """Why this worker cannot run the test as it was planned."""
+        found = collected["tests"].get(test.id)
+        if found is None:
+            causes = [entry for entry in collected["uncollected"] if test.id.startswith(entry["id"])]
+            cause = f": {causes[0]['message']}" if causes else ""
+            details = (causes[0].get("details") if causes else None) or _WHY_IDS_DIFFER
+            return Attempt(outcome="error", message=f"{self._a_worker} did not collect it{cause}", details=details)
+        if (width := found.get("width")) != (planned := self.planned[test.id].get("width")):
+            message = f"its width changed from {planned} in the listing to {width} in {self._a_worker}"
+            return Attempt(outcome="error", message=message)
+        return None
+
+    @property
+    def _a_worker(self) -> str:
+        return f"a worker with {self.site.width} device(s)"
+
+    def check_exit(self, ending: Ending, outcomes: Sequence[str], *, excused: bool) -> None:
+        """pytest's exit status must agree with the results that it gave. `excused`: it reported another fault."""
+        allowed = {0} if outcomes else {0, _NO_TESTS}
+        if excused or not FAILURES.isdisjoint(outcomes):
+            allowed |= {_TESTS_FAILED, _NO_TESTS}
+        if ending.hang or ending.exit.status not in allowed:
+            self.site.record.step_failed("worker exit", ending.as_error("after its tests, pytest"), ending.exit.output)
+        self.site.report_leaks(ending, "")
+
+
+_WHY_IDS_DIFFER = (
+    "A test's id must be the same in every process. Ids that hold the device count, a random number, an address "
+    "or the time are not. Give such parameters fixed `ids`, or mark each with the `devices` that it needs."
+)

@@ -1,0 +1,129 @@
+"""A pytest process that stays up and is handed one test after another."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from accelci.agent.wire import Message
+from accelci.config.settings import Suite
+from accelci.link import Frame
+from accelci.model import Attempt
+from accelci.names import first_match
+from accelci.suites.base import Order, Test
+from accelci.suites.endings import Ending
+from accelci.suites.pytest.process import Recipe
+
+
+def process_key(suite: Suite, test: Test) -> str | None:
+    """Tests of one key share a process; None is the worker's common one."""
+    pattern = first_match(suite.isolate, test.id)
+    return {"none": None, "file": test.file, "test": test.id}[suite.isolate[pattern]] if pattern else None
+
+
+@dataclass
+class _Process:
+    key: str | None
+    files: set[str]
+    lane: int = 0
+    collected: Message = field(default_factory=dict)
+    outcomes: list[str] = field(default_factory=list)
+    running: str | None = None
+    interruption: str | None = None
+
+
+class WarmDriver:
+    def __init__(self, recipe: Recipe, peers: Sequence[Test]) -> None:
+        self._recipe = recipe
+        self._site = recipe.site
+        self._peers = peers
+        self._process: _Process | None = None
+
+    def run(self, order: Order) -> None:
+        for test, upcoming in zip(order.tests, [*order.tests[1:], order.upcoming], strict=True):
+            key = test.id if order.fresh else process_key(self._site.suite, test)
+            process = self._process
+            if process is None or process.key != key or test.file not in process.files:
+                self.close()
+                process = self._process = self._start(key, test)
+                if process is None:
+                    return
+            if mismatch := self._recipe.mismatch(test, process.collected):
+                self._site.record.finished(test.id, mismatch)
+                continue
+            stays = upcoming and not order.fresh and process_key(self._site.suite, upcoming) == key
+            self._run_one(process, test, upcoming if stays else None)
+            if key == test.id:
+                self.close()
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            self._site.link.tell(process.lane, {})
+            ending = self._site.wait(self._recipe.timeout, lambda frame: self._hear(process, frame))
+            self._recipe.check_exit(ending, process.outcomes, excused=bool(process.collected["uncollected"]))
+
+    def _start(self, key: str | None, test: Test) -> _Process | None:
+        suite = self._site.suite
+        tests = [test, *(peer for peer in self._peers if key is None and process_key(suite, peer) is None)]
+        process = _Process(key, {each.file for each in tests})
+        self._recipe.spawn("serve", tests)
+        if ending := self._listen(process, suite.collect_timeout, until="collected"):
+            self._site.record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
+            return None
+        self._recipe.check_for_strangers(process.collected)
+        return process
+
+    def _run_one(self, process: _Process, test: Test, upcoming: Test | None) -> None:
+        self._site.link.tell(process.lane, {"run": test.id, "next": upcoming and upcoming.id})
+        ending = self._listen(process, self._recipe.timeout, until="finished")
+        if ending is None:
+            return
+        self._process = None
+        if process.running:
+            attempt = ending.as_error("the test's process")
+            if process.interruption:
+                attempt = replace(attempt, message=f"the test ended pytest's session: {process.interruption}")
+            elif ending.exit.status is not None and ending.exit.status >= 0 and not ending.hang:
+                attempt = replace(attempt, message=f"{attempt.message} (before the test had finished)")
+            self._site.record.finished(test.id, attempt, ending.exit.output)
+        else:
+            self._site.record.step_failed("worker exit", ending.as_error("between tests, pytest"), ending.exit.output)
+
+    def _listen(self, process: _Process, timeout: float, until: str) -> Ending | None:
+        """Until the plugin says `until`. Returns the process's ending if that comes first."""
+        link, began = self._site.link, time.monotonic()
+        deadline = began + timeout
+        while frame := link.receive(deadline):
+            if frame[0]["op"] == "exited":
+                return Ending(exit=link.exit_of(frame), seconds=time.monotonic() - began)
+            said = self._hear(process, frame)
+            if said.get("again"):
+                deadline = time.monotonic() + timeout
+            elif said.get("op") == until:
+                return None
+        seconds, hang = time.monotonic() - began, self._site.hang(timeout)
+        ended, earlier = link.kill()
+        # The time is up, so a result that came in meanwhile does not count. Its output does.
+        output = b"".join(payload for _, payload in earlier) + ended.output
+        return Ending(exit=replace(ended, output=output), seconds=seconds, hang=hang)
+
+    def _hear(self, process: _Process, frame: Frame) -> Message:
+        message, output = frame
+        said: Message = message.get("body", {})
+        match said.get("op"):
+            case "collected":
+                process.lane, process.collected = message["lane"], said
+            case "started":
+                process.running = said["test"]
+                self._site.record.started(said["test"])
+            case "finished":
+                process.running = None
+                process.outcomes.append(said["attempt"]["outcome"])
+                attempt = self._recipe.attempt_of(said["attempt"])
+                self._site.record.finished(said["test"], attempt, output, again=said["again"])
+            case "interrupted":
+                process.interruption = said["message"]
+            case "teardown_failed":
+                attempt = Attempt(outcome="error", message=said["message"], details=said["details"])
+                self._site.record.step_failed("teardown", attempt, output)
+        return said

@@ -1,0 +1,107 @@
+"""`workers`: each unit is one run of pytest-xdist inside the lease."""
+
+import re
+import time
+from dataclasses import dataclass, field, replace
+
+from accelci.agent.wire import Message
+from accelci.link import Frame
+from accelci.model import Attempt
+from accelci.suites.base import Order, Test
+from accelci.suites.endings import Ending, status_in_words
+from accelci.suites.pytest.process import Recipe
+
+_FATAL = re.compile(rb"Fatal Python error: ([^\n]{1,100})")
+
+
+@dataclass
+class XdistDriver:
+    recipe: Recipe
+
+    def run(self, order: Order) -> None:
+        _Session(self.recipe, {test.id: test for test in order.tests}).run()
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass
+class _Session:
+    recipe: Recipe
+    unfinished: dict[str, Test]
+    running: dict[int, tuple[str, float]] = field(default_factory=dict)  # by lane: the test, and its start
+    crashed: set[int] = field(default_factory=set)
+    outcomes: list[str] = field(default_factory=list)
+    collected: bool = False
+    excused: bool = False
+
+    def run(self) -> None:
+        site = self.recipe.site
+        workers = min(site.suite.workers or 1, len(self.unfinished))
+        # A crashed worker is not replaced there: what is left comes back to the queue, for a fresh process.
+        self.recipe.spawn("xdist", self.unfinished.values(), f"--numprocesses={workers}", "--max-worker-restart=0")
+        began = heard = time.monotonic()
+        while True:
+            limit = self.recipe.timeout if self.collected else site.suite.collect_timeout
+            oldest = min(self.running, key=lambda lane: self.running[lane][1], default=None)
+            deadline = (heard if oldest is None else self.running[oldest][1]) + limit
+            frame = site.link.receive(deadline) if time.monotonic() < deadline else None
+            if frame is None:
+                return self._end_hang(oldest, limit)
+            if frame[0]["op"] == "exited":
+                return self._check_exit(Ending(exit=site.link.exit_of(frame), seconds=time.monotonic() - began))
+            self._hear(frame)
+            heard = time.monotonic()
+
+    def _end_hang(self, lane: int | None, limit: float) -> None:
+        site = self.recipe.site
+        hang = site.hang(limit, below=lane)
+        ended, earlier = site.link.kill()
+        outputs = [payload for message, payload in earlier if message.get("lane") == lane]
+        attempt = Ending(exit=ended, seconds=limit, hang=hang).as_error("pytest")
+        if lane is None:
+            site.record.step_failed("worker exit" if self.collected else "worker start", attempt, ended.output)
+        else:
+            site.record.finished(self.running.pop(lane)[0], attempt, b"".join(outputs))
+        for bystander, _ in self.running.values():
+            site.record.abandoned(bystander)
+
+    def _check_exit(self, ending: Ending) -> None:
+        record = self.recipe.site.record
+        if not self.collected:
+            record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
+        elif not self.crashed or ending.crashed:  # after a worker's crash, xdist's own status says nothing new
+            self.recipe.check_exit(ending, self.outcomes, excused=self.excused)
+
+    def _hear(self, frame: Frame) -> None:
+        (message, output), record = frame, self.recipe.site.record
+        lane, said = message["lane"], message.get("body", {"op": "lane_closed"})
+        match said["op"]:
+            case "collected":
+                self._check_collection(said)
+            case "started" if said["test"] in self.unfinished:
+                self.running[lane] = said["test"], time.monotonic()
+                record.started(said["test"])
+            case "finished" if self.running.pop(lane, None):
+                self.outcomes.append(said["attempt"]["outcome"])
+                record.finished(said["test"], self.recipe.attempt_of(said["attempt"]), output, again=said["again"])
+            case "finished":
+                self.excused = True  # a test that was not as planned: it has its error already
+            case "lane_closed" if lane in self.running:
+                self.crashed.add(lane)
+                test, began = self.running.pop(lane)
+                fatal = _FATAL.findall(output)
+                cause = f": {fatal[-1].decode(errors='replace')}" if fatal else ""
+                attempt = Attempt(outcome="error", message=f"its xdist worker crashed{cause}")
+                record.finished(test, replace(attempt, seconds=time.monotonic() - began), output)
+            case "xdist_worker_exited" if said["lane"] not in self.crashed:
+                cause = f"outside any test, an xdist worker {status_in_words(said['status'])}"
+                record.step_failed("worker exit", Attempt(outcome="error", message=cause))
+
+    def _check_collection(self, collected: Message) -> None:
+        if not self.collected:  # xdist itself sees to it that its workers agree
+            self.collected, self.excused = True, bool(collected["uncollected"])
+            self.recipe.check_for_strangers(collected)
+            for test in [*self.unfinished.values()]:
+                if mismatch := self.recipe.mismatch(test, collected):
+                    self.recipe.site.record.finished(self.unfinished.pop(test.id).id, mismatch)
