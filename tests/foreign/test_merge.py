@@ -178,6 +178,13 @@ def test_different_sources_are_mixed(project, make_run, other):
     assert "speaks for no commit" in done.output
 
 
+def test_one_doubtful_input_marks_the_whole(project, make_run):
+    make_run("one", 1, {"unit/npu": {"a": "passed"}}, dirty=True, untrusted=True, mixed=True)
+    make_run("two", 2, {"unit/mlu": {"a": "passed"}})
+    info = merge(project, "one", "two").results["info"]
+    assert (info["dirty"], info["untrusted"], info["mixed"]) == (True, True, True)
+
+
 def test_our_junit_reads_back(project, make_run):
     outcomes = {"p": "passed", "f": "failed", "e": "error", "s": "skipped", "n": "not_run"}
     make_run("one", 1, {"unit/npu": outcomes, "unit/mlu": {"f": "passed"}})

@@ -152,8 +152,16 @@ def _info(run_id: str, runs: Sequence[Run], cells: Sequence[_Cell]) -> tuple[Run
         changed_since=since.pop() if len(since) == 1 else None,
         repeat=max(info.selection.repeat for info in ours),
     )
-    mixed = differ or any(info.mixed for info in ours)
-    info = replace(ours[-1], id=run_id, started=runs[-1].info.started, mixed=mixed, cells=infos, selection=selection)
+    info = replace(
+        ours[-1],
+        id=run_id,
+        started=runs[-1].info.started,
+        dirty=any(info.dirty for info in infos_of_runs),
+        untrusted=any(info.untrusted for info in infos_of_runs),
+        mixed=differ or any(info.mixed for info in infos_of_runs),
+        cells=infos,
+        selection=selection,
+    )
     if len({info.workflow for info in ours}) > 1:
         info = replace(info, workflow="merged", workflow_file=None)
     return info, warnings
