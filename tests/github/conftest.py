@@ -9,3 +9,4 @@ def github(monkeypatch):
     server = GitHub()
     yield server
     server.close()
+    assert server.violations == []

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Mapping
 
-_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
+_TOKENS = (
+    *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
+    *("ACCELCI_APP_ID", "ACCELCI_APP_KEY"),
+)
 # Whoever can write to these files runs code in the job's later steps, which have the tokens.
 _COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
 _PREFIXES = ("ACTIONS_", "INPUT_")

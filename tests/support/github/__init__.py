@@ -1,0 +1,7 @@
+"""A stand-in for GitHub's API on loopback. It holds requests to GitHub's rules, and can be told to misbehave."""
+
+from support.github.messages import DROP, HANG, LOST, Reply
+from support.github.server import GitHub
+from support.github.world import BOT, TOKEN
+
+__all__ = ["BOT", "DROP", "HANG", "LOST", "TOKEN", "GitHub", "Reply"]
