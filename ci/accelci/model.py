@@ -7,6 +7,8 @@ Outcome = Literal["passed", "flaky", "failed", "error", "skipped", "not_run"]
 Verdict = Literal["passed", "failed", "inconclusive", "cancelled"]
 NotRunReason = Literal["machine", "needs", "stopped", "cancelled"]
 SkipReason = Literal["too_wide", "disabled"]
+LabelKind = Literal["new", "already_failing", "flaky", "machine", "unknown"]
+ChangeKind = Literal["now_skipped", "fixed", "added", "removed", "slower"]
 
 OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "error", "skipped", "not_run")
 FAILURES: frozenset[Outcome] = frozenset({"failed", "error"})
@@ -84,6 +86,7 @@ class CellInfo:
     why: str = ""  # why it is in or out, where a selection decided that
     unaffected: bool = False  # left out because the change does not touch it, so nobody owes its result
     fail_on_flaky: bool = False
+    fail_on_new_skips: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -92,6 +95,7 @@ class CellResult:
     verdict: Verdict
     tests: tuple[TestResult, ...]
     listed: bool = True  # False where its tests are not known
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)  # by host: model, driver, toolkit, image...
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -103,11 +107,21 @@ class Selection:
     cells: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()
     changed_since: str | None = None
+    hosted_only: bool = False  # the repository has no self-hosted runner
     repeat: int = 1
 
     @property
     def narrowed(self) -> bool:
         return bool(self.suites or self.runners or self.cells or self.tests)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Lineage:
+    """Where a run belongs in the history."""
+
+    project: str
+    base_branch: str | None = None  # what it is compared with
+    branch: str | None = None  # whose own commit it tested; None for a pull request
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -124,9 +138,88 @@ class RunInfo:
     source_digest: str | None = None  # changes with the commit and with any uncommitted edit
     dirty: bool = False  # the source had uncommitted edits
     untrusted: bool = False  # a fork's code ran
+    trusted_ref: str | None = None  # if untrusted, the commit that the runners came from
     mixed: bool = False  # holds results of different sources, so it speaks for no commit
     cells: tuple[CellInfo, ...] = ()  # all of the workflow's, selected or not
     selection: Selection = field(default_factory=Selection)
+    lineage: Lineage | None = None  # set once the run has been compared
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Baseline:
+    source: Literal["history", "run"]
+    run: str  # the newest, where there are several
+    branch: str | None = None
+    commit: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Label:
+    """Whose fault a failure is, with the evidence."""
+
+    cell: str
+    test: str
+    kind: LabelKind
+    record: tuple[Outcome, ...] = ()  # its latest outcomes in the baseline, oldest first; none if it is not there
+    commit: str | None = None  # `already_failing`: where it began to fail. Otherwise that of its latest outcome
+    flaky_runs: int = 0  # those of `record` in which it both failed and passed on one commit
+    retried: bool = False  # it did so in this run
+    other_cause: bool = False  # `already_failing`, but with another message
+    fault: str = ""  # `machine`: what went wrong
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Change:
+    cell: str
+    test: str
+    kind: ChangeKind
+    seconds_before: float | None = None  # `slower` only
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class VersionChange:
+    cell: str
+    host: str
+    name: str
+    before: str
+    now: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Comparison:
+    baseline: Baseline | None = None
+    labels: tuple[Label, ...] = ()  # one for each test that failed, was flaky, or was lost to a machine
+    changes: tuple[Change, ...] = ()
+    versions: tuple[VersionChange, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Cards:
+    """Devices that a run could use, and when. Times are seconds since the epoch."""
+
+    host: str
+    vendor: str
+    devices: tuple[int, ...]
+    started: float
+    ended: float
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tenure(Cards):
+    """Devices that a worker held, and when."""
+
+    cell: str
+    job: str = "tests"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Quarantine:
+    host: str
+    vendor: str
+    device: int
+    reason: str
+    at: float
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -138,3 +231,8 @@ class Run:
     signal: int | None = None  # what cancelled it
     warnings: tuple[str, ...] = ()
     cells: tuple[CellResult, ...]  # the selected ones
+    cards: tuple[Cards, ...] = ()
+    leases: tuple[Tenure, ...] = ()
+    quarantines: tuple[Quarantine, ...] = ()
+    comparison: Comparison = field(default_factory=Comparison)
+    """With the base branch. `accelci.report.labels.label_in_words` words a label for every report."""

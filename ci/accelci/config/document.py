@@ -67,7 +67,10 @@ class Node:
 
 
 def read_document(file: Path, limit: int = MAX_SETTINGS_BYTES, named_at: Place | None = None) -> Node:
-    text = read_text(file, limit, named_at)
+    return parse_document(read_text(file, limit, named_at), file, limit)
+
+
+def parse_document(text: str, file: Path, limit: int = MAX_SETTINGS_BYTES) -> Node:
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         place = Place(file, text.count("\n", 0, control.start()) + 1)
         raise place.error(f"the control character {control[0]!r} is not allowed in YAML.")

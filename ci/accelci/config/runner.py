@@ -8,7 +8,7 @@ from accelci.config.settings import Runner
 from accelci.config.validation import Section
 
 _NOT_YET = ("hosts", "namespace", "resource")
-_FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "when", "labels")
+_FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "secrets", "when", "labels")
 _ULIMITS = (
     *("as", "core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue"),
     *("nice", "nofile", "nproc", "rss", "rtprio", "rttime", "sigpending", "stack"),

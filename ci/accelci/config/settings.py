@@ -62,6 +62,8 @@ class Runner(Settings):
     """The tests' interpreter."""
     env: forms.Env = {}
     """Variables for every test on this runner."""
+    secrets: forms.Secrets = ()
+    """Names of the host's variables that tests get, unless the run is untrusted. Their values are masked."""
     when: forms.PathFilter = ()
     """With --changed-since, its cells run only if a changed file matches these patterns."""
     labels: Texts = ()
@@ -135,6 +137,8 @@ class Suite(Settings):
     """No more retries once this many of a cell's tests have failed; by default 10, or a fifth if that is more."""
     fail_on_flaky: bool = False
     """Make the cell red if a test passes only on a retry."""
+    fail_on_new_skips: bool = False
+    """Make the cell red if a test that runs on the base branch is skipped."""
     disable: NameLists = ()
     """Tests to skip: a list of names, globs and {file, model} entries, or the path of a file of names."""
     mute: NameLists = ()

@@ -3,14 +3,16 @@
 import os
 import shlex
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from accelci.config.document import Node
-from accelci.config.files import absolute, shown
+from accelci.config.files import absolute, check_inside, shown
 from accelci.config.lists import ListReader
 from accelci.config.settings import Suite
 from accelci.config.validation import Section
+from accelci.errors import UsageError
 from accelci.names import did_you_mean
 
 _ONLY_FOR = {
@@ -26,10 +28,12 @@ def suite_section(name: str, node: Node) -> Section:
     return Section(f"suite '{name}'", node, Suite.model_fields)
 
 
-def read_suite(section: Section, presets: Mapping[str, str], source: Path) -> tuple[Suite, list[Path]]:
+def read_suite(
+    section: Section, presets: Mapping[str, str], source: Path, within: Path | None
+) -> tuple[Suite, list[Path]]:
     """Checks each key by itself, and reads the lists. Also returns the files that those came from."""
     preset = section.choice("preset", presets)
-    reader = ListReader(section.title, section.folder)
+    reader = ListReader(section.title, section.folder, within)
     lists: dict[str, Any] = {
         key: reader.name_lists(key, section.keys[key]) for key in ("disable", "mute") if key in section.keys
     }
@@ -39,10 +43,15 @@ def read_suite(section: Section, presets: Mapping[str, str], source: Path) -> tu
     return section.validate(Suite, defaults, lists), reader.files
 
 
-def load_suite(name: str, node: Node, presets: Mapping[str, str], source: Path) -> tuple[Suite, tuple[Path, ...]]:
-    """The suite, and the other files that define it. `source` is the default for that key."""
+def load_suite(
+    name: str, node: Node, presets: Mapping[str, str], source: Path, within: Path | None
+) -> tuple[Suite, tuple[Path, ...]]:
+    """The suite, and the other files that define it. `source` is the default for that key.
+
+    `within` is a fork's checkout, which no path may leave.
+    """
     section = suite_section(name, node)
-    suite, list_files = read_suite(section, presets, source)
+    suite, list_files = read_suite(section, presets, source, within)
     preset = suite.preset
     if not preset and "kind" not in section.keys:
         raise section.error("it needs a 'kind' (pytest, ctest, torchrun or command) or a 'preset'.")
@@ -57,6 +66,7 @@ def load_suite(name: str, node: Node, presets: Mapping[str, str], source: Path) 
             "requirements": tuple(absolute(file, section.folder) for file in suite.requirements),
         }
     )
+    _check_confined(section, suite, within)
     _check_paths(section, suite)
     return suite, (*list_files, *suite.requirements)
 
@@ -83,6 +93,24 @@ def _check_keys(section: Section, suite: Suite) -> None:
         raise section.error("'build_devices' needs a 'build'.", "build_devices")
     if suite.refresh and not (suite.requirements or suite.setup):
         raise section.error("'refresh' needs an environment to make anew: 'requirements' or 'setup'.", "refresh")
+
+
+def _check_confined(section: Section, suite: Suite, within: Path | None) -> None:
+    paths = {
+        "source": [suite.source],
+        "root": [suite.root],
+        "requirements": list(suite.requirements),
+        "paths": [suite.root / path.partition("::")[0] for path in suite.paths],
+        # The other caches are folders of the container.
+        "caches": [suite.root / path for path in suite.caches if not path.startswith(("/", "~"))],
+    }
+    for key, named in paths.items():
+        for index, path in enumerate(named):
+            check_inside(path, within, partial(_refusal, section, key, index))
+
+
+def _refusal(section: Section, key: str, index: int, cause: str) -> UsageError:
+    return section.error(f"{key}: {cause}", key, index)
 
 
 def _check_paths(section: Section, suite: Suite) -> None:

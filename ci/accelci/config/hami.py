@@ -1,0 +1,111 @@
+"""Reads a HAMi device config. Keys that accelci has no use for are passed over: each release of HAMi adds some."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelci.config.chips import ChipSpec, HamiConfig, MluResources, Template
+from accelci.config.document import Node, parse_document, read_document
+from accelci.config.files import Place
+
+_SECTIONS = ("vnpus", "cambricon")
+_MLU_KEYS = {"count": "resourceCountName", "memory": "resourceMemoryName", "cores": "resourceCoreName"}
+
+
+def read_hami_config(file: Path, named_at: Place | None = None) -> HamiConfig:
+    document = _unwrapped(read_document(file, named_at=named_at))
+    sections = _Entry(document, "a HAMi device config").keys
+    if sections.keys().isdisjoint(_SECTIONS):
+        raise document.place.error("this is not a HAMi device config: it has neither 'vnpus' nor 'cambricon'.")
+    return HamiConfig(
+        chips=_chips(sections["vnpus"]) if "vnpus" in sections else (),
+        mlu=_mlu(_Entry(sections["cambricon"], "'cambricon'")) if "cambricon" in sections else MluResources(),
+    )
+
+
+def _unwrapped(document: Node) -> Node:
+    if document.at("kind").value != "ConfigMap":
+        return document
+    for held in _Entry(document, "the ConfigMap").need("data").mapping("'data'").values():
+        if isinstance(held.value, str) and any(f"{section}:" in held.value for section in _SECTIONS):
+            # The text starts below its key, so that errors name the line of the outer file.
+            return parse_document("\n" * held.place.line + held.value, held.place.file)
+    raise document.at("data").place.error("no entry of this ConfigMap has 'vnpus' or 'cambricon'.")
+
+
+@dataclass(frozen=True)
+class _Entry:
+    node: Node
+    title: str
+
+    @property
+    def keys(self) -> dict[str, Node]:
+        return {key: child for key, child in self.node.mapping(self.title).items() if not child.null}
+
+    def need(self, key: str) -> Node:
+        if key not in self.keys:
+            raise self.node.place.error(f"{self.title} needs '{key}'.")
+        return self.keys[key]
+
+    def name(self, key: str, default: str | None = None) -> str:
+        if default and key not in self.keys:
+            return default
+        text = self.need(key).text(f"'{key}'")
+        if not re.fullmatch(r"[\w./-]+", text, re.ASCII):
+            raise self.keys[key].place.error(f"'{key}' must be a name of letters, digits and _./-, not {text!r}.")
+        return text
+
+    def number(self, key: str, least: int = 1) -> int:
+        text = self.need(key).text(f"'{key}'")
+        if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
+            raise self.keys[key].place.error(f"'{key}' must be a whole number of {least} or more, not {text!r}.")
+        return int(text)
+
+    def optional_number(self, key: str) -> int | None:
+        """To HAMi, 0 is the same as leaving the key out."""
+        return self.number(key, least=0) or None if key in self.keys else None
+
+
+def _chips(vnpus: Node) -> tuple[ChipSpec, ...]:
+    """A list up to HAMi 2.8; since then a mapping that holds the list under `configs`."""
+    listed = _Entry(vnpus, "'vnpus'").need("configs") if isinstance(vnpus.value, dict) else vnpus
+    chips: dict[str, ChipSpec] = {}
+    for node in listed.sequence("the chips"):
+        chip = _chip(_Entry(node, "a chip"))
+        if chips.setdefault(chip.chip_name, chip) is not chip:
+            raise node.place.error(f"the chip {chip.chip_name!r} is listed twice.")
+    return tuple(chips.values())
+
+
+def _chip(entry: _Entry) -> ChipSpec:
+    name, allocatable = entry.name("chipName"), entry.number("memoryAllocatable")
+    word = entry.name("commonWord", f"Ascend{name.removeprefix('Ascend')}")
+    resource = entry.name("resourceName", f"huawei.com/{word}")
+    nodes = entry.keys["templates"].sequence("'templates'") if "templates" in entry.keys else []
+    chip = ChipSpec(
+        chip_name=name,
+        common_word=word,
+        resource_name=resource,
+        resource_memory_name=entry.name("resourceMemoryName", f"{resource}-memory"),
+        memory_allocatable_mb=allocatable,
+        memory_capacity_mb=entry.optional_number("memoryCapacity") or allocatable,
+        ai_cores=entry.optional_number("aiCore"),
+        ai_cpus=entry.optional_number("aiCPU"),
+        super_pod=entry.node.at("superPod").value in ("true", "True", "TRUE"),
+        templates=tuple(_template(_Entry(node, "a template")) for node in nodes),
+    )
+    for index, (node, template) in enumerate(zip(nodes, chip.templates, strict=True)):
+        if not chip.fits([template]):
+            raise node.place.error(f"the template {template.name!r} is larger than a whole {name}.")
+        if any(earlier.name == template.name for earlier in chip.templates[:index]):
+            raise node.place.error(f"the template {template.name!r} is listed twice.")
+    return chip
+
+
+def _template(entry: _Entry) -> Template:
+    cores, cpus = entry.optional_number("aiCore"), entry.optional_number("aiCPU")
+    return Template(entry.name("name"), entry.number("memory"), cores or 0, cpus or 0)
+
+
+def _mlu(entry: _Entry) -> MluResources:
+    return MluResources(**{field: entry.name(key) for field, key in _MLU_KEYS.items() if key in entry.keys})
