@@ -65,13 +65,15 @@ def test_plan_says_why_each_cell_is_in_or_out(project):
     ]
 
 
-def test_the_github_matrix_has_one_job_per_runner(project):
+def test_the_github_matrix_has_one_job_per_runner_and_stage(project):
     project.write("ci/pr.yaml", WORKFLOW)
     [line] = project.accelci("plan", "ci/pr.yaml", "--github-matrix").expect(0).output.splitlines()
+    cpu, npu = {"runner": "cpu", "labels": ["self-hosted", "cpu"]}, {"runner": "npu", "labels": ["self-hosted", "910b"]}
     assert json.loads(line) == {
         "include": [
-            {"runner": "cpu", "labels": ["self-hosted", "cpu"], "cells": ["lint/cpu", "unit/cpu", "e2e/cpu"]},
-            {"runner": "npu", "labels": ["self-hosted", "910b"], "cells": ["unit/npu", "e2e/npu"]},
+            {"name": "cpu", "stage": 1, **cpu, "cells": ["lint/cpu", "unit/cpu"]},
+            {"name": "npu", "stage": 2, **npu, "cells": ["unit/npu", "e2e/npu"]},
+            {"name": "cpu (2)", "stage": 3, **cpu, "cells": ["e2e/cpu"]},  # it needs unit/npu
         ]
     }
 

@@ -1,5 +1,6 @@
 """What the commands that read a workflow share: their options, and the way to a plan."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -27,14 +28,42 @@ CellOption = Annotated[
 ChangedSinceOption = Annotated[
     str | None, typer.Option("--changed-since", metavar="REF", help="Only what the changes since REF affect.")
 ]
+HostedOnlyOption = Annotated[
+    bool, typer.Option("--hosted-only", help="Leave out the cells that need a runner labelled self-hosted.")
+]
+UntrustedOption = Annotated[
+    bool, typer.Option("--untrusted", help="The checkout is a fork's: take the runners from the base branch.")
+]
+BaseOption = Annotated[
+    str | None,
+    typer.Option("--base", metavar="REF", help="With --untrusted, the base. By default origin/$GITHUB_BASE_REF."),
+]
 
 
-def plan_for(workflow: Path, selection: "Selection", done: Collection[str] = ()) -> "Plan":
-    """`done` names the suites whose results an earlier run holds."""
+def trusted_ref_of(untrusted: bool, base: str | None) -> str | None:
+    if not untrusted:
+        if base is not None:
+            raise UsageError("--base is for --untrusted. To select by change, use --changed-since.")
+        return None
+    if not base and not os.environ.get("GITHUB_BASE_REF"):
+        raise UsageError(
+            "--untrusted takes the runners from the base branch. Name it with --base, such as origin/main."
+        )
+    return base or f"origin/{os.environ['GITHUB_BASE_REF']}"
+
+
+def plan_for(
+    workflow: Path, selection: "Selection", done: Collection[str] = (), trusted_ref: str | None = None
+) -> "Plan":
+    """`done` names the suites or cells that an earlier run holds. `trusted_ref` makes the plan an untrusted one."""
     from accelci.plan.load import load_plan
     from accelci.suites import PRESET_KINDS
     from accelci.vendors import VENDORS
 
     if workflow == DEFAULT_WORKFLOW and not workflow.exists():
         raise UsageError(f"there is no {workflow} in this folder. Write one, or give the path of a workflow.")
-    return load_plan(workflow, selection, vendors=VENDORS, presets=PRESET_KINDS, done=done)
+    if trusted_ref is not None:
+        # The one hook that reading a checkout can start. The host's settings may point it at a file of the fork's.
+        settings = os.environ.get("GIT_CONFIG_PARAMETERS", "")
+        os.environ["GIT_CONFIG_PARAMETERS"] = f"{settings} 'core.fsmonitor=false'".lstrip()
+    return load_plan(workflow, selection, vendors=VENDORS, presets=PRESET_KINDS, done=done, trusted_ref=trusted_ref)

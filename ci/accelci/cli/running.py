@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from accelci.cli.finishing import finish
+from accelci.cli.finishing import check_baseline, finish
+from accelci.cli.guards import check_untrusted, mask_secrets
 from accelci.dispatch.context import Options, RunContext
 from accelci.dispatch.loop import Loop
 from accelci.dispatch.recording import Recording
-from accelci.events import RunStarted
+from accelci.events import Notice, RunStarted
 from accelci.model import RunInfo
 from accelci.plan.cells import Plan
 from accelci.plan.git import top_level
@@ -29,6 +31,8 @@ def info_of(plan: Plan, workflow: Path, out: Path | None) -> RunInfo:
         commit=revision.commit,
         branch=revision.branch,
         dirty=revision.dirty,
+        untrusted=plan.trusted_ref is not None,
+        trusted_ref=plan.trusted_ref,
         source_digest=revision.digest,
         cells=tuple(cell.info for cell in plan.cells),
         selection=plan.selection,
@@ -44,10 +48,17 @@ def execute(
     carry: Callable[[Recording], None] | None = None,
 ) -> int:
     """`carry` brings in the results of an earlier run."""
+    if info.untrusted:
+        check_untrusted(plan, out or REPORTS)
+        options = replace(options, untrusted=True)
+    check_baseline(baseline)
     folder = RunFolder.create(info.id, out)
     with progress() as display:
         recording = Recording(folder, display)
+        warnings = mask_secrets(plan, recording.mask)
         recording.emit(RunStarted(info=info))
+        for warning in warnings:
+            recording.emit(Notice(level="warning", text=warning))
         if carry:
             carry(recording)
         Loop(RunContext(info.id, plan, options, recording)).run()

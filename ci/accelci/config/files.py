@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +44,21 @@ def absolute(written: str | Path, folder: Path) -> Path:
     return Path(os.path.realpath(folder / os.path.expanduser(written)))
 
 
+def check_inside(path: Path, checkout: Path | None, refuse: Callable[[str], UsageError]) -> None:
+    """`checkout` is a fork's, or None in a trusted run. This comes before any read, since errors quote files."""
+    if checkout is None:
+        return
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(checkout) or ".git" in real.relative_to(checkout).parts:
+        raise refuse(f"{shown(path)} leads outside the source, which an untrusted run does not allow.")
+    for folder in (real, *real.parents):
+        if folder == checkout:
+            return
+        # Started in or below such a folder, git would obey the `config` there, which can name programs to run.
+        if os.path.lexists(folder / "HEAD") and any(os.path.lexists(folder / n) for n in ("objects", "commondir")):
+            raise refuse(f"{shown(folder)} is a bare git repository, which an untrusted run does not enter.")
+
+
 def read_text(file: Path, limit: int, named_at: Place | None = None) -> str:
     """Bytes that are not text come back as UNDECODABLE: harmless in a comment, and refused anywhere else."""
     refuse = named_at.error if named_at else UsageError
@@ -53,6 +69,10 @@ def read_text(file: Path, limit: int, named_at: Place | None = None) -> str:
         raise refuse(f"cannot read {shown(file)}: {error.strerror}.") from None
     if len(data) > limit:
         raise refuse(f"{shown(file)} is larger than the limit of {limit >> 20} MiB.")
+    return decode(data, file)
+
+
+def decode(data: bytes, file: Path) -> str:
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
     text = data.decode(encoding, errors="replace").lstrip("\ufeff")
     text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")

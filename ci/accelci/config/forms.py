@@ -142,6 +142,14 @@ def _inside_root(value: str) -> str:
     return value
 
 
+def _secret(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("write the name of a variable here, not its value")
+    if re.fullmatch(r"(GITHUB|ACTIONS|INPUT)_.*|GH_.*TOKEN", name):
+        raise ValueError(f"{name} belongs to the Actions job, whose credentials no test gets")
+    return name
+
+
 def _pattern(value: str) -> str:
     check_pattern(value.removeprefix("!"))
     return value
@@ -217,6 +225,7 @@ _LockName = Annotated[
     str, AfterValidator(_matching(r"(?!\.+$)[A-Za-z0-9_.-]{1,100}", "a lock's name. Use letters, digits and _.-"))
 ]
 Locks = Annotated[tuple[_LockName, ...], BeforeValidator(listed), ONE_OR_MORE]
+Secrets = Annotated[tuple[Annotated[str, AfterValidator(_secret)], ...], BeforeValidator(listed), ONE_OR_MORE]
 Globs = Annotated[tuple[Annotated[Text, AfterValidator(_inside_root)], ...], BeforeValidator(listed), ONE_OR_MORE]
 PathFilter = Annotated[
     tuple[Annotated[str, AfterValidator(_pattern)], ...],

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from accelci.config.document import Node, read_document
-from accelci.config.files import MAX_LIST_BYTES, Place, absolute, read_text, require_decoded
+from accelci.config.files import MAX_LIST_BYTES, Place, absolute, check_inside, read_text, require_decoded
 from accelci.config.patterns import check_pattern
 from accelci.config.settings import NameList
 
@@ -33,15 +33,16 @@ def read_names(file: Path, named_at: Place) -> tuple[str, ...]:
 class ListReader:
     """Reads one suite's lists, and notes the files that it opened."""
 
-    def __init__(self, title: str, folder: Path) -> None:
+    def __init__(self, title: str, folder: Path, within: Path | None) -> None:
         self._title = title
+        self._within = within
         self._folder = folder
         self.files: list[Path] = []
 
     def name_lists(self, key: str, node: Node) -> tuple[NameList, ...]:
         what = f"{self._title}: {key}"
         if isinstance(node.value, str):
-            if not os.path.exists(absolute(node.value, self._folder)):
+            if not os.path.exists(self._path(node, what)):
                 hint = f"To name a test, write a list: [{node.value}]."
                 raise node.place.error(f"{what}: the file {node.value!r} does not exist. {hint}")
             return (self._from_file(node, what, None),)
@@ -72,8 +73,13 @@ class ListReader:
             tests[pattern] = _names(names.sequence(f"{what}: {pattern}"), what)
         return tests
 
+    def _path(self, node: Node, what: str) -> Path:
+        path = absolute(node.text(f"{what}: file"), self._folder)
+        check_inside(path, self._within, lambda cause: node.place.error(f"{what}: {cause}"))
+        return path
+
     def _file(self, node: Node, what: str) -> Path:
-        self.files.append(absolute(node.text(f"{what}: file"), self._folder))
+        self.files.append(self._path(node, what))
         return self.files[-1]
 
     def _from_file(self, node: Node, what: str, model: str | None) -> NameList:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from accelci.config.document import Node, read_document
 from accelci.config.expressions import substitute
-from accelci.config.files import absolute
+from accelci.config.files import absolute, check_inside
 from accelci.config.settings import Header
 from accelci.config.validation import Section
 
@@ -33,7 +33,10 @@ def is_one_line(text: str) -> bool:
 
 def read_workflow(file: Path) -> Workflow:
     file = absolute(file.parent, Path.cwd()) / file.name
-    document = read_document(file)
+    return workflow_from(read_document(file), file)
+
+
+def workflow_from(document: Node, file: Path) -> Workflow:
     section = Section("the workflow", document, (*Header.model_fields, "runners", "suites", "matrix"))
     header = section.validate(Header, {"name": file.stem}, {})
     if not is_one_line(header.name):
@@ -64,12 +67,14 @@ def _named(section: Section, role: Role) -> dict[str, Node]:
     return named
 
 
-def definition(node: Node, values: Mapping[str, Node]) -> Node:
+def definition(node: Node, values: Mapping[str, Node], within: Path | None = None) -> Node:
     """The mapping written for a runner or a suite, fetched from its own file if it has one."""
     if not isinstance(node.value, str) or node.null:
         return node
     path = substitute(node, values).text("a file's path")
-    document = read_document(absolute(path, node.place.file.parent), named_at=node.place)
+    file = absolute(path, node.place.file.parent)
+    check_inside(file, within, node.place.error)
+    document = read_document(file, named_at=node.place)
     if document.null:
         raise node.place.error(f"the file {path!r} is empty.")
     return document

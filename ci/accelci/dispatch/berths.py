@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from accelci.backends.base import Workplace
+from accelci.backends.credentials import without_credentials
 from accelci.config.settings import Runner
 from accelci.dispatch.keeper import Keeper
 from accelci.errors import MachineError
@@ -52,7 +53,8 @@ class Berth:
 
     def environment(self, cell: Cell, kind: Kind, link: Link, devices: Sequence[Device]) -> dict[str, str]:
         """A test's variables. The lease's own win, since a hard-coded card or port would break it."""
-        users = cell.runner.env | cell.suite.env
+        host = without_credentials(os.environ) if cell.runner.secrets else {}
+        users = {name: host[name] for name in cell.runner.secrets if name in host} | cell.runner.env | cell.suite.env
         leased = self.vendor_variables(cell, devices) | {
             "ACCELCI_DEVICES": ",".join(str(device.id) for device in devices),
             "ACCELCI_DEVICE_COUNT": str(len(devices)),

@@ -29,6 +29,7 @@ class Plan:
     selection: Selection
     cells: tuple[Cell, ...]  # all of them, selected or not
     excluded: dict[str, str] = field(default_factory=dict)  # why `exclude` removed a combination, by its name
+    trusted_ref: str | None = None  # for a fork's checkout: the commit that the runners come from
 
     @property
     def selected(self) -> tuple[Cell, ...]:

@@ -8,7 +8,7 @@ from accelci.config.document import Node
 from accelci.config.expressions import holds_expression, substitute
 from accelci.config.files import Place
 from accelci.config.runner import load_runner, read_runner, runner_section
-from accelci.config.settings import Suite
+from accelci.config.settings import Runner, Suite
 from accelci.config.suite import load_suite, read_suite, suite_section
 from accelci.config.workflow import Workflow, definition, read_workflow
 from accelci.model import CellInfo, Selection
@@ -17,6 +17,7 @@ from accelci.plan.cells import Cell, Plan
 from accelci.plan.git import top_level
 from accelci.plan.matrix import Combination, Matrix, expand
 from accelci.plan.selection import select
+from accelci.plan.trust import Base
 
 
 def load_plan(
@@ -26,11 +27,16 @@ def load_plan(
     vendors: Collection[str],
     presets: Mapping[str, str],
     done: Collection[str] = (),
+    trusted_ref: str | None = None,
 ) -> Plan:
-    """`presets` gives each preset's kind. `done` names the suites whose results an earlier run holds."""
-    workflow = read_workflow(file)
+    """`presets` gives each preset's kind. `done` names the suites or cells whose results an earlier run holds.
+
+    With `trusted_ref` the checkout is a fork's, and the runners are those of that commit.
+    """
+    base = None if trusted_ref is None else Base(file, trusted_ref)
+    workflow = base.over(read_workflow(file)) if base else read_workflow(file)
     matrix = expand(workflow)
-    loader = _Loader(workflow, matrix, vendors, presets)
+    loader = _Loader(workflow, matrix, vendors, presets, base)
     cells = [loader.cell(combination) for combination in matrix.combinations]
     loader.check_unused()
     cells = _in_order(cells, loader.needs)
@@ -41,11 +47,21 @@ def load_plan(
         selection=selection,
         cells=tuple(select(cells, selection, loader.own_files, done)),
         excluded=matrix.excluded,
+        trusted_ref=base.commit if base else None,
     )
 
 
 class _Loader:
-    def __init__(self, workflow: Workflow, matrix: Matrix, vendors: Collection[str], presets: Mapping[str, str]):
+    def __init__(
+        self,
+        workflow: Workflow,
+        matrix: Matrix,
+        vendors: Collection[str],
+        presets: Mapping[str, str],
+        base: Base | None,
+    ):
+        self._base = base
+        self._within = base.top if base else None
         self._workflow = workflow
         self._matrix = matrix
         self._vendors = vendors
@@ -57,15 +73,18 @@ class _Loader:
 
     def cell(self, combination: Combination) -> Cell:
         values = self._matrix.blanks | combination.values
-        runner_node = substitute(definition(self._workflow.runners[combination.runner], values), values)
-        suite_node = substitute(definition(self._workflow.suites[combination.suite], values), values)
-        runner = load_runner(combination.runner, runner_node, self._vendors)
+        runner, runner_file = self._runner(combination, values)
+        suite_node = substitute(definition(self._workflow.suites[combination.suite], values, self._within), values)
         suite, files = self._suite(combination.suite, suite_node)
         workflow_file = self._workflow.file
-        written_in = (workflow_file, workflow_file.resolve(), runner_node.place.file, suite_node.place.file)
+        written_in = (workflow_file, workflow_file.resolve(), runner_file, suite_node.place.file)
         self.own_files[combination.name] = {*written_in, *files}
         info = CellInfo(
-            name=combination.name, suite=combination.suite, runner=combination.runner, fail_on_flaky=suite.fail_on_flaky
+            name=combination.name,
+            suite=combination.suite,
+            runner=combination.runner,
+            fail_on_flaky=suite.fail_on_flaky,
+            fail_on_new_skips=suite.fail_on_new_skips,
         )
         axes = {
             axis: node.value
@@ -74,17 +93,25 @@ class _Loader:
         }
         return Cell(info=info, suite=suite, runner=runner, axes=axes)
 
+    def _runner(self, combination: Combination, values: Mapping[str, Node]) -> tuple[Runner, Path]:
+        """Also the file that a change to it would touch."""
+        if self._base:
+            return self._base.runner(combination, self._vendors), self._workflow.file
+        node = substitute(definition(self._workflow.runners[combination.runner], values), values)
+        return load_runner(combination.runner, node, self._vendors), node.place.file
+
     def check_unused(self) -> None:
         """With no cell there is nothing to substitute. Where that matters, the other keys are checked one by one."""
         combinations = self._matrix.combinations
-        for name, node in self._unused(self._workflow.runners, {c.runner for c in combinations}):
+        for name, node in self._unused({} if self._base else self._workflow.runners, {c.runner for c in combinations}):
             if holds_expression(node):
                 read_runner(runner_section(name, node).without_expressions(), self._vendors)
             else:
                 load_runner(name, node, self._vendors)
         for name, node in self._unused(self._workflow.suites, {c.suite for c in combinations}):
             if holds_expression(node):
-                suite, _ = read_suite(suite_section(name, node).without_expressions(), self._presets, self._source)
+                section = suite_section(name, node).without_expressions()
+                suite, _ = read_suite(section, self._presets, self._source, self._within)
                 self._note_needs(name, node, suite)
             else:
                 self._suite(name, node)
@@ -94,7 +121,7 @@ class _Loader:
             if name in used:
                 continue
             path_varies = isinstance(node.value, str) and holds_expression(node)
-            written = node if path_varies else definition(node, {})
+            written = node if path_varies else definition(node, {}, self._within)
             substitute(written, self._matrix.blanks)  # refuses unknown axes
             if not path_varies:
                 yield name, written
@@ -102,7 +129,7 @@ class _Loader:
     def _suite(self, name: str, node: Node) -> tuple[Suite, tuple[Path, ...]]:
         key = repr((name, node))
         if key not in self._suites:
-            self._suites[key] = load_suite(name, node, self._presets, self._source)
+            self._suites[key] = load_suite(name, node, self._presets, self._source, self._within)
             self._note_needs(name, node, self._suites[key][0])
         return self._suites[key]
 

@@ -21,8 +21,11 @@ def select(
         raise UsageError("the selection leaves no cell: nothing that it names runs on the chosen runners.")
     if selection.changed_since is not None:
         cells = _by_change(cells, selection.changed_since, own_files)
+    if selection.hosted_only:
+        cells = _hosted_only(cells)
     chosen = {cell.name for cell in cells if cell.name not in left_out and not cell.info.unaffected}
-    needed = _needed(cells, chosen, selection.runners, done)
+    owed = [cell for cell in cells if not cell.info.unaffected]
+    needed = _needed(owed, chosen, selection.runners, done)
 
     def decided(cell: Cell) -> Cell:
         if cell.name in chosen or cell.info.unaffected:
@@ -66,6 +69,27 @@ def _by_change(cells: Sequence[Cell], since: str, own_files: Mapping[str, Collec
     return judged
 
 
+def _hosted_only(cells: Sequence[Cell]) -> list[Cell]:
+    """Nobody owes the cells that could only queue, nor those that need them. A cell comes after what it needs."""
+    judged: list[Cell] = []
+    lacking: set[str] = set()
+    for cell in cells:
+        why = "the repository has no self-hosted runner" if "self-hosted" in cell.runner.labels else ""
+        hosted = {other.info.suite for other in judged if other.name not in lacking}
+        if not why and (missing := [suite for suite in cell.suite.needs if suite not in hosted]):
+            why = f"it needs {missing[0]}, which needs a self-hosted runner"
+        if why:
+            lacking.add(cell.name)
+            cell = replace(cell, info=replace(cell.info, selected=False, unaffected=True, why=why))
+        judged.append(cell)
+    if len(lacking) == len(cells):
+        raise UsageError(
+            "--hosted-only leaves no cell: all need a runner labelled `self-hosted`. "
+            "If the repository has one, set its variable ACCELCI_SELF_HOSTED to true."
+        )
+    return judged
+
+
 def _needed(
     cells: Sequence[Cell], chosen: Collection[str], runners: Collection[str] = (), done: Collection[str] = ()
 ) -> dict[str, str]:
@@ -80,7 +104,7 @@ def _needed(
             seen.add(suite)
             everywhere = [other for other in cells if other.info.suite == suite]
             for other in [other for other in everywhere if other.info.runner in runners] or everywhere:
-                if other.name not in chosen:
+                if other.name not in chosen and other.name not in done:
                     needed[other.name] = f"needed by {cell.info.suite}"
                     waiting.append(other)
     return needed

@@ -1,10 +1,9 @@
-"""A plan as text: for people, and for GitHub Actions."""
-
-import json
+"""A plan as a table."""
 
 from rich.cells import cell_len, set_cell_size
 
 from accelci.plan.cells import Cell, Plan
+from accelci.vendors.slices import describe_slice
 
 
 def as_table(plan: Plan) -> str:
@@ -22,13 +21,4 @@ def _where(cell: Cell) -> str:
 
 def _why(cell: Cell) -> str:
     after = f"after {', '.join(cell.suite.needs)}" if cell.info.selected and cell.suite.needs else ""
-    return "; ".join(filter(None, [cell.info.why, after]))
-
-
-def as_github_matrix(plan: Plan) -> str:
-    """One job per runner, so that its cells share the host's cards. Labels that vary by cell split the job."""
-    jobs: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-    for cell in plan.selected:
-        jobs.setdefault((cell.info.runner, cell.runner.labels), []).append(cell.name)
-    include = [{"runner": runner, "labels": labels, "cells": cells} for (runner, labels), cells in jobs.items()]
-    return json.dumps({"include": include}, separators=(",", ":"))
+    return "; ".join(filter(None, [cell.info.why, describe_slice(cell.runner, cell.suite), after]))

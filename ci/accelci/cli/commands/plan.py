@@ -1,15 +1,20 @@
+import os
 from typing import Annotated
 
 import typer
 
 from accelci.cli.planning import (
     DEFAULT_WORKFLOW,
+    BaseOption,
     CellOption,
     ChangedSinceOption,
+    HostedOnlyOption,
     RunnerOption,
     SuiteOption,
+    UntrustedOption,
     WorkflowArgument,
     plan_for,
+    trusted_ref_of,
 )
 
 
@@ -19,16 +24,31 @@ def plan(
     runner: RunnerOption = None,
     cell: CellOption = None,
     changed_since: ChangedSinceOption = None,
+    hosted_only: HostedOnlyOption = False,
+    untrusted: UntrustedOption = False,
+    base: BaseOption = None,
     github_matrix: Annotated[
         bool, typer.Option("--github-matrix", help="Print a matrix for GitHub Actions: one job per runner.")
     ] = False,
 ) -> None:
     """Show the cells, and why any is left out."""
+    from accelci.errors import MachineError
     from accelci.model import Selection
-    from accelci.plan.show import as_github_matrix, as_table
+    from accelci.plan.jobs import as_matrix, as_step_outputs, jobs_of
+    from accelci.plan.show import as_table
 
     selection = Selection(
-        suites=tuple(suite or ()), runners=tuple(runner or ()), cells=tuple(cell or ()), changed_since=changed_since
+        suites=tuple(suite or ()),
+        runners=tuple(runner or ()),
+        cells=tuple(cell or ()),
+        changed_since=changed_since,
+        hosted_only=hosted_only,
     )
-    planned = plan_for(workflow, selection)
-    print(as_github_matrix(planned) if github_matrix else as_table(planned))
+    planned = plan_for(workflow, selection, trusted_ref=trusted_ref_of(untrusted, base))
+    print(as_matrix(jobs_of(planned)) if github_matrix else as_table(planned))
+    if github_matrix and (outputs := os.environ.get("GITHUB_OUTPUT")):
+        try:
+            with open(outputs, "a", encoding="utf-8") as file:
+                file.write(as_step_outputs(planned))
+        except OSError as error:
+            raise MachineError(f"cannot write the step's outputs to {outputs}: {error.strerror}") from None

@@ -1,17 +1,22 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from accelci.cli.options import BaselineOption, FailFastOption, MaxFailuresOption, OutOption
+from accelci.cli.options import BaselineOption, FailFastOption, MaxFailuresOption, OutOption, workflow_and_tests
 from accelci.cli.planning import (
     DEFAULT_WORKFLOW,
+    BaseOption,
     CellOption,
     ChangedSinceOption,
+    HostedOnlyOption,
     RunnerOption,
     SuiteOption,
+    UntrustedOption,
     WorkflowArgument,
     plan_for,
+    trusted_ref_of,
 )
 
 
@@ -27,6 +32,16 @@ def run(
         list[str] | None, typer.Option("--test", metavar="NAME", help="The same as TEST. Repeatable.")
     ] = None,
     changed_since: ChangedSinceOption = None,
+    hosted_only: HostedOnlyOption = False,
+    with_runs: Annotated[
+        list[Path] | None,
+        typer.Option("--with", metavar="RUN", help="Take what is needed from this run, or folder of runs. Repeatable."),
+    ] = None,
+    untrusted: UntrustedOption = False,
+    base: BaseOption = None,
+    low_priority: Annotated[
+        bool, typer.Option("--low-priority", help="Yield the cards to any other run that wants them.")
+    ] = False,
     repeat: Annotated[
         int, typer.Option(metavar="N", min=1, help="Run each test N times, and show how often it fails on each card.")
     ] = 1,
@@ -36,30 +51,23 @@ def run(
     out: OutOption = None,
 ) -> None:
     """Run a workflow. Exits 0 if it passed, 1 if it failed, 3 if that cannot be said."""
+    from accelci.cli.earlier import EarlierRuns
     from accelci.cli.running import execute, info_of
     from accelci.dispatch.context import Options
     from accelci.model import Selection
 
-    tests = [*(names or ()), *(test or ())]
-    if _names_a_test(workflow):
-        workflow, tests = DEFAULT_WORKFLOW, [str(workflow), *tests]
+    workflow, tests = workflow_and_tests(workflow, [*(names or ()), *(test or ())])
     selection = Selection(
         suites=tuple(suite or ()),
         runners=tuple(runner or ()),
         cells=tuple(cell or ()),
         tests=tuple(tests),
         changed_since=changed_since,
+        hosted_only=hosted_only,
         repeat=repeat,
     )
-    plan = plan_for(workflow, selection)
-    options = Options(max_failures=1 if fail_fast else max_failures)
-    raise typer.Exit(execute(plan, info_of(plan, workflow, out), options, out, baseline))
-
-
-def _names_a_test(first: Path) -> bool:
-    """`accelci run tests/test_comm.py` leaves the workflow out."""
-    return (
-        first.suffix == ".py"
-        or any(mark in str(first) for mark in ("::", "*"))
-        or not (first.suffix or first.is_file())
-    )
+    earlier = EarlierRuns(with_runs or ())
+    plan = earlier.plan(partial(plan_for, workflow, selection, trusted_ref=trusted_ref_of(untrusted, base)))
+    info = earlier.joined(info_of(plan, workflow, out))
+    options = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority)
+    raise typer.Exit(execute(plan, info, options, out, baseline, earlier.carry))
