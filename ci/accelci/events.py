@@ -5,7 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from accelci.model import RUN_FORMAT, Attempt, NotRunReason, RunInfo, SkipReason, TestResult
+from accelci.model import (
+    RUN_FORMAT,
+    Attempt,
+    Cards,
+    Comparison,
+    Lineage,
+    NotRunReason,
+    Quarantine,
+    RunInfo,
+    SkipReason,
+    Tenure,
+    TestResult,
+)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -154,6 +166,44 @@ class RunFinished(_Event):
     signal: int | None = None
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class VersionsRecorded(_Event):
+    """Keys such as model, driver, toolkit, framework and image. A later event adds to an earlier one."""
+
+    event: Literal["versions_recorded"] = "versions_recorded"
+    cell: str
+    host: str
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CardQuarantined(_Event):
+    event: Literal["card_quarantined"] = "card_quarantined"
+    host: str
+    vendor: str
+    device: int
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CardsImported(_Event):
+    """How another run, whose results this one holds, used its cards."""
+
+    event: Literal["cards_imported"] = "cards_imported"
+    cards: tuple[Cards, ...]
+    leases: tuple[Tenure, ...]
+    quarantines: tuple[Quarantine, ...]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RunCompared(_Event):
+    """Follows the run's end. A later one replaces it."""
+
+    event: Literal["run_compared"] = "run_compared"
+    comparison: Comparison
+    lineage: Lineage | None = None
+
+
 Event = (
     RunStarted
     | DevicesFound
@@ -170,5 +220,9 @@ Event = (
     | CellLeftOut
     | Notice
     | RunFinished
+    | VersionsRecorded
+    | CardQuarantined
+    | CardsImported
+    | RunCompared
 )
 Emit = Callable[[Event], None]

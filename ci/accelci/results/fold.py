@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from accelci import events
 from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Run, RunInfo, TestResult
+from accelci.results.comparison_fold import with_comparison
+from accelci.results.fold_cards import CardFold
 from accelci.results.verdict import cell_verdict, outcome_of, run_verdict
 
 _ENDED_EARLY = "the run ended before this finished"
@@ -49,6 +51,7 @@ class _Cell:
     tests: dict[str, _Test | TestResult] = field(default_factory=dict)
     listed: bool = False
     finished: bool = False
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def test(self, test_id: str) -> _Test:
         test = self.tests.get(test_id)
@@ -68,7 +71,9 @@ class _Cell:
             step = "worker exit" if self.listed else self.stand_in
             tests.append(TestResult(id=step, outcome="not_run", reason="cancelled", message=_ENDED_EARLY, step=True))
         verdict = cell_verdict(tests, fail_on_flaky=self.info.fail_on_flaky)
-        return CellResult(name=self.info.name, verdict=verdict, tests=tuple(tests), listed=self.listed)
+        return CellResult(
+            name=self.info.name, verdict=verdict, tests=tuple(tests), listed=self.listed, versions=dict(self.versions)
+        )
 
 
 class RunFold:
@@ -80,8 +85,13 @@ class RunFold:
         self._warnings: dict[str, None] = {}
         self._end: events.RunFinished | None = None
         self._latest = 0.0
+        self._cards = CardFold()
+        self._compared: events.RunCompared | None = None
 
     def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.RunCompared):  # it can come days later, and is no part of the run's time
+            self._compared = event
+            return
         self._latest = event.at
         match event:
             case events.AttemptFinished():
@@ -121,6 +131,11 @@ class RunFold:
                 self._warnings[event.text] = None
             case events.RunFinished():
                 self._end = event
+            case events.VersionsRecorded() if event.cell in self._cells:
+                versions = self._cells[event.cell].versions
+                versions[event.host] = versions.get(event.host, {}) | event.versions
+            case _:
+                self._cards(event)
 
     def holds(self, cell: str) -> bool:
         return cell in self._cells
@@ -133,14 +148,18 @@ class RunFold:
             raise UsageError("the journal holds no run: it was cut before its first line")
         cells = tuple(map(self.cell, self._cells))
         cancelled = self._end is None or self._end.signal is not None
-        return Run(
+        run = Run(
             verdict="cancelled" if cancelled else run_verdict(cell.verdict for cell in cells),
             info=self._info,
             seconds=round(max(0.0, self._latest - self._info.started), 3),
             signal=self._end.signal if self._end else None,
             warnings=tuple(self._warnings),
             cells=cells,
+            cards=self._cards.cards(self._info.started, self._latest),
+            leases=self._cards.leases(self._latest),
+            quarantines=tuple(self._cards.quarantines),
         )
+        return with_comparison(run, self._compared) if self._compared else run
 
 
 def fold(journal: Iterable[events.Event]) -> Run:

@@ -22,8 +22,8 @@ def _adapter() -> TypeAdapter[Event]:
 class Journal:
     """Unbuffered, so that an event survives the death of the process that wrote it."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("xb", buffering=0)
+    def __init__(self, path: Path, *, append: bool = False) -> None:
+        self._file = path.open("ab" if append else "xb", buffering=0)
 
     def __call__(self, event: Event) -> None:
         line = memoryview(_adapter().dump_json(event) + b"\n")

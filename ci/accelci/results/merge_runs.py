@@ -41,10 +41,15 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
     yield events.RunStarted(at=info.started, info=info)
     for warning in warnings:
         yield events.Notice(at=ended, level="warning", text=warning)
+    for _, run in runs:
+        yield events.CardsImported(at=ended, cards=run.cards, leases=run.leases, quarantines=run.quarantines)
     for cell in cells:
         name = cell.info.name
         if not cell.info.selected:
             continue
+        for held in cell.holdings:
+            for host, versions in held.cell.versions.items():
+                yield events.VersionsRecorded(at=ended, cell=name, host=host, versions=versions)
         listed = cell.foreign is not None or any(held.cell.listed for held in cell.holdings)
         if cell.foreign is None and not cell.holdings:
             message = "no input holds this cell's results"
@@ -88,6 +93,7 @@ def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tu
             cell.info = replace(
                 planned if planned.unaffected or not cell.info.unaffected else cell.info,
                 fail_on_flaky=planned.fail_on_flaky or cell.info.fail_on_flaky,
+                fail_on_new_skips=planned.fail_on_new_skips or cell.info.fail_on_new_skips,
             )
             if planned.name in results:
                 cell.holdings.append(Holding(folder, run, results[planned.name]))

@@ -1,0 +1,134 @@
+"""A comparison in words. The terminal, the page and the pull-request comment all take them from here."""
+
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from accelci.model import Change, ChangeKind, Comparison, Label, LabelKind, Run
+from accelci.report.text import duration, one_line, plural, spelled
+from accelci.results.comparison_fold import NEW_SKIPS
+from accelci.results.verdict import blocks
+
+Language = Literal["en", "zh"]
+
+
+class _Phrase(NamedTuple):
+    en: str
+    zh: str
+
+    def __call__(self, language: Language, **values: object) -> str:
+        return (self.en if language == "en" else self.zh).format(**values)
+
+
+class Wording(NamedTuple):
+    """Plain text, which may hold users' words: escape it."""
+
+    name: str
+    evidence: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.evidence}"
+
+
+_NAMES: dict[LabelKind, _Phrase] = {
+    "new": _Phrase("new", "新增失败"),
+    "already_failing": _Phrase("already failing", "原有失败"),
+    "flaky": _Phrase("flaky", "不稳定"),
+    "machine": _Phrase("machine", "机器故障"),
+    "unknown": _Phrase("no baseline", "无基线"),
+}
+CHANGE_TITLES: dict[ChangeKind, str] = {
+    "now_skipped": "Used to run, now skipped",
+    "fixed": "Fixed",
+    "slower": "Much slower",
+    "added": "Added",
+    "removed": "Removed",
+}
+_THE_BASELINE = _Phrase("the baseline", "基线")
+_AT = _Phrase("{base} at {commit}", "{base}（{commit}）")
+_PASSED = _Phrase("passed on {at}", "在 {at} 上通过")
+_SKIPPED = _Phrase("was skipped on {at}", "在 {at} 上被跳过")
+_ABSENT = _Phrase("not seen on {at}", "在 {at} 上未出现")
+_NEW_SKIPS = _Phrase("these tests ran on {base}", "这些测试在 {base} 上曾运行")
+_FAILING = _Phrase("fails on {base} too", "在 {base} 上同样失败")
+_SINCE = _Phrase("fails on {base} since {commit}", "自 {commit} 起在 {base} 上失败")
+_SINCE_OR_EARLIER = _Phrase("fails on {base} since {commit} or earlier", "自 {commit} 或更早起在 {base} 上失败")
+_OTHER_CAUSE = _Phrase(", but with another message", "，但报错信息不同")
+_RETRIED = _Phrase("failed and passed in this run", "本次运行中既有失败也有通过")
+_RATE = _Phrase("flaky in {hits} of {runs} on {base}", "在 {base} 的 {count} 次运行中有 {hits} 次不稳定")
+_AND = _Phrase("; ", "；")
+_FAULT = _Phrase("a machine fault kept it from running", "因机器故障未能运行")
+_NO_BASELINE = _Phrase("nothing to compare with", "没有可比较的基线")
+_NO_RESULT = _Phrase("{base} has no result for it", "{base} 上没有它的结果")
+
+
+def labels_of(run: Run) -> dict[tuple[str, str], Label]:
+    """By cell and test."""
+    return {(label.cell, label.test): label for label in run.comparison.labels}
+
+
+def label_in_words(label: Label, comparison: Comparison, language: Language = "en") -> Wording:
+    """Such as `already failing` and `fails on main since 1a2b3c4d`."""
+    return Wording(_NAMES[label.kind](language), _evidence(label, comparison, language))
+
+
+def _evidence(label: Label, comparison: Comparison, language: Language) -> str:
+    baseline = comparison.baseline
+    base = spelled(baseline.branch) if baseline and baseline.branch else _THE_BASELINE(language)
+    commit = spelled(label.commit or "")[:8]
+    match label.kind:
+        case "machine":
+            return one_line(label.fault) or _FAULT(language)
+        case "flaky":
+            count = len(label.record)
+            rate = _RATE(language, base=base, hits=label.flaky_runs, runs=plural(count, "run"), count=count)
+            parts = [_RETRIED(language) if label.retried else "", rate if count else ""]
+            return _AND(language).join(filter(None, parts))
+        case "already_failing":
+            seen_passing = any(outcome not in ("failed", "error") for outcome in label.record)
+            phrase = _FAILING if not commit else _SINCE if seen_passing else _SINCE_OR_EARLIER
+            return phrase(language, base=base, commit=commit) + (_OTHER_CAUSE(language) if label.other_cause else "")
+        case "new" if label.test == NEW_SKIPS:
+            return _NEW_SKIPS(language, base=base)
+        case "new":
+            phrase = _ABSENT if not label.record else _SKIPPED if label.record[-1] == "skipped" else _PASSED
+            return phrase(language, at=_AT(language, base=base, commit=commit) if commit else base)
+        case "unknown":
+            return _NO_RESULT(language, base=base) if baseline else _NO_BASELINE(language)
+
+
+def baseline_in_words(run: Run) -> str:
+    """One sentence: what the run was compared with, or that there was nothing."""
+    baseline = run.comparison.baseline
+    if baseline is None:
+        branch = run.info.lineage and run.info.lineage.base_branch
+        cause = f" (no earlier run of {spelled(branch)} is recorded)" if branch else ""
+        return f"There is no baseline{cause}, so new failures cannot be told from old ones."
+    name = spelled(baseline.branch) if baseline.branch else f"run {spelled(baseline.run)}"
+    return f"Compared with {name}{f' at {spelled(baseline.commit)[:8]}' if baseline.commit else ''}."
+
+
+def label_counts(run: Run) -> Counter[LabelKind]:
+    """Of the tests that keep the run from passing."""
+    labels = labels_of(run)
+    strict = {cell.name for cell in run.info.cells if cell.fail_on_flaky}
+    return Counter(
+        label.kind if (label := labels.get((cell.name, test.id))) else "unknown"
+        for cell in run.cells
+        for test in cell.tests
+        if test.reason == "machine" or blocks(test, fail_on_flaky=cell.name in strict)
+    )
+
+
+def label_counts_in_words(run: Run) -> str:
+    """Such as `1 new, 2 already failing`. Empty if nothing failed."""
+    counts = label_counts(run)
+    names = {kind: name.en for kind, name in _NAMES.items()}
+    names["unknown"] = "without a baseline"
+    return ", ".join(f"{counts[kind]:,} {name}" for kind, name in names.items() if counts[kind])
+
+
+def change_in_words(change: Change) -> str:
+    """What there is to say beside the test's name and `CHANGE_TITLES`. Often nothing."""
+    if change.seconds is None or change.seconds_before is None:
+        return ""
+    return f"{duration(change.seconds_before)} -> {duration(change.seconds)}"

@@ -1,0 +1,97 @@
+"""What a run is compared with: a cell's past on the base branch, here as another run's folder tells it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+from accelci.model import FAILURES, Baseline, CellResult, Outcome, Run, RunInfo, Selection, TestResult
+
+RECORD_RUNS = 20
+_CAUSE_CHARACTERS = 200
+
+
+class Trial(NamedTuple):
+    """A test's result in one run. `not_run` is no result."""
+
+    outcome: Outcome
+    seconds: float = 0.0
+    commit: str | None = None
+    cause: str = ""
+    step: bool = False
+
+
+@dataclass(frozen=True)
+class CellPast:
+    baseline: Baseline
+    latest: Mapping[str, Trial]
+    whole: bool  # whether a test that `latest` lacks did not exist
+    versions: Mapping[str, Mapping[str, str]]
+    record: Callable[[str], Sequence[Trial]]  # a test's latest results, oldest first
+
+
+class Past(Protocol):
+    def cell(self, cell: CellResult) -> CellPast | None: ...
+
+
+def unsteady(test: TestResult) -> bool:
+    """It both failed and passed: on a retry, or under `--repeat`."""
+    return test.outcome == "flaky" or (
+        test.outcome in FAILURES and any(attempt.outcome == "passed" for attempt in test.attempts)
+    )
+
+
+def trial_of(test: TestResult, commit: str | None) -> Trial:
+    passes = [attempt.seconds for attempt in test.attempts if attempt.outcome == "passed"]
+    seconds = passes[-1] if passes else test.attempts[-1].seconds if test.attempts else 0.0
+    if test.outcome == "passed":
+        return Trial("passed", seconds, commit, "", test.step)
+    cause = test.message.strip().partition("\n")[0][:_CAUSE_CHARACTERS]
+    return Trial("flaky" if unsteady(test) else test.outcome, seconds, commit, cause, test.step)
+
+
+def asks_for_whole_cells(selection: Selection) -> bool:
+    return replace(selection, suites=(), runners=(), cells=(), repeat=1) == Selection()
+
+
+def is_whole(cell: CellResult, info: RunInfo) -> bool:
+    """Whether it names every test that the cell has. A step that failed, such as collection, may hide some."""
+    hidden = any(test.step and test.outcome != "failed" for test in cell.tests)
+    return cell.listed and not hidden and asks_for_whole_cells(info.selection)
+
+
+class RunPast:
+    """One run. What that run's own labels say of the runs before it is kept, so a chain of baselines has a memory."""
+
+    def __init__(self, run: Run) -> None:
+        info = run.info
+        self._run = run
+        branch = info.lineage.branch if info.lineage else info.branch
+        self.baseline = Baseline(source="run", run=info.id, branch=branch, commit=info.commit)
+        self._cells = {cell.name: cell for cell in run.cells}
+        self._labels = {(label.cell, label.test): label for label in run.comparison.labels}
+
+    def cell(self, cell: CellResult) -> CellPast | None:
+        held = self._cells.get(cell.name) or self._only_foreign_cell(cell)
+        if held is None:
+            return None
+        latest = {test.id: trial_of(test, self._run.info.commit) for test in held.tests}
+
+        def record(test: str) -> list[Trial]:
+            if (trial := latest.get(test)) is None or trial.outcome == "not_run":
+                return []
+            label = self._labels.get((held.name, test))
+            since = label.commit if label and label.kind == "already_failing" else None
+            earlier = (
+                [Trial(outcome, 0, since if outcome in FAILURES else None) for outcome in label.record] if label else []
+            )
+            return [*earlier, trial][-RECORD_RUNS:]
+
+        return CellPast(self.baseline, latest, is_whole(held, self._run.info), held.versions, record)
+
+    def _only_foreign_cell(self, cell: CellResult) -> CellResult | None:
+        """Another tool's cell is named after its file, and `before.xml` is the baseline of `after.xml`."""
+        if self._run.info.workflow_file is None and len(self._run.cells) == 1:
+            [only] = self._run.cells
+            if not {test.id for test in only.tests}.isdisjoint(test.id for test in cell.tests):
+                return only
+        return None

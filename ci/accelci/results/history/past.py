@@ -1,0 +1,91 @@
+"""A cell's past on the base branch, as the history tells it."""
+
+import json
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from accelci.model import FAILURES, Baseline, CellResult, Lineage, Outcome, RunInfo
+from accelci.results.comparison_past import RECORD_RUNS, CellPast, Trial
+from accelci.results.history.recording import began
+
+
+class _Execution(NamedTuple):
+    id: int
+    run: str
+    commit: str
+    whole: bool
+    versions: str
+
+
+class HistoryPast:
+    def __init__(self, database: Connection, info: RunInfo, lineage: Lineage) -> None:
+        self._database, self._info, self._lineage = database, info, lineage
+
+    def cell(self, cell: CellResult) -> CellPast | None:
+        key = (self._lineage.project, self._info.workflow, cell.name)
+        rows = self._database.execute(
+            """SELECT id, run, commit_id, whole, versions FROM cells
+            WHERE project = ? AND workflow = ? AND name = ? AND branch = ? AND started < ? AND run != ?
+            ORDER BY started DESC""",
+            (*key, self._lineage.base_branch, self._horizon(cell), self._info.id),
+        )
+        if not (executions := [_Execution(*row) for row in rows]):
+            return None
+        newest = executions[0]
+        latest, whole = self._latest(executions[:RECORD_RUNS])
+        return CellPast(
+            Baseline(source="history", run=newest.run, branch=self._lineage.base_branch, commit=newest.commit),
+            latest,
+            whole,
+            json.loads(newest.versions),
+            lambda test: self._record(executions, key, test, step=latest[test].step),
+        )
+
+    def _horizon(self, cell: CellResult) -> float:
+        """A merge is not compared with its own inputs, nor a rerun with what came after the results that it carries."""
+        carried = (attempt.started for test in cell.tests if test.carried_from for attempt in test.attempts)
+        return min(filter(None, (began(cell), *carried)), default=self._info.started)
+
+    def _latest(self, executions: list[_Execution]) -> tuple[dict[str, Trial], bool]:
+        """The newest whole run says which tests exist. Older ones only fill in for those that it could not run."""
+        latest: dict[str, Trial] = {}
+        whole = False
+        for execution in executions:
+            for name, outcome, seconds, cause, step in self._database.execute(
+                """SELECT name, outcome, results.seconds, cause, step FROM results JOIN tests ON id = test
+                WHERE results.cell = ?""",
+                [execution.id],
+            ):
+                if known := latest.get(name):
+                    wanted = known.outcome == "not_run"
+                else:
+                    wanted = execution is executions[0] or not (whole or step)
+                if wanted:
+                    latest[name] = Trial(outcome, seconds, execution.commit, cause, bool(step))
+            whole = whole or bool(execution.whole)
+            if whole and all(trial.outcome != "not_run" for trial in latest.values()):
+                break
+        return latest, whole
+
+    def _record(self, executions: list[_Execution], key: tuple[str, ...], test: str, *, step: bool) -> list[Trial]:
+        [[number]] = self._database.execute(
+            "SELECT id FROM tests WHERE project = ? AND workflow = ? AND cell = ? AND name = ?", (*key, test)
+        )
+        record: list[Trial] = []
+        for execution in executions:
+            found = self._database.execute(
+                "SELECT outcome, seconds, cause FROM results WHERE cell = ? AND test = ?", (execution.id, number)
+            ).fetchone()
+            absent: Outcome = "passed" if step and execution.whole else "not_run"  # a step is recorded only if it fails
+            trial = (
+                Trial(found[0], found[1], execution.commit, found[2]) if found else Trial(absent, 0, execution.commit)
+            )
+            if trial.outcome == "not_run":
+                continue
+            if len(record) < RECORD_RUNS:
+                record.append(trial)
+            elif all(each.outcome in FAILURES for each in (trial, *record)):
+                record[-1] = record[-1]._replace(commit=execution.commit)  # it has failed for longer than the record
+            else:
+                break
+        return record[::-1]
