@@ -29,6 +29,7 @@ class Device:
     card: int | None = None
     chip: int | None = None
     processes: tuple[int, ...] = ()
+    driver: str | None = field(default=None, compare=False)  # its version, where the tool shows it in passing
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -4,11 +4,13 @@ from collections.abc import Collection
 
 from accelci.config.document import Node
 from accelci.config.files import absolute
-from accelci.config.settings import Runner
+from accelci.config.hami import read_hami_config
+from accelci.config.settings import TOOLKIT_VENDORS, Requires, Runner
 from accelci.config.validation import Section
 
 _NOT_YET = ("hosts", "namespace", "resource")
 _FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "secrets", "when", "labels")
+_FOR_CARDS = ("requires", "topology", "probe", "busy_timeout", "lift_quarantine_after")
 _ULIMITS = (
     *("as", "core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue"),
     *("nice", "nofile", "nproc", "rss", "rtprio", "rttime", "sigpending", "stack"),
@@ -29,7 +31,13 @@ def read_runner(section: Section, vendors: Collection[str]) -> Runner:
     section.choice("vendor", vendors)
     if "ulimits" in section.keys:
         section.keys["ulimits"].mapping(f"{section.title}: ulimits", _ULIMITS)
-    return section.validate(Runner, {}, {})
+    if "requires" in section.keys:
+        section.keys["requires"].mapping(f"{section.title}: requires", Requires.model_fields)
+    loaded = {}
+    if path := section.keys.get("hami_config"):
+        file = absolute(path.text(f"{section.title}: hami_config"), section.folder)
+        loaded["hami_config"] = read_hami_config(file, path.place)
+    return section.validate(Runner, {}, loaded)
 
 
 def load_runner(name: str, node: Node, vendors: Collection[str]) -> Runner:
@@ -37,6 +45,7 @@ def load_runner(name: str, node: Node, vendors: Collection[str]) -> Runner:
     runner = read_runner(section, vendors)
     _check_backend(section, runner)
     _check_devices(section, runner)
+    _check_toolkit(section, runner)
     mounts = [m.model_copy(update={"source": _host_path(m.source, section)}) for m in runner.mounts]
     return runner.model_copy(
         update={
@@ -63,12 +72,18 @@ def _check_backend(section: Section, runner: Runner) -> None:
     if runner.backend == "docker" and not runner.image:
         raise section.error("'backend: docker' needs an 'image'.", "backend")
     for key in section.keys:
-        if runner.backend == "local" and key not in _FOR_ANY_BACKEND:
+        if runner.backend == "local" and key not in (*_FOR_ANY_BACKEND, *_FOR_CARDS):
             raise section.error(f"'{key}' is for containers. Add 'backend: docker', or remove it.", key)
     targets = [mount.target.rstrip("/") for mount in runner.mounts]
     for index, target in enumerate(targets):
         if target in targets[:index]:
             raise section.error(f"two mounts have the target {target!r}.", "mounts", index)
+
+
+def _check_toolkit(section: Section, runner: Runner) -> None:
+    for key, vendor in TOOLKIT_VENDORS.items():
+        if getattr(runner.requires, key) and runner.vendor != vendor:
+            raise section.error(f"'{key}' is for the vendor '{vendor}', not '{runner.vendor}'.", "requires", key)
 
 
 def _check_devices(section: Section, runner: Runner) -> None:

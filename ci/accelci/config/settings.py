@@ -8,7 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from accelci.config import forms
+from accelci.config import forms, hardware
+from accelci.config.chips import HamiConfig
 from accelci.config.forms import Count, Duration, Positive, Text, Texts, Width
 from accelci.config.forms import Isolation as Isolation
 
@@ -42,6 +43,19 @@ class Ulimit(Settings):
         return self
 
 
+class Requires(Settings):
+    """What a host must have. `cann` and `neuware` stand for `toolkit`, each on its own vendor's runners."""
+
+    model: Text | None = None  # a glob
+    memory: hardware.Megabytes | None = None
+    driver: hardware.VersionRange | None = None
+    toolkit: hardware.VersionRange | None = None
+    cann: hardware.VersionRange | None = None
+    neuware: hardware.VersionRange | None = None
+
+
+TOOLKIT_VENDORS = {"cann": "ascend", "neuware": "mlu"}
+
 Mounts = Annotated[
     tuple[Annotated[Mount, BeforeValidator(forms.read_mount)], ...], BeforeValidator(forms.listed), forms.MOUNTS
 ]
@@ -68,6 +82,18 @@ class Runner(Settings):
     """With --changed-since, its cells run only if a changed file matches these patterns."""
     labels: Texts = ()
     """The `runs-on` labels for --github-matrix; by default `self-hosted` and the runner's name."""
+    requires: Annotated[Requires, hardware.REQUIRES] = Field(default_factory=Requires)
+    """What its hosts must have: `model`, `memory`, `driver`, and `toolkit`, `cann` or `neuware`."""
+    topology: hardware.Topology | None = None
+    """Wiring that the tools do not show: `box16`, or groups of ids. `none` switches the rules off."""
+    probe: forms.Script | None = None
+    """A shell command that fails on a sick card. It runs on a lease of that card alone."""
+    busy_timeout: Duration = 600
+    """How long a test waits for cards that something outside accelci is using."""
+    lift_quarantine_after: Positive | None = None
+    """The number of clean checks after which a quarantine ends; by default it never does."""
+    hami_config: Annotated[HamiConfig, forms.written(forms.TEXT)] | None = None
+    """The path of a HAMi device config, whose vNPU templates replace the built-in ones."""
     image: Text | None = None
     """The containers' image."""
     network: Text = "bridge"
@@ -119,6 +145,10 @@ class Suite(Settings):
     """Suites whose cells must all pass first."""
     devices: Width = 1
     """Devices per test: 0 takes no card, `all` a whole host."""
+    memory: hardware.Megabytes | None = None
+    """Device memory per test, such as `8g`: a test of one device gets the smallest slice that holds it."""
+    requires: Annotated[Requires, hardware.REQUIRES] = Field(default_factory=Requires)
+    """What a host must have: `model`, `memory`, `driver`, and `toolkit`, `cann` or `neuware`."""
     widths: dict[Text, Width] = {}
     """Devices by test name or glob, overriding marks and presets."""
     locks: forms.Locks = ()

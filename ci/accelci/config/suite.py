@@ -10,7 +10,7 @@ from typing import Any
 from accelci.config.document import Node
 from accelci.config.files import absolute, check_inside, shown
 from accelci.config.lists import ListReader
-from accelci.config.settings import Suite
+from accelci.config.settings import Requires, Suite
 from accelci.config.validation import Section
 from accelci.errors import UsageError
 from accelci.names import did_you_mean
@@ -33,6 +33,8 @@ def read_suite(
 ) -> tuple[Suite, list[Path]]:
     """Checks each key by itself, and reads the lists. Also returns the files that those came from."""
     preset = section.choice("preset", presets)
+    if "requires" in section.keys:
+        section.keys["requires"].mapping(f"{section.title}: requires", Requires.model_fields)
     reader = ListReader(section.title, section.folder, within)
     lists: dict[str, Any] = {
         key: reader.name_lists(key, section.keys[key]) for key in ("disable", "mute") if key in section.keys

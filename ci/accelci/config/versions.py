@@ -52,7 +52,7 @@ def _parts(version: str) -> list[Part]:
 
 
 def _comparable(version: list[Part], bound: list[Part]) -> tuple[list[Part], list[Part]]:
-    """Only as many parts as the bound has, so that `<9` shuts out 9.0.RC1. A preview of a full version stays below it."""
+    """As many parts as the bound has, so that `<9` shuts out 9.0.RC1. A preview stays below its release."""
     length = len(bound)
     if 3 <= length < len(version) and version[length] < _ZERO:
         length += 1

@@ -7,6 +7,6 @@ from accelci.vendors.base import Vendor
 from accelci.vendors.cpu import Cpu
 from accelci.vendors.mlu import Mlu
 from accelci.vendors.nvidia import Nvidia
+from accelci.vendors.registry import Registry
 
-_BUILT_IN: tuple[Vendor, ...] = (Cpu(), Ascend(), Mlu(), Nvidia())
-VENDORS: Mapping[str, Vendor] = {vendor.name: vendor for vendor in _BUILT_IN}
+VENDORS: Mapping[str, Vendor] = Registry([Cpu(), Ascend(), Mlu(), Nvidia()])

@@ -1,16 +1,22 @@
 """Huawei Ascend NPUs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from accelci.errors import MachineError
 from accelci.model import Device
-from accelci.vendors.base import ContainerAccess, Machine
-from accelci.vendors.npu_smi import Chip, read_info, read_map
+from accelci.vendors import codes, toolkits, torch_npu
+from accelci.vendors.base import ContainerAccess, Machine, StaticSlice, Vendor
+from accelci.vendors.npu_smi import Chip, read_info, read_map, read_vnpus
 from accelci.vendors.tables import ask
+from accelci.vendors.topology import Fours, Groups, Topology, pairs
 from accelci.vendors.visibility import process_filter, runtime_request
 
 _MAX_CHIPS = 64
+_RUNTIME = "ascend"
+_FIRST_VNPU, _VNPUS_PER_CHIP = 100, 16
 _CONTROL_NODES = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
 _DRIVER_FILES = (
     "/usr/local/dcmi",
@@ -21,14 +27,19 @@ _DRIVER_FILES = (
 )
 # Besides Alarm and Critical there is UNKNOWN, for a chip that is absent or has not started.
 _USABLE = ("ok", "warning")
+_RESET_SCOPE = "on some servers, such as the Box16, this resets every chip"
 _ADVICE = (
     "Check that the driver is loaded and that the user may open /dev/davinci_manager (usually group HwHiAiUser); "
     "in a container, error -8005 or -8020 means that another container holds one of its chips."
 )
 
 
-class Ascend:
+class Ascend(Vendor):
     name = "ascend"
+    toolkit_script = toolkits.LOAD_CANN
+    versions_script = toolkits.CANN_VERSIONS
+    log_globs = ("**/plog-*.log", "**/device-*.log")
+    faults = codes.ASCEND
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
         chips = ask(machine, ["npu-smi", "info"], read_info, _ADVICE)
@@ -40,17 +51,103 @@ class Ascend:
         devices = [_device(chip, n, ascending.index(n)) for chip, n in zip(chips, physical, strict=True)]
         return tuple(sorted(devices, key=lambda device: device.id))
 
-    def container_access(self, devices: Sequence[Device]) -> ContainerAccess:
+    def container_access(
+        self,
+        devices: Sequence[Device],
+        *,
+        runtime: str | None = None,
+        template: str | None = None,
+        static: int | None = None,
+    ) -> ContainerAccess:
         if not devices:
             return ContainerAccess()
+        if (template or static is not None) and len(devices) > 1:
+            raise ValueError("a slice is part of one chip")
         nodes = tuple(_node(device.id) for device in devices)
-        return ContainerAccess(nodes=nodes, optional_nodes=_CONTROL_NODES, mounts=_DRIVER_FILES)
+        env = {"ASCEND_VISIBLE_DEVICES": runtime_request(devices)}
+        if static is not None:
+            nodes = (_vnpu_node(static),)
+            env = {"ASCEND_VISIBLE_DEVICES": str(static), "ASCEND_RUNTIME_OPTIONS": "VIRTUAL"}
+        elif template:
+            env["ASCEND_VNPU_SPECS"], runtime = template, _RUNTIME
+        if runtime == _RUNTIME:
+            return ContainerAccess(env=env, runtime=runtime, groups_of=(*nodes, *_CONTROL_NODES))
+        plain = ContainerAccess(optional_nodes=_CONTROL_NODES, mounts=_DRIVER_FILES)
+        if static is None:
+            return replace(plain, nodes=nodes)
+        # The Ascend runtime may be the engine's default, and must not add the whole chip.
+        return replace(plain, renamed_nodes={nodes[0]: _node(static)}, env={"ASCEND_VISIBLE_DEVICES": "void"})
 
     def environment(self, devices: Sequence[Device], *, sees_host: bool) -> dict[str, str]:
         return {
             "ASCEND_RT_VISIBLE_DEVICES": process_filter(devices, sees_host=sees_host),
             "ASCEND_VISIBLE_DEVICES": runtime_request(devices),
         }
+
+    def _topology_of_model(self, devices: Sequence[Device]) -> Topology:
+        if any(map(_is_a3, devices)):
+            rule = "an A3 lease has one die, or whole pairs: 0 and 1, 2 and 3, and so on"
+            return Groups(pairs(device.id for device in devices), 2, rule)
+        return Fours() if any(map(_is_first_910, devices)) else Topology()
+
+    def static_slices(self, machine: Machine, devices: Sequence[Device]) -> tuple[StaticSlice, ...]:
+        nodes = machine.owning_groups([node for device in devices for node in _vnpu_nodes(device)])
+        found = []
+        for device in devices:
+            if nodes.keys().isdisjoint(_vnpu_nodes(device)):
+                continue
+            with suppress(MachineError):  # the driver or the model does not know the query
+                listed = read_vnpus(machine.run_tool(["npu-smi", "info", "-t", "info-vnpu", *_address(device)]))
+                found += [StaticSlice(n, device.id, name, used) for n, name, used in listed if _vnpu_node(n) in nodes]
+        return tuple(found)
+
+    def port_variables(self, ports: range, devices: Sequence[Device] = ()) -> dict[str, str]:
+        variables = {"HCCL_IF_BASE_PORT": str(ports[0])}
+        if devices and not any(_is_first_910(device) or "310" in device.model for device in devices):
+            variables["HCCL_HOST_SOCKET_PORT_RANGE"] = f"{ports[0]}-{ports[-1]}"  # an image's own would beat the other
+        return variables
+
+    def log_variables(self, folder: str) -> dict[str, str]:
+        return {"ASCEND_PROCESS_LOG_PATH": folder}
+
+    def driver_version(self, machine: Machine, devices: Sequence[Device] = ()) -> str | None:
+        if devices:
+            return super().driver_version(machine, devices)
+        try:
+            return ask(machine, ["npu-smi", "info"], read_info, _ADVICE)[0].driver
+        except MachineError:
+            return None
+
+    def mismatch(self, versions: Mapping[str, str]) -> str | None:
+        return torch_npu.mismatch(versions)
+
+    def reset_command(self, device: Device) -> str | None:
+        if device.card is None:  # the tool no longer lists it
+            return None
+        warning = "an A3 also resets the card's other die and a partner card" if _is_a3(device) else _RESET_SCOPE
+        return f"npu-smi set -t reset {' '.join(_address(device))}  # as root, on an idle host: {warning}"
+
+
+def _is_a3(device: Device) -> bool:
+    return re.fullmatch(r"Ascend910|(Ascend)?910(C|_93\w*)", device.model) is not None
+
+
+def _is_first_910(device: Device) -> bool:
+    """Its grades include a plain 910B, which has 32 GB. The later 910B1 to 910B4 are another generation."""
+    graded = re.fullmatch(r"910|(Ascend)?910(Pro|Premium)?[AB]", device.model)
+    return graded is not None and not (device.model.endswith("B") and (device.memory_total_mb or 0) > 32768)
+
+
+def _address(device: Device) -> list[str]:
+    return ["-i", str(device.card), *([] if device.chip is None else ["-c", str(device.chip)])]
+
+
+def _vnpu_node(vnpu: int) -> str:
+    return f"/dev/vdavinci{vnpu}"
+
+
+def _vnpu_nodes(device: Device) -> list[str]:
+    return [_vnpu_node(_FIRST_VNPU + _VNPUS_PER_CHIP * device.id + n) for n in range(_VNPUS_PER_CHIP)]
 
 
 def _node(physical_id: int) -> str:
@@ -113,4 +210,5 @@ def _device(chip: Chip, physical_id: int, rank: int) -> Device:
         card=chip.address[0],
         chip=chip.address[1],
         processes=chip.processes,
+        driver=chip.driver,
     )

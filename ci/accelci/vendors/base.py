@@ -1,10 +1,15 @@
 """What accelci needs to know about a make of card."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from accelci.config.hardware import TopologySetting
 from accelci.model import Device
+from accelci.vendors import toolkits
+from accelci.vendors.faults import Fault, FaultTable
+from accelci.vendors.topology import Topology, as_set
 
 
 class Machine(Protocol):
@@ -21,24 +26,91 @@ class Machine(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class ContainerAccess:
-    """What a container needs in order to use some devices. Paths are the same inside and outside."""
+    """What a container needs in order to use some devices. Paths are the same inside and outside, unless renamed."""
 
     nodes: tuple[str, ...] = ()  # the leased devices' own: each must exist
     optional_nodes: tuple[str, ...] = ()  # given where the host has them
     mounts: tuple[str, ...] = ()  # read-only, given where the host has them
     gpu_ids: tuple[str, ...] = ()  # asked of the engine, as `docker run --gpus` does
+    renamed_nodes: Mapping[str, str] = field(default_factory=dict)  # like `nodes`: from the host's path to that inside
+    groups_of: tuple[str, ...] = ()  # nodes that a runtime adds: the user needs their groups
+    env: Mapping[str, str] = field(default_factory=dict)  # at creation, these beat the vendor's `environment`
+    runtime: str | None = None  # the container runtime without which this does not work
 
 
-class Vendor(Protocol):
+@dataclass(frozen=True)
+class StaticSlice:
+    """A part of a device that exists already."""
+
+    id: int
+    device: int
+    template: str
+    in_use: bool = False  # it may then be one that a runtime made for a container, and go when that ends
+
+
+class Vendor(ABC):
+    """A subclass sets `name` and writes the three abstract methods. All else has a default."""
+
     name: str
+    toolkit_script = ""  # sourced by `sh` where the tests run: loads the toolkit, if there is one
+    versions_script = ""  # run after it: prints a line `accelci-version NAME VERSION` for `toolkit` and its libraries
+    log_globs: tuple[str, ...] = ()  # the device logs, below the folder given to `log_variables`
+    faults: FaultTable | None = None
 
+    @abstractmethod
     def discover(self, machine: Machine) -> tuple[Device, ...]:
         """Every device, by ascending id. Raises MachineError, never answers "none", where that cannot be known."""
 
-    def container_access(self, devices: Sequence[Device]) -> ContainerAccess: ...
+    @abstractmethod
+    def container_access(
+        self,
+        devices: Sequence[Device],
+        *,
+        runtime: str | None = None,
+        template: str | None = None,
+        static: int | None = None,
+    ) -> ContainerAccess:
+        """`runtime` is the container's. `template` asks for a new slice of the one device, `static` for a found one."""
 
+    @abstractmethod
     def environment(self, devices: Sequence[Device], *, sees_host: bool) -> dict[str, str]:
         """The variables that point a test at these devices, which may be none.
 
         `sees_host` holds where the test could open every card: locally, or in a privileged container.
         """
+
+    def topology(self, devices: Sequence[Device], setting: TopologySetting | None) -> Topology:
+        """The rules among all of a host's devices. The runner's setting replaces what their model implies."""
+        return self._topology_of_model(devices) if setting is None else as_set(setting)
+
+    def _topology_of_model(self, devices: Sequence[Device]) -> Topology:
+        return Topology()
+
+    def static_slices(self, machine: Machine, devices: Sequence[Device]) -> tuple[StaticSlice, ...]:
+        return ()
+
+    def port_variables(self, ports: range, devices: Sequence[Device] = ()) -> dict[str, str]:
+        """Keeps the collective library to these 32 ports. Without `devices`, only by means that every model has."""
+        return {}
+
+    def log_variables(self, folder: str) -> dict[str, str]:
+        return {}
+
+    def driver_version(self, machine: Machine, devices: Sequence[Device] = ()) -> str | None:
+        """Asks the host only where `devices`, from `discover`, do not hold the answer."""
+        return next((device.driver for device in devices if device.driver), None)
+
+    def read_versions(self, output: str) -> dict[str, str]:
+        """From the output of `versions_script`."""
+        return toolkits.read_versions(output)
+
+    def mismatch(self, versions: Mapping[str, str]) -> str | None:
+        """A warning where the toolkit and a framework are known not to go together."""
+        return None
+
+    def classify(self, text: str) -> Fault | None:
+        return self.faults.classify(text) if self.faults else None
+
+    def reset_command(self, device: Device) -> str | None:
+        """For the operator to run, with its warning as a shell comment."""
+        return None

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from accelci.model import Device
-from accelci.vendors.base import ContainerAccess, Machine
+from accelci.vendors.base import ContainerAccess, Machine, Vendor
 
 
-class Cpu:
+class Cpu(Vendor):
     name = "cpu"
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
         return tuple(Device(id=slot, logical_id=slot, model="cpu") for slot in range(machine.cores()))
 
-    def container_access(self, devices: Sequence[Device]) -> ContainerAccess:
+    def container_access(self, devices: Sequence[Device], **_: object) -> ContainerAccess:
         return ContainerAccess()
 
     def environment(self, devices: Sequence[Device], *, sees_host: bool) -> dict[str, str]:

@@ -1,25 +1,40 @@
-"""Cambricon MLUs, as plain `cnmon` shows them. It shows no health."""
+"""Cambricon MLUs, as plain `cnmon` shows them. Their health comes from `cnmon info`, where that answers."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
+from accelci.errors import MachineError
 from accelci.model import Device
-from accelci.vendors.base import ContainerAccess, Machine
+from accelci.vendors import codes, toolkits
+from accelci.vendors.base import ContainerAccess, Machine, Vendor
 from accelci.vendors.tables import Table, ask, check_ids, number, optional_number, tables, usage
+from accelci.vendors.topology import Boards, Topology
 from accelci.vendors.visibility import process_filter, runtime_request
 
 _CONTROL_NODES = ("/dev/cambricon_ctl", "/dev/cambricon_gdr")
 # Which of these a card has depends on its generation.
 _CARD_NODES = ("/dev/cambricon_ipcm", "/dev/cambr-msgq:", "/dev/cambr-rpc:", "/dev/cmsg_ctrl", "/dev/commu")
+_TWO_CHIP_BOARD = "MLU370-X8"
+_INFO_LINE = re.compile(r"^(?:Card ([0-9]{1,9})|[ \t]*Health State[ \t]*:(.*))[ \r]*$", re.MULTILINE)
+_DRIVER = re.compile(r"Driver v?([0-9][\w.]*)")
 _ADVICE = "Check that the driver is loaded and that the user may open /dev/cambricon_ctl."
 
 
-class Mlu:
+class Mlu(Vendor):
     name = "mlu"
+    toolkit_script = toolkits.LOAD_NEUWARE
+    versions_script = toolkits.NEUWARE_VERSIONS
+    faults = codes.MLU
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
-        return ask(machine, ["cnmon"], _read_cnmon, _ADVICE)
+        cards = ask(machine, ["cnmon"], _read_cnmon, _ADVICE)
+        health = _health(machine)
+        return tuple(
+            replace(card, health=health.get(card.id), sick=health.get(card.id) == "In Problem") for card in cards
+        )
 
-    def container_access(self, devices: Sequence[Device]) -> ContainerAccess:
+    def container_access(self, devices: Sequence[Device], **_: object) -> ContainerAccess:
         if not devices:
             return ContainerAccess()
         return ContainerAccess(
@@ -36,6 +51,41 @@ class Mlu:
             "CAMBRICON_VISIBLE_DEVICES": runtime_request(devices),
         }
 
+    def driver_version(self, machine: Machine, devices: Sequence[Device] = ()) -> str | None:
+        try:
+            return super().driver_version(machine, devices or ask(machine, ["cnmon"], _read_cnmon, _ADVICE))
+        except MachineError:
+            return None
+
+    def _topology_of_model(self, devices: Sequence[Device]) -> Topology:
+        if not any(device.model == _TWO_CHIP_BOARD for device in devices):
+            return Topology()
+        rule = f"an {_TWO_CHIP_BOARD} lease takes the two chips of a board together: 0 and 1, 2 and 3, and so on"
+        return Boards([device.id for device in devices], rule)
+
+
+def _health(machine: Machine) -> dict[int, str]:
+    try:
+        output = machine.run_tool(["cnmon", "info"])
+    except MachineError:
+        return {}
+    health, current = {}, None
+    for card, state in _INFO_LINE.findall(output):
+        if card:
+            current = int(card)
+        elif current is not None and state.strip() not in ("", "N/A"):
+            health[current] = state.strip()
+    return health
+
+
+def _driver(output: str, found: list[Table]) -> str | None:
+    """In the title since version 5; before that, in a column."""
+    if title := _DRIVER.search(output):
+        return title[1]
+    cells = [table.cell(record, "Driver") for table in found if table.has("Driver") for record in table.records()]
+    version = re.search(r"[0-9]+\.[\w.]+", " ".join(cells))
+    return version[0] if version else None
+
 
 def _read_cnmon(output: str) -> tuple[Device, ...]:
     found = tables(output, "Card")
@@ -51,6 +101,7 @@ def _read_cnmon(output: str) -> tuple[Device, ...]:
         for record in table.records()
     ]
     check_ids(card for card, _, _ in cards)
+    driver = _driver(output, found)
     return tuple(
         Device(
             id=card,
@@ -60,6 +111,7 @@ def _read_cnmon(output: str) -> tuple[Device, ...]:
             memory_total_mb=total,
             card=card,
             processes=tuple(pid for where, pid in processes if where == card),
+            driver=driver,
         )
         for index, (card, model, (used, total)) in enumerate(sorted(cards))
     )

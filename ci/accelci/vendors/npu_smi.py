@@ -1,7 +1,7 @@
-"""Reads `npu-smi info` and `npu-smi info -m`. Which ids they show depends on the model."""
+"""Reads `npu-smi info`, and its `-m` and `-t info-vnpu`. Which ids they show depends on the model."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from accelci.vendors.tables import Row, Table, Unreadable, check_ids, number, optional_number, tables, usage
 
@@ -18,6 +18,7 @@ class Chip:
     memory_used_mb: int | None = None
     memory_total_mb: int | None = None
     processes: tuple[int, ...] = ()
+    driver: str | None = None
 
 
 def read_info(output: str) -> list[Chip]:
@@ -27,7 +28,20 @@ def read_info(output: str) -> list[Chip]:
         _chip(table, record, processes) for table in found if not table.has("Process") for record in table.records()
     ]
     check_ids(chip.address for chip in chips)
-    return chips
+    version = re.search(r"Version: *([0-9][\w.]*)", output)  # the tool comes with the driver, and has its version
+    return [replace(chip, driver=version[1] if version else None) for chip in chips]
+
+
+def read_vnpus(output: str) -> list[tuple[int, str, bool]]:
+    """The id and the template of each, and whether a container has it."""
+    rows = [[cell.strip() for cell in line.strip().strip("|").split("|")] for line in output.split("\n")]
+    header = next((row for row in rows if "Vnpu ID" in row and "Template Name" in row), [])
+    entries = [dict(zip(header, row, strict=True)) for row in rows if len(row) == len(header)]
+    return [
+        (vnpu, entry["Template Name"], entry.get("Status", "0") != "0")
+        for entry in entries
+        if (vnpu := optional_number(entry["Vnpu ID"])) is not None
+    ]
 
 
 def _chip(table: Table, record: list[Row], processes: list[tuple[Address, int]]) -> Chip:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from accelci.errors import MachineError
 from accelci.model import Device
-from accelci.vendors.base import ContainerAccess, Machine
+from accelci.vendors import codes, toolkits
+from accelci.vendors.base import ContainerAccess, Machine, Vendor
 from accelci.vendors.tables import Unreadable, ask, check_ids, number, optional_number
 from accelci.vendors.visibility import process_filter, runtime_request
 
@@ -14,8 +16,10 @@ _FAULTS = ("[Unknown Error]", "[GPU is lost]", "[GPU requires reset]")
 _ADVICE = "Check that the driver is loaded, and that its libraries are of the same version."
 
 
-class Nvidia:
+class Nvidia(Vendor):
     name = "nvidia"
+    versions_script = toolkits.CUDA_VERSIONS
+    faults = codes.NVIDIA
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
         gpus = ask(machine, _query("gpu", _GPU_FIELDS), _read_gpus, _ADVICE)
@@ -24,7 +28,7 @@ class Nvidia:
             replace(device, processes=tuple(pid for where, pid in processes if where == uuid)) for uuid, device in gpus
         )
 
-    def container_access(self, devices: Sequence[Device]) -> ContainerAccess:
+    def container_access(self, devices: Sequence[Device], **_: object) -> ContainerAccess:
         return ContainerAccess(gpu_ids=tuple(str(device.id) for device in devices))
 
     def environment(self, devices: Sequence[Device], *, sees_host: bool) -> dict[str, str]:
@@ -33,6 +37,16 @@ class Nvidia:
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi counts; by itself CUDA puts the fastest first
             "NVIDIA_VISIBLE_DEVICES": runtime_request(devices),
         }
+
+    def driver_version(self, machine: Machine, devices: Sequence[Device] = ()) -> str | None:
+        try:
+            words = machine.run_tool(_query("gpu", ["driver_version"])).split()
+        except MachineError:
+            return None
+        return next((word for word in words if word[0].isdigit()), None)
+
+    def reset_command(self, device: Device) -> str:
+        return f"nvidia-smi --gpu-reset -i {device.id}  # as root, on an idle host: NVLink may take other GPUs with it"
 
 
 def _query(subject: str, fields: Sequence[str]) -> list[str]:
