@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from accelci.cli.planning import DEFAULT_WORKFLOW
+
 RunArgument = Annotated[
     Path | None, typer.Argument(metavar="[RUN]", help="A run's folder, or its id. By default the latest.")
 ]
@@ -18,3 +20,9 @@ MaxFailuresOption = Annotated[
 BaselineOption = Annotated[
     Path | None, typer.Option("--baseline", metavar="RUN", help="Compare with this run, not with the history.")
 ]
+
+
+def workflow_and_tests(first: Path, tests: list[str]) -> tuple[Path, list[str]]:
+    """`accelci run tests/test_comm.py` leaves the workflow out."""
+    is_test = first.suffix == ".py" or "::" in str(first) or "*" in str(first) or not (first.suffix or first.is_file())
+    return (DEFAULT_WORKFLOW, [str(first), *tests]) if is_test and DEFAULT_WORKFLOW.is_file() else (first, tests)

@@ -12,12 +12,22 @@ from accelci.dispatch.scheduler import Scheduler
 from accelci.events import Notice
 from accelci.hosts.locks import new_run_tag
 from accelci.plan.cells import Plan
+from accelci.suites.site import Site
 
 _P = ParamSpec("_P")
 
 
+@dataclass(frozen=True)
+class Visit:
+    """A job that takes the place of a cell's tests, on a lease like that of the first."""
+
+    cell: str
+    job: Callable[[Site], None]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    visit: Visit | None = None
     max_failures: int | None = None
     untrusted: bool = False
     low_priority: bool = False  # it gives its cards to any other run that wants them

@@ -100,7 +100,9 @@ class Course:
         try:
             if (yield from self._prepare()) and (yield from self._await_needs()) and (yield from self._build()):
                 listing = yield from self._list()
-                if listing and self._enrol(listing):
+                if listing and (visit := self._run.options.visit) and visit.cell == self.cell.name:
+                    yield from self._visit(listing, visit.job)
+                elif listing and self._enrol(listing):
                     yield from self._test()
         except _GivenUp as given_up:
             self._finish(given_up)
@@ -227,6 +229,9 @@ class Course:
         asked, everything = self._run.plan.selection.tests, {test.id for test in listed}
         chosen = everything
         if asked:
+            if self.cell.suite.results and self._run.plan.selection.cells:
+                asked = (*asked, "*")  # the names may be those in its result files, which only running it shows
+                self._run.names_used.update(asked)
             self._run.names_used |= patterns_used(listed, asked)
             needed = any(self.cell.info.suite in other.cell.suite.needs for other in self._others)
             chosen = named(listed, asked) or (everything if needed else set())
@@ -238,12 +243,9 @@ class Course:
                 chosen = everything
         return chosen.difference(self._run.options.settled.get(self.cell.name, ()))
 
-    def _enrol(self, listing: Listing) -> bool:
-        chosen = with_companions(listing.tests, self._choose(listing.tests))
-        if self.unasked:
-            return False
+    def _roster(self) -> Roster:
         berths = self.crew.berths.values()
-        roster = Roster(
+        return Roster(
             cell=self.cell,
             kind=self._kind,
             widest=self._widest,
@@ -251,6 +253,19 @@ class Course:
             models=sorted({device.model for berth in berths for device in berth.devices.values()}),
             warn=lambda text: self._run.say_once("warning", text),
         )
+
+    def _visit(self, listing: Listing, job: Callable[[Site], None]) -> _Waiting[None]:
+        asked = self._run.plan.selection.tests
+        chosen = named(listing.tests, asked)
+        tests = [test for test in listing.tests if test.id in chosen] if asked else [Test(id="")]
+        for entry in self._roster().entries(listing.tests, tests[:1]):
+            yield from self._step("shell", entry.width, job, [None])
+
+    def _enrol(self, listing: Listing) -> bool:
+        chosen = with_companions(listing.tests, self._choose(listing.tests))
+        if self.unasked:
+            return False
+        roster, berths = self._roster(), self.crew.berths.values()
         entries = roster.entries(listing.tests, chosen)
         widths = {entry.width for entry in entries}
         leases_at = {width: sum(len(berth.healthy) // max(width, 1) for berth in berths) for width in widths}

@@ -48,12 +48,12 @@ class Recording:
             journal(event)
         except OSError as error:
             self.failed(error)
-            self._spare.close()
             return False
         return True
 
     def failed(self, error: OSError) -> None:
         self.trouble = self.trouble or self._in_words(error)
+        self._spare.close()
 
     def close(self) -> None:
         self._spare.close()

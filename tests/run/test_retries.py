@@ -1,0 +1,124 @@
+"""Retries, early stops, mutes, and re-runs by hand."""
+
+import os
+import pty
+
+from support.project import wait_until
+
+FLAKY = """
+import os
+state = []
+def test_flaky():
+    state.append(1)
+    print(os.getpid())
+    assert len(state) == 1, "the process was not fresh"
+    if not os.path.exists("failed-once"):
+        open("failed-once", "w").close()
+        assert False
+"""
+
+
+def test_a_retry_gets_a_fresh_process_on_other_cards(place):
+    place.project.pytest_suite(FLAKY + "def test_broken(): assert False", retries=1)
+    run = place.project.accelci("run").expect(1)
+    assert run.outcomes() == {"test_flaky": "flaky", "test_broken": "failed"}
+    for name in run.outcomes():
+        first, second = run.test(name)["attempts"]
+        assert first["devices"] != second["devices"]
+    assert "<flakyFailure" in (run.folder / "junit.xml").read_text()
+
+
+def test_flaky_is_green_unless_a_setting_says_otherwise(project):
+    for strict, status in ((False, 0), (True, 1)):
+        project.pytest_suite(FLAKY, {"devices": 1}, retries=1, fail_on_flaky=strict)
+        assert project.accelci("run").expect(status).outcomes() == {"test_flaky": "flaky"}
+        (project.root / "failed-once").unlink()
+
+
+def test_a_cap_stops_the_retries(project):
+    source = "import pytest\n@pytest.mark.parametrize('n', range(6))\ndef test_it(n): assert False"
+    project.pytest_suite(source, {"devices": 1}, retries=3, retry_cap=2)
+    run = project.accelci("run").expect(1)
+    assert [len(test["attempts"]) for test in run.tests().values()] == [2, 2, 1, 1, 1, 1]
+    assert "no more are retried" in run.output
+
+
+def test_max_failures_cuts_the_rest(project):
+    project.pytest_suite(
+        "import time\ndef test_a(): assert 0\ndef test_b(): assert 0\ndef test_c(): time.sleep(600)", devices=2
+    )
+    run = project.accelci("run", "--max-failures", 2).expect(1)
+    assert run.outcomes() == {"test_a": "failed", "test_b": "failed", "test_c": "not_run"}
+    assert run.test("test_c")["reason"] == "stopped"
+    assert project.accelci("run", "--fail-fast").expect(1).outcomes()["test_b"] == "not_run"
+
+
+def test_a_muted_failure_runs_without_blocking(project):
+    project.pytest_suite("def test_known(): assert 0\ndef test_fixed(): pass", mute=["test_known", "test_fixed"])
+    run = project.accelci("run", "--fail-fast").expect(0)
+    assert run.outcomes() == {"test_known": "failed", "test_fixed": "passed"}
+    assert "test_fixed" in run.output
+
+
+def test_rerun_runs_only_what_failed_or_never_ran(project, tmp_path):
+    project.write("test_it.py", f"import os\ndef test_good(): print('once')\ndef test_bad(): os.stat('{tmp_path}/fix')")
+    after = {"kind": "command", "command": "true", "needs": ["unit"]}
+    project.workflow({"lint": {"kind": "command", "command": "true"}, "unit": {"kind": "pytest"}, "after": after})
+    project.commit()
+    first = project.accelci("run").expect(1)
+    assert (first.test("after")["outcome"], first.test("after")["reason"]) == ("not_run", "needs")
+    assert "unit/box" in first.test("after")["message"]
+    (tmp_path / "fix").touch()
+    second = project.accelci("rerun").expect(0)
+    carried = {name.split("::")[-1] for name, test in second.tests().items() if test["carried_from"]}
+    assert carried == {"lint", "test_good"}
+    assert set(second.outcomes().values()) == {"passed"}
+    assert second.log("test_good") == "once\n"
+    assert not second.results["info"]["mixed"]
+
+    project.write("notes.txt", "an edit")
+    third = project.accelci("rerun", first.folder).expect(0)
+    assert "the source has changed" in third.output
+    env = {"GITHUB_TOKEN": "unused", "GITHUB_API_URL": "http://127.0.0.1:9"}
+    project.accelci("publish", "--repo", "o/r", "--sha", "a" * 40, env=env).expect(2)
+
+
+def test_rerun_repeats_every_test_of_a_worker_that_died_at_exit(project):
+    project.pytest_suite("import atexit, os\ndef test_it(): atexit.register(os.abort)")
+    project.accelci("run").expect(1)
+    assert project.accelci("rerun").expect(1).outcomes() == {"test_it": "passed", "worker exit": "error"}
+
+
+def test_names_choose_tests_and_repeat_gives_the_rate_on_each_card(project):
+    project.write(
+        "test_it.py", "import os\ndef test_card(): assert os.environ['ACCELCI_DEVICES'] == '0'\ndef test_other(): pass"
+    )
+    project.workflow({"unit": {"kind": "pytest"}, "lint": {"kind": "command", "command": "false"}})
+    run = project.accelci("run", "test_c*", "--repeat", 4).expect(1)
+    assert run.outcomes() == {"test_card": "failed"}
+    attempts = run.test("test_card")["attempts"]
+    assert len(attempts) == 4
+    assert {(a["devices"][0], a["outcome"]) for a in attempts} == {(0, "passed"), (1, "failed")}
+    assert "100%" in run.output
+    assert "no test matches 'test_typo'" in project.accelci("run", "test_typo").expect(3).output
+
+
+def test_shell_has_the_tests_environment_and_width(place):
+    project = place.project
+    project.pytest_suite("import pytest\n@pytest.mark.devices(2)\ndef test_wide(): assert 0", env={"SHADE": "blue"})
+    done = project.accelci("shell", "test_wide", "-c", 'echo "$SHADE $ACCELCI_DEVICE_COUNT $(ls)"; exit 7').expect(7)
+    assert "blue 2 " in done.output
+    assert "test_it.py" in done.output
+    assert not (project.root / "reports").exists()
+
+
+def test_shell_in_a_terminal_holds_its_lease_until_it_exits(project):
+    project.workflow({"job": {"kind": "command", "command": "true"}})
+    ours, theirs = pty.openpty()
+    process = project.start("shell", stdin=theirs, stdout=theirs)
+    screen = bytearray()
+    wait_until(lambda: screen.extend(os.read(ours, 4096)) or b"accelci[0]" in screen)
+    assert '"state": "leased"' in project.accelci("devices", "--json").output
+    os.write(ours, b"test -t 0 && exit 5\n")
+    assert process.wait(30) == 5
+    assert '"state": "leased"' not in project.accelci("devices", "--json").output

@@ -1,0 +1,75 @@
+"""The backends that one set of tests runs on, and the check that a run left nothing behind."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support.project import Project, wait_until
+
+EVERY_BACKEND = ["local", pytest.param("docker", marks=pytest.mark.engine)]
+
+
+def in_rig(project, rig, vendor="ascend"):
+    project.prefix = rig.prefix
+    project.env["DOCKER_HOST"] = rig.docker_host
+    project.runner = {"backend": "docker", "vendor": vendor, "image": rig.image, "network": "none"}
+
+
+def processes_marked(mark):
+    """By pid, the command of each process that has the mark in its command line or its environment."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            command, environ = (process / "cmdline").read_bytes(), (process / "environ").read_bytes()
+        except OSError:
+            continue
+        if mark.encode() in command + environ:
+            found[int(process.name)] = command.replace(b"\0", b" ").decode(errors="replace")
+    return found
+
+
+def journal(folder):
+    path = Path(folder, "events.jsonl")
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def wait_for_start(project, test, folder="reports/latest"):
+    def started():
+        events = journal(project.root / folder)
+        return any(event["event"] == "attempt_started" and test in event["test"] for event in events)
+
+    wait_until(started)
+
+
+@dataclass
+class Place:
+    """A project whose runner has two devices on one backend."""
+
+    name: str
+    project: Project
+    rig: object = None
+
+    @property
+    def mark(self):
+        """Every process of a run has it: accelci's own in ACCELCI_LOCKS, and the tests' in ACCELCI_SOURCE."""
+        return f"{self.project.root.parent}/"
+
+    def leftovers(self):
+        left = list(processes_marked(self.mark).values())
+        left += [str(record) for record in self.project.locks.glob("*/*") if record.parent.name != "quarantine"]
+        left += [str(path) for path in Path(self.project.env["TMPDIR"]).iterdir()]
+        return left + (self.rig.containers() + self.rig.volumes() if self.rig else [])
+
+
+def place_of(name, project, request):
+    project.env["TMPDIR"] = tempfile.mkdtemp(dir=project.root.parent)
+    if name == "local":
+        return Place(name, project)
+    rig = request.getfixturevalue("rig")
+    in_rig(project, rig)
+    project.runner["devices"] = [4, 6]
+    return Place(name, project, rig)
