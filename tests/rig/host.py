@@ -1,5 +1,6 @@
 """A private Docker engine on a host that seems to have Ascend and MLU cards. The nodes act as /dev/null."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from pathlib import Path
 import docker
 import requests
 
-from rig import image, namespace
+from rig import image, namespace, smi
 from rig.registry import Registry
 from rig.tools import FakeTools
 
@@ -98,6 +99,27 @@ class Rig:
         """Shows every card healthy and idle again, after a test has used `tools`."""
         self.tools.ascend(self.ascend_ids)
         self.tools.mlu(self.mlu_ids)
+
+    @contextmanager
+    def static_vnpus(self, templates):
+        """Splits chips for a while. `templates` maps a chip's id to the names of its vNPUs."""
+        nodes = [f"/dev/vdavinci{n}" for chip, names in templates.items() for n in smi.vnpus(chip, names)]
+        for node in nodes:
+            subprocess.run([*self.prefix, "cp", "--archive", "/dev/davinci0", node], check=True)
+        self.tools.ascend(self.ascend_ids, vnpus=templates)
+        try:
+            yield
+        finally:
+            subprocess.run([*self.prefix, "rm", *nodes], check=True)
+            self.reset_tools()
+
+    def runtime_requests(self):
+        """The variables of each container that the runtime `ascend` was given since the last call."""
+        log = self._folder / namespace.RUNTIME_LOG
+        log.touch()
+        lines = log.read_text().splitlines()
+        log.write_text("")
+        return [json.loads(line) for line in lines]
 
     def containers(self):
         return self.client.containers.list(all=True, ignore_removed=True)

@@ -4,6 +4,7 @@ Each line of input, `start` or `stop`, is answered with `done`. When the input c
 the engine is stopped. All that it stored is in memory, and goes with the namespace.
 """
 
+import json
 import os
 import shlex
 import stat
@@ -30,6 +31,8 @@ DRIVER_FILES = {
 TOOLS = (Path("/usr/local/bin/npu-smi"), Path("/usr/bin/cnmon"))
 ORDINARY_NODES = ("fd", "full", "kmsg", "null", "ptmx", "random", "stderr", "stdin", "stdout", "tty", "urandom", "zero")
 PRIVATE = Path("/run/docker")
+RUNTIME = PRIVATE / "ascend-docker-runtime"
+RUNTIME_LOG = "ascend-runtime.jsonl"
 
 
 def mount(*args):
@@ -73,9 +76,15 @@ def install_nodes():
     mount("--move", dev, "/dev")
 
 
+def install_runtime(folder):
+    program = [sys.executable, "-IS", Path(__file__).with_name("ascend_runtime.py"), folder / RUNTIME_LOG]
+    RUNTIME.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, program))} "$@"\n')
+    RUNTIME.chmod(0o755)
+
+
 def start_engine(dockerd, folder):
     settings = PRIVATE / "daemon.json"
-    settings.write_text("{}")
+    settings.write_text(json.dumps({"runtimes": {"ascend": {"path": str(RUNTIME)}}}))
     # Told to have no bridge, an engine deletes docker0, which would belong to the machine's own engine.
     bridge = "docker0" if Path("/sys/class/net/docker0").exists() else "none"
     argv = [
@@ -111,6 +120,7 @@ def main(dockerd, folder):
     mount_memory(Path("/run/containerd"))  # or the engine would adopt the machine's containerd
     install_drivers(folder / "tools")
     install_nodes()
+    install_runtime(folder)
     engine = None
     try:
         for line in sys.stdin:

@@ -83,11 +83,29 @@ def npu_smi_map(chips, family="910"):
     return "".join("\t" + "".join(f"{cell:<31}" for cell in row) + "\n" for row in rows)
 
 
+def vnpus(chip, templates):
+    """The templates by the ids that the driver would give them."""
+    return dict(enumerate(templates, start=100 + 16 * chip))
+
+
+def npu_smi_vnpus(templates, in_use=()):
+    header = ["Vnpu ID", "Vgroup ID", "Container ID", "Status", "Template Name"]
+    rows = [[str(n), "0", "000000000000", str(int(n in in_use)), name] for n, name in templates.items()]
+    totals = [["NPU resource static info as follow:"], ["AICORE    Memory    AICPU"], ["24/24     60/64     6/6"]]
+    return _box(totals, [[f"Total number of vnpu: {len(rows)}"]], [header], rows, rule="-")
+
+
+def cnmon_info(health):
+    """The health of each card by its id, among other fields. No capture of the whole was at hand to draw from."""
+    fields = "    Product Name                   : MLU370-X8\n    Health State                   : "
+    return "".join(f"Card {card}\n{fields}{state}\n" for card, state in health.items())
+
+
 def cnmon(cards, version=5):
     """Before version 5 there is a second pair of figures, for virtual memory."""
     label, figures = ("Mode   Compute-Mode", "FULL   Default") if version >= 5 else ("vMemory-Usage", "9 MiB/99 MiB")
     groups = [
-        [[f"CNMON v{version}.10.22"]],
+        [[f"CNMON v{version}.10.22" + (f"    Driver v{version}.10.22" if version >= 5 else "")]],
         [
             ["Card  VF  Name       Firmware", "Bus-Id", "Util   Ecc-Error"],
             ["Fan   Temp      Pwr:Usage/Cap", "Memory-Usage", label],

@@ -10,17 +10,23 @@ class FakeTools:
         self.path = path
         path.mkdir(parents=True, exist_ok=True)
 
-    def ascend(self, ids, health=None, processes=None):
-        """910B2 cards. `health` maps an id to the tool's word, `processes` an id to a pid."""
+    def ascend(self, ids, health=None, processes=None, vnpus=None):
+        """910B2 cards. `health` maps an id to the tool's word, `processes` an id to a pid, `vnpus` to templates."""
         chips = [
             smi.Chip(card=n, physical=n, logical=rank, health=(health or {}).get(n, "OK"), pids=_pids(processes, n))
             for rank, n in enumerate(sorted(ids))
         ]
-        self.answer("npu-smi", {"info": smi.npu_smi_info(chips), "info -m": smi.npu_smi_map(chips)})
+        split = {
+            f"info -t info-vnpu -i {n} -c 0": smi.npu_smi_vnpus(smi.vnpus(n, names))
+            for n, names in (vnpus or {}).items()
+        }
+        self.answer("npu-smi", {"info": smi.npu_smi_info(chips), "info -m": smi.npu_smi_map(chips), **split})
 
-    def mlu(self, ids, processes=None):
+    def mlu(self, ids, processes=None, health=None):
+        """`cnmon info` answers only where `health` is given; a card that is not in it is Good."""
         cards = [smi.Chip(card=n, model="MLU370-X8", used=0, total=23374, pids=_pids(processes, n)) for n in ids]
-        self.answer("cnmon", {"": smi.cnmon(cards)})
+        info = {} if health is None else {"info": smi.cnmon_info({n: health.get(n, "Good") for n in ids})}
+        self.answer("cnmon", {"": smi.cnmon(cards), **info})
 
     def answer(self, tool, outputs):
         """Makes a tool that prints these outputs for these arguments, and fails on any others."""

@@ -49,3 +49,29 @@ def test_an_mlu_container_gets_no_node_of_another_card():
 
 def test_gpus_are_asked_of_the_engine():
     assert VENDORS["nvidia"].container_access(LEASED) == ContainerAccess(gpu_ids=("6", "4"))
+
+
+def test_the_ascend_runtime_is_given_variables_alone():
+    access = VENDORS["ascend"].container_access(LEASED, runtime="ascend")
+    assert (access.nodes, access.optional_nodes, access.mounts) == ((), (), ())
+    assert {"/dev/davinci4", "/dev/davinci_manager"} <= set(access.groups_of)
+
+
+def test_a_static_vnpu_keeps_a_default_runtime_from_adding_the_whole_chip():
+    access = VENDORS["ascend"].container_access(LEASED[:1], static=196)
+    assert (access.nodes, access.env) == ((), {"ASCEND_VISIBLE_DEVICES": "void"})
+
+
+@pytest.mark.parametrize(("model", "has_range"), [("910A", False), ("310P3", False), ("910B2", True)])
+def test_hccl_keeps_to_the_leases_ports(model, has_range):
+    variables = VENDORS["ascend"].port_variables(range(20032, 20064), [Device(id=0, logical_id=0, model=model)])
+    assert variables.pop("HCCL_IF_BASE_PORT") == "20032"
+    assert variables == ({"HCCL_HOST_SOCKET_PORT_RANGE": "20032-20063"} if has_range else {})
+
+
+def test_the_device_logs_are_found(project):
+    logs = {project.write(name, "") for name in ("debug/plog/plog-7_20260101.log", "run/device-0/device-7_2026.log")}
+    project.write("debug/plog/notes.txt", "")
+    ascend = VENDORS["ascend"]
+    assert ascend.log_variables("/logs") == {"ASCEND_PROCESS_LOG_PATH": "/logs"}
+    assert {file for glob in ascend.log_globs for file in project.root.glob(glob)} == logs

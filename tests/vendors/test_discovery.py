@@ -209,7 +209,7 @@ def test_the_simulated_tools_show_what_they_are_told(tmp_path):
 
     tools = FakeTools(tmp_path)
     tools.ascend([0, 4], health={4: "Alarm"}, processes={0: 99})
-    tools.mlu([1, 3])
+    tools.mlu([1, 3], health={})
     found = [*VENDORS["ascend"].discover(WithTools({})), *VENDORS["mlu"].discover(WithTools({}))]
     assert [(device.id, device.logical_id, device.sick, device.processes) for device in found] == [
         (0, 0, False, (99,)),
