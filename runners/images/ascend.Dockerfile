@@ -1,5 +1,6 @@
-# CANN and PyTorch for the 910B. The base sets CANN's variables itself, so tests need no login shell.
-ARG BASE=ascendai/cann:8.3.rc1-910b-ubuntu22.04-py3.11
+# CANN and PyTorch for one kind of chip: 910b, a3 or 310p.
+ARG CHIP=910b
+ARG BASE=ascendai/cann:8.3.rc1-${CHIP}-ubuntu22.04-py3.11
 FROM ${BASE}
 
 # torch_npu must match CANN, and torch must match torch_npu.
