@@ -8,6 +8,9 @@ import pytest
 
 from .wire import Message
 
+# The key in a test's stash for what a preset's plugin has read from it. pytest 6 must get far enough to be refused.
+CONVENTIONS: Any = object()
+
 
 def _marked_width(item: pytest.Item) -> int | str | None:
     marks = [mark for node, mark in item.iter_markers_with_node("devices") if node is item]
@@ -28,11 +31,13 @@ def _xdist_group(item: pytest.Item) -> str | None:
 
 
 def describe(item: pytest.Item) -> Message:
-    """`width` is None where the suite's holds; tests of one `group` must share a process."""
+    """`width` is missing or None where the suite's holds; tests of one `group` must share a process."""
+    found: Message = {"file": str(item.path), **item.stash.get(CONVENTIONS, {})}
     try:
-        return {"file": str(item.path), "width": _marked_width(item), "group": _xdist_group(item)}
+        marked = {"width": _marked_width(item), "group": _xdist_group(item)}
     except ValueError as error:
-        return {"file": str(item.path), "fault": str(error)}
+        return {**found, "fault": str(error)}
+    return {**found, **{key: value for key, value in marked.items() if value is not None}}
 
 
 def by_id(items: list[pytest.Item]) -> dict[str, pytest.Item]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from accelci.agent.wire import Message
 from accelci.config.settings import Suite
 from accelci.link import Frame, Link
 from accelci.model import Attempt
@@ -64,11 +65,26 @@ class Site:
             if frame[0]["op"] == "exited":
                 return Ending(exit=self.link.exit_of(frame), seconds=time.monotonic() - began)
             on_frame(frame)
+        return self.time_out(timeout, began, on_frame)
+
+    def time_out(self, timeout: float, began: float, on_frame: Callable[[Frame], object]) -> Ending:
+        """Takes the stacks of a job whose time is up, and ends it."""
         seconds, hang = time.monotonic() - began, self.hang(timeout)
         ended, earlier = self.link.kill()
         for frame in earlier:
             on_frame(frame)
         return Ending(exit=ended, seconds=seconds, hang=hang)
+
+    def helper(self, module: str) -> list[str]:
+        """The command that runs one of the agent's modules."""
+        return [self.python, "-I", "-S", f"{self.link.folder}/accelci_agent", module]
+
+    def ask(self, module: str, *args: str, spec: Message | None = None) -> tuple[Message | None, Ending]:
+        """Runs a helper for its one answer, which is None where it failed."""
+        said: Message = {}
+        self.spawn([*self.helper(module), *args], spec=spec)
+        ending = self.wait(self.suite.collect_timeout, lambda frame: said.update(frame[0].get("body", {})))
+        return said if said and ending.clean else None, ending
 
     def hang(self, timeout: float, below: int | None = None) -> Hang:
         """Where the job's processes stand, or only those from `below` down. The job must be killed afterwards."""

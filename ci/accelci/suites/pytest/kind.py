@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from accelci.agent.wire import Message
 from accelci.link import Frame
@@ -19,6 +20,8 @@ _NO_TESTS = 5
 
 @dataclass(kw_only=True)
 class Pytest(Kind):
+    plugin: ClassVar[str | None] = None  # a preset's own, in the agent's package
+    start_up: ClassVar[str | None] = None  # a folder there with a sitecustomize for every process of the tests
     _collected: dict[str, Message] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -31,7 +34,7 @@ class Pytest(Kind):
         return replace(test, group=test.file) if process_key(self.suite, test) == test.file else test
 
     def _recipe(self, site: Site) -> Recipe:
-        return Recipe(site=site, planned=self._collected)
+        return Recipe(site=site, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
 
     def list(self, site: Site) -> Listing | None:
         said: Message = {}

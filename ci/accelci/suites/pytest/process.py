@@ -18,6 +18,8 @@ _NO_TESTS = 5
 class Recipe:
     site: Site
     planned: Mapping[str, Message]  # everything that the listing collected, selected or not
+    plugin: str | None = None
+    start_up: str | None = None
 
     @property
     def timeout(self) -> float:
@@ -30,7 +32,11 @@ class Recipe:
             spec["tests"] = [test.id for test in tests]
         # pytest's capture would hold output without bounds, and lose it in a crash.
         ours = ["-p", "accelci_agent.pytest_plugin", "--capture=no", *options]
-        env = {"PYTHONPATH": os.pathsep.join([site.env["PYTHONPATH"], site.link.folder])}
+        ours += ["-p", f"accelci_agent.{self.plugin}"] if self.plugin else []
+        path = [*site.env["PYTHONPATH"].split(os.pathsep), site.link.folder]
+        if self.start_up:  # behind the agent's own sitecustomize, and ahead of the user's
+            path.insert(1, f"{site.link.folder}/accelci_agent/{self.start_up}")
+        env = {"PYTHONPATH": os.pathsep.join(path)}
         site.spawn([site.python, "-m", "pytest", *suite.args, *ours, *suite.paths], env=env, spec=spec)
 
     def attempt_of(self, said: Message) -> Attempt:

@@ -1,0 +1,99 @@
+"""Runs a CTest entry that has rules about its output, and holds them against all of it, not just the part kept.
+
+It is a process of its own so that the entry's time limit also ends a pattern that takes for ever.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import subprocess
+import sys
+
+from .lane import Lane, job_spec
+from .wire import CHUNK_BYTES, Message
+
+_WINDOW_BYTES = 8 * 1024 * 1024  # longer output is searched in windows that overlap by half
+_TOKEN = re.compile(rb"\\.|\[\^?\]?[^\]]*\]|.", re.DOTALL)
+_SIGNS = {b"$": rb"\Z", b"(": b"(?:", **{sign: sign for sign in (b"^", b".", b"*", b"+", b"?", b"|", b")")}}
+
+
+def compile_pattern(pattern: str) -> re.Pattern[bytes] | None:
+    """CMake's dialect: no counts, no classes such as `\\d`, and the output is one line. A bad one matches nothing."""
+    pieces: list[bytes] = []
+    for token in _TOKEN.findall(os.fsencode(pattern)):
+        if token in (b"[", b"\\", b"[]", b"[^]"):
+            return None
+        if token.startswith(b"["):
+            pieces.append(b"[" + re.sub(rb"[\\\[\]&|~]", rb"\\\g<0>", token[1:-1]) + b"]")
+        elif token == b"*" and pieces[-1:] == [b"."] and pieces[-2:-1] in ([], [b"|"]) and b"(?:" not in pieces:
+            pieces.pop()  # a leading .* changes nothing, and makes the search quadratic
+        else:
+            pieces.append(_SIGNS.get(token) or re.escape(token[-1:]))
+    try:
+        return re.compile(b"".join(pieces), re.DOTALL)
+    except re.error:
+        return None
+
+
+class Search:
+    """Finds, for each rule, the first of its patterns that the output matches."""
+
+    def __init__(self, rules: dict[str, list[str]]) -> None:
+        self._patterns = [(rule, text, compile_pattern(text)) for rule, texts in rules.items() for text in texts]
+        self._window = bytearray()
+        self._start = 0  # 1 once the window has moved on, which keeps ^ from matching
+        self.found: dict[str, str] = {}
+
+    def feed(self, data: bytes) -> None:
+        self._window += data
+        if len(self._window) > _WINDOW_BYTES:
+            self.look(final=False)
+            del self._window[: -_WINDOW_BYTES // 2]
+            self._start = 1
+
+    def look(self, *, final: bool) -> None:
+        text = bytes(self._window).replace(b"\r\n", b"\n")
+        if final and text and not text.endswith(b"\n"):
+            text += b"\n"
+        for rule, source, pattern in self._patterns:
+            match = pattern and rule not in self.found and pattern.search(text, self._start)
+            if match and (final or match.end() < len(text) or not source.endswith("$")):
+                self.found[rule] = source
+
+
+def _watch(spec: Message, lane: Lane) -> Message:
+    for file in spec["required_files"]:
+        if not os.path.exists(file):
+            return {"unstarted": f"its required file {file} does not exist"}
+    try:
+        process = subprocess.Popen(spec["command"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    except OSError as error:
+        return {"unstarted": f"{spec['command'][0]}: {error.strerror}"}
+    assert process.stdout
+    source, search, cue = process.stdout.fileno(), Search(spec["rules"]), Search({"cue": spec["cues"]})
+    os.set_blocking(source, False)
+    ended, data = False, None
+    while not ended and data != b"":
+        ended = process.poll() is not None  # what it left behind may keep the pipe open
+        select.select([source], [], [], 0 if ended else 0.05)
+        with contextlib.suppress(BlockingIOError):
+            data = os.read(source, CHUNK_BYTES)
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+            search.feed(data)
+            if spec["cues"] and not cue.found:
+                cue.feed(data)
+                cue.look(final=False)
+                if cue.found:
+                    lane.send({"cue": True})
+    status = process.wait()
+    search.look(final=True)
+    return {"status": status, "found": search.found}
+
+
+def main() -> None:
+    lane = Lane(own_output=False)
+    lane.send(_watch(job_spec(), lane))

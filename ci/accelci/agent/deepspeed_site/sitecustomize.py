@@ -1,0 +1,85 @@
+"""Loaded by every Python process of a `deepspeed` suite. It mends two modules, if and when they are imported."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
+from typing import Any
+
+
+def _leased_port(*_: object, **__: object) -> str:
+    import socket
+
+    ports = os.environ["ACCELCI_DEEPSPEED_PORTS"].split()
+    for port in ports:
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # as torch's store does
+            probe.bind(("", int(port)))
+            return port
+    raise OSError(f"none of the lease's ports, {ports[0]} to {ports[-1]}, is free")
+
+
+def _use_leased_ports(module: Any) -> None:
+    """DeepSpeed takes the first free port from 29500, as does every other lease at that moment."""
+    if hasattr(module, "get_master_port") and "ACCELCI_DEEPSPEED_PORTS" in os.environ:
+        module.get_master_port = _leased_port
+
+
+def _lock_builds_with_flock(module: Any) -> None:
+    """torch's lock is a file that a killed build leaves behind, and that all later ones wait on for ever."""
+    import fcntl
+
+    def try_acquire(baton: Any) -> bool:
+        baton.fd = os.open(f"{baton.lock_file_path}.flock", os.O_CREAT | os.O_RDWR, 0o666)
+        fcntl.flock(baton.fd, fcntl.LOCK_EX)
+        return True  # each builds in turn, which costs little once the work is done
+
+    def release(baton: Any) -> None:
+        fcntl.flock(baton.fd, fcntl.LOCK_UN)
+        os.close(baton.fd)
+
+    module.FileBaton.try_acquire, module.FileBaton.release = try_acquire, release
+
+
+class _Mender:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name == "torch.utils.file_baton":
+            mend = _lock_builds_with_flock
+        elif name.rpartition(".")[2] == "common":
+            mend = _use_leased_ports
+        else:
+            return None
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if _is_another(finder))
+        spec = next(filter(None, specs), None)
+        if spec and spec.loader:
+            spec.loader = _MendingLoader(spec.loader, mend)  # type: ignore[assignment]
+        return spec
+
+
+def _is_another(finder: object) -> bool:
+    return finder is not _Mender and hasattr(finder, "find_spec")
+
+
+class _MendingLoader:
+    def __init__(self, loader: Any, mend: Any) -> None:
+        self._loader, self._mend = loader, mend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._mend(module)
+
+
+sys.meta_path.insert(0, _Mender)
+
+_hidden = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if "/accelci_agent/" not in entry])
+if _hidden and _hidden.loader:
+    sys.modules["sitecustomize"] = module_from_spec(_hidden)
+    _hidden.loader.exec_module(sys.modules["sitecustomize"])

@@ -1,0 +1,34 @@
+"""Stands between torchrun and one rank: gives it a log of its own, and reports its exit as it happens."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+from .lane import Lane
+
+_GRACE_SECONDS = 2  # the rank that caused the trouble may still be on its way out
+
+
+def main() -> None:
+    lane = Lane(own_output=True)
+    lane.send({"op": "rank_started", "rank": int(os.environ["RANK"])})
+    # In a session of its own, it gets torchrun's signal only from here.
+    process = subprocess.Popen(sys.argv[1:], start_new_session=True)
+    sent: list[int] = []
+
+    def stop(*_: object) -> None:
+        sent.append(signal.SIGKILL if sent else signal.SIGTERM)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, sent[-1])
+        signal.alarm(_GRACE_SECONDS)
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_GRACE_SECONDS))
+    status = process.wait()
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    lane.send_with_output({"op": "rank_ended", "status": status, "stopped": bool(sent)})
+    sys.exit(128 - status if status < 0 else status)

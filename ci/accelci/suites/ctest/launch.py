@@ -1,0 +1,79 @@
+"""The command and the variables that an entry runs with."""
+
+import itertools
+from collections import Counter
+
+from accelci.suites.ctest.entry import Entry
+from accelci.suites.site import Site
+
+_SEPARATORS = {"string": "", "path_list": ":", "cmake_list": ";"}
+
+
+def command_of(entry: Entry, site: Site) -> list[str]:
+    command = list(entry.command)
+    if entry.through_cmake_env:
+        settings = itertools.takewhile(lambda word: "=" in word, command[3:])
+        for index, (name, _, value) in enumerate((word.partition("=") for word in settings), 3):
+            command[index] = f"{name}={_within_lease(name, value, site)}"
+    return command
+
+
+def environment_of(entry: Entry, site: Site) -> dict[str, str]:
+    """Raises ValueError for a modification that CTest would refuse."""
+    base: dict[str, str | None] = {}
+    for name, equals, value in (setting.partition("=") for setting in entry.values("ENVIRONMENT")):
+        base[name] = value if equals else None
+    changed = dict(base)
+    for modification in entry.values("ENVIRONMENT_MODIFICATION"):
+        name = modification.partition("=")[0]
+        original = base.get(name, site.env.get(name))
+        changed[name] = _modified(modification, changed.get(name, original), original)
+    env = {**site.env, **_resource_groups(entry, site)}
+    for name, new in changed.items():
+        if new is not None and name:
+            env[name] = _within_lease(name, new, site)
+        elif not _selects_cards(name, site):
+            env.pop(name, None)
+    return env
+
+
+def _modified(modification: str, current: str | None, original: str | None) -> str | None:
+    operation, colon, value = modification.partition("=")[2].partition(":")
+    if colon and operation in ("set", "unset", "reset"):
+        return {"set": value, "unset": None, "reset": original}[operation]
+    form, _, end = operation.rpartition("_")
+    if not colon or form not in _SEPARATORS or end not in ("append", "prepend"):
+        raise ValueError(f"its ENVIRONMENT_MODIFICATION {modification!r} is not NAME=OPERATION:VALUE as CTest knows it")
+    return _SEPARATORS[form].join([current, value] if end == "append" else [value, current]) if current else value
+
+
+def _selects_cards(name: str, site: Site) -> bool:
+    return name.endswith("_VISIBLE_DEVICES") and name in site.env and site.env["ACCELCI_VENDOR"] != "cpu"
+
+
+def _within_lease(name: str, value: str, site: Site) -> str:
+    if name == "PYTHONPATH":  # its first folder lets the agent take the stacks of a hang
+        watcher = site.env[name].partition(":")[0]
+        return value if watcher in value.split(":") else ":".join(filter(None, [watcher, value]))
+    if value and _selects_cards(name, site):  # an empty one only hides cards
+        site.record.notice("info", f"CTest entries that set {name} get their lease's value instead")
+        return site.env[name]
+    return value
+
+
+def _resource_groups(entry: Entry, site: Site) -> dict[str, str]:
+    """What CTest tells a test that it has allocated resources to. Each requirement gets a whole device."""
+    if not entry.groups or not site.width:
+        return {}
+    on_slots = site.env["ACCELCI_VENDOR"] == "cpu"
+    ids = site.env["ACCELCI_DEVICES"].split(",") if on_slots else [*map(str, range(site.width))]
+    env = {"CTEST_RESOURCE_GROUP_COUNT": str(len(entry.groups))}
+    given: Counter[str] = Counter()
+    for number, group in enumerate(entry.groups):
+        shares: dict[str, list[str]] = {}
+        for kind, slots in group:
+            shares.setdefault(kind, []).append(f"id:{ids[given[kind] % len(ids)]},slots:{slots}")
+            given[kind] += 1
+        env[f"CTEST_RESOURCE_GROUP_{number}"] = ",".join(sorted(shares))
+        env |= {f"CTEST_RESOURCE_GROUP_{number}_{kind.upper()}": ";".join(each) for kind, each in shares.items()}
+    return env

@@ -1,0 +1,1 @@
+"""Presets: each is a kind with one project's conventions. None imports the framework."""

@@ -1,0 +1,29 @@
+"""Preset `checkpoint-engine`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from accelci.agent.wire import Message
+from accelci.model import Attempt
+from accelci.suites.base import Test
+from accelci.suites.pytest.kind import Pytest
+
+_LOCK = "checkpoint-engine"  # for ports 25400 and 25401, and the two scratch folders
+_NO_P2P = "it needs Mooncake's P2P transfer, and the package `mooncake` is not installed"
+
+
+class CheckpointEngine(Pytest):
+    plugin = "checkpoint_engine_plugin"
+
+    def test_of(self, test_id: str, found: Message) -> Test:
+        test, devices = super().test_of(test_id, found), self.suite.devices
+        if not found.get("gpu"):
+            return test
+        if test.width is None:
+            test = replace(test, width=devices if devices == "all" else max(devices, 2))
+        skip = Attempt(outcome="skipped", message=_NO_P2P) if found["lacks_p2p"] else None
+        return replace(test, locks=(_LOCK,), result=test.result or skip)
+
+    def units(self, tests: Sequence[Test], leases: int) -> Sequence[Sequence[Test]]:
+        # With `workers`, tests of one unit run side by side, where the lock would not keep them apart.
+        return [*super().units([test for test in tests if not test.locks], leases), *([t] for t in tests if t.locks)]

@@ -1,0 +1,88 @@
+"""Preset `paddle`, for the tests in Paddle's own tree and those of PaddleCustomDevice."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import PurePath
+
+from accelci.agent.wire import Message
+from accelci.model import Attempt
+from accelci.suites.base import Driver, Listing, Test
+from accelci.suites.ctest.driver import CTestDriver
+from accelci.suites.ctest.entry import Entry
+from accelci.suites.ctest.kind import CTest
+from accelci.suites.site import Site
+
+_FLAGS = {
+    "ascend": {"FLAGS_npu_storage_format": "0"},
+    "mlu": {"PADDLE_MLU_ALLOW_TF32": "0", "CNCL_MEM_POOL_MULTI_CLIQUE_ENABLE": "1"},
+}
+_BACKEND = re.compile(r"(?:^|/)backends/([^/]+)/")
+_KERNEL = re.compile(r"(.+)_kernel\.(?:cc|cu|h|mlu)")
+_MODULE = re.compile(r"[A-Za-z_][\w.]*|[^=]*\.py")
+
+
+class Paddle(CTest):
+    def list(self, site: Site) -> Listing | None:
+        if not (listing := super().list(site)):
+            return None
+        unsized = {test.id: self._whereabouts(self.entries[test.id]) for test in listing.tests if test.width is None}
+        said, ending = site.ask("paddle_sources", spec=unsized)
+        if said is None:
+            site.record.step_failed("collection", ending.as_error("reading the tests' files"), ending.exit.output)
+            return None
+        collective = set(said["collective"])
+        return replace(listing, tests=[replace(t, width=2) if t.id in collective else t for t in listing.tests])
+
+    def test_of(self, test_id: str, entry: Entry) -> Test:
+        test = super().test_of(test_id, entry)
+        labels = [label.removeprefix("RUN_TYPE=") for label in entry.values("LABELS") if label.startswith("RUN_TYPE=")]
+        types = {part for label in labels for part in label.split(":")}
+        if "EXCLUSIVE" in types:
+            test = replace(test, width="all")
+        elif "DIST" in types:
+            test = replace(test, width=test.width or 2)
+        if "NIGHTLY" in types and not self.suite.nightly:
+            return replace(test, result=Attempt(outcome="skipped", message="it is nightly: set `nightly: true`"))
+        return test
+
+    def _whereabouts(self, entry: Entry) -> Message:
+        """What may name an entry's Python file, and the folders that it may be in."""
+        settings = [*entry.command, *entry.values("ENVIRONMENT")]
+        paths = [word.partition("=")[2] for word in settings if word.startswith("PYTHONPATH=")]
+        folder = entry.folder(self.suite.root)
+        others = [*map(os.path.dirname, entry.defined_in), *(part for path in paths for part in path.split(":"))]
+        return {
+            "modules": [entry.name, *filter(_MODULE.fullmatch, entry.command)],
+            "folders": [str(folder / other) for other in ["", *others]],
+        }
+
+    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
+        return CTestDriver(site, {test.id: _aloud(self.entries[test.id], site) for test in peers})
+
+    def environment(self, base: dict[str, str], width: int) -> dict[str, str]:
+        return {"FLAGS_call_stack_level": "2", **_FLAGS.get(self.vendor, {})}
+
+    def names(self, entry: str, test: Test) -> bool:
+        return super().names(entry, test) or (entry.endswith(".py") and super().names(entry[:-3], test))
+
+    @cached_property
+    def _changed_here(self) -> Sequence[PurePath]:
+        """Backends name their tests and kernels alike, so another's do not count."""
+        ours = _BACKEND.findall(f"{self.suite.root}/")[-1:]
+        return [PurePath(path) for path in self.changed if not ours or _BACKEND.findall(path)[-1:] in ([], ours)]
+
+    def enabled_by_change(self, test: Test) -> bool:
+        name = self.entries[test.id].name
+        kernels = (kernel[1] for path in self._changed_here if (kernel := _KERNEL.fullmatch(path.name)))
+        return any(path.name == f"{name}.py" for path in self._changed_here) or any(stem in name for stem in kernels)
+
+
+def _aloud(entry: Entry, site: Site) -> Entry:
+    for index, word in enumerate(entry.command[1:], 1):
+        if word.endswith("tools/test_runner.py") and os.path.basename(entry.command[index - 1]).startswith("python"):
+            script = f"{site.link.folder}/accelci_agent/unittest_aloud.py"
+            return replace(entry, command=[*entry.command[:index], script, *entry.command[index:]])
+    return entry

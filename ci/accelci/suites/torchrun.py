@@ -1,0 +1,127 @@
+"""Kind `torchrun`: one launch, with a rank on each device of the lease."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from accelci.agent.output import clip
+from accelci.link import Exit, Frame
+from accelci.model import FAILURES, Attempt, Case
+from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, Order, Test
+from accelci.suites.endings import Ending, last_line
+from accelci.suites.site import Site
+
+# The agent picks MASTER_PORT as it starts the job, and torchrun takes each option from a PET_ variable too.
+_ON_THE_LEASED_PORT = 'export PET_MASTER_ADDR="$MASTER_ADDR" PET_MASTER_PORT="$MASTER_PORT"; exec "$@"'
+_LOST_A_PEER = re.compile(rb"Connection (closed|reset) by (remote )?peer|remote process exited|Broken pipe")
+_DETAILS_BYTES = 8 * 1024
+
+
+class Torchrun(Kind):
+    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
+        return _TorchrunDriver(site)
+
+
+@dataclass
+class _TorchrunDriver:
+    site: Site
+
+    def run(self, order: Order) -> None:
+        site, suite, [test] = self.site, self.site.suite, order.tests
+        if site.width == 0:
+            site.record.finished(test.id, Attempt(outcome="error", message="torchrun needs one device or more"))
+            return
+        command = shlex.split(suite.command) if isinstance(suite.command, str) else suite.command or ()
+        torchrun = [site.python, "-m", "torch.distributed.run", f"--nproc_per_node={site.width}", "--no_python"]
+        rank = [*site.helper("rank"), site.python, "-u", *command, *suite.args]
+        launch = _Launch(site, test.id)
+        site.record.started(test.id)
+        site.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *rank])
+        ending = site.wait(suite.timeout or DEFAULT_TIMEOUT, launch.hear)
+        site.record.finished(test.id, *launch.result(ending))
+        site.report_leaks(ending, test.id)
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass(eq=False)
+class _Rank:
+    number: int
+    output: bytes = b""
+    status: int | None = None  # None unless it ended by itself
+    stopped: bool = False
+
+
+@dataclass
+class _Launch:
+    site: Site
+    test: str
+    ranks: dict[int, _Rank] = field(default_factory=dict)  # by lane
+    failed: list[_Rank] = field(default_factory=list)  # in the order of their exits
+
+    def hear(self, frame: Frame) -> None:
+        message, output = frame
+        said = message.get("body", {})
+        if said.get("op") == "rank_started":
+            self.ranks[message["lane"]] = _Rank(said["rank"])
+        elif rank := self.ranks.get(message["lane"]):
+            rank.output += output
+            if said.get("op") == "rank_ended":
+                rank.stopped = said["stopped"]
+                rank.status = None if rank.stopped else said["status"]
+                self.failed += [rank] if rank.status else []
+
+    def result(self, ending: Ending) -> tuple[Attempt, bytes]:
+        """The attempt, and its log: torchrun's own output, after that of the rank that failed first."""
+        cases = {rank: self._case(rank, ending) for rank in sorted(self.ranks.values(), key=lambda rank: rank.number)}
+        # A rank that only lost its peer can be out before the one that caused that.
+        first = min(self.failed, key=lambda rank: bool(_LOST_A_PEER.search(rank.output[-4096:])), default=None)
+        attempt = Attempt(outcome="passed", seconds=ending.seconds)
+        if ending.hang:
+            attempt = ending.as_error("torchrun")
+        elif first:
+            others = [str(rank.number) for rank in cases if rank in self.failed and rank is not first]
+            also = f" (then rank{'s' * (len(others) > 1)} {', '.join(others)} failed too)" if others else ""
+            case = cases[first]
+            message = f"rank {first.number} failed first: {case.message}{also}"
+            attempt = replace(attempt, outcome=case.outcome, message=message, details=case.details)
+        elif lost := next((case for case in cases.values() if case.outcome in FAILURES), None):
+            attempt = replace(attempt, outcome="error", message=f"{lost.name}: {lost.message}")
+        elif not ending.clean:
+            attempt = self._failed_launch(ending)
+        elif sum(rank.status == 0 for rank in cases) != self.site.width:
+            message = f"torchrun exited 0, but not all of its {self.site.width} ranks ran to their end"
+            attempt = replace(attempt, outcome="error", message=message)
+        elif all(case.outcome == "skipped" for case in cases.values()):
+            attempt = replace(attempt, outcome="skipped", message=next(iter(cases.values())).message)
+        shown = first or next(iter(cases), None)
+        log = b"[accelci: rank %d]\n%b\n[accelci: torchrun]\n" % (shown.number, shown.output) if shown else b""
+        return replace(attempt, cases=tuple(cases.values())), log + ending.exit.output
+
+    def _failed_launch(self, ending: Ending) -> Attempt:
+        attempt = ending.as_error("torchrun")
+        if "No module named 'torch'" in last_line(ending.exit.output):
+            hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
+            return replace(attempt, message=f"{self.site.python} has no torch where the tests run. {hint}")
+        return attempt
+
+    def _case(self, rank: _Rank, ending: Ending) -> Case:
+        from accelci.results.foreign import nothing_ran
+
+        name, text = f"rank {rank.number}", rank.output.decode(errors="replace")
+        case = Case(name=name, outcome="passed", log=self.site.record.keep_log(f"{self.test} {name}", rank.output))
+        if rank.status == 0:
+            why = nothing_ran(text)
+            return replace(case, outcome="skipped", message=why) if why else case
+        if ending.hang:
+            return replace(case, outcome="not_run", message="it was ended when the time was up")
+        if rank.stopped:
+            return replace(case, outcome="not_run", message="torchrun ended it")
+        if rank.status is None:
+            return replace(case, outcome="error", message="it vanished, together with the process that watched it")
+        memory = ending.exit.out_of_memory
+        ended = Exit(status=rank.status, output=rank.output, unstarted=None, out_of_memory=memory, leaks=())
+        attempt = Ending(exit=ended, seconds=0).as_attempt("it")
+        return replace(case, outcome=attempt.outcome, message=attempt.message, details=clip(text, _DETAILS_BYTES))
