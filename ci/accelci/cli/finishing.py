@@ -1,12 +1,13 @@
 """The end of every command that makes a run: its labels, its history, its reports and its exit status."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
 from accelci.errors import MachineError, UsageError
 from accelci.events import RunCompared
+from accelci.github.job import report_to_job
 from accelci.model import Comparison, Lineage, Run
 from accelci.report.output import standard_output
 from accelci.report.summary import print_summary
@@ -37,7 +38,13 @@ def _baseline(path: Path) -> RunPast:
         raise UsageError(f"--baseline: {error}") from None
 
 
-def finish(run: Run, folder: RunFolder, baseline: Path | None, inputs: Sequence[Comparison] = ()) -> int:
+def finish(
+    run: Run,
+    folder: RunFolder,
+    baseline: Path | None,
+    inputs: Sequence[Comparison] = (),
+    concluded: Callable[[Run, RunFolder], None] | None = None,
+) -> int:
     """`inputs` are the comparisons of merged runs. They stand where there is nothing else to compare with."""
     lineage = lineage_of(run.info)
     usable = True
@@ -49,6 +56,8 @@ def finish(run: Run, folder: RunFolder, baseline: Path | None, inputs: Sequence[
     if comparison.baseline is None:
         comparison = inherited(run, comparison, inputs)
     run = _stored(run, folder, RunCompared(comparison=comparison, lineage=lineage))
+    if concluded:
+        concluded(run, folder)
     try:
         write_reports(run, folder)
     except MachineError as error:
@@ -57,6 +66,7 @@ def finish(run: Run, folder: RunFolder, baseline: Path | None, inputs: Sequence[
     finally:
         if usable:
             _record(run)
+        report_to_job(run, folder)
         print_summary(run, folder)
     return exit_status(run)
 

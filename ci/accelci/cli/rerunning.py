@@ -1,14 +1,21 @@
 """What of an earlier run is run again, and what is carried over."""
 
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from accelci import events
 from accelci.cli.planning import plan_for
+from accelci.cli.rerunning_image import on_recorded_image
 from accelci.cli.running import info_of
 from accelci.dispatch.recording import Recording
 from accelci.errors import UsageError
+from accelci.github.target import Target
 from accelci.model import CellResult, Run, Selection, TestResult
+from accelci.names import did_you_mean
+from accelci.plan.cells import Cell
+from accelci.plan.git import top_level
+from accelci.report.text import spelled
 from accelci.results.folder import RunFolder
 from accelci.results.merge import carry
 from accelci.results.verdict import blocks
@@ -35,20 +42,56 @@ def _settled(cell: CellResult, fail_on_flaky: bool) -> set[str]:
     return {test.id for test in cell.tests} - owed_ids if owed_ids else set()
 
 
+def _with_needs(names: Collection[str], planned: Mapping[str, Cell], earlier: Run) -> set[str]:
+    """The named cells, and those that they need."""
+    held = {cell.name for cell in earlier.cells}
+    if unknown := [name for name in names if name not in held]:
+        raise UsageError(f"run {spelled(earlier.info.id)} has no cell {unknown[0]!r}. {did_you_mean(unknown[0], held)}")
+    wanted = set(names)
+    for cell in reversed(list(planned.values())):  # a cell comes after those that it needs
+        if cell.name in wanted:
+            wanted |= {other.name for other in planned.values() if other.info.suite in cell.suite.needs}
+    return wanted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Earlier:
+    folder: RunFolder
+    run: Run
+    workflow: Path
+    target: Target | None = None  # the pull request that it was fetched from; `workflow` is then in its own tree
+
+    @classmethod
+    def here(cls, path: Path | None) -> "Earlier":
+        folder = RunFolder.open(path)
+        run = folder.load()
+        return cls(folder=folder, run=run, workflow=workflow_of(run, folder))
+
+
 class Rerun:
-    def __init__(self, folder: RunFolder, out: Path | None) -> None:
-        self._folder, self._earlier = folder, folder.load()
-        earlier, workflow = self._earlier.info, workflow_of(self._earlier, folder)
-        whole = plan_for(workflow, Selection())
+    def __init__(self, source: Earlier, only: Collection[str], out: Path | None) -> None:
+        self._folder, self._earlier = source.folder, source.run
+        earlier, workflow = source.run.info, source.workflow
+        if earlier.untrusted and earlier.trusted_ref is None:
+            raise UsageError("the run is untrusted, and records no base. Start it with `accelci run --untrusted`.")
+        whole = plan_for(workflow, Selection(), trusted_ref=earlier.trusted_ref if earlier.untrusted else None)
         planned = {cell.name: cell for cell in whole.cells}
-        unfinished = [cell for cell in self._earlier.cells if cell.verdict != "passed"]
+        wanted = _with_needs(only, planned, source.run)
+        unfinished = [c for c in self._earlier.cells if c.verdict != "passed" and (c.name in wanted or not only)]
         if gone := [cell.name for cell in unfinished if cell.name not in planned]:
-            raise UsageError(f"{workflow} has no cell {gone[0]}, which is to be run again. Start a new run instead.")
+            raise UsageError(f"{workflow} has no cell {gone[0]!r}, which is to be run again. Start a new run instead.")
         self.settled = {cell.name: _settled(cell, planned[cell.name].info.fail_on_flaky) for cell in unfinished}
+        self._warnings: list[str] = []
+        for result in unfinished if source.target else ():
+            planned[result.name] = on_recorded_image(planned[result.name], result, earlier.untrusted, self._warnings)
         selection = replace(earlier.selection, repeat=1)
-        cells = (replace(cell, info=replace(cell.info, selected=cell.name in self.settled)) for cell in whole.cells)
+        cells = (replace(c, info=replace(c.info, selected=c.name in self.settled)) for c in planned.values())
         self.plan = replace(whole, selection=selection, cells=tuple(cells))
         now = info_of(self.plan, workflow, out)
+        if source.target:  # a job's untracked files, such as what it downloaded, are no part of the commit
+            digest = now.source_digest if earlier.dirty else earlier.source_digest
+            in_tree = workflow.relative_to(top_level(workflow.parent) or workflow.parent)
+            now = replace(now, source_digest=digest, workflow_file=str(in_tree), folder=str(top_level(Path.cwd())))
         self._source_changed = now.source_digest != earlier.source_digest
         carries = any(self.settled.values()) or len(unfinished) < len(self._earlier.cells)
         known = {cell.name for cell in earlier.cells}
@@ -56,12 +99,13 @@ class Rerun:
         self.info = replace(
             now,
             cells=(*earlier.cells, *added),
-            untrusted=earlier.untrusted,
             mixed=(carries and (earlier.mixed or self._source_changed)) or bool(added),
         )
 
     def carry(self, recording: Recording) -> None:
         earlier = self._earlier
+        for warning in self._warnings:
+            recording.emit(events.Notice(level="warning", text=warning))
         if self._source_changed:
             mixed = ": this run mixes results of both, and cannot be published" if self.info.mixed else ""
             text = f"the source has changed since run {earlier.info.id}{mixed}"
@@ -75,6 +119,8 @@ class Rerun:
             marked = tuple(replace(test, carried_from=test.carried_from or earlier.info.id) for test in tests)
             recording.emit(events.ResultsImported(cell=cell.name, tests=marked, listed=cell.listed and not again))
             if not again:
+                for host, versions in cell.versions.items():
+                    recording.emit(events.VersionsRecorded(cell=cell.name, host=host, versions=versions))
                 recording.emit(events.CellFinished(cell=cell.name))
 
     def _keeps(self, cell: str, test: TestResult) -> bool:

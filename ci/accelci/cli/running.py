@@ -1,9 +1,11 @@
 """What `run` and `rerun` share: from a plan to a finished run folder and an exit status."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from accelci.cli.finishing import check_baseline, finish
 from accelci.cli.guards import check_untrusted, mask_secrets
@@ -17,6 +19,9 @@ from accelci.plan.git import top_level
 from accelci.plan.revision import describe
 from accelci.report.progress import progress
 from accelci.results.folder import REPORTS, RunFolder, new_run_id
+
+if TYPE_CHECKING:
+    from accelci.github.live import LiveStatuses
 
 
 def info_of(plan: Plan, workflow: Path, out: Path | None) -> RunInfo:
@@ -46,6 +51,7 @@ def execute(
     out: Path | None,
     baseline: Path | None,
     carry: Callable[[Recording], None] | None = None,
+    live: "LiveStatuses | None" = None,
 ) -> int:
     """`carry` brings in the results of an earlier run."""
     if info.untrusted:
@@ -53,14 +59,15 @@ def execute(
         options = replace(options, untrusted=True)
     check_baseline(baseline)
     folder = RunFolder.create(info.id, out)
-    with progress() as display:
-        recording = Recording(folder, display)
-        warnings = mask_secrets(plan, recording.mask)
-        recording.emit(RunStarted(info=info))
-        for warning in warnings:
-            recording.emit(Notice(level="warning", text=warning))
-        if carry:
-            carry(recording)
-        Loop(RunContext(info.id, plan, options, recording)).run()
-        recording.close()
-    return finish(recording.results.run(), folder, baseline)
+    with live or contextlib.nullcontext():
+        with progress() as display:
+            recording = Recording(folder, live.beside(display) if live else display)
+            warnings = mask_secrets(plan, recording.mask)
+            recording.emit(RunStarted(info=info))
+            for warning in warnings:
+                recording.emit(Notice(level="warning", text=warning))
+            if carry:
+                carry(recording)
+            Loop(RunContext(info.id, plan, options, recording)).run()
+            recording.close()
+        return finish(recording.results.run(), folder, baseline, concluded=live.conclude if live else None)

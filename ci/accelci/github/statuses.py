@@ -3,16 +3,19 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from accelci.errors import UsageError
-from accelci.model import Run, Verdict
+from accelci.github.client import Client
+from accelci.github.replies import at
+from accelci.github.target import Target
+from accelci.model import CellResult, Run, RunInfo, Verdict
 from accelci.report.describe import cell_in_words, run_in_words, why_left_out
 from accelci.report.text import one_line, spelled
 
-State = Literal["success", "failure", "error"]
+State = Literal["pending", "success", "failure", "error"]
 
 _STATES: dict[Verdict, State] = {
     "passed": "success",
@@ -31,48 +34,94 @@ class Status:
     state: State
     description: str
 
+    def __str__(self) -> str:
+        return f"{self.state:<8} {self.context}  {self.description}"
+
+
+def check_publishable(info: RunInfo, *, in_actions: bool) -> None:
+    """A job's own steps may edit its checkout, and they are part of the commit."""
+    if info.mixed:
+        raise UsageError(
+            f"run {spelled(info.id)} is mixed: the source changed between its results, so it speaks for no commit. "
+            "Publish a run of one source."
+        )
+    if info.dirty and not in_actions:
+        raise UsageError("a run of uncommitted edits speaks for no commit. Commit them, and run again.")
+
 
 def statuses_of(run: Run) -> list[Status]:
     """In the order to post them: bad news first and an overall pass last, so that a cut never leaves a false green."""
-    if run.info.mixed:
-        raise UsageError(
-            f"run {spelled(run.info.id)} is mixed: the source changed between its results, so it speaks for no commit. "
-            "Publish a run of one source."
-        )
-    cells = sorted(_cell_statuses(run), key=lambda status: status.state == "success")
-    if run.info.selection.narrowed:
+    contexts = Contexts(run.info)
+    found = [*filter(None, map(contexts.of_result, run.cells)), *contexts.left_out()]
+    cells = sorted(found, key=lambda status: status.state == "success")
+    if contexts.overall is None:
         return cells
-    overall = _status(_context(f"accelci/{run.info.workflow}"), run.verdict, run_in_words(run))
+    overall = Status(context=contexts.overall, state=_STATES[run.verdict], description=overall_words(run))
     return [*cells, overall] if overall.state == "success" else [overall, *cells]
 
 
-def _cell_statuses(run: Run) -> Iterator[Status]:
-    # To GitHub, contexts that differ only in case are one, and the last to be posted would win.
-    spellings = Counter(cell.name.casefold() for cell in run.info.cells)
-
-    def context(cell: str) -> str:
-        return _context(f"accelci/{run.info.workflow}/{cell}", ambiguous=spellings[cell.casefold()] > 1)
-
-    # Some of a cell's tests can show that it fails, and nothing else.
-    whole_cells = not run.info.selection.tests
-    for result in run.cells:
-        if whole_cells or result.verdict == "failed":
-            yield _status(context(result.name), result.verdict, cell_in_words(result))
-    for cell in run.info.cells:
-        if whole_cells and cell.unaffected:
-            description = _description(f"Left out: {why_left_out(cell)}")
-            yield Status(context=context(cell.name), state="success", description=description)
+def overall_words(run: Run) -> str:
+    return _description(f"{run.verdict.capitalize()}: {run_in_words(run)}")
 
 
-def _status(context: str, verdict: Verdict, words: str) -> Status:
-    return Status(context=context, state=_STATES[verdict], description=_description(f"{verdict.capitalize()}: {words}"))
+class Contexts:
+    """The statuses that a run may post."""
+
+    def __init__(self, info: RunInfo) -> None:
+        self._info = info
+        # To GitHub, contexts that differ only in case are one, and the last to be posted would win.
+        self._spellings = Counter(cell.name.casefold() for cell in info.cells)
+        # Some of a cell's tests can show that it fails, and nothing else.
+        self._whole_cells = not info.selection.tests
+        self.overall = None if info.selection.narrowed else as_context(f"accelci/{info.workflow}")
+
+    def pending(self) -> list[Status]:
+        cells = [self._of_cell(cell.name) for cell in self._info.cells if cell.selected and self._whole_cells]
+        contexts = [self.overall, *cells] if self.overall else cells
+        return [Status(context=context, state="pending", description="Running") for context in contexts]
+
+    def of_result(self, result: CellResult) -> Status | None:
+        if not self._whole_cells and result.verdict != "failed":
+            return None
+        description = _description(f"{result.verdict.capitalize()}: {cell_in_words(result)}")
+        return Status(context=self._of_cell(result.name), state=_STATES[result.verdict], description=description)
+
+    def left_out(self) -> Iterator[Status]:
+        for cell in self._info.cells:
+            if self._whole_cells and cell.unaffected:
+                description = _description(f"Left out: {why_left_out(cell)}")
+                yield Status(context=self._of_cell(cell.name), state="success", description=description)
+
+    def _of_cell(self, cell: str) -> str:
+        return as_context(f"accelci/{self._info.workflow}/{cell}", ambiguous=self._spellings[cell.casefold()] > 1)
+
+
+def statuses_of_lost_run(workflow: str, posted: Iterable[tuple[str, str]]) -> list[Status]:
+    """`posted` gives the context and state of each status on the commit."""
+    overall = as_context(f"accelci/{workflow}")
+    ours = f"{overall}/".lower()
+    still_open = [context for context, state in posted if state == "pending" and context.lower().startswith(ours)]
+    description = "Inconclusive: no results arrived; the job was lost, cancelled or skipped"
+    return [Status(context=context, state="error", description=description) for context in (overall, *still_open)]
+
+
+def posted_statuses(client: Client, target: Target) -> list[tuple[str, str]]:
+    path = f"/repos/{target.repository}/commits/{target.commit}/status"
+    latest = client.pages(path, "statuses", permission="statuses: read")
+    return [(str(at(status, "context")), str(at(status, "state"))) for status in latest]
+
+
+def post_status(client: Client, target: Target, status: Status, link: str | None) -> None:
+    """Harmless to repeat: the latest of a context is the one that counts."""
+    body = asdict(status) | ({"target_url": link} if link else {})
+    client.write("POST", f"/repos/{target.repository}/statuses/{target.commit}", body, permission="statuses: write")
 
 
 def _description(text: str) -> str:
     return one_line(_FOUR_BYTES.sub("?", text), _DESCRIPTION_CHARACTERS)
 
 
-def _context(name: str, *, ambiguous: bool = False) -> str:
+def as_context(name: str, *, ambiguous: bool = False) -> str:
     """The name itself where GitHub can take it; otherwise as much as fits, and a digest that keeps it distinct."""
     fit = _FOUR_BYTES.sub("?", spelled(name))
     if fit == name and len(name) <= _CONTEXT_CHARACTERS and not ambiguous:

@@ -1,48 +1,48 @@
-from pathlib import Path
+from enum import Enum
 from typing import Annotated
 
 import typer
 
+from accelci.cli.github_options import PullOption, RepoOption, ReportUrlOption
+from accelci.cli.options import RunArgument
+from accelci.errors import UsageError
+
+
+class When(str, Enum):
+    always = "always"
+    failures = "failures"
+    never = "never"
+
 
 def publish(
-    run: Annotated[Path | None, typer.Argument(help="A run's folder or id. By default the latest.")] = None,
-    repo: Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="By default GITHUB_REPOSITORY.")] = None,
+    run: RunArgument = None,
+    repo: RepoOption = None,
     sha: Annotated[str | None, typer.Option(help="The commit. By default the event's, or else the run's.")] = None,
-    report_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Where the statuses link to. By default the Actions run.")
+    pr: PullOption = None,
+    checks: Annotated[bool, typer.Option("--checks", help="Also post a check run, with annotations.")] = False,
+    comment: Annotated[When, typer.Option(help="When to comment on the pull request.")] = When.always,
+    report_url: ReportUrlOption = None,
+    missing: Annotated[
+        str | None, typer.Option(metavar="WORKFLOW_NAME", help="There is no run: post that its results were lost.")
     ] = None,
-    pr: Annotated[int | None, typer.Option(hidden=True)] = None,
-    checks: Annotated[bool, typer.Option("--checks", hidden=True)] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be sent, and send nothing.")] = False,
 ) -> None:
-    """Post a run to GitHub as commit statuses. Reads GITHUB_TOKEN and GITHUB_API_URL."""
-    import contextlib
-    import os
-
-    from accelci.errors import UsageError
-    from accelci.github.client import Client
-    from accelci.github.context import find_target, report_link
-    from accelci.github.publisher import post_statuses
-    from accelci.github.statuses import statuses_of
+    """Post a run to GitHub: statuses, a comment and a check run. Reads GITHUB_TOKEN and GITHUB_API_URL."""
+    from accelci.cli.publishing import Destination
     from accelci.report.output import standard_output
-    from accelci.report.text import plural
-    from accelci.results.folder import RunFolder
 
-    if pr is not None or checks:
-        missing = "--checks (check runs)" if checks else "--pr (a comment on the pull request)"
-        raise UsageError(f"{missing} is not built yet. Leave it out to post commit statuses.")
-    results = RunFolder.open(run).load()
-    statuses = statuses_of(results)
-    target = find_target(os.environ, repository=repo, commit=sha, tested=results.info.commit)
-    link = report_link(os.environ, report_url)
+    if missing is not None and (run or not missing.strip()):
+        raise UsageError("--missing takes a workflow's name, and stands for a run, so give no RUN with it.")
     output = standard_output()
     try:
-        with contextlib.closing(Client(os.environ, output.say)) as client:
-            post_statuses(client, target, statuses, link, output.say)
-        if results.info.selection.tests:
-            output.say("The run was narrowed by test names, so it posts only the cells that failed.")
-        elif results.info.selection.narrowed:
-            output.say("The run was narrowed, so it posts no overall status.")
-        posted = plural(len(statuses), "status", "statuses")
-        output.say(f"Posted {posted} to {target.repository} at {target.commit[:12]}.")
+        to = Destination(repo, report_url)
+        if missing is None:
+            publication = to.of_run(run, sha, pr, checks=checks, comment=comment.value)
+        else:
+            publication = to.of_lost_run(missing, sha, pr, commenting=comment != When.never)
+        if dry_run:
+            output.say("\n".join(publication.preview()))
+        else:
+            publication.post(to.api(), output.say)
     finally:
         output.finish()

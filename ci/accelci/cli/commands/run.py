@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from accelci.cli.github_options import PublishOption, ReportUrlOption, live_statuses
 from accelci.cli.options import BaselineOption, FailFastOption, MaxFailuresOption, OutOption, workflow_and_tests
 from accelci.cli.planning import (
     DEFAULT_WORKFLOW,
@@ -45,6 +46,8 @@ def run(
     repeat: Annotated[
         int, typer.Option(metavar="N", min=1, help="Run each test N times, and show how often it fails on each card.")
     ] = 1,
+    publish: PublishOption = False,
+    report_url: ReportUrlOption = None,
     fail_fast: FailFastOption = False,
     max_failures: MaxFailuresOption = None,
     baseline: BaselineOption = None,
@@ -70,4 +73,4 @@ def run(
     plan = earlier.plan(partial(plan_for, workflow, selection, trusted_ref=trusted_ref_of(untrusted, base)))
     info = earlier.joined(info_of(plan, workflow, out))
     options = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority)
-    raise typer.Exit(execute(plan, info, options, out, baseline, earlier.carry))
+    raise typer.Exit(execute(plan, info, options, out, baseline, earlier.carry, live_statuses(info, publish, report_url)))

@@ -1,0 +1,86 @@
+"""From a command's flags to what is published, and where."""
+
+import os
+from functools import cache, partial
+from pathlib import Path
+
+from accelci.backends.credentials import tokens_in
+from accelci.dispatch.mask import Mask
+from accelci.errors import UsageError
+from accelci.github.archive import load_as_data
+from accelci.github.checks import check_of
+from accelci.github.comment import comment_body, lost_run_body
+from accelci.github.context import Event, in_actions, report_link, repository_of, run_link
+from accelci.github.live import LiveStatuses
+from accelci.github.login import connect
+from accelci.github.publisher import Publication
+from accelci.github.rerun_request import answer_comment
+from accelci.github.statuses import check_publishable, posted_statuses, statuses_of, statuses_of_lost_run
+from accelci.github.target import Finder, Target
+from accelci.model import RunInfo
+from accelci.report.output import standard_output
+from accelci.report.text import spelled
+from accelci.results.folder import RunFolder
+
+
+class Destination:
+    """GitHub is connected to when it is first needed, so most dry runs need no token."""
+
+    def __init__(self, repo: str | None, report_url: str | None = None) -> None:
+        self.repository = repository_of(os.environ, repo)
+        self.event = Event(os.environ, self.repository)
+        self.api = cache(partial(connect, os.environ, self.repository, standard_output().say))
+        self.link = report_link(os.environ, report_url)
+        if self.event.name == "workflow_run" and not report_url:  # the report is with the run that tested
+            self.link = run_link(os.environ, self.event.field(int, "workflow_run", "id"))
+
+    def target(self, tested: str | None, sha: str | None = None, pr: int | None = None) -> Target:
+        return Finder(event=self.event, repository=self.repository, tested=tested, api=self.api).target(sha, pr)
+
+    def of_run(self, path: Path | None, sha: str | None, pr: int | None, *, checks: bool, comment: str) -> Publication:
+        say = standard_output().say
+        folder = RunFolder.open(path)
+        run = load_as_data(folder) if self.event.name == "workflow_run" else folder.load()
+        check_publishable(run.info, in_actions=in_actions(os.environ))
+        target = self.target(run.info.commit, sha, pr)
+        if sha and run.info.commit not in (None, target.commit, self.event.sha):
+            say(f"warning: the run tested {spelled(run.info.commit or '')[:12]}, and --sha names another commit.")
+        run = Mask(tokens_in(os.environ)).event(run)  # other tools' results were never masked
+        selection = run.info.selection
+        if selection.tests:
+            say("The run was narrowed by test names, so it posts only the cells that failed, and no comment.")
+        elif selection.narrowed:
+            say("The run was narrowed, so it posts no overall status and no comment.")
+        commenting = target.pull and comment != "never" and not selection.narrowed
+        return Publication(
+            target=target,
+            link=self.link,
+            statuses=statuses_of(run),
+            check=check_of(run, folder, target, self.link) if checks else None,
+            comment=comment_body(run, folder, target, self.link) if commenting else None,
+            new_comment=comment == "always" or run.verdict != "passed",
+        )
+
+    def of_lost_run(self, workflow: str, sha: str | None, pr: int | None, *, commenting: bool) -> Publication:
+        target = self.target(None, sha, pr)
+        return Publication(
+            target=target,
+            link=self.link,
+            statuses=statuses_of_lost_run(workflow, posted_statuses(self.api(), target)),
+            comment=lost_run_body(workflow, target, self.link) if target.pull and commenting else None,
+            new_comment=False,
+        )
+
+    def live(self, info: RunInfo, known: Target | None) -> LiveStatuses:
+        """Refuses now what could not be published in the end."""
+        check_publishable(info, in_actions=in_actions(os.environ))
+        return LiveStatuses(info, known or self.target(info.commit), self.link, comment=known is not None)
+
+
+def rerun_from_comment(repo: str | None) -> None:
+    output = standard_output()
+    try:
+        where = Destination(repo)
+        answer_comment(where.event, where.repository, where.api, output.say)
+    finally:
+        output.finish()

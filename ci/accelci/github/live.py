@@ -1,0 +1,177 @@
+"""Statuses that follow a run while it goes. The run only says what they should be; a thread talks to GitHub."""
+
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from accelci import events
+from accelci.errors import MachineError, PublishError
+from accelci.github.comment import Comment, comment_body
+from accelci.github.login import connect
+from accelci.github.statuses import Contexts, Status, post_status, statuses_of
+from accelci.github.target import Target
+from accelci.github.undertaker import Undertaker
+from accelci.model import Run, RunInfo
+from accelci.report.output import standard_output
+from accelci.results.fold import RunFold
+from accelci.results.folder import RunFolder
+
+# Actions allows 7.5 s after a cancel, and the run may take 5.5 of them.
+_AFTER_CANCEL_SECONDS = 6.5
+_IN_A_HURRY_SECONDS = 1.0
+_DIED = "Inconclusive: accelci ended before this finished"
+_CANCELLED = "Cancelled: the run was cancelled"
+
+
+class LiveStatuses:
+    """A context manager around the whole run. With `comment`, a comment of ours is brought up to date at the end."""
+
+    def __init__(self, info: RunInfo, target: Target, link: str | None, *, comment: bool = False) -> None:
+        self._client = connect(os.environ, target.repository, self._warn)
+        self._target = target
+        self._link = link
+        self._contexts = Contexts(info)
+        self._undecided = {cell.name for cell in info.cells if cell.fail_on_new_skips}  # until the run is compared
+        self._wants_comment = comment
+        self._results = RunFold()
+        self._display: events.Emit | None = None
+        self._changed = threading.Condition()
+        self._wanted: dict[str, Status] = {}
+        self._posted: dict[str, Status] = {}
+        self._comment: Comment | None = None
+        self._news = False  # since the last failure, so there is a reason to try again
+        self._ended = False
+        self._fault: str | None = None
+        self._deadline = math.inf
+        self._thread = threading.Thread(target=self._work, name="statuses", daemon=True)
+
+    def __enter__(self) -> "LiveStatuses":
+        try:
+            self._undertaker = Undertaker(self._target, self._link)
+        except OSError as error:
+            raise MachineError(f"cannot prepare to publish: {error.strerror}. Check TMPDIR.") from None
+        self._thread.start()
+        return self
+
+    def beside(self, display: events.Emit) -> events.Emit:
+        def both(event: events.Event) -> None:
+            display(event)
+            self._follow(event)
+
+        self._display = display
+        return both
+
+    def conclude(self, run: Run, folder: RunFolder) -> None:
+        self._display = None
+        if self._wants_comment and self._target.pull and not run.info.selection.narrowed:
+            body = comment_body(run, folder, self._target, self._link)
+            self._comment = Comment(self._client, self._target.repository, self._target.pull, body)
+        self._want(statuses_of(run))
+
+    def __exit__(self, *_: object) -> None:
+        self._display = None
+        with self._changed:
+            self._close_pending(_DIED)
+            self._ended = True
+            self._changed.notify_all()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self._hurry(_IN_A_HURRY_SECONDS))
+        while self._thread.is_alive() and time.monotonic() < self._deadline:
+            self._thread.join(0.05)
+        unfinished = self._thread.is_alive()
+        self._undertaker.leave(dismissed=not unfinished)
+        output = standard_output()
+        if unfinished:
+            output.say("GitHub is slow to answer, so the last statuses are posted in the background.")
+        elif self._fault:
+            output.say(f"warning: {self._fault} No result is lost: publish the run with `accelci publish`.")
+        elif self._posted:
+            output.say(f"Published to {self._target}.")
+        output.finish(hurry=self._deadline < math.inf)
+
+    def _follow(self, event: events.Event) -> None:
+        self._results(event)
+        match event:
+            case events.RunStarted():
+                self._want([*self._contexts.pending(), *self._contexts.left_out()])
+            case events.CellFinished():
+                result = self._results.cell(event.cell)
+                if result.verdict != "passed" or event.cell not in self._undecided:
+                    self._want(filter(None, [self._contexts.of_result(result)]))
+            case events.PassedOver(reason="cancelled"):
+                self._cancel(_AFTER_CANCEL_SECONDS)
+            case events.RunFinished(signal=int()):
+                self._cancel(_IN_A_HURRY_SECONDS)
+
+    def _cancel(self, seconds: float) -> None:
+        """At the first sign, while the workers are still being stopped."""
+        self._hurry(seconds)
+        self._close_pending(_CANCELLED)
+
+    def _hurry(self, seconds: float) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+
+    def _close_pending(self, description: str) -> None:
+        with self._changed:
+            still_open = [status for status in self._wanted.values() if status.state == "pending"]
+            self._want(replace(status, state="error", description=description) for status in still_open)
+
+    def _want(self, statuses: Iterable[Status]) -> None:
+        with self._changed:
+            for status in statuses:
+                if self._wanted.get(status.context) != status:
+                    self._wanted[status.context] = status
+                    pending = status.state == "pending"
+                    self._undertaker.owe(replace(status, state="error", description=_DIED) if pending else status)
+                    self._news = True
+            self._changed.notify_all()
+
+    def _next(self) -> Status | None:
+        """What still looks open or green comes before a better wording, and an overall pass last."""
+
+        def order(status: Status) -> tuple[bool, bool]:
+            reworded = status.context in self._posted and self._posted[status.context].state == status.state
+            return reworded, status.state == "success" and status.context == self._contexts.overall
+
+        due = (status for status in self._wanted.values() if self._posted.get(status.context) != status)
+        return min(due, key=order, default=None)
+
+    def _work(self) -> None:
+        last_round = False
+        while not last_round:
+            with self._changed:
+                self._changed.wait_for(lambda: self._news or self._ended)
+                self._news, last_round = False, self._ended
+            try:
+                self._catch_up()
+                self._fault = None
+                if last_round and self._comment:
+                    standard_output().say(self._comment.post(create=False))
+            except PublishError as error:
+                first, self._fault = self._fault is None, f"cannot publish to {self._target}: {error}"
+                if first and self._display:
+                    self._warn(f"{self._fault} The run goes on.")
+
+    def _catch_up(self) -> None:
+        while True:
+            with self._changed:
+                if (status := self._next()) is None:
+                    return
+            # If this fails, GitHub may hold either.
+            self._posted.pop(status.context, None)
+            post_status(self._client, self._target, status, self._link)
+            with self._changed:
+                self._posted[status.context] = status
+                if status.state != "pending" and self._wanted[status.context] == status:
+                    self._undertaker.paid(status.context)
+
+    def _warn(self, text: str) -> None:
+        """Through the run's display while there is one, since that may own the terminal."""
+        if display := self._display:
+            display(events.Notice(level="warning", text=text))
+        else:
+            standard_output().say(f"warning: {text}")

@@ -1,0 +1,137 @@
+"""The comment `/accelci rerun [CELL]`. GitHub does the re-running, so the workflow's own guards still hold."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from accelci.errors import PublishError, UsageError
+from accelci.github.client import Client
+from accelci.github.context import Event
+from accelci.github.pulls import Pull, get_pull
+from accelci.github.replies import Refused, at
+from accelci.github.statuses import posted_statuses
+from accelci.github.target import Target
+from accelci.github.workflow_runs import WorkflowRun, artifacts_of, runs_of, workflow_run
+from accelci.report.markdown_text import code
+
+_COMMAND = re.compile(r"/accelci[ \t]+rerun(?:[ \t]+(\S.*))?")
+_WRITE = "pull-requests: write"
+
+
+class _Declined(Exception):
+    """Why nothing is re-run, in Markdown."""
+
+
+def answer_comment(event: Event, repository: str, api: Callable[[], Client], say: Callable[[str], None]) -> None:
+    if event.name != "issue_comment":
+        raise UsageError("--from-comment is for a job that the event issue_comment started.")
+    command = _COMMAND.fullmatch(event.field(str, "comment", "body").strip().partition("\n")[0].strip())
+    on_pull = at(event.payload, "issue", "pull_request") is not None
+    # Someone else can edit a comment, and it keeps its author.
+    if not command or not on_pull or at(event.payload, "action") != "created":
+        say("This is not a new comment `/accelci rerun` on a pull request, so there is nothing to do.")
+        return
+    request = _Request(api(), repository, event, say)
+    login = event.field(str, "comment", "user", "login")
+    if not request.may_write(login):
+        say(f"{login} has no write access to {repository}, so nothing is re-run.")
+        request.react("-1")
+        return
+    try:
+        say(request.rerun(command[1] and command[1].strip("`")))
+    except _Declined as declined:
+        say(f"Nothing is re-run: {declined}")
+        request.reply(f"Nothing is re-run: {declined}")
+    else:
+        request.react("rocket")
+
+
+class _Request:
+    def __init__(self, client: Client, repository: str, event: Event, say: Callable[[str], None]) -> None:
+        self._client = client
+        self._repository = repository
+        self._path = f"/repos/{repository}"
+        self._event = event
+        self._number = event.field(int, "issue", "number")
+        self._comment = event.field(int, "comment", "id")
+        self._say = say
+
+    def may_write(self, login: str) -> bool:
+        try:
+            path = f"{self._path}/collaborators/{quote(login, safe='')}/permission"
+            return at(self._client.get(path, permission="metadata: read"), "permission") in ("admin", "write")
+        except Refused as refusal:
+            if refusal.status == 404:
+                return False
+            raise
+
+    def rerun(self, cell: str | None) -> str:
+        pull = get_pull(self._client, self._repository, self._number)
+        run = self._latest(pull)
+        if run.created > self._event.field(str, "comment", "created_at"):
+            raise _Declined("a new run has started since that comment. Look at it, and ask again.")
+        if run.status != "completed":
+            raise _Declined("the latest run has not finished.")
+        if run.conclusion == "action_required":  # a re-run would be an approval that nobody meant to give
+            raise _Declined("the latest run is waiting for a maintainer's approval.")
+        if run.conclusion in ("success", "skipped"):
+            raise _Declined("no job of the latest run failed.")
+        job = self._job_of(cell, pull, run) if cell else None
+        what = f"jobs/{at(job, 'id')}/rerun" if job else f"runs/{run.id}/rerun-failed-jobs"
+
+        def started() -> bool:
+            now = workflow_run(self._client.get(f"{self._path}/actions/runs/{run.id}", permission="actions: read"))
+            return now.attempt > run.attempt
+
+        self._client.write("POST", f"{self._path}/actions/{what}", None, permission="actions: write", landed=started)
+        which = f"the job {at(job, 'name')}" if job else "the failed jobs"
+        return f"GitHub re-runs {which} of workflow run {run.id}."
+
+    def _latest(self, pull: Pull) -> WorkflowRun:
+        for run in runs_of(self._client, pull):
+            uploads = (str(at(artifact, "name")) for artifact in artifacts_of(self._client, pull, run))
+            if "accelci" in run.workflow.lower() or any(name.startswith("accelci-") for name in uploads):
+                return run
+        raise _Declined(f"the head of this pull request, {pull.head[:12]}, has no accelci run.")
+
+    def _job_of(self, cell: str, pull: Pull, run: WorkflowRun) -> Any:
+        """None where several failed jobs may hold it: GitHub re-runs one job, or all that failed."""
+        _, runner, *axes = cell.split("/") if "/" in cell else ("", "")
+        posted = posted_statuses(self._client, Target(repository=self._repository, commit=pull.head))
+        known = {context.split("/", 2)[2]: state for context, state in posted if re.match("accelci/.+?/", context)}
+        if not runner or (known and cell not in known):
+            failing = [code(name) for name, state in known.items() if state != "success"][:10]
+            hint = f"These did not pass: {', '.join(failing)}." if failing else "Write it as `suite/runner`."
+            raise _Declined(f"there is no cell {code(cell)}. {hint}")
+        if known.get(cell) == "success":
+            raise _Declined(f"{code(cell)} did not fail.")
+        jobs = self._client.pages(f"{self._path}/actions/runs/{run.id}/jobs", "jobs", permission="actions: read")
+        failed = [job for job in jobs if at(job, "conclusion") != "success" and _names(job, runner)]
+        if not failed:
+            raise _Declined(f"no failed job is named after the runner {code(runner)}. Ask again without a cell.")
+        closest = [job for job in failed if _names(job, cell)] or [j for j in failed if all(_names(j, a) for a in axes)]
+        return closest[0] if len(closest) == 1 else failed[0] if len(failed) == 1 else None
+
+    def react(self, content: str) -> None:
+        path = f"{self._path}/issues/comments/{self._comment}/reactions"
+        self._answer(path, {"content": content}, None)
+
+    def reply(self, text: str) -> None:
+        path, marker = f"{self._path}/issues/{self._number}/comments", f"<!-- accelci answers={self._comment} -->"
+
+        def landed() -> bool:
+            return any(str(at(each, "body")).startswith(marker) for each in self._client.pages(path, permission=_WRITE))
+
+        self._answer(path, {"body": f"{marker}\n{text}"}, landed)
+
+    def _answer(self, path: str, body: dict[str, str], landed: Callable[[], bool] | None) -> None:
+        try:
+            self._client.write("POST", path, body, permission=_WRITE, landed=landed)
+        except PublishError as error:
+            self._say(f"warning: cannot answer the comment: {error}")
+
+
+def _names(job: Any, word: str) -> bool:
+    """As a whole word, so that `ascend` is not found in `ascend-a3`."""
+    return re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w.-])", str(at(job, "name"))) is not None

@@ -1,0 +1,203 @@
+"""A run in GitHub's Markdown, for the comment, the check run and the job summary."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from accelci.backends.credentials import tokens_in
+from accelci.dispatch.mask import Mask
+from accelci.model import Attempt, CellResult, Quarantine, Run, Verdict
+from accelci.report import describe
+from accelci.report.findings import Entry, by_cause, by_reason, findings_of
+from accelci.report.labels import baseline_in_words, label_counts_in_words, label_in_words, labels_of
+from accelci.report.logs import log_tail
+from accelci.report.markdown_text import block, code, link_to, size, table_code, within_bytes
+from accelci.report.text import duration, one_line, place, plural, printable
+from accelci.results.folder import RunFolder
+
+_Item = TypeVar("_Item")
+
+_ICONS: dict[Verdict, str] = {"passed": "✅", "failed": "❌", "inconclusive": "⚠️", "cancelled": "⚠️"}
+_NEVER_GROUPED = 10
+_CAUSES_IN_FULL = 20
+_LISTED = 20
+_MOST_ROWS = 256
+_SAME_CAUSE_LISTED = 5
+_HOSTS_NAMED = 3
+_MESSAGE_BYTES = 1_000
+_EXCERPT_LINES = 25
+_EXCERPT_BYTES = 2_500
+_COMMAND_BYTES = 2_000
+_LAST_LINE_BYTES = 100
+
+
+def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | None, most_bytes: int) -> str:
+    """Each part is cut by whole items, and says how many are missing."""
+    found = findings_of(run)
+    head = _head(run, commit, link)
+    room = most_bytes - size(head)
+    failing = _Failures(run, folder)
+    small = room // 16
+    rest = [
+        _list("Not run", by_reason(found.not_run), _with_reason, small, len),
+        _list("Sick cards, now quarantined", run.quarantines, _quarantined, small),
+        _list("Flaky: passed on a retry", found.flaky, failing.in_brief, small),
+        _list("Muted failures", found.muted, failing.in_brief, small),
+        _list("Used to run, now skipped", _now_skipped(run), lambda names: _named(*names), small),
+        _list("Warnings", run.warnings, lambda warning: code(one_line(warning, 1000), 1000), small),
+    ]
+    matrix = _matrix(run, room // 4)
+    failures = failing.section(found.failures, room - sum(size(part) + 2 for part in [matrix, *rest]) - 4)
+    return "\n\n".join(filter(None, [head, matrix, failures, *rest]))
+
+
+def excerpt_of(attempt: Attempt, folder: RunFolder) -> str:
+    """The end of its traceback, or else of its log."""
+    text = describe.details_of(attempt)
+    if not text:  # another tool's log was never masked
+        text = Mask(tokens_in(os.environ)).event(log_tail(folder, attempt.log, 4 * _EXCERPT_BYTES))
+    lines = [line.rstrip() for line in printable(text).split("\n") if line.strip()]
+    kept = [within_bytes(line, 400) for line in lines[-_EXCERPT_LINES:]]
+    while sum(map(size, kept)) > _EXCERPT_BYTES:
+        del kept[0]
+    earlier = len(lines) - len(kept)
+    count = f"{earlier:,} earlier lines" if describe.details_of(attempt) else "earlier lines"
+    return "\n".join([f"[{count} left out]", *kept] if earlier else kept)
+
+
+def _head(run: Run, commit: str | None, link: str | None) -> str:
+    facts = [describe.run_in_words(run), f"took {duration(run.seconds)}"]
+    facts += [f"commit {code(commit[:12])}"] if commit else []
+    facts += [link_to("full report", link)] if link else []
+    return f"## {_ICONS[run.verdict]} accelci {code(run.info.workflow)}: {run.verdict}\n\n{' · '.join(facts)}"
+
+
+def _fitting(texts: Iterator[str], room: int) -> list[str]:
+    kept = []
+    for text in texts:
+        room -= size(text) + 2
+        if room < _LAST_LINE_BYTES:
+            break
+        kept.append(text)
+    return kept
+
+
+def _list(
+    title: str,
+    items: Sequence[_Item],
+    line: Callable[[_Item], str],
+    room: int,
+    weight: Callable[[_Item], int] = lambda _: 1,
+) -> str:
+    if not items:
+        return ""
+    lines = _fitting((f"- {line(item)}" for item in items[:_LISTED]), room - size(title))
+    more = sum(map(weight, items[len(lines) :]))
+    return "\n".join([f"### {title}\n", *lines, *([f"- and {more:,} more"] if more else [])])
+
+
+def _matrix(run: Run, room: int) -> str:
+    def rows() -> Iterator[str]:
+        for cell in sorted(run.cells, key=lambda cell: cell.verdict == "passed"):
+            result = f"{_ICONS[cell.verdict]} {cell.verdict}"
+            yield f"| {table_code(cell.name)} | {result} | {describe.cell_in_words(cell)} | {_hardware(cell)} |"
+        for info in left_out:
+            yield f"| {table_code(info.name)} | left out | {table_code(describe.why_left_out(info))} | |"
+
+    left_out = [cell for cell in run.info.cells if cell.unaffected]
+    header = "| Cell | Result | Tests | Ran on |\n|---|---|---|---|"
+    kept = _fitting(rows(), room - size(header))[:_MOST_ROWS]
+    more = len(run.cells) + len(left_out) - len(kept)
+    return "\n".join([header, *kept, *([f"\nand {plural(more, 'more cell')}"] if more else [])]) if kept or more else ""
+
+
+def _hardware(cell: CellResult) -> str:
+    used: dict[str, set[int]] = defaultdict(set)
+    for attempt in (attempt for test in cell.tests for attempt in test.attempts if attempt.host):
+        used[attempt.host].update(attempt.devices)
+    hosts = [
+        table_code(f"{place(host, devices)} {cell.versions.get(host, {}).get('model', '')}", 120)
+        for host, devices in sorted(used.items())[:_HOSTS_NAMED]
+    ]
+    return ", ".join(hosts) + (f" and {len(used) - len(hosts):,} more" if len(used) > len(hosts) else "")
+
+
+def _named(cell: str, test: str) -> str:
+    return f"{code(test)} in {code(cell)}"
+
+
+def _now_skipped(run: Run) -> list[tuple[str, str]]:
+    return [(change.cell, change.test) for change in run.comparison.changes if change.kind == "now_skipped"]
+
+
+def _quarantined(card: Quarantine) -> str:
+    return f"{code(f'{place(card.host, [card.device])} {card.vendor}')}: {code(one_line(card.reason))}"
+
+
+def _with_reason(group: Sequence[Entry]) -> str:
+    first = group[0].test
+    cells = list(dict.fromkeys(entry.cell for entry in group))
+    who = ", ".join(map(code, cells)) if len(cells) <= 3 else plural(len(cells), "cell")
+    if not all(entry.test.step for entry in group):
+        who = f"{code(first.id) if len(group) == 1 else plural(len(group), 'test')} in {who}"
+    label = "**machine** " if first.reason == "machine" else ""
+    return f"{label}{who}: {code(one_line(first.message, 600), 800) if first.message else describe.why_not_run(first)}"
+
+
+class _Failures:
+    def __init__(self, run: Run, folder: RunFolder) -> None:
+        self._run = run
+        self._folder = folder
+        self._labels = labels_of(run)
+
+    def section(self, failures: list[Entry], room: int) -> str:
+        if not failures:
+            return ""
+        title = f"### {plural(len(failures), 'failure')}\n\n"
+        if self._run.comparison.baseline:
+            title += f"{label_counts_in_words(self._run)}. {code(baseline_in_words(self._run))}"
+        else:
+            title += "There is no baseline, so new failures cannot be told from old ones."
+        causes = [[entry] for entry in failures] if len(failures) <= _NEVER_GROUPED else by_cause(failures)
+        # What was failing before is the least news.
+        causes.sort(key=lambda group: (not group[0].test.step, all(map(self._is_old, group))))
+        brief = room // 6
+        full = _fitting(map(self._in_full, causes[:_CAUSES_IN_FULL]), room - size(title) - brief)
+        others = [entry for group in causes[len(full) :] for entry in group]
+        return "\n\n".join(filter(None, [title, *full, _list("Further failures", others, self.in_brief, brief)]))
+
+    def in_brief(self, entry: Entry) -> str:
+        cause = code(one_line(entry.test.message, 160) or entry.test.outcome)
+        return f"{self._labelled(entry)}: {cause}"
+
+    def _is_old(self, entry: Entry) -> bool:
+        label = self._labels.get((entry.cell, entry.test.id))
+        return label is not None and label.kind == "already_failing"
+
+    def _labelled(self, entry: Entry) -> str:
+        name = _named(entry.cell, entry.test.id)
+        label = self._labels.get((entry.cell, entry.test.id))
+        if label is None or label.kind == "unknown":
+            return name
+        wording = label_in_words(label, self._run.comparison)
+        return f"**{wording.name}** {name}" + (f" ({code(wording.evidence)})" if wording.evidence else "")
+
+    def _in_full(self, group: list[Entry]) -> str:
+        (cell, test), same = group[0], group[1:]
+        message = within_bytes(printable(test.message).strip() or test.outcome, _MESSAGE_BYTES)
+        parts, folded = [self._labelled(group[0]), block(message)], []
+        if failed := describe.failed_attempts(test):
+            folded.append(code(describe.attempt_in_words(failed[-1])))
+            if (excerpt := excerpt_of(failed[-1], self._folder)) and excerpt != message:
+                folded.append(block(excerpt))
+        command = describe.repeat_command(self._run.info, cell, test)
+        if command and size(command) <= _COMMAND_BYTES:
+            folded.append(block(command, "sh"))
+        if same:
+            parts.append(f"{len(same):,} more with this cause:")
+            more = [f"- and {len(same) - _SAME_CAUSE_LISTED:,} more"] if len(same) > _SAME_CAUSE_LISTED else []
+            parts.append("\n".join([*(f"- {self._labelled(entry)}" for entry in same[:_SAME_CAUSE_LISTED]), *more]))
+        if folded:
+            parts += ["<details><summary>Where it failed, and how to repeat it</summary>", *folded, "</details>"]
+        return "\n\n".join(parts)
