@@ -38,6 +38,10 @@ class Launch:
     remember: Callable[[Message], None]  # adds to the lease's record what a later reaper needs
 
 
+def cardless(task: Task) -> Launch:
+    return Launch(tag=task.new_tag(), access=ContainerAccess(), env={}, remember=lambda note: None)
+
+
 class Workplace(Protocol):
     """A runner made ready for one suite."""
 

@@ -1,6 +1,7 @@
 """Ending what a dead lease or run left behind, whichever backend it used."""
 
 from accelci.agent.wire import Message
+from accelci.backends.shelf import remove_unfinished
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
 
@@ -25,4 +26,6 @@ def remove_leftovers(host: Host, tag: str, note: Message, *, ours: bool) -> str 
     except MachineError as error:
         # For a card it is enough that the processes are gone. A run's record stays until the engine is back.
         stuck = None if "-" in tag else str(error)
-    return host.end_processes(tag, note, ours=ours) or stuck
+    survivors = host.end_processes(tag, note, ours=ours)
+    remove_unfinished(tag)
+    return survivors or stuck

@@ -7,13 +7,22 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 from accelci.agent import tree
 from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS, Message
-from accelci.backends.base import Launch, Task, Workplace
+from accelci.backends import network, shelf
+from accelci.backends.base import Launch, Task, Workplace, cardless
 from accelci.backends.credentials import without_credentials
+from accelci.backends.environments.bench import Bench, on_path
+from accelci.backends.environments.recipe import Recipe
+from accelci.backends.environments.store import obtain
+from accelci.backends.local_store import LocalStore, link_cache, make_layer, take_cache
+from accelci.backends.shared import CACHE_VARIABLE, Shared
+from accelci.config.host import HostSettings
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
 from accelci.hosts import strays
@@ -23,21 +32,67 @@ from accelci.link import AGENT_ARGUMENTS, LEASE_VARIABLE, Channel
 @dataclass
 class LocalBackend:
     runner: Runner
+    shared: Shared
 
     def note(self) -> Message:
         return {}
 
     def prepare(self, name: str, suite: Suite, task: Task) -> Workplace:
-        python = self.runner.python
-        path = {**os.environ, **self.runner.env, **suite.env}.get("PATH")
-        if suite.kind in ("pytest", "torchrun") and not shutil.which(python, path=path):
+        written = self.runner.env | suite.env
+        for secret in network.secrets_of(self.shared.settings, os.environ, written):
+            task.hide(secret)
+        found = shutil.which(self.runner.python, path=(os.environ | written).get("PATH"))
+        if not found and (suite.kind in ("pytest", "torchrun") or suite.requirements or suite.setup):
+            python = self.runner.python
             raise MachineError(f"the tests' interpreter {python} was not found. Set the runner's `python`.")
-        return _LocalWorkplace(python)
+        place = _LocalWorkplace(python=self.runner.python, settings=self.shared.settings, written=written)
+        with shelf.writing():
+            if found and (suite.requirements or suite.setup or suite.build):
+                place = self._with_environment(name, suite, place, found, task)
+            basis = place.venvs[0] if suite.requirements or suite.setup else found
+            what = f"{CACHE_VARIABLE} of {suite.source}"
+            place.cache = take_cache(self.shared.key(suite.source, basis, found and os.path.realpath(found)), what)
+            self._make_caches(suite, task)
+        return place
+
+    def _with_environment(
+        self, name: str, suite: Suite, plain: "_LocalWorkplace", python: str, task: Task
+    ) -> "_LocalWorkplace":
+        shared, below = self.shared, None
+        bench = partial(plain.bench, self.runner.vendor, task)
+
+        def identify() -> object:
+            with bench() as opened:
+                return opened.ask("identify")
+
+        def layer() -> Path:
+            with bench() as opened:
+                return make_layer(opened, shared.key(suite.source, python, suite.requirements, suite.setup), below)
+
+        if suite.requirements or suite.setup:
+            recipe = Recipe(name, suite, self.runner, shared.once(("interpreter", python), task, identify), shared)
+            below = Path(obtain(recipe, LocalStore(bench, task), task))
+        own = shared.once(("layer", python, below), task, layer)
+        venvs = (below, own) if below else (own,)
+        return replace(plain, python=str(own / "bin/python"), venvs=venvs, tree=f"the checkout, with {own}")
+
+    def _make_caches(self, suite: Suite, task: Task) -> None:
+        for written in suite.caches:
+            folder = Path(os.path.normpath(suite.root / os.path.expanduser(written)))
+            if folder.is_relative_to(suite.source):
+                link = partial(link_cache, folder, self.shared.key(folder), str(folder))
+                self.shared.once(("cache", folder), task, link)
+            else:
+                folder.mkdir(parents=True, exist_ok=True)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _LocalWorkplace:
     python: str
+    settings: HostSettings
+    written: Mapping[str, str]  # the runner's and the suite's `env`
+    venvs: tuple[Path, ...] = ()  # each on top of the one before
+    cache: Path | None = None
     tree: str = "the checkout"
     sees_host: bool = True
 
@@ -45,7 +100,19 @@ class _LocalWorkplace:
         return LocalChannel(launch)
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        return {}
+        added = network.variables(self.settings, str(self.settings.ca_bundle), base, self.written)
+        for venv in self.venvs:
+            added |= on_path(venv, {**base, **added})
+        return added | ({CACHE_VARIABLE: str(self.cache)} if self.cache else {})
+
+    @contextlib.contextmanager
+    def bench(self, vendor: str, task: Task) -> Iterator[Bench]:
+        def variables(own: Mapping[str, str]) -> dict[str, str]:
+            base = {**own, **self.written, "ACCELCI_VENDOR": vendor}
+            return base | self.environment(base)
+
+        with contextlib.closing(self.start(cardless(task))) as channel:
+            yield Bench(channel, task, self.python, variables)
 
 
 class LocalChannel:

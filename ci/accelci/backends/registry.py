@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING
 
 from accelci.backends.base import Backend
 from accelci.backends.local import LocalBackend
+from accelci.backends.network import without_logins
+from accelci.backends.shared import Shared
+from accelci.config.host import load_host_settings
 from accelci.config.settings import Runner
 from accelci.hosts.base import Host
+from accelci.results.state import state_folder
 
 if TYPE_CHECKING:
     from accelci.backends.docker.copies import SourceCopies
@@ -17,16 +21,18 @@ class Backends:
     """Those of one run. Equal runners share one, and so one pull."""
 
     def __init__(self, host: Host, run_folders: Collection[Path], untrusted: bool) -> None:
-        self._untrusted = untrusted
+        """Raises UsageError where the host's settings are wrong."""
+        settings = without_logins(load_host_settings()) if untrusted else load_host_settings()
+        leave_out = [*run_folders, state_folder()]
+        self._shared = Shared(settings=settings, untrusted=untrusted, run_folders=leave_out)
         self._host = host
-        self._run_folders = run_folders
         self._made: list[tuple[Runner, Backend]] = []
         self._copies: SourceCopies | None = None
 
     def of(self, runner: Runner) -> Backend:
         backend = next((backend for made_for, backend in self._made if made_for == runner), None)
         if backend is None:
-            backend = LocalBackend(runner) if runner.backend == "local" else self._docker(runner)
+            backend = LocalBackend(runner, self._shared) if runner.backend == "local" else self._docker(runner)
             self._made.append((runner, backend))
         return backend
 
@@ -34,8 +40,8 @@ class Backends:
         from accelci.backends.docker.backend import DockerBackend
         from accelci.backends.docker.copies import SourceCopies
 
-        self._copies = self._copies or SourceCopies(self._run_folders)
-        return DockerBackend(runner, self._host, self._copies)
+        self._copies = self._copies or SourceCopies(self._shared.run_folders)
+        return DockerBackend(runner, self._host, self._copies, self._shared)
 
     @property
     def reached_engine(self) -> bool:

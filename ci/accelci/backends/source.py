@@ -66,8 +66,23 @@ def _git_data(source: Path) -> dict[Path, Path]:
 _GIT_FOLDERS = ("--git-dir", "--git-common-dir")
 
 
+def tops_of(source: Path, root: Path) -> list[Path]:
+    return [source] if root.is_relative_to(source) else [source, root]
+
+
+def commit_of(source: Path) -> str | None:
+    return next(iter(_git(source, "rev-parse", "HEAD") or ()), None)
+
+
+def holds_tracked_files(source: Path, folder: Path) -> bool:
+    """A `.gitignore` or `.gitkeep` that only holds the folder's place does not count."""
+    listed = _git(source, "ls-files", "-z", "--", f":(literal){folder}") if folder.is_relative_to(source) else None
+    return any(not Path(name).name.startswith(".git") for name in listed or ())
+
+
 def files_of(source: Path, leave_out: Collection[Path]) -> dict[Path, Path]:
     """By where each goes: where it comes from."""
+    leave_out = [folder for folder in leave_out if not source.is_relative_to(folder)]
     files = {path: path for path in _unignored(source) if not any(map(path.is_relative_to, leave_out))}
     return files | _git_data(source)
 

@@ -1,29 +1,33 @@
-"""From a runner's keys and a lease to a container."""
+"""Getting an engine ready for a suite: the image, the environment, the source and the caches."""
 
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
-from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
+from docker.types import Mount
 
 from accelci.agent.wire import Message
-from accelci.backends.base import Launch, Task, Workplace
-from accelci.backends.docker.channel import ContainerChannel
-from accelci.backends.docker.copies import SourceCopies, owner_of
-from accelci.backends.docker.engine import Engine, engine_address, labels_of
+from accelci.backends import network
+from accelci.backends.base import Task, Workplace
+from accelci.backends.docker.caches import archive_of, cache_mount, cache_targets, folders_above, moved
+from accelci.backends.docker.copies import SourceCopies, create_idle, home_of, new_volume, owner_of
+from accelci.backends.docker.engine import Engine, engine_address
+from accelci.backends.docker.images import ImageStore
+from accelci.backends.docker.workplace import BUNDLE, OURS, DockerWorkplace
+from accelci.backends.environments.recipe import Recipe
+from accelci.backends.environments.store import obtain
+from accelci.backends.shared import CACHE_VARIABLE, Shared, digest_of
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
 from accelci.events import Notice
 from accelci.hosts.base import Host
-from accelci.link import AGENT_ARGUMENTS, LEASE_VARIABLE, Channel
 
-_SHM_BYTES = 1024**3  # Docker's own 64 MB is too little for any collective library
+_CACHE, _LAYER, _HOME, _APT = (OURS / name for name in ("cache", "layer", "home", "apt.conf"))
 
 
 class DockerBackend:
-    def __init__(self, runner: Runner, host: Host, copies: SourceCopies) -> None:
-        self._runner, self._host, self._copies = runner, host, copies
+    def __init__(self, runner: Runner, host: Host, copies: SourceCopies, shared: Shared) -> None:
+        self._runner, self._host, self._copies, self._shared = runner, host, copies, shared
         self._lock = threading.Lock()
         self._ready: tuple[Engine, str] | None = None
 
@@ -33,17 +37,67 @@ class DockerBackend:
     def prepare(self, name: str, suite: Suite, task: Task) -> Workplace:
         with self._lock:
             engine, image = self._ready = self._ready or self._connect_and_pull(task)
-        owner = owner_of(engine, image, self._runner.user, task)
-        mounts = self._copies.mounts_for(engine, image, owner, suite, task)
-        return DockerWorkplace(
+        runner, self._copies.any_made = self._runner, True
+        place = self._plain(engine, image, suite, task)
+        if suite.requirements or suite.setup:
+            # An image's id stands for its architecture too. What is mounted may be what the set-up builds against.
+            recipe = Recipe(name, suite, runner, [engine.address, image, runner.python, runner.mounts], self._shared)
+            place = replace(place, image=obtain(recipe, ImageStore(place, task), task))
+        place.owner = owner_of(engine, place.image, runner.user, task)
+        toolchain = digest_of(place.image, runner.python, runner.vendor, runner.env, runner.mounts)
+        place.mounts = self._copies.mounts_for(engine, place.image, place.owner, toolchain, suite, task)
+        place.tree = place.mounts[0]["Source"]
+        if suite.build:
+            layer = self._shared.once(("layer", place.tree), task, lambda: _make_layer(place, task))
+            place = replace(place, mounts=[*place.mounts, layer], layer=_LAYER, python=str(_LAYER / "bin/python"))
+        return self._with_caches(place, suite, task)
+
+    def _plain(self, engine: Engine, image: str, suite: Suite, task: Task) -> DockerWorkplace:
+        runner, settings = self._runner, self._shared.settings
+        place = DockerWorkplace(
             engine=engine,
             host=self._host,
-            runner=self._runner,
+            runner=runner,
             image=image,
-            mounts=mounts,
-            python=self._runner.python,
-            tree=mounts[0]["Source"],
-            sees_host=self._runner.privileged,
+            python=runner.python,
+            sees_host=runner.privileged,
+            network=settings,
+            written=runner.env | suite.env,
+        )
+        for secret in network.secrets_of(settings, place.written):
+            task.hide(secret)
+        if settings.ca_bundle:  # sent, not mounted: the engine may be on another machine
+            for_apt = f'Acquire::https::CAInfo "{BUNDLE}";'
+            place.extras = {BUNDLE: settings.ca_bundle.read_bytes(), _APT: for_apt.encode()}
+            place.variables = {"APT_CONFIG": str(_APT)}
+        return place
+
+    def _with_caches(self, place: DockerWorkplace, suite: Suite, task: Task) -> DockerWorkplace:
+        engine, owner, key = place.engine, place.owner, self._shared.key
+        home, variables = _HOME, {CACHE_VARIABLE: str(_CACHE)}
+        if any(written.startswith("~") for written in suite.caches):
+            home = Path("/", place.written.get("HOME") or home_of(engine, place.image, owner[0], task) or _HOME)
+            variables["HOME"] = str(home)
+        targets = cache_targets(suite, home)
+        whose = f"of {suite.source} on {self._runner.image}"
+        mounts = [cache_mount(_CACHE, key(suite.source, owner, place.image), f"{CACHE_VARIABLE} {whose}")]
+        # These hold downloads and the like, which are worth keeping when the image's tag moves on.
+        mounts += [cache_mount(to, key(suite.source, owner, self._runner.image, to), f"{to} {whose}") for to in targets]
+
+        def hold() -> None:
+            """Until the run ends. The folder's new time tells `clean` that it was used."""
+            side_by_side = [moved(mount, OURS / str(n)) for n, mount in enumerate(mounts)]
+            with engine.doing("create a cache"):
+                container = create_idle(engine, place.image, task, side_by_side)
+                folders = [Path(mount["Target"]) for mount in side_by_side]
+                engine.api.put_archive(container, "/", archive_of(folders, owner, {}))
+
+        self._shared.once(tuple(mount["Source"] for mount in mounts), task, hold)
+        return replace(
+            place,
+            mounts=[*place.mounts, *mounts],
+            folders=folders_above(targets, [home, suite.source, suite.root]) if owner[0] else set(),
+            variables=place.variables | variables,
         )
 
     def _connect_and_pull(self, task: Task) -> tuple[Engine, str]:
@@ -63,65 +117,9 @@ class DockerBackend:
             return engine, engine.api.inspect_image(runner.image)["Id"]  # the tag may move during the run
 
 
-@dataclass(kw_only=True)
-class DockerWorkplace:
-    engine: Engine
-    host: Host
-    runner: Runner
-    image: str
-    mounts: list[Mount]
-    python: str
-    tree: str
-    sees_host: bool
-
-    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        return {}
-
-    def start(self, launch: Launch) -> Channel:
-        try:
-            return ContainerChannel(self.engine, self.host, launch.tag, self.settings(launch))
-        except MachineError as error:
-            if f'exec: "{self.python}"' in str(error):
-                hint = "Set the runner's `python` to an interpreter of version 3.8 or newer."
-                raise MachineError(f"the image {self.runner.image} has no {self.python}. {hint}") from None
-            raise
-
-    def settings(self, launch: Launch) -> dict[str, Any]:
-        runner, access = self.runner, launch.access
-        found = self.host.owning_groups([*access.nodes, *access.optional_nodes, *access.mounts])
-        if missing := [node for node in access.nodes if node not in found]:
-            raise MachineError(f"{missing[0]} does not exist on {self.host.name}. Is the vendor's driver loaded?")
-        nodes = [node for node in (*access.nodes, *access.optional_nodes) if node in found]
-        overridden = {mount.target for mount in runner.mounts}
-        binds = [f"{path}:{path}:ro" for path in access.mounts if path in found and path not in overridden]
-        binds += [f"{mount.source}:{mount.target}:{'ro' if mount.read_only else 'rw'}" for mount in runner.mounts]
-        gpus = [DeviceRequest(device_ids=list(access.gpu_ids), capabilities=[["gpu"]])] if access.gpu_ids else None
-        with self.engine.doing("take these settings"):
-            host_config = self.engine.api.create_host_config(
-                auto_remove=True,
-                binds=binds,
-                mounts=self.mounts,
-                devices=[f"{node}:{node}:rw" for node in nodes],
-                device_requests=gpus,
-                group_add=sorted({*runner.group_add, *(str(found[node]) for node in nodes)}),
-                network_mode=runner.network,
-                shm_size=runner.shm_size or _SHM_BYTES,
-                ulimits=[Ulimit(name=name, soft=limit.soft, hard=limit.hard) for name, limit in runner.ulimits.items()],
-                runtime=runner.runtime,
-                pid_mode=runner.pid,
-                cap_add=list(runner.cap_add),
-                security_opt=list(runner.security_opt),
-                privileged=runner.privileged,
-                log_config=LogConfig(type="none"),  # or the engine would store the agent's whole stream
-            )
-        return {
-            "image": self.image,
-            "name": f"accelci-{launch.tag}",
-            "entrypoint": [self.python, *AGENT_ARGUMENTS],
-            "environment": {**runner.env, **launch.env, LEASE_VARIABLE: launch.tag},
-            "user": runner.user,
-            "working_dir": "/",
-            "labels": labels_of(launch.tag),
-            "healthcheck": {"test": ["NONE"]},
-            "host_config": host_config,
-        }
+def _make_layer(place: DockerWorkplace, task: Task) -> Mount:
+    """What `build` installs must outlive its container, but not the run."""
+    mount = new_volume(place.engine, _LAYER, task)
+    with replace(place, mounts=[*place.mounts, mount], folders={_LAYER}).bench(task) as (bench, _):
+        bench.ask("layer", _LAYER)
+    return mount

@@ -19,8 +19,8 @@ _STDOUT = 1
 
 
 class ContainerChannel:
-    def __init__(self, engine: Engine, host: Host, tag: str, settings: dict[str, Any]) -> None:
-        """`settings` are those of the SDK's `create_container`."""
+    def __init__(self, engine: Engine, host: Host, tag: str, settings: dict[str, Any], files: bytes = b"") -> None:
+        """`settings` are those of the SDK's `create_container`. The tar archive `files` is unpacked there first."""
         self._engine, self._host, self._tag = engine, host, tag
         self._unread = bytearray()
         self._errors = b""
@@ -30,6 +30,8 @@ class ContainerChannel:
             self.container: str = engine.api.create_container(stdin_open=True, use_config_proxy=False, **settings)["Id"]
         try:
             with engine.doing("start a container"):
+                if files:
+                    engine.api.put_archive(self.container, "/", files)
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 self._attached = engine.api.attach_socket(self.container, params=streams)
                 self._socket: socket.socket = getattr(self._attached, "_sock", self._attached)

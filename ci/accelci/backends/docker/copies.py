@@ -21,63 +21,77 @@ from accelci.errors import MachineError
 
 @dataclass
 class _Copy:
-    volume: str
+    mount: Mount
     roots: set[Path] = field(default_factory=set)
 
 
 class SourceCopies:
-    """Shared by a run's runners. Those that run as different users get a copy each, since each must own its files."""
+    """Shared by a run's runners, as far as they agree in the user, who must own the files, and in what they build."""
 
     def __init__(self, leave_out: Collection[Path]) -> None:
         self._leave_out = leave_out
-        self._copies: dict[tuple[Path, tuple[int, int]], _Copy] = {}
+        self._copies: dict[tuple[Path, tuple[int, int], str], _Copy] = {}
         self._lock = threading.Lock()
         self.any_made = False
 
-    def mounts_for(self, engine: Engine, image: str, owner: tuple[int, int], suite: Suite, task: Task) -> list[Mount]:
-        tops = [suite.source] if suite.root.is_relative_to(suite.source) else [suite.source, suite.root]
+    def mounts_for(
+        self, engine: Engine, image: str, owner: tuple[int, int], toolchain: str, suite: Suite, task: Task
+    ) -> list[Mount]:
+        """`toolchain` differs between runners that would build the source differently."""
+        mounts, root = [], suite.root
         with self._lock:
-            return [self._mount(engine, image, owner, top, suite.root, task) for top in tops]
+            for top in source_tree.tops_of(suite.source, root):
+                known = self._copies.get((top, owner, toolchain))
+                copy = known or _Copy(new_volume(engine, top, task))
+                files = {} if known else source_tree.files_of(top, self._leave_out)
+                if root.is_relative_to(top) and not any(map(root.is_relative_to, copy.roots)):
+                    files |= source_tree.ignored_root(top, root)
+                if files or not known:
+                    fill(engine, image, copy.mount, files, owner, task)
+                    copy.roots.update([root] if root in files and root != top else [])
+                self._copies[top, owner, toolchain] = copy
+                mounts.append(copy.mount)
+        return mounts
 
-    def _mount(self, engine: Engine, image: str, owner: tuple[int, int], top: Path, root: Path, task: Task) -> Mount:
-        copy, files = self._copies.get((top, owner)), {}
-        fresh = copy is None
-        if copy is None:
-            tag, self.any_made = task.new_tag(), True
-            copy = _Copy(f"accelci-{tag}")
-            with engine.doing("create a volume"):
-                engine.api.create_volume(copy.volume, labels=labels_of(tag))
-            files = source_tree.files_of(top, self._leave_out)
-        if root.is_relative_to(top) and not any(map(root.is_relative_to, copy.roots)):
-            files |= source_tree.ignored_root(top, root)
-        # What the image has at that path must not show through: it may be the source of another commit.
-        mount = Mount(str(top), copy.volume, no_copy=True)
-        if files or fresh:
-            with idle_container(engine, image, task, [mount]) as container, tempfile.TemporaryFile() as archive:
-                try:
-                    source_tree.write_tar(files, top, owner, archive)
-                except OSError as error:
-                    raise MachineError(f"the source could not be copied: {error.filename}: {error.strerror}") from None
-                archive.seek(0)
-                with engine.doing("take the copy of the source"):
-                    engine.api.put_archive(container, "/", archive)
-            copy.roots.update([root] if root in files and root != top else [])
-        self._copies[top, owner] = copy
-        return mount
+
+def new_volume(engine: Engine, target: Path, task: Task) -> Mount:
+    """It goes when the run ends."""
+    tag = task.new_tag()
+    with engine.doing("create a volume"):
+        engine.api.create_volume(f"accelci-{tag}", labels=labels_of(tag))
+    # What the image has at that path must not show through: it may be the source of another commit.
+    return Mount(str(target), f"accelci-{tag}", no_copy=True)
+
+
+def fill(engine: Engine, image: str, mount: Mount, files: dict[Path, Path], owner: tuple[int, int], task: Task) -> None:
+    with idle_container(engine, image, task, [mount]) as container, tempfile.TemporaryFile() as archive:
+        try:
+            source_tree.write_tar(files, Path(mount["Target"]), owner, archive)
+        except OSError as error:
+            raise MachineError(f"the source could not be copied: {error.filename}: {error.strerror}") from None
+        archive.seek(0)
+        with engine.doing("take the copy of the source"):
+            engine.api.put_archive(container, "/", archive)
+
+
+def create_idle(engine: Engine, image: str, task: Task, mounts: list[Mount], name: str | None = None) -> str:
+    """Never started: it gives a way to the files of an image and of volumes, and keeps them from being removed."""
+    tag = task.new_tag()
+    container: str = engine.api.create_container(
+        image,
+        name=name or f"accelci-{tag}",
+        entrypoint=["true"],
+        labels=labels_of(tag),
+        use_config_proxy=False,
+        host_config=engine.api.create_host_config(mounts=mounts, network_mode="none"),
+    )["Id"]
+    return container
 
 
 @contextlib.contextmanager
 def idle_container(engine: Engine, image: str, task: Task, mounts: list[Mount]) -> Iterator[str]:
-    """Never started: it only gives a way to the files of an image and of volumes."""
-    tag = task.new_tag()
     with engine.doing("create a container"):
-        container = engine.api.create_container(
-            image,
-            name=f"accelci-{tag}",
-            entrypoint=["true"],
-            labels=labels_of(tag),
-            host_config=engine.api.create_host_config(mounts=mounts, network_mode="none"),
-        )["Id"]
+        container = create_idle(engine, image, task, mounts)
     try:
         yield container
     finally:
@@ -91,12 +105,26 @@ def owner_of(engine: Engine, image: str, user: str | None, task: Task) -> tuple[
     if name.isdigit() or name == "root":
         uid = int(name) if name.isdigit() else 0
         return uid, int(group) if group.isdigit() else 0
+    for found, _, uid_text, gid_text, *_ in _users(engine, image, task):
+        if found == name:
+            return int(uid_text), int(group if group.isdigit() else gid_text)
+    raise MachineError(f"the image {image} has no user {name}. Set the runner's `user` to one it has, or to a uid.")
+
+
+def home_of(engine: Engine, image: str, uid: int, task: Task) -> str | None:
+    with engine.doing(f"inspect the image {image}"):
+        variables = (engine.api.inspect_image(image)["Config"] or {}).get("Env") or ()
+    homes = [variable.removeprefix("HOME=") for variable in variables if variable.startswith("HOME=")]
+    homes = homes or [fields[5] for fields in _users(engine, image, task) if fields[2] == str(uid)]
+    return next((home for home in homes if home.strip("/")), None)
+
+
+def _users(engine: Engine, image: str, task: Task) -> list[list[str]]:
     with idle_container(engine, image, task, []) as container, engine.doing("read the image's users"):
-        with contextlib.suppress(NotFound):
+        try:
             packed = b"".join(engine.api.get_archive(container, "/etc/passwd")[0])
-            with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-                for line in archive.extractfile("passwd") or ():
-                    match line.decode(errors="replace").split(":"):
-                        case [found, _, uid_text, gid_text, *_] if found == name:
-                            return int(uid_text), int(group if group.isdigit() else gid_text)
-        raise MachineError(f"the image {image} has no user {name}. Set the runner's `user` to one it has, or to a uid.")
+        except NotFound:
+            return []
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        rows = [line.decode(errors="replace").split(":") for line in archive.extractfile("passwd") or ()]
+    return [fields for fields in rows if len(fields) == 7]

@@ -1,14 +1,18 @@
 """The Docker engine: reaching it, pulling images, and clearing what a run or a lease left there."""
 
 import contextlib
+import io
 import os
+import tarfile
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import docker
 import requests
 import urllib3
 from docker.errors import APIError, DockerException, NotFound
+from docker.utils import decode_json_header
 
 from accelci.backends.base import Task
 from accelci.errors import MachineError
@@ -16,10 +20,13 @@ from accelci.events import Notice
 from accelci.link import Stopped
 
 RUN_LABEL, LEASE_LABEL = "accelci.run", "accelci.lease"
+CACHE_LABEL = "accelci.cache"
+CACHE_PREFIX = "accelci-cache-"
 
 _DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 _REQUEST_SECONDS = 600  # copying a large source tree is one request
 _REMOVAL_SECONDS = 15
+_PEEK_BYTES = 8192
 
 
 class EngineUnreachable(MachineError):
@@ -95,13 +102,44 @@ class Engine:
         """A run's tag covers its leases' containers too, and its copies of the source."""
         label = {"label": f"{LEASE_LABEL if '-' in tag else RUN_LABEL}={tag}"}
         with self.doing("clear what a run left"):
-            stuck = [self.remove_container(found["Id"]) for found in self.api.containers(all=True, filters=label)]
+            containers = self.api.containers(all=True, filters=label)
+            stuck = [self.remove_container(found["Id"]) for found in containers if found["State"] != "created"]
+            idle = [found for found in containers if found["State"] == "created"]
+            unused = [] if "-" in tag else [name for found in idle for name in self._empty_caches(found)]
+            stuck += [self.remove_container(found["Id"]) for found in idle]
             if any(stuck):
                 return ", ".join(filter(None, stuck))
             for volume in self.api.volumes(filters=label)["Volumes"] or ():
                 with contextlib.suppress(NotFound):
                     self.api.remove_volume(volume["Name"])
+        for name in unused:
+            self.remove_volume(name)
         return None
+
+    def remove_volume(self, name: str) -> bool:
+        """Unless a container has it."""
+        with self.doing("remove a volume"), contextlib.suppress(APIError):
+            self.api.remove_volume(name)
+            return True
+        return False
+
+    def _empty_caches(self, container: dict[str, Any]) -> Iterator[str]:
+        for mount in container["Mounts"] or ():
+            if mount.get("Name", "").startswith(CACHE_PREFIX):
+                with contextlib.suppress(APIError, tarfile.TarError):
+                    start = self.peek(container["Id"], mount["Destination"])[0]
+                    if len(start) < _PEEK_BYTES:
+                        with tarfile.open(fileobj=io.BytesIO(start)) as archive:
+                            yield from [mount["Name"]] if len(archive.getnames()) == 1 else []
+
+    def peek(self, container: str, path: str) -> tuple[bytes, dict[str, Any]]:
+        """The start of a folder's archive, and its status. The SDK's own call cannot stop half-way."""
+        url = f"{self.api.base_url}/v{self.api.api_version}/containers/{container}/archive"
+        asked = {"params": {"path": path}, "headers": {"Accept-Encoding": "identity"}}
+        with self.api.get(url, stream=True, timeout=_REMOVAL_SECONDS, **asked) as reply:  # type: ignore[arg-type]
+            if not reply.ok:
+                raise APIError(path, reply, reply.text)
+            return reply.raw.read(_PEEK_BYTES), decode_json_header(reply.headers["X-Docker-Container-Path-Stat"])
 
 
 def _root_cause(error: BaseException) -> str:

@@ -1,0 +1,139 @@
+"""What an environment depends on.
+
+Its key covers what is known beforehand. Which other files of the source its set-up reads shows only once that has run:
+those are its inputs, and it is used again only while they are the same.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from accelci.backends import source as source_tree
+from accelci.backends.shared import Shared, digest_of
+from accelci.config.files import MAX_LIST_BYTES, read_text
+from accelci.config.settings import Runner, Suite
+from accelci.errors import UsageError
+
+EVERYTHING = "**"
+_GIT = ".git"
+_MOST_INPUTS = 1000  # they are stored in an image's label
+_INCLUDE = re.compile(r"(?:-[rc]|--(?:requirement|constraint)[\s=])\s*(.+)")
+_LOCAL = re.compile(
+    r"(?:-e|--editable|-f|--find-links)[\s=]*(.+)|(?:.*@\s*)?(file:.+)|((?:\.|\S*/|\S+\.(?:whl|gz|zip)).*)"
+)
+
+
+def lines_of(text: str) -> list[str]:
+    """As pip reads a requirement file."""
+    return [line for raw in text.replace("\\\n", "").split("\n") if (line := re.sub(r"(^|\s)#.*", "", raw).strip())]
+
+
+def _path_in(written: str) -> str:
+    with contextlib.suppress(ValueError, IndexError):
+        written = shlex.split(written)[0]
+    return re.sub(r"^file:(//)?|[\[;#].*", "", written)
+
+
+def _content(path: Path) -> str:
+    digest = hashlib.sha256()
+    try:
+        with path.open("rb") as file:
+            for chunk in iter(lambda: file.read(1 << 20), b""):
+                digest.update(chunk)
+    except OSError:
+        return "unreadable"
+    return digest.hexdigest()
+
+
+class Recipe:
+    def __init__(self, name: str, suite: Suite, runner: Runner, base: object, shared: Shared) -> None:
+        """`base` tells the image or interpreter from every other."""
+        self.name, self.suite, self.shared = name, suite, shared
+        self.env = runner.env | suite.env | {"ACCELCI_VENDOR": runner.vendor}
+        self.tops = source_tree.tops_of(suite.source, suite.root)
+        self.lines: dict[Path, list[str]] = {}
+        for file in suite.requirements:
+            self._read(file)
+        self._named = list(self._local_paths())
+        self.needs_source = bool(suite.setup or self._named)
+        # What was made from one checkout may point into it, so no other can use it.
+        place = [suite.source, suite.root] if self.needs_source else None
+        files = [(self._relative(file), _content(file)) for file in self.lines]
+        self.key = shared.key(base, files, list(map(self._relative, suite.requirements)), suite.setup, self.env, place)
+
+    def _relative(self, path: Path) -> str:
+        return os.path.relpath(path, self.suite.source)
+
+    def _in_source(self, path: Path) -> bool:
+        return any(map(Path(os.path.realpath(path)).is_relative_to, self.tops))
+
+    def _expanded(self, line: str) -> str:
+        return re.sub(r"\$\{(\w+)\}", lambda found: self.env.get(found[1], found[0]), line)
+
+    def _read(self, file: Path) -> None:
+        # A fork must not have the host's files brought to it. What is left out here, pip reports as missing.
+        if file in self.lines or not os.path.isfile(file) or (self.shared.untrusted and not self._in_source(file)):
+            return
+        self.lines[file] = []
+        with contextlib.suppress(UsageError):
+            self.lines[file] = list(map(self._expanded, lines_of(read_text(file, MAX_LIST_BYTES))))
+        for line in self.lines[file]:
+            if included := _INCLUDE.match(line):
+                self._read(Path(os.path.normpath(file.parent / _path_in(included[1]))))
+
+    def _local_paths(self) -> Iterator[Path]:
+        for file, lines in self.lines.items():
+            for found in filter(None, map(_LOCAL.match, lines)):
+                written = _path_in(found[found.lastindex or 0])
+                if "://" not in written and not written.startswith("-"):
+                    yield from (Path(os.path.normpath(folder / written)) for folder in (self.suite.root, file.parent))
+
+    @cached_property
+    def files(self) -> dict[Path, Path]:
+        """What the set-up gets a copy of. By where each goes: where it comes from."""
+        files: dict[Path, Path] = {}
+        for top in self.tops if self.needs_source else ():
+            files |= source_tree.files_of(top, self.shared.run_folders)
+        for path in [self.suite.root, *self._named] if self.needs_source else ():
+            if self._in_source(path):  # such as a folder of wheels, which git ignores
+                files |= {path: path} if os.path.isfile(path) else source_tree.ignored_root(self.suite.source, path)
+        return files | {file: file.resolve() for file in self.lines}
+
+    def inputs(self, read: Iterable[Path]) -> tuple[str, ...]:
+        paths = set(read).difference(self.lines)
+        if paths == {self.suite.root}:  # Python lists its working folder whenever it starts
+            return ()
+        names = {_GIT if _GIT in Path(name).parts else name for name in map(self._relative, paths)}
+        return tuple(sorted(names)) if len(names) <= _MOST_INPUTS else (EVERYTHING,)
+
+    def _paths(self, inputs: Sequence[str]) -> list[Path]:
+        if EVERYTHING in inputs:
+            return sorted(path for path in self.files if _GIT not in Path(self._relative(path)).parts)
+        return [Path(os.path.normpath(self.suite.source / name)) for name in inputs if name != _GIT]
+
+    @cached_property
+    def _listings(self) -> dict[Path, set[str]]:
+        listings: dict[Path, set[str]] = {}
+        for path in filter(os.path.lexists, self.files):
+            for part in (path, *path.parents):
+                listings.setdefault(part.parent, set()).add(part.name)
+        return listings
+
+    def _state(self, path: Path) -> object:
+        if path.is_symlink():
+            return os.readlink(path)
+        if path.is_dir():
+            return sorted(self._listings.get(path, ()))
+        return path.is_file() and [_content(path), os.access(path, os.X_OK)]
+
+    def digest(self, inputs: Sequence[str]) -> str:
+        commit = source_tree.commit_of(self.suite.source) if {_GIT, EVERYTHING}.intersection(inputs) else None
+        return digest_of(commit, [(self._relative(path), self._state(path)) for path in self._paths(inputs)])
+
+    def edited_since(self, moment: float, inputs: Sequence[str]) -> bool:
+        return any(path.is_file() and path.stat().st_ctime > moment for path in [*self.lines, *self._paths(inputs)])
