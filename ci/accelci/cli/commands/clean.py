@@ -1,0 +1,16 @@
+from typing import Annotated
+
+import typer
+
+
+def clean(
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="Remove what was last used longer ago.")] = "30d",
+    max_size: Annotated[
+        str, typer.Option(metavar="SIZE", help="Then remove the least recently used, until the rest fits.")
+    ] = "100g",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be removed.")] = False,
+) -> None:
+    """Bound the disk that environments, caches and old runs take, and clear what dead runs left."""
+    from accelci.cli.cleaning import clean_up
+
+    clean_up(older_than, max_size, dry_run=dry_run)

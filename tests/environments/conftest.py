@@ -1,0 +1,123 @@
+import base64
+import http.server
+import io
+import threading
+import zipfile
+from urllib.parse import urlsplit
+
+import pytest
+
+# A build backend that needs nothing installed. It packs `mine.py`, or for an editable install points at it.
+BACKEND = """
+import os, zipfile
+
+def pack(folder, name, text):
+    with zipfile.ZipFile(os.path.join(folder, "mine-1-py3-none-any.whl"), "w") as wheel:
+        wheel.writestr(name, text)
+        wheel.writestr("mine-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: mine\\nVersion: 1\\n")
+        wheel.writestr("mine-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr("mine-1.dist-info/RECORD", "")
+    return "mine-1-py3-none-any.whl"
+
+def build_wheel(folder, *_, **__):
+    return pack(folder, "mine.py", open("src/mine.py").read())
+
+def build_editable(folder, *_, **__):
+    return pack(folder, "mine.pth", os.path.abspath("src"))
+"""
+
+
+def wheel(name, version):
+    packed, info = io.BytesIO(), f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(f"{name}.py", f"VERSION = {version}\n")
+        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return packed.getvalue()
+
+
+class Index(http.server.ThreadingHTTPServer):
+    """Has versions 1 and 2 of `tiny` and `torch`. It is a proxy too, which answers for any host itself."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.down = False
+        self.probes_until_up = None
+        self.downloads, self.proxied = [], []
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.do_GET()
+        if self.server.probes_until_up:
+            self.server.probes_until_up -= 1
+            self.server.down = bool(self.server.probes_until_up)
+
+    def do_GET(self):
+        if self.path.startswith("http:"):
+            login = base64.b64decode(self.headers.get("Proxy-Authorization", "").removeprefix("Basic ")).decode()
+            self.server.proxied.append((urlsplit(self.path).hostname, login))
+        name = urlsplit(self.path).path.strip("/").split("/")[-1]
+        status, body = 404, b""
+        if self.server.down:
+            status = 503
+        elif name.endswith(".whl"):
+            self.server.downloads.append(name.removesuffix("-py3-none-any.whl"))
+            status, body = 200, wheel(*name.split("-")[:2])
+        elif name in ("tiny", "torch"):
+            status, body = 200, "".join(f'<a href="/{name}-{n}-py3-none-any.whl">x</a>' for n in (1, 2)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def index():
+    with Index() as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def project(project, tmp_path, index):
+    """It knows no index and no engine but the tests' own."""
+    inherited = ("pip_", "uv_", "http_proxy", "https_proxy", "all_proxy", "no_proxy")
+    project.env = {name: value for name, value in project.env.items() if not name.lower().startswith(inherited)}
+    project.env |= {"XDG_CONFIG_HOME": str(tmp_path / "user"), "XDG_CONFIG_DIRS": str(tmp_path / "system")}
+    project.env["DOCKER_HOST"] = f"unix://{tmp_path}/no-engine.sock"
+    project.runner["env"] = {"PIP_CONFIG_FILE": "/dev/null", "PIP_RETRIES": "0", "PIP_NO_CACHE_DIR": "1"}
+    project.write("../system/accelci/host.yaml", f"index: http://{index.address}/simple\n")
+    project.state = tmp_path / "state"
+    return project
+
+
+@pytest.fixture
+def package(project):
+    """The project is the package `mine`."""
+    project.write("pyproject.toml", '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n')
+    project.write("backend.py", BACKEND)
+    project.write("src/mine.py", "print('first')")
+    return project
+
+
+@pytest.fixture
+def engine(project, rig):
+    project.prefix = rig.prefix
+    project.env["DOCKER_HOST"] = rig.docker_host
+    project.runner |= {"backend": "docker", "image": rig.image, "network": "host"}
+    yield rig
+    project.close()
+    for container in rig.containers():
+        container.remove(force=True)
+    for volume in rig.volumes():
+        volume.remove()
+    for image in rig.client.images.list("accelci-environment"):
+        image.remove(force=True)
