@@ -45,8 +45,7 @@ class EarlierRuns:
         plan = plan_with(())
         if not self._runs:
             return plan
-        held = [(self._newest[cell.name], cell) for cell in plan.cells if cell.name in self._newest]
-        done = {cell.name for holding, cell in held if _serves(holding, cell)}
+        done = {cell.name for cell in plan.cells if (held := self._newest.get(cell.name)) and _serves(held, cell)}
         plan = plan_with(done)
         for cell in plan.selected:
             if plan.selection.runners and cell.info.runner not in plan.selection.runners:
@@ -54,8 +53,8 @@ class EarlierRuns:
                 raise UsageError(f"--with: {cell.name} is {cell.info.why}, but its result {lack}. Run it first.")
         needed = {suite for cell in plan.selected for suite in cell.suite.needs}
         self._taken = [
-            holding
-            for holding, cell in held
+            self._newest[cell.name]
+            for cell in plan.cells
             if cell.name in done and cell.info.suite in needed and not (cell.info.selected or cell.info.unaffected)
         ]
         return plan

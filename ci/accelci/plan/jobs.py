@@ -44,7 +44,7 @@ def as_matrix(jobs: Iterable[Job]) -> str:
 
 
 def as_step_outputs(plan: Plan) -> str:
-    """`name`, and `stage1` and so on: each a matrix. A stage without jobs is left out, as Actions refuses that."""
+    """`stage1` and so on, each a matrix. A stage without jobs is left out, as Actions refuses that."""
     jobs = jobs_of(plan)
     if late := [job for job in jobs if job.stage > STAGES]:
         raise UsageError(
@@ -52,5 +52,4 @@ def as_step_outputs(plan: Plan) -> str:
             f"{STAGES} stages. Shorten its chain of `needs`, or put more of it on one runner."
         )
     stages = sorted({job.stage for job in jobs})
-    lines = [f"stage{stage}={as_matrix(job for job in jobs if job.stage == stage)}" for stage in stages]
-    return "".join(f"{line}\n" for line in [f"name={plan.name}", *lines])
+    return "".join(f"stage{stage}={as_matrix(job for job in jobs if job.stage == stage)}\n" for stage in stages)

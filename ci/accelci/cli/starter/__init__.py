@@ -1,0 +1,1 @@
+"""What `accelci init` writes."""

@@ -1,0 +1,111 @@
+"""What a repository and a host suggest for a first workflow."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from accelci.errors import MachineError, ToolMissing
+from accelci.hosts.local import LocalHost
+from accelci.plan.git import git_or_none
+from accelci.vendors import VENDORS
+
+Keys = dict[str, Any]
+
+_PADDLE_BACKENDS = {"npu": "ascend", "mlu": "mlu"}
+_REQUIREMENTS = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt", "requirements/requirements.txt")
+
+
+def cards_here() -> dict[str, str]:
+    """In words, by vendor. A tool that is there but fails still shows what the host is for."""
+    host, found = LocalHost(), {}
+    for name in (name for name in VENDORS if name != "cpu"):
+        try:
+            if devices := VENDORS[name].discover(host):
+                found[name] = f"{len(devices)} x {devices[0].model}"
+        except ToolMissing:
+            continue
+        except MachineError as error:
+            found[name] = f"cards that cannot be listed now ({error})"
+    return found
+
+
+def default_branch(top: Path) -> str:
+    remote = git_or_none(top, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD") or ""
+    for name in (remote.removeprefix("refs/remotes/origin/"), "main", "master", "develop"):
+        if name and (remote or git_or_none(top, "rev-parse", "--verify", "--quiet", f"refs/heads/{name}")):
+            return name
+    return git_or_none(top, "symbolic-ref", "--short", "--quiet", "HEAD") or "main"
+
+
+def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> tuple[Keys, bool]:
+    """Its keys, and whether any tests were recognised."""
+    if backends := _paddle_backends(top, vendors):
+        return {
+            "runners": {vendor: _runner(vendor, image) for vendor in backends.values()},
+            "suites": {f"ops_{backend}": _paddle_suite(top, backend) for backend in backends},
+            "matrix": {"include": [{"suite": f"ops_{b}", "runner": vendor} for b, vendor in backends.items()]},
+        }, True
+    found = _suite(top)
+    suite = found or {"kind": "pytest"}
+    # A host with cards has the vendor's build of the framework, which a requirements file would replace.
+    if (image or not vendors) and (files := [file for file in _REQUIREMENTS if (top / file).is_file()]):
+        suite["requirements"] = files
+    runners = {vendor: _runner(vendor, image) for vendor in vendors or ["cpu"]}
+    return {"runners": runners, "suites": {"tests": suite}}, found is not None
+
+
+def _runner(vendor: str, image: str | None) -> Keys:
+    backend = {"backend": "docker", "image": image} if image else {"backend": "local"}
+    return {**backend, "vendor": vendor, "labels": ["ubuntu-latest"] if vendor == "cpu" else ["self-hosted", vendor]}
+
+
+def _paddle_backends(top: Path, vendors: Collection[str]) -> dict[str, str]:
+    """Those that this host can run, or else all."""
+    present = {b: vendor for b, vendor in _PADDLE_BACKENDS.items() if (top / f"backends/{b}/CMakeLists.txt").is_file()}
+    return {backend: vendor for backend, vendor in present.items() if vendor in vendors} or present
+
+
+def _paddle_suite(top: Path, backend: str) -> Keys:
+    folder = f"backends/{backend}"
+    script = 'PYTHONPATH="$PWD/python:$PYTHONPATH" bash ../tools/compile.sh'
+    build = script if (top / folder / "tools/compile.sh").is_file() else "cmake .. -DWITH_TESTING=ON && cmake --build ."
+    suite: Keys = {"preset": "paddle", "root": f"{folder}/build", "build": build}
+    suite["when"] = ["**", "!backends/**", f"{folder}/**"]
+    # The lists are by generation: 910A and 910B are the first, 910B1 to 910B4 the second.
+    models = {"npu": ["*910*A", "*910*B"], "npu_910b": ["*910B?*"], "mlu": ["*"]}
+    lists = [(f"{folder}/tools/disable_ut_{name}", model) for name, globs in models.items() for model in globs]
+    if disable := [{"file": file, "model": model} for file, model in lists if (top / file).is_file()]:
+        suite["disable"] = disable
+    return suite
+
+
+def _suite(top: Path) -> Keys | None:
+    tests = next((name for name in ("tests", "test") if _holds_tests(top / name, "**/")), None)
+    if _mentions(top / "tests/unit/common.py", "DistributedTest") or (
+        (top / "deepspeed").is_dir() and (top / "tests/unit").is_dir()
+    ):
+        return {"preset": "deepspeed", "root": "tests", "paths": ["unit"]}
+    if tests and (top / "checkpoint_engine").is_dir():
+        return {"preset": "checkpoint-engine", "paths": [tests]}
+    if _mentions(top / "CMakeLists.txt", r"(?i)enable_testing\s*\(|include\s*\(\s*CTest") and not tests:
+        return {"kind": "ctest", "root": "build", "build": "cmake .. && cmake --build ."}
+    # Where the project tells pytest its own `testpaths`, a path here would override them.
+    if any(_mentions(top / file, "testpaths") for file in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")):
+        return {"kind": "pytest"}
+    if tests:
+        return {"kind": "pytest", "paths": [tests]}
+    if any(_holds_tests(top, depth) for depth in ("", "[!.]*/", "[!.]*/*/")):
+        return {"kind": "pytest"}
+    return {"kind": "command", "command": "make test"} if _mentions(top / "Makefile", r"(?m)^test\s*:") else None
+
+
+def _holds_tests(folder: Path, below: str) -> bool:
+    return any(any(folder.glob(below + name)) for name in ("test_*.py", "*_test.py"))
+
+
+def _mentions(file: Path, pattern: str) -> bool:
+    try:
+        return re.search(pattern, file.read_text(errors="replace")) is not None
+    except OSError:
+        return False

@@ -1,0 +1,77 @@
+"""checkout, upload-artifact and download-artifact for `act`, which cannot fetch the real ones offline.
+
+They keep the habits that our workflows depend on: an artifact's root, unique names, and the loss of file modes.
+"""
+
+import fnmatch
+import glob
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+INPUTS = {
+    "checkout": ["path", "ref", "repository", "fetch-depth", "persist-credentials"],
+    "upload-artifact": ["name", "path", "archive", "include-hidden-files"],
+    "download-artifact": ["name", "pattern", "path", "merge-multiple", "run-id", "github-token"],
+}
+
+
+def write_action(name, folder):
+    step = {
+        "id": "it",
+        "shell": "bash",
+        "env": {f"WITH_{key.replace('-', '_')}": f"${{{{ inputs.{key} }}}}" for key in INPUTS[name]},
+        "run": f"{sys.executable} -IS {__file__} {name}",
+    }
+    action = {
+        "name": name,
+        "description": "A stand-in.",
+        "inputs": {key: {"description": key, "default": ""} for key in INPUTS[name]},
+        "outputs": {"artifact-url": {"description": "Where it is.", "value": "${{ steps.it.outputs.url }}"}},
+        "runs": {"using": "composite", "steps": [step]},
+    }
+    folder.mkdir(parents=True)
+    (folder / "action.yml").write_text(json.dumps(action))
+
+
+def checkout(given):
+    target = Path(os.environ["GITHUB_WORKSPACE"], given["path"])
+    shutil.rmtree(target, ignore_errors=True)
+    subprocess.run(["git", "clone", "-q", "--no-checkout", os.environ["REHEARSAL_ORIGIN"], target], check=True)
+    commit = given["ref"] or os.environ["GITHUB_SHA"]
+    subprocess.run(["git", "-C", target, "checkout", "-q", "--detach", commit], check=True)
+
+
+def upload(given):
+    patterns = given["path"].split()
+    matches = {path for pattern in patterns if pattern[0] != "!" for path in glob.glob(pattern)}
+    matches -= {path for pattern in patterns if pattern[0] == "!" for path in glob.glob(pattern[1:])}
+    files = [file for path in map(Path, matches) for file in (path, *path.rglob("*")) if file.is_file()]
+    root = Path(patterns[0].partition("*")[0])
+    name = root.name if given["archive"] == "false" else given["name"]
+    if fnmatch.fnmatch(name, os.environ.get("REHEARSAL_LOSE", "")):
+        sys.exit(f"the upload of {name} failed")
+    if files:
+        stored = Path(os.environ["REHEARSAL_STORE"], os.environ["GITHUB_RUN_ID"], name)
+        stored.mkdir(parents=True)
+        for file in files:
+            copy = stored / (file.name if file == root else file.relative_to(root))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        with open(os.environ["GITHUB_OUTPUT"], "a") as outputs:
+            print(f"url=https://github.invalid/artifacts/{name}", file=outputs)
+
+
+def download(given):
+    store = Path(os.environ["REHEARSAL_STORE"], given["run_id"] or os.environ["GITHUB_RUN_ID"])
+    for stored in [store / given["name"]] if given["name"] else store.glob(given["pattern"]):
+        below = "" if given["name"] or given["merge_multiple"] == "true" else stored.name
+        shutil.copytree(stored, Path(given["path"], below), dirs_exist_ok=True)
+
+
+if __name__ == "__main__":
+    inputs = {name.removeprefix("WITH_"): value for name, value in os.environ.items() if name.startswith("WITH_")}
+    {"checkout": checkout, "upload-artifact": upload, "download-artifact": download}[sys.argv[1]](inputs)

@@ -1,0 +1,106 @@
+"""The job-started hook, below a stand-in for the runner's worker."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from actions.api import serving
+from support.github import TOKEN, Reply
+from support.project import REPOSITORY
+
+BASE, HEAD, OLDER, MERGE = (digit * 40 for digit in "abcd")
+
+
+@pytest.fixture
+def github():
+    with serving() as served:
+        served.add_commit(MERGE, [BASE, HEAD])
+        served.add_role("keeper", "maintain")
+        yield served
+        assert served.violations == []
+
+
+@pytest.fixture
+def job(github, tmp_path):
+    def environment(head_repository="stranger/r", **env):
+        repository = head_repository and {"full_name": head_repository}
+        event = tmp_path / "event.json"
+        event.write_text(json.dumps({"pull_request": {"number": 7, "head": {"sha": HEAD, "repo": repository}}}))
+        return github.env | {
+            "GITHUB_EVENT_NAME": "pull_request",
+            "GITHUB_EVENT_PATH": str(event),
+            "GITHUB_REPOSITORY": "o/r",
+            "GITHUB_SHA": MERGE,
+            "GITHUB_WORKFLOW_REF": "o/r/.github/workflows/accelci.yml@refs/pull/7/merge",
+            **env,
+        }
+
+    return environment
+
+
+def answer(env):
+    done = subprocess.run([sys.executable, "-IS", REPOSITORY / "runners/hooks/admit.py"], env=env, capture_output=True)
+    said = done.stdout.decode()
+    assert (done.returncode, done.stderr) == (0 if said.startswith("Admitted") else 1, b"")
+    return said
+
+
+def test_the_repositorys_own_jobs_need_no_approval(github, job):
+    assert "Admitted" in answer(job("o/r"))
+    assert "Admitted" in answer(job(GITHUB_EVENT_NAME="push"))
+    assert github.requests == []
+    for event in ("pull_request_target", "pull_request_review", "workflow_run", "issue_comment"):
+        assert f"the event {event}" in answer(job("o/r", GITHUB_EVENT_NAME=event))
+    assert "no maintainer" in answer(job(None))  # the fork has been deleted
+
+
+@pytest.mark.parametrize(
+    ("reviews", "admitted"),
+    [
+        ([("keeper", HEAD)], True),
+        ([("keeper", HEAD, "COMMENTED", "/accelci approve\r\n")], True),
+        ([("keeper", HEAD), ("keeper", HEAD, "COMMENTED", "a nit")], True),
+        ([("stranger", HEAD)] * 120 + [("keeper", HEAD)], True),
+        ([("keeper", OLDER)], False),
+        ([("stranger", HEAD)], False),
+        ([("keeper", HEAD, "COMMENTED", "I would not /accelci approve this")], False),
+        ([("keeper", HEAD), ("keeper", HEAD, "CHANGES_REQUESTED")], False),
+        ([("keeper", HEAD, "DISMISSED")], False),
+    ],
+)
+def test_a_fork_needs_a_maintainers_review_of_that_commit(github, job, reviews, admitted):
+    for review in reviews:
+        github.add_review(*review)
+    assert ("keeper has approved" if admitted else "no maintainer has approved") in answer(job())
+
+
+def test_an_approval_covers_only_the_base_branchs_workflow(github, job):
+    github.add_review("keeper", HEAD)
+    assert "only through" in answer(job(GITHUB_WORKFLOW_REF="o/r/.github/workflows/other.yml@refs/pull/7/merge"))
+    github.add_commit("e" * 40, [BASE, OLDER])
+    assert "not for a merge of" in answer(job(GITHUB_SHA="e" * 40))
+    assert "no file `token`" in answer(job(GITHUB_TOKEN=""))
+    github.faults.append(Reply(502, {"message": "Bad Gateway"}))
+    assert "could not be checked" in answer(job())
+    github.workflow_trees[MERGE] = "1" * 40
+    assert "changes .github/" in answer(job())
+
+
+def test_a_refusal_ends_the_worker_before_its_always_steps(github, job, tmp_path):
+    hooks = shutil.copytree(REPOSITORY / "runners/hooks", tmp_path / "hooks")
+    (hooks / "token").write_text(f"{TOKEN}\n")
+    worker = shutil.copy(shutil.which("sh"), tmp_path / "Runner.Worker")
+    command = [worker, "-c", f"bash -e {hooks}/job-started.sh; echo the next step ran"]
+    env = job(GITHUB_TOKEN="", PATH="/usr/local/bin:/usr/bin:/bin")
+
+    refused = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert refused.returncode == -signal.SIGKILL
+    assert "no maintainer" in refused.stdout
+    assert "the next step ran" not in refused.stdout
+
+    github.add_review("keeper", HEAD)
+    assert subprocess.run(command, env=env, capture_output=True, text=True).stdout.endswith("the next step ran\n")

@@ -1,0 +1,80 @@
+"""What jobs of Actions are made of: `plan --github-matrix`, `--hosted-only` and `run --with`."""
+
+import json
+import shutil
+
+from support.workflows import names, plan, refusal
+
+WORKFLOW = """
+    runners:
+      hosted: {labels: [ubuntu-latest]}
+      npu: {}
+    suites:
+      build:
+        kind: command
+        command: test ! -e ../broken && echo built >> ../builds && mkdir -p build && echo wheel > build/it
+        artifacts: [build/*]
+      unit: {kind: command, command: grep wheel build/it, needs: [build]}
+      summary: {kind: command, command: "true", needs: [unit]}
+    matrix:
+      include: [{suite: build, runner: hosted}, {suite: unit, runner: npu}, {suite: summary, runner: hosted}]
+"""
+
+
+def committed(project):
+    project.commit()
+    project.write(".gitignore", "reports/\nbuild/\n")
+    project.write("accelci.yaml", WORKFLOW)
+    project.commit()
+
+
+def test_needs_and_artifacts_cross_from_job_to_job(project, tmp_path):
+    committed(project)
+    outputs, runs = tmp_path / "outputs", tmp_path / "runs"
+    project.accelci("plan", "--github-matrix", env={"GITHUB_OUTPUT": str(outputs)}).expect(0)
+    stages = dict(line.split("=", 1) for line in outputs.read_text().splitlines())
+    assert list(stages) == ["stage1", "stage2", "stage3"]
+    for matrix in stages.values():
+        [job] = json.loads(matrix)["include"]
+        earlier = ["--with", runs] if job["stage"] > 1 else []
+        cells = [f"--cell={cell}" for cell in job["cells"]]
+        project.accelci("run", "--runner", job["runner"], *cells, *earlier, "--out", runs / job["name"]).expect(0)
+        shutil.rmtree(project.root / "build", ignore_errors=True)
+    assert (tmp_path / "builds").read_text() == "built\n"
+    merged = project.accelci("merge", runs, "--out", tmp_path / "merged").expect(0)
+    assert merged.outcomes() == {"build": "passed", "unit": "passed", "summary": "passed"}
+    assert not merged.results["info"]["mixed"]
+
+    shutil.rmtree(runs / "hosted/artifacts")
+    assert "lost its artifacts" in project.accelci("run", "--runner=npu", "--with", runs / "hosted").expect(2).output
+    project.commit()
+    assert "is of another commit" in project.accelci("run", "--suite=unit", "--with", runs).expect(2).output
+    assert "holds no run" in project.accelci("run", "--with", "nowhere").expect(2).output
+
+
+def test_the_newest_result_of_a_needed_cell_decides(project, tmp_path):
+    committed(project)
+    project.accelci("run", "--suite=build", "--out", tmp_path / "runs/z-older").expect(0)
+    (tmp_path / "broken").touch()
+    project.accelci("run", "--suite=build", "--out", tmp_path / "runs/a-newer").expect(1)
+    held_up = project.accelci("run", "--suite=unit", "--with", tmp_path / "runs").expect(1)
+    assert (held_up.test("unit")["outcome"], held_up.test("unit")["reason"]) == ("not_run", "needs")
+    assert held_up.test("build")["carried_from"]
+
+
+def test_hosted_only_leaves_out_what_would_queue(project):
+    loaded = plan(project, WORKFLOW, hosted_only=True)
+    assert names(loaded.selected) == ["build/hosted"]
+    assert [cell.info.why for cell in loaded.cells if cell.info.unaffected] == [
+        "the repository has no self-hosted runner",
+        "it needs unit, which needs a self-hosted runner",
+    ]
+    assert "leaves no cell" in refusal(project, WORKFLOW.replace("ubuntu-latest", "self-hosted"), hosted_only=True)
+
+
+def test_more_stages_than_a_workflow_has_are_refused(project, tmp_path):
+    suites = {f"s{n}": {"kind": "command", "command": "true", "needs": [f"s{n - 1}"] if n else []} for n in range(5)}
+    cells = [{"suite": f"s{n}", "runner": "ab"[n % 2]} for n in range(5)]
+    project.workflow(suites, runners={"a": {}, "b": {}}, matrix={"include": cells})
+    refused = project.accelci("plan", "--github-matrix", env={"GITHUB_OUTPUT": str(tmp_path / "outputs")}).expect(2)
+    assert "s4/a comes after 4 jobs" in refused.output

@@ -1,0 +1,148 @@
+"""This repository's own workflows and action, under `act`, on a small project."""
+
+import contextlib
+import json
+import shutil
+
+import pytest
+
+from actions.rehearsal import Rehearsal
+from support.project import REPOSITORY
+
+pytestmark = [pytest.mark.root, pytest.mark.slow]
+
+WORKFLOW = """
+    name: pr
+    runners:
+      hosted: {labels: [ubuntu-latest]}
+      npu: {labels: [self-hosted, cards]}
+    suites:
+      build:
+        kind: command
+        command: mkdir -p out && cp ../check.sh out/check && chmod +x out/check
+        artifacts: [out/*]
+        when: ["**", "!**.md"]
+      unit: {kind: command, command: out/check, needs: [build], when: ["**", "!**.md"]}
+    matrix:
+      include: [{suite: build, runner: hosted}, {suite: unit, runner: npu}]
+"""
+WITH_CARDS = ["ACCELCI_SELF_HOSTED=true"]
+OVERALL, BUILD, UNIT = "accelci/pr", "accelci/pr/build/hosted", "accelci/pr/unit/npu"
+
+
+@pytest.fixture
+def rehearsal(project):
+    for name in (".github", "runners/hooks"):
+        shutil.copytree(REPOSITORY / name, project.root / name)
+    shutil.copy(REPOSITORY / "action.yml", project.root)
+    project.write("workflows/pr.yaml", WORKFLOW)
+    set_check(project, "true")
+    project.commit()
+    with contextlib.closing(Rehearsal(project)) as made:
+        yield made
+
+
+def set_check(project, command):
+    project.write("check.sh", f"#!/bin/sh\necho ran >> {project.root.parent}/card-time\n{command}\n")
+
+
+def card_time(project):
+    log = project.root.parent / "card-time"
+    return log.read_text().count("ran") if log.exists() else 0
+
+
+def open_pull(rehearsal, repository="o/r"):
+    """Commits the project's edits to a branch, and checks the test merge out. Returns the head and the event."""
+    project = rehearsal.project
+    base = project.git("rev-parse", "HEAD")
+    project.git("switch", "-qc", "topic")
+    head = project.commit()
+    project.git("switch", "-qc", "test-merge", "main")
+    project.git("merge", "-q", "--no-ff", "-m", "merge", head)
+    rehearsal.ask("/_add/commit", sha=project.git("rev-parse", "HEAD"), parents=[base, head])
+    rehearsal.ask("/_add/pull", number=7, head=head, fork=repository)
+    pull = {
+        "number": 7,
+        "head": {"sha": head, "ref": "topic", "repo": {"full_name": repository}},
+        "base": {"sha": base, "ref": "main", "repo": {"full_name": "o/r"}},
+    }
+    return head, {"number": 7, "action": "opened", "pull_request": pull}
+
+
+def test_a_lost_cell_is_red_and_a_re_run_turns_it_green_without_card_time(rehearsal, project):
+    project.write("new.py", "")
+    head, event = open_pull(rehearsal)
+    done = rehearsal.run("pull_request", event, run_id=1, variables=WITH_CARDS, REHEARSAL_LOSE="accelci-job-npu-*")
+    assert done.returncode == 1, done.stdout
+    assert rehearsal.states(head) == {OVERALL: "error", BUILD: "success", UNIT: "error"}, done.stdout
+    assert card_time(project) == 1
+
+    done = rehearsal.run("pull_request", event, run_id=1, attempt=2, variables=WITH_CARDS, without=["stage1"])
+    assert done.returncode == 0, done.stdout
+    assert rehearsal.states(head) == dict.fromkeys([OVERALL, BUILD, UNIT], "success"), done.stdout
+    assert card_time(project) == 1
+    assert rehearsal.statuses(head)[OVERALL]["target_url"].endswith("/accelci-report-2.html")
+    assert len(rehearsal.ask("/_state")["comments"]) == 1
+
+
+def test_a_green_push_is_the_baseline_of_a_red_pull_request(rehearsal, project):
+    base = project.git("rev-parse", "HEAD")
+    push = rehearsal.ask("/_add/run", head=base, event="push", head_branch="main", conclusion="success")["id"]
+    done = rehearsal.run("push", {"ref": "refs/heads/main", "after": base}, run_id=push, variables=WITH_CARDS)
+    assert done.returncode == 0, done.stdout
+    assert rehearsal.states(base) == dict.fromkeys([OVERALL, BUILD, UNIT], "success")
+
+    set_check(project, "echo the kernel is wrong; exit 1")
+    head, event = open_pull(rehearsal)
+    done = rehearsal.run("pull_request", event, run_id=2, variables=WITH_CARDS)
+    assert done.returncode == 1, done.stdout
+    assert rehearsal.states(head) == {OVERALL: "failure", BUILD: "success", UNIT: "failure"}, done.stdout
+    merged, baseline = rehearsal.store / "2/accelci-run-1", rehearsal.store / f"{push}/accelci-run-1"
+    assert any("the kernel is wrong" in log.read_text() for log in merged.glob("logs/*/*"))
+    assert json.loads((baseline / "results.json").read_text())["info"]["id"] in (merged / "results.json").read_text()
+
+
+def test_a_repository_without_cards_runs_the_hosted_cells(rehearsal, project):
+    project.write("new.py", "")
+    head, event = open_pull(rehearsal)
+    done = rehearsal.run("pull_request", event, run_id=1)
+    assert done.returncode == 0, done.stdout
+    assert rehearsal.states(head) == dict.fromkeys([OVERALL, BUILD, UNIT], "success")
+    assert "no self-hosted runner" in rehearsal.statuses(head)[UNIT]["description"]
+    assert card_time(project) == 0
+
+
+def test_a_change_that_affects_no_cell_passes(rehearsal, project):
+    project.write("README.md", "words")
+    head, event = open_pull(rehearsal)
+    done = rehearsal.run("pull_request", event, run_id=1, variables=WITH_CARDS)
+    assert done.returncode == 0, done.stdout
+    assert rehearsal.states(head)[OVERALL] == "success"
+    assert card_time(project) == 0
+
+
+def test_a_broken_workflow_is_red(rehearsal, project):
+    project.write("workflows/pr.yaml", "suites: [")
+    head, event = open_pull(rehearsal)
+    done = rehearsal.run("pull_request", event, run_id=1, variables=WITH_CARDS)
+    assert "not valid YAML" in done.stdout
+    assert rehearsal.states(head) == {OVERALL: "error"}, done.stdout
+
+
+def test_a_fork_gets_no_card_unapproved_and_another_workflow_publishes_for_it(rehearsal, project):
+    project.write("action.yml", "not: an action")  # the base's is used
+    head, event = open_pull(rehearsal, "stranger/r")
+    run = rehearsal.ask("/_add/run", head=head, repository="stranger/r")["id"]
+    done = rehearsal.run("pull_request", event, run_id=run, RUNNER_ENVIRONMENT="github-hosted")
+    assert f"no maintainer has approved {head[:12]}" in done.stdout
+    assert (done.returncode, card_time(project), rehearsal.states(head)) == (1, 0, {})
+    assert json.loads((rehearsal.store / f"{run}/accelci-run-1/results.json").read_text())["info"]["untrusted"]
+
+    project.git("switch", "-q", "main")
+    finished = {
+        "id": run, "run_attempt": 1, "event": "pull_request", "html_url": f"https://github.invalid/runs/{run}",
+        "head_sha": head, "head_branch": "topic", "head_repository": {"full_name": "stranger/r"},
+    }
+    done = rehearsal.run("workflow_run", {"workflow_run": finished}, run_id=9, file="accelci-publish.yml")
+    assert done.returncode == 0, done.stdout
+    assert rehearsal.states(head) == {OVERALL: "error", BUILD: "success", UNIT: "error"}

@@ -1,0 +1,95 @@
+import json
+import runpy
+import subprocess
+
+import pytest
+import yaml
+
+from actions.rehearsal import TOOLS, tool
+from support.project import REPOSITORY
+
+PIN = "0123456789abcdef0123456789abcdef01234567"
+
+
+def lint(root, *paths):
+    for command in ([tool("actionlint")], [tool("zizmor"), "--offline", "--quiet", *paths]):
+        done = subprocess.run(command, cwd=root, env={"PATH": TOOLS}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+def written(project):
+    return yaml.safe_load((project.root / "accelci.yaml").read_text())
+
+
+def test_what_it_writes_runs_and_nothing_is_overwritten(project):
+    project.write("tests/test_it.py", "def test_it(): assert 1 + 1 == 2")
+    project.commit()
+    project.git("branch", "-m", "develop")
+    said = project.accelci("init").expect(0).output
+    assert "ACCELCI_REPOSITORY" in said
+    assert "Require the status accelci/ci" in said
+    assert project.accelci("run").expect(0).outcomes() == {"test_it": "passed"}
+    workflows = project.root / ".github/workflows"
+    assert 'branches: ["develop"]' in (workflows / "accelci.yml").read_text()
+
+    project.write("accelci.yaml", "{name: mine, suites: {unit: {kind: pytest}}}")
+    project.write(".github/workflows/accelci.yml", "edited")
+    (workflows / "accelci-publish.yml").unlink()
+    assert project.accelci("init").expect(0).output.count("Kept") == 4
+    assert (written(project)["name"], (workflows / "accelci.yml").read_text()) == ("mine", "edited")
+    assert 'NAME: "mine"' in (workflows / "accelci-publish.yml").read_text()
+
+
+@pytest.mark.parametrize("options", [[], ["--action", f"owner/accelci@{PIN}"]])
+def test_its_workflows_pass_the_linters(project, options):
+    project.commit()
+    assert "No tests were found" in project.accelci("init", *options).expect(0).output
+    lint(project.root, ".")
+
+
+def test_our_own_workflows_are_the_templates_and_pass_the_linters():
+    for path, text in runpy.run_path(REPOSITORY / ".github/render.py")["WORKFLOWS"].items():
+        assert (REPOSITORY / path).read_text() == text, "run .github/render.py"
+    lint(REPOSITORY, "action.yml", ".github/workflows")
+    scripts = [*REPOSITORY.glob(".github/action/*.sh"), *REPOSITORY.glob("runners/hooks/*.sh")]
+    subprocess.run([tool("shellcheck"), *scripts], check=True)
+
+
+@pytest.mark.parametrize(
+    ("files", "cells"),
+    [
+        (["deepspeed/__init__.py", "tests/unit/test_a.py"], ["tests/cpu deepspeed on cpu, docker"]),
+        (["checkpoint_engine/ps.py", "tests/test_a.py"], ["tests/cpu checkpoint-engine on cpu, docker"]),
+        (
+            ["backends/npu/CMakeLists.txt", "backends/npu/tools/disable_ut_npu", "backends/mlu/CMakeLists.txt"],
+            ["ops_npu/ascend paddle on ascend, docker", "ops_mlu/mlu paddle on mlu, docker"],
+        ),
+    ],
+)
+def test_it_recognises_the_presets(project, files, cells):
+    for file in files:
+        project.write(file, "")
+    project.accelci("init", "--image", "mine:1").expect(0)
+    rows = project.accelci("plan").expect(0).output.splitlines()[1:]
+    assert [" ".join(row.split()[1:]) for row in rows] == cells
+
+
+@pytest.mark.engine
+def test_it_finds_the_hosts_cards(project, rig):
+    project.prefix = rig.prefix
+    project.write("test_it.py", "import os\ndef test_it(): assert os.environ['ACCELCI_VENDOR'] != 'cpu'")
+    assert "ACCELCI_SELF_HOSTED" in project.accelci("init").expect(0).output
+    assert written(project)["runners"]["ascend"]["labels"] == ["self-hosted", "ascend"]
+    project.accelci("run", "--runner", "ascend").expect(0)
+
+
+def test_the_action_comes_from_where_pip_found_accelci(project, tmp_path):
+    assert "is not an action" in project.accelci("init", "--action", "owner/accelci").expect(2).output
+    assert list(project.root.iterdir()) == []
+    record = tmp_path / "site/accelci-1.dist-info"
+    record.mkdir(parents=True)
+    origin = {"url": "ssh://git@github.com/owner/accelci.git", "vcs_info": {"vcs": "git", "commit_id": PIN}}
+    (record / "direct_url.json").write_text(json.dumps(origin))
+    (record / "METADATA").write_text("Name: accelci\nVersion: 1\n")
+    project.accelci("init", env={"PYTHONPATH": str(record.parent)}).expect(0)
+    assert f"uses: owner/accelci@{PIN}\n" in (project.root / ".github/workflows/accelci-job.yml").read_text()

@@ -1,0 +1,19 @@
+# What runs each night, with --low-priority: the frameworks' suites, on the cards whose images have them.
+name: nightly
+runners:
+  cpu: {devices: 4, labels: [ubuntu-latest]}
+  ascend: ../runners/ascend.yaml
+  mlu: ../runners/mlu.yaml
+suites:
+  smoke: ../testsuites/smoke/suite.yaml
+  deepspeed:
+    preset: deepspeed
+    root: ../testsuites/deepspeed
+    requirements: [../testsuites/deepspeed/requirements.txt]
+  broadcast_update: ../testsuites/broadcast_update/suite.yaml
+  broadcast_whole_host: ../testsuites/broadcast_update/whole_host.yaml
+matrix:
+  runner: [ascend]
+  include:
+    - {suite: smoke, runner: cpu}
+    - {suite: smoke, runner: mlu}
