@@ -1,8 +1,11 @@
 import os
+import subprocess
 import time
 
 import pytest
 
+from accelci.hosts.local import LocalHost
+from accelci.hosts.locks import LockFolder, new_run_tag
 from support.project import wait_until
 
 
@@ -54,3 +57,15 @@ def test_neither_refresh_nor_clean_pulls_an_environment_from_under_a_run(project
     project.write("go", "")
     project.finish(process).expect(0)
     assert (live / "events.jsonl").exists()
+
+
+def test_what_a_dead_run_left_is_cleared(project, monkeypatch):
+    monkeypatch.setenv("ACCELCI_LOCKS", str(project.locks))
+    locks, tag = LockFolder(LocalHost()), new_run_tag()
+    locks.hold("leases", tag, (), {"run": "gone"}, whole_run=True).abandon()
+    with subprocess.Popen(["sleep", "30"], env={"ACCELCI_LEASE": f"{tag}-1"}) as stray:
+        assert "would remove what the dead run gone left" in project.accelci("clean", "--dry-run").expect(0).output
+        assert stray.poll() is None
+        project.accelci("clean").expect(0)
+        assert stray.wait(5) < 0
+    assert locks.survey() == []
