@@ -73,4 +73,5 @@ def run(
     plan = earlier.plan(partial(plan_for, workflow, selection, trusted_ref=trusted_ref_of(untrusted, base)))
     info = earlier.joined(info_of(plan, workflow, out))
     options = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority)
-    raise typer.Exit(execute(plan, info, options, out, baseline, earlier.carry, live_statuses(info, publish, report_url)))
+    live = live_statuses(info, publish, report_url)
+    raise typer.Exit(execute(plan, info, options, out, baseline, earlier.carry, live))
