@@ -184,7 +184,7 @@ def test_cases_inside_an_entry(project, cmake):
     foreach(name Mixed Skipped Stuck)
       add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=.. python -m unittest -v cases.${name})
     endforeach()
-    set_tests_properties(Stuck PROPERTIES TIMEOUT 3)
+    set_tests_properties(Stuck PROPERTIES TIMEOUT 5)
     entry(gtest "cat ../gtest.txt && false")
     entry(swallowed "cat ../gtest.txt")
     """

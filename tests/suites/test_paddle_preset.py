@@ -104,8 +104,6 @@ def test_a_change_enables_its_disabled_tests_and_nightly_is_asked_for(project, p
     run = project.accelci("run", "--changed-since", base).expect(0)
     assert run.outcomes() == {"test_top_k_op": "passed", "test_set_value_op": "skipped", "test_nightly": "passed"}
 
-    project.write(".gitignore", "reports/\nbuild/\n")
-    (project.root / "backends/mlu/kernels/top_k_kernel.cc").unlink()
     project.git("clean", "-qfdx", "backends")
     project.write(f"{TESTS}/test_set_value_op.py", case("self.assertTrue(False)"))
     run = project.accelci("run", "--changed-since", base).expect(1)

@@ -110,6 +110,7 @@ def test_deepspeed_widths_and_order(project, deepspeed):
     assert all(other["started"] + other["seconds"] <= alone["started"] for other in others)
 
 
+@pytest.mark.slow
 def test_deepspeed_ports_buffers_and_build_lock(project, deepspeed, buffers):
     project.write(
         "torch/utils/file_baton.py",
@@ -145,7 +146,7 @@ def test_deepspeed_ports_buffers_and_build_lock(project, deepspeed, buffers):
             assert os.environ["TORCH_EXTENSIONS_DIR"].startswith(os.environ["ACCELCI_CACHE"])
             assert os.environ["MINE"] == "loaded"
         """,
-        timeout=3,
+        timeout=5,
         env={"PYTHONPATH": "mine", "ACCELCI_CACHE": "cache"},
     )
     run = project.accelci("run").expect(1)
@@ -162,6 +163,20 @@ def test_deepspeed_ports_buffers_and_build_lock(project, deepspeed, buffers):
     wait_until(lambda: glob.glob(f"{buffers}*") == [stranger])
 
 
+def test_deepspeed_splits_the_ports_between_xdist_workers(project, deepspeed):
+    deepspeed(
+        """
+        @pytest.mark.parametrize("n", range(4))
+        def test_port(n):
+            offset = int(get_master_port()) - int(os.environ["MASTER_PORT"])
+            assert f"gw{offset // 8}" == os.environ["PYTEST_XDIST_WORKER"]
+        """,
+        {"devices": 1},
+        workers=2,
+    )
+    assert len(project.accelci("run").expect(0).outcomes()) == 4
+
+
 @pytest.mark.engine
 def test_deepspeed_on_simulated_mlus(project, deepspeed, rig):
     deepspeed(
@@ -171,7 +186,7 @@ def test_deepspeed_on_simulated_mlus(project, deepspeed, rig):
                 names = "DS_ACCELERATOR", "LOCAL_SIZE", "CUDA_VISIBLE_DEVICES"
                 assert [os.environ[name] for name in names] == ["mlu", "2", "0,1"]
         """,
-        {"backend": "docker", "vendor": "mlu", "image": rig.image, "network": "none"},
+        {"backend": "docker", "vendor": "mlu", "image": rig.image, "network": "none", "devices": [3, 5]},
     )
     project.prefix, project.env["DOCKER_HOST"] = rig.prefix, rig.docker_host
     assert project.accelci("run").expect(0).outcomes() == {"test_it": "passed"}
@@ -187,6 +202,7 @@ def test_checkpoint_engine_across_two_runs(project):
         @pytest.mark.parametrize("test_name,rank_list", [("test_no_error", [[0], []]), ("remote_error", [[]])])
         def test_update(test_name, rank_list):
             os.mkdir("the_fixed_port")
+            os.makedirs("/dev/shm/checkpoint_engine_tests", exist_ok=True)
             time.sleep(0.7)
             os.rmdir("the_fixed_port")
         """,
@@ -195,10 +211,12 @@ def test_checkpoint_engine_across_two_runs(project):
     suite = {"preset": "checkpoint-engine", "paths": ["test_update.py"]}
     project.workflow({"unit": suite}, {"devices": 8})
     project.workflow({"unit": suite | {"devices": 3, "env": {"PYTHONPATH": "p2p"}}}, {"devices": 8}, file="p2p.yaml")
+    scratch_was_there = os.path.exists("/dev/shm/checkpoint_engine_tests")
     both = project.start("run", "--out", "plain"), project.start("run", "p2p.yaml", "--out", "with")
     plain, with_p2p = (project.finish(process).expect(0) for process in both)
     p2p, broadcast = "test_update[test_no_error-rank_list0]", "test_update[remote_error-rank_list1]"
     assert plain.outcomes() == {"test_parser": "passed", p2p: "skipped", broadcast: "passed"}
+    assert os.path.exists("/dev/shm/checkpoint_engine_tests") == scratch_was_there
     assert "Mooncake" in plain.test(p2p)["message"]
     assert [plain.test(name)["width"] for name in ("test_parser", broadcast)] == [1, 2]
     assert (with_p2p.test(p2p)["outcome"], with_p2p.test(p2p)["width"]) == ("passed", 3)

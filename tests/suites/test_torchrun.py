@@ -22,6 +22,7 @@ def ranks_of(test):
     return [case["outcome"] for case in test["attempts"][0]["cases"]]
 
 
+@pytest.mark.slow
 def test_every_rank_counts(project):
     project.write("torch/distributed/run.py", LAUNCHER)
     project.write(
@@ -43,7 +44,7 @@ def test_every_rank_counts(project):
     )
     modes = ("hangs", "crashes", "fails", "echoes")
     suites = {mode: {"kind": "torchrun", "devices": 3, "command": f"job.py {mode}"} for mode in modes}
-    suites["hangs"]["timeout"] = 5
+    suites["hangs"]["timeout"] = 8
     suites["fails"]["env"] = {"FORGIVE": "1"}
     suites["passes"] = {"kind": "torchrun", "devices": 3, "command": "-m job passes 'a b'", "args": ["c"]}
     suites["no_torch"] = {"kind": "torchrun", "command": "job.py", "root": "torch"}
