@@ -1,9 +1,11 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from accelci.errors import PublishError, UsageError
 from accelci.github.client import Client
+from accelci.github.login import Token, connect
 from support.github import DROP, HANG, TOKEN, GitHub, Reply
 from support.runs import COMMIT
 
@@ -16,10 +18,10 @@ def waits():
 @pytest.fixture
 def post(github, waits):
     def posting(times=1, timeout=30):
-        client = Client(github.env, lambda line: None, sleep=waits.append, timeout=timeout)
+        client = Client(github.env, Token(github.env), lambda line: None, sleep=waits.append, timeout=timeout)
         for _ in range(times):
             body = {"state": "success", "context": "c", "description": "d"}
-            client.create(f"/repos/o/r/statuses/{COMMIT}", body, permission="statuses: write")
+            client.write("POST", f"/repos/o/r/statuses/{COMMIT}", body, permission="statuses: write")
 
     return posting
 
@@ -62,7 +64,8 @@ def test_the_hourly_limit_is_awaited_only_if_it_ends_soon(github, post, waits):
     assert waits == [pytest.approx(100, abs=30)]
 
 
-def test_many_writes_are_paced(post, waits):
+def test_many_writes_are_paced(post, waits, monkeypatch):
+    monkeypatch.setattr("accelci.github.client.time", SimpleNamespace(monotonic=lambda: sum(waits)))
     post(times=23)
     assert waits == [1, 1, 1]
 
@@ -108,6 +111,13 @@ def test_a_redirect_loop_ends(github, post):
         post()
 
 
+def test_a_next_page_on_another_host_is_not_asked_for(github):
+    github.faults.append(Reply(200, [1], {"Link": f'<{github.storage}/more>; rel="next"'}))
+    with pytest.raises(PublishError, match="not sent to another host"):
+        list(connect(github.env, "o/r", print).pages("/repos/o/r/pulls", permission="pull-requests: read"))
+    assert len(github.requests) == 1
+
+
 def test_netrc_does_not_replace_the_token(github, post, tmp_path, monkeypatch):
     (tmp_path / "netrc").write_text("machine 127.0.0.1 login someone password other\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
@@ -120,11 +130,12 @@ def test_netrc_does_not_replace_the_token(github, post, tmp_path, monkeypatch):
     [
         ("GITHUB_TOKEN", ""),
         ("GITHUB_TOKEN", "secret\nmore"),
+        ("ACCELCI_APP_KEY", "secret"),
         ("GITHUB_API_URL", "127.0.0.1/api/v3"),
         ("GITHUB_API_URL", "http://me:secret@127.0.0.1"),
     ],
 )
 def test_bad_settings_are_named_and_not_shown(github, name, value):
     with pytest.raises(UsageError, match=name) as error:
-        Client(github.env | {name: value}, print)
+        connect(github.env | {name: value}, "o/r", print)
     assert "secret" not in str(error.value)

@@ -1,4 +1,6 @@
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from accelci.github.statuses import statuses_of
 from accelci.model import Selection
@@ -85,10 +87,60 @@ def test_a_publish_that_is_cut_short_has_told_the_bad_news(publish, github):
     [
         ({"mixed": True}, ["--sha", COMMIT], "is mixed"),
         ({"commit": None}, [], "Give --sha"),
-        ({}, ["--pr", "7"], "not built yet"),
-        ({}, ["--checks"], "not built yet"),
+        ({"dirty": True}, [], "uncommitted edits"),
+        ({}, ["--missing", "ci"], "give no RUN"),
     ],
 )
 def test_what_cannot_be_published_is_refused_before_any_request(publish, github, info, flags, words):
     assert words in publish(green_and_red(**info), *flags).expect(2).output
     assert github.requests == []
+
+
+def test_a_dry_run_needs_no_token_and_sends_nothing(project, github):
+    green_and_red().save(project.root / "run")
+    flags = ["--repo", "o/r", "--sha", COMMIT, "--pr", 7, "--checks", "--dry-run"]
+    output = project.accelci("publish", "run", *flags, env=github.env | {"GITHUB_TOKEN": ""}).expect(0).output
+    for words in ("failure  accelci/ci  Failed: 1 passed, 1 failed", "accelci/ci (report)", "The comment on #7"):
+        assert words in output
+    assert github.requests == []
+
+
+def test_a_part_that_is_refused_does_not_hold_up_the_others(publish, github):
+    github.add_pull(7, COMMIT)
+    github.withheld.add("checks")
+    assert "`checks: write`" in publish(green_and_red(), "--pr", 7, "--checks").expect(1).output
+    assert len(posted(github)) == 3
+    assert len(github.comments) == 1
+
+
+def test_lost_results_close_what_is_pending_and_nothing_else(project, github):
+    before = {f"other/{n}": "pending" for n in range(120)} | {"accelci/ci-2/a/box": "pending"}
+    before |= {"accelci/ci/a/box": "pending", "accelci/ci/b/box": "success"}
+    github.statuses["o/r", COMMIT] = {name: {"context": name, "state": state} for name, state in before.items()}
+    project.accelci("publish", "--missing", "ci", "--repo", "o/r", "--sha", COMMIT, env=github.env).expect(0)
+    assert github.states(COMMIT) == before | {"accelci/ci": "error", "accelci/ci/a/box": "error"}
+
+
+def test_an_app_publishes_under_its_own_name(project, github):
+    key = rsa.generate_private_key(65537, 2048)
+    pem = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()).decode()
+    github.app = {"id": 42, "slug": "cards", "public_key": key.public_key()}
+    github.add_pull(7, COMMIT)
+    green_and_red().save(project.root / "run")
+    command = ["publish", "run", "--repo", "o/r", "--pr", 7, "--checks"]
+    for text in (pem, pem.replace("\n", "\\n")):
+        project.accelci(*command, env=github.env | {"ACCELCI_APP_ID": "42", "ACCELCI_APP_KEY": text}).expect(0)
+    assert [check["by"] for check in github.checks] == ["cards[bot]"]
+    assert [comment["user"]["login"] for comment in github.comments] == ["cards[bot]"]
+    wrong = project.accelci(*command, env=github.env | {"ACCELCI_APP_ID": "43", "ACCELCI_APP_KEY": pem}).expect(1)
+    assert "ACCELCI_APP_ID or ACCELCI_APP_KEY is wrong" in wrong.output
+
+
+def test_a_token_in_another_tools_results_is_not_published(project, github):
+    failure = f'<failure message="sent {TOKEN}">header: {TOKEN}</failure>'
+    project.write("junit.xml", f'<testsuite><testcase name="t" file="t.py">{failure}</testcase></testsuite>')
+    project.accelci("merge", "junit.xml", "--out", "run").expect(1)
+    github.add_pull(7, COMMIT)
+    project.accelci("publish", "run", "--repo", "o/r", "--sha", COMMIT, "--pr", 7, "--checks", env=github.env).expect(0)
+    assert "sent ***" in github.comments[0]["body"]
+    assert TOKEN not in str([request.body for request in github.requests])

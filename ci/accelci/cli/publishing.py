@@ -6,7 +6,6 @@ from pathlib import Path
 
 from accelci.backends.credentials import tokens_in
 from accelci.dispatch.mask import Mask
-from accelci.errors import UsageError
 from accelci.github.archive import load_as_data
 from accelci.github.checks import check_of
 from accelci.github.comment import comment_body, lost_run_body

@@ -55,4 +55,6 @@ def load_as_data(folder: RunFolder) -> Run:
     run = folder.load()
     if max(len(run.cells), len(run.info.cells)) > _MOST_CELLS:
         raise UsageError(f"{folder.path} has more than {_MOST_CELLS:,} cells, the most for a run from an artifact.")
+    if {cell.name for cell in run.cells} != {cell.name for cell in run.info.cells if cell.selected}:
+        raise UsageError(f"{folder.path} is damaged: the cells that it holds are not those that it planned.")
     return run

@@ -1,8 +1,8 @@
 """GitHub's REST API, with the retries and pauses that GitHub asks for."""
 
 import itertools
+import math
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO, Protocol, TypeVar
 from urllib.parse import urlencode, urljoin, urlsplit
@@ -22,7 +22,8 @@ _TIMEOUT_SECONDS = 20.0  # GitHub itself gives up after 10
 _ATTEMPTS = 4
 _REDIRECTS = 5
 _WAIT_IN_A_ROW_SECONDS = 300.0
-_WRITES_A_MINUTE = 75  # GitHub allows 80
+# GitHub allows 80 writes a minute: a burst, and then one a second, stay within that.
+_BURST = 20
 _MOST_PAGES = 100
 
 
@@ -48,11 +49,12 @@ class Client:
         timeout: float = _TIMEOUT_SECONDS,
     ) -> None:
         self.login = login
+        self.paced = True  # off where a job has only seconds left
         self._api = _api_url(environ)
         self._say = say
         self._sleep = sleep
         self._timeout = timeout
-        self._writes: deque[float] = deque(maxlen=_WRITES_A_MINUTE)
+        self._next_write = -math.inf
         self._session = requests.Session()
         self._session.headers.update(
             {
@@ -119,9 +121,10 @@ class Client:
         self._retrying(attempt)
 
     def _pace(self) -> None:
-        if len(self._writes) == _WRITES_A_MINUTE and (early := self._writes[0] + 60 - time.monotonic()) > 0:
-            self._sleep(early)
-        self._writes.append(time.monotonic())
+        now = time.monotonic()
+        self._next_write = max(self._next_write, now - _BURST) + 1
+        if self.paced and self._next_write > now:
+            self._sleep(min(self._next_write - now, 1))
 
     def _retrying(self, attempt: Callable[[], _T]) -> _T:
         number, waited = 0, 0.0

@@ -126,5 +126,6 @@ class Comment:
 
 def _as_posted(comment: Any) -> _Posted | None:
     body = at(comment, "body") or ""
-    marker = _marker(body)
-    return marker and _Posted(id=at(comment, "id"), author=at(comment, "user", "login"), body=body, marker=marker)
+    if (marker := _marker(body)) is None:
+        return None
+    return _Posted(id=at(comment, "id"), author=at(comment, "user", "login"), body=body, marker=marker)

@@ -45,6 +45,7 @@ class LiveStatuses:
         self._comment: Comment | None = None
         self._news = False  # since the last failure, so there is a reason to try again
         self._ended = False
+        self._done = False
         self._fault: str | None = None
         self._deadline = math.inf
         self._thread = threading.Thread(target=self._work, name="statuses", daemon=True)
@@ -82,11 +83,11 @@ class LiveStatuses:
             signal.signal(number, lambda *_: self._hurry(_IN_A_HURRY_SECONDS))
         while self._thread.is_alive() and time.monotonic() < self._deadline:
             self._thread.join(0.05)
-        unfinished = self._thread.is_alive()
-        self._undertaker.leave(dismissed=not unfinished)
+        done = self._done
+        self._undertaker.leave(dismissed=done)
         output = standard_output()
-        if unfinished:
-            output.say("GitHub is slow to answer, so the last statuses are posted in the background.")
+        if not done:
+            output.say("The last statuses are not posted yet. They follow in the background.")
         elif self._fault:
             output.say(f"warning: {self._fault} No result is lost: publish the run with `accelci publish`.")
         elif self._posted:
@@ -113,6 +114,7 @@ class LiveStatuses:
         self._close_pending(_CANCELLED)
 
     def _hurry(self, seconds: float) -> None:
+        self._client.paced = False
         self._deadline = min(self._deadline, time.monotonic() + seconds)
 
     def _close_pending(self, description: str) -> None:
@@ -155,6 +157,7 @@ class LiveStatuses:
                 first, self._fault = self._fault is None, f"cannot publish to {self._target}: {error}"
                 if first and self._display:
                     self._warn(f"{self._fault} The run goes on.")
+        self._done = True
 
     def _catch_up(self) -> None:
         while True:

@@ -66,6 +66,7 @@ def _pay(descriptor: str, repository: str, commit: str, link: str) -> None:
     with open(int(descriptor), "rb") as debts, contextlib.suppress(AccelciError):
         debts.seek(0)
         client = connect(os.environ, repository, print)
+        client.paced = False
         for status in _owed(debts):
             post_status(client, Target(repository=repository, commit=commit), status, link or None)
 

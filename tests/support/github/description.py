@@ -68,7 +68,7 @@ def _unknown_keys(schema, value):
 
 
 def _blank(schema):
-    if schema.get("nullable"):
+    if schema.get("nullable") and "type" in schema and not (schema.get("oneOf") or schema.get("anyOf")):
         return None
     if "enum" in schema:
         return schema["enum"][0]

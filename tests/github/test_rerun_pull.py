@@ -1,0 +1,169 @@
+import io
+import json
+import shutil
+import stat
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from accelci.cli.planning import plan_for
+from accelci.cli.rerunning_image import on_recorded_image
+from accelci.errors import UsageError
+from accelci.github import archive
+from accelci.model import CellResult, Selection
+from support.github import Reply
+
+DIGEST = "sha256:" + "0" * 64
+
+
+def zipped(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as packed:
+        for name, content in files.items():
+            packed.writestr(name, content)
+    return data.getvalue()
+
+
+def files_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class PullRequest:
+    """#7, whose test merge has run and failed. The project is then a clone that has only the base branch."""
+
+    def __init__(self, project, github, fork=None):
+        self.marks = project.root.parent / "marks"
+        script = f'echo "$0 $(cat version)" >> {self.marks}; [ $0 = good ] || [ -n "$HEALED" ]'
+        suites = {name: {"kind": "command", "command": ["sh", "-c", script, name]} for name in ("good", "a", "b")}
+        project.workflow(suites)
+        project.write("version", "base")
+        project.commit()
+        project.git("switch", "-qc", "topic")
+        project.write("version", "topic")
+        self.head = project.commit()
+        project.git("switch", "-q", "--detach", "main")
+        project.git("merge", "-q", "--no-ff", "-m", "test merge", "topic")
+        project.git("update-ref", "refs/pull/7/merge", "HEAD")
+        self.merge = project.git("rev-parse", "HEAD")
+        project.write("downloaded", "no part of the commit")
+        self.files = files_of(project.accelci("run").expect(1).folder)
+        self.marks.unlink()
+
+        server = project.root.parent / "server"
+        shutil.move(project.root, server)
+        project.root.mkdir()
+        project.git("clone", "-q", "--no-local", "--single-branch", "-b", "main", str(server), ".")
+        project.env |= github.env
+        github.add_pull(7, self.head, fork=fork, clone_url=str(server))
+        self.run = github.add_run(self.head, fork or "o/r")
+        github.add_artifact(self.run, "accelci-run-10", zipped(self.files))
+        github.add_artifact(self.run, "accelci-run-9", b"an earlier attempt")
+
+    def ran(self):
+        lines = sorted(self.marks.read_text().splitlines()) if self.marks.exists() else []
+        self.marks.unlink(missing_ok=True)
+        return lines
+
+    def forged(self, **info):
+        first, _, rest = self.files["events.jsonl"].partition(b"\n")
+        started = json.loads(first)
+        started["info"] |= info
+        return zipped({"events.jsonl": json.dumps(started).encode() + b"\n" + rest})
+
+
+def test_a_pull_requests_failures_are_repeated_on_its_tree_and_turn_it_green(project, github):
+    pull = PullRequest(project, github)
+    project.write("version", "the user's own edit")
+    github.faults_of["actions/download-artifact"].append(Reply(502, headers={"Retry-After": 0}))
+    flags = ["--pr", 7, "--repo", "o/r", "--publish"]
+
+    one = project.accelci("rerun", *flags, "--cell", "a/box", env={"HEALED": "1"}).expect(1)
+    assert pull.ran() == ["a topic"]
+    assert one.outcomes() == {"good": "passed", "a": "passed", "b": "failed"}
+    assert github.states(pull.head)["accelci/ci"] == "failure"
+    github.add_commit(pull.merge, [project.git("rev-parse", "main"), pull.head])
+    project.accelci("publish", "--repo", "o/r", "--pr", 7).expect(0)
+
+    both = project.accelci("rerun", *flags, env={"HEALED": "1"}).expect(0)
+    assert pull.ran() == ["a topic", "b topic"]
+    assert both.results["info"]["commit"] == pull.merge
+    assert set(github.states(pull.head).values()) == {"success"}
+    assert [comment["body"].splitlines()[1] for comment in github.comments] == ["## ✅ accelci `ci`: passed"]
+    assert len(project.git("worktree", "list").splitlines()) == 1
+    assert (project.root / "version").read_text() == "the user's own edit"
+
+
+def test_a_forks_run_stays_untrusted_whatever_it_says(project, github):
+    pull = PullRequest(project, github, fork="fork/r")
+    project.git("remote", "add", "upstream", "git@git.example:o/r.git")
+    project.git("config", f"url.{github.pulls[7]['base']['repo']['clone_url']}.insteadOf", "git@git.example:o/r.git")
+    for attempt, (info, words) in enumerate(
+        [
+            ({"untrusted": False, "trusted_ref": pull.head}, "untrusted code outside a container"),
+            ({"commit": project.git("rev-parse", "main")}, "neither its head nor a merge"),
+            ({"workflow_file": str(project.workflow({}, file="outside.yaml"))}, "does not hold its workflow"),
+        ],
+        11,
+    ):
+        github.add_artifact(pull.run, f"accelci-run-{attempt}", pull.forged(**info))
+        assert words in project.accelci("rerun", "--pr", 7).expect(2).output
+    assert pull.ran() == []
+    assert len(project.git("worktree", "list").splitlines()) == 1
+
+    github.add_artifact(pull.run, "accelci-run-20", pull.forged(trusted_ref=pull.head))
+    env = {"HEALED": "1", "RUNNER_ENVIRONMENT": "github-hosted"}  # which counts as a container
+    info = project.accelci("rerun", "--pr", 7, env=env).expect(0).results["info"]
+    assert (info["untrusted"], info["trusted_ref"]) == (True, project.git("rev-parse", "main"))
+
+
+def test_a_cell_is_rerun_with_what_it_needs(project):
+    flaky = {"kind": "command", "command": '[ -n "$HEALED" ]'}
+    project.workflow({"lint": flaky, "unit": flaky | {"needs": ["lint"]}, "other": flaky})
+    project.accelci("run").expect(1)
+    assert "Did you mean 'unit/box'?" in project.accelci("rerun", "--cell", "unit/bx").expect(2).output
+    done = project.accelci("rerun", "--cell", "unit/box", env={"HEALED": "1"}).expect(1)
+    assert done.outcomes() == {"lint": "passed", "unit": "passed", "other": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("recorded", "untrusted", "image", "pull"),
+    [
+        (f"reg.example:5000/ci@{DIGEST}", True, f"reg.example:5000/ci@{DIGEST}", "missing"),
+        (f"reg.example:5000/other@{DIGEST}", True, "reg.example:5000/ci:8", "always"),
+        (DIGEST, True, "reg.example:5000/ci:8", "always"),
+        (DIGEST, False, DIGEST, "never"),
+        ("ci:latest", False, "reg.example:5000/ci:8", "always"),
+    ],
+)
+def test_the_recorded_image_is_used_but_a_fork_cannot_choose_another(project, recorded, untrusted, image, pull):
+    runner = {"backend": "docker", "image": "reg.example:5000/ci:8", "pull": "always"}
+    [cell] = plan_for(project.workflow({"unit": {"kind": "command", "command": "true"}}, runner), Selection()).cells
+    result, warnings = CellResult(name=cell.name, verdict="failed", tests=(), versions={"h": {"image": recorded}}), []
+    runner = on_recorded_image(cell, result, untrusted, warnings).runner
+    assert (runner.image, runner.pull, bool(warnings)) == (image, pull, image != recorded)
+
+
+def link():
+    member = zipfile.ZipInfo("logs")
+    member.external_attr = (stat.S_IFLNK | 0o777) << 16
+    return member
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (zipped({"../out": "x"}), "leaves its folder"),
+        (zipped({"/out": "x"}), "leaves its folder"),
+        (zipped({link(): ".."}), "a link"),
+        (zipped({"a": "x", "a/b": "y"}), "one name twice"),
+        (zipped({"bomb": bytes(2000)}), "unpacks to more than"),
+        (zipped({"a": "x"})[:-5], "not a sound zip"),
+    ],
+    ids=["parent", "absolute", "link", "twice", "bomb", "cut"],
+)
+def test_a_bad_archive_is_refused(tmp_path, monkeypatch, data, words):
+    monkeypatch.setattr(archive, "MOST_BYTES", 1000)
+    with pytest.raises(UsageError, match=words):
+        archive.unpack(io.BytesIO(data), tmp_path / "run", "the artifact")
+    assert set(tmp_path.iterdir()) <= {Path(tmp_path, "run")}
