@@ -2,10 +2,10 @@ import pytest
 
 from accelci.github.context import Event
 from accelci.github.rerun_request import answer_comment
-from support.github import LOST
+from support.github import LOST, Reply
 from support.runs import COMMIT
 
-JOBS = {"lint": "success", "test (ascend)": "failure", "test (ascend-a3)": "failure", "test (mlu)": "success"}
+JOBS = {"ascend / approval": "skipped", "ascend / run": "failure", "ascend-a3 / run": "failure", "mlu / run": "success"}
 
 
 def payload(body, login="ada", **keys):
@@ -39,10 +39,12 @@ def test_a_maintainer_reruns_the_failed_jobs(project, github, job, run):
     assert github.reactions == [[9, "rocket"]]
 
 
-def test_a_cell_reruns_only_its_job_and_only_once(github, comment, run):
+@pytest.mark.parametrize("statuses", [None, Reply(403)])
+def test_a_cell_reruns_only_its_job_and_only_once(github, comment, run, statuses):
+    github.faults_of["repos/get-combined-status-for-ref"].append(statuses)
     github.faults_of["actions/re-run-job-for-workflow-run"].append(LOST)
     comment(payload("/accelci rerun `unit/ascend`"))
-    assert github.reruns == [[run, "test (ascend)"]]
+    assert github.reruns == [[run, "ascend / run"]]
 
 
 def test_nobody_else_and_nothing_else_starts_a_rerun(github, comment, run):

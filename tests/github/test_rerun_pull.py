@@ -111,10 +111,20 @@ def test_a_forks_run_stays_untrusted_whatever_it_says(project, github):
     assert pull.ran() == []
     assert len(project.git("worktree", "list").splitlines()) == 1
 
-    github.add_artifact(pull.run, "accelci-run-20", pull.forged(trusted_ref=pull.head))
-    env = {"HEALED": "1", "RUNNER_ENVIRONMENT": "github-hosted"}  # which counts as a container
-    info = project.accelci("rerun", "--pr", 7, env=env).expect(0).results["info"]
-    assert (info["untrusted"], info["trusted_ref"]) == (True, project.git("rev-parse", "main"))
+
+@pytest.mark.engine
+def test_a_forks_run_is_repeated_in_the_containers_of_the_base(project, github, rig):
+    pull = PullRequest(project, github, fork="fork/r")
+    project.prefix, project.env["DOCKER_HOST"] = rig.prefix, rig.docker_host
+    runner = {"backend": "docker", "image": rig.image, "network": "none", "env": {"HEALED": "1"}}
+    project.workflow({"a": {"kind": "command", "command": "false"}}, runner)
+    base = project.commit()
+    project.git("push", "-q", "origin", "main")
+    github.add_artifact(pull.run, "accelci-run-11", pull.forged(untrusted=False, trusted_ref=pull.head))
+    info = project.accelci("rerun", "--pr", 7, "--repo", "o/r", "--publish").expect(0).results["info"]
+    assert (info["untrusted"], info["trusted_ref"]) == (True, base)
+    assert pull.ran() == []  # its marks stayed in the containers
+    assert github.states(pull.head)["accelci/ci"] == "success"
 
 
 def test_a_cell_is_rerun_with_what_it_needs(project):

@@ -23,7 +23,9 @@ def in_actions(environ: Mapping[str, str]) -> bool:
 def repository_of(environ: Mapping[str, str], given: str | None) -> str:
     repository = environ.get("GITHUB_REPOSITORY", "") if given is None else given
     if not repository:
-        raise UsageError("no repository is named. Set GITHUB_REPOSITORY, or give --repo OWNER/NAME.")
+        raise UsageError(
+            "no repository is named. Set GITHUB_REPOSITORY to OWNER/NAME, or give `publish` or `rerun` --repo."
+        )
     if not _REPOSITORY.fullmatch(repository):
         raise UsageError(f"{repository!r} is not a repository. Write it as OWNER/NAME.")
     return repository

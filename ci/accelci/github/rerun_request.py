@@ -98,8 +98,7 @@ class _Request:
     def _job_of(self, cell: str, pull: Pull, run: WorkflowRun) -> Any:
         """None where several failed jobs may hold it: GitHub re-runs one job, or all that failed."""
         _, runner, *axes = cell.split("/") if "/" in cell else ("", "")
-        posted = posted_statuses(self._client, Target(repository=self._repository, commit=pull.head))
-        known = {context.split("/", 2)[2]: state for context, state in posted if re.match("accelci/.+?/", context)}
+        known = self._cell_states(pull)
         if not runner or (known and cell not in known):
             failing = [code(name) for name, state in known.items() if state != "success"][:10]
             hint = f"These did not pass: {', '.join(failing)}." if failing else "Write it as `suite/runner`."
@@ -107,11 +106,19 @@ class _Request:
         if known.get(cell) == "success":
             raise _Declined(f"{code(cell)} did not fail.")
         jobs = self._client.pages(f"{self._path}/actions/runs/{run.id}/jobs", "jobs", permission="actions: read")
-        failed = [job for job in jobs if at(job, "conclusion") != "success" and _names(job, runner)]
+        failed = [job for job in jobs if at(job, "conclusion") not in ("success", "skipped") and _names(job, runner)]
         if not failed:
             raise _Declined(f"no failed job is named after the runner {code(runner)}. Ask again without a cell.")
         closest = [job for job in failed if _names(job, cell)] or [j for j in failed if all(_names(j, a) for a in axes)]
         return closest[0] if len(closest) == 1 else failed[0] if len(failed) == 1 else None
+
+    def _cell_states(self, pull: Pull) -> dict[str, str]:
+        """Empty for a token that may not read statuses: they only make the answer more exact."""
+        try:
+            posted = posted_statuses(self._client, Target(repository=self._repository, commit=pull.head))
+        except Refused:
+            return {}
+        return {context.split("/", 2)[2]: state for context, state in posted if re.match("accelci/.+?/", context)}
 
     def react(self, content: str) -> None:
         path = f"{self._path}/issues/comments/{self._comment}/reactions"

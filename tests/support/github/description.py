@@ -68,7 +68,11 @@ def _unknown_keys(schema, value):
 
 
 def _blank(schema):
-    if schema.get("nullable") and "type" in schema and not (schema.get("oneOf") or schema.get("anyOf")):
+    if branches := schema.get("oneOf") or schema.get("anyOf"):
+        return _blank(branches[0] | {"nullable": False})
+    if parts := schema.get("allOf"):
+        return {key: item for part in parts for key, item in _blank(part | {"nullable": False}).items()}
+    if schema.get("nullable") and "type" in schema:
         return None
     if "enum" in schema:
         return schema["enum"][0]
