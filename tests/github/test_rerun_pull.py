@@ -65,10 +65,13 @@ class PullRequest:
         self.marks.unlink(missing_ok=True)
         return lines
 
-    def forged(self, **info):
+    def forged(self, image=None, **info):
         first, _, rest = self.files["events.jsonl"].partition(b"\n")
         started = json.loads(first)
         started["info"] |= info
+        if image:
+            recorded = {"event": "versions_recorded", "cell": "a/box", "host": "npu-01", "versions": {"image": image}}
+            rest += json.dumps(recorded).encode() + b"\n"
         return zipped({"events.jsonl": json.dumps(started).encode() + b"\n" + rest})
 
 
@@ -116,7 +119,7 @@ def test_a_forks_run_stays_untrusted_whatever_it_says(project, github):
 def test_a_forks_run_is_repeated_in_the_containers_of_the_base(project, github, rig):
     pull = PullRequest(project, github, fork="fork/r")
     project.prefix, project.env["DOCKER_HOST"] = rig.prefix, rig.docker_host
-    runner = {"backend": "docker", "image": rig.image, "network": "none", "env": {"HEALED": "1"}}
+    runner = {"backend": "docker", "image": rig.image, "pull": "never", "network": "none", "env": {"HEALED": "1"}}
     project.workflow({"a": {"kind": "command", "command": "false"}}, runner)
     base = project.commit()
     project.git("push", "-q", "origin", "main")
@@ -125,6 +128,12 @@ def test_a_forks_run_is_repeated_in_the_containers_of_the_base(project, github, 
     assert (info["untrusted"], info["trusted_ref"]) == (True, base)
     assert pull.ran() == []  # its marks stayed in the containers
     assert github.states(pull.head)["accelci/ci"] == "success"
+
+    absent = f"{rig.image.partition(':')[0]}@{DIGEST}"
+    github.add_artifact(pull.run, "accelci-run-12", pull.forged(image=absent))
+    done = project.accelci("rerun", "--pr", 7, "--repo", "o/r")
+    assert done.status != 0
+    assert f"the image {absent} is missing" in done.output
 
 
 def test_a_cell_is_rerun_with_what_it_needs(project):

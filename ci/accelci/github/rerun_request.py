@@ -97,7 +97,7 @@ class _Request:
 
     def _job_of(self, cell: str, pull: Pull, run: WorkflowRun) -> Any:
         """None where several failed jobs may hold it: GitHub re-runs one job, or all that failed."""
-        _, runner, *axes = cell.split("/") if "/" in cell else ("", "")
+        runner = cell.partition("/")[2].partition("/")[0]
         known = self._cell_states(pull)
         if not runner or (known and cell not in known):
             failing = [code(name) for name, state in known.items() if state != "success"][:10]
@@ -109,8 +109,7 @@ class _Request:
         failed = [job for job in jobs if at(job, "conclusion") not in ("success", "skipped") and _names(job, runner)]
         if not failed:
             raise _Declined(f"no failed job is named after the runner {code(runner)}. Ask again without a cell.")
-        closest = [job for job in failed if _names(job, cell)] or [j for j in failed if all(_names(j, a) for a in axes)]
-        return closest[0] if len(closest) == 1 else failed[0] if len(failed) == 1 else None
+        return failed[0] if len(failed) == 1 else None
 
     def _cell_states(self, pull: Pull) -> dict[str, str]:
         """Empty for a token that may not read statuses: they only make the answer more exact."""
