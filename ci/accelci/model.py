@@ -58,6 +58,8 @@ class Attempt:
     file: str | None = None  # where it failed, relative to the source
     line: int | None = None
     cases: tuple[Case, ...] = ()
+    fault: str | None = None  # the class and meaning of a vendor's code in its output: a hint, never a proof
+    device_log: str | None = None  # the driver's own logs, relative to the run's folder
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -62,7 +62,7 @@ def test_the_copy_has_unignored_files_links_submodules_and_git_but_no_token(proj
     (library / "kernel.cc").write_text("int x;")
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "start"]):
         project.git("-C", library, *command)
-    look = "git log -1 --format=%H; git status --short; git -C library log --format=%s; cat .git/config link; find . -type f"
+    look = "git log -1 --format=%H; git status -s; git -C library log --format=%s; cat .git/config link; find -type f"
     project.workflow(
         {
             "look": {"kind": "command", "command": look},
@@ -101,7 +101,7 @@ def test_a_runners_docker_keys_reach_the_container(project, rig, tmp_path):
         "security_opt": ["no-new-privileges"],
         "cap_add": ["SYS_PTRACE"],
     }
-    look = "cat /data/weights; ! touch /data/x 2>&-; ulimit -Sn; id -G; df -m --output=size /dev/shm; cat /proc/self/status"
+    look = "cat /data/*; touch /data/x 2>&- && exit 1; ulimit -Sn; id -G; df -m --output=size /dev/shm; cat /proc/$$/status"
     project.workflow({"look": {"kind": "command", "command": look}}, runner)
     log = project.accelci("run").expect(0).log("look")
     assert [line.strip() for line in log.splitlines()[:5]] == ["42", "512", "0 777", "1M-blocks", "128"]

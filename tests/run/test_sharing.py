@@ -85,10 +85,13 @@ def other_user(project):
     project.root, project.locks = shared / "project", shared / "locks"
     project.root.mkdir()
     project.root.chmod(0o777)
-    project.env |= {"ACCELCI_LOCKS": str(project.locks), "ACCELCI_STATE": str(shared / "state"), "HOME": str(shared)}
+    project.env |= {"ACCELCI_LOCKS": str(project.locks)}
     # The interpreter may lie in root's home. Reading other files changes nothing about signals or writing.
     reads = "+dac_read_search"
     yield [
+        "env",
+        f"HOME={shared}",
+        f"ACCELCI_STATE={shared}/state",
         "setpriv",
         "--reuid=65534",
         "--regid=65534",

@@ -11,6 +11,7 @@ import selectors
 import socket
 import struct
 import subprocess
+import sys
 import termios
 import time
 from typing import Callable
@@ -22,6 +23,8 @@ from .wire import CHUNK_BYTES, Message
 Send = Callable[[Message, bytes], None]
 
 _STRAGGLER_SECONDS = 0.5  # helpers such as multiprocessing's tracker exit just after their parent
+# In a group of its own, a test's `kill 0` misses the agent. The older way costs a whole fork.
+_OWN_GROUP: Message = {"process_group": 0} if sys.version_info >= (3, 11) else {"preexec_fn": os.setpgrp}
 
 
 def _oom_kills() -> int:
@@ -102,8 +105,7 @@ class Job:
                 stdin=stdin,
                 stdout=sink,
                 stderr=sink,
-                # In a group of its own, a test's `kill 0` misses the agent.
-                preexec_fn=_take_terminal if interactive == "terminal" else os.setpgrp,
+                **({"preexec_fn": _take_terminal} if interactive == "terminal" else _OWN_GROUP),
             )
         except BaseException:
             os.close(source)

@@ -47,6 +47,8 @@ class Workplace(Protocol):
 
     python: str
     tree: str  # names the copy of the source that it works on: what is built there is there for all who share it
+    runtimes: tuple[str, ...] | None  # the container runtimes on offer; None where there are no containers
+    image_digest: str | None
     sees_host: bool  # whether a test could open cards that it did not lease
 
     def start(self, launch: Launch) -> Channel: ...

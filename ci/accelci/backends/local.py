@@ -95,6 +95,8 @@ class _LocalWorkplace:
     cache: Path | None = None
     tree: str = "the checkout"
     sees_host: bool = True
+    runtimes: tuple[str, ...] | None = None
+    image_digest: str | None = None
 
     def start(self, launch: Launch) -> Channel:
         return LocalChannel(launch)

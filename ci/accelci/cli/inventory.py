@@ -6,10 +6,13 @@ from pathlib import Path
 
 from accelci.cli.planning import DEFAULT_WORKFLOW, plan_for
 from accelci.config.settings import Runner
-from accelci.dispatch.berths import devices_of, resource_name
+from accelci.dispatch.allotment import devices_of
+from accelci.dispatch.cards import use_of
+from accelci.dispatch.resources import chip_of, device_name
 from accelci.errors import MachineError, ToolMissing, UsageError
 from accelci.hosts.local import LocalHost
 from accelci.hosts.locks import LockFolder, Record
+from accelci.hosts.quarantines import quarantines_in
 from accelci.model import Device, Selection
 from accelci.names import did_you_mean
 from accelci.vendors import VENDORS
@@ -26,6 +29,7 @@ class Row:
     memory_total_mb: int | None
     state: str
     holder: str | None
+    quarantine: str | None
 
 
 def _runners(workflow: Path | None, vendor: str | None) -> list[Runner] | None:
@@ -56,21 +60,21 @@ def take_stock(workflow: Path | None, vendor: str | None) -> tuple[list[Row], li
                 troubles.append(trouble)
     if not found and not troubles:
         return take_stock(None, "cpu")
-    leases = {
-        name: record for record in LockFolder(host).survey() if record.kind == "leases" for name in record.resources
-    }
-    rows = [
-        _row(host.name, name, device, leases.get(resource_name(name, device))) for (name, _), device in found.items()
-    ]
-    return rows, troubles
+    records = LockFolder(host).survey()
+    return [_row(host.name, name, device, records) for (name, _), device in found.items()], troubles
 
 
-def _row(host: str, vendor: str, device: Device, lease: Record | None) -> Row:
-    holder = None
-    if lease:
-        holder = lease.holder if lease.alive else f"{lease.holder}, which has ended: the next run clears what it left"
-    elif device.processes:
-        holder = f"pid {', '.join(map(str, device.processes))}, outside accelci"
+def _holder(lease: Record) -> str:
+    return lease.holder if lease.alive else f"{lease.holder}, which has ended: the next run clears what it left"
+
+
+def _row(host: str, vendor: str, device: Device, records: list[Record]) -> Row:
+    name = device_name(vendor, device.id)
+    leases = [record for record in records if record.kind == "leases" and name in map(chip_of, record.resources)]
+    use = use_of(VENDORS[vendor], device)
+    holder = "; ".join(dict.fromkeys(map(_holder, leases))) or (use and f"{use}, outside accelci")
+    quarantine = quarantines_in(records).get(name)
+    states = {"quarantined": quarantine, "sick": device.sick, "leased": leases, "busy": use, "free": True}
     return Row(
         host=host,
         vendor=vendor,
@@ -79,7 +83,8 @@ def _row(host: str, vendor: str, device: Device, lease: Record | None) -> Row:
         health=device.health,
         memory_used_mb=device.memory_used_mb,
         memory_total_mb=device.memory_total_mb,
-        state="sick" if device.sick else "leased" if lease else "busy" if device.processes else "free",
+        state=next(state for state, holds in states.items() if holds),
+        quarantine=str(quarantine) if quarantine else None,
         holder=holder,
     )
 
@@ -89,10 +94,10 @@ def as_json_text(rows: list[Row]) -> str:
 
 
 def as_table(rows: list[Row]) -> str:
-    lines = [("HOST", "VENDOR", "ID", "MODEL", "HEALTH", "MEMORY (MB)", "STATE", "HOLDER")]
+    lines = [("HOST", "VENDOR", "ID", "MODEL", "HEALTH", "MEMORY (MB)", "STATE", "HOLDER OR REASON")]
     for row in rows:
         memory = "/".join("?" if mb is None else str(mb) for mb in (row.memory_used_mb, row.memory_total_mb))
-        shown = (row.health or "-", "-" if memory == "?/?" else memory, row.state, row.holder or "")
+        shown = (row.health or "-", "-" if memory == "?/?" else memory, row.state, row.quarantine or row.holder or "")
         lines.append((row.host, row.vendor, str(row.id), row.model, *shown))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

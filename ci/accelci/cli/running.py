@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from accelci.cli.finishing import check_baseline, finish
 from accelci.cli.guards import check_untrusted, mask_secrets
+from accelci.config.host import load_host_settings
 from accelci.dispatch.context import Options, RunContext
 from accelci.dispatch.loop import Loop
 from accelci.dispatch.recording import Recording
@@ -19,6 +20,7 @@ from accelci.plan.git import top_level
 from accelci.plan.revision import describe
 from accelci.report.progress import progress
 from accelci.results.folder import REPORTS, RunFolder, new_run_id
+from accelci.results.history import expected_seconds
 
 if TYPE_CHECKING:
     from accelci.github.live import LiveStatuses
@@ -58,6 +60,8 @@ def execute(
         check_untrusted(plan, out or REPORTS)
         options = replace(options, untrusted=True)
     check_baseline(baseline)
+    load_host_settings()  # refuses a bad file before there is a run folder
+    options = replace(options, expected=expected_seconds(info))
     folder = RunFolder.create(info.id, out)
     with live or contextlib.nullcontext():
         with progress() as display:

@@ -95,7 +95,7 @@ def _converse(site: Site, command: str | None) -> int:
     terminal, link = os.isatty(0) and os.isatty(1), site.link
     env = {"TERM": os.environ.get("TERM", "dumb"), "PS1": r"accelci[$ACCELCI_DEVICES] \w \$ "} if terminal else {}
     site.spawn(in_shell(command) if command else _INTERACTIVE, env=env, interactive="terminal" if terminal else "pipes")
-    size, inputs = None, [0]
+    size, inputs = os.terminal_size((0, 0)), [0]
     with _raw_terminal() if terminal else contextlib.nullcontext():
         while True:
             if terminal and size != (size := shutil.get_terminal_size()):

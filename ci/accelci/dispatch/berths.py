@@ -2,67 +2,81 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from accelci.backends.base import Workplace
-from accelci.backends.credentials import without_credentials
-from accelci.config.settings import Runner
+from accelci.backends.base import Launch, Workplace
+from accelci.dispatch.allotment import Allotment
+from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.keeper import Keeper
-from accelci.errors import MachineError
-from accelci.hosts.base import Host
+from accelci.dispatch.resources import id_of
+from accelci.hosts.locks import Hold
 from accelci.link import Link
 from accelci.model import Device
 from accelci.plan.cells import Cell
 from accelci.suites.base import Kind
-from accelci.vendors import VENDORS
+from accelci.vendors.base import ContainerAccess, Vendor
+
+TEST_PORTS, LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own
 
 
-def resource_name(vendor: str, device: Device) -> str:
-    return f"{vendor}:{device.id}"
+def device_logs(link: Link) -> str:
+    return f"{link.folder}/device-logs"
 
 
-def devices_of(runner: Runner, host: Host, found: Sequence[Device]) -> tuple[Device, ...]:
-    """Those of a host's devices that a runner may use."""
-    if runner.devices is None:
-        return tuple(found)
-    if isinstance(runner.devices, int):
-        return tuple(Device(id=slot, logical_id=slot, model="cpu") for slot in range(runner.devices))
-    by_id = {device.id: device for device in found}
-    if by_id.keys().isdisjoint(runner.devices):
-        raise MachineError(
-            f"{host.name} has none of the runner's {runner.vendor} devices {list(runner.devices)}, "
-            f"but {sorted(by_id)}. See `accelci devices`."
-        )
-    # A card that has fallen off the bus still counts for the runner's width.
-    missing = {n: Device(id=n, logical_id=n, model="", health="missing", sick=True) for n in runner.devices}
-    return tuple(by_id.get(number, missing[number]) for number in sorted(runner.devices))
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Berth:
+    cell: Cell
     keeper: Keeper
+    watch: CardWatch
     workplace: Workplace
-    devices: dict[str, Device]  # by resource name, the sick ones too
+    allotment: Allotment
+    versions: dict[str, str]
+    toolkit: dict[str, str] | None = None  # the variables that load CANN or Neuware, once a worker has found them
+    probed: set[int] = field(default_factory=set)
 
     @property
-    def healthy(self) -> list[str]:
-        return [name for name, device in self.devices.items() if not device.sick]
+    def vendor(self) -> Vendor:
+        return self.watch.vendor
 
-    def vendor_variables(self, cell: Cell, devices: Sequence[Device]) -> dict[str, str]:
-        return VENDORS[cell.runner.vendor].environment(devices, sees_host=self.workplace.sees_host)
+    def devices(self, names: Sequence[str]) -> list[Device]:
+        known, ids = self.allotment.devices, sorted(map(id_of, names))
+        return [self.watch.latest(known.get(n) or Device(id=n, logical_id=n, model="cpu")) for n in ids]
 
-    def environment(self, cell: Cell, kind: Kind, link: Link, devices: Sequence[Device]) -> dict[str, str]:
+    def access(self, names: Sequence[str]) -> ContainerAccess:
+        piece = self.allotment.slices.get(names[0]) if names else None
+        template, static = (piece.template, piece.static) if piece else (None, None)
+        return self.vendor.container_access(
+            self.devices(names), runtime=self.cell.runner.runtime, template=template, static=static
+        )
+
+    def launch(self, tag: str, names: Sequence[str], hold: Hold) -> Launch:
+        return Launch(tag=tag, access=self.access(names), env=self._pointers(names), remember=hold.add_note)
+
+    def _pointers(self, names: Sequence[str]) -> dict[str, str]:
+        variables = self.vendor.environment(self.devices(names), sees_host=self.workplace.sees_host)
+        return variables | (dict(self.access(names).env) if self.cell.runner.backend != "local" else {})
+
+    def base_environment(self, link: Link) -> dict[str, str]:
+        defaults = {"MASTER_ADDR": "127.0.0.1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        env = link.environ | defaults | self.vendor.log_variables(device_logs(link)) | self._users
+        return env | self.workplace.environment(env)
+
+    @property
+    def _users(self) -> dict[str, str]:
+        return self.cell.runner.env | self.cell.suite.env
+
+    def environment(self, kind: Kind, link: Link, names: Sequence[str], ports: range) -> dict[str, str]:
         """A test's variables. The lease's own win, since a hard-coded card or port would break it."""
-        host = without_credentials(os.environ) if cell.runner.secrets else {}
-        users = {name: host[name] for name in cell.runner.secrets if name in host} | cell.runner.env | cell.suite.env
-        leased = self.vendor_variables(cell, devices) | {
+        devices, users = self.devices(names), self._users
+        env = self.base_environment(link)
+        env |= {name: value for name, value in (self.toolkit or {}).items() if users.get(name, "") in value}
+        env |= self._pointers(names) | self.vendor.port_variables(ports[LIBRARY_PORTS], devices)
+        env |= {
             "ACCELCI_DEVICES": ",".join(str(device.id) for device in devices),
             "ACCELCI_DEVICE_COUNT": str(len(devices)),
-            "ACCELCI_VENDOR": cell.runner.vendor,
-            "ACCELCI_SOURCE": str(cell.suite.source),
+            "ACCELCI_VENDOR": self.vendor.name,
+            "ACCELCI_SOURCE": str(self.cell.suite.source),
         }
-        env = link.environ | {"MASTER_ADDR": "127.0.0.1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"} | users
-        env |= self.workplace.environment(env) | leased
         env |= {name: value for name, value in kind.environment(env, len(devices)).items() if name not in users}
         env.pop("MASTER_PORT", None)  # the agent picks a free one from the lease's block
         if not env.get("PYTHONHASHSEED", "").isdigit():

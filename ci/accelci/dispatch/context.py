@@ -29,6 +29,7 @@ class Visit:
 class Options:
     visit: Visit | None = None
     max_failures: int | None = None
+    expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds
     untrusted: bool = False
     low_priority: bool = False  # it gives its cards to any other run that wants them
     settled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that an earlier run answered
@@ -42,7 +43,7 @@ class RunContext:
         self.recording = recording
         self.emit = recording.emit
         self.tags = Tags(new_run_tag())
-        self.scheduler = Scheduler(self.tags.run)
+        self.scheduler = Scheduler(self.tags.run, low_priority=options.low_priority)
         self.inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self.changed = True  # whether cells and the scheduler have something new to act on
         self.failures = 0

@@ -3,12 +3,13 @@
 import threading
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 from accelci import events
 from accelci.backends.base import StepError
 from accelci.dispatch import steps
+from accelci.dispatch.allotment import Unfit
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.crew import Crew, Step
@@ -17,17 +18,18 @@ from accelci.dispatch.ledger import Ledger
 from accelci.dispatch.roster import Roster, named, patterns_used, with_companions
 from accelci.dispatch.shapes import Shape, Unit
 from accelci.errors import MachineError
-from accelci.model import Attempt, Device, NotRunReason
+from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
 from accelci.suites.base import Listing, Test
 from accelci.suites.registry import kind_of
 from accelci.suites.site import Site
+from accelci.vendors.requirements import requirements_of, unmet_by_versions
 
 _T = TypeVar("_T")
 _Host = TypeVar("_Host", bound=str | None)
 _Waiting = Generator[None, None, _T]  # each `yield` waits for the run's next change
 
-Builds = dict[Hashable, tuple[events.StepFailed, ...] | None]  # the failures of each; None while it runs
+Builds = dict[tuple[Hashable, ...], tuple[events.StepFailed, ...] | None]  # the failures of each; None while it runs
 
 
 class _GivenUp(Exception):
@@ -47,6 +49,7 @@ class Course:
         self._halted: _GivenUp | None = None
         self._preparing = 0
         self._host_down = False
+        self._passed_over: list[str] = []
         self._max_failures: int | None = None
         self._life = self._live()
 
@@ -75,8 +78,7 @@ class Course:
         self._finish(self._halted)
 
     def hopeless(self, unit: Unit) -> None:
-        why = self._fleet.why_none(self.crew.berths) or self.crew.trouble
-        self.crew.trouble = why
+        why = "; ".join(filter(None, [self._fleet.why_none(self.crew.berths), self.crew.trouble]))
         if self.crew.ledger:
             need = f"it needs {unit.shape.width} device(s)"
             self.crew.ledger.pass_over(unit.tests, "machine", f"{need}: {why}" if unit.shape.width else why or need)
@@ -115,21 +117,34 @@ class Course:
         self._preparing = self._fleet.prepare(self.cell, self._stop, self._on_prepared)
         while self._preparing:
             yield
+        required = requirements_of(self.cell.runner, self.cell.suite)
+        if self.crew.berths and any(each.toolkit or each.cann or each.neuware for each in required):
+            yield from self._step("versions", 0, lambda site: None, self.crew.berths)
+            for host, berth in [*self.crew.berths.items()]:
+                if why := next(filter(None, (unmet_by_versions(each, berth.versions) for each in required)), None):
+                    self._passed_over.append(f"{host} is passed over: {why}")
+                    self._drop(host)
         if not self.crew.berths and not self.crew.step_failures:
-            raise _GivenUp("machine", self.crew.trouble or "no host could be prepared")
+            raise _GivenUp("machine", "; ".join(self._passed_over) or "no host could be prepared")
+        for why in self._passed_over:
+            self._run.say_once("warning", f"{self.cell.name}: {why}")
         return not self.crew.step_failures
 
     def _on_prepared(self, host: str, result: Berth | MachineError | StepError | None) -> None:
         self._preparing -= 1
         self._run.changed = True
+        if isinstance(result, Berth) and host in self.crew.hosts_lost:
+            result = MachineError(f"{host} was lost")
         if isinstance(result, Berth):
             self.crew.berths[host] = result
-            self._run.scheduler.allow(self.cell.name, host, result.healthy)
+            self._run.scheduler.allow(self.cell.name, host, result.allotment.reach)
         elif isinstance(result, StepError):
             log = self._run.keep_log(self.cell.name, result.step, result.output)
             self.crew.on_step_failed(result.step, replace(result.attempt, host=host, log=log))
         elif result:
-            self.crew.trouble, self._host_down = str(result), True
+            self.crew.trouble = str(result)
+            self._host_down |= not isinstance(result, Unfit)
+            self._passed_over.append(str(result))
 
     def _await_needs(self) -> _Waiting[bool]:
         suites = self.cell.suite.needs
@@ -151,10 +166,12 @@ class Course:
         if not suite.build:
             return True
         keys = {
-            host: (host, berth.workplace.tree, suite.root, suite.build, frozenset(suite.env.items()))
+            host: (host, suite.root, berth.workplace.tree, suite.build, frozenset(suite.env.items()))
             for host, berth in self.crew.berths.items()
         }
-        while any(self._builds.get(key, ()) is None for key in keys.values()):
+        # Builds in different environments can still share a folder, as local ones do.
+        places = {(host, suite.root) for host in keys}
+        while any(failures is None and key[:2] in places for key, failures in self._builds.items()):
             yield
         for failure in (failure for key in keys.values() for failure in self._builds.get(key) or ()):
             self.crew.on_step_failed(failure.step, failure.attempt)
@@ -173,20 +190,23 @@ class Course:
     def _list(self) -> _Waiting[Listing | None]:
         if self._kind.listing == "known":
             return self._kind.known()
-        width, shown = 0, list[Device]()
-        if self._kind.listing == "widest" and self.cell.runner.vendor == "cpu":
+        berths = self.crew.berths
+        if self._kind.listing == "anywhere" or self.cell.runner.vendor == "cpu":
             # Slots are only numbers, so there is no need to hold them.
-            shown = max((list(berth.devices.values()) for berth in self.crew.berths.values()), key=len)
-        elif self._kind.listing == "widest":
-            width = max(len(self._fleet.usable(host, berth)) for host, berth in self.crew.berths.items())
-            if width == 0:
-                raise _GivenUp("machine", f"no card is usable: {self._fleet.why_none(self.crew.berths)}")
-            if width < self._widest:
-                why = self._fleet.why_none(self.crew.berths)
-                text = f"{self.cell.name} is listed on {width} of {self._widest} devices, so it may miss tests: {why}"
-                self._run.say_once("warning", text)
-        listings = yield from self._step("collection", width, self._kind.list, [None], shown)
-        return listings[None]
+            host = max(berths, key=lambda host: berths[host].allotment.widest)
+            shown = berths[host].allotment.reach.devices if self._kind.listing == "widest" else ()
+            return (yield from self._step("collection", 0, self._kind.list, [None], shown))[None]
+        while width := self._fleet.widest_now(berths):
+
+            def outdated(width: int = width) -> bool:
+                return self._fleet.widest_now(berths) != width
+
+            if listings := (yield from self._step("collection", width, self._kind.list, [None], None, outdated)):
+                if width < self._widest:
+                    text = f"{self.cell.name} is listed on {width} of {self._widest} devices, so it may miss tests"
+                    self._run.say_once("warning", f"{text}: {self._fleet.why_none(berths)}")
+                return listings[None]
+        raise _GivenUp("machine", f"no card is usable: {self._fleet.why_none(berths) or self.crew.trouble}")
 
     def _step(
         self,
@@ -194,11 +214,12 @@ class Course:
         width: int,
         job: Callable[[Site], _T],
         hosts: Iterable[_Host],
-        shown: Sequence[Device] = (),
+        shown: Sequence[str] | None = None,
+        outdated: Callable[[], bool] = lambda: False,
     ) -> _Waiting[dict[_Host, _T]]:
         """Runs it once on each host; None is any. A host where the machine fails it is not used again."""
         done: dict[_Host, _T] = {}
-        hosts = list(hosts)
+        hosts, berths = list(hosts), dict(self.crew.berths)
 
         def do(host: _Host, site: Site) -> None:
             done[host] = job(site)
@@ -210,20 +231,34 @@ class Course:
             self._run.changed = True
         while not self._run.scheduler.idle(self.cell.name):
             yield
+            if not done and not self.crew.present and outdated():
+                self._run.scheduler.withdraw(self.cell.name)
+                return done
         for host in hosts:
             if host is not None and host not in done:
-                self._run.scheduler.bar(self.cell.name, host)
-                del self.crew.berths[host]
+                self._drop(host)
                 self._host_down = True
         if not self.crew.berths or (None in hosts and not done):
-            raise _GivenUp("machine", self.crew.trouble or f"its {name} needs {width} devices, and no host has them")
+            why = "; ".join(filter(None, [self._fleet.why_none(berths), self.crew.trouble]))
+            raise _GivenUp("machine", why or f"its {name} needs {width} devices, and no host has them")
         return done
+
+    def _drop(self, host: str) -> None:
+        self._run.scheduler.bar(self.cell.name, host)
+        del self.crew.berths[host]
 
     # The tests.
 
     @property
     def _widest(self) -> int:
-        return max(len(berth.devices) for berth in self.crew.berths.values())
+        return max(berth.allotment.widest for berth in self.crew.berths.values())
+
+    def _why_not(self, width: int) -> str | None:
+        allotments = [berth.allotment for berth in self.crew.berths.values()]
+        wirings = [(each.reach.topology, [*each.devices]) for each in allotments]
+        if any(topology.choose(ids, topology.granted(width)) is not None for topology, ids in wirings):
+            return None
+        return f"needs {width} devices, which the wiring does not allow: {wirings[0][0].why(width)}"
 
     def _choose(self, listed: Sequence[Test]) -> set[str]:
         asked, everything = self._run.plan.selection.tests, {test.id for test in listed}
@@ -249,8 +284,9 @@ class Course:
             cell=self.cell,
             kind=self._kind,
             widest=self._widest,
+            why_not=cache(self._why_not),
             width_known=not self._host_down,
-            models=sorted({device.model for berth in berths for device in berth.devices.values()}),
+            models=sorted({device.model for berth in berths for device in berth.allotment.devices.values()}),
             warn=lambda text: self._run.say_once("warning", text),
         )
 
@@ -265,10 +301,13 @@ class Course:
         chosen = with_companions(listing.tests, self._choose(listing.tests))
         if self.unasked:
             return False
-        roster, berths = self._roster(), self.crew.berths.values()
+        roster, reaches = self._roster(), [berth.allotment.reach for berth in self.crew.berths.values()]
         entries = roster.entries(listing.tests, chosen)
         widths = {entry.width for entry in entries}
-        leases_at = {width: sum(len(berth.healthy) // max(width, 1) for berth in berths) for width in widths}
+        leases_at = {width: sum(len(each.candidates(width)) // max(width, 1) for each in reaches) for width in widths}
+        for width in sorted({entry.width for entry in entries if not entry.skip}):
+            if all(reach.topology.granted(width) > width for reach in reaches):
+                self._run.say_once("info", f"{self.cell.name}: {reaches[0].topology.why(width)}")
         self._max_failures = listing.max_failures
         self.crew.ledger = Ledger(self._run, roster, entries, leases_at)
         return True

@@ -9,10 +9,11 @@ from accelci import events
 from accelci.dispatch import steps
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
+from accelci.dispatch.examiner import CardFault
 from accelci.dispatch.ledger import Ledger
 from accelci.dispatch.shapes import TESTS, Shape, Unit, Worker
 from accelci.dispatch.worker import Departure, WorkerThread
-from accelci.model import Attempt, Device
+from accelci.model import Attempt
 from accelci.plan.cells import Cell
 from accelci.suites.base import Kind, Order
 from accelci.suites.site import Site
@@ -24,13 +25,14 @@ _FRUITLESS_ORDERS = 3
 @dataclass(kw_only=True)
 class Step:
     job: Callable[[Site], None]
-    shown: Sequence[Device] = ()  # devices that it is told of without holding them
+    shown: Sequence[str] | None = None  # devices that it is told of without holding them
 
 
 @dataclass
 class _Shift:
     """What the loop knows of one worker."""
 
+    thread: WorkerThread
     unit: Unit | None = None
     unanswered: dict[str, None] = field(default_factory=dict)
     worked: bool = False
@@ -46,10 +48,12 @@ class Crew:
         self.unseen_exit: str | None = None  # why a worker that gave results was not seen to end well
         self.step_failures: list[events.StepFailed] = []
         self.hosts_used: set[str] = set()
-        self._shifts: dict[WorkerThread, _Shift] = {}
+        self.hosts_lost: set[str] = set()
+        self._shifts: dict[Worker, _Shift] = {}
         self._strikes: dict[str, tuple[int, float]] = {}  # by host: failures in a row, and the time of the last
         self._fruitless: Counter[int] = Counter()
         self._losses: Counter[str] = Counter()
+        self._spoilings: Counter[str] = Counter()
 
     @property
     def present(self) -> bool:
@@ -57,7 +61,7 @@ class Crew:
 
     @property
     def taking_leases(self) -> bool:
-        return any(not thread.worker.granted for thread in self._shifts)
+        return any(not worker.granted for worker in self._shifts)
 
     def start(self, worker: Worker) -> None:
         step = self.steps.get(worker.shape)
@@ -65,24 +69,36 @@ class Crew:
         thread = WorkerThread(
             run=self._run,
             supervisor=self,
-            cell=self._cell,
             kind=self._kind,
             berth=self.berths[worker.host],
             worker=worker,
             job=lambda thread, site: step.job(site) if step else steps.run_tests(thread, site, peers),
-            shown=step.shown if step else (),
+            shown=(step and step.shown) or worker.devices,
             delay=_START_DELAYS[self._strikes.get(worker.host, (0, 0.0))[0]],
         )
-        self._shifts[thread] = _Shift()
+        self._shifts[worker] = _Shift(thread)
         thread.start()
 
-    def stop(self, *, want_stacks: bool) -> None:
-        for thread in self._shifts:
-            thread.want_stacks = want_stacks
-            thread.stop.set()
+    def stop(self, *, want_stacks: bool = False, host: str | None = None) -> None:
+        for worker, shift in self._shifts.items():
+            if host in (None, worker.host):
+                shift.thread.want_stacks = want_stacks
+                shift.thread.stop.set()
 
-    def on_granted(self, thread: WorkerThread) -> None:
-        worker, devices = thread.worker, tuple(device.id for device in thread.devices)
+    def lose_host(self, host: str, why: str) -> None:
+        """Its tests go back to the queue, with their retries unspent."""
+        self.hosts_lost.add(host)
+        if host in self.berths:
+            self.trouble = why
+            self._run.say_once("warning", why)
+            self._run.scheduler.bar(self._cell.name, host)
+            self._run.changed = True
+            self.stop(host=host)
+
+    # What workers report.
+
+    def on_granted(self, worker: Worker) -> None:
+        devices = tuple(device.id for device in self._shifts[worker].thread.devices)
         self._run.scheduler.granted(worker)
         self._run.changed = True
         cell, vendor, job = self._cell.name, self._cell.runner.vendor, worker.shape.job
@@ -90,11 +106,11 @@ class Crew:
             events.WorkerStarted(worker=worker.id, cell=cell, host=worker.host, vendor=vendor, devices=devices, job=job)
         )
 
-    def on_request(self, thread: WorkerThread, reply: Callable[[Order | None], None]) -> None:
+    def on_request(self, worker: Worker, reply: Callable[[Order | None], None]) -> None:
         assert self.ledger
-        shift, entries = self._shifts[thread], self.ledger.entries
+        shift, entries = self._shifts[worker], self.ledger.entries
         self._close_order(shift, count_fruitless=True)
-        handed = None if thread.stop.is_set() else self._run.scheduler.next_unit(thread.worker, time.time())
+        handed = None if shift.thread.stop.is_set() else self._run.scheduler.next_unit(worker, time.time())
         if handed is None:
             self._run.changed = True
             reply(None)
@@ -116,21 +132,33 @@ class Crew:
             tests = [test for left in self._run.scheduler.withdraw(self._cell.name, width) for test in left.tests]
             self.ledger.pass_over(tests, "stopped", f"workers with {width} device(s) keep failing before any test")
 
-    def on_started(self, thread: WorkerThread, test: str) -> None:
-        worker = thread.worker
+    def on_started(self, worker: Worker, test: str) -> None:
         if worker.start_up is None:
             worker.start_up = time.time() - worker.started
             self.hosts_used.add(worker.host)
         self._run.emit(events.AttemptStarted(worker=worker.id, cell=self._cell.name, test=test))
 
-    def on_finished(self, thread: WorkerThread, test: str, attempt: Attempt, again: bool) -> None:
+    def on_finished(self, worker: Worker, test: str, attempt: Attempt, again: bool, last: bool = False) -> None:
         assert self.ledger
-        shift = self._shifts[thread]
+        shift = self._shifts[worker]
         if not again and attempt.outcome != "not_run":
             shift.unanswered.pop(test, None)
             shift.worked = True
-            self._strikes.pop(thread.worker.host, None)
-        self.ledger.record(thread.worker, test, attempt, again=again)
+            self._strikes.pop(worker.host, None)
+        self.ledger.record(worker, test, attempt, again=again, last=last)
+
+    def on_lost(self, worker: Worker, test: str, attempt: Attempt) -> None:
+        self._move_once(self._losses, "its worker was lost under it twice", worker, test, attempt)
+
+    def on_spoiled(self, worker: Worker, test: str, attempt: Attempt) -> None:
+        self._move_once(self._spoilings, "a second card turned sick under it", worker, test, attempt)
+
+    def _move_once(self, counts: Counter[str], why: str, worker: Worker, test: str, attempt: Attempt) -> None:
+        """Once is taken for the machine's fault. Twice under one test is that test's doing, and it stops moving."""
+        counts[test] += worker.host not in self.hosts_lost
+        if counts[test] > 1:
+            attempt = replace(attempt, outcome="error", message=f"{why}: {attempt.message}")
+        self.on_finished(worker, test, attempt, False, last=counts[test] > 1)
 
     def on_step_failed(self, step: str, attempt: Attempt) -> None:
         self.step_failures.append(events.StepFailed(cell=self._cell.name, step=step, attempt=attempt))
@@ -144,38 +172,35 @@ class Crew:
         else:
             self._run.say_once("warning", f"{self._cell.name}: outside any test, {process} was left behind and killed")
 
-    def on_departure(self, thread: WorkerThread, departure: Departure) -> None:
-        worker, shift, scheduler = thread.worker, self._shifts[thread], self._run.scheduler
-        interrupted = departure.stopped or departure.trouble
+    def on_departure(self, worker: Worker, departure: Departure) -> None:
+        shift, scheduler = self._shifts[worker], self._run.scheduler
+        interrupted = departure.stopped or departure.trouble is not None
+        machine_failed = departure.trouble is not None and not isinstance(departure.trouble, CardFault)
         for test, attempt in departure.cut_short:
-            self.on_finished(thread, test, self._lost_attempt(test, attempt) if departure.trouble else attempt, False)
+            if machine_failed:
+                self.on_lost(worker, test, attempt)
+            else:
+                self.on_finished(worker, test, attempt, False)
         if interrupted and shift.worked and shift.unit is None:
             self.unseen_exit = str(departure.trouble or "it was stopped")
-        self._close_order(shift, count_fruitless=False)
+        self._close_order(shift, count_fruitless=not interrupted)
         if worker.shape.job != TESTS and not (interrupted or departure.refused):
             worker.first = None
             self._strikes.pop(worker.host, None)
         if departure.refused or departure.survivors:
             scheduler.refused(worker)
-            thread.berth.keeper.look_again()
+            shift.thread.berth.keeper.look_again()
         if departure.survivors:
-            held = " ".join(worker.devices) or "its lease"
+            held = " ".join(sorted(worker.chips)) or "its lease"
             text = f"{departure.survivors} cannot be killed, so {held} on {worker.host} is withheld until it is gone"
             self._run.say_once("warning", text)
-        if departure.trouble:
+        if machine_failed and worker.host not in self.hosts_lost:
             self._strike(worker, str(departure.trouble))
-        del self._shifts[thread]
+        del self._shifts[worker]
         scheduler.ended(worker)
         self._run.changed = True
         if worker.granted:
             self._run.emit(events.WorkerEnded(worker=worker.id))
-
-    def _lost_attempt(self, test: str, attempt: Attempt) -> Attempt:
-        """Once is taken for the machine's fault. Twice under one test is that test's doing."""
-        self._losses[test] += 1
-        if self._losses[test] == 1:
-            return attempt
-        return replace(attempt, outcome="error", message=f"its worker was lost under it twice: {attempt.message}")
 
     def _strike(self, worker: Worker, trouble: str) -> None:
         self.trouble = trouble

@@ -11,10 +11,13 @@ from dataclasses import dataclass
 
 from accelci.agent.wire import PING_SECONDS, Message
 from accelci.backends.leftovers import remove_leftovers
+from accelci.dispatch.cards import CardWatch
+from accelci.dispatch.resources import chip_of
 from accelci.dispatch.shapes import Claim, HostView
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
 from accelci.hosts.locks import Hold, LockFolder, Record
+from accelci.hosts.quarantines import Quarantines, quarantines_in
 
 _SURVEY_SECONDS = 0.2
 _REAP_AGAIN_SECONDS = 10.0
@@ -23,7 +26,7 @@ _REAP_AGAIN_SECONDS = 10.0
 @dataclass(frozen=True)
 class Sighting:
     view: HostView
-    holders: Mapping[str, str]  # who has each taken resource, or why it is withheld
+    holders: Mapping[str, str]  # who has each taken or busy resource, or what a withheld one is
 
 
 class Tags:
@@ -55,26 +58,33 @@ class Keeper:
         self._posted: dict[Claim, Hold] = {}
         self._reaping: set[str] = set()
         self._stuck: dict[str, tuple[frozenset[str], str]] = {}  # by tag: its resources, and what would not die
-        self._stale = True
+        self.watches: dict[str, CardWatch] = {}  # by vendor
+        self._on_sight: Callable[[Sighting], None] = lambda sighting: None
+        self._last: Sighting | None = None
+        self._looking = threading.Lock()
         self._wake = threading.Event()
         self._closing = threading.Event()
-        self._threads: list[threading.Thread] = []
+        self._watcher: threading.Thread | None = None
         self._run_record: Hold | None = None
 
     def open(self, on_sight: Callable[[Sighting], None], on_trouble: Callable[[MachineError], None]) -> None:
         """Raises MachineError. The first sighting is reported before this returns."""
         self._run_record = self._folder.hold("leases", self._tags.run, (), self._note, whole_run=True)
-        on_sight(self._look())
-        for job in (self._beat, lambda: self._watch(on_sight, on_trouble)):
-            self._threads.append(threading.Thread(target=job, daemon=True))
-            self._threads[-1].start()
+        self._on_sight = on_sight
+        self.report()
+        self._watcher = threading.Thread(target=self._watch, args=[on_trouble], daemon=True)
+        for thread in (
+            self._watcher,
+            *(threading.Thread(target=job, daemon=True) for job in (self._beat, self._check)),
+        ):
+            thread.start()
 
     def close(self, *, clean: bool) -> None:
         """Unless `clean`, the run's record stays, and tells the next run what to clear away."""
         self._closing.set()
         self._wake.set()
-        for thread in self._threads:
-            thread.join(1)
+        if self._watcher:
+            self._watcher.join(1)
         if self._run_record and clean:
             self._run_record.release()
         elif self._run_record:
@@ -105,21 +115,34 @@ class Keeper:
 
     def look_again(self) -> None:
         """Asks for a sighting even if nothing has changed."""
-        self._stale = True
+        self._last = None
+
+    def report(self) -> None:
+        """Looks now. From any thread: whatever that thread posts next, the loop has seen this first."""
+        with self._looking:
+            if (sighting := self._look()) != self._last:
+                self._last = sighting
+                self._on_sight(sighting)
+
+    def quarantine(self, name: str, reason: str, *, by_probe: bool) -> None:
+        Quarantines(self.host).impose(name, reason, "probe" if by_probe else "tool")
+
+    def _check(self) -> None:
+        while not self._closing.wait(1):
+            for watch in self.watches.values():
+                with contextlib.suppress(MachineError):  # the next lease will meet it too, and say so
+                    watch.keep_up()
 
     def _beat(self) -> None:
         while not self._closing.wait(PING_SECONDS):
             for hold in [*self._holds, *self._posted.copy().values()]:
                 hold.beat()
 
-    def _watch(self, on_sight: Callable[[Sighting], None], on_trouble: Callable[[MachineError], None]) -> None:
-        last = None
+    def _watch(self, on_trouble: Callable[[MachineError], None]) -> None:
         try:
             while not self._closing.is_set():
                 self._post_claims()
-                stale, self._stale = self._stale, False
-                if (sighting := self._look()) != last or stale:
-                    on_sight(last := sighting)
+                self.report()
                 self._wake.wait(_SURVEY_SECONDS)
                 self._wake.clear()
         except MachineError as error:
@@ -132,6 +155,7 @@ class Keeper:
         wanted = self._wanted
         for claim in wanted - self._posted.keys():
             note = {**self._note, "since": claim.since, "held": claim.held, "count": claim.count}
+            note["low_priority"] = claim.low_priority
             if hold := self._folder.hold("claims", self._tags.new(), claim.candidates | claim.locks, note):
                 self._posted[claim] = hold
         for claim in [claim for claim, hold in self._posted.items() if claim not in wanted or not hold.alive]:
@@ -144,10 +168,23 @@ class Keeper:
                 self._reaping.add(record.tag)
                 threading.Thread(target=self._reap, args=[record], daemon=True).start()
         holders = {name: record.holder for record in records if record.kind == "leases" for name in record.resources}
-        withheld = {name: why for resources, why in self._stuck.copy().values() for name in resources}
+        busy: dict[str, str] = {}
+        withheld = {
+            chip_of(name): f"withheld for {why}" for resources, why in self._stuck.copy().values() for name in resources
+        }
+        withheld = {name: why for name, why in withheld.items() if not name.startswith("ports:")}
+        for watch in self.watches.values():
+            conditions = watch.conditions()
+            busy, withheld = busy | conditions[0], withheld | conditions[1]
+        withheld |= {name: str(quarantine) for name, quarantine in quarantines_in(records).items()}
         claims = (_claim_in(record) for record in records if record.kind == "claims" and record.alive)
-        view = HostView(taken=frozenset(holders), withheld=frozenset(withheld), claims=tuple(filter(None, claims)))
-        return Sighting(view, holders | withheld)
+        view = HostView(
+            taken=frozenset(holders),
+            busy=frozenset(busy),
+            withheld=frozenset(withheld),
+            claims=tuple(filter(None, claims)),
+        )
+        return Sighting(view, holders | busy | withheld)
 
     def _reap(self, record: Record) -> None:
         """A lock can fall free while its processes live, so a dead record is forgotten only once they are gone."""
@@ -166,5 +203,8 @@ def _claim_in(record: Record) -> Claim | None:
         case {"since": int(since) | float(since), "held": int(held), "count": int(count)}:
             locks = frozenset(name for name in record.resources if name.startswith("lock:"))
             run, candidates = record.tag.partition("-")[0], record.resources - locks
-            return Claim(run=run, since=since, held=held, count=count, candidates=candidates, locks=locks)
+            low = bool(record.note.get("low_priority"))
+            return Claim(
+                run=run, since=since, held=held, count=count, candidates=candidates, locks=locks, low_priority=low
+            )
     return None

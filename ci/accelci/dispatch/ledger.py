@@ -1,5 +1,6 @@
 """Which of a cell's tests still owe an outcome, and what follows from each attempt: retries, repeats, dependants."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from accelci.model import FAILURES, Attempt, NotRunReason, SkipReason
 from accelci.suites.base import Test
 
 _LEAST_RETRY_CAP = 10
+_SHORT_SECONDS = 0.5
 
 
 @dataclass(eq=False)
@@ -43,11 +45,15 @@ class Ledger:
         self.runnable: dict[int, list[Test]] = {}
         for test_id in self.open:
             self.runnable.setdefault(self.entries[test_id].width, []).append(self.entries[test_id].test)
+        self._expected = run.options.expected.get(self._cell.name, {})
+        self._typical = statistics.median(self._expected.values()) if self._expected else 1.0
         units = [
-            Unit(shape=self._shape_of(group, width), tests=tuple(test.id for test in group), fresh=self._repeat > 1)
+            self._unit_of(group, width)
             for width, tests in self.runnable.items()
             for group in roster.kind.units(tests, leases_at.get(width) or 1)
         ]
+        # Long ones first, so that the cell does not end on one. Short ones keep their order, and so their fixtures.
+        units.sort(key=lambda unit: -unit.seconds if unit.seconds > _SHORT_SECONDS else 0)
         for unit in units * self._repeat:
             self._submit_when_ready(unit)
 
@@ -62,10 +68,15 @@ class Ledger:
         for (reason, message), tests in skipped.items():
             self.pass_over(tests, reason, message, "skipped")
 
-    def _shape_of(self, tests: Sequence[Test], width: int) -> Shape:
-        locks = {*self._cell.suite.locks, *(lock for test in tests for lock in test.locks)}
-        alone = any(test.alone for test in tests)
-        return Shape(cell=self._cell.name, width=width, locks=frozenset(f"lock:{lock}" for lock in locks), alone=alone)
+    def _unit_of(self, tests: Sequence[Test], width: int) -> Unit:
+        names = (*self._cell.suite.locks, *(lock for test in tests for lock in test.locks))
+        locks, alone = frozenset(f"lock:{name}" for name in names), any(test.alone for test in tests)
+        return Unit(
+            shape=Shape(cell=self._cell.name, width=width, locks=locks, alone=alone),
+            tests=tuple(test.id for test in tests),
+            fresh=self._repeat > 1,
+            seconds=sum(self._expected.get(test.id, self._typical) for test in tests),
+        )
 
     def _submit_when_ready(self, unit: Unit) -> None:
         tests = [self.entries[test_id].test for test_id in unit.tests]
@@ -103,7 +114,8 @@ class Ledger:
         for test in left:
             self._release_dependants(test)
 
-    def record(self, worker: Worker, test: str, attempt: Attempt, *, again: bool) -> None:
+    def record(self, worker: Worker, test: str, attempt: Attempt, *, again: bool, last: bool = False) -> None:
+        """With `last`, it gets no retry."""
         if test not in self.entries:
             self._record_found(worker, test, attempt, again=again)
             return
@@ -113,14 +125,14 @@ class Ledger:
         self._attempts[test] += 1
         failed = attempt.outcome in FAILURES
         if failed:
-            used = {(worker.host, device) for device in worker.devices}
+            used = {(worker.host, device) for device in worker.chips}
             self._failed_on[test] = self._failed_on.get(test, frozenset()) | used
-        retry = failed and self._may_retry(test)
-        final = not retry and self._attempts[test] >= self._repeat
+        retry = failed and not last and self._may_retry(test)
+        final = last or (not retry and self._attempts[test] >= self._repeat)
         self._emit_attempt(worker.id, test, attempt, final=final)
         if retry:
             shape = replace(worker.shape, avoid=self._failed_on[test])
-            self.requeue(Unit(shape=shape, fresh=True), [test], first=False)
+            self.requeue(Unit(shape=shape, fresh=True, seconds=attempt.seconds), [test], first=False)
         elif final and test in self.open:
             passed_on_retry = attempt.outcome == "passed" and self._repeat == 1
             self._settle(test, failed=test in self._failed_on and not passed_on_retry)

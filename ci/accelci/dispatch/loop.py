@@ -11,6 +11,7 @@ from accelci import events
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.course import Builds, Course
 from accelci.dispatch.fleet import Fleet
+from accelci.errors import MachineError
 from accelci.model import NotRunReason
 
 # Actions allows 7.5 s after a cancel. What has not ended by these times is left to the janitor.
@@ -22,7 +23,7 @@ _BATCH = 200
 class Loop:
     def __init__(self, run: RunContext) -> None:
         self._run = run
-        self._fleet = Fleet(run, lambda error: self._halt("machine", str(error)))
+        self._fleet = Fleet(run, self._lose_host)
         self._courses: list[Course] = []
         builds: Builds = {}
         self._courses += [Course(run, cell, self._fleet, builds, self._courses) for cell in run.plan.selected]
@@ -91,6 +92,10 @@ class Loop:
     def _halt(self, reason: NotRunReason, message: str, *, want_stacks: bool = False) -> None:
         for course in self._courses:
             course.halt(reason, message, want_stacks=want_stacks)
+
+    def _lose_host(self, host: str, trouble: MachineError) -> None:
+        for course in self._courses:
+            course.crew.lose_host(host, str(trouble))
 
     def _note_signal(self, number: int) -> None:
         if self._signal is None:

@@ -14,11 +14,13 @@ class UnitQueue:
     def __init__(self) -> None:
         self._units: deque[Unit] = deque()
         self._promised: dict[int, Unit] = {}
+        self.seconds = 0.0  # expected, of all that wait
 
     def __len__(self) -> int:
         return len(self._units) + len(self._promised)
 
     def add(self, unit: Unit, *, first: bool = False) -> None:
+        self.seconds += unit.seconds
         if first:
             self._units.appendleft(unit)
         else:
@@ -26,8 +28,11 @@ class UnitQueue:
 
     def take(self, worker: int) -> Unit:
         if worker in self._promised:
-            return self._promised.pop(worker)
-        return self._units.popleft() if self._units else self._promised.pop(next(iter(self._promised)))
+            unit = self._promised.pop(worker)
+        else:
+            unit = self._units.popleft() if self._units else self._promised.pop(next(iter(self._promised)))
+        self.seconds -= unit.seconds
+        return unit
 
     def promise(self, worker: int) -> Unit | None:
         if self._units:
@@ -42,4 +47,5 @@ class UnitQueue:
         units = [*self._promised.values(), *self._units]
         self._units.clear()
         self._promised.clear()
+        self.seconds = 0.0
         return units

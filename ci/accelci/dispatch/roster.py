@@ -44,6 +44,7 @@ class Roster:
     cell: Cell
     kind: Kind
     widest: int  # counts sick and busy cards
+    why_not: Callable[[int], str | None]  # the wiring's reason against a width that the count would allow
     width_known: bool  # False where a host is down, which may be wider
     models: Sequence[str]
     warn: Callable[[str], None]
@@ -66,6 +67,8 @@ class Roster:
             skip = "disabled", f"disabled by {'the suite' if disabled_by == 'disable' else disabled_by}"
         elif width > self.widest and self.width_known and test.result is None:
             skip = "too_wide", f"needs {width} devices, and runner {self.cell.info.runner} has {self.widest}"
+        elif self.width_known and test.result is None and (why := self.why_not(width)):
+            skip = "too_wide", why
         return Entry(test=replace(test, width=width), width=width, muted=muted, skip=skip)
 
     def _listed_in(self, lists: Sequence[NameList], tests: Sequence[Test], *, warn: bool) -> dict[str, str]:

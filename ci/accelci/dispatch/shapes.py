@@ -1,6 +1,11 @@
-"""The scheduler's words. A resource is a name in a host's lock folder, such as `ascend:4` or `lock:port-25400`."""
+"""The scheduler's words. Devices, slices and locks go by the names of `resources`."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+
+from accelci.dispatch.resources import chip_of, id_of
+from accelci.vendors.topology import Topology
 
 TESTS = "tests"
 
@@ -15,7 +20,7 @@ class Shape:
     locks: frozenset[str] = frozenset()
     alone: bool = False  # no other worker of its cell runs beside it
     host: str | None = None  # the only one that will do
-    avoid: frozenset[tuple[str, str]] = frozenset()  # hosts and resources, used only where there are no others
+    avoid: frozenset[tuple[str, str]] = frozenset()  # hosts and chips, used only where there are no others
 
     @property
     def rank(self) -> tuple[bool, int]:
@@ -28,6 +33,31 @@ class Unit:
     shape: Shape
     tests: tuple[str, ...] = ()
     fresh: bool = False
+    seconds: float = 1.0  # expected
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What a cell may use on one host."""
+
+    devices: Sequence[str]
+    topology: Topology = field(default_factory=Topology)
+    singles: Sequence[str] | None = None  # where slices serve the tests of one device
+
+    def candidates(self, width: int) -> Sequence[str]:
+        return self.singles if width == 1 and self.singles is not None else self.devices
+
+    def choose(self, free: Sequence[str], width: int) -> tuple[str, ...] | None:
+        """The devices of one lease, the earlier ones by preference. It is wider where the hardware insists."""
+        if not self.topology.rule or (width == 1 and self.singles is not None):
+            return tuple(free[:width]) if len(free) >= width else None
+        names = {id_of(name): name for name in free}
+        chosen = self.topology.choose(list(names), self.topology.granted(width))
+        return None if chosen is None else tuple(names[device] for device in chosen)
+
+    def widest(self, without: Collection[str] = ()) -> int:
+        whole = self.topology.widest([id_of(name) for name in self.devices if name not in without])
+        return whole or int(any(chip_of(name) not in without for name in self.singles or ()))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -42,9 +72,13 @@ class Worker:
     start_up: float | None = None  # the seconds until its first test began
     retiring: bool = False
 
-    @property
+    @cached_property
     def resources(self) -> frozenset[str]:
         return self.shape.locks.union(self.devices)
+
+    @cached_property
+    def chips(self) -> frozenset[str]:
+        return frozenset(map(chip_of, self.devices))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +89,9 @@ class Claim:
     since: float
     held: int  # how many of the candidates it is using; 0 where it can do nothing until this is met
     count: int
-    candidates: frozenset[str]
+    candidates: frozenset[str]  # chips
     locks: frozenset[str] = frozenset()
+    low_priority: bool = False
 
     def competes_with(self, other: "Claim") -> bool:
         return not (self.candidates | self.locks).isdisjoint(other.candidates | other.locks)
@@ -67,6 +102,7 @@ class HostView:
     """What others are doing on a host."""
 
     taken: frozenset[str] = frozenset()
+    busy: frozenset[str] = frozenset()  # used outside accelci, so no claim will free them
     withheld: frozenset[str] = frozenset()  # not worth waiting for
     claims: tuple[Claim, ...] = ()
 

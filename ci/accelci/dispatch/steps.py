@@ -16,6 +16,10 @@ def run_tests(thread: WorkerThread, site: Site, peers: Sequence[Test]) -> None:
     driver = thread.kind.driver(site, peers)
     while order := thread.next_order():
         driver.run(order)
+        if thread.recorder.held and thread.berth.cell.runner.probe:
+            driver.close()  # the probe needs the cards to itself
+        if thread.recorder.held:
+            thread.recorder.examine_held()
     driver.close()
 
 

@@ -6,118 +6,139 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from typing import Protocol
 
-from accelci.backends.base import Launch
-from accelci.dispatch.berths import Berth
+from accelci import events
+from accelci.dispatch.berths import TEST_PORTS, Berth
 from accelci.dispatch.context import RunContext
+from accelci.dispatch.examiner import CardFault, Finding, missing_nodes, probe
+from accelci.dispatch.recorder import Listener, WorkerRecorder
 from accelci.dispatch.shapes import Worker
+from accelci.dispatch.toolkit import load_toolkit
 from accelci.errors import MachineError
 from accelci.hosts.locks import Hold
 from accelci.link import Channel, Link, Stopped
-from accelci.model import Attempt, Device
-from accelci.plan.cells import Cell
+from accelci.model import Attempt
 from accelci.suites.base import Kind, Order
 from accelci.suites.hangs import read_hang
 from accelci.suites.site import Site
-from accelci.vendors import VENDORS
 
-_MASTER_PORTS = 16
-_SALVAGE_SECONDS = 2.0
+_SALVAGE_SECONDS, _STACKS_SECONDS = 2.0, 20.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Departure:
-    refused: bool = False  # another run had the lease
+    refused: bool = False  # the lease was not to be had after all
     stopped: bool = False
     trouble: MachineError | None = None
     survivors: str | None = None
-    # The attempts that were under way, by test, each as `not_run`.
-    cut_short: Sequence[tuple[str, Attempt]] = ()
+    cut_short: Sequence[tuple[str, Attempt]] = ()  # the attempts that were under way, each as `not_run`
 
 
-class Supervisor(Protocol):
-    """Called in the loop's thread."""
+class Supervisor(Listener, Protocol):
+    def on_granted(self, worker: Worker) -> None: ...
 
-    def on_granted(self, thread: "WorkerThread") -> None: ...
+    def on_request(self, worker: Worker, reply: Callable[[Order | None], None]) -> None: ...
 
-    def on_request(self, thread: "WorkerThread", reply: Callable[[Order | None], None]) -> None: ...
+    def on_lost(self, worker: Worker, test: str, attempt: Attempt) -> None:
+        """The machine failed under it."""
 
-    def on_started(self, thread: "WorkerThread", test: str) -> None: ...
-
-    def on_finished(self, thread: "WorkerThread", test: str, attempt: Attempt, again: bool) -> None: ...
-
-    def on_step_failed(self, step: str, attempt: Attempt) -> None: ...
-
-    def on_leak(self, test: str, process: str) -> None: ...
-
-    def on_departure(self, thread: "WorkerThread", departure: Departure) -> None: ...
+    def on_departure(self, worker: Worker, departure: Departure) -> None: ...
 
 
 @dataclass(kw_only=True, eq=False)
 class WorkerThread:
     run: RunContext
     supervisor: Supervisor
-    cell: Cell
     kind: Kind
     berth: Berth
     worker: Worker
     job: Callable[["WorkerThread", Site], None]
-    shown: Sequence[Device]  # the devices that its processes are told of
+    shown: Sequence[str]  # the devices that its processes are told of
     delay: float = 0.0
 
     def __post_init__(self) -> None:
         self.stop = threading.Event()
         self.want_stacks = False
-        self.devices = sorted((self.berth.devices[name] for name in self.worker.devices), key=lambda device: device.id)
-        self._running: dict[str, float] = {}
+        self.devices = self.berth.devices(self.worker.devices)
+        self.recorder = WorkerRecorder(
+            run=self.run, listener=self.supervisor, berth=self.berth, worker=self.worker, devices=self.devices
+        )
+        self._replies: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
         self._link: Link | None = None
         self._channel: Channel | None = None
         self._hold: Hold | None = None
 
     def start(self) -> None:
-        self.run.in_thread(lambda: self.run.post(self.supervisor.on_departure, self, self._live()))
+        self.run.in_thread(lambda: self.run.post(self.supervisor.on_departure, self.worker, self._live()))
 
     def _live(self) -> Departure:
         if self.stop.wait(self.delay):
             return Departure(stopped=True)
         tag, keeper = self.run.tags.new(), self.berth.keeper
         try:
-            self._hold = keeper.lease(tag, self.worker.resources, self.cell.name)
+            self._hold = keeper.lease(tag, self.worker.resources, self.berth.cell.name)
         except MachineError as trouble:
             return Departure(trouble=trouble)
         if self._hold is None:
             return Departure(refused=True)
-        self.run.post(self.supervisor.on_granted, self)
         try:
-            self._work(tag, self._hold)
-            departure = Departure()
+            departure = self._work(tag, self._hold)
         except Stopped:
+            self.recorder.release_held()
             departure = Departure(stopped=True, cut_short=self._cut_short("the run was stopped", *self._salvage()))
         except MachineError as trouble:
+            self.recorder.void_held(str(trouble), self.supervisor.on_lost)
             departure = Departure(trouble=trouble, cut_short=self._cut_short(str(trouble)))
         finally:
             survivors = self._close()
             keeper.give_back(tag, self._hold, self.worker.resources, survivors)
         return replace(departure, survivors=survivors)
 
-    def _work(self, tag: str, hold: Hold) -> None:
-        access = VENDORS[self.cell.runner.vendor].container_access(self.devices)
-        variables = self.berth.vendor_variables(self.cell, self.devices)
-        launch = Launch(tag=tag, access=access, env=variables, remember=hold.add_note)
-        self._channel = self.berth.workplace.start(launch)
-        self._link = Link(self._channel, self.stop)
-        shown = self.shown or self.devices
+    def _work(self, tag: str, hold: Hold) -> Departure:
+        berth, ids = self.berth, [device.id for device in self.devices]
+        if ids and not berth.watch.admits(ids, shared=self.worker.devices[0] in berth.allotment.slices):
+            return Departure(refused=True)
+        self.run.post(self.supervisor.on_granted, self.worker)
+        try:
+            self._channel = berth.workplace.start(berth.launch(tag, self.worker.devices, hold))
+        except MachineError:
+            self._set_aside(missing_nodes(berth, self.devices))
+            raise
+        link = self._link = Link(self._channel, self.stop)
         site = Site(
-            link=self._link,
-            suite=self.cell.suite,
-            record=self,
-            python=self.berth.workplace.python,
-            env=self.berth.environment(self.cell, self.kind, self._link, shown),
-            width=len(shown),
-            ports=hold.ports[:_MASTER_PORTS],
+            link=link,
+            suite=berth.cell.suite,
+            record=self.recorder,
+            python=berth.workplace.python,
+            env={},
+            width=len(self.shown),
+            ports=hold.ports[TEST_PORTS],
         )
+        if berth.toolkit is None:
+            self._record_versions(load_toolkit(berth, site))
+        site = self.recorder.site = replace(site, env=berth.environment(self.kind, link, self.shown, hold.ports))
+        if not berth.probed.issuperset(ids):
+            self._set_aside(probe(berth, site, self.devices))
+            berth.probed.update(ids)
         self.job(self, site)
+        return Departure()
+
+    def _set_aside(self, findings: Sequence[Finding]) -> None:
+        """For this run only: before any test has run, a pull request's environment may be what fails the probe."""
+        for finding in findings:
+            self.berth.watch.condemn(finding.device.id, finding.why)
+        if findings:
+            self.berth.keeper.report()
+            raise CardFault(findings[0].why)
+
+    def _record_versions(self, found: dict[str, str]) -> None:
+        berth = self.berth
+        berth.versions = berth.versions | found
+        recorded = events.VersionsRecorded(cell=berth.cell.name, host=self.worker.host, versions=berth.versions)
+        self.run.post(self.run.emit, recorded)
+        if mismatch := berth.vendor.mismatch(berth.versions):
+            self.recorder.notice("warning", f"{berth.cell.name} on {self.worker.host}: {mismatch}")
 
     def _close(self) -> str | None:
         try:
@@ -128,9 +149,9 @@ class WorkerThread:
     def _salvage(self) -> tuple[str, bytes]:
         """The stacks and the output of a job that a stop cut short."""
         link, stacks = self._link, ""
-        if link and link.busy and self._running:
+        if link and link.busy and self.recorder.running:
             with contextlib.suppress(Stopped, MachineError):
-                link.outlast_stop(_SALVAGE_SECONDS * (10 if self.want_stacks else 1))
+                link.outlast_stop(_STACKS_SECONDS if self.want_stacks else _SALVAGE_SECONDS)
                 stacks = read_hang(link.stacks(), 0).stacks if self.want_stacks else ""
                 ended, earlier = link.kill()
                 return stacks, b"".join(output for _, output in earlier) + ended.output
@@ -139,52 +160,16 @@ class WorkerThread:
     def _cut_short(self, why: str, stacks: str = "", output: bytes = b"") -> list[tuple[str, Attempt]]:
         attempt = Attempt(outcome="not_run", message=why, details=stacks)
         return [
-            (test, self._filled(test, replace(attempt, seconds=time.time() - began), output))
-            for test, began in self._running.items()
+            (test, self.recorder.filled(test, replace(attempt, seconds=time.time() - began), output))
+            for test, began in self.recorder.running.items()
         ]
 
     def next_order(self) -> Order | None:
         assert self._link
         assert self._hold
-        if self._link.survivors:
-            return None  # the cards are not clean, so nothing more runs on them
+        if self._link.survivors or self.recorder.device_error:
+            return None  # the cards are not clean, so nothing more runs on this lease
         if not self._hold.alive:
             raise MachineError("the holder of the lease has died")
-        replies: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
-        self.run.post(self.supervisor.on_request, self, replies.put)
-        return replies.get()
-
-    # The Recorder of its site.
-
-    def _filled(self, name: str, attempt: Attempt, output: bytes) -> Attempt:
-        return replace(
-            attempt,
-            seconds=round(attempt.seconds, 4),
-            host=self.worker.host,
-            devices=tuple(device.id for device in self.devices),
-            started=round(self._running.get(name) or time.time() - attempt.seconds, 4),
-            log=self.keep_log(name, output),
-        )
-
-    def started(self, test: str) -> None:
-        self._running[test] = time.time()
-        self.run.post(self.supervisor.on_started, self, test)
-
-    def finished(self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False) -> None:
-        self.run.post(self.supervisor.on_finished, self, test, self._filled(test, attempt, output), again)
-        self._running.pop(test, None)
-
-    def abandoned(self, test: str) -> None:
-        self.finished(test, Attempt(outcome="not_run", message="it was ended together with a test that hung"))
-
-    def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None:
-        self.run.post(self.supervisor.on_step_failed, step, self._filled(step, attempt, output))
-
-    def leaked(self, test: str, process: str) -> None:
-        self.run.post(self.supervisor.on_leak, test, process)
-
-    def notice(self, level: Literal["info", "warning"], text: str) -> None:
-        self.run.post(self.run.say_once, level, text)
-
-    def keep_log(self, name: str, output: bytes) -> str | None:
-        return self.run.keep_log(self.cell.name, name, output)
+        self.run.post(self.supervisor.on_request, self.worker, self._replies.put)
+        return self._replies.get()

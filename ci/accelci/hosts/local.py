@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from accelci.agent.wire import Message
 from accelci.errors import MachineError, ToolMissing
 from accelci.hosts import strays
 
-_TOOL_SECONDS = 30
+_TOOL_SECONDS = 20
 
 
 class LocalHost:
@@ -20,14 +21,18 @@ class LocalHost:
 
     def run_tool(self, argv: Sequence[str]) -> str:
         command = f"`{' '.join(argv)}`"
-        try:
-            tool = subprocess.Popen(
-                argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
-            )
-        except FileNotFoundError:
+        if not shutil.which(argv[0]):
             raise ToolMissing(
                 f"{argv[0]} is not on the PATH of {self.name}. Install the vendor's driver, or add its folder to PATH."
-            ) from None
+            )
+        try:
+            tool = subprocess.Popen(
+                ["timeout", "--signal=KILL", str(_TOOL_SECONDS + 1), *argv],  # it must end even if we are killed
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
         except OSError as error:
             raise MachineError(f"{command} cannot be run on {self.name}: {error.strerror}") from None
         try:

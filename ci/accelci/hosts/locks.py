@@ -19,7 +19,7 @@ from accelci.hosts.base import Host
 RecordKind = Literal["leases", "claims"]
 
 _PATIENCE_SECONDS = 25  # longer than an agent's, so that its processes end before its lease does
-_TAG = re.compile(r"(leases|claims)/([0-9a-f]{12}(?:-\d+)?)")
+_TAG = re.compile(r"(?:leases|claims)/[0-9a-f]{12}(?:-\d+)?|quarantine/[\w.-]+:\d+")
 _FIRST_PORT, _PORTS_IN_BLOCK, _BLOCKS = 20000, 64, 80  # below the ephemeral range, and the frameworks' defaults
 
 
@@ -120,11 +120,22 @@ class LockFolder:
         records = []
         for line in self._run("survey", but_run).decode(errors="replace").splitlines():
             name, state, resources, *notes = [*line.split("\t"), "", ""]
-            if known := _TAG.fullmatch(name):
-                kind, tag = known.groups()
+            if _TAG.fullmatch(name):
+                kind, tag = name.split("/")
                 held = frozenset(resources.split())
-                records.append(Record(kind=kind, tag=tag, alive=state == "live", resources=held, note=_merged(notes)))
+                records.append(
+                    Record(
+                        kind=kind,
+                        tag=tag,
+                        alive=state == "live" or kind == "quarantine",
+                        resources=held,
+                        note=_merged(notes),
+                    )
+                )
         return records
+
+    def put(self, kind: str, tag: str, note: Message) -> None:
+        self._run("put", kind, tag, json.dumps(note))
 
     def forget(self, kind: str, tag: str) -> None:
         self._run("forget", kind, tag)

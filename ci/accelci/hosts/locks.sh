@@ -1,6 +1,7 @@
 # The lock folder of a host. Needs only sh, coreutils and flock. docs/architecture.md gives the layout.
 #   hold KIND TAG PATIENCE BLOCK NOTE RESOURCE...   keep a record alive until told to release it
 #   survey SKIP                                     print the records, but not those whose tag starts with SKIP
+#   put KIND TAG NOTE                               write a record that has no holder
 #   forget KIND TAG                                 remove a record whose holder and processes are gone
 set -eu
 folder=${ACCELCI_LOCKS:-/var/tmp/accelci}
@@ -8,7 +9,7 @@ port_blocks=80
 
 # Every user shares the folder. It is not sticky, since any of them may clear a dead one's record.
 umask 0
-[ -d "$folder/claims" ] || mkdir -p "$folder/leases" "$folder/claims"
+[ -d "$folder/claims" ] || mkdir -p "$folder/leases" "$folder/quarantine" "$folder/claims"
 cd "$folder"
 umask 022
 set -C
@@ -18,6 +19,27 @@ if [ "$format" != 1 ]; then
   echo "$folder has format $format, and this accelci knows only 1: upgrade it"
   exit 1
 fi
+
+# A slice is CHIP/NEED/CAPACITY/NUMBER, where NEED and CAPACITY are MEMORY.CORES.CPUS.
+has_room() {
+  chip=${1%%/*}
+  case $taken in *" $1 "* | *" $chip "*) return 1 ;; esac
+  if [ "$chip" = "$1" ]; then
+    case $taken in *" $chip/"*) return 1 ;; esac
+    return 0
+  fi
+  capacity=${1#*/*/}
+  IFS=. read -r memory cores cpus <<END
+${capacity%/*}
+END
+  for other in $1 $taken; do
+    case $other in "$chip"/*) need=${other#*/} need=${need%%/*} ;; *) continue ;; esac
+    case $need in *[!0-9.]* | *.*.*.* | .* | *..* | *.) return 1 ;; *.*.*) ;; *) return 1 ;; esac
+    middle=${need#*.}
+    memory=$((memory - ${need%%.*})) cores=$((cores - ${middle%.*})) cpus=$((cpus - ${need##*.}))
+  done
+  [ $memory -ge 0 ] && [ $cores -ge 0 ] && [ $cpus -ge 0 ]
+}
 
 hold() {
   kind=$1 tag=$2 patience=$3 block=$4 note=$5
@@ -30,8 +52,9 @@ hold() {
     for record in leases/*; do
       if [ -f "$record" ] && { read -r line <"$record"; } 2>/dev/null; then taken="$taken$line "; fi
     done
+    set -f
     for resource; do
-      case $taken in *" $resource "*) echo refused; exit ;; esac
+      has_room "$resource" || { echo refused; exit; }
     done
     tried=0
     while [ "$block" != - ]; do
@@ -59,7 +82,7 @@ hold() {
 }
 
 survey() {
-  for record in leases/* claims/*; do
+  for record in leases/* claims/* quarantine/*; do
     case ${record#*/} in "$1"*) continue ;; esac
     [ -f "$record" ] || continue
     {
@@ -70,6 +93,11 @@ survey() {
       echo
     } 2>/dev/null <"$record" || true
   done
+}
+
+put() {
+  printf '%s\n%s\n' "$2" "$3" >"$1/.$2.$$"
+  mv -T "$1/.$2.$$" "$1/$2"
 }
 
 forget() { rm -f "$1/$2"; }

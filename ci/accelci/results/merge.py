@@ -28,13 +28,15 @@ def carry(
 
     def moved(attempt: Attempt, test: str) -> Attempt:
         cases = tuple(replace(case, log=copied(case.log, f"{test} {case.name}")) for case in attempt.cases)
-        return replace(attempt, log=copied(attempt.log, test), cases=cases)
+        return replace(
+            attempt, log=copied(attempt.log, test), device_log=copied(attempt.device_log, f"{test} device"), cases=cases
+        )
 
     if any(held.name == cell for held in run.cells):
         _copy_artifacts(source, cell, into.path / "artifacts" / file_name(renamed or cell))
     return tuple(
         replace(test, attempts=tuple(moved(attempt, test.id) for attempt in test.attempts))
-        if any(attempt.log or attempt.cases for attempt in test.attempts)
+        if any(attempt.log or attempt.device_log or attempt.cases for attempt in test.attempts)
         else test
         for test in tests
     )

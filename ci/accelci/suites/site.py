@@ -95,6 +95,7 @@ class Site:
             self.record.leaked(test or default_test, process)
 
     def relative(self, file: str) -> str:
-        """A file's path within the source, which is the same on every backend."""
-        path = Path(file)
-        return str(path.relative_to(self.suite.source) if path.is_relative_to(self.suite.source) else path)
+        """A file's path within the repository, which is the same on every backend."""
+        path, source = Path(file), self.suite.source
+        top = next((folder for folder in (source, *source.parents) if (folder / ".git").exists()), source)
+        return str(path.relative_to(top) if path.is_relative_to(top) else path)

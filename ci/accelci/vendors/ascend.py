@@ -36,6 +36,7 @@ _ADVICE = (
 
 class Ascend(Vendor):
     name = "ascend"
+    idle_memory_mb = 6144  # an idle 910B shows 3 to 4 GB
     toolkit_script = toolkits.LOAD_CANN
     versions_script = toolkits.CANN_VERSIONS
     log_globs = ("**/plog-*.log", "**/device-*.log")

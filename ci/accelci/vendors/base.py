@@ -55,6 +55,7 @@ class Vendor(ABC):
     toolkit_script = ""  # sourced by `sh` where the tests run: loads the toolkit, if there is one
     versions_script = ""  # run after it: prints a line `accelci-version NAME VERSION` for `toolkit` and its libraries
     log_globs: tuple[str, ...] = ()  # the device logs, below the folder given to `log_variables`
+    idle_memory_mb = 1024  # a device that shows more is in use, even where the tool lists no process
     faults: FaultTable | None = None
 
     @abstractmethod

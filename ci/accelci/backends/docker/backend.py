@@ -39,6 +39,9 @@ class DockerBackend:
             engine, image = self._ready = self._ready or self._connect_and_pull(task)
         runner, self._copies.any_made = self._runner, True
         place = self._plain(engine, image, suite, task)
+        with engine.doing(f"inspect the image {runner.image}"):
+            place.image_digest = (engine.api.inspect_image(image).get("RepoDigests") or [image])[0]
+            place.runtimes = tuple(engine.api.info().get("Runtimes") or ()) if suite.memory else ()
         if suite.requirements or suite.setup:
             # An image's id stands for its architecture too. What is mounted may be what the set-up builds against.
             recipe = Recipe(name, suite, runner, [engine.address, image, runner.python, runner.mounts], self._shared)

@@ -38,6 +38,8 @@ class DockerWorkplace:
     sees_host: bool
     network: HostSettings
     written: Mapping[str, str]  # the runner's and the suite's `env`
+    runtimes: tuple[str, ...] | None = ()
+    image_digest: str | None = None  # of the runner's image, not of the environment built on it
     tree: str = ""
     mounts: list[Mount] = field(default_factory=list)
     layer: Path | None = None
@@ -84,10 +86,11 @@ class DockerWorkplace:
 
     def settings(self, launch: Launch) -> dict[str, Any]:
         runner, access = self.runner, launch.access
-        found = self.host.owning_groups([*access.nodes, *access.optional_nodes, *access.mounts])
-        if missing := [node for node in access.nodes if node not in found]:
+        own = [*access.nodes, *access.renamed_nodes]
+        found = self.host.owning_groups([*own, *access.optional_nodes, *access.groups_of, *access.mounts])
+        if missing := [node for node in own if node not in found]:
             raise MachineError(f"{missing[0]} does not exist on {self.host.name}. Is the vendor's driver loaded?")
-        nodes = [node for node in (*access.nodes, *access.optional_nodes) if node in found]
+        nodes = [node for node in (*own, *access.optional_nodes) if node in found]
         overridden = {mount.target for mount in runner.mounts}
         binds = [f"{path}:{path}:ro" for path in access.mounts if path in found and path not in overridden]
         binds += [f"{mount.source}:{mount.target}:{'ro' if mount.read_only else 'rw'}" for mount in runner.mounts]
@@ -97,13 +100,15 @@ class DockerWorkplace:
                 auto_remove=True,
                 binds=binds,
                 mounts=self.mounts,
-                devices=[f"{node}:{node}:rw" for node in nodes],
+                devices=[f"{node}:{access.renamed_nodes.get(node, node)}:rw" for node in nodes],
                 device_requests=gpus,
-                group_add=sorted({*runner.group_add, *(str(found[node]) for node in nodes)}),
+                group_add=sorted(
+                    {*runner.group_add, *(str(group) for path, group in found.items() if path not in access.mounts)}
+                ),
                 network_mode=runner.network,
                 shm_size=runner.shm_size or _SHM_BYTES,
                 ulimits=[Ulimit(name=name, soft=limit.soft, hard=limit.hard) for name, limit in runner.ulimits.items()],
-                runtime=runner.runtime,
+                runtime=access.runtime or runner.runtime,
                 pid_mode=runner.pid,
                 cap_add=list(runner.cap_add),
                 security_opt=list(runner.security_opt),

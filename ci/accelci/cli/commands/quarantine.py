@@ -1,0 +1,37 @@
+from typing import Annotated
+
+import typer
+
+
+def quarantine(
+    device: Annotated[int, typer.Argument(metavar="ID", min=0, help="The card's physical id.")],
+    vendor: Annotated[str | None, typer.Option(metavar="V", help="Needed where two vendors have that id.")] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why no run may use it.")] = None,
+    lift: Annotated[bool, typer.Option("--lift", help="End its quarantine.")] = False,
+) -> None:
+    """Keep every run off one of this host's cards, or let them use it again."""
+    from accelci.cli.inventory import take_stock
+    from accelci.dispatch.resources import device_name, id_of
+    from accelci.errors import UsageError
+    from accelci.hosts.local import LocalHost
+    from accelci.hosts.quarantines import Quarantines
+
+    if lift == bool(reason):
+        raise UsageError("give either --reason TEXT, to quarantine the card, or --lift.")
+    quarantines = Quarantines(LocalHost())
+    if lift:  # also for a card that the tool has stopped listing
+        names = [name for name in quarantines.all() if id_of(name) == device and name.startswith(vendor or "")]
+    else:
+        rows, troubles = take_stock(None, vendor)
+        if troubles and not rows:
+            raise troubles[0]
+        names = [device_name(row.vendor, row.id) for row in rows if row.id == device]
+    if not names:
+        raise UsageError(f"this host has no {'quarantined ' * lift}device {device}. See `accelci devices`.")
+    if len(names) > 1:
+        raise UsageError(f"that could be {' or '.join(names)}. Say which with --vendor.")
+    if reason:
+        quarantines.impose(names[0], reason, "hand")
+    else:
+        quarantines.lift(names[0])
+    print(f"{names[0]} is {'out of quarantine' if lift else 'quarantined'}")

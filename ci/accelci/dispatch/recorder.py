@@ -1,0 +1,151 @@
+"""What a worker's driver reports, on its way to the loop. A failure waits here until its cards have been examined."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol
+
+from accelci import events
+from accelci.dispatch.berths import Berth
+from accelci.dispatch.context import RunContext
+from accelci.dispatch.examiner import CardFault, DeviceLogs, Finding, examine
+from accelci.dispatch.resources import device_name
+from accelci.dispatch.shapes import Worker
+from accelci.model import FAILURES, Attempt, Device
+from accelci.suites.site import Site
+
+_SEARCHED_BYTES = 64 * 1024
+
+
+class Listener(Protocol):
+    """Called in the loop's thread."""
+
+    def on_started(self, worker: Worker, test: str) -> None: ...
+
+    def on_finished(self, worker: Worker, test: str, attempt: Attempt, again: bool) -> None: ...
+
+    def on_spoiled(self, worker: Worker, test: str, attempt: Attempt) -> None:
+        """A card turned sick under it."""
+
+    def on_step_failed(self, step: str, attempt: Attempt) -> None: ...
+
+    def on_leak(self, test: str, process: str) -> None: ...
+
+
+@dataclass(kw_only=True)
+class WorkerRecorder:
+    run: RunContext
+    listener: Listener
+    berth: Berth
+    worker: Worker
+    devices: Sequence[Device]
+    site: Site = field(init=False)
+    running: dict[str, float] = field(default_factory=dict)  # by test, when it began
+    held: list[tuple[str, Attempt, bool]] = field(default_factory=list)
+    device_error: bool = False  # the process that saw one cannot be trusted with another test
+
+    def __post_init__(self) -> None:
+        self._examines = bool(self.devices and (self.berth.vendor.name != "cpu" or self.berth.cell.runner.probe))
+        self._device_logs = DeviceLogs(self.berth)
+
+    def filled(self, name: str, attempt: Attempt, output: bytes) -> Attempt:
+        return replace(
+            attempt,
+            seconds=round(attempt.seconds, 4),
+            host=self.worker.host,
+            devices=tuple(device.id for device in self.devices),
+            started=round(self.running.get(name) or time.time() - attempt.seconds, 4),
+            log=self.keep_log(name, output),
+        )
+
+    def started(self, test: str) -> None:
+        self.running[test] = time.time()
+        self.run.post(self.listener.on_started, self.worker, test)
+
+    def finished(self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False) -> None:
+        attempt = self.filled(test, attempt, output)
+        ran_here = self.running.pop(test, None) is not None
+        suspect = self._examines and attempt.outcome in FAILURES
+        if not suspect and not self.held:
+            self.run.post(self.listener.on_finished, self.worker, test, attempt, again)
+            return
+        self.held.append((test, attempt, again))
+        if suspect and ran_here:
+            self.held[-1] = test, self._with_evidence(test, attempt, output), again
+            # The probe needs the cards to itself, so it waits until the driver has closed its process.
+            if not again and not (self.berth.cell.runner.probe and self.site.link.busy):
+                self.examine_held()
+
+    def _with_evidence(self, name: str, attempt: Attempt, output: bytes) -> Attempt:
+        text = f"{attempt.message}\n{attempt.details}\n{output[-_SEARCHED_BYTES:].decode(errors='replace')}"
+        fault = self.berth.vendor.classify(text)
+        self.device_error |= fault is not None
+        return replace(
+            attempt,
+            fault=f"{fault.kind}: {fault.code}, {fault.meaning}" if fault else None,
+            device_log=self.keep_log(f"{name} device", self._device_logs.changed(self.site)),
+        )
+
+    def examine_held(self) -> None:
+        """Raises MachineError where the failures that wait are not the tests'."""
+        findings = examine(self.berth, self.site, self.devices)
+        if findings:
+            trouble = self.quarantine(findings)
+            self.void_held(str(trouble), self.listener.on_spoiled)
+            raise trouble
+        self.release_held()
+
+    def release_held(self) -> None:
+        held, self.held = self.held, []
+        for test, attempt, again in held:
+            self.run.post(self.listener.on_finished, self.worker, test, attempt, again)
+
+    def void_held(self, why: str, on_void: Callable[[Worker, str, Attempt], None]) -> None:
+        held, self.held = self.held, []
+        for test, attempt, again in held:
+            void = replace(attempt, outcome="not_run", message=f"{why}. The test had said: {attempt.message}")
+            if attempt.outcome not in FAILURES:
+                self.run.post(self.listener.on_finished, self.worker, test, attempt, again)
+            elif again:
+                self.run.post(self.listener.on_finished, self.worker, test, void, again)
+            else:
+                self.run.post(on_void, self.worker, test, void)
+
+    def quarantine(self, findings: Sequence[Finding]) -> CardFault:
+        vendor, host = self.berth.vendor, self.worker.host
+        for finding in findings:
+            device, reason = finding.device, f"{finding.why}, after a failure in {self.berth.cell.name}"
+            self.berth.watch.condemn(device.id, finding.why)
+            self.berth.keeper.quarantine(device_name(vendor.name, device.id), reason, by_probe=finding.by_probe)
+            self.run.post(
+                self.run.emit, events.CardQuarantined(host=host, vendor=vendor.name, device=device.id, reason=reason)
+            )
+            lift = f"`accelci quarantine {device.id} --vendor {vendor.name} --lift` ends that"
+            reset = f". To reset it: {command}" if (command := vendor.reset_command(device)) else ""
+            self.notice(
+                "warning", f"{vendor.name} device {device.id} on {host} is quarantined: {reason}. {lift}{reset}"
+            )
+        self.berth.keeper.report()
+        return CardFault(f"{vendor.name} device {findings[0].device.id} on {host} turned sick: {findings[0].why}")
+
+    def abandoned(self, test: str) -> None:
+        self.finished(test, Attempt(outcome="not_run", message="it was ended together with a test that hung"))
+
+    def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None:
+        attempt = self.filled(step, attempt, output)
+        if self._examines:
+            if self.held:
+                self.examine_held()
+            elif findings := examine(self.berth, self.site, self.devices):
+                raise self.quarantine(findings)
+            attempt = self._with_evidence(step, attempt, output)
+        self.run.post(self.listener.on_step_failed, step, attempt)
+
+    def leaked(self, test: str, process: str) -> None:
+        self.run.post(self.listener.on_leak, test, process)
+
+    def notice(self, level: Literal["info", "warning"], text: str) -> None:
+        self.run.post(self.run.say_once, level, text)
+
+    def keep_log(self, name: str, output: bytes) -> str | None:
+        return self.run.keep_log(self.berth.cell.name, name, output)

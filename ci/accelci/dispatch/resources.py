@@ -1,0 +1,40 @@
+"""The names under which things are leased. `hosts/locks.sh` reads them too.
+
+ascend:4                         a whole device
+ascend:4/8192.3.1/65536.24.6/0   a slice: its memory, AI cores and AI CPUs, those of its chip, and a number
+lock:port-25400                  a named lock
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+
+def device_name(vendor: str, device: int) -> str:
+    return f"{vendor}:{device}"
+
+
+def slice_name(chip: str, need: Sequence[int], capacity: Sequence[int], number: int) -> str:
+    return f"{chip}/{'.'.join(map(str, need))}/{'.'.join(map(str, capacity))}/{number}"
+
+
+def chip_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def id_of(name: str) -> int:
+    return int(chip_of(name).partition(":")[2])
+
+
+@lru_cache(maxsize=4096)
+def _amounts(name: str, part: int) -> tuple[int, ...]:
+    try:
+        memory, cores, cpus = map(int, name.split("/")[part].split("."))
+    except (ValueError, IndexError):
+        return (1 << 40,) * 3  # another release's, or nonsense: it leaves no room
+    return memory, cores, cpus
+
+
+def fits_beside(name: str, others: Iterable[str]) -> bool:
+    """Whether a slice has room on a chip that holds these others."""
+    needs = zip(*(_amounts(each, 1) for each in (name, *others)), strict=True)
+    return all(sum(need) <= capacity for need, capacity in zip(needs, _amounts(name, 2), strict=True))

@@ -1,0 +1,52 @@
+"""Cards that no run may use, on the host that owns them."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+
+from accelci.hosts.base import Host
+from accelci.hosts.locks import LockFolder, Record
+
+_KIND = "quarantine"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quarantine:
+    reason: str
+    since: float
+    by: str  # "tool", "probe" or "hand"
+    clean_checks: int = 0
+
+    def __str__(self) -> str:
+        return f"quarantined since {time.strftime('%Y-%m-%d %H:%M', time.localtime(self.since))}: {self.reason}"
+
+
+def quarantines_in(records: Iterable[Record]) -> dict[str, Quarantine]:
+    """One whose note cannot be read still holds."""
+    found = {}
+    for record in (record for record in records if record.kind == _KIND):
+        match record.note:
+            case {"reason": str(why), "since": int(at) | float(at), "by": str(by), "clean_checks": int(n)} if (
+                0 < at < 1e11
+            ):
+                found[record.tag] = Quarantine(reason=why, since=at, by=by, clean_checks=n)
+            case _:
+                found[record.tag] = Quarantine(reason="its record cannot be read", since=0, by="hand")
+    return found
+
+
+class Quarantines:
+    def __init__(self, host: Host) -> None:
+        self._folder = LockFolder(host)
+
+    def all(self) -> dict[str, Quarantine]:
+        return quarantines_in(self._folder.survey())
+
+    def impose(self, name: str, reason: str, by: str) -> None:
+        self._folder.put(_KIND, name, asdict(Quarantine(reason=reason, since=time.time(), by=by)))
+
+    def count_checks(self, name: str, quarantine: Quarantine, clean_checks: int) -> None:
+        self._folder.put(_KIND, name, asdict(replace(quarantine, clean_checks=clean_checks)))
+
+    def lift(self, name: str) -> None:
+        self._folder.forget(_KIND, name)

@@ -1,0 +1,124 @@
+"""Properties of the scheduler, on a simulated clock."""
+
+import itertools
+import random
+from collections import Counter
+
+import pytest
+
+from accelci.dispatch.resources import chip_of, id_of, slice_name
+from accelci.dispatch.shapes import Reach, Shape, Unit
+from accelci.vendors.topology import Fours, Groups, Topology, pairs
+from support.simulation import SimulatedRun, Simulation
+
+CARDS = [f"npu:{n}" for n in range(8)]
+CAPACITY = (65536, 24, 6)
+TEMPLATES = [(8192, 3, 1), (16384, 6, 1), (32768, 12, 3)]
+# Each with its rule, stated apart from the code that chooses.
+WIRINGS = [
+    (Topology(), lambda ids: True),
+    (Fours(), lambda ids: len(ids) == 8 or (len(ids) in (0, 1, 2, 4) and len({n // 4 for n in ids}) <= 1)),
+    (Groups(pairs(range(8)), 2, "pairs"), lambda ids: len(ids) == 1 or all(n ^ 1 in ids for n in ids)),
+]
+
+
+def units(count, width, seconds=1.0, **shape):
+    return {Unit(shape=Shape(cell="cell", width=width, **shape)): seconds for _ in range(count)}
+
+
+def random_run(rng, name, hosts, topology):
+    cards = sorted(rng.sample(CARDS, rng.choice([3, 6, 8, 8])))
+    need = rng.choice([None, *TEMPLATES])
+    singles = need and [slice_name(card, need, CAPACITY, n) for card in cards for n in range(8)]
+    work = {}
+    for _ in range(rng.randrange(1, 40)):
+        shape = Shape(
+            cell=rng.choice("ab"),
+            width=rng.choice([0, 1, 1, 1, 2, 2, 3, 4, 8]),
+            locks=frozenset(rng.sample(["lock:x", "lock:y"], rng.choice([0, 0, 0, 0, 1, 2]))),
+            alone=rng.random() < 0.1,
+            avoid=frozenset((hosts[0], card) for card in rng.sample(CARDS, rng.choice([0, 0, 0, 2]))),
+        )
+        work[Unit(shape=shape, seconds=rng.uniform(0, 5))] = rng.lognormvariate(0, 1)
+    reach = dict.fromkeys(hosts, Reach(cards, topology, singles))
+    return SimulatedRun(name, work, reach, arrives=rng.choice([0, rng.uniform(0, 20)]), low_priority=rng.random() < 0.2)
+
+
+def check_holders(simulation, _):
+    for leases in simulation.leases.values():
+        names = Counter(name for worker in leases for name in worker.resources)
+        assert set(names.values()) <= {1}
+        for chip, pieces in itertools.groupby(sorted(name for name in names if "/" in name), chip_of):
+            needs = [map(int, piece.split("/")[1].split(".")) for piece in pieces]
+            assert chip not in names
+            assert all(sum(need) <= most for need, most in zip(zip(*needs, strict=True), CAPACITY, strict=True))
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_every_unit_runs_once_on_a_lease_that_breaks_no_rule(seed):
+    rng = random.Random(seed)
+    hosts, (topology, allowed) = ["one", "two"][: rng.randint(1, 2)], rng.choice(WIRINGS)
+    runs = [random_run(rng, name, hosts, topology) for name in "ABC"[: rng.randint(1, 3)]]
+    simulation = Simulation(runs, start_up=rng.choice([0.1, 1, 5]), on_decision=check_holders).run()
+    assert not any(simulation.leases.values())
+    for run in runs:
+        assert Counter([unit for unit, *_ in run.done] + run.hopeless) == Counter(list(run.units))
+        ids = [id_of(card) for card in run.reach[hosts[0]].devices]
+        for unit in run.hopeless:
+            wide_enough = (c for n in range(unit.shape.width, 9) for c in itertools.combinations(ids, n))
+            assert not any(map(allowed, wide_enough))
+        for unit, worker, began, ended in run.done:
+            assert worker.shape == unit.shape
+            assert len(worker.devices) >= unit.shape.width
+            assert allowed([id_of(device) for device in worker.devices])
+            assert unit.shape.width == 1 or not any("/" in device for device in worker.devices)
+            if unit.shape.alone:
+                beside = [o for o, _, start, end in run.done if start < ended and began < end and o is not unit]
+                assert unit.shape.cell not in {other.shape.cell for other in beside}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_no_card_idles_while_a_unit_that_fits_waits_except_to_gather(seed):
+    rng = random.Random(seed)
+    work = {}
+    for width in rng.sample([1, 2, 3, 4, 8], 3):
+        work |= units(rng.randrange(1, 20), width, rng.uniform(0.5, 3))
+    run = SimulatedRun("A", work, {"one": Reach(CARDS)})
+
+    def check(simulation, _):
+        workers = simulation.leases["one"]
+        handed = {unit for unit, *_ in run.done} | {worker.first for worker in workers}
+        waiting = {unit.shape.width for unit in work if unit not in handed}
+        free = 8 - sum(len(worker.devices) for worker in workers)
+        without_worker = waiting - {worker.shape.width for worker in workers if not worker.retiring}
+        assert not waiting or min(waiting) > free or max(without_worker, default=0) > free
+
+    Simulation([run], on_decision=check).run()
+    assert len(run.done) == len(work)
+
+
+@pytest.mark.parametrize("narrow_runs", [1, 2, 3])
+def test_a_wide_unit_does_not_starve_behind_narrow_ones(narrow_runs):
+    reach = {"one": Reach(CARDS)}
+    narrow = [SimulatedRun(f"N{n}", units(2000, 1), reach) for n in range(narrow_runs)]
+    wide = SimulatedRun("W", units(1, 8), reach, arrives=10)
+    Simulation([*narrow, wide]).run()
+    assert wide.done[0][2] < 25
+    assert all(run.done[-1][3] > 200 for run in narrow)
+
+
+def test_two_runs_get_even_shares_and_a_low_priority_run_yields_all():
+    reach = {"one": Reach(CARDS)}
+    for low_priority, expected in ((False, 4), (True, 8)):
+        first = SimulatedRun("A", units(2000, 1), reach, low_priority=low_priority)
+        second = SimulatedRun("B", units(400, 1), reach, arrives=10)
+        Simulation([first, second]).run()
+        assert sum(began <= 40 < ended for _, _, began, ended in second.done) == expected
+
+
+def test_a_retry_waits_for_other_cards_unless_there_are_none():
+    avoid = frozenset(("one", card) for card in CARDS[:2])
+    for cards, expected in ((CARDS[:4], CARDS[2:4]), (CARDS[:3], [CARDS[0], CARDS[2]])):
+        run = SimulatedRun("A", units(1, 2, avoid=avoid), {"one": Reach(cards)})
+        Simulation([run]).run()
+        assert sorted(run.done[0][1].devices) == expected

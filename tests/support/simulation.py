@@ -1,0 +1,124 @@
+"""Real schedulers on a simulated clock, sharing hosts as they do through the lock folder."""
+
+import heapq
+import itertools
+import time
+from dataclasses import dataclass, field
+
+from accelci.dispatch.resources import chip_of, fits_beside
+from accelci.dispatch.scheduler import Scheduler
+from accelci.dispatch.shapes import HostView
+
+
+@dataclass
+class SimulatedRun:
+    name: str
+    units: dict  # the seconds that each really takes
+    reach: dict  # by host
+    arrives: float = 0.0
+    low_priority: bool = False
+    done: list = field(default_factory=list)  # units, with their worker, start and end
+    hopeless: list = field(default_factory=list)
+    present: bool = False
+
+    def __post_init__(self):
+        self.scheduler = Scheduler(self.name, low_priority=self.low_priority)
+
+
+class Simulation:
+    """A run sees what others do only after `lag`, so two can reach for one card."""
+
+    def __init__(self, runs, start_up=1.0, lag=0.2, on_decision=None):
+        self.runs, self.start_up, self.lag, self.on_decision = runs, start_up, lag, on_decision
+        self.now = 0.0
+        self.leases = {host: {} for run in runs for host in run.reach}  # by worker, its run
+        self.decisions, self.deciding_seconds = 0, 0.0
+        self._agenda, self._order = [], itertools.count()
+        self._seen = {}
+
+    def run(self, most_events=1_000_000):
+        for run in self.runs:
+            self._after(run.arrives, self._arrive, run)
+        for _ in range(most_events):
+            if not self._agenda:
+                return self
+            self.now, _, action, args = heapq.heappop(self._agenda)
+            action(*args)
+        raise AssertionError("the simulation does not end")
+
+    def _after(self, seconds, action, *args):
+        heapq.heappush(self._agenda, (self.now + seconds, next(self._order), action, args))
+
+    def _timed(self, call, *args):
+        began = time.perf_counter()
+        answer = call(*args)
+        self.decisions, self.deciding_seconds = self.decisions + 1, self.deciding_seconds + time.perf_counter() - began
+        return answer
+
+    def _arrive(self, run):
+        run.present = True
+        for host, reach in run.reach.items():
+            run.scheduler.add_host(host, 2)
+            for cell in {unit.shape.cell for unit in run.units}:
+                run.scheduler.allow(cell, host, reach)
+        for unit in run.units:
+            run.scheduler.submit(unit)
+        self._look(run, force=True)
+
+    def _look(self, run, force=False):
+        views = {}
+        for host in run.reach:
+            others = [other for other in self.runs if other is not run and other.present and host in other.reach]
+            taken = [
+                name for worker, owner in self.leases[host].items() if owner is not run for name in worker.resources
+            ]
+            claims = tuple(claim for other in others for claim in other.scheduler.claims(host).values())
+            views[host] = HostView(taken=frozenset(taken), claims=claims)
+        if force or views != self._seen[run.name]:
+            self._seen[run.name] = views
+            for host, view in views.items():
+                run.scheduler.observe(host, view)
+            self._decide(run)
+
+    def _decide(self, run):
+        decision = self._timed(run.scheduler.decide, self.now)
+        run.hopeless += decision.hopeless
+        for worker in decision.start:
+            if self._conflicts(worker, run):
+                run.scheduler.refused(worker)
+                run.scheduler.ended(worker)
+                self._after(self.lag, self._look, run, True)
+            else:
+                self.leases[worker.host][worker] = run
+                run.scheduler.granted(worker)
+                self._after(self.start_up, self._ask, run, worker)
+        if self.on_decision:
+            self.on_decision(self, run)
+        for other in self.runs:
+            if other is not run and other.present:
+                self._after(self.lag, self._look, other)
+
+    def _conflicts(self, worker, run):
+        """Only with other runs, so that a scheduler's clash with itself is not covered up."""
+        leases = self.leases[worker.host]
+        foreign = {chip_of(name) for other, owner in leases.items() if owner is not run for name in other.resources}
+        for name in (name for name in worker.resources if chip_of(name) in foreign):
+            beside = [each for other in leases for each in other.resources if chip_of(each) == chip_of(name)]
+            if "/" not in name or name in beside or chip_of(name) in beside or not fits_beside(name, beside):
+                return True
+        return False
+
+    def _ask(self, run, worker):
+        worker.start_up = worker.start_up or self.now - worker.started
+        if handed := self._timed(run.scheduler.next_unit, worker, self.now):
+            seconds = run.units[handed[0]]
+            run.done.append((handed[0], worker, self.now, self.now + seconds))
+            self._after(seconds, self._ask, run, worker)
+        else:
+            self._decide(run)
+            self._after(self.start_up / 10, self._end, run, worker)
+
+    def _end(self, run, worker):
+        del self.leases[worker.host][worker]
+        run.scheduler.ended(worker)
+        self._decide(run)
