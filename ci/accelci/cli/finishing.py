@@ -72,6 +72,8 @@ def finish(
 
 
 def compare_again(run: Run, folder: RunFolder, baseline: Path) -> Run:
+    if run.verdict == "cancelled" and run.signal is None:
+        raise UsageError(f"{folder.path} has no end: it was killed, or is still running. Leave --baseline out.")
     return _stored(run, folder, RunCompared(comparison=compare(run, _baseline(baseline)), lineage=run.info.lineage))
 
 

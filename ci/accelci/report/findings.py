@@ -12,6 +12,9 @@ from accelci.report.text import spelled
 from accelci.results.verdict import blocks
 
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
+_FIGURES = re.compile(r"0x[0-9a-f]+|\b\d+(?:\.\d+)?(?:e[-+]?\d+)?\b")
+_PYTEST_ORIGIN = re.compile(r"^\S+\.py:\d+: [A-Z]\w*$", re.MULTILINE)
+_FRAME = re.compile(r'File "[^"\n]+", line \d+')
 
 
 class Entry(NamedTuple):
@@ -66,16 +69,27 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def _cause(entry: Entry) -> Hashable:
+def _origin(details: str) -> str | None:
+    """Where the error was raised, which may be in code that many tests share."""
+    if summary := _PYTEST_ORIGIN.search(details):
+        return summary[0]
+    frames = _FRAME.findall(details[-20_000:])
+    return frames[-1] if frames else None
+
+
+def cause_of(entry: Entry) -> Hashable:
     test = entry.test
+    failed = failed_attempts(test)
+    if failed and test.message and (origin := _origin(failed[-1].details)):
+        return test.outcome, test.step, _FIGURES.sub("", test.message.partition("\n")[0]), origin
     # `assert False` in two places is two causes, and so is `exit status 1` in two cells.
-    where = [(last.file, last.line) if last.file else entry.cell for last in failed_attempts(test)[-1:]]
+    where = [(last.file, last.line) if last.file else entry.cell for last in failed[-1:]]
     return test.outcome, test.step, _ADDRESS.sub("", test.message) or entry.name, *where
 
 
 def by_cause(failures: Iterable[Entry]) -> list[list[Entry]]:
     """Faults outside any test come first, since they often explain the rest; then the largest groups."""
-    return sorted(_grouped(failures, _cause), key=lambda group: not group[0].test.step)
+    return sorted(_grouped(failures, cause_of), key=lambda group: not group[0].test.step)
 
 
 def by_reason(entries: Iterable[Entry]) -> list[list[Entry]]:

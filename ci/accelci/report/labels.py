@@ -9,6 +9,7 @@ from accelci.results.comparison_fold import NEW_SKIPS
 from accelci.results.verdict import blocks
 
 Language = Literal["en", "zh"]
+LANGUAGES: tuple[Language, ...] = ("en", "zh")
 
 
 class _Phrase(NamedTuple):
@@ -54,8 +55,8 @@ _SINCE = _Phrase("fails on {base} since {commit}", "自 {commit} 起在 {base} �
 _SINCE_OR_EARLIER = _Phrase("fails on {base} since {commit} or earlier", "自 {commit} 或更早起在 {base} 上失败")
 _OTHER_CAUSE = _Phrase(", but with another message", "，但报错信息不同")
 _RETRIED = _Phrase("failed and passed in this run", "本次运行中既有失败也有通过")
-_RATE = _Phrase("flaky in {hits} of {runs} on {base}", "在 {base} 的 {count} 次运行中有 {hits} 次不稳定")
-_AND = _Phrase("; ", "；")
+_RATE = _Phrase("failed and passed in {hits} of {runs} on {base}", "在 {base} 的 {count} 次运行中有 {hits} 次不稳定")
+_RATE_TOO = _Phrase(", and in {hits} of {runs} on {base}", "；在 {base} 的 {count} 次运行中有 {hits} 次如此")
 _FAULT = _Phrase("a machine fault kept it from running", "因机器故障未能运行")
 _NO_BASELINE = _Phrase("nothing to compare with", "没有可比较的基线")
 _NO_RESULT = _Phrase("{base} has no result for it", "{base} 上没有它的结果")
@@ -80,9 +81,9 @@ def _evidence(label: Label, comparison: Comparison, language: Language) -> str:
             return one_line(label.fault) or _FAULT(language)
         case "flaky":
             count = len(label.record)
-            rate = _RATE(language, base=base, hits=label.flaky_runs, runs=plural(count, "run"), count=count)
-            parts = [_RETRIED(language) if label.retried else "", rate if count else ""]
-            return _AND(language).join(filter(None, parts))
+            phrase = _RATE_TOO if label.retried else _RATE
+            rate = phrase(language, base=base, hits=label.flaky_runs, runs=plural(count, "run"), count=count)
+            return (_RETRIED(language) if label.retried else "") + (rate if count else "")
         case "already_failing":
             seen_passing = any(outcome not in ("failed", "error") for outcome in label.record)
             phrase = _FAILING if not commit else _SINCE if seen_passing else _SINCE_OR_EARLIER

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from accelci.model import FAILURES, Attempt, Run
-from accelci.report import describe
+from accelci.model import FAILURES, Attempt, Change, Quarantine, Run, VersionChange
+from accelci.report import describe, labels
+from accelci.report.card_time import card_time_in_words
 from accelci.report.findings import Entry, by_cause, by_reason, findings_of
 from accelci.report.logs import find_log, log_tail
 from accelci.report.output import standard_output
@@ -19,6 +20,7 @@ _Item = TypeVar("_Item")
 _NEVER_GROUPED = 10
 _CAUSES_IN_FULL = 20
 _LISTED = 20
+_CHANGES_LISTED = 5
 _SAME_CAUSE_LISTED = 5
 _MESSAGE_LINES = 6
 _EXCERPT_LINES = 12
@@ -36,19 +38,28 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     causes = by_cause(found.failures)
     if len(found.failures) <= _NEVER_GROUPED:
         causes = [[entry] for group in causes for entry in group]
+    labelled = _Labelled(run)
+    causes = sorted(
+        (sorted(group, key=labelled.is_old) for group in causes), key=lambda group: labelled.is_old(group[0])
+    )
     for group in causes[:_CAUSES_IN_FULL]:
         yield ""
-        yield from _failure(group, run, folder)
+        yield from _failure(group, run, folder, labelled)
     others = [entry for group in causes[_CAUSES_IN_FULL:] for entry in group]
-    yield from _section("Further failures", others, _with_cause)
+    yield from _section("Further failures", others, labelled.with_cause)
     yield from _section("Not run", by_reason(found.not_run), _with_reason)
     yield from _section("Skipped as too wide", by_reason(found.too_wide), _with_reason)
-    yield from _section("Flaky: passed on a retry", found.flaky, _with_cause)
-    yield from _section("Muted failures", found.muted, _with_cause)
+    yield from _section("Flaky: passed on a retry", found.flaky, labelled.with_cause)
+    yield from _section("Muted failures", found.muted, labelled.with_cause)
     yield from _section("Muted, but passing again", found.recovered, lambda entry: entry.name)
     yield from _section("Left processes behind", found.leaking, _with_leaks)
     if run.info.selection.repeat > 1:
         yield from _failure_rates(run)
+    for kind, title in labels.CHANGE_TITLES.items():
+        changes = [change for change in run.comparison.changes if change.kind == kind]
+        yield from _section(title, changes, _change, _LISTED if kind == "now_skipped" else _CHANGES_LISTED)
+    yield from _section("Versions that differ from the baseline", run.comparison.versions, _version)
+    yield from _section("Quarantined cards", run.quarantines, _quarantine)
     yield from _section("Warnings", run.warnings, lambda warning: one_line(warning, 1000))
     yield ""
     yield from _cells(run)
@@ -57,24 +68,65 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
         yield f"{plural(count, 'result')} carried over from run {spelled(earlier)}."
     if run.info.mixed:
         yield "This run is mixed: the source changed between its results, so it cannot be published for a commit."
+    if card_time := card_time_in_words(run):
+        yield card_time
+    if counts := labels.label_counts_in_words(run):
+        yield f"Failures: {counts}. {labels.baseline_in_words(run)}"
+    elif run.comparison.baseline:
+        yield labels.baseline_in_words(run)
     yield f"{run.verdict.upper()}{_cancelled_by(run)} in {duration(run.seconds)}: {describe.run_in_words(run)}"
     yield f"Report: {folder.page if folder.page.is_file() else folder.path}"
 
 
-def _section(title: str, items: Sequence[_Item], line: Callable[[_Item], str]) -> Iterator[str]:
+def _section(title: str, items: Sequence[_Item], line: Callable[[_Item], str], most: int = _LISTED) -> Iterator[str]:
     if items:
         yield f"\n{title}"
-        yield from (f"  {line(item)}" for item in items[:_LISTED])
-        if len(items) > _LISTED:
-            yield f"  and {len(items) - _LISTED:,} more"
+        yield from (f"  {line(item)}" for item in items[:most])
+        if len(items) > most:
+            yield f"  and {len(items) - most:,} more"
 
 
 def _name(entry: Entry) -> str:
     return shortened(entry.name, _LINE_CHARACTERS)
 
 
-def _with_cause(entry: Entry) -> str:
-    return f"{_name(entry)}: {one_line(entry.test.message, 160) or entry.test.outcome}"
+class _Labelled:
+    """Without a baseline, one line at the end says so, and not every failure."""
+
+    def __init__(self, run: Run) -> None:
+        self._comparison = run.comparison
+        self._labels = labels.labels_of(run)
+
+    def is_old(self, entry: Entry) -> bool:
+        label = self._labels.get((entry.cell, entry.test.id))
+        return label is not None and label.kind in ("already_failing", "flaky")
+
+    def words(self, entry: Entry) -> str:
+        label = self._labels.get((entry.cell, entry.test.id))
+        if label is None or (self._comparison.baseline is None and entry.test.outcome == "flaky"):
+            return ""
+        if label.kind == "unknown" and self._comparison.baseline is None:
+            return ""
+        return str(labels.label_in_words(label, self._comparison))
+
+    def beside(self, entry: Entry, line: str) -> str:
+        return f"{line} [{words}]" if (words := self.words(entry)) else line
+
+    def with_cause(self, entry: Entry) -> str:
+        return self.beside(entry, f"{_name(entry)}: {one_line(entry.test.message, 160) or entry.test.outcome}")
+
+
+def _change(change: Change) -> str:
+    name = shortened(f"{spelled(change.cell)}  {spelled(change.test)}", _LINE_CHARACTERS)
+    return f"{name}: {words}" if (words := labels.change_in_words(change)) else name
+
+
+def _version(change: VersionChange) -> str:
+    return one_line(f"{change.cell} on {change.host}: {change.name} {change.before} -> {change.now}")
+
+
+def _quarantine(card: Quarantine) -> str:
+    return f"{place(card.host, [card.device])} ({spelled(card.vendor)}): {one_line(card.reason)}"
 
 
 def _with_leaks(entry: Entry) -> str:
@@ -90,17 +142,19 @@ def _with_reason(group: Sequence[Entry]) -> str:
     else:
         who = _name(group[0]) if len(group) == 1 else f"{plural(len(group), 'test')} in {where}"
     cause = one_line(first.message, 1000) or describe.why_not_run(first)
-    return f"{who}: {cause}"
+    return f"{who}: {cause}{' [machine]' if first.reason == 'machine' else ''}"
 
 
 def _lines(text: str) -> list[str]:
     return [shortened(line.rstrip(), _LINE_CHARACTERS) for line in printable(text).split("\n") if line.strip()]
 
 
-def _failure(group: Sequence[Entry], run: Run, folder: RunFolder) -> Iterator[str]:
+def _failure(group: Sequence[Entry], run: Run, folder: RunFolder, labelled: _Labelled) -> Iterator[str]:
     """One of them in full, and the names of those with the same cause."""
     cell, test = group[0]
     yield f"{test.outcome.upper()}  {_name(group[0])}"
+    if words := labelled.words(group[0]):
+        yield f"  [{words}]"
     message = _lines(test.message[:20_000])[:_MESSAGE_LINES]
     yield from (f"  {line}" for line in message)
     if failed := describe.failed_attempts(test):
@@ -115,7 +169,7 @@ def _failure(group: Sequence[Entry], run: Run, folder: RunFolder) -> Iterator[st
         yield f"  repeat: {command}"
     if same := group[1:]:
         yield f"  {len(same):,} more with this cause:"
-        yield from (f"    {_name(entry)}" for entry in same[:_SAME_CAUSE_LISTED])
+        yield from (f"    {labelled.beside(entry, _name(entry))}" for entry in same[:_SAME_CAUSE_LISTED])
         if len(same) > _SAME_CAUSE_LISTED:
             yield f"    and {len(same) - _SAME_CAUSE_LISTED:,} more"
 

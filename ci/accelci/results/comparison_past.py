@@ -50,7 +50,7 @@ def trial_of(test: TestResult, commit: str | None) -> Trial:
 
 
 def asks_for_whole_cells(selection: Selection) -> bool:
-    return replace(selection, suites=(), runners=(), cells=(), repeat=1) == Selection()
+    return replace(selection, suites=(), runners=(), cells=(), hosted_only=False, repeat=1) == Selection()
 
 
 def is_whole(cell: CellResult, info: RunInfo) -> bool:

@@ -4,21 +4,36 @@ import json
 import math
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from sqlite3 import Connection
 
+from accelci.errors import UsageError
 from accelci.model import FAILURES, CellResult, Run, TestResult
 from accelci.results.comparison_fold import is_new_skips
 from accelci.results.comparison_past import is_whole, trial_of
+from accelci.results.folder import RunFolder
 from accelci.results.history.database import writing
 
 KEPT_DAYS = 90
+
+
+def runs_in(path: Path) -> list[RunFolder]:
+    """The run at this path, or else those directly in it, oldest id first."""
+    try:
+        return [RunFolder.open(path)]
+    except UsageError:
+        stored = (file for name in ("events.jsonl", "results.json") for file in path.glob(f"*/{name}"))
+        folders = {file.parent.resolve(): RunFolder(file.parent) for file in sorted(stored, reverse=True)}
+        if not folders:
+            raise
+        return [folders[real] for real in sorted(folders)]
 
 
 def why_not_recorded(run: Run) -> str | None:
     if run.info.untrusted:
         return "it is untrusted"
     if run.info.lineage is None:
-        return "it belongs to no project"
+        return "it names no project: it was killed, or holds only other tools' results"
     if run.info.started < _oldest_kept():
         return f"it is more than {KEPT_DAYS} days old"
     return None

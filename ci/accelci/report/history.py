@@ -1,0 +1,67 @@
+"""The history, as tables for a terminal."""
+
+from collections.abc import Iterator, Sequence
+from sqlite3 import Connection
+
+from accelci.errors import UsageError
+from accelci.report.text import duration, one_line, place, plural, shortened, spelled, utc
+from accelci.results.comparison_past import RECORD_RUNS
+from accelci.results.history import queries
+
+_TESTS = 10
+_CARDS = 32
+
+
+def overview_lines(database: Connection, project: str) -> Iterator[str]:
+    yield f"{spelled(project)}: {plural(queries.run_count(database, project), 'run')}"
+    flaky = [(f"{row.flaky} of {row.runs}", *row[:3]) for row in queries.flakiest(database, project, _TESTS)]
+    yield from _table("Flakiest tests", ("flaky runs", "workflow", "cell", "test"), flaky)
+    slow = [(duration(row.seconds), *row[:3]) for row in queries.slowest(database, project, _TESTS)]
+    yield from _table("Slowest tests", ("time", "workflow", "cell", "test"), slow)
+    cards = [
+        (
+            place(card.host, [card.device]),
+            card.vendor,
+            f"{card.failures:,} of {card.attempts:,} ({card.failures / card.attempts:.0%})",
+            f"{card.spoiled:,}",
+        )
+        for card in queries.by_card(database, project)
+    ]
+    yield from _table("Failures by card", ("card", "vendor", "failed attempts", "cut short"), cards[:_CARDS])
+    if len(cards) > _CARDS:
+        yield f"  and {len(cards) - _CARDS:,} more"
+
+
+def record_lines(database: Connection, project: str, pattern: str) -> Iterator[str]:
+    tests = queries.tests_named(database, project, pattern)
+    if not tests:
+        raise UsageError(f"the history of {spelled(project)} has no test that matches '{spelled(pattern)}'")
+    yield f"{spelled(project)}: {plural(len(tests), 'match', 'matches')}"
+    for number, names in list(tests.items())[:_TESTS]:
+        rows = [
+            (
+                utc(result.started, "%Y-%m-%d %H:%M"),
+                result.outcome.replace("_", " "),
+                duration(result.seconds),
+                result.branch or "-",
+                (result.commit or "-")[:8],
+                place(result.host, map(int, filter(None, result.devices.split(",")))),
+                one_line(result.cause, 100),
+            )
+            for result in queries.record_of(database, number, RECORD_RUNS)
+        ]
+        heading = ("when (UTC)", "outcome", "time", "branch", "commit", "where", "cause")
+        yield from _table("  ".join(map(spelled, names)), heading, rows)
+    if len(tests) > _TESTS:
+        yield f"\n{len(tests) - _TESTS:,} more match. Give a longer name."
+
+
+def _table(title: str, heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    yield f"\n{title}"
+    if not rows:
+        yield "  none"
+        return
+    lines = [[shortened(spelled(text), 400) for text in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        yield "  " + "  ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)).rstrip()

@@ -1,0 +1,191 @@
+"""A run as the page's script reads it (see `static/run.js`). Tests are columns of numbers, which pack well."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
+
+from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult
+from accelci.report.describe import kind_of, repeat_command
+from accelci.report.findings import Entry, cause_of
+from accelci.report.labels import LANGUAGES, label_in_words
+from accelci.report.page.excerpts import Excerpts, unchecked_link
+from accelci.report.page.timeline import timeline_data
+from accelci.report.text import one_line, place, shortened, spelled
+from accelci.results.verdict import blocks
+
+_NAME_CHARACTERS = 2_000
+_MOST_ATTEMPTS = 20
+_MOST_CASES = 64
+_MOST_LINKS_OF_PASSES = 20_000
+_COLUMNS = ("name", "state", "message", "label", "ms", "place")
+
+Json = dict[str, Any]
+_Value = TypeVar("_Value", bound=Hashable)
+
+
+class _Table(dict[_Value, int]):
+    """Gives each distinct value a number."""
+
+    def __missing__(self, value: _Value) -> int:
+        number = self[value] = len(self)
+        return number
+
+
+def page_data(run: Run, excerpts: Excerpts) -> Json:
+    tests = _Tests(run, excerpts)
+    planned = {cell.name: cell for cell in run.info.cells}
+    cells = [tests.cell(planned.pop(cell.name, CellInfo(name=cell.name)), cell) for cell in run.cells]
+    info, comparison = run.info, run.comparison
+    numbers = {cell.name: number for number, cell in enumerate(run.cells)}
+    changes = [
+        (change.kind, numbers[change.cell], tests.names[change.test], _ms(change.seconds_before), _ms(change.seconds))
+        for change in comparison.changes
+        if change.cell in numbers
+    ]
+    return {
+        "id": spelled(info.id),
+        "workflow": spelled(info.workflow),
+        "verdict": run.verdict,
+        "killed": run.verdict == "cancelled" and run.signal is None,
+        "started": _ms(info.started),
+        "ms": _ms(run.seconds),
+        "branch": spelled(info.branch or ""),
+        "commit": spelled(info.commit or ""),
+        "flags": _flags(run),
+        "warnings": [one_line(warning, 1000) for warning in run.warnings],
+        "baseline": comparison.baseline and asdict(comparison.baseline),
+        "baseBranch": info.lineage and info.lineage.base_branch,
+        "cells": cells,
+        "leftOut": [_planned(cell) for cell in planned.values()],
+        "names": [shortened(spelled(name), _NAME_CHARACTERS) for name in tests.names],
+        "states": list(tests.states),
+        "messages": [one_line(message) for message in tests.messages],
+        "labels": [tests.label(label) for label in tests.labels],
+        "places": [place(*where) for where in tests.places],
+        "details": tests.details,
+        "links": tests.links if len(tests.links) <= _MOST_LINKS_OF_PASSES else {},
+        "changes": changes,
+        "versionChanges": [asdict(change) for change in comparison.versions],
+        "quarantines": [(place(each.host, [each.device]), one_line(each.reason)) for each in run.quarantines],
+        "timeline": timeline_data(run),
+    }
+
+
+def _flags(run: Run) -> list[str]:
+    info = run.info
+    flags = {
+        "mixed": info.mixed,
+        "narrowed": info.selection.narrowed,
+        "dirty": info.dirty,
+        "untrusted": info.untrusted,
+        "foreign": not all(cell.suite for cell in info.cells),
+    }
+    return [name for name, holds in flags.items() if holds]
+
+
+def _planned(cell: CellInfo) -> Json:
+    """`row` and `column` place it in the grid, and say which cells are the same tests on other runners."""
+    head = f"{cell.suite}/{cell.runner}"
+    row = cell.name.replace(head, cell.suite, 1) if cell.suite and head in cell.name else cell.name
+    return {
+        "name": spelled(cell.name),
+        "row": spelled(row),
+        "column": spelled(cell.runner),
+        "why": one_line(cell.why),
+        "unaffected": cell.unaffected,
+    }
+
+
+def _ms(seconds: float | None) -> int:
+    return round(seconds * 1000) if seconds and 0 < seconds * 1000 < math.inf else 0
+
+
+class _Tests:
+    def __init__(self, run: Run, excerpts: Excerpts) -> None:
+        self._run, self._excerpts = run, excerpts
+        self._labels = {(label.cell, label.test): label for label in run.comparison.labels}
+        self._causes = _Table[Hashable]()
+        self._count = 0
+        self.names, self.states, self.messages = _Table[str](), _Table[Hashable](), _Table[str]()
+        self.labels = _Table[Label | None]({None: 0})
+        self.places = _Table[tuple[str, tuple[int, ...]]]()
+        self.details: dict[int, Json] = {}  # by the test's place in the run
+        self.links: dict[int, str] = {}
+
+    def cell(self, info: CellInfo, cell: CellResult) -> Json:
+        columns: tuple[list[int], ...] = tuple([] for _ in _COLUMNS)
+        names, states, messages, labels, times, places = columns
+        previous = 0
+        for number, test in enumerate(cell.tests, self._count):
+            name = self.names[test.id]
+            names.append(name - previous)  # mostly 1
+            previous = name
+            last = test.attempts[-1] if test.attempts else None
+            blocking = blocks(test, fail_on_flaky=info.fail_on_flaky)
+            states.append(self.states[kind_of(test), test.reason, test.step, blocking, test.carried_from])
+            messages.append(self.messages[test.message])
+            labels.append(0 if test.outcome == "passed" else self.labels[self._label_of(cell.name, test)])
+            times.append(_ms(last.seconds) if last else 0)
+            places.append(self.places[(last.host, last.devices) if last else ("", ())])
+            if _has_a_story(test):
+                self.details[number] = self._detail(cell.name, test)
+            elif last and last.log:
+                self.links[number] = unchecked_link(last.log)
+        self._count += len(cell.tests)
+        tests = dict(zip(_COLUMNS, columns, strict=True))
+        return _planned(info) | {"verdict": cell.verdict, "versions": cell.versions, "tests": tests}
+
+    def _label_of(self, cell: str, test: TestResult) -> Label | None:
+        """Without its cell and test, so that thousands share one. A step's wording depends on its name."""
+        label = self._labels.get((cell, test.id))
+        if label is None:  # a run that was killed was never compared
+            if test.reason == "machine":
+                return Label(cell="", test="", kind="machine", fault=test.message)
+            if test.outcome == "flaky":
+                return Label(cell="", test="", kind="flaky", retried=True)
+            return Label(cell="", test="", kind="unknown") if test.outcome in FAILURES else None
+        return label if test.step else replace(label, cell="", test="")
+
+    def label(self, label: Label | None) -> Json | None:
+        if label is None:
+            return None
+        wordings: Json = {language: label_in_words(label, self._run.comparison, language) for language in LANGUAGES}
+        return {"kind": label.kind, "record": label.record, **wordings}
+
+    def _detail(self, cell: str, test: TestResult) -> Json:
+        attempts = list(enumerate(test.attempts, 1))
+        if len(attempts) > _MOST_ATTEMPTS:
+            attempts = sorted(sorted(attempts, key=lambda pair: pair[1].outcome in FAILURES)[-_MOST_ATTEMPTS:])
+        return {
+            "cause": self._causes[cause_of(Entry(cell, test))],
+            "message": self._excerpts.text(test.message if "\n" in test.message or len(test.message) > 300 else ""),
+            "command": repeat_command(self._run.info, cell, test),
+            "leaks": [one_line(leak) for leak in test.leaks],
+            "tries": len(test.attempts),
+            "attempts": [self._attempt(number, attempt) for number, attempt in attempts],
+        }
+
+    def _attempt(self, number: int, attempt: Attempt) -> Json:
+        cases = sorted(attempt.cases, key=lambda case: case.outcome not in FAILURES)
+        file = attempt.file and spelled(attempt.file) + (f":{attempt.line}" if attempt.line else "")
+        return self._part(attempt) | {
+            "number": number,
+            "ms": _ms(attempt.seconds),
+            "place": place(attempt.host, attempt.devices),
+            "file": file,
+            "cases": [self._part(case) | {"name": spelled(case.name)} for case in cases[:_MOST_CASES]],
+            "moreCases": max(0, len(cases) - _MOST_CASES),
+        }
+
+    def _part(self, part: Attempt | Case) -> Json:
+        tail, link = self._excerpts.log(part.log)
+        details = self._excerpts.text(part.details)
+        message = self.messages[part.message]
+        return {"outcome": part.outcome, "message": message, "details": details, "tail": tail, "link": link}
+
+
+def _has_a_story(test: TestResult) -> bool:
+    if len(test.attempts) > 1 or test.leaks or test.outcome in FAILURES or test.outcome == "flaky":
+        return True
+    return test.outcome == "not_run" and bool(test.attempts)

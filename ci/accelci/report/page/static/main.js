@@ -1,0 +1,167 @@
+// The frame around the views, and the keys.
+
+import { address, amend, linkTo } from "./address.js";
+import { changes } from "./changes.js";
+import { drawDetail } from "./detail.js";
+import { fill, h, icon } from "./dom.js";
+import { failures } from "./failures.js";
+import { overview } from "./overview.js";
+import { parity } from "./parity.js";
+import { chip, tally } from "./parts.js";
+import { load, run, testIn } from "./run.js";
+import { skips, tests } from "./tests.js";
+import { timeline } from "./timeline.js";
+import { versions } from "./versions.js";
+import { choose, duration, moment, t, taste } from "./words.js";
+
+// A view has `draw(address)`, and may have `tools()` above it and a `count()` for its tab.
+const VIEWS = { overview, failures, changes, parity, timeline, skips, tests, versions };
+
+const toolbar = h("div.tools");
+const content = h("div.content");
+const dialog = h("dialog", {
+  "aria-labelledby": "detail-name",
+  onclick: (event) => event.target === dialog && dialog.close(),
+  onclose: () => !dialog.open && address().test && amend({ test: "", in: "" }),
+});
+let drawn = {};
+
+function switcher(key, value, title, face) {
+  const flip = () => {
+    choose(key, value);
+    drawFrame();
+    document.getElementById(key).focus();
+  };
+  return h("button.quiet", { type: "button", id: key, title, "aria-label": title, onclick: flip }, face);
+}
+
+function masthead() {
+  const facts = [
+    run.branch,
+    run.commit && h("code", run.commit.slice(0, 8)),
+    moment(run.started),
+    run.ms > 0 && duration(run.ms),
+  ];
+  const [english, light] = [taste.language === "en", taste.theme === "light"];
+  return h(
+    "div.masthead",
+    h("a.brand", { href: linkTo({}) }, icon("chip"), h("span.faint", "accelci"), h("b", run.workflow)),
+    chip(run.verdict),
+    h(
+      "div.facts",
+      facts.map((fact) => fact && h("span", fact)),
+    ),
+    switcher(
+      "language",
+      english ? "zh" : "en",
+      english ? "切换到中文" : "Switch to English",
+      english ? "中文" : "English",
+    ),
+    switcher("theme", light ? "dark" : "light", t(light ? "to_dark" : "to_light"), icon(light ? "moon" : "sun")),
+  );
+}
+
+function tab([name, view]) {
+  const [words, count] = [t(`view_${name}`), view.count?.()];
+  const href = linkTo({ view: view !== overview && name });
+  return h("a", { href, "data-view": name }, count ? tally(words, count) : words);
+}
+
+function footer() {
+  const keys = [
+    ["/", "key_search"],
+    ["j k", "key_move"],
+    ["1–8", "key_views"],
+    ["Esc", "close"],
+  ];
+  return h(
+    "footer",
+    h("span", t("run_named", run.id)),
+    ["results.json", "junit.xml"].map((file) => h("a", { href: file }, file)),
+    h(
+      "span.keys",
+      keys.map(([key, words]) => h("span", h("kbd", key), t(words))),
+    ),
+  );
+}
+
+function drawFrame() {
+  document.documentElement.lang = taste.language === "zh" ? "zh-CN" : "en";
+  document.documentElement.dataset.theme = taste.theme;
+  document.title = `${run.workflow}: ${t(run.verdict)}`;
+  const tabs = h("nav", { "aria-label": t("views") }, Object.entries(VIEWS).map(tab));
+  fill(
+    document.getElementById("app"),
+    h("header.top", masthead(), tabs),
+    h("main", toolbar, content),
+    footer(),
+    dialog,
+  );
+  drawn = {};
+  follow();
+}
+
+function showView(name, place) {
+  if (name !== drawn.name) {
+    fill(toolbar, VIEWS[name].tools?.());
+    for (const link of document.querySelectorAll("nav a"))
+      link.ariaCurrent = link.dataset.view === name ? "page" : null;
+    const current = document.querySelector("nav [aria-current]");
+    current.parentNode.scrollLeft = current.offsetLeft - innerWidth / 3;
+    scrollTo(0, 0);
+  }
+  for (const control of toolbar.querySelectorAll("[name]")) {
+    if (control !== document.activeElement) control.value = place[control.name] ?? "";
+  }
+  fill(content, VIEWS[name].draw(place));
+}
+
+/** Shows what the address says. Opening a test leaves the list behind it as it is. */
+function follow() {
+  const { test, in: cell, ...place } = address();
+  const name = Object.hasOwn(VIEWS, place.view) ? place.view : "overview";
+  if (linkTo(place) !== drawn.link) showView(name, place);
+  drawn = { name, link: linkTo(place) };
+  if (!test) {
+    dialog.close();
+    return;
+  }
+  const cells = run.cells.filter((each) => !cell || each.name === cell);
+  drawDetail(dialog, cells.map((each) => testIn(each, test)).find(Boolean), test);
+  if (!dialog.open) dialog.showModal();
+  dialog.firstChild.focus();
+}
+
+function move(step) {
+  const items = [...content.querySelectorAll("a.item")];
+  const at = items.findIndex((item) => (dialog.open ? item.hash === location.hash : item === document.activeElement));
+  const next = items[Math.max(0, at + step)];
+  if (next && dialog.open) location.replace(next.hash);
+  else next?.focus();
+}
+
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (event.target.matches("input, select")) {
+    if (event.key === "Enter" && event.target.matches("input")) {
+      event.preventDefault();
+      move(1);
+    }
+  } else if (event.key === "j" || event.key === "k") {
+    move(event.key === "j" ? 1 : -1);
+  } else if (event.key === "/" && !dialog.open) {
+    event.preventDefault();
+    if (!toolbar.querySelector("input")) {
+      location.hash = linkTo({ view: "tests" });
+      follow();
+    }
+    toolbar.querySelector("input").focus();
+  } else if (/^[1-8]$/.test(event.key)) {
+    document.querySelectorAll("nav a")[event.key - 1].click();
+  }
+}
+
+await load();
+drawFrame();
+addEventListener("hashchange", follow);
+addEventListener("keydown", onKey);

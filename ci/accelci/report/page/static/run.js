@@ -1,0 +1,82 @@
+// The run, unpacked from the columns that `page/data.py` wrote.
+
+export const run = {};
+export const LABELS = ["new", "unknown", "already_failing", "flaky", "machine"];
+export const SKIPS = ["skipped", "too_wide", "disabled"];
+export const KINDS = ["failed", "error", "not_run", "flaky", "muted", "passed", ...SKIPS];
+
+function unpack(id) {
+  const text = atob(document.getElementById(id).textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+function unpackTests(cell) {
+  const columns = cell.tests;
+  let name = 0;
+  cell.counts = {};
+  cell.tests = columns.name.map((step, row) => {
+    name += step;
+    const [kind, reason, isStep, blocks, carriedFrom] = run.states[columns.state[row]];
+    const number = run.tests.length;
+    cell.counts[kind] = (cell.counts[kind] ?? 0) + 1;
+    run.tests.push({
+      cell,
+      name: run.names[name],
+      kind,
+      reason,
+      isStep,
+      blocks,
+      carriedFrom,
+      message: run.messages[columns.message[row]],
+      label: run.labels[columns.label[row]],
+      ms: columns.ms[row],
+      place: run.places[columns.place[row]],
+      detail: run.details[number],
+      link: run.links[number],
+      change: null,
+      searched: "",
+    });
+    return run.tests[number];
+  });
+}
+
+export async function load() {
+  const [data, excerpts] = await Promise.all([unpack("data"), unpack("excerpts")]);
+  Object.assign(run, data, { excerpts, tests: [], counts: {} });
+  for (const cell of run.cells) {
+    unpackTests(cell);
+    for (const [kind, count] of Object.entries(cell.counts)) run.counts[kind] = (run.counts[kind] ?? 0) + count;
+  }
+  run.failures = run.tests.filter((test) => test.label);
+  run.skips = run.tests.filter((test) => SKIPS.includes(test.kind));
+  run.changes = run.changes.map(([kind, number, name, before, now]) => {
+    const cell = run.cells[number];
+    const test = testIn(cell, run.names[name]) ?? { cell, name: run.names[name], kind: "removed", message: "" };
+    if (!test.change || kind === "now_skipped") test.change = kind;
+    return { kind, test, before, now };
+  });
+}
+
+export function testIn(cell, name) {
+  cell.byName ??= new Map(cell.tests.map((test) => [test.name, test]));
+  return cell.byName.get(name);
+}
+
+/** Whether it keeps the run from passing. */
+export function counts(test) {
+  return test.blocks || test.label?.kind === "machine";
+}
+
+/** A test passes the filter if its name, cell, message or place has every word of the search. */
+export function filterOf({ q = "", cell, outcome, label }) {
+  const words = q.toLowerCase().split(/\s+/).filter(Boolean);
+  return (test) => {
+    if (cell && test.cell.name !== cell) return false;
+    if ((outcome && test.kind !== outcome) || (label && test.label?.kind !== label)) return false;
+    if (!words.length) return true;
+    test.searched ||= `${test.name} ${test.cell.name} ${test.message} ${test.place ?? ""}`.toLowerCase();
+    return words.every((word) => test.searched.includes(word));
+  };
+}
