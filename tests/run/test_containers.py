@@ -101,7 +101,8 @@ def test_a_runners_docker_keys_reach_the_container(project, rig, tmp_path):
         "security_opt": ["no-new-privileges"],
         "cap_add": ["SYS_PTRACE"],
     }
-    look = "cat /data/*; touch /data/x 2>&- && exit 1; ulimit -Sn; id -G; df -m --output=size /dev/shm; cat /proc/$$/status"
+    look = "cat /data/*; touch /data/x 2>&- && exit 1; ulimit -Sn; id -G; df -m --output=size /dev/shm"
+    look += "; cat /proc/self/status"
     project.workflow({"look": {"kind": "command", "command": look}}, runner)
     log = project.accelci("run").expect(0).log("look")
     assert [line.strip() for line in log.splitlines()[:5]] == ["42", "512", "0 777", "1M-blocks", "128"]

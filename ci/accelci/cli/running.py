@@ -13,6 +13,7 @@ from accelci.config.host import load_host_settings
 from accelci.dispatch.context import Options, RunContext
 from accelci.dispatch.loop import Loop
 from accelci.dispatch.recording import Recording
+from accelci.dispatch.signals import Cancellation
 from accelci.events import Notice, RunStarted
 from accelci.model import RunInfo
 from accelci.plan.cells import Plan
@@ -62,6 +63,7 @@ def execute(
     check_baseline(baseline)
     load_host_settings()  # refuses a bad file before there is a run folder
     options = replace(options, expected=expected_seconds(info))
+    cancel = Cancellation()
     folder = RunFolder.create(info.id, out)
     with live or contextlib.nullcontext():
         with progress() as display:
@@ -72,6 +74,6 @@ def execute(
                 recording.emit(Notice(level="warning", text=warning))
             if carry:
                 carry(recording)
-            Loop(RunContext(info.id, plan, options, recording)).run()
+            Loop(RunContext(info.id, plan, options, recording), cancel).run()
             recording.close()
         return finish(recording.results.run(), folder, baseline, concluded=live.conclude if live else None)

@@ -19,6 +19,7 @@ from accelci.cli.running import info_of
 from accelci.dispatch.context import Options, RunContext, Visit
 from accelci.dispatch.loop import Loop
 from accelci.dispatch.recording import Recording
+from accelci.dispatch.signals import Cancellation
 from accelci.errors import MachineError, UsageError
 from accelci.model import FAILURES, Run, Selection
 from accelci.names import first_match
@@ -42,7 +43,7 @@ def visit(workflow: Path, tests: list[str], cell: str | None, command: str | Non
         info = replace(info_of(plan, workflow, None), id="shell")
         recording = Recording(RunFolder.create(info.id, Path(scratch)), _show)
         recording.emit(events.RunStarted(info=info))
-        Loop(RunContext(info.id, plan, options, recording)).run()
+        Loop(RunContext(info.id, plan, options, recording), Cancellation()).run()
         recording.close()
     run = recording.results.run()
     if statuses or run.verdict == "cancelled":

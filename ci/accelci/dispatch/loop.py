@@ -11,6 +11,7 @@ from accelci import events
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.course import Builds, Course
 from accelci.dispatch.fleet import Fleet
+from accelci.dispatch.signals import Cancellation
 from accelci.errors import MachineError
 from accelci.model import NotRunReason
 
@@ -21,22 +22,17 @@ _BATCH = 200
 
 
 class Loop:
-    def __init__(self, run: RunContext) -> None:
-        self._run = run
+    def __init__(self, run: RunContext, cancel: Cancellation) -> None:
+        self._run, self._cancel = run, cancel
         self._fleet = Fleet(run, self._lose_host)
         self._courses: list[Course] = []
         builds: Builds = {}
         self._courses += [Course(run, cell, self._fleet, builds, self._courses) for cell in run.plan.selected]
         self._by_name = {course.cell.name: course for course in self._courses}
         self._deadline = time.monotonic() + run.plan.timeout
-        self._signal: int | None = None
-        self._cancelled_at = 0.0
 
     def run(self) -> None:
-        """Returns with the journal finished. The signals stay caught, so that the reports get written too."""
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # under nohup
-                signal.signal(number, lambda number, _: self._note_signal(number))
+        """Returns with the journal finished."""
         while self._settle():
             for handler in self._mail():
                 handler()
@@ -44,9 +40,9 @@ class Loop:
         self._finish_unasked()
         clearing = threading.Thread(target=self._fleet.close, daemon=True)
         clearing.start()
-        while clearing.is_alive() and not self._overdue(_CLEARING_SECONDS):
+        while clearing.is_alive() and not self._cancel.older_than(_CLEARING_SECONDS):
             clearing.join(0.05)
-        self._run.emit(events.RunFinished(signal=self._signal))
+        self._run.emit(events.RunFinished(signal=self._cancel.signal))
 
     def _mail(self) -> Iterator[Callable[[], None]]:
         with contextlib.suppress(queue.Empty):
@@ -76,10 +72,10 @@ class Loop:
 
     def _check_limits(self) -> None:
         run, most = self._run, self._run.options.max_failures
-        if self._overdue(_WORKERS_SECONDS):
-            self._halt("cancelled", "the run was cancelled")
+        if self._cancel.signal:
+            self._halt("cancelled", f"the run was cancelled by {signal.Signals(self._cancel.signal).name}")
             for course in self._courses:
-                if not course.finished:
+                if not course.finished and self._cancel.older_than(_WORKERS_SECONDS):
                     course.give_up()
         elif run.recording.trouble:
             run.say_once("warning", run.recording.trouble)
@@ -96,14 +92,6 @@ class Loop:
     def _lose_host(self, host: str, trouble: MachineError) -> None:
         for course in self._courses:
             course.crew.lose_host(host, str(trouble))
-
-    def _note_signal(self, number: int) -> None:
-        if self._signal is None:
-            self._cancelled_at, self._signal = time.monotonic(), number
-            self._run.post(self._halt, "cancelled", f"the run was cancelled by {signal.Signals(number).name}")
-
-    def _overdue(self, seconds: float) -> bool:
-        return self._signal is not None and time.monotonic() > self._cancelled_at + seconds
 
     def _finish_unasked(self) -> None:
         """A cell without the named tests is left out. If no cell has any, they stay, and show that nothing ran."""

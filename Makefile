@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+FRAMEWORKS := $(CURDIR)/.venv-frameworks/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+SUITE_REQUIREMENTS := $(wildcard testsuites/*/requirements.txt)
+WITH_TESTS := PYTHONPATH=tests $(BIN)/python -m
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-all lint frameworks soak bench screenshot
+
+demo: .venv/.product
+	$(BIN)/accelci run workflows/demo.yaml
+
+# With ALL=1, a test that lacks root, an engine or a tool fails where it would skip.
+test: .venv/.development
+	ACCELCI_TEST_STRICT=$(ALL) $(BIN)/pytest -n 2 --dist loadgroup $(if $(ALL),,--quick) $(ARGS)
+
+# As root, on Debian or Ubuntu.
+test-all: .venv/.development
+	.ci/set-up
+	$(MAKE) test ALL=1
+
+lint: .venv/.development
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+frameworks: .venv/.product .venv-frameworks/.installed
+	PATH="$(FRAMEWORKS):$$PATH" $(BIN)/accelci run workflows/frameworks.yaml $(ARGS)
+
+soak: .venv/.development
+	$(WITH_TESTS) soak $(ARGS)
+
+bench: .venv/.development
+	$(INSTALL) --editable '.[bench]'
+	$(WITH_TESTS) benchmarks $(ARGS)
+
+screenshot: .venv/.development
+	$(WITH_TESTS) support.showcase docs/images/report.png
+
+.venv/.product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.development: .venv/.product
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+# DeepSpeed's build looks at torch, so torch comes first.
+.venv-frameworks/.installed: $(SUITE_REQUIREMENTS)
+	$(PYTHON) -m venv .venv-frameworks
+	$(FRAMEWORKS)/pip install --quiet torch==2.13.0
+	$(FRAMEWORKS)/pip install --quiet $(addprefix --requirement ,$(SUITE_REQUIREMENTS))
+	touch $@

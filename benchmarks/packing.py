@@ -1,0 +1,88 @@
+"""How full the cards are kept. The tests sleep in place of card work."""
+
+import json
+import random
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from accelci.dispatch.shapes import Reach, Shape, Unit
+from benchmarks.measure import Bench, Figure, check_junit
+from rig.host import Rig
+from support.simulation import SimulatedRun, Simulation
+
+SLOTS, FILES, IMPORT_SECONDS = 8, 20, 1.0
+WIDTHS = [1] * 30 + [2] * 75 + [4] * 14 + [8]
+
+
+def _seconds(rng: random.Random) -> float:
+    return round(min(6.0, rng.lognormvariate(0.2, 0.7)), 3)
+
+
+def _write_suite(bench: Bench, seed: int, **runner: object) -> tuple[list[tuple[int, float]], float]:
+    """Returns each test's width and seconds, and the limit."""
+    rng = random.Random(seed)
+    tests = [(width, _seconds(rng)) for width in rng.sample(WIDTHS, len(WIDTHS))]
+    bench.write("framework.py", f"import time\ntime.sleep({IMPORT_SECONDS})\n")
+    for file in range(FILES):
+        bodies = (
+            f"@pytest.mark.devices({width})\ndef test_{n}():\n    time.sleep({seconds})\n"
+            for n, (width, seconds) in enumerate(tests)
+            if n % FILES == file
+        )
+        bench.write(f"test_{file}.py", "import time, pytest, framework\n" + "".join(bodies))
+    workflow = {"runners": {"box": {"devices": SLOTS, **runner}}, "suites": {"unit": {"kind": "pytest"}}}
+    bench.write("accelci.yaml", json.dumps(workflow))
+    return tests, sum(width * seconds for width, seconds in tests) / SLOTS
+
+
+def _over_limit(row: str, seconds: float, limit: float, bar: float | None) -> Figure:
+    return Figure(f"{row} / limit", seconds / limit, bar, f"{seconds:.1f} s / {limit:.1f} s")
+
+
+def packing(bench: Bench, seed: int) -> Iterator[Figure]:
+    _, limit = _write_suite(bench, seed)
+    for row, bar in (("Packing, first run", 1.35), ("Packing, with history", 1.20)):
+        yield _over_limit(row, bench.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
+    with ThreadPoolExecutor(2) as both:
+        costs = list(both.map(lambda _: bench.accelci("run", passed=len(WIDTHS)), range(2)))
+    yield _over_limit("Packing, two runs at once", max(cost.seconds for cost in costs), 2 * limit, 1.35)
+
+
+def containers(bench: Bench, seed: int) -> Iterator[Figure]:
+    with Rig.start() as rig:
+        bench.env["DOCKER_HOST"] = rig.docker_host
+        _, limit = _write_suite(bench, seed, backend="docker", image=rig.image, network="none")
+        for row, bar in (("Packing in containers, first run", None), ("Packing in containers, with history", 1.35)):
+            yield _over_limit(row, bench.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
+
+
+def ctest_packing(bench: Bench, seed: int) -> Iterator[Figure]:
+    """Each entry is one test in a pytest of its own, with its true cost."""
+    tests, limit = _write_suite(bench, seed)
+    entries = (
+        f"add_test(t{n} {sys.executable} -m pytest -q -W ignore test_{n % FILES}.py::test_{n})\n"
+        f'set_tests_properties(t{n} PROPERTIES RESOURCE_GROUPS "{width},cards:1" COST {seconds * width})\n'
+        for n, (width, seconds) in enumerate(tests)
+    )
+    bench.write("CTestTestfile.cmake", "".join(entries))
+    cards = [{"cards": [{"id": str(n)} for n in range(SLOTS)]}]
+    bench.write("cards.json", json.dumps({"version": {"major": 1, "minor": 0}, "local": cards}))
+    cost = bench.time("ctest", f"-j{SLOTS}", "--resource-spec-file", "cards.json", "--output-junit", "ctest.xml")
+    check_junit(bench.root / "ctest.xml", len(tests))
+    yield _over_limit("Packing by CTest", cost.seconds, limit, None)
+
+
+def simulation(bench: Bench, seed: int) -> Iterator[Figure]:
+    """The packing row's tests on 64 hosts. A worker takes 1.5 s to start, and history knows each time to 10%."""
+    rng, hosts = random.Random(seed), 64
+    shapes = {width: Shape(cell="cell", width=width) for width in WIDTHS}
+    real = [(rng.choice(WIDTHS), _seconds(rng)) for _ in range(100_000)]
+    units = {Unit(shape=shapes[width], seconds=seconds * rng.uniform(0.9, 1.1)): seconds for width, seconds in real}
+    longest_first = dict(sorted(units.items(), key=lambda entry: -entry[0].seconds))
+    run = SimulatedRun("A", longest_first, {f"h{n}": Reach([f"npu:{n}" for n in range(SLOTS)]) for n in range(hosts)})
+    simulated = Simulation([run], start_up=1.5).run()
+    if sorted(map(id, units)) != sorted(id(unit) for unit, *_ in run.done):
+        raise SystemExit("the simulation did not run each test once")
+    yield _over_limit("Simulated fleet", simulated.now, sum(w * s for w, s in real) / (hosts * SLOTS), 1.05)
+    yield Figure("Simulated fleet, ms a decision", 1000 * simulated.deciding_seconds / simulated.decisions, 1.0)

@@ -1,0 +1,20 @@
+"""A cancel. From the moment a run has a folder until its reports are written, a signal only leaves a note here."""
+
+import signal
+import time
+
+
+class Cancellation:
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self._at = 0.0
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # under nohup
+                signal.signal(number, self._note)
+
+    def _note(self, number: int, frame: object) -> None:
+        if self.signal is None:
+            self._at, self.signal = time.monotonic(), number
+
+    def older_than(self, seconds: float) -> bool:
+        return self.signal is not None and time.monotonic() > self._at + seconds
