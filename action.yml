@@ -111,6 +111,7 @@ runs:
       run: bash "$GITHUB_ACTION_PATH/.github/action/baseline.sh"
 
     - name: Download it
+      id: fetched
       if: steps.baseline.outputs.run != ''
       continue-on-error: true
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -138,6 +139,7 @@ runs:
         INPUT_PUBLISH: ${{ steps.prepare.outputs.publish }}
         INPUT_SCRATCH: ${{ steps.prepare.outputs.scratch }}
         INPUT_OUT: ${{ steps.prepare.outputs.out }}
+        INPUT_BASELINE: ${{ steps.fetched.outcome == 'success' }}
         INPUT_PREVIOUS: ${{ steps.prepare.outputs.previous }}
         GITHUB_TOKEN: ${{ steps.prepare.outputs.publish == 'true' && inputs.token || '' }}
       # A cancel signals only this process, so each one execs the next.

@@ -5,7 +5,7 @@ shopt -s nullglob
 
 earlier=$INPUT_SCRATCH/earlier
 results=(--out "$INPUT_OUT")
-if [[ -f $INPUT_SCRATCH/baseline/results.json ]]; then results+=(--baseline "$INPUT_SCRATCH/baseline"); fi
+if [[ $INPUT_BASELINE == true ]]; then results+=(--baseline "$INPUT_SCRATCH/baseline"); fi
 # Logs can arrive without their results. They are no run, and must not be read as another tool's.
 runs=()
 for journal in "$earlier"/*/events.jsonl; do runs+=("${journal%/*}"); done

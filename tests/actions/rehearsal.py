@@ -63,14 +63,14 @@ class Rehearsal:
         workflow = yaml.safe_load((self.project.root / ".github/workflows" / file).read_text())
         done = self._act_on(_reduced(workflow, without), event, payload, file, **settings)
         # After a called workflow has failed, act stops, where GitHub goes on to the jobs that say `if: always()`.
-        if "gate" in workflow["jobs"] and "/gate" not in done.stdout:
+        if "gate" in workflow["jobs"].keys() - without and "/gate" not in done.stdout:
             assert workflow["jobs"]["gate"]["if"] == "always()"
             before = done.stdout
             done = self._act_on(
                 _reduced(workflow, workflow["jobs"].keys() - {"gate"}), event, payload, file, **settings
             )
             done.stdout = before + done.stdout
-        done.stdout = "\n".join(line for line in done.stdout.splitlines() if re.search(r" \| |❌|🏁|Error", line))
+        done.stdout = "\n".join(line for line in done.stdout.splitlines() if re.search(r" \| |❌|❗|🏁|Error", line))
         return done
 
     def _act_on(self, workflow, event, payload, file, *, run_id, attempt=1, variables=(), actions=(), **env):

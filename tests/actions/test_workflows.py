@@ -102,6 +102,15 @@ def test_a_green_push_is_the_baseline_of_a_red_pull_request(rehearsal, project):
     assert json.loads((baseline / "results.json").read_text())["info"]["id"] in (merged / "results.json").read_text()
 
 
+def test_a_failed_stage_holds_up_the_cells_that_need_it(rehearsal, project):
+    (project.root / "check.sh").unlink()
+    head, event = open_pull(rehearsal)
+    rehearsal.run("pull_request", event, run_id=1, variables=WITH_CARDS, without=["stage2", "gate"])
+    done = rehearsal.run("pull_request", event, run_id=1, variables=WITH_CARDS, without=["stage1"])
+    assert rehearsal.states(head) == {OVERALL: "failure", BUILD: "failure", UNIT: "error"}, done.stdout
+    assert "needed suite" in rehearsal.statuses(head)[UNIT]["description"]
+
+
 def test_a_repository_without_cards_runs_the_hosted_cells(rehearsal, project):
     project.write("new.py", "")
     head, event = open_pull(rehearsal)
@@ -140,9 +149,69 @@ def test_a_fork_gets_no_card_unapproved_and_another_workflow_publishes_for_it(re
 
     project.git("switch", "-q", "main")
     finished = {
-        "id": run, "run_attempt": 1, "event": "pull_request", "html_url": f"https://github.invalid/runs/{run}",
-        "head_sha": head, "head_branch": "topic", "head_repository": {"full_name": "stranger/r"},
+        "id": run,
+        "run_attempt": 1,
+        "event": "pull_request",
+        "html_url": f"https://github.invalid/runs/{run}",
+        "head_sha": head,
+        "head_branch": "topic",
+        "head_repository": {"full_name": "stranger/r"},
     }
     done = rehearsal.run("workflow_run", {"workflow_run": finished}, run_id=9, file="accelci-publish.yml")
     assert done.returncode == 0, done.stdout
     assert rehearsal.states(head) == {OVERALL: "error", BUILD: "success", UNIT: "error"}
+
+
+@pytest.mark.engine
+def test_an_approved_fork_runs_in_the_bases_container(rehearsal, project, rig):
+    container = f"npu: {{backend: docker, image: '{rig.image}', network: none, "
+    project.write("workflows/pr.yaml", WORKFLOW.replace("npu: {", container))
+    project.commit()
+    project.write("workflows/pr.yaml", WORKFLOW)
+    project.write("check.sh", "#!/bin/sh\ntest -e /.dockerenv && touch $ACCELCI_SOURCE/../outside\n")
+    head, event = open_pull(rehearsal, "stranger/r")
+    rehearsal.ask("/_add/role", login="keeper", role="write")
+    rehearsal.ask("/_add/review", login="keeper", commit=head)
+    machine = {"RUNNER_ENVIRONMENT": "github-hosted", "DOCKER_HOST": rig.docker_host}
+    done = rehearsal.run("pull_request", event, run_id=1, **machine)
+    assert done.returncode == 0, done.stdout
+    assert "keeper has approved" in done.stdout
+    assert not list(rehearsal.base.rglob("outside"))
+
+
+def test_what_init_writes_passes_and_answers_a_comment(rehearsal, project):
+    action = shutil.copytree(project.root, rehearsal.base / "action", ignore=shutil.ignore_patterns(".git"))
+    project.git("rm", "-qr", ".github", "action.yml", "runners", "workflows")
+    project.write("tests/test_it.py", "def test_it(): assert 1 + 1 == 2")
+    project.accelci("init", "--action", "owner/accelci@v1").expect(0)
+    project.commit()
+    project.write("new.py", "")
+    head, event = open_pull(rehearsal)
+    done = rehearsal.run("pull_request", event, run_id=1, actions={"owner/accelci@v1": action})
+    assert rehearsal.states(head) == {"accelci/ci": "success", "accelci/ci/tests/cpu": "success"}, done.stdout
+
+    run = rehearsal.ask("/_add/run", head=head, jobs={"cpu / approval": "skipped", "cpu / run": "failure"})["id"]
+    rehearsal.ask("/_add/role", login="keeper", role="write")
+    comment = rehearsal.ask("/_add/comment", number=7, login="keeper", body="/accelci rerun")["id"]
+    comment["created_at"] = "2026-01-02T00:00:00Z"
+    event = {"action": "created", "issue": {"number": 7, "pull_request": {"url": "-"}}, "comment": comment}
+    done = rehearsal.run(
+        "issue_comment", event, run_id=2, file="accelci-rerun.yml", actions={"owner/accelci@v1": action}
+    )
+    assert rehearsal.ask("/_state")["reruns"] == [[run, "failed jobs"]], done.stdout
+
+
+def test_the_action_alone_runs_uploads_and_publishes(rehearsal, project):
+    steps = [
+        {"run": 'git clone -q "$REHEARSAL_ORIGIN" .'},
+        {"id": "it", "uses": "./", "with": {"workflow": "workflows/pr.yaml", "checks": True}},
+        {"run": "test -f ${{ steps.it.outputs.folder }}/junit.xml && test ${{ steps.it.outputs.verdict }} = passed"},
+    ]
+    alone = {"on": "push", "jobs": {"all": {"runs-on": "self-hosted", "steps": steps}}}
+    project.write(".github/workflows/alone.yml", json.dumps(alone))
+    commit = project.commit()
+    done = rehearsal.run("push", {"ref": "refs/heads/main", "after": commit}, run_id=1, file="alone.yml")
+    assert done.returncode == 0, done.stdout
+    assert rehearsal.states(commit) == dict.fromkeys([OVERALL, BUILD, UNIT], "success")
+    assert rehearsal.ask("/_state")["checks"]
+    assert (rehearsal.store / "1/accelci-run-1/results.json").is_file()

@@ -111,6 +111,16 @@ def test_git_is_never_started_in_a_repository_that_the_fork_brings(fork):
     assert "is a bare git repository" in refusal(fork)
 
 
+def test_the_files_that_a_runner_names_are_the_bases_or_the_hosts(fork):
+    on_host = fork.root.parent / "box.yaml"
+    on_host.write_text(f"{{backend: docker, image: mine, vendor: ascend, hami_config: {fork.root}/hami.yaml}}")
+    fork.write("ci/pr.yaml", WORKFLOW.replace("runners/box.yaml", str(on_host)))
+    fork.write("hami.yaml", "vnpus: []")
+    base = fork.commit()
+    fork.write("hami.yaml", "not: [valid")
+    assert untrusted(fork, base).cells[0].runner.image == "mine"
+
+
 def test_a_base_that_cannot_be_read_is_named(fork):
     assert "the base 'origin/next' is not in this repository" in refusal(fork, ref="origin/next")
     assert "is not in this repository" in refusal(fork, ref="--all")

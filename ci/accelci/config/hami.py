@@ -13,7 +13,11 @@ _MLU_KEYS = {"count": "resourceCountName", "memory": "resourceMemoryName", "core
 
 
 def read_hami_config(file: Path, named_at: Place | None = None) -> HamiConfig:
-    document = _unwrapped(read_document(file, named_at=named_at))
+    return hami_config_from(read_document(file, named_at=named_at))
+
+
+def hami_config_from(written: Node) -> HamiConfig:
+    document = _unwrapped(written)
     sections = _Entry(document, "a HAMi device config").keys
     if sections.keys().isdisjoint(_SECTIONS):
         raise document.place.error("this is not a HAMi device config: it has neither 'vnpus' nor 'cambricon'.")

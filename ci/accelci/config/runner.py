@@ -1,10 +1,10 @@
 """A runner, from what was written for it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
-from accelci.config.document import Node
-from accelci.config.files import absolute
-from accelci.config.hami import read_hami_config
+from accelci.config.document import Node, read_document
+from accelci.config.files import Place, absolute
+from accelci.config.hami import hami_config_from
 from accelci.config.settings import TOOLKIT_VENDORS, Requires, Runner
 from accelci.config.validation import Section
 
@@ -17,11 +17,18 @@ _ULIMITS = (
 )
 
 
+Reader = Callable[[str, Place], Node]  # of a file, by its path as written and the place that names it
+
+
+def _from_disk(written: str, place: Place) -> Node:
+    return read_document(absolute(written, place.file.parent), named_at=place)
+
+
 def runner_section(name: str, node: Node) -> Section:
     return Section(f"runner '{name}'", node, (*Runner.model_fields, *_NOT_YET))
 
 
-def read_runner(section: Section, vendors: Collection[str]) -> Runner:
+def read_runner(section: Section, vendors: Collection[str], read: Reader = _from_disk) -> Runner:
     """Checks each key by itself."""
     if section.node.at("backend").value == "kubernetes":
         raise section.error("'backend: kubernetes' is not supported yet. Use 'local' or 'docker'.", "backend")
@@ -35,14 +42,13 @@ def read_runner(section: Section, vendors: Collection[str]) -> Runner:
         section.keys["requires"].mapping(f"{section.title}: requires", Requires.model_fields)
     loaded = {}
     if path := section.keys.get("hami_config"):
-        file = absolute(path.text(f"{section.title}: hami_config"), section.folder)
-        loaded["hami_config"] = read_hami_config(file, path.place)
+        loaded["hami_config"] = hami_config_from(read(path.text(f"{section.title}: hami_config"), path.place))
     return section.validate(Runner, {}, loaded)
 
 
-def load_runner(name: str, node: Node, vendors: Collection[str]) -> Runner:
+def load_runner(name: str, node: Node, vendors: Collection[str], read: Reader = _from_disk) -> Runner:
     section = runner_section(name, node)
-    runner = read_runner(section, vendors)
+    runner = read_runner(section, vendors, read)
     _check_backend(section, runner)
     _check_devices(section, runner)
     _check_toolkit(section, runner)

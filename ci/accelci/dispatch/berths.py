@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from accelci.backends.base import Launch, Workplace
+from accelci.backends.credentials import without_credentials
 from accelci.dispatch.allotment import Allotment
 from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.keeper import Keeper
@@ -63,7 +64,9 @@ class Berth:
 
     @property
     def _users(self) -> dict[str, str]:
-        return self.cell.runner.env | self.cell.suite.env
+        runner = self.cell.runner
+        host = without_credentials(os.environ) if runner.secrets else {}
+        return {name: host[name] for name in runner.secrets if name in host} | runner.env | self.cell.suite.env
 
     def environment(self, kind: Kind, link: Link, names: Sequence[str], ports: range) -> dict[str, str]:
         """A test's variables. The lease's own win, since a hard-coded card or port would break it."""

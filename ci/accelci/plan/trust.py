@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from accelci.config.document import Node, parse_document
+from accelci.config.document import Node, parse_document, read_document
 from accelci.config.expressions import holds_expression, substitute
 from accelci.config.files import Place, check_inside, decode, shown
 from accelci.config.runner import load_runner, read_runner, runner_section
@@ -24,6 +24,11 @@ def checkout_of(file: Path) -> Path:
         if top and file.is_relative_to(top):
             return top
     raise UsageError(f"--untrusted reads the runners from git, but {shown(file)} is in no repository.")
+
+
+def _as_written(path: str, place: Place) -> Path:
+    """No link is followed, since the fork chooses where those lead."""
+    return Path(os.path.normpath(place.file.parent / os.path.expanduser(path)))
 
 
 class Base:
@@ -52,8 +57,8 @@ class Base:
     def runner(self, combination: Combination, vendors: Collection[str]) -> Runner:
         name, node = combination.runner, self._definition(self._counterpart(combination))
         section = runner_section(name, node)
-        mounts = tuple(self._mount(mount, node) for mount in read_runner(section, vendors).mounts)
-        return load_runner(name, node, vendors).model_copy(update={"mounts": mounts, "secrets": ()})
+        mounts = tuple(self._mount(mount, node) for mount in read_runner(section, vendors, self._named).mounts)
+        return load_runner(name, node, vendors, self._named).model_copy(update={"mounts": mounts, "secrets": ()})
 
     def _resolve(self, ref: str) -> str:
         # A fork's branch can be named `origin/main`, and git would prefer it.
@@ -72,12 +77,20 @@ class Base:
             self._documents[file] = parse_document(decode(data, file), file)
         return self._documents[file]
 
+    def _named(self, written: str, place: Place) -> Node:
+        """A file of the repository is the base's. Any other is the host's own."""
+        file = _as_written(written, place)
+        return self._document(file, place) if self._in_checkout(file) else read_document(file, named_at=place)
+
+    def _in_checkout(self, path: Path) -> bool:
+        return any(Path(os.path.realpath(folder)) == self.top for folder in (path, *path.parents))
+
     def _written(self, combination: Combination) -> Node:
         node = self._workflow.runners[combination.runner]
         if not isinstance(node.value, str) or node.null:
             return node
         path = substitute(node, self._matrix.blanks | combination.values).text("a file's path")
-        return self._document(Path(os.path.normpath(node.place.file.parent / path)), node.place)
+        return self._named(path, node.place)
 
     def _definition(self, combination: Combination) -> Node:
         return substitute(self._written(combination), self._matrix.blanks | combination.values)
@@ -98,8 +111,7 @@ class Base:
 
     def _mount(self, mount: Mount, node: Node) -> Mount:
         """What is mounted from the checkout is the fork's: it may be a link, and git on the host reads it later."""
-        source = Path(os.path.normpath(node.place.file.parent / os.path.expanduser(mount.source)))
-        in_checkout = any(folder.resolve() == self.top for folder in (source, *source.parents))
-        if in_checkout:
+        source = _as_written(mount.source, node.place)
+        if in_checkout := self._in_checkout(source):
             check_inside(source, self.top, node.at("mounts").place.error)
         return mount.model_copy(update={"source": str(source), "read_only": mount.read_only or in_checkout})
