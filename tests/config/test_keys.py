@@ -68,7 +68,7 @@ MALFORMED_RUNNERS = [
     ("vendor: acsend", "unknown vendor 'acsend'. Did you mean 'ascend'?"),
     ("backend: Docker", "Did you mean 'docker'?"),
     ("backend: kubernetes", "not supported yet"),
-    ("hosts: [a]", "'hosts' is not supported yet"),
+    ("hosts: [a]", "expected ssh://"),
     ("namespace: ci", "'namespace' is not supported yet"),
     ("devices: 0", "1 or more"),
     ("vendor: mlu, devices: [-1]", "list of ids"),

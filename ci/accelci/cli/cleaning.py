@@ -15,7 +15,7 @@ from rich.filesize import decimal
 
 from accelci.backends import shelf
 from accelci.backends.docker import stock
-from accelci.backends.docker.engine import Engine, engine_address
+from accelci.backends.docker.engine import Engine
 from accelci.backends.leftovers import remove_leftovers
 from accelci.backends.shared import Kept
 from accelci.config.forms import Duration, Size
@@ -35,10 +35,10 @@ def clean_up(older_than: str, max_size: str, *, dry_run: bool) -> None:
     dead = [record for record in records if not record.alive]
     troubles = list(_clear_dead(host, dead, dry_run))
     kept = [*shelf.everything_kept(), *_runs({str(record.note.get("run")) for record in records if record.alive})]
-    address = engine_address()
+    address = host.engine_address()
     if os.environ.get("DOCKER_HOST") or os.access(address.removeprefix("unix://"), os.W_OK):
         try:
-            kept += _in_engine(Engine(address), records, dry_run)
+            kept += _in_engine(Engine(host), records, dry_run)
         except MachineError as error:
             troubles.append(str(error))
     _remove_excess(kept, time.time() - age, room, dry_run)

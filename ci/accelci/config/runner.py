@@ -8,7 +8,7 @@ from accelci.config.hami import hami_config_from
 from accelci.config.settings import TOOLKIT_VENDORS, Requires, Runner
 from accelci.config.validation import Section
 
-_NOT_YET = ("hosts", "namespace", "resource")
+_NOT_YET = ("namespace", "resource")
 _FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "secrets", "when", "labels")
 _FOR_CARDS = ("requires", "topology", "probe", "busy_timeout", "lift_quarantine_after")
 _ULIMITS = (

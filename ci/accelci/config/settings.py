@@ -6,9 +6,10 @@ The text under a key is its description in the JSON Schema.
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from accelci.config import forms, hardware
+from accelci.config.addresses import checked_hosts
 from accelci.config.chips import HamiConfig
 from accelci.config.forms import Count, Duration, Positive, Text, Texts, Width
 from accelci.config.forms import Isolation as Isolation
@@ -102,6 +103,8 @@ class Runner(Settings):
     """When the image is pulled."""
     mounts: Mounts = ()
     """Paths of the host to mount, each as SOURCE:TARGET or SOURCE:TARGET:ro."""
+    hosts: Annotated[Texts, AfterValidator(checked_hosts)] = ()
+    """Docker addresses, such as `ssh://ci@npu-01`; by default the engine that DOCKER_HOST names, or this machine's."""
     shm_size: forms.Size | None = None
     """The size of /dev/shm, such as `16g`."""
     user: forms.User | None = None

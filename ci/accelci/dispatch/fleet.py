@@ -2,22 +2,20 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from accelci.backends.base import StepError, Task
-from accelci.backends.leftovers import remove_containers
-from accelci.backends.registry import Backends
+from accelci.config.settings import Runner
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
-from accelci.dispatch.janitor import Janitor
-from accelci.dispatch.keeper import Keeper, Sighting
+from accelci.dispatch.keeper import Sighting
 from accelci.dispatch.resources import chip_of, device_name
-from accelci.dispatch.station import Station
+from accelci.dispatch.station import HostStation, Station
 from accelci.errors import MachineError
 from accelci.events import Notice
-from accelci.hosts.local import LocalHost
+from accelci.hosts.registry import hosts_of, hosts_serving
 from accelci.link import Stopped
 from accelci.plan.cells import Cell
-from accelci.results.folder import REPORTS
 
 Prepared = Berth | MachineError | StepError | None
 
@@ -25,31 +23,38 @@ Prepared = Berth | MachineError | StepError | None
 class Fleet:
     def __init__(self, run: RunContext, on_trouble: Callable[[str, MachineError], None]) -> None:
         """`on_trouble` hears of a host that cannot be used any more."""
-        self._run = run
-        host = LocalHost()
-        run_folders = [run.recording.folder.path.resolve(), REPORTS.resolve()]
-        self._backends = Backends(host, run_folders, run.options.untrusted)
-        self._note = {k: v for cell in run.plan.selected for k, v in self._backends.of(cell.runner).note().items()}
-        self._janitor = Janitor(run.tags.run, self._note)
-        self._station = Station(run, Keeper(host, run.tags, run.id, self._note), self._on_sight, on_trouble)
+        self._run, self._on_trouble = run, on_trouble
+        self._hosts = hosts_serving(cell.runner for cell in run.plan.selected)
+        self._stations: dict[str, Station] = {}
+        self._by_cell = {cell.name: self._stations_of(cell.runner) for cell in run.plan.selected}
         self._sightings: dict[str, Sighting] = {}
         self._awaited: set[tuple[object, ...]] = set()
 
+    def _stations_of(self, runner: Runner) -> list[Station]:
+        """Runners that name one host share its station. Making one waits for nothing."""
+        names = [host.name for host in hosts_of(runner)]
+        for name in (name for name in names if name not in self._stations):
+            self._stations[name] = HostStation(self._run, *self._hosts[name], self._on_sight, self._on_trouble)
+        return [self._stations[name] for name in names]
+
     def prepare(self, cell: Cell, stop: threading.Event, done: Callable[[str, Prepared], None]) -> int:
         """Starts to, on each of the cell's hosts, and returns how many those are."""
-        run, station, backend = self._run, self._station, self._backends.of(cell.runner)
+        run, stations = self._run, self._by_cell[cell.name]
         task = Task(stop=stop, emit=run.posting(run.emit), new_tag=run.tags.new, hide=run.recording.mask.add)
 
-        def prepared() -> Prepared:
+        def prepare_on(station: Station) -> None:
+            result: Prepared = None
             try:
-                return station.berth(cell, backend, task)
+                result = station.berth(cell, task)
             except (MachineError, StepError) as trouble:
-                return trouble
+                result = trouble
             except Stopped:
-                return None
+                pass
+            run.post(done, station.name, result)
 
-        run.in_thread(lambda: run.post(done, station.host.name, prepared()))
-        return 1
+        for station in stations:
+            run.in_thread(partial(prepare_on, station))
+        return len(stations)
 
     def _on_sight(self, host: str, sighting: Sighting) -> None:
         self._sightings[host] = sighting
@@ -86,7 +91,7 @@ class Fleet:
         """Tells other runs what we wait for, and the user who has it."""
         for host, seen in self._sightings.items():
             claims = self._run.scheduler.claims(host)
-            self._station.keeper.claim(claims.values())
+            self._stations[host].claim(claims.values())
             for shape, claim in claims.items():
                 by_holder: dict[str, list[str]] = {}
                 for name in sorted(name for name in seen.view.taken if chip_of(name) in claim.candidates | claim.locks):
@@ -98,11 +103,9 @@ class Fleet:
                     self._run.emit(Notice(level="info", text=f"{shape.cell} waits for {wanted} on {host}: {who}"))
 
     def close(self) -> None:
-        """Once every worker has ended. Where something is left, the janitor tries again after accelci has exited."""
-        try:
-            clean = not remove_containers(self._run.tags.run, self._note, ours=True)
-        except MachineError:
-            clean = not self._backends.reached_engine
-        self._station.keeper.close(clean=clean)
-        if clean:
-            self._janitor.dismiss()
+        """Once every worker has ended. A slow host does not keep the others waiting."""
+        closing = [threading.Thread(target=station.close, daemon=True) for station in self._stations.values()]
+        for thread in closing:
+            thread.start()
+        for thread in closing:
+            thread.join()

@@ -1,4 +1,4 @@
-"""Clears up after a run, even one that was killed.
+"""Clears up one host after a run, even one that was killed.
 
 Agents and lock holders end by themselves when accelci dies. Volumes, records and containers that never started do not.
 """
@@ -13,8 +13,8 @@ from accelci.agent.wire import Message
 from accelci.backends.leftovers import remove_leftovers
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
-from accelci.hosts.local import LocalHost
 from accelci.hosts.locks import LockFolder
+from accelci.hosts.registry import host_at
 
 _SETTLE_SECONDS = 1.5  # a request that was under way at the kill may still make a container
 
@@ -22,8 +22,8 @@ _SETTLE_SECONDS = 1.5  # a request that was under way at the kill may still make
 class Janitor:
     """Only a waiting shell, unless its pipe closes without a word."""
 
-    def __init__(self, run_tag: str, note: Message) -> None:
-        sweep = [sys.executable, "-m", __name__, run_tag, json.dumps(note)]
+    def __init__(self, host: Host, run_tag: str, note: Message) -> None:
+        sweep = [sys.executable, "-m", __name__, host.address, run_tag, json.dumps(note)]
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", 'read -r dismissed || exec "$@"', "accelci-janitor", *sweep],
             cwd="/",
@@ -49,4 +49,4 @@ def sweep(host: Host, run_tag: str, note: Message) -> None:
 if __name__ == "__main__":
     time.sleep(_SETTLE_SECONDS)
     with contextlib.suppress(MachineError):
-        sweep(LocalHost(), sys.argv[1], json.loads(sys.argv[2]))
+        sweep(host_at(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3]))

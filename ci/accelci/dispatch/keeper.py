@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import itertools
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -15,11 +16,11 @@ from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.resources import chip_of
 from accelci.dispatch.shapes import Claim, HostView
 from accelci.errors import MachineError
-from accelci.hosts.base import Host
+from accelci.hosts.base import Host, HostLost
 from accelci.hosts.locks import Hold, LockFolder, Record
 from accelci.hosts.quarantines import Quarantines, quarantines_in
 
-_SURVEY_SECONDS = 0.2
+_SURVEY_SECONDS, _REMOTE_SURVEY_SECONDS = 0.2, 1.0
 _REAP_AGAIN_SECONDS = 10.0
 
 
@@ -48,11 +49,12 @@ def _user() -> str:
 
 
 class Keeper:
-    def __init__(self, host: Host, tags: Tags, run_id: str, note: Message) -> None:
+    def __init__(self, host: Host, tags: Tags, run_id: str) -> None:
         self.host = host
         self._folder = LockFolder(host)
         self._tags = tags
-        self._note = {**note, "run": run_id, "user": _user(), "pid": os.getpid()}
+        user = f"{_user()}@{socket.gethostname()}" if host.remote else _user()
+        self._note: Message = {"run": run_id, "user": user, "pid": os.getpid()}
         self._holds: set[Hold] = set()
         self._wanted: frozenset[Claim] = frozenset()
         self._posted: dict[Claim, Hold] = {}
@@ -60,6 +62,7 @@ class Keeper:
         self._stuck: dict[str, tuple[frozenset[str], str]] = {}  # by tag: its resources, and what would not die
         self.watches: dict[str, CardWatch] = {}  # by vendor
         self._on_sight: Callable[[Sighting], None] = lambda sighting: None
+        self._on_trouble: Callable[[MachineError], None] = lambda trouble: None
         self._last: Sighting | None = None
         self._looking = threading.Lock()
         self._wake = threading.Event()
@@ -67,12 +70,15 @@ class Keeper:
         self._watcher: threading.Thread | None = None
         self._run_record: Hold | None = None
 
-    def open(self, on_sight: Callable[[Sighting], None], on_trouble: Callable[[MachineError], None]) -> None:
+    def open(
+        self, note: Message, on_sight: Callable[[Sighting], None], on_trouble: Callable[[MachineError], None]
+    ) -> None:
         """Raises MachineError. The first sighting is reported before this returns."""
+        self._note |= note
         self._run_record = self._folder.hold("leases", self._tags.run, (), self._note, whole_run=True)
-        self._on_sight = on_sight
+        self._on_sight, self._on_trouble = on_sight, on_trouble
         self.report()
-        self._watcher = threading.Thread(target=self._watch, args=[on_trouble], daemon=True)
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
         for thread in (
             self._watcher,
             *(threading.Thread(target=job, daemon=True) for job in (self._beat, self._check)),
@@ -89,6 +95,15 @@ class Keeper:
             self._run_record.release()
         elif self._run_record:
             self._run_record.abandon()
+
+    def check_host(self) -> None:
+        """From any thread: if the host is lost, the loop has heard so before whatever that thread posts next."""
+        try:
+            self.host.check()
+            if self.host.remote and self._run_record and not self._run_record.alive and not self._closing.is_set():
+                raise HostLost(f"{self.host.name} was lost: it heard nothing from this run for too long")
+        except HostLost as lost:
+            self._on_trouble(lost)
 
     def lease(self, tag: str, resources: Collection[str], cell: str) -> Hold | None:
         hold = self._folder.hold("leases", tag, resources, {**self._note, "cell": cell})
@@ -135,18 +150,20 @@ class Keeper:
 
     def _beat(self) -> None:
         while not self._closing.wait(PING_SECONDS):
-            for hold in [*self._holds, *self._posted.copy().values()]:
+            for hold in filter(None, [self._run_record, *self._holds, *self._posted.copy().values()]):
                 hold.beat()
 
-    def _watch(self, on_trouble: Callable[[MachineError], None]) -> None:
+    def _watch(self) -> None:
         try:
             while not self._closing.is_set():
                 self._post_claims()
                 self.report()
-                self._wake.wait(_SURVEY_SECONDS)
+                if self._run_record and not self._run_record.alive:
+                    self.check_host()
+                self._wake.wait(_REMOTE_SURVEY_SECONDS if self.host.remote else _SURVEY_SECONDS)
                 self._wake.clear()
         except MachineError as error:
-            on_trouble(error)
+            self._on_trouble(error)
         finally:
             for hold in self._posted.values():
                 hold.release()

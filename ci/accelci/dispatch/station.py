@@ -1,35 +1,64 @@
-"""One host's part in a run: getting it ready for cells."""
+"""One host's part in a run: getting it ready for cells, and clearing it afterwards."""
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Protocol
 
-from accelci.backends.base import Backend, Task
+from accelci.agent.wire import Message
+from accelci.backends.base import Task
+from accelci.backends.leftovers import remove_containers
+from accelci.backends.registry import Backends
+from accelci.config.settings import Runner
 from accelci.dispatch.allotment import allot, devices_of, fit_for
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.context import RunContext
+from accelci.dispatch.janitor import Janitor
 from accelci.dispatch.keeper import Keeper, Sighting
 from accelci.dispatch.recovery import review_quarantines
+from accelci.dispatch.shapes import Claim
 from accelci.errors import MachineError
 from accelci.events import DevicesFound
 from accelci.hosts.base import Host
 from accelci.plan.cells import Cell
+from accelci.results.folder import REPORTS
 from accelci.vendors import VENDORS
 
 
-class Station:
+class Station(Protocol):
+    """One host, to the scheduler. Before its first berth it adds itself there, and reports a sighting."""
+
+    name: str
+
+    def berth(self, cell: Cell, task: Task) -> Berth:
+        """In a thread of its own. Raises MachineError, StepError or Stopped."""
+
+    def claim(self, claims: Iterable[Claim]) -> None:
+        """Tells other runs what this one waits for."""
+
+    def close(self) -> None:
+        """Once every worker has ended, in a thread of its own."""
+
+
+class HostStation:
     def __init__(
         self,
         run: RunContext,
-        keeper: Keeper,
+        host: Host,
+        runners: Sequence[Runner],
         on_sight: Callable[[str, Sighting], None],
         on_trouble: Callable[[str, MachineError], None],
     ) -> None:
         """The two handlers are called in the loop's thread, with the host's name."""
-        self.keeper = keeper
-        self.host: Host = keeper.host
+        self.host, self.name = host, host.name
+        self.keeper = Keeper(host, run.tags, run.id)
+        run_folders = [run.recording.folder.path.resolve(), REPORTS.resolve()]
+        self._backends = Backends(host, run_folders, run.options.untrusted)
+        self._in_use = [self._backends.of(runner) for runner in runners]
+        self._note: Message = {}
+        self._janitor: Janitor | None = None
         self._run = run
         self._on_sight = run.posting(partial(on_sight, self.host.name))
         self._on_trouble = run.posting(partial(on_trouble, self.host.name))
@@ -42,7 +71,9 @@ class Station:
         with self._lock:
             if not self._opened:
                 self._run.post(self._run.scheduler.add_host, self.host.name, self.host.cores())
-                self.keeper.open(self._on_sight, self._on_trouble)
+                self._note = {key: value for backend in self._in_use for key, value in backend.note().items()}
+                self._janitor = self._janitor or Janitor(self.host, self._run.tags.run, self._note)
+                self.keeper.open(self._note, self._on_sight, self._on_trouble)
                 self._opened = True
             if vendor not in self.keeper.watches and vendor not in self._failed:
                 try:
@@ -53,8 +84,7 @@ class Station:
                 raise self._failed[vendor]
             return self.keeper.watches[vendor]
 
-    def berth(self, cell: Cell, backend: Backend, task: Task) -> Berth:
-        """In a thread of its own. Raises MachineError, StepError or Stopped."""
+    def berth(self, cell: Cell, task: Task) -> Berth:
         host, runner, watch = self.host, cell.runner, self._watch(cell.runner.vendor)
         vendor, found = watch.vendor, watch.devices
         driver = vendor.driver_version(host, found)
@@ -63,7 +93,7 @@ class Station:
         task.emit(DevicesFound(runner=cell.info.runner, host=host.name, vendor=vendor.name, devices=ids))
         watch.expect(devices)
         watch.busy_timeout = max(watch.busy_timeout, runner.busy_timeout)
-        workplace = backend.prepare(cell.info.suite, cell.suite, task)
+        workplace = self._backends.of(runner).prepare(cell.info.suite, cell.suite, task)
         allotment = allot(cell, host, vendor, found, devices, workplace.runtimes)
         if allotment.warning:
             self._run.post(self._run.say_once, "warning", allotment.warning)
@@ -82,3 +112,18 @@ class Station:
                 review_quarantines(berth, task, self._reviewed)
         self.keeper.report()
         return berth
+
+    def claim(self, claims: Iterable[Claim]) -> None:
+        self.keeper.claim(claims)
+
+    def close(self) -> None:
+        """Where something is left, the janitor tries again after accelci has exited."""
+        if not self._janitor:
+            return
+        try:
+            clean = not remove_containers(self.host, self._run.tags.run, self._note, ours=True)
+        except MachineError:
+            clean = not self._backends.reached_engine
+        self.keeper.close(clean=clean)
+        if clean:
+            self._janitor.dismiss()

@@ -79,6 +79,7 @@ class WorkerThread:
         try:
             self._hold = keeper.lease(tag, self.worker.resources, self.berth.cell.name)
         except MachineError as trouble:
+            keeper.check_host()
             return Departure(trouble=trouble)
         if self._hold is None:
             return Departure(refused=True)
@@ -88,6 +89,7 @@ class WorkerThread:
             self.recorder.release_held()
             departure = Departure(stopped=True, cut_short=self._cut_short("the run was stopped", *self._salvage()))
         except MachineError as trouble:
+            keeper.check_host()
             self.recorder.void_held(str(trouble), self.supervisor.on_lost)
             departure = Departure(trouble=trouble, cut_short=self._cut_short(str(trouble)))
         finally:

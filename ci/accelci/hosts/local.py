@@ -9,43 +9,50 @@ import subprocess
 from collections.abc import Sequence
 
 from accelci.agent.wire import Message
-from accelci.errors import MachineError, ToolMissing
+from accelci.config.addresses import is_local
+from accelci.errors import MachineError
 from accelci.hosts import strays
-
-_TOOL_SECONDS = 20
+from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, tool_failed, tool_missing, tool_stuck
 
 
 class LocalHost:
-    def __init__(self) -> None:
+    remote = False
+
+    def __init__(self, engine: str | None = None) -> None:
         self.name = socket.gethostname()
+        engine = engine or os.environ.get("DOCKER_HOST", "")
+        self.address = engine if is_local(engine) else DEFAULT_ENGINE
+
+    def check(self) -> None:
+        """It is there as long as we are."""
+
+    def engine_address(self) -> str:
+        return self.address
+
+    def route_to(self, engine: str) -> str:
+        return engine
 
     def run_tool(self, argv: Sequence[str]) -> str:
-        command = f"`{' '.join(argv)}`"
         if not shutil.which(argv[0]):
-            raise ToolMissing(
-                f"{argv[0]} is not on the PATH of {self.name}. Install the vendor's driver, or add its folder to PATH."
-            )
+            raise tool_missing(self.name, argv)
         try:
             tool = subprocess.Popen(
-                ["timeout", "--signal=KILL", str(_TOOL_SECONDS + 1), *argv],  # it must end even if we are killed
+                ["timeout", "--signal=KILL", str(TOOL_SECONDS + 1), *argv],  # it must end even if we are killed
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
         except OSError as error:
-            raise MachineError(f"{command} cannot be run on {self.name}: {error.strerror}") from None
+            raise MachineError(f"`{' '.join(argv)}` cannot be run on {self.name}: {error.strerror}") from None
         try:
-            output = tool.communicate(timeout=_TOOL_SECONDS)[0].decode(errors="replace")
+            output = tool.communicate(timeout=TOOL_SECONDS)[0].decode(errors="replace")
         except subprocess.TimeoutExpired:
             with contextlib.suppress(OSError):
                 os.killpg(tool.pid, signal.SIGKILL)  # not awaited: in a stuck driver it cannot die
-            raise MachineError(
-                f"{command} gave no answer in {_TOOL_SECONDS} s on {self.name}. The driver may be stuck: see `dmesg`."
-            ) from None
+            raise tool_stuck(self.name, argv) from None
         if tool.returncode:
-            said = " ".join(output.split())[-500:]
-            raise MachineError(f"{command} exited with {tool.returncode} on {self.name}: {said}. Try it there by hand.")
+            raise tool_failed(self.name, argv, tool.returncode, output)
         return output
 
     def owning_groups(self, paths: Sequence[str]) -> dict[str, int]:

@@ -85,6 +85,7 @@ class LockFolder:
         self._host = host
 
     def _trouble(self, said: bytes) -> MachineError:
+        self._host.check()
         return MachineError(
             f"the lock folder of {self._host.name} cannot be used: {said.decode(errors='replace').strip()}. "
             "Every user must be able to write to it; ACCELCI_LOCKS moves it."
@@ -102,10 +103,11 @@ class LockFolder:
     ) -> Hold | None:
         """All or nothing: None where another lease has any of them. A lease also gets a block of ports.
 
-        The record of a `whole_run` holds nothing. It lives as long as this process, even a suspended one.
+        The record of a `whole_run` holds nothing. It lives as long as this process, even a suspended one,
+        but on another host it needs heartbeats too: there, a lost link looks no different.
         """
         block = str(secrets.randbelow(_BLOCKS)) if kind == "leases" and not whole_run else "-"
-        patience = "0" if whole_run else str(_PATIENCE_SECONDS)
+        patience = "0" if whole_run and not self._host.remote else str(_PATIENCE_SECONDS)
         holder = self._host.shell(_script(), ["hold", kind, tag, patience, block, json.dumps(note), *sorted(resources)])
         assert holder.stdout
         answer = holder.stdout.readline()

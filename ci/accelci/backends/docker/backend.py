@@ -11,7 +11,7 @@ from accelci.backends import network
 from accelci.backends.base import Task, Workplace
 from accelci.backends.docker.caches import archive_of, cache_mount, cache_targets, folders_above, moved
 from accelci.backends.docker.copies import SourceCopies, create_idle, home_of, new_volume, owner_of
-from accelci.backends.docker.engine import Engine, engine_address
+from accelci.backends.docker.engine import Engine
 from accelci.backends.docker.images import ImageStore
 from accelci.backends.docker.workplace import BUNDLE, OURS, DockerWorkplace
 from accelci.backends.environments.recipe import Recipe
@@ -32,7 +32,7 @@ class DockerBackend:
         self._ready: tuple[Engine, str] | None = None
 
     def note(self) -> Message:
-        return {"engine": engine_address()}
+        return {"engine": self._host.engine_address()}
 
     def prepare(self, name: str, suite: Suite, task: Task) -> Workplace:
         with self._lock:
@@ -104,14 +104,12 @@ class DockerBackend:
         )
 
     def _connect_and_pull(self, task: Task) -> tuple[Engine, str]:
-        runner, address = self._runner, engine_address()
+        runner, engine = self._runner, Engine(self._host)
         assert runner.image
-        if not address.startswith(("unix://", "tcp://127.", "tcp://localhost")):
-            raise MachineError(f"DOCKER_HOST is {address}, but only an engine on this machine can be used so far.")
-        engine = Engine(address)
         if runner.pull == "always" or not engine.has_image(runner.image):
             if runner.pull == "never":
-                raise MachineError(f"the image {runner.image} is missing, and the runner says `pull: never`. Load it.")
+                missing = f"the image {runner.image} is missing{f' on {self._host.name}' * self._host.remote}"
+                raise MachineError(f"{missing}, and the runner says `pull: never`. Load it.")
             engine.pull(runner.image, task)
         if runner.privileged:
             text = f"{runner.image} runs privileged, so it sees every card: its leases are only advisory"

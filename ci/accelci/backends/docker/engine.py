@@ -17,13 +17,13 @@ from docker.utils import decode_json_header
 from accelci.backends.base import Task
 from accelci.errors import MachineError
 from accelci.events import Notice
+from accelci.hosts.base import Host
 from accelci.link import Stopped
 
 RUN_LABEL, LEASE_LABEL = "accelci.run", "accelci.lease"
 CACHE_LABEL = "accelci.cache"
 CACHE_PREFIX = "accelci-cache-"
 
-_DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 _REQUEST_SECONDS = 600  # copying a large source tree is one request
 _REMOVAL_SECONDS = 15
 _PEEK_BYTES = 8192
@@ -33,32 +33,35 @@ class EngineUnreachable(MachineError):
     pass
 
 
-def engine_address() -> str:
-    return os.environ.get("DOCKER_HOST") or _DEFAULT_ADDRESS
-
-
 def labels_of(tag: str) -> dict[str, str]:
     return {RUN_LABEL: tag.partition("-")[0], LEASE_LABEL: tag}
 
 
 class Engine:
-    def __init__(self, address: str) -> None:
-        self.address = address
+    def __init__(self, host: Host, address: str | None = None) -> None:
+        """The address is as the host knows it; by default that of its own engine."""
+        self.host, self.address = host, address or host.engine_address()
         with self.doing("answer"):
-            environment = {**os.environ, "DOCKER_HOST": address}
+            environment = {**({} if host.remote else os.environ), "DOCKER_HOST": host.route_to(self.address)}
             self.api = docker.from_env(environment=environment, timeout=10, max_pool_size=64).api
         self.api.timeout = _REQUEST_SECONDS
+
+    @property
+    def _where(self) -> str:
+        return f" on {self.host.name}" if self.host.remote else ""
 
     @contextlib.contextmanager
     def doing(self, what: str) -> Iterator[None]:
         try:
             yield
         except APIError as error:
-            raise MachineError(f"the Docker engine could not {what}: {error.explanation}") from None
+            raise MachineError(f"the Docker engine{self._where} could not {what}: {error.explanation}") from None
         except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            self.host.check()
+            advice = "sshd must allow forwarding too" if self.host.remote else "DOCKER_HOST names another"
             raise EngineUnreachable(
-                f"the Docker engine at {self.address} cannot be reached ({_root_cause(error)}). "
-                "Check that it runs and that this user may use it: try `docker info`. DOCKER_HOST names another."
+                f"the Docker engine at {self.address}{self._where} cannot be reached ({_root_cause(error)}). "
+                f"Check that it runs and that this user may use it: try `docker info`. {advice}."
             ) from None
 
     def has_image(self, image: str) -> bool:
@@ -67,20 +70,21 @@ class Engine:
         return False
 
     def pull(self, image: str, task: Task) -> None:
-        task.emit(Notice(level="info", text=f"pulling {image}"))
+        task.emit(Notice(level="info", text=f"pulling {image}{self._where}"))
         layers: dict[str, tuple[int, int]] = {}
         with self.doing(f"pull {image} (check its name, and `docker login`)"):
             for step in self.api.pull(image, stream=True, decode=True):
                 if task.stop.is_set():
                     raise Stopped
                 if "error" in step:
-                    raise MachineError(f"the Docker engine could not pull {image}: {step['error']}")
+                    raise MachineError(f"the Docker engine{self._where} could not pull {image}: {step['error']}")
                 sizes = step.get("progressDetail") or {}
                 if step.get("status") == "Downloading" and sizes.get("total"):
                     layers[step["id"]] = sizes.get("current", 0), sizes["total"]
                     done, total = (sum(column) / 1e6 for column in zip(*layers.values(), strict=True))
-                    task.emit(Notice(level="progress", text=f"pulling {image}: {done:.0f} of {total:.0f} MB"))
-        task.emit(Notice(level="info", text=f"pulled {image}"))
+                    text = f"pulling {image}{self._where}: {done:.0f} of {total:.0f} MB"
+                    task.emit(Notice(level="progress", text=text))
+        task.emit(Notice(level="info", text=f"pulled {image}{self._where}"))
 
     def remove_container(self, container: str) -> str | None:
         """Returns once it is gone, or else says that it is not."""

@@ -1,0 +1,146 @@
+"""A machine that is reached over SSH. It needs only sh, coreutils and flock."""
+
+import atexit
+import contextlib
+import shlex
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+
+from accelci.agent.wire import Message
+from accelci.config.addresses import is_local, ssh_address
+from accelci.errors import MachineError
+from accelci.hosts import strays
+from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, HostLost, tool_failed, tool_missing, tool_stuck
+from accelci.hosts.connection import Connection, last_words
+from accelci.hosts.processes import ProcessesInShell
+
+_SESSIONS = 8  # on one connection: sshd allows 10 by default, and frees an ended one a moment after we see it end
+_READY = b"accelci-ready\n"  # what the user's start-up files print comes before it
+# The script follows on the input, so that the login shell, whichever it is, has only this to parse.
+_START = """exec sh -c 'read -r size && script=$(head -c "$size") && echo accelci-ready && eval "$script"'"""
+_TOOL = 'command -v "$2" >/dev/null || { echo missing; exit; }; echo found; exec timeout -s KILL "$@" </dev/null'
+_GROUPS = 'for path; do stat -L -c %g -- "$path" 2>/dev/null || echo -; done'
+
+
+class SshHost:
+    remote = True
+
+    def __init__(self, address: str) -> None:
+        """Raises ValueError."""
+        self.address = address
+        self._parts = ssh_address(address)
+        self.name = address if self._parts.name == socket.gethostname() else self._parts.name
+        self._connections: list[Connection] = []
+        self._routes: dict[str, str] = {}
+        self._lock = threading.RLock()
+        self._lost: str | None = None
+        atexit.register(self._lose, "accelci is ending")
+
+    def _lose(self, why: str) -> HostLost:
+        self._lost = self._lost or why
+        for connection in self._connections:
+            connection.close()
+        return HostLost(self._lost)
+
+    def _unreachable(self, why: object) -> HostLost:
+        return self._lose(f"{self.name} cannot be reached: {why}. `ssh` must log in there without asking anything.")
+
+    def _watch(self, connection: Connection) -> None:
+        self._lose(f"{self.name} was lost: {connection.wait()}")
+
+    def _with_room(self) -> Connection:
+        if self._lost:
+            raise HostLost(self._lost)
+        for connection in self._connections:
+            if connection.open_sessions < _SESSIONS:
+                return connection
+        try:
+            connection = Connection(self._parts)
+        except OSError as error:
+            raise self._unreachable(error) from None
+        self._connections.append(connection)
+        threading.Thread(target=self._watch, args=[connection], daemon=True).start()
+        return connection
+
+    def shell(self, script: str, args: Sequence[str]) -> "subprocess.Popen[bytes]":
+        command = f"exec {shlex.join(['sh', '-c', script, 'accelci-lock', *args])} 2>&1".encode(errors="replace")
+        with tempfile.TemporaryFile() as errors:
+            with self._lock:
+                session = self._with_room().session(_START, errors)
+            assert session.stdin
+            assert session.stdout
+            with contextlib.suppress(BrokenPipeError):
+                session.stdin.write(b"%d\n%s" % (len(command), command))
+            if any(line.endswith(_READY) for line in session.stdout):
+                return session
+            session.communicate()
+            raise self._unreachable(last_words(errors) or "it did not start `sh`")
+
+    def _call(self, script: str, args: Sequence[str] = (), seconds: float | None = None) -> tuple[int, str]:
+        session = self.shell(script, args)
+        try:
+            output = session.communicate(timeout=seconds)[0]
+        except subprocess.TimeoutExpired:
+            session.kill()
+            session.communicate()
+            raise
+        return session.returncode, output.decode(errors="replace")
+
+    def _ask(self, script: str, args: Sequence[str] = ()) -> str:
+        status, output = self._call(script, args)
+        if status:
+            self.check()
+            raise MachineError(f"{self.name} needs sh and coreutils, but said: {output.strip()[-500:]}")
+        return output
+
+    def check(self) -> None:
+        self._call(":")
+
+    def run_tool(self, argv: Sequence[str]) -> str:
+        try:
+            status, said = self._call(_TOOL, [str(TOOL_SECONDS + 1), *argv], TOOL_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise tool_stuck(self.name, argv) from None
+        found, _, output = said.partition("\n")
+        if status:
+            self.check()
+            raise tool_failed(self.name, argv, status, output)
+        if found == "missing":
+            raise tool_missing(self.name, argv)
+        return output
+
+    def owning_groups(self, paths: Sequence[str]) -> dict[str, int]:
+        groups = self._ask(_GROUPS, paths).split() if paths else []
+        return {path: int(group) for path, group in zip(paths, groups, strict=True) if group.isdigit()}
+
+    @cached_property
+    def _facts(self) -> list[str]:
+        return self._ask('unset OMP_NUM_THREADS OMP_THREAD_LIMIT; nproc && echo "${DOCKER_HOST:-}"').split("\n")
+
+    def cores(self) -> int:
+        return int(self._facts[0])
+
+    def engine_address(self) -> str:
+        return f"unix://{self._parts.socket}" if self._parts.socket else self._facts[1] or DEFAULT_ENGINE
+
+    def route_to(self, engine: str) -> str:
+        if not is_local(engine):
+            raise MachineError(f"DOCKER_HOST is {engine} on {self.name}, but the engine must be beside the cards.")
+        scheme, _, target = engine.rstrip("/").partition("://")
+        target += ":2375" if scheme == "tcp" and ":" not in target else ""
+        with self._lock:
+            if engine not in self._routes:
+                try:
+                    near = self._with_room().forward(f"engine-{len(self._routes)}", target)
+                except OSError as error:
+                    self.check()
+                    raise MachineError(f"{engine} on {self.name} cannot be forwarded: {error}") from None
+                self._routes[engine] = f"unix://{near}"
+            return self._routes[engine]
+
+    def end_processes(self, tag: str, note: Message, *, ours: bool) -> str | None:
+        return strays.end(tag, note, ours=ours, processes=ProcessesInShell(self._ask))
