@@ -119,10 +119,10 @@ def play(base, pace=0.02):
 def main(picture):
     with tempfile.TemporaryDirectory() as base, chromium() as browser:
         _, run = play(Path(base), pace=0.5)
-        page = browser.new_page(viewport={"width": 1200, "height": 720})
+        page = browser.new_page(viewport={"width": 1200, "height": 1000})
         page.goto((run.folder / "index.html").as_uri())
         page.wait_for_selector(".hero")
-        bottom = page.locator(".split").bounding_box()
+        bottom = page.locator(".split").last.bounding_box()
         page.screenshot(
             path=picture, clip={"x": 0, "y": 0, "width": 1200, "height": bottom["y"] + bottom["height"] + 22}
         )

@@ -57,6 +57,7 @@ _OTHER_CAUSE = _Phrase(", but with another message", "，但报错信息不同")
 _RETRIED = _Phrase("failed and passed in this run", "本次运行中既有失败也有通过")
 _RATE = _Phrase("failed and passed in {hits} of {runs} on {base}", "在 {base} 的 {count} 次运行中有 {hits} 次不稳定")
 _RATE_TOO = _Phrase(", and in {hits} of {runs} on {base}", "；在 {base} 的 {count} 次运行中有 {hits} 次如此")
+_NEVER = _Phrase(", but not in {runs} on {base}", "；在 {base} 的 {count} 次运行中未出现")
 _FAULT = _Phrase("a machine fault kept it from running", "因机器故障未能运行")
 _NO_BASELINE = _Phrase("nothing to compare with", "没有可比较的基线")
 _NO_RESULT = _Phrase("{base} has no result for it", "{base} 上没有它的结果")
@@ -81,7 +82,7 @@ def _evidence(label: Label, comparison: Comparison, language: Language) -> str:
             return one_line(label.fault) or _FAULT(language)
         case "flaky":
             count = len(label.record)
-            phrase = _RATE_TOO if label.retried else _RATE
+            phrase = _RATE if not label.retried else _RATE_TOO if label.flaky_runs else _NEVER
             rate = phrase(language, base=base, hits=label.flaky_runs, runs=plural(count, "run"), count=count)
             return (_RETRIED(language) if label.retried else "") + (rate if count else "")
         case "already_failing":

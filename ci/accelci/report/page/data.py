@@ -67,7 +67,10 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "links": tests.links if len(tests.links) <= _MOST_LINKS_OF_PASSES else {},
         "changes": changes,
         "versionChanges": [asdict(change) for change in comparison.versions],
-        "quarantines": [(place(each.host, [each.device]), one_line(each.reason)) for each in run.quarantines],
+        "quarantines": [
+            (f"{place(each.host, [each.device])} ({spelled(each.vendor)})", one_line(each.reason))
+            for each in run.quarantines
+        ],
         "timeline": timeline_data(run),
     }
 
@@ -151,7 +154,7 @@ class _Tests:
         if label is None:
             return None
         wordings: Json = {language: label_in_words(label, self._run.comparison, language) for language in LANGUAGES}
-        return {"kind": label.kind, "record": label.record, **wordings}
+        return {"kind": label.kind, "record": label.record, "otherCause": label.other_cause, **wordings}
 
     def _detail(self, cell: str, test: TestResult) -> Json:
         attempts = list(enumerate(test.attempts, 1))

@@ -41,9 +41,9 @@ def history_file() -> Path:
 
 
 @contextlib.contextmanager
-def reading(patience: float = _PATIENCE_SECONDS) -> Iterator[sqlite3.Connection | None]:
+def reading(patience: float | None = None) -> Iterator[sqlite3.Connection | None]:
     """One consistent view, or None where nothing was ever recorded."""
-    path = history_file()
+    path, patience = history_file(), patience or _PATIENCE_SECONDS
     with _faults_named(path):
         if not path.exists():
             yield None

@@ -34,7 +34,7 @@ function texts(part, known) {
   return [
     message !== known && message && h("p.said", message),
     traceback(details),
-    tail ? [h("h4", t("log_end"), logLink(part.link)), output(tail)] : logLink(part.link),
+    tail ? [h("h4", t("log_end"), logLink(part.link)), h("div.tail", output(tail))] : logLink(part.link),
   ];
 }
 

@@ -3,7 +3,20 @@
 import { linkTo } from "./address.js";
 import { groupBy, h, icon } from "./dom.js";
 import { causesOf } from "./failures.js";
-import { chip, countsInWords, evidence, meter, nothing, paged, section, shape, state, testRow, tone } from "./parts.js";
+import {
+  chip,
+  countsInWords,
+  evidence,
+  labelChip,
+  meter,
+  nothing,
+  paged,
+  section,
+  shape,
+  state,
+  testRow,
+  tone,
+} from "./parts.js";
 import { counts, LABELS, run } from "./run.js";
 import { cardShares } from "./timeline.js";
 import { figure, percent, t } from "./words.js";
@@ -20,6 +33,8 @@ function headline() {
   if (run.verdict === "failed") {
     if (blocking("new")) return t("head_new", blocking("new"));
     if (blocking("unknown")) return t("head_unknown", blocking("unknown"));
+    const altered = labelled("already_failing").filter((test) => test.blocks && test.label.otherCause).length;
+    if (altered) return t("head_altered", altered);
     const [old, flaky] = [blocking("already_failing"), blocking("flaky")];
     return t(old && flaky ? "head_known" : old ? "head_old" : "head_flaky", old + flaky);
   }
@@ -105,24 +120,53 @@ function grid() {
   return made;
 }
 
-function causeRow([test, ...same]) {
-  const note = [h("span.cause-line", test.message), test.label.kind !== "machine" && h("span", evidence(test.label))];
-  return testRow(test, note, same.length > 0 && h("span.chip.grey", t("same_cause", same.length)));
+const LEADING = 4;
+
+/** A few failures are named one by one, and many by their causes. */
+function failureList(found, labelToo) {
+  const causes = causesOf(found);
+  const draw = ([test, ...same]) => {
+    const note = [h("span.cause-line", test.message), test.label.kind !== "machine" && h("span", evidence(test.label))];
+    const badges = [
+      same.length > 0 && h("span.chip.grey", t("same_cause", same.length)),
+      labelToo && labelChip(test.label),
+    ];
+    return testRow(test, note, badges);
+  };
+  return paged(found.length <= LEADING ? causes.flat().map((test) => [test]) : causes, draw, { first: LEADING });
 }
 
+const leadingLabel = () => LABELS.find((each) => labelled(each).some(counts));
+
 function culprits() {
-  const kind = LABELS.find((each) => labelled(each).some(counts));
-  const list = (each) => paged(causesOf(labelled(each).filter(counts)), causeRow, { first: 5 });
-  const skips = changed("now_skipped").map((change) => change.test);
+  const kind = leadingLabel();
+  const cleared =
+    run.baseline && run.verdict !== "cancelled" && run.cells.length > 0 && !["new", "unknown"].includes(kind);
   return h(
     "div.stack",
-    run.baseline && !["new", "unknown"].includes(kind) && section(t("title_new"), nothing(t("no_new"), "passed")),
-    kind && section(t(`title_${kind}`), list(kind)),
+    cleared && section(t("title_new"), nothing(t("no_new"), run.verdict === "inconclusive" ? "skipped" : "passed")),
+    kind && section(t(`title_${kind}`), failureList(labelled(kind).filter(counts), false)),
+  );
+}
+
+function runnersUp() {
+  const kind = leadingLabel();
+  const others = run.failures.filter((test) => !(counts(test) && test.label.kind === kind));
+  const skips = changed("now_skipped").map((change) => change.test);
+  const sections = [
     skips.length > 0 &&
       section(
         t("title_now_skipped"),
-        paged(skips, (test) => testRow(test), { first: 3 }),
+        paged(skips, (test) => testRow(test), { first: LEADING }),
       ),
+    others.length > 0 && section(t(kind ? "title_others" : "title_harmless"), failureList(others, true)),
+  ].filter(Boolean);
+  return (
+    sections.length > 0 &&
+    h(
+      "div.split",
+      sections.map((each) => h("div.stack", each)),
+    )
   );
 }
 
@@ -159,6 +203,7 @@ export const overview = {
     hero(),
     run.cells.length > 0 && tiles(),
     h("div.split", run.cells.length + run.leftOut.length > 0 && grid(), culprits()),
+    runnersUp(),
     notices(),
   ],
 };

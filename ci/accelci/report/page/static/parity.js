@@ -2,7 +2,7 @@
 
 import { address, linkToTest } from "./address.js";
 import { groupBy, h, icon } from "./dom.js";
-import { nothing, paged, picker, searchBox, state, testName } from "./parts.js";
+import { nothing, paged, picker, searchBox, state, testName, tone } from "./parts.js";
 import { filterOf, run } from "./run.js";
 import { t } from "./words.js";
 
@@ -72,7 +72,7 @@ function exportCsv() {
 function parityCell(test, column) {
   if (!test) return h("td.faint", { "data-column": column }, t("absent"));
   const content = [h("a", { href: linkToTest(test) }, state(test.kind)), lags(test) && h("div.note", test.message)];
-  return h(lags(test) ? "td.lags" : "td", { "data-column": column }, content);
+  return h(lags(test) ? `td.lags.${tone(test.kind)}` : "td", { "data-column": column }, content);
 }
 
 function parityTable(rows) {

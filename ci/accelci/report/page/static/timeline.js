@@ -52,13 +52,21 @@ function bar([start, ms, use, number, count], matches, zoom) {
   if (!test) return h(`i.bar.use-${use}`, { style, title: `${t(`use_${use}`)}: ${t(`about_${use}`)}\n${when}` });
   const name = count > 1 ? t("and_more", test.name, count - 1) : test.name;
   const title = `${name}\n${test.cell.name} · ${t(`use_${use}`)} · ${when}`;
-  const roomy = (zoom * ms) / run.timeline.ms > 0.03;
+  const roomy = (innerWidth * zoom * ms) / run.timeline.ms > 45;
   // The tab key stops at what went wrong. The list of tests reaches the rest.
   const attributes = { style, title, "aria-label": title, href: linkToTest(test), tabindex: use === "test" ? -1 : 0 };
   return h(
     `a.bar.use-${use}${matches(test) ? "" : ".dim"}`,
     attributes,
-    h("span", BAR_MARKS[use], roomy && ` ${test.name.split("::").at(-1)}`),
+    h(
+      "span",
+      BAR_MARKS[use],
+      roomy &&
+        ` ${test.name
+          .split("::")
+          .at(-1)
+          .replace(/^test_/, "")}`,
+    ),
   );
 }
 
@@ -66,9 +74,9 @@ function axis(zoom) {
   const steps = [1, 2, 5, 10, 20, 50, 100, 200, 500].concat(
     [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800].map((s) => s * 1000),
   );
-  const least = run.timeline.ms / (7 * zoom);
+  const least = run.timeline.ms / ((Math.min(innerWidth, 1280) / 130) * zoom);
   const step = steps.find((each) => each >= least) ?? Math.ceil(least / 3_600_000) * 3_600_000;
-  const ticks = Array.from({ length: Math.ceil((run.timeline.ms * 0.97) / step) }, (_, at) => at * step);
+  const ticks = Array.from({ length: Math.ceil((run.timeline.ms * (1 - 0.08 / zoom)) / step) }, (_, at) => at * step);
   const drawn = ticks.map((ms) => h("span", { style: { left: along(ms) } }, ms ? duration(ms) : "0"));
   return h("div.lane.axis", h("div.lane-name"), h("div.track", drawn));
 }

@@ -1,13 +1,17 @@
 // What each cell ran on, and how that differs from the baseline.
 
-import { h } from "./dom.js";
+import { h, icon } from "./dom.js";
 import { plainText } from "./output.js";
-import { chip, nothing, paged } from "./parts.js";
+import { nothing, paged } from "./parts.js";
 import { run } from "./run.js";
 import { t } from "./words.js";
 
+function changesOf({ cell, host }) {
+  return run.versionChanges.filter((change) => change.cell === cell.name && change.host === host);
+}
+
 function versionCard({ cell, host, recorded }) {
-  const changed = run.versionChanges.filter((change) => change.cell === cell.name && change.host === host);
+  const changed = changesOf({ cell, host });
   const entry = ([name, value]) => {
     const before = changed.find((change) => change.name === name)?.before;
     const was = before !== undefined && h("div.was", t("was", plainText(before)));
@@ -19,7 +23,7 @@ function versionCard({ cell, host, recorded }) {
       "header",
       h("h3", cell.name),
       h("span.faint", plainText(host)),
-      changed.length > 0 && chip("slower", t("differs")),
+      changed.length > 0 && h("span.chip.amber", icon("alert"), t("differs")),
     ),
     h("dl", Object.entries(recorded).map(entry)),
   );
@@ -32,6 +36,7 @@ export const versions = {
       Object.entries(cell.versions).map(([host, recorded]) => ({ cell, host, recorded })),
     );
     if (!all.length) return nothing(t("no_versions"));
+    all.sort((one, other) => changesOf(other).length - changesOf(one).length);
     const differing = run.versionChanges.length;
     return [
       run.baseline && h("p.summary", differing ? t("versions_differ", differing) : t("versions_same")),

@@ -1,0 +1,134 @@
+"""The page of unusual runs, in a browser."""
+
+import csv
+import io
+import random
+import re
+from importlib.resources import files
+
+import pytest
+from playwright.sync_api import expect
+
+from accelci import events
+from accelci.model import Case
+from accelci.report.write import write_reports
+from accelci.results.folder import RunFolder
+from support.runs import Story, attempt, cell
+
+
+def page_of(story, path):
+    folder = story.save(path)
+    write_reports(story.run(), folder)
+    return folder.page
+
+
+def test_hostile_names_and_output_of_a_real_run_stay_text(project, show):
+    hostile = "</script><img src=x onerror=alert(1)>{{script}}{0}&#"
+    project.write(
+        "test_it.py",
+        f"""
+        import os, pytest
+        @pytest.mark.parametrize("name", [{hostile!r}])
+        def test_it(name):
+            print(name, "\\x1b]8;;javascript:alert(1)\\x07\\u202e")
+            if os.environ["SIDE"] == "b":
+                pytest.fail(name)
+        def test_skip():
+            if os.environ["SIDE"] == "b":
+                pytest.skip('=HYPERLINK("x"),中文')
+        """,
+    )
+    runners = {side: {"devices": 1, "env": {"SIDE": side}} for side in "ab"}
+    project.workflow({"unit": {"kind": "pytest"}}, runners=runners)
+    page = show(project.accelci("run").expect(1).folder / "index.html")
+    expect(page.locator("h1")).to_have_text("1 failure, and no baseline to say whether it is new")
+    for key in "12345678":
+        page.keyboard.press(key)
+        expect(page.locator("nav a").nth(int(key) - 1)).to_have_attribute("aria-current", "page")
+        expect(page.locator("#app img, #app script")).to_have_count(0)
+    page.keyboard.press("4")
+    with page.expect_download() as download:
+        page.get_by_text("Export CSV").click()
+    rows = list(csv.reader(io.StringIO(download.value.path().read_text("utf-8-sig"))))
+    assert rows[2][-1] == '\'=HYPERLINK("x"),中文'
+    page.locator("a.item").first.click()
+    expect(page.locator("dialog h2.name")).to_have_text(f"test_it.py::test_it[{hostile}]")
+    expect(page.locator("dialog .tail")).to_contain_text(f"{hostile} \\u202e")
+    assert page.locator("meta[http-equiv]").get_attribute("content").startswith("default-src 'none'")
+
+
+def test_a_sick_machine_a_hang_and_versions(project, show):
+    def story(driver):
+        return Story().add(events.VersionsRecorded(cell="unit/box", host="npu-01", versions={"driver": driver}))
+
+    story("23.0").tests({"hang": "passed", "lost": "passed"}).end().save(project.root / "base")
+    stacks = "rank 1, pid 8: train\n  in load\n\nrank 0, pid 7: train\n  in barrier"
+    ranks = (Case(name="rank 0", outcome="passed"), Case(name="rank 1", outcome="error", log="../../secret"))
+    tests = {"hang": [attempt("not_run", "card 4 is Critical"), attempt("error", details=stacks, cases=ranks)]}
+    sick = story("24.1").tests(tests | {"lost": []}).passed_over(["lost"], "machine", "no healthy card is left")
+    sick.add(events.CardQuarantined(host="npu-01", vendor="ascend", device=4, reason="it is Critical"))
+    sick.end().save(project.root / "sick")
+    project.write("../secret", "not of this run")
+    merged = project.accelci("merge", "sick", "--baseline", "base", "--out", "merged").expect(1)
+    for line in ("no healthy card is left [machine]", "driver 23.0 -> 24.1", "npu-01 [4] (ascend): it is Critical"):
+        assert line in merged.output
+    page = show(merged.folder / "index.html")
+    expect(page.locator("main")).to_contain_text("npu-01 [4] (ascend) was quarantined: it is Critical")
+    page.locator("a.tile", has_text="Machine").click()
+    expect(page.locator(".cause h3")).to_have_text("no healthy card is left")
+    page.keyboard.press("8")
+    expect(page.locator(".differs dd")).to_have_text("24.1was 23.0")
+    page = show(merged.folder / "index.html", "test=hang")
+    expect(page.locator("dialog summary .name")).to_have_text(["rank 1, pid 8: train", "rank 0, pid 7: train"])
+    expect(page.locator("dialog summary").first).to_contain_text("cut short")
+    expect(page.locator("dialog .bare")).to_have_text(["rank 1", "rank 0"])
+
+
+def test_a_run_without_a_clear_result_says_so(tmp_path, show):
+    stories = {
+        "The run was cancelled before it finished": Story().tests({"t": "passed", "u": []}).end(signal=15),
+        "The run has no end: it was killed, or is still running": Story().tests({"t": "failed"}),
+        "Nothing to run: the change affects no cell": Story(cell("a/b", selected=False, unaffected=True)).end(),
+        "No verdict: 1 cell ran nothing": Story().tests({}).end(),
+        "No verdict: a machine fault kept 1 test from running": Story().passed_over([], "machine", "down").end(),
+    }
+    for number, (headline, story) in enumerate(stories.items()):
+        page = show(page_of(story, tmp_path / str(number)))
+        expect(page.locator("h1")).to_have_text(headline)
+        for key in "2345678":
+            page.keyboard.press(key)
+            expect(page.locator("nav a").nth(int(key) - 1)).to_have_attribute("aria-current", "page")
+
+
+@pytest.mark.slow
+def test_the_page_of_100_000_tests_is_small_and_holds_the_end_of_every_log(tmp_path, show):
+    chance, folder = random.Random(1), RunFolder(tmp_path)
+    tests = {}
+    for n in range(100_000):
+        name = f"tests/unit/test_m{n // 200}.py::TestOp{n // 20}::test_case[{chance.getrandbits(24):x}-{n}]"
+        tests[name] = attempt("passed", seconds=chance.random())
+        if n % 50 == 0:
+            noise = "".join(f"{chance.getrandbits(240):x}\n" for _ in range(200))  # it hardly packs
+            log = folder.write_log("unit/box", name, f"{noise}the end of {n}".encode())
+            details = f"{name}\n{noise[:2000]}\nkernels/k{n // 50 % 5}.py:9: ValueError"
+            tests[name] = attempt("failed", f"ValueError: shape {n}", details=details, log=log, file="t.py", line=n)
+    index = page_of(Story().tests(tests).end(), tmp_path)
+    assert index.stat().st_size <= 4_000_000
+    page = show(index, "view=failures")
+    expect(page.locator(".summary")).to_have_text("2,000 tests, 5 causes")
+    expect(page.locator(".cause > header .faint")).to_have_text(["400 tests"] * 5)
+    page.keyboard.press("7")
+    expect(page.locator(".summary")).to_have_text("100,000 tests")
+    page.fill("input", "-99950]")
+    expect(page.locator("a.item")).to_have_count(1)
+    page.click("a.item")
+    expect(page.locator("dialog .tail")).to_contain_text("the end of 99950")
+
+
+def test_both_languages_have_the_same_phrases_with_the_same_figures():
+    def phrases(language):
+        source = (files("accelci.report.page") / "static" / f"{language}.js").read_text()
+        return {key: set(re.findall(r"\{(\d)\}", text)) for key, text in re.findall(r'(\w+):\s+"(.*)",\n', source)}
+
+    assert len(phrases("english")) > 100
+    assert phrases("english") == phrases("chinese")
