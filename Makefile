@@ -4,6 +4,7 @@ FRAMEWORKS := $(CURDIR)/.venv-frameworks/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 SUITE_REQUIREMENTS := $(wildcard testsuites/*/requirements.txt)
 WITH_TESTS := PYTHONPATH=tests $(BIN)/python -m
+unexport PYTHONDONTWRITEBYTECODE # or each of the tests' runs compiles accelci again
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test test-all lint frameworks soak bench screenshot

@@ -17,6 +17,7 @@ import time
 from typing import Callable
 
 from . import tree
+from .lane import unread_bytes
 from .output import BoundedOutput
 from .wire import CHUNK_BYTES, Message
 
@@ -39,6 +40,7 @@ class Pipe:
         self, selector: selectors.BaseSelector, handle: int, forward: Callable[[bytes], None] | None = None
     ) -> None:
         self.output = BoundedOutput()
+        self.hear_lanes: Callable[[], bool] | None = None
         self._write = forward or self.output.write
         self._selector = selector
         self._handle: int | None = handle
@@ -46,11 +48,20 @@ class Pipe:
         selector.register(handle, selectors.EVENT_READ, self.read)
 
     def read(self) -> bytes:
-        """One read takes all that a pipe holds."""
+        """One read takes all that a pipe holds, but nothing that was written after a message not yet heard."""
+        size, heard = CHUNK_BYTES, False
+        while self.hear_lanes and self._handle is not None:
+            size = unread_bytes(self._handle)
+            if not self.hear_lanes():
+                break
+            heard = True
+        return self._read(size or CHUNK_BYTES) if size or not heard else b""
+
+    def _read(self, size: int) -> bytes:
         if self._handle is None:
             return b""
         try:
-            data = os.read(self._handle, CHUNK_BYTES)
+            data = os.read(self._handle, size)
         except BlockingIOError:
             return b""
         except OSError:  # how a terminal says that it has closed
@@ -62,7 +73,7 @@ class Pipe:
         return data
 
     def take(self) -> bytes:
-        self.read()
+        self._read(CHUNK_BYTES)
         return self.output.take()
 
     def close(self) -> None:
@@ -92,6 +103,8 @@ class Job:
         self._lanes: dict[int, _LaneEnd] = {}
         self._started_by: dict[int, str] = {}
         self._oom_kills = _oom_kills()
+        self._batch: tuple[float, int] | None = None  # when it expires, and its number
+        self.in_a_hurry = False  # results come faster than it pays to wake up for each
         interactive = request.get("interactive")
         source, sink = os.openpty() if interactive == "terminal" else os.pipe()
         stdin, self._input = subprocess.DEVNULL, -1
@@ -136,8 +149,28 @@ class Job:
         self._selector.register(connection, selectors.EVENT_READ, lambda: self._read_lane(lane))
 
     def tell(self, lane: int, message: Message) -> None:
+        """A message with `seconds` is a batch of tests, of which none may start after that time."""
+        self._batch, self.in_a_hurry = None, False
+        if "seconds" in message:
+            message["until"] = time.monotonic() + message["seconds"]
+            self._batch, self.pipe.hear_lanes = (message["until"], message["batch"]), self._hear_lanes
         if lane in self._lanes:
             self._lanes[lane].reply(message)
+
+    def check_batch(self) -> float | None:
+        """Says when a batch has expired, after all that was said in time. Returns how long that is yet."""
+        if self._batch and time.monotonic() >= self._batch[0]:
+            self._hear_lanes()
+            self._send({"op": "message", "body": {"op": "expired", "batch": self._batch[1]}}, b"")
+            self._batch = None
+        return self._batch and self._batch[0] - time.monotonic()
+
+    def _hear_lanes(self) -> bool:
+        heard = False
+        for lane in list(self._lanes.values()):
+            while self._read_lane(lane):
+                heard = True
+        return heard
 
     def _read_lane(self, lane: _LaneEnd) -> bool:
         try:
@@ -159,8 +192,11 @@ class Job:
         return True
 
     def _relay(self, lane: _LaneEnd, body: Message) -> None:
-        output = b""
-        if body.pop("cut", False):
+        output, cut = b"", body.pop("cut", None)
+        self.in_a_hurry = cut == "read" or (self.in_a_hurry and body["op"] == "started")
+        if cut == "read":
+            output = self.pipe.output.take()
+        elif cut:
             output = (lane.pipe or self.pipe).take()
             self._note_new_processes(body.get("test", ""))
             lane.reply({})
@@ -190,9 +226,8 @@ class Job:
         """Ends the whole tree and reports. `status` is the command's, or None where it is still running."""
         self._process.returncode = status or 0
         # What the lanes say after this point is the effect of the kill, not a result.
-        for lane in list(self._lanes.values()):
-            while self._read_lane(lane):
-                pass
+        self._hear_lanes()
+        self.pipe.hear_lanes = None
         leaks = []
         if status is not None:
             deadline = time.monotonic() + _STRAGGLER_SECONDS

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import array
 import contextlib
+import fcntl
 import json
 import os
 import socket
+import struct
 import sys
+import termios
 from typing import Iterator
 
 from .wire import Message
@@ -35,12 +38,24 @@ def socket_address(folder: str) -> Iterator[str]:
         os.close(handle)
 
 
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+
+
+def unread_bytes(pipe: int) -> int:
+    count: int = struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, b"\0\0\0\0"))[0]
+    return count
+
+
 class Lane:
     def __init__(self, *, own_output: bool) -> None:
         """With `own_output`, this process's stdout and stderr are kept apart from the rest of the job's."""
         self._socket = socket.socket(socket.AF_UNIX)
         with socket_address(agent_folder()) as address:
             self._socket.connect(address)
+        self._postponed = b""
         self._incoming = self._socket.makefile("rb")
         if own_output:
             source, sink = os.pipe()
@@ -53,15 +68,18 @@ class Lane:
         os.register_at_fork(after_in_child=self._close)
 
     def send(self, message: Message) -> None:
-        self._socket.sendall(json.dumps(message).encode() + b"\n")
+        lines, self._postponed = self._postponed + json.dumps(message).encode() + b"\n", b""
+        self._socket.sendall(lines)
 
     def send_with_output(self, message: Message) -> None:
         """Attaches all output since the last such message, and waits, so that no later output joins it."""
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
-        self.send({**message, "cut": True})
+        flush_output()
+        self.send({**message, "cut": "now"})
         self.receive()
+
+    def send_with_next(self, message: Message) -> None:
+        """Like `send_with_output`, where the agent has all the output already, and another message follows at once."""
+        self._postponed += json.dumps({**message, "cut": "read"}).encode() + b"\n"
 
     def receive(self) -> Message:
         line = self._incoming.readline()

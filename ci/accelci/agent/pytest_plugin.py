@@ -3,6 +3,8 @@
 - `list`: collect, and say what was found;
 - `serve`: collect some files, then run whichever tests accelci hands over;
 - `xdist`: let pytest-xdist run a fixed set of tests. Each of its workers reports by itself.
+
+PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from typing import Any, Generator, Iterator
 import pytest
 
 from . import pytest_items, pytest_reports
-from .lane import Lane, job_spec
+from .lane import Lane, flush_output, job_spec, unread_bytes
 from .output import clip
 from .wire import Message
 
@@ -68,6 +70,10 @@ class _Worker:
         self._running: pytest.Item | None = None
         self._reports: list[pytest.TestReport] = []
         self._began = 0.0
+        self._announced = False
+        self._more_follow = False
+        self._load = os.open("/proc/loadavg", os.O_RDONLY)
+        self._last_pid = b""
         self._xdist_processes: list[Any] = []
 
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -122,14 +128,33 @@ class _Worker:
         expected: pytest.Item | None = None
         while self._spec["mode"] == "serve":
             order = self._lane.receive()
-            item = self._items.get(order.get("run", ""))
-            if expected is not None and item is not expected:
-                self._tear_down_for(item, session)
-            if item is None:
+            items = [self._items[name] for name in order.get("run", ())]
+            first = items[0] if items else None
+            if expected is not None and first is not expected:
+                self._tear_down_for(first, session)
+            if not items:
                 break
-            expected = self._items.get(order["next"])
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=expected)
+            self._spawned_since()
+            for item, following in zip(items, [*items[1:], self._items.get(order["next"])]):
+                if item is not first and not self._may_start(item, order["until"]):
+                    break
+                expected, self._more_follow = following, item is not items[-1]
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         return True
+
+    def _may_start(self, item: pytest.Item, until: float) -> bool:
+        """It speaks first and looks at the clock after, so a test unannounced by `until` is sure never to start."""
+        if time.monotonic() < until:
+            self._lane.send({"op": "started", "test": self._ids[item]})
+            self._announced = time.monotonic() < until
+        if not self._announced:
+            self._lane.send({"op": "paused"})
+        return self._announced
+
+    def _spawned_since(self) -> bool:
+        """Whether any process may have started since the last call."""
+        before, self._last_pid = self._last_pid, os.pread(self._load, 256, 0).rpartition(b" ")[2]
+        return before != self._last_pid
 
     def _tear_down_for(self, item: pytest.Item | None, session: pytest.Session) -> None:
         """Another worker took the test that was announced, so its fixtures are still standing."""
@@ -157,7 +182,9 @@ class _Worker:
     def _start(self) -> None:
         assert self._running
         self._reports, self._began = [], time.monotonic()
-        self._lane.send({"op": "started", "test": self._ids[self._running]})
+        if not self._announced:
+            self._lane.send({"op": "started", "test": self._ids[self._running]})
+        self._announced = False
 
     def _finish(self, *, again: bool) -> None:
         assert self._running
@@ -165,7 +192,13 @@ class _Worker:
         attempt = pytest_reports.attempt_of(self._reports, str(self._running.path), start)
         attempt["seconds"] = time.monotonic() - self._began
         test = self._ids[self._running]
-        self._lane.send_with_output({"op": "finished", "test": test, "attempt": attempt, "again": again})
+        result = {"op": "finished", "test": test, "attempt": attempt, "again": again}
+        flush_output()
+        # Waiting for the agent costs more than a short test, and only unread output or a new process calls for it.
+        if self._more_follow and not again and not self._spawned_since() and not unread_bytes(self._standard[0]):
+            self._lane.send_with_next(result)
+        else:
+            self._lane.send_with_output(result)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:

@@ -17,6 +17,8 @@ from .job import Job
 from .lane import FOLDER_VARIABLE, socket_address
 from .wire import Message
 
+_GATHER_SECONDS = 0.005
+
 
 class _Hangup(Exception):
     pass
@@ -38,6 +40,7 @@ class _Server:
         self._folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
         self._selector = selectors.DefaultSelector()
         self._frames = wire.Unpacker()
+        self._outgoing = bytearray()
         self._heard = time.monotonic()
         self._job: Job | None = None
 
@@ -60,7 +63,12 @@ class _Server:
         self._write(wire.GREETING)
         self._send({"op": "hello", "environ": self._environ(), "folder": self._folder})
         while time.monotonic() - self._heard < wire.SILENCE_SECONDS:
-            for key, _ in self._selector.select(1):
+            patience = self._job.check_batch() if self._job else None
+            self._flush()
+            if self._job and self._job.in_a_hurry:
+                self._job.in_a_hurry = False
+                time.sleep(_GATHER_SECONDS)
+            for key, _ in self._selector.select(1 if patience is None else patience):
                 if self._selector.get_map().get(key.fd) is key:  # an earlier handler may have closed it
                     key.data()
 
@@ -85,7 +93,13 @@ class _Server:
                 raise _Hangup from None
 
     def _send(self, message: Message, payload: bytes = b"") -> None:
-        self._write(wire.pack(message, payload))
+        self._outgoing += wire.pack(message, payload)
+        if len(self._outgoing) > wire.CHUNK_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        frames, self._outgoing = bytes(self._outgoing), bytearray()
+        self._write(frames)
 
     def _read_requests(self) -> None:
         data = os.read(0, wire.CHUNK_BYTES)

@@ -12,6 +12,7 @@ from accelci.dispatch.scheduler import Scheduler
 from accelci.events import Notice
 from accelci.hosts.locks import new_run_tag
 from accelci.plan.cells import Plan
+from accelci.plan.shards import Portion
 from accelci.suites.site import Site
 
 _P = ParamSpec("_P")
@@ -33,6 +34,7 @@ class Options:
     untrusted: bool = False
     low_priority: bool = False  # it gives its cards to any other run that wants them
     settled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that an earlier run answered
+    portions: Mapping[str, Portion] = field(default_factory=dict)  # by cell: what this shard held in that run
 
 
 class RunContext:

@@ -15,11 +15,13 @@ from accelci.dispatch.context import RunContext
 from accelci.dispatch.crew import Crew, Step
 from accelci.dispatch.fleet import Fleet
 from accelci.dispatch.ledger import Ledger
+from accelci.dispatch.pins import Pins
 from accelci.dispatch.roster import Roster, named, patterns_used, with_companions
 from accelci.dispatch.shapes import Shape, Unit
 from accelci.errors import MachineError
 from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
+from accelci.plan.shards import portion_of
 from accelci.suites.base import Listing, Test
 from accelci.suites.registry import kind_of
 from accelci.suites.site import Site
@@ -50,13 +52,13 @@ class Course:
         self._preparing = 0
         self._host_down = False
         self._passed_over: list[str] = []
-        self._max_failures: int | None = None
+        self._shared_out = False  # other shards have some of its tests
         self._life = self._live()
 
     def advance(self) -> None:
         ledger = self.crew.ledger
-        if ledger and ledger.open and self._max_failures and ledger.failures >= self._max_failures:
-            self.halt("stopped", f"the suite's own options stop it after {self._max_failures} failure(s)")
+        if ledger and ledger.open and self.crew.max_failures and ledger.failures >= self.crew.max_failures:
+            self.halt("stopped", f"the suite's own options stop it after {self.crew.max_failures} failure(s)")
         if self._halted and not self.finished:
             self._run.scheduler.withdraw(self.cell.name)
             if not self.crew.present and not self._preparing:
@@ -78,6 +80,8 @@ class Course:
         self._finish(self._halted)
 
     def hopeless(self, unit: Unit) -> None:
+        if self.crew.ledger and self.crew.ledger.move(unit):
+            return
         why = "; ".join(filter(None, [self._fleet.why_none(self.crew.berths), self.crew.trouble]))
         if self.crew.ledger:
             need = f"it needs {unit.shape.width} device(s)"
@@ -196,15 +200,15 @@ class Course:
             host = max(berths, key=lambda host: berths[host].allotment.widest)
             shown = berths[host].allotment.reach.devices if self._kind.listing == "widest" else ()
             return (yield from self._step("collection", 0, self._kind.list, [None], shown))[None]
-        while width := self._fleet.widest_now(berths):
+        while width := self._fleet.widest_now(self.crew.usable_berths):
 
             def outdated(width: int = width) -> bool:
-                return self._fleet.widest_now(berths) != width
+                return self._fleet.widest_now(self.crew.usable_berths) != width
 
             if listings := (yield from self._step("collection", width, self._kind.list, [None], None, outdated)):
                 if width < self._widest:
                     text = f"{self.cell.name} is listed on {width} of {self._widest} devices, so it may miss tests"
-                    self._run.say_once("warning", f"{text}: {self._fleet.why_none(berths)}")
+                    self._run.say_once("warning", f"{text}: {self._fleet.why_none(berths) or self.crew.trouble}")
                 return listings[None]
         raise _GivenUp("machine", f"no card is usable: {self._fleet.why_none(berths) or self.crew.trouble}")
 
@@ -234,6 +238,8 @@ class Course:
             if not done and not self.crew.present and outdated():
                 self._run.scheduler.withdraw(self.cell.name)
                 return done
+        if not done and outdated():
+            return done
         for host in hosts:
             if host is not None and host not in done:
                 self._drop(host)
@@ -276,7 +282,22 @@ class Course:
             if not (chosen := named(listed, self.cell.only) | touched):
                 self._run.say_once("warning", f"{self.cell.name}: `tests_for` names no test that exists, so all run")
                 chosen = everything
-        return chosen.difference(self._run.options.settled.get(self.cell.name, ()))
+        return self._of_this_shard(listed, chosen).difference(self._run.options.settled.get(self.cell.name, ()))
+
+    def _of_this_shard(self, listed: Sequence[Test], chosen: set[str]) -> set[str]:
+        name, shard = self.cell.name, self._run.plan.selection.shard
+        if shard is None or self.unasked:
+            return chosen
+        if name not in shard.cells:
+            self._run.say_once("info", f"{name} runs whole in each shard, since another cell needs it")
+            return chosen
+        portion = portion_of(shard, name, listed, with_companions(listed, chosen), self._run.options.portions.get(name))
+        self._shared_out = len(portion.tests) < portion.share.tests
+        self._run.emit(events.CellSharded(cell=name, shares=(portion.share,)))
+        by = "recorded durations" if shard.card_seconds.get(name) else "count"
+        held = f"{len(portion.tests):,} of {portion.share.tests:,} tests"
+        self._run.say_once("info", f"{name}: shard {shard.index}/{shard.count} has {held}, split by {by}")
+        return set(portion.tests)
 
     def _roster(self) -> Roster:
         berths = self.crew.berths.values()
@@ -308,8 +329,11 @@ class Course:
         for width in sorted({entry.width for entry in entries if not entry.skip}):
             if all(reach.topology.granted(width) > width for reach in reaches):
                 self._run.say_once("info", f"{self.cell.name}: {reaches[0].topology.why(width)}")
-        self._max_failures = listing.max_failures
-        self.crew.ledger = Ledger(self._run, roster, entries, leases_at)
+        self.crew.max_failures = listing.max_failures
+        pins = Pins(
+            entries if len(reaches) > 1 else (), lambda width: self._fleet.hosts_for(self.crew.usable_berths, width)
+        )
+        self.crew.ledger = Ledger(self._run, roster, entries, leases_at, pins)
         return True
 
     def _test(self) -> _Waiting[None]:
@@ -322,6 +346,9 @@ class Course:
             hosts = sorted(self.crew.hosts_used)
             missing = yield from self._step("artifacts", 0, lambda site: steps.fetch_artifacts(site, into), hosts)
             nowhere = set.intersection(*map(set, missing.values())) if missing else set()
-            if nowhere and not self.crew.ledger.failures:
+            if unfetched := ", ".join(host for host in hosts if host not in missing):
+                why = f"its artifacts on {unfetched} could not be fetched: {self.crew.trouble}"
+                raise _GivenUp("machine", why)
+            if nowhere and not self.crew.ledger.failures and not self._shared_out:
                 message = f"no file matches the artifact {sorted(nowhere)[0]}"
                 self.crew.on_step_failed("artifacts", Attempt(outcome="error", message=message))

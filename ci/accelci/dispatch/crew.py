@@ -20,6 +20,7 @@ from accelci.suites.site import Site
 
 _START_DELAYS = (0.0, 1.0, 4.0)  # before each try on a host that has been failing; after the last it is given up
 _FRUITLESS_ORDERS = 3
+_QUICK_SECONDS, _LARGEST_BATCH = 0.02, 200  # tests that quick go out in batches
 
 
 @dataclass(kw_only=True)
@@ -33,8 +34,9 @@ class _Shift:
     """What the loop knows of one worker."""
 
     thread: WorkerThread
-    unit: Unit | None = None
-    unanswered: dict[str, None] = field(default_factory=dict)
+    ordered: float | None = None  # when it got the order that it is working on
+    unanswered: dict[str, Unit] = field(default_factory=dict)
+    answered: int = 0  # of that order
     worked: bool = False
 
 
@@ -44,11 +46,13 @@ class Crew:
         self.berths: dict[str, Berth] = {}
         self.steps: dict[Shape, Step] = {}
         self.ledger: Ledger | None = None
+        self.max_failures: int | None = None  # the project's own limit
         self.trouble: str | None = None  # the machine's latest
         self.unseen_exit: str | None = None  # why a worker that gave results was not seen to end well
         self.step_failures: list[events.StepFailed] = []
         self.hosts_used: set[str] = set()
         self.hosts_lost: set[str] = set()
+        self._given_up: set[str] = set()  # hosts on which its workers keep failing to start
         self._shifts: dict[Worker, _Shift] = {}
         self._strikes: dict[str, tuple[int, float]] = {}  # by host: failures in a row, and the time of the last
         self._fruitless: Counter[int] = Counter()
@@ -58,6 +62,10 @@ class Crew:
     @property
     def present(self) -> bool:
         return bool(self._shifts)
+
+    @property
+    def usable_berths(self) -> dict[str, Berth]:
+        return {host: berth for host, berth in self.berths.items() if host not in self.hosts_lost | self._given_up}
 
     @property
     def taking_leases(self) -> bool:
@@ -109,25 +117,45 @@ class Crew:
     def on_request(self, worker: Worker, reply: Callable[[Order | None], None]) -> None:
         assert self.ledger
         shift, entries = self._shifts[worker], self.ledger.entries
+        now, scheduler = time.time(), self._run.scheduler
+        quick = shift.ordered and now - shift.ordered < _QUICK_SECONDS * shift.answered
+        room = min(_LARGEST_BATCH, 4 * shift.answered) if quick and self._takes_batches else 0
         self._close_order(shift, count_fruitless=True)
-        handed = None if shift.thread.stop.is_set() else self._run.scheduler.next_unit(worker, time.time())
+        handed = None if shift.thread.stop.is_set() else scheduler.next_unit(worker, now)
         if handed is None:
             self._run.changed = True
             reply(None)
             return
         unit, following = handed
-        shift.unit, shift.unanswered = unit, dict.fromkeys(unit.tests)
+        more: list[Unit] = []
+        if room and len(unit.tests) == 1 and not unit.fresh:
+            more, following = scheduler.more_units(worker, room)
+        shift.ordered, shift.answered = now, 0
+        shift.unanswered = {test: each for each in (unit, *more) for test in each.tests}
         upcoming = entries[following.tests[0]].test if following else None
-        reply(Order(tests=[entries[test].test for test in unit.tests], upcoming=upcoming, fresh=unit.fresh))
+        tests = [entries[test].test for test in shift.unanswered]
+        reply(Order(tests=tests, upcoming=upcoming, batch=bool(more), fresh=unit.fresh))
+
+    @property
+    def _takes_batches(self) -> bool:
+        """Not where a failure must stop what follows it."""
+        return self._kind.takes_batches and not (self._run.options.max_failures or self.max_failures)
+
+    def on_handed_back(self, worker: Worker, tests: Sequence[str]) -> None:
+        assert self.ledger
+        unanswered, by_unit = self._shifts[worker].unanswered, dict[Unit, list[str]]()
+        for test in filter(unanswered.__contains__, tests):
+            by_unit.setdefault(unanswered.pop(test), []).append(test)
+        for unit, left in reversed(by_unit.items()):
+            self.ledger.requeue(unit, left)
 
     def _close_order(self, shift: _Shift, *, count_fruitless: bool) -> None:
-        unit, shift.unit = shift.unit, None
-        if unit is None or self.ledger is None:
+        if shift.ordered is None or self.ledger is None:
             return
-        width = unit.shape.width
-        fruitless = count_fruitless and len(shift.unanswered) == len(unit.tests)
+        shift.ordered, width = None, shift.thread.worker.shape.width
+        fruitless = count_fruitless and not shift.answered
         self._fruitless[width] = self._fruitless[width] + 1 if fruitless else 0
-        self.ledger.requeue(unit, shift.unanswered)
+        self.on_handed_back(shift.thread.worker, [*shift.unanswered])
         if self._fruitless[width] >= _FRUITLESS_ORDERS:
             tests = [test for left in self._run.scheduler.withdraw(self._cell.name, width) for test in left.tests]
             self.ledger.pass_over(tests, "stopped", f"workers with {width} device(s) keep failing before any test")
@@ -143,6 +171,7 @@ class Crew:
         shift = self._shifts[worker]
         if not again and attempt.outcome != "not_run":
             shift.unanswered.pop(test, None)
+            shift.answered += 1
             shift.worked = True
             self._strikes.pop(worker.host, None)
         self.ledger.record(worker, test, attempt, again=again, last=last)
@@ -174,6 +203,9 @@ class Crew:
 
     def on_departure(self, worker: Worker, departure: Departure) -> None:
         shift, scheduler = self._shifts[worker], self._run.scheduler
+        if worker.host in self.hosts_lost:  # it ends what is left by itself
+            moved = [(test, replace(each, message=f"{worker.host} was lost")) for test, each in departure.cut_short]
+            departure = replace(departure, cut_short=moved, survivors=None)
         interrupted = departure.stopped or departure.trouble is not None
         machine_failed = departure.trouble is not None and not isinstance(departure.trouble, CardFault)
         for test, attempt in departure.cut_short:
@@ -181,7 +213,7 @@ class Crew:
                 self.on_lost(worker, test, attempt)
             else:
                 self.on_finished(worker, test, attempt, False)
-        if interrupted and shift.worked and shift.unit is None:
+        if interrupted and shift.worked and shift.ordered is None:
             self.unseen_exit = str(departure.trouble or "it was stopped")
         self._close_order(shift, count_fruitless=not interrupted)
         if worker.shape.job != TESTS and not (interrupted or departure.refused):
@@ -211,4 +243,5 @@ class Crew:
         if count + 1 < len(_START_DELAYS):
             self._strikes[worker.host] = count + 1, time.time()
         else:
+            self._given_up.add(worker.host)
             self._run.scheduler.bar(self._cell.name, worker.host)

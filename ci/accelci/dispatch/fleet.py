@@ -72,6 +72,15 @@ class Fleet:
             (min(1, reach.widest(view.withheld)) for reach, view in views), default=0
         )
 
+    def hosts_for(self, berths: Mapping[str, Berth], width: int) -> dict[str, int]:
+        """Those that can hold a lease of that width without a withheld card, each with its number of devices."""
+        reaches = {host: berth.allotment.reach for host, berth in berths.items()}
+        return {
+            host: len(reach.devices)
+            for host, reach in reaches.items()
+            if reach.widest(self._sightings[host].view.withheld) >= width
+        }
+
     def why_none(self, berths: Mapping[str, Berth]) -> str:
         """What is wrong with the devices that cannot be had."""
         faults = []

@@ -8,6 +8,7 @@ from typing import Literal
 
 from accelci import events
 from accelci.dispatch.context import RunContext
+from accelci.dispatch.pins import Pins
 from accelci.dispatch.roster import Entry, Roster
 from accelci.dispatch.shapes import Shape, Unit, Worker
 from accelci.model import FAILURES, Attempt, NotRunReason, SkipReason
@@ -24,9 +25,12 @@ class _Blocked:
 
 
 class Ledger:
-    def __init__(self, run: RunContext, roster: Roster, entries: Sequence[Entry], leases_at: dict[int, int]) -> None:
+    def __init__(
+        self, run: RunContext, roster: Roster, entries: Sequence[Entry], leases_at: dict[int, int], pins: Pins
+    ) -> None:
         """`leases_at` says how many leases of each width the runner can hold at once."""
         self._run, self._roster, self._cell = run, roster, roster.cell
+        self._pins = pins
         self._repeat = run.plan.selection.repeat
         self.entries = {entry.test.id: entry for entry in entries}
         self.open = dict.fromkeys(self.entries)
@@ -92,8 +96,16 @@ class Ledger:
 
     def requeue(self, unit: Unit, tests: Iterable[str], *, first: bool = True) -> None:
         if left := tuple(test for test in tests if test in self.open):
-            self._run.scheduler.submit(replace(unit, tests=left), first=first)
+            shape = replace(unit.shape, host=self._pins.host_of(left[0]))
+            self._run.scheduler.submit(replace(unit, shape=shape, tests=left), first=first)
             self._run.changed = True
+
+    def move(self, unit: Unit) -> bool:
+        """Queues a unit that its host cannot run for another, where it is free to go."""
+        host = unit.shape.host
+        if moved := bool(host and unit.tests and self._pins.move(unit.tests[0], host, self._attempts)):
+            self.requeue(unit, unit.tests)
+        return moved
 
     def pass_over(
         self,

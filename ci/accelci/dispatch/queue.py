@@ -35,7 +35,7 @@ class UnitQueue:
         return unit
 
     def promise(self, worker: int) -> Unit | None:
-        if self._units:
+        if self._units and worker not in self._promised:
             self._promised[worker] = self._units.popleft()
         return self._promised.get(worker) or next(iter(self._promised.values()), None)
 

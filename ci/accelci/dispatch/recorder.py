@@ -24,6 +24,8 @@ class Listener(Protocol):
 
     def on_finished(self, worker: Worker, test: str, attempt: Attempt, again: bool) -> None: ...
 
+    def on_handed_back(self, worker: Worker, tests: Sequence[str]) -> None: ...
+
     def on_spoiled(self, worker: Worker, test: str, attempt: Attempt) -> None:
         """A card turned sick under it."""
 
@@ -130,6 +132,12 @@ class WorkerRecorder:
 
     def abandoned(self, test: str) -> None:
         self.finished(test, Attempt(outcome="not_run", message="it was ended together with a test that hung"))
+
+    def withdrawn(self, test: str) -> None:
+        del self.running[test]
+
+    def hand_back(self, tests: Sequence[str]) -> None:
+        self.run.post(self.listener.on_handed_back, self.worker, tests)
 
     def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None:
         attempt = self.filled(step, attempt, output)

@@ -108,6 +108,17 @@ class Scheduler:
             unit = queue.take(worker.id)
         return unit, queue.promise(worker.id)
 
+    def more_units(self, worker: Worker, most: int) -> tuple[list[Unit], Unit | None]:
+        """After `next_unit`: further single tests for the same order, up to a share of what waits."""
+        queue, units = self._queues[worker.shape], list[Unit]()
+        following = queue.promise(worker.id)
+        for _ in range(min(most, len(queue) // (2 * self._staying[worker.shape]))):
+            if following is None or len(following.tests) > 1 or following.fresh:
+                break
+            units.append(queue.take(worker.id))
+            following = queue.promise(worker.id)
+        return units, following
+
     def decide(self, now: float) -> Decision:
         """To be called after anything but `next_unit` handing out a unit."""
         decision = Decision()

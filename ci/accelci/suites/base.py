@@ -44,6 +44,7 @@ class Order:
 
     tests: Sequence[Test]
     upcoming: Test | None = None  # probably this worker's next
+    batch: bool = False  # short tests, of which the driver hands back those that it does not reach soon
     fresh: bool = False  # a retry: it must not share a process with anything before it
 
 
@@ -67,6 +68,8 @@ class Kind(ABC):
     changed: Sequence[str] = ()  # the files that the change touches, where selection by change is on
     # `known` needs no process; `anywhere` needs a worker but no card; `widest` depends on the devices in sight.
     listing: Literal["known", "anywhere", "widest"] = field(init=False, default="known")
+
+    takes_batches: bool = field(init=False, default=False)
 
     def known(self) -> Listing:
         return Listing(tests=[Test(id=self.name)])

@@ -32,6 +32,12 @@ class Recorder(Protocol):
     def abandoned(self, test: str) -> None:
         """It was started, and then ended through no fault of its own."""
 
+    def withdrawn(self, test: str) -> None:
+        """It was announced, but never began."""
+
+    def hand_back(self, tests: Sequence[str]) -> None:
+        """These tests of the batch will not start here, so other workers may have them at once."""
+
     def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None: ...
 
     def leaked(self, test: str, process: str) -> None: ...

@@ -26,6 +26,7 @@ class Pytest(Kind):
 
     def __post_init__(self) -> None:
         self.listing = "widest"
+        self.takes_batches = not self.suite.workers and set(self.suite.isolate.values()) <= {"none"}
 
     def test_of(self, test_id: str, found: Message) -> Test:
         """`found` is what the agent's `pytest_items.describe` said."""

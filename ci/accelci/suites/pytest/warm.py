@@ -13,6 +13,8 @@ from accelci.suites.base import Order, Test
 from accelci.suites.endings import Ending
 from accelci.suites.pytest.process import Recipe
 
+_BATCH_SECONDS = 0.25  # a batch must not keep tests from idle cards for longer
+
 
 def process_key(suite: Suite, test: Test) -> str | None:
     """Tests of one key share a process; None is the worker's common one."""
@@ -28,6 +30,8 @@ class _Process:
     collected: Message = field(default_factory=dict)
     outcomes: list[str] = field(default_factory=list)
     running: str | None = None
+    unstarted: dict[str, None] = field(default_factory=dict)
+    batch: int = 0
     interruption: str | None = None
 
 
@@ -39,6 +43,13 @@ class WarmDriver:
         self._process: _Process | None = None
 
     def run(self, order: Order) -> None:
+        process = self._process
+        if order.batch and process and not any(self._recipe.mismatch(test, process.collected) for test in order.tests):
+            self._run_tests(process, order.tests, order.upcoming)
+            return
+        if order.batch:
+            self._site.record.hand_back([test.id for test in order.tests[1:]])
+            order = Order(tests=order.tests[:1], upcoming=order.tests[1])
         for test, upcoming in zip(order.tests, [*order.tests[1:], order.upcoming], strict=True):
             key = test.id if order.fresh else process_key(self._site.suite, test)
             process = self._process
@@ -51,7 +62,7 @@ class WarmDriver:
                 self._site.record.finished(test.id, mismatch)
                 continue
             stays = upcoming and not order.fresh and process_key(self._site.suite, upcoming) == key
-            self._run_one(process, test, upcoming if stays else None)
+            self._run_tests(process, [test], upcoming if stays else None)
             if key == test.id:
                 self.close()
 
@@ -67,15 +78,19 @@ class WarmDriver:
         tests = [test, *(peer for peer in self._peers if key is None and process_key(suite, peer) is None)]
         process = _Process(key, {each.file for each in tests})
         self._recipe.spawn("serve", tests)
-        if ending := self._listen(process, suite.collect_timeout, until="collected"):
+        if ending := self._listen(process, suite.collect_timeout, until=None):
             self._site.record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
             return None
         self._recipe.check_for_strangers(process.collected)
         return process
 
-    def _run_one(self, process: _Process, test: Test, upcoming: Test | None) -> None:
-        self._site.link.tell(process.lane, {"run": test.id, "next": upcoming and upcoming.id})
-        ending = self._listen(process, self._recipe.timeout, until="finished")
+    def _run_tests(self, process: _Process, tests: Sequence[Test], upcoming: Test | None) -> None:
+        process.unstarted, process.batch = dict.fromkeys(test.id for test in tests), process.batch + 1
+        order: Message = {"run": [*process.unstarted], "next": upcoming and upcoming.id}
+        if len(tests) > 1:
+            order |= {"batch": process.batch, "seconds": _BATCH_SECONDS}
+        self._site.link.tell(process.lane, order)
+        ending = self._listen(process, self._recipe.timeout, until=tests[-1].id)
         if ending is None:
             return
         self._process = None
@@ -85,21 +100,24 @@ class WarmDriver:
                 attempt = replace(attempt, message=f"the test ended pytest's session: {process.interruption}")
             elif ending.exit.status is not None and ending.exit.status >= 0 and not ending.hang:
                 attempt = replace(attempt, message=f"{attempt.message} (before the test had finished)")
-            self._site.record.finished(test.id, attempt, ending.exit.output)
+            self._site.record.finished(process.running, attempt, ending.exit.output)
         else:
             self._site.record.step_failed("worker exit", ending.as_error("between tests, pytest"), ending.exit.output)
 
-    def _listen(self, process: _Process, timeout: float, until: str) -> Ending | None:
-        """Until the plugin says `until`. Returns the process's ending if that comes first."""
+    def _listen(self, process: _Process, timeout: float, until: str | None) -> Ending | None:
+        """Until that test has finished, or the plugin waits for an order. Returns the ending if that comes first."""
         link, began = self._site.link, time.monotonic()
         deadline = began + timeout
         while frame := link.receive(deadline):
             if frame[0]["op"] == "exited":
                 return Ending(exit=link.exit_of(frame), seconds=time.monotonic() - began)
             said = self._hear(process, frame)
-            if said.get("again"):
-                deadline = time.monotonic() + timeout
-            elif said.get("op") == until:
+            if said.get("op") == "finished":
+                if said["test"] == until and not said["again"]:
+                    return None
+                began = time.monotonic()
+                deadline = began + timeout
+            elif said.get("op") in ("collected", "paused"):
                 return None
         seconds, hang = time.monotonic() - began, self._site.hang(timeout)
         ended, earlier = link.kill()
@@ -116,6 +134,12 @@ class WarmDriver:
             case "started":
                 process.running = said["test"]
                 self._site.record.started(said["test"])
+                process.unstarted.pop(said["test"], None)
+            case "expired" if said["batch"] == process.batch and process.running:
+                self._site.record.hand_back([*process.unstarted])
+            case "paused" if process.running:  # announced, but then too late
+                self._site.record.withdrawn(process.running)
+                process.running = None
             case "finished":
                 process.running = None
                 process.outcomes.append(said["attempt"]["outcome"])
