@@ -92,27 +92,38 @@ def ignored_root(source: Path, root: Path) -> dict[Path, Path]:
     return {path: path for path in _everything(root)} if root != source and root.is_dir() and _is_ignored(root) else {}
 
 
-def write_tar(files: dict[Path, Path], top: Path, owner: tuple[int, int], into: IO[bytes]) -> None:
-    """Names are relative to the root folder, so that the owner of `top` itself is set too."""
+def entries_of(files: dict[Path, Path], top: Path) -> Iterator[tuple[tarfile.TarInfo, Path | bytes]]:
+    """Each with its content, folders first. Names are relative to the root folder, so that `top` itself is one."""
     folders = {parent for path in files for parent in path.parents if parent.is_relative_to(top)} | {top}
-    with tarfile.open(fileobj=into, mode="w") as archive:
+    with tarfile.open(fileobj=io.BytesIO(), mode="w") as describer:
         for target, path in sorted(({folder: folder for folder in folders} | files).items()):
             try:
-                entry = archive.gettarinfo(path, str(target))
+                entry = describer.gettarinfo(path, str(target))
             except FileNotFoundError:
                 continue  # tracked, but deleted since
             if entry is None or not (entry.isfile() or entry.isdir() or entry.issym() or entry.islnk()):
                 continue
-            (entry.uid, entry.gid), entry.uname, entry.gname = owner, "", ""
             if entry.isdir():
                 entry.mode |= 0o700
-            if not entry.isfile():
-                archive.addfile(entry)
-            elif target.name in ("config", "config.worktree") and ".git" in target.parts:
+            if entry.isfile() and target.name in ("config", "config.worktree") and ".git" in target.parts:
                 config = git_config_without_credentials(path.read_bytes())
                 config = _PLACE_BOUND.sub(b"", config) if target.parent == top / ".git" else config
                 entry.size = len(config)
-                archive.addfile(entry, io.BytesIO(config))
+                yield entry, config
             else:
-                with path.open("rb") as content:
-                    archive.addfile(entry, content)
+                yield entry, path
+
+
+def write_tar(files: dict[Path, Path], top: Path, owner: tuple[int, int], into: IO[bytes]) -> None:
+    with tarfile.open(fileobj=into, mode="w") as archive:
+        for entry, content in entries_of(files, top):
+            (entry.uid, entry.gid), entry.uname, entry.gname = owner, "", ""
+            if entry.isfile():
+                with opened(content) as file:
+                    archive.addfile(entry, file)
+            else:
+                archive.addfile(entry)
+
+
+def opened(content: Path | bytes) -> IO[bytes]:
+    return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")

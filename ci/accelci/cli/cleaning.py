@@ -18,32 +18,48 @@ from accelci.backends.docker import stock
 from accelci.backends.docker.engine import Engine
 from accelci.backends.leftovers import remove_leftovers
 from accelci.backends.shared import Kept
+from accelci.cli.inventory import workflow_hosts
 from accelci.config.forms import Duration, Size
 from accelci.errors import MachineError, UsageError
-from accelci.hosts.local import LocalHost
+from accelci.hosts.base import DEFAULT_ENGINE, Host
 from accelci.hosts.locks import LockFolder, Record
+from accelci.hosts.registry import default_host
 from accelci.results.folder import LATEST, REPORTS, RunFolder
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _GRACE_SECONDS = 600  # a run has no record in the lock folder as it starts, nor as it writes its reports
 
 
-def clean_up(older_than: str, max_size: str, *, dry_run: bool) -> None:
+def clean_up(workflow: Path | None, older_than: str, max_size: str, *, dry_run: bool) -> None:
+    """The limits hold for each host by itself."""
     age, room = _limit("--older-than", older_than, Duration), _limit("--max-size", max_size, Size)
-    host = LocalHost()
+    hosts = {host.name: host for host in [default_host(), *workflow_hosts(workflow)]}
+    troubles: list[str] = []
+    live: set[str] = set()  # a run's folder is here, but its records may all be elsewhere
+    for host in sorted(hosts.values(), key=lambda host: not host.remote):
+        if len(hosts) > 1:
+            print(f"{host.name}:")
+        try:
+            troubles += _clean(host, live, time.time() - age, room, dry_run)
+        except MachineError as error:
+            troubles.append(str(error))
+    if troubles:
+        raise MachineError("; ".join(dict.fromkeys(troubles)))
+
+
+def _clean(host: Host, live: set[str], oldest: float, room: float, dry_run: bool) -> list[str]:
     records = LockFolder(host).survey()
-    dead = [record for record in records if not record.alive]
-    troubles = list(_clear_dead(host, dead, dry_run))
-    kept = [*shelf.everything_kept(), *_runs({str(record.note.get("run")) for record in records if record.alive})]
+    troubles = list(_clear_dead(host, [record for record in records if not record.alive], dry_run))
+    live |= {str(record.note.get("run")) for record in records if record.alive}
+    kept = [] if host.remote else [*shelf.everything_kept(), *_runs(live)]
     address = host.engine_address()
-    if os.environ.get("DOCKER_HOST") or os.access(address.removeprefix("unix://"), os.W_OK):
+    if host.remote or address != DEFAULT_ENGINE or os.access(address.removeprefix("unix://"), os.W_OK):
         try:
             kept += _in_engine(Engine(host), records, dry_run)
         except MachineError as error:
             troubles.append(str(error))
-    _remove_excess(kept, time.time() - age, room, dry_run)
-    if troubles:
-        raise MachineError("; ".join(dict.fromkeys(troubles)))
+    _remove_excess(kept, oldest, room, dry_run)
+    return troubles
 
 
 def _limit(flag: str, written: str, form: Any) -> float:
@@ -58,7 +74,7 @@ def _say(verb: str, what: str, dry_run: bool) -> None:
     print(f"would remove {printable}" if dry_run else f"{verb} {printable}")
 
 
-def _clear_dead(host: LocalHost, dead: Sequence[Record], dry_run: bool) -> Iterator[str]:
+def _clear_dead(host: Host, dead: Sequence[Record], dry_run: bool) -> Iterator[str]:
     """Yields what would not go."""
     for record in dead:
         if not dry_run:

@@ -1,6 +1,7 @@
-"""The devices of a host, with their health and holders."""
+"""The devices of a workflow's hosts, with their health and holders."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from accelci.dispatch.allotment import devices_of
 from accelci.dispatch.cards import use_of
 from accelci.dispatch.resources import chip_of, device_name
 from accelci.errors import MachineError, ToolMissing, UsageError
+from accelci.hosts.base import Host
 from accelci.hosts.local import LocalHost
 from accelci.hosts.locks import LockFolder, Record
 from accelci.hosts.quarantines import quarantines_in
+from accelci.hosts.registry import host_at, hosts_serving
 from accelci.model import Device, Selection
 from accelci.names import did_you_mean
 from accelci.vendors import VENDORS
@@ -32,12 +35,22 @@ class Row:
     quarantine: str | None
 
 
-def _runners(workflow: Path | None, vendor: str | None) -> list[Runner] | None:
-    """None where nothing says what to look for."""
+Stock = tuple[list[Row], list[MachineError]]
+
+_HOSTS_AT_ONCE = 32
+
+
+def runners_for(vendor: str | None) -> list[Runner] | None:
     if vendor is not None and vendor not in VENDORS:
         raise UsageError(f"unknown vendor {vendor!r}. {did_you_mean(vendor, VENDORS)}")
+    return [Runner(vendor=vendor)] if vendor else None
+
+
+def _runners(workflow: Path | None, vendor: str | None) -> list[Runner] | None:
+    """None where nothing says what to look for."""
+    bare = runners_for(vendor)
     if workflow is None and (vendor or not DEFAULT_WORKFLOW.exists()):
-        return [Runner(vendor=vendor)] if vendor else None
+        return bare
     plan = plan_for(workflow or DEFAULT_WORKFLOW, Selection())
     runners = [cell.runner for cell in plan.cells if vendor in (None, cell.runner.vendor)]
     if not runners:
@@ -45,8 +58,25 @@ def _runners(workflow: Path | None, vendor: str | None) -> list[Runner] | None:
     return runners
 
 
-def take_stock(workflow: Path | None, vendor: str | None) -> tuple[list[Row], list[MachineError]]:
-    host, asked = LocalHost(), _runners(workflow, vendor)
+def take_stock(workflow: Path | None, vendor: str | None) -> Stock:
+    runners = _runners(workflow, vendor)
+    if runners is None:
+        return stock_of(LocalHost(), None)
+    with ThreadPoolExecutor(_HOSTS_AT_ONCE) as pool:
+        stocks = list(pool.map(lambda served: stock_of(*served), hosts_serving(runners).values()))
+    return [row for rows, _ in stocks for row in rows], [trouble for _, troubles in stocks for trouble in troubles]
+
+
+def stock_of(host: Host, asked: list[Runner] | None) -> Stock:
+    """With no runners, whatever cards it has."""
+    try:
+        host.check()
+        return _stock_of(host, asked)
+    except MachineError as trouble:
+        return [], [trouble]
+
+
+def _stock_of(host: Host, asked: list[Runner] | None) -> Stock:
     runners = asked or [Runner(vendor=name) for name in VENDORS if name != "cpu"]
     found: dict[tuple[str, int], Device] = {}
     troubles = []
@@ -59,9 +89,25 @@ def take_stock(workflow: Path | None, vendor: str | None) -> tuple[list[Row], li
             if asked or not isinstance(trouble, ToolMissing):
                 troubles.append(trouble)
     if not found and not troubles:
-        return take_stock(None, "cpu")
+        return _stock_of(host, [Runner(vendor="cpu")])
     records = LockFolder(host).survey()
     return [_row(host.name, name, device, records) for (name, _), device in found.items()], troubles
+
+
+def host_named(name: str) -> Host:
+    """By its address, or by its name in `accelci devices`."""
+    if "://" in name:
+        return host_at(name)
+    known = {host.name: host for host in workflow_hosts(None)}
+    if name not in known:
+        raise UsageError(f"unknown host {name!r}. {did_you_mean(name, known)} Or give its address, as ssh://HOST.")
+    return known[name]
+
+
+def workflow_hosts(workflow: Path | None) -> list[Host]:
+    """This machine, and those of the workflow if there is one."""
+    runners = [Runner(), *(_runners(workflow, None) or ())]
+    return [host for host, _ in hosts_serving(runners).values()]
 
 
 def _holder(lease: Record) -> str:

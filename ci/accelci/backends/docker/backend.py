@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from docker.types import Mount
@@ -10,9 +11,10 @@ from accelci.agent.wire import Message
 from accelci.backends import network
 from accelci.backends.base import Task, Workplace
 from accelci.backends.docker.caches import archive_of, cache_mount, cache_targets, folders_above, moved
-from accelci.backends.docker.copies import SourceCopies, create_idle, home_of, new_volume, owner_of
+from accelci.backends.docker.copies import Fill, SourceCopies, create_idle, fill, home_of, new_volume, owner_of
 from accelci.backends.docker.engine import Engine
 from accelci.backends.docker.images import ImageStore
+from accelci.backends.docker.transfer import Transfer
 from accelci.backends.docker.workplace import BUNDLE, OURS, DockerWorkplace
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.environments.store import obtain
@@ -39,16 +41,21 @@ class DockerBackend:
             engine, image = self._ready = self._ready or self._connect_and_pull(task)
         runner, self._copies.any_made = self._runner, True
         place = self._plain(engine, image, suite, task)
+        send: Fill = (
+            Transfer(replace(place), self._shared, task).fill
+            if self._host.remote
+            else partial(fill, engine, image, task)
+        )
         with engine.doing(f"inspect the image {runner.image}"):
             place.image_digest = (engine.api.inspect_image(image).get("RepoDigests") or [image])[0]
             place.runtimes = tuple(engine.api.info().get("Runtimes") or ()) if suite.memory else ()
         if suite.requirements or suite.setup:
             # An image's id stands for its architecture too. What is mounted may be what the set-up builds against.
             recipe = Recipe(name, suite, runner, [engine.address, image, runner.python, runner.mounts], self._shared)
-            place = replace(place, image=obtain(recipe, ImageStore(place, task), task))
+            place = replace(place, image=obtain(recipe, ImageStore(place, send, task), task))
         place.owner = owner_of(engine, place.image, runner.user, task)
         toolchain = digest_of(place.image, runner.python, runner.vendor, runner.env, runner.mounts)
-        place.mounts = self._copies.mounts_for(engine, place.image, place.owner, toolchain, suite, task)
+        place.mounts = self._copies.mounts_for(engine, send, place.owner, toolchain, suite, task)
         place.tree = place.mounts[0]["Source"]
         if suite.build:
             layer = self._shared.once(("layer", place.tree), task, lambda: _make_layer(place, task))

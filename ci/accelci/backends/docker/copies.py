@@ -5,7 +5,7 @@ import io
 import tarfile
 import tempfile
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from accelci.backends.base import Task
 from accelci.backends.docker.engine import Engine, labels_of
 from accelci.config.settings import Suite
 from accelci.errors import MachineError
+
+Fill = Callable[[Mount, dict[Path, Path], tuple[int, int]], None]  # a volume, with these files, for this owner
 
 
 @dataclass
@@ -35,7 +37,7 @@ class SourceCopies:
         self.any_made = False
 
     def mounts_for(
-        self, engine: Engine, image: str, owner: tuple[int, int], toolchain: str, suite: Suite, task: Task
+        self, engine: Engine, send: Fill, owner: tuple[int, int], toolchain: str, suite: Suite, task: Task
     ) -> list[Mount]:
         """`toolchain` differs between runners that would build the source differently."""
         mounts, root = [], suite.root
@@ -47,7 +49,7 @@ class SourceCopies:
                 if root.is_relative_to(top) and not any(map(root.is_relative_to, copy.roots)):
                     files |= source_tree.ignored_root(top, root)
                 if files or not known:
-                    fill(engine, image, copy.mount, files, owner, task)
+                    send(copy.mount, files, owner)
                     copy.roots.update([root] if root in files and root != top else [])
                 self._copies[top, owner, toolchain] = copy
                 mounts.append(copy.mount)
@@ -63,7 +65,7 @@ def new_volume(engine: Engine, target: Path, task: Task) -> Mount:
     return Mount(str(target), f"accelci-{tag}", no_copy=True)
 
 
-def fill(engine: Engine, image: str, mount: Mount, files: dict[Path, Path], owner: tuple[int, int], task: Task) -> None:
+def fill(engine: Engine, image: str, task: Task, mount: Mount, files: dict[Path, Path], owner: tuple[int, int]) -> None:
     with idle_container(engine, image, task, [mount]) as container, tempfile.TemporaryFile() as archive:
         try:
             source_tree.write_tar(files, Path(mount["Target"]), owner, archive)

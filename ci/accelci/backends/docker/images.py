@@ -11,7 +11,7 @@ from docker.errors import APIError, NotFound
 from docker.types import Mount
 
 from accelci.backends.base import Task
-from accelci.backends.docker.copies import create_idle, fill, new_volume
+from accelci.backends.docker.copies import Fill, create_idle, new_volume
 from accelci.backends.docker.engine import LEASE_LABEL, RUN_LABEL, Engine
 from accelci.backends.docker.workplace import DockerWorkplace
 from accelci.backends.environments.recipe import Recipe
@@ -38,6 +38,7 @@ def own_names(engine: Engine, label: str) -> Iterator[tuple[str, dict[str, str]]
 @dataclass
 class ImageStore:
     plain: DockerWorkplace  # on the runner's own image, with no volume
+    send: Fill
     task: Task
     _holder_seen: float | None = None
 
@@ -97,7 +98,7 @@ class ImageStore:
             for top in recipe.tops:
                 mounts.append(new_volume(engine, top, self.task))
                 files = {to: path for to, path in recipe.files.items() if to.is_relative_to(top)}
-                fill(engine, plain.image, mounts[-1], files, (0, 0), self.task)
+                self.send(mounts[-1], files, (0, 0))
             extras = plain.extras | {to: path.read_bytes() for to, path in outside.items()}
             with replace(plain, mounts=mounts, extras=extras).bench(self.task, to_commit=True) as (bench, channel):
                 bench.env = _AS_ROOT | {"PIP_NO_CACHE_DIR": "1"} | bench.env

@@ -74,6 +74,12 @@ class DockerWorkplace:
         with contextlib.closing(self._open(launch.tag, settings)) as channel:
             yield Bench(channel, task, self.python, variables), channel
 
+    def start_as_root(self, task: Task, program: str, *args: str) -> ContainerChannel:
+        """A Python program of ours, in place of the agent."""
+        launch = cardless(task)
+        entrypoint = [self.runner.python, "-I", "-S", "-c", program, *args]
+        return self._open(launch.tag, self.settings(launch) | {"user": "0", "entrypoint": entrypoint})
+
     def _open(self, tag: str, settings: dict[str, Any]) -> ContainerChannel:
         files = archive_of(self.folders, self.owner, self.extras) if self.folders or self.extras else b""
         try:

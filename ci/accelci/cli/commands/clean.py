@@ -1,9 +1,14 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 
 def clean(
+    workflow: Annotated[
+        Path | None,
+        typer.Argument(metavar="[WORKFLOW]", help="Also clean its hosts; by default those of accelci.yaml."),
+    ] = None,
     older_than: Annotated[str, typer.Option(metavar="AGE", help="Remove what was last used longer ago.")] = "30d",
     max_size: Annotated[
         str, typer.Option(metavar="SIZE", help="Then remove the least recently used, until the rest fits.")
@@ -13,4 +18,4 @@ def clean(
     """Bound the disk that environments, caches and old runs take, and clear what dead runs left."""
     from accelci.cli.cleaning import clean_up
 
-    clean_up(older_than, max_size, dry_run=dry_run)
+    clean_up(workflow, older_than, max_size, dry_run=dry_run)

@@ -13,6 +13,7 @@ def devices(
 ) -> None:
     """List devices, their health and their holders."""
     from accelci.cli.inventory import as_json_text, as_table, take_stock
+    from accelci.errors import MachineError
     from accelci.report.output import standard_output
 
     rows, troubles = take_stock(workflow, vendor)
@@ -24,4 +25,4 @@ def devices(
             output.say(as_table(rows))
             output.finish()
     if troubles:
-        raise troubles[0]
+        raise MachineError("\n".join(dict.fromkeys(map(str, troubles))))

@@ -6,11 +6,15 @@ import typer
 def quarantine(
     device: Annotated[int, typer.Argument(metavar="ID", min=0, help="The card's physical id.")],
     vendor: Annotated[str | None, typer.Option(metavar="V", help="Needed where two vendors have that id.")] = None,
+    host: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A host of accelci.yaml, or any ssh:// address; by default this one."),
+    ] = None,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why no run may use it.")] = None,
     lift: Annotated[bool, typer.Option("--lift", help="End its quarantine.")] = False,
 ) -> None:
-    """Keep every run off one of this host's cards, or let them use it again."""
-    from accelci.cli.inventory import take_stock
+    """Keep every run off a card, or let them use it again."""
+    from accelci.cli.inventory import host_named, runners_for, stock_of
     from accelci.dispatch.resources import device_name, id_of
     from accelci.errors import UsageError
     from accelci.hosts.local import LocalHost
@@ -18,20 +22,21 @@ def quarantine(
 
     if lift == bool(reason):
         raise UsageError("give either --reason TEXT, to quarantine the card, or --lift.")
-    quarantines = Quarantines(LocalHost())
+    owner = host_named(host) if host else LocalHost()
+    quarantines = Quarantines(owner)
     if lift:  # also for a card that the tool has stopped listing
         names = [name for name in quarantines.all() if id_of(name) == device and name.startswith(vendor or "")]
     else:
-        rows, troubles = take_stock(None, vendor)
+        rows, troubles = stock_of(owner, runners_for(vendor))
         if troubles and not rows:
             raise troubles[0]
         names = [device_name(row.vendor, row.id) for row in rows if row.id == device]
     if not names:
-        raise UsageError(f"this host has no {'quarantined ' * lift}device {device}. See `accelci devices`.")
+        raise UsageError(f"{host or 'this host'} has no {'quarantined ' * lift}device {device}. See `accelci devices`.")
     if len(names) > 1:
         raise UsageError(f"that could be {' or '.join(names)}. Say which with --vendor.")
     if reason:
         quarantines.impose(names[0], reason, "hand")
     else:
         quarantines.lift(names[0])
-    print(f"{names[0]} is {'out of quarantine' if lift else 'quarantined'}")
+    print(f"{names[0]}{f' on {owner.name}' * owner.remote} is {'out of quarantine' if lift else 'quarantined'}")
