@@ -20,3 +20,22 @@ def rig():
 def fake_tools(tmp_path_factory):
     """Put `fake_tools.path` on the PATH. It holds no tool until `ascend` or `mlu` is called."""
     return FakeTools(tmp_path_factory.mktemp("tools"))
+
+
+@pytest.fixture(scope="session")
+def ssh_client(tmp_path_factory):
+    from rig.host import lacking
+    from rig.ssh import Client, lacking_ssh
+
+    reason = lacking() or lacking_ssh()
+    require(reason is None, reason)
+    return Client(tmp_path_factory.mktemp("ssh"))
+
+
+@pytest.fixture(scope="session")
+def ssh_host(ssh_client, tmp_path_factory):
+    """It cannot see any test's folder."""
+    from rig.ssh import SshHost
+
+    with SshHost.start("npu-a", ssh_client, tmp_path_factory.getbasetemp()) as started:
+        yield started

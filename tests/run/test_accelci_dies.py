@@ -32,6 +32,7 @@ def start_stubborn(place):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+@pytest.mark.everywhere
 def test_a_cancel_clears_up_and_reports_in_time(place, number):
     process = start_stubborn(place)
     began = time.monotonic()
@@ -47,6 +48,7 @@ def test_a_cancel_clears_up_and_reports_in_time(place, number):
         assert "still here" in run.log("test_stubborn")
 
 
+@pytest.mark.everywhere
 def test_after_sigkill_nothing_is_left_and_the_journal_gives_the_results(place):
     before = set(place.leftovers())
     process = start_stubborn(place)

@@ -11,6 +11,7 @@ from support.places import processes_marked, wait_for_start
 from support.project import BIN
 
 
+@pytest.mark.everywhere
 def test_a_crash_is_that_tests_error_and_the_rest_run(place):
     place.project.pytest_suite(
         """
@@ -115,6 +116,7 @@ def test_after(): pass
 ODD_ONE_FIRST = "timed out after 2 s: rank 1 is in `load_batch`; ranks 0, 2 and 3 wait in `all_reduce`"
 
 
+@pytest.mark.everywhere
 def test_a_hang_shows_each_ranks_stack_with_the_odd_one_first(place):
     # With no py-spy on the PATH, faulthandler answers.
     runner = {"python": str(BIN / "python")} if place.name == "local" else {}
@@ -158,6 +160,7 @@ def test_collection_and_the_build_have_timeouts(place):
     assert "timed out after 1 s" in run.test("build")["message"]
 
 
+@pytest.mark.everywhere
 def test_the_whole_tree_ends_and_a_leak_is_named(place):
     place.project.pytest_suite(
         """
@@ -182,6 +185,7 @@ def test_the_whole_tree_ends_and_a_leak_is_named(place):
     assert "test_leaks" in run.output
 
 
+@pytest.mark.everywhere
 def test_output_is_bounded_kept_per_attempt_and_never_an_event(place):
     place.project.pytest_suite(
         r"""

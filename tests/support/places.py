@@ -9,13 +9,21 @@ import pytest
 
 from support.project import Project, wait_until
 
-EVERY_BACKEND = ["local", pytest.param("docker", marks=pytest.mark.engine)]
+NEAR_BACKENDS = ["local", pytest.param("docker", marks=pytest.mark.engine)]
+# The others are slower, so only tests with the mark `everywhere` run on them.
+EVERY_BACKEND = [*NEAR_BACKENDS, pytest.param("ssh", marks=[pytest.mark.engine, pytest.mark.xdist_group("ssh")])]
 
 
 def in_rig(project, rig, vendor="ascend"):
     project.prefix = rig.prefix
     project.env["DOCKER_HOST"] = rig.docker_host
     project.runner = {"backend": "docker", "vendor": vendor, "image": rig.image, "network": "none"}
+
+
+def over_ssh(project, client, *hosts):
+    project.prefix = client.prefix
+    project.runner = {"backend": "docker", "vendor": "ascend", "image": hosts[0].rig.image, "network": "none"}
+    project.runner["hosts"] = [host.address for host in hosts]
 
 
 def processes_marked(mark):
@@ -52,6 +60,7 @@ class Place:
     name: str
     project: Project
     rig: object = None
+    remotes: tuple = ()  # other machines, each with `leftovers` of its own
 
     @property
     def mark(self):
@@ -62,6 +71,7 @@ class Place:
         left = list(processes_marked(self.mark).values())
         left += [str(record) for record in self.project.locks.glob("*/*") if record.parent.name != "quarantine"]
         left += [str(path) for path in Path(self.project.env["TMPDIR"]).iterdir()]
+        left += [each for remote in self.remotes for each in remote.leftovers()]
         return left + (self.rig.containers() + self.rig.volumes() if self.rig else [])
 
 
@@ -69,6 +79,11 @@ def place_of(name, project, request):
     project.env["TMPDIR"] = tempfile.mkdtemp(dir=project.root.parent)
     if name == "local":
         return Place(name, project)
+    if name == "ssh":
+        host = request.getfixturevalue("ssh_host")
+        over_ssh(project, request.getfixturevalue("ssh_client"), host)
+        project.runner["devices"] = [4, 6]
+        return Place(name, project, remotes=(host,))
     rig = request.getfixturevalue("rig")
     in_rig(project, rig)
     project.runner["devices"] = [4, 6]
