@@ -21,6 +21,10 @@ class ToolMissing(MachineError):
     """A vendor's tool is not installed, as on any host without that vendor's cards."""
 
 
+class Unplaceable(MachineError):
+    """A cluster does not start a pod, and another like it would fare no better."""
+
+
 class PublishError(AccelciError):
     """GitHub did not take the result."""
 

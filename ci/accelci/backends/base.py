@@ -1,8 +1,9 @@
 """Where tests run. A backend starts the agent on leased devices, and hands back its byte stream."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from accelci.agent.wire import Message
@@ -31,11 +32,22 @@ class StepError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Wait:
+    """How to wait for a cluster's scheduler."""
+
+    pause: Callable[[float], None] = time.sleep  # raises Stopped once the worker is not wanted any more
+    tell: Callable[[str], None] = lambda why: None
+    for_node: float | None = None  # seconds, where that is less than the runner allows
+
+
+@dataclass(frozen=True, kw_only=True)
 class Launch:
     tag: str
     access: ContainerAccess
     env: Mapping[str, str]  # the vendor's variables, which a container runtime reads at creation
     remember: Callable[[Message], None]  # adds to the lease's record what a later reaper needs
+    limits: Mapping[str, str] = field(default_factory=dict)  # the resources that a pod asks for
+    wait: Wait = field(default_factory=Wait)
 
 
 def cardless(task: Task) -> Launch:

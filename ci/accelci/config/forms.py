@@ -217,6 +217,9 @@ Script = Annotated[str, BeforeValidator(_script), ONE_OR_MORE]
 Isolate = Annotated[dict[Text, Isolation], BeforeValidator(_isolation), written(_MODE, mapping_of(_MODE))]
 AbsolutePath = Annotated[str, AfterValidator(_matching(r"/.*", "an absolute path"))]
 User = Annotated[str, AfterValidator(_matching(r"[\w.$-]+(:[\w.$-]+)?", "a user. Write USER or USER:GROUP"))]
+Namespace = Annotated[str, AfterValidator(_matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace's name"))]
+FreeMapping = Annotated[dict[str, Any], written({"type": "object"})]
+Mappings = Annotated[tuple[dict[str, Any], ...], written(list_of({"type": "object"}))]
 Env = Annotated[
     dict[Annotated[str, AfterValidator(_matching(r"[^=\s]+", "the name of a variable"))], str],
     written(mapping_of(any_of(TEXT, {"type": "null"}))),

@@ -1,5 +1,6 @@
 """A runner, from what was written for it."""
 
+import re
 from collections.abc import Callable, Collection
 
 from accelci.config.document import Node, read_document
@@ -8,9 +9,13 @@ from accelci.config.hami import hami_config_from
 from accelci.config.settings import TOOLKIT_VENDORS, Requires, Runner
 from accelci.config.validation import Section
 
-_NOT_YET = ("namespace", "resource")
 _FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "secrets", "when", "labels")
 _FOR_CARDS = ("requires", "topology", "probe", "busy_timeout", "lift_quarantine_after")
+_ONLY_FOR_PODS = (
+    *("namespace", "resource", "width", "max_pods", "scheduler", "node_selector", "tolerations", "pull_secrets"),
+    *("cache_volume", "pod"),
+)
+_ALSO_FOR_PODS = ("requires", "busy_timeout", "hami_config", "image", "pull", "mounts", "shm_size", "user", "runtime")
 _ULIMITS = (
     *("as", "core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue"),
     *("nice", "nofile", "nproc", "rss", "rtprio", "rttime", "sigpending", "stack"),
@@ -25,16 +30,11 @@ def _from_disk(written: str, place: Place) -> Node:
 
 
 def runner_section(name: str, node: Node) -> Section:
-    return Section(f"runner '{name}'", node, (*Runner.model_fields, *_NOT_YET))
+    return Section(f"runner '{name}'", node, Runner.model_fields)
 
 
 def read_runner(section: Section, vendors: Collection[str], read: Reader = _from_disk) -> Runner:
     """Checks each key by itself."""
-    if section.node.at("backend").value == "kubernetes":
-        raise section.error("'backend: kubernetes' is not supported yet. Use 'local' or 'docker'.", "backend")
-    for key in section.keys:
-        if key in _NOT_YET:
-            raise section.error(f"'{key}' is not supported yet: a runner uses the host that accelci runs on.", key)
     section.choice("vendor", vendors)
     if "ulimits" in section.keys:
         section.keys["ulimits"].mapping(f"{section.title}: ulimits", _ULIMITS)
@@ -75,15 +75,34 @@ def _interpreter(runner: Runner, section: Section) -> str:
 
 
 def _check_backend(section: Section, runner: Runner) -> None:
-    if runner.backend == "docker" and not runner.image:
-        raise section.error("'backend: docker' needs an 'image'.", "backend")
+    if runner.backend != "local" and not runner.image:
+        raise section.error(f"'backend: {runner.backend}' needs an 'image'.", "backend")
+    if runner.backend == "kubernetes":
+        _check_pods(section, runner)
     for key in section.keys:
+        if runner.backend != "kubernetes" and key in _ONLY_FOR_PODS:
+            raise section.error(f"'{key}' is for pods. Set 'backend: kubernetes', or remove it.", key)
         if runner.backend == "local" and key not in (*_FOR_ANY_BACKEND, *_FOR_CARDS):
             raise section.error(f"'{key}' is for containers. Add 'backend: docker', or remove it.", key)
     targets = [mount.target.rstrip("/") for mount in runner.mounts]
     for index, target in enumerate(targets):
         if target in targets[:index]:
             raise section.error(f"two mounts have the target {target!r}.", "mounts", index)
+
+
+def _check_pods(section: Section, runner: Runner) -> None:
+    for key in section.keys:
+        if key not in (*_FOR_ANY_BACKEND, *_ONLY_FOR_PODS, *_ALSO_FOR_PODS):
+            hint = "the cluster looks after the cards" if key in _FOR_CARDS else "write what a pod needs under 'pod'"
+            raise section.error(f"'{key}' is not for 'backend: kubernetes': {hint}.", key)
+        if runner.vendor == "cpu" and key in ("resource", "width"):
+            raise section.error(f"'{key}' is for cards. Set the 'vendor', or remove it.", key)
+    if runner.vendor != "cpu" and not runner.resource:
+        raise section.error("pods need the cards' 'resource', such as huawei.com/Ascend910B2.", "backend")
+    if runner.vendor != "cpu" and runner.devices is not None:
+        raise section.error("the cluster chooses the 'devices'. To limit their number, set 'width'.", "devices")
+    if runner.user and not re.fullmatch(r"[0-9]+(:[0-9]+)?", runner.user):
+        raise section.error("a pod's 'user' is given by number: UID or UID:GID.", "user")
 
 
 def _check_toolkit(section: Section, runner: Runner) -> None:

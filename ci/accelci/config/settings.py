@@ -67,8 +67,8 @@ NameLists = Annotated[tuple[NameList, ...], forms.NAME_LISTS]
 class Runner(Settings):
     """Where tests can run."""
 
-    backend: Literal["local", "docker"] = "local"
-    """Whether tests run in place on this host, or in containers."""
+    backend: Literal["local", "docker", "kubernetes"] = "local"
+    """Whether tests run in place on this host, in containers, or in pods."""
     vendor: Text = "cpu"
     """Whose cards it leases; `cpu` leases slots."""
     devices: forms.Devices | None = None
@@ -123,6 +123,26 @@ class Runner(Settings):
     """Docker's security options."""
     privileged: bool = False
     """Run privileged. Such a container sees every card, so its lease is advisory."""
+    namespace: forms.Namespace | None = None
+    """Where pods go; by default the namespace of the kubeconfig, or of accelci's own pod."""
+    resource: Text | None = None
+    """The name by which a pod asks for cards, such as `huawei.com/Ascend910B2`."""
+    width: Positive | None = None
+    """The most cards that a pod may have; by default those of the largest node."""
+    max_pods: Positive = 16
+    """The most pods that a run has at once."""
+    scheduler: Text | None = None
+    """The scheduler that places the pods."""
+    node_selector: dict[Text, str] = {}
+    """Labels that a pod's node must have."""
+    tolerations: forms.Mappings = ()
+    """The pods' tolerations, as Kubernetes has them."""
+    pull_secrets: Texts = ()
+    """The names of the secrets with which the image is pulled."""
+    cache_volume: Text | None = None
+    """The name of a PersistentVolumeClaim that keeps caches and environments."""
+    pod: forms.FreeMapping = {}
+    """A `metadata` and a `spec` to lay over each pod's. The tests' container is named `worker`."""
 
 
 class Suite(Settings):

@@ -13,6 +13,7 @@ from accelci.dispatch.examiner import CardFault
 from accelci.dispatch.ledger import Ledger
 from accelci.dispatch.shapes import TESTS, Shape, Unit, Worker
 from accelci.dispatch.worker import Departure, WorkerThread
+from accelci.errors import Unplaceable
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
 from accelci.suites.base import Kind, Order
@@ -51,6 +52,7 @@ class Crew:
         self.unseen_exit: str | None = None  # why a worker that gave results was not seen to end well
         self.step_failures: list[events.StepFailed] = []
         self.hosts_used: set[str] = set()
+        self.hosts_with_results: set[str] = set()
         self.hosts_lost: set[str] = set()
         self._given_up: set[str] = set()  # hosts on which its workers keep failing to start
         self._shifts: dict[Worker, _Shift] = {}
@@ -69,12 +71,12 @@ class Crew:
 
     @property
     def taking_leases(self) -> bool:
-        return any(not worker.granted for worker in self._shifts)
+        return any(not worker.granted and not worker.pending for worker in self._shifts)
 
     def start(self, worker: Worker) -> None:
         step = self.steps.get(worker.shape)
         peers = self.ledger.runnable.get(worker.shape.width, ()) if self.ledger else ()
-        thread = WorkerThread(
+        thread = self._thread_kind()(
             run=self._run,
             supervisor=self,
             kind=self._kind,
@@ -86,6 +88,13 @@ class Crew:
         )
         self._shifts[worker] = _Shift(thread)
         thread.start()
+
+    def _thread_kind(self) -> type[WorkerThread]:
+        if self._cell.runner.backend != "kubernetes":
+            return WorkerThread
+        from accelci.dispatch.pod_worker import PodWorker  # the client is an extra
+
+        return PodWorker
 
     def stop(self, *, want_stacks: bool = False, host: str | None = None) -> None:
         for worker, shift in self._shifts.items():
@@ -106,12 +115,13 @@ class Crew:
     # What workers report.
 
     def on_granted(self, worker: Worker) -> None:
-        devices = tuple(device.id for device in self._shifts[worker].thread.devices)
+        thread = self._shifts[worker].thread
+        host, devices = thread.recorder.host, tuple(device.id for device in thread.devices)
         self._run.scheduler.granted(worker)
         self._run.changed = True
         cell, vendor, job = self._cell.name, self._cell.runner.vendor, worker.shape.job
         self._run.emit(
-            events.WorkerStarted(worker=worker.id, cell=cell, host=worker.host, vendor=vendor, devices=devices, job=job)
+            events.WorkerStarted(worker=worker.id, cell=cell, host=host, vendor=vendor, devices=devices, job=job)
         )
 
     def on_request(self, worker: Worker, reply: Callable[[Order | None], None]) -> None:
@@ -134,7 +144,8 @@ class Crew:
         shift.unanswered = {test: each for each in (unit, *more) for test in each.tests}
         upcoming = entries[following.tests[0]].test if following else None
         tests = [entries[test].test for test in shift.unanswered]
-        reply(Order(tests=tests, upcoming=upcoming, batch=bool(more), fresh=unit.fresh))
+        awaited = any(map(self.ledger.is_awaited, shift.unanswered))
+        reply(Order(tests=tests, upcoming=upcoming, batch=bool(more), awaited=awaited, fresh=unit.fresh))
 
     @property
     def _takes_batches(self) -> bool:
@@ -173,6 +184,7 @@ class Crew:
             shift.unanswered.pop(test, None)
             shift.answered += 1
             shift.worked = True
+            self.hosts_with_results.add(worker.host)
             self._strikes.pop(worker.host, None)
         self.ledger.record(worker, test, attempt, again=again, last=last)
 
@@ -226,13 +238,26 @@ class Crew:
             held = " ".join(sorted(worker.chips)) or "its lease"
             text = f"{departure.survivors} cannot be killed, so {held} on {worker.host} is withheld until it is gone"
             self._run.say_once("warning", text)
-        if machine_failed and worker.host not in self.hosts_lost:
+        if isinstance(departure.trouble, Unplaceable):
+            self._give_up_shape(worker, str(departure.trouble))
+        elif machine_failed and worker.host not in self.hosts_lost:
             self._strike(worker, str(departure.trouble))
         del self._shifts[worker]
         scheduler.ended(worker)
         self._run.changed = True
         if worker.granted:
             self._run.emit(events.WorkerEnded(worker=worker.id))
+
+    def _give_up_shape(self, worker: Worker, trouble: str) -> None:
+        """Tests of other widths may still find room."""
+        scheduler, width = self._run.scheduler, worker.shape.width
+        self.trouble = trouble
+        self._run.say_once("warning", f"{self._cell.name}: {trouble}")
+        if worker.shape.job != TESTS:
+            scheduler.bar(self._cell.name, worker.host)
+        elif self.ledger and worker.first:
+            units, worker.first = [worker.first, *scheduler.withdraw(self._cell.name, width)], None
+            self.ledger.pass_over([test for unit in units for test in unit.tests], "machine", trouble)
 
     def _strike(self, worker: Worker, trouble: str) -> None:
         self.trouble = trouble

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from accelci.backends.base import StepError, Task
-from accelci.config.settings import Runner
+from accelci.backends.kubernetes import require_client
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.keeper import Sighting
@@ -26,16 +26,29 @@ class Fleet:
         self._run, self._on_trouble = run, on_trouble
         self._hosts = hosts_serving(cell.runner for cell in run.plan.selected)
         self._stations: dict[str, Station] = {}
-        self._by_cell = {cell.name: self._stations_of(cell.runner) for cell in run.plan.selected}
+        self._by_cell = {cell.name: self._stations_of(cell) for cell in run.plan.selected}
         self._sightings: dict[str, Sighting] = {}
         self._awaited: set[tuple[object, ...]] = set()
 
-    def _stations_of(self, runner: Runner) -> list[Station]:
+    def _stations_of(self, cell: Cell) -> list[Station]:
         """Runners that name one host share its station. Making one waits for nothing."""
-        names = [host.name for host in hosts_of(runner)]
+        if cell.runner.backend == "kubernetes":
+            return [self._cluster_of(cell)]
+        names = [host.name for host in hosts_of(cell.runner)]
         for name in (name for name in names if name not in self._stations):
             self._stations[name] = HostStation(self._run, *self._hosts[name], self._on_sight, self._on_trouble)
         return [self._stations[name] for name in names]
+
+    def _cluster_of(self, cell: Cell) -> Station:
+        """Each runner has its own, as has each form that the matrix gives it."""
+        require_client()
+        from accelci.dispatch.cluster import ClusterStation
+
+        first = next(other for other in self._run.plan.selected if other.runner == cell.runner)
+        name = f"the cluster of {first.name}"
+        if name not in self._stations:
+            self._stations[name] = ClusterStation(self._run, name, cell, self._on_sight)
+        return self._stations[name]
 
     def prepare(self, cell: Cell, stop: threading.Event, done: Callable[[str, Prepared], None]) -> int:
         """Starts to, on each of the cell's hosts, and returns how many those are."""

@@ -94,6 +94,9 @@ class Ledger:
         else:
             self.requeue(unit, unit.tests, first=False)
 
+    def is_awaited(self, test: str) -> bool:
+        return test in self._blocked
+
     def requeue(self, unit: Unit, tests: Iterable[str], *, first: bool = True) -> None:
         if left := tuple(test for test in tests if test in self.open):
             shape = replace(unit.shape, host=self._pins.host_of(left[0]))

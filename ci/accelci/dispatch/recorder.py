@@ -49,12 +49,13 @@ class WorkerRecorder:
     def __post_init__(self) -> None:
         self._examines = bool(self.devices and (self.berth.vendor.name != "cpu" or self.berth.cell.runner.probe))
         self._device_logs = DeviceLogs(self.berth)
+        self.host = self.worker.host  # or on a cluster, the node
 
     def filled(self, name: str, attempt: Attempt, output: bytes) -> Attempt:
         return replace(
             attempt,
             seconds=round(attempt.seconds, 4),
-            host=self.worker.host,
+            host=self.host,
             devices=tuple(device.id for device in self.devices),
             started=round(self.running.get(name) or time.time() - attempt.seconds, 4),
             log=self.keep_log(name, output),

@@ -66,7 +66,7 @@ class Scheduler:
         return [unit for shape in shapes for unit in self._queues[shape].drain()]
 
     def granted(self, worker: Worker) -> None:
-        worker.granted = True
+        worker.granted, worker.pending = True, False
         self._since.pop((worker.host, worker.shape), None)
 
     def refused(self, worker: Worker) -> None:
@@ -102,11 +102,21 @@ class Scheduler:
         queue = self._queues[worker.shape]
         unit, worker.first = worker.first, None
         if unit is None:
+            if not queue:
+                self._take_back_one(worker.shape)
             if not queue or self._hosts[worker.host].should_retire(worker, now):
                 self._retire(worker)
                 return None
             unit = queue.take(worker.id)
         return unit, queue.promise(worker.id)
+
+    def _take_back_one(self, shape: Shape) -> None:
+        """From a worker that may never start. Left without a unit, that one gives up."""
+        for worker in self._workers[shape.cell]:
+            if worker.pending and worker.first and worker.shape == shape:
+                self.submit(worker.first)
+                worker.first = None
+                return
 
     def more_units(self, worker: Worker, most: int) -> tuple[list[Unit], Unit | None]:
         """After `next_unit`: further single tests for the same order, up to a share of what waits."""

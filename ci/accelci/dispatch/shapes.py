@@ -69,6 +69,7 @@ class Worker:
     started: float
     first: Unit | None  # the unit that it was started for, until it asks for it
     granted: bool = False
+    pending: bool = False  # a cluster has yet to place it, which may take long
     start_up: float | None = None  # the seconds until its first test began
     retiring: bool = False
 

@@ -101,13 +101,7 @@ class WorkerThread:
         berth, ids = self.berth, [device.id for device in self.devices]
         if ids and not berth.watch.admits(ids, shared=self.worker.devices[0] in berth.allotment.slices):
             return Departure(refused=True)
-        self.run.post(self.supervisor.on_granted, self.worker)
-        try:
-            self._channel = berth.workplace.start(berth.launch(tag, self.worker.devices, hold))
-        except MachineError:
-            self._set_aside(missing_nodes(berth, self.devices))
-            raise
-        link = self._link = Link(self._channel, self.stop)
+        link = self._start(tag, hold)
         site = Site(
             link=link,
             suite=berth.cell.suite,
@@ -126,6 +120,16 @@ class WorkerThread:
         self.job(self, site)
         return Departure()
 
+    def _start(self, tag: str, hold: Hold) -> Link:
+        self.run.post(self.supervisor.on_granted, self.worker)
+        try:
+            self._channel = self.berth.workplace.start(self.berth.launch(tag, self.worker.devices, hold))
+        except MachineError:
+            self._set_aside(missing_nodes(self.berth, self.devices))
+            raise
+        self._link = Link(self._channel, self.stop)
+        return self._link
+
     def _set_aside(self, findings: Sequence[Finding]) -> None:
         """For this run only: before any test has run, a pull request's environment may be what fails the probe."""
         for finding in findings:
@@ -137,7 +141,7 @@ class WorkerThread:
     def _record_versions(self, found: dict[str, str]) -> None:
         berth = self.berth
         berth.versions = berth.versions | found
-        recorded = events.VersionsRecorded(cell=berth.cell.name, host=self.worker.host, versions=berth.versions)
+        recorded = events.VersionsRecorded(cell=berth.cell.name, host=self.recorder.host, versions=berth.versions)
         self.run.post(self.run.emit, recorded)
         if mismatch := berth.vendor.mismatch(berth.versions):
             self.recorder.notice("warning", f"{berth.cell.name} on {self.worker.host}: {mismatch}")

@@ -45,6 +45,7 @@ class Order:
     tests: Sequence[Test]
     upcoming: Test | None = None  # probably this worker's next
     batch: bool = False  # short tests, of which the driver hands back those that it does not reach soon
+    awaited: bool = False  # other tests wait for one of these, and may need the files that it writes
     fresh: bool = False  # a retry: it must not share a process with anything before it
 
 

@@ -25,30 +25,30 @@ def on_path(venv: Path | str, base: Mapping[str, str]) -> dict[str, str]:
 
 class Bench:
     def __init__(self, channel: Channel, task: Task, python: str, variables: Variables) -> None:
-        self._link = Link(channel, task.stop)
+        self.link = Link(channel, task.stop)
         self.python = python
-        self.scratch = self._link.folder
-        self.env = variables(self._link.environ) | {"PYTHONUNBUFFERED": "1"}
+        self.scratch = self.link.folder
+        self.env = variables(self.link.environ) | {"PYTHONUNBUFFERED": "1"}
 
     def run(self, argv: Sequence[str], cwd: Path, timeout: float, spent: float = 0) -> Ending:
         """`spent` is the part of `timeout` that earlier commands took."""
         watched = os.pathsep.join(filter(None, [f"{self.scratch}/accelci_agent/site", self.env.get("PYTHONPATH")]))
-        self._link.spawn(argv, cwd=cwd, env=self.env | {"PYTHONPATH": watched}, make_cwd=True)
+        self.link.spawn(argv, cwd=cwd, env=self.env | {"PYTHONPATH": watched}, make_cwd=True)
         return self._wait(timeout, spent)
 
     def _wait(self, timeout: float, spent: float = 0) -> Ending:
         began = time.monotonic() - spent
-        while frame := self._link.receive(began + timeout):
+        while frame := self.link.receive(began + timeout):
             if frame[0]["op"] == "exited":
-                return Ending(exit=self._link.exit_of(frame), seconds=time.monotonic() - began)
-        seconds, hang = time.monotonic() - began, read_hang(self._link.stacks(), timeout)
-        return Ending(exit=self._link.kill()[0], seconds=seconds, hang=hang)
+                return Ending(exit=self.link.exit_of(frame), seconds=time.monotonic() - began)
+        seconds, hang = time.monotonic() - began, read_hang(self.link.stacks(), timeout)
+        return Ending(exit=self.link.kill()[0], seconds=seconds, hang=hang)
 
     def ask(self, function: str, *arguments: object, after_setup: bool = False) -> Any:
         """Calls a function of `inside`. An interpreter that fails only `after_setup` was broken by that."""
         program, answer = Path(__file__).with_name("inside.py").read_text(), Path(self.scratch, "answer.json")
         argv = [self.python, "-c", program, str(answer), json.dumps([function, *arguments], default=str)]
-        self._link.spawn(argv, cwd="/", env={name: value for name, value in self.env.items() if name != "PYTHONPATH"})
+        self.link.spawn(argv, cwd="/", env={name: value for name, value in self.env.items() if name != "PYTHONPATH"})
         ending = self._wait(_ASK_SECONDS)
         if not ending.clean and after_setup and not disk_was_full(ending.exit.output):
             raise StepError("setup", ending.as_error(f"after the set-up, {self.python}"), ending.exit.output)
@@ -56,7 +56,7 @@ class Bench:
             raise MachineError(f"no environment can be made: {ending.in_words(self.python)}")
         try:
             with tempfile.TemporaryDirectory() as folder:
-                self._link.get(answer, Path(folder, "answer"))
+                self.link.get(answer, Path(folder, "answer"))
                 return json.loads(Path(folder, "answer").read_bytes())
         except (OSError, ValueError) as error:
             raise MachineError(f"no environment can be made: {self.python} gave no answer ({error})") from None

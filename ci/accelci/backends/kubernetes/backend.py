@@ -1,0 +1,116 @@
+"""Getting a cluster ready for a suite: the nodes, the environment, the source and the caches."""
+
+import threading
+from functools import partial
+from pathlib import Path
+
+from accelci.backends import network, shelf
+from accelci.backends import source as source_tree
+from accelci.backends.base import Task
+from accelci.backends.docker.caches import cache_targets
+from accelci.backends.environments.recipe import Recipe
+from accelci.backends.environments.store import obtain
+from accelci.backends.kubernetes.api import Api, Refused
+from accelci.backends.kubernetes.files import Layer, layer_of
+from accelci.backends.kubernetes.manifest import KEPT, runners_pod, suites_pod
+from accelci.backends.kubernetes.nodes import ARCHITECTURE, Node, nodes_for
+from accelci.backends.kubernetes.patch import merged
+from accelci.backends.kubernetes.pods import Pods
+from accelci.backends.kubernetes.store import LayerStore, archive_of
+from accelci.backends.kubernetes.workplace import BUNDLE, CACHE, VENV, PodWorkplace
+from accelci.backends.shared import Shared, digest_of
+from accelci.config.settings import Runner, Suite
+from accelci.errors import MachineError
+
+
+class KubernetesBackend:
+    def __init__(self, name: str, runner: Runner, run_tag: str, shared: Shared) -> None:
+        """Raises UsageError where the runner's words about the pod are wrong."""
+        self._runner, self._shared = runner, shared
+        self._pod = runners_pod(name, runner, run_tag)
+        self._lock = threading.Lock()
+        self._pods: Pods | None = None
+        self.nodes: list[Node] = []  # none where they cannot be listed, or where the cluster adds them on demand
+
+    def connect(self) -> Pods:
+        runner = self._runner
+        with self._lock:
+            if self._pods is None:
+                api = Api(runner.namespace)
+                self.nodes = self._survey(api)
+                self._pods = Pods(api, self._pod, runner.max_pods, runner.busy_timeout)
+            return self._pods
+
+    def _survey(self, api: Api) -> list[Node]:
+        runner = self._runner
+        stated, key = runner.width or runner.devices, "width" if runner.resource else "devices"
+        try:
+            nodes = nodes_for(api, self._pod, runner.resource)
+        except Refused as refusal:
+            if refusal.status != 403:
+                raise
+            if not stated:
+                raise MachineError(f"{refusal} Or set the runner's `{key}`.") from None
+            return []
+        if not nodes and not stated:
+            which = "that matches the runner's `node_selector`" if runner.node_selector else "of the cluster"
+            hint = f"If nodes are added on demand, set the runner's `{key}`."
+            raise MachineError(f"no node {which} offers {runner.resource or 'a core'}. {hint}")
+        return nodes
+
+    def prepare(self, name: str, suite: Suite, task: Task) -> PodWorkplace:
+        runner, shared, pods = self._runner, self._shared, self.connect()
+        tops = source_tree.tops_of(suite.source, suite.root)
+        manifest = suites_pod(self._pod, tops, runner.cache_volume, shared.key(suite.source))
+        if self.nodes and (architecture := self.nodes[0].architecture):
+            # What a pod without cards builds or lists must hold on the nodes that have them.
+            manifest = merged(manifest, {"spec": {"nodeSelector": {ARCHITECTURE: architecture}}})
+        place = PodWorkplace(
+            pods=pods,
+            manifest=manifest,
+            runner=runner,
+            network=shared.settings,
+            written=runner.env | suite.env,
+            python=runner.python,
+            tree=task.new_tag(),
+            caches=self._caches(suite),
+        )
+        for secret in network.secrets_of(shared.settings, place.written):
+            task.hide(secret)
+        if shared.settings.ca_bundle:
+            place.layers.append(layer_of({BUNDLE: shared.settings.ca_bundle.resolve()}, BUNDLE))
+        if suite.requirements or suite.setup or suite.build:
+            place.layers.append(self._environment(name, suite, place, task))
+            place.python = str(VENV / "bin/python")
+        for top in tops:
+            place.layers.append(shared.once(("pods' source", top, suite.root), task, partial(self._pack, top, suite)))
+        return place
+
+    def _pack(self, top: Path, suite: Suite) -> Layer:
+        files = source_tree.files_of(top, self._shared.run_folders)
+        return layer_of(
+            files | (source_tree.ignored_root(top, suite.root) if suite.root.is_relative_to(top) else {}), top
+        )
+
+    def _caches(self, suite: Suite) -> dict[str, Path | None]:
+        places = [str(target) for target in (CACHE, *cache_targets(suite, Path("~")))]
+        image, kept = self._runner.image, self._runner.cache_volume
+        return {place: KEPT / digest_of(image, self._runner.user, place) if kept else None for place in places}
+
+    def _environment(self, name: str, suite: Suite, place: PodWorkplace, task: Task) -> Layer:
+        """With only a `build`, it is an empty one, for that to install into."""
+        runner = self._runner
+
+        def identify() -> object:
+            with place.bench(task) as (bench, channel):
+                return [channel.image, bench.ask("identify")]
+
+        base = [self._shared.once(("pods' image", id(self)), task, identify), runner.user, runner.mounts, runner.pod]
+        with shelf.writing():
+            found = obtain(Recipe(name, suite, runner, base, self._shared), LayerStore(place, task), task)
+        kept = KEPT / "environments" / f"{Path(found).parent.name}.tar.gz"
+        return Layer(archive_of(found), kept if runner.cache_volume else None)
+
+    def close(self) -> None:
+        if self._pods:
+            self._pods.close()

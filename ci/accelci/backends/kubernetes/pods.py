@@ -1,0 +1,174 @@
+"""A runner's pods, from their creation until they are gone. They are polled, so there is no watch that could break."""
+
+import contextlib
+import re
+import threading
+import time
+
+from accelci.backends.base import Wait
+from accelci.backends.kubernetes.anchor import Anchor
+from accelci.backends.kubernetes.api import Api, Object, Refused, Unreachable
+from accelci.backends.kubernetes.manifest import CONTAINER
+from accelci.errors import MachineError, Unplaceable
+
+OUT_OF_MEMORY = "was killed by the out-of-memory killer"
+
+_QUIET_SECONDS = 5.0  # the cards of a pod that has just ended take a moment to come free
+_CUT_OFF_SECONDS = 30.0
+_ENDING_SECONDS = 15.0
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+_NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")  # another try, or another node, may do better
+_QUOTA = re.compile(r"exceeded quota: .*requested: (\S+), used: \S+, limited: (\S+)")
+
+
+def container_of(pod: Object) -> Object:
+    statuses: list[Object] = pod.get("status", {}).get("containerStatuses") or []
+    return next((status for status in statuses if status["name"] == CONTAINER), {"state": {}})
+
+
+def fate_of(pod: Object | None) -> str | None:
+    """Why it is over, if it is."""
+    if pod is None:
+        return "was deleted"
+    status, ended = pod["status"], container_of(pod)["state"].get("terminated")
+    conditions = [c for c in status.get("conditions", ()) if (c["type"], c["status"]) == ("DisruptionTarget", "True")]
+    if conditions or status.get("reason"):
+        return f"was ended by the cluster ({_words([*conditions, status][0])})"
+    if pod["metadata"].get("deletionTimestamp"):
+        return "was deleted"
+    if ended and ended.get("reason") == "OOMKilled":
+        return OUT_OF_MEMORY
+    if ended:
+        return f"ended with status {ended['exitCode']} ({_words(ended)})"
+    return "failed before its tests' container started" if status.get("phase") == "Failed" else None
+
+
+def _words(state: Object) -> str:
+    return ": ".join(filter(None, [state.get("reason"), state.get("message")])).rstrip(". ")
+
+
+def _never_fits(refusal: str) -> bool:
+    """Whether the pod alone is over the quota."""
+    found = _QUOTA.search(refusal)
+    asked, limits = (
+        dict(re.findall(r"([^,=]+)=(\d+)(?=,|$)", part)) for part in (found.groups() if found else ("", ""))
+    )
+    return any(int(asked[name]) > int(limits[name]) for name in asked.keys() & limits.keys())
+
+
+class Pods:
+    def __init__(self, api: Api, template: Object, most: int, patience: float) -> None:
+        self.api = api
+        self._anchor = Anchor(api, template)
+        self._room = threading.BoundedSemaphore(most)
+        self._patience = patience
+        self._working: set[str] = set()
+        self._ending: list[threading.Thread] = []
+
+    def start(self, manifest: Object, wait: Wait) -> Object:
+        """Returns it once it runs, and it must then be given to `end`."""
+        while not self._room.acquire(timeout=0.2):
+            wait.pause(0)
+        name = manifest["metadata"]["name"]
+        try:
+            pod = self._await(manifest, wait)
+        except BaseException:
+            self.end(name)
+            raise
+        self._working.add(name)
+        return pod
+
+    def _await(self, manifest: Object, wait: Wait) -> Object:
+        name, created, placed = manifest["metadata"]["name"], False, False
+        began = since = answered = time.monotonic()
+        while True:
+            wait.pause(0)
+            waited = time.monotonic() - began
+            try:
+                why = None if created else self._create(manifest)
+                if created := not why:
+                    pod = self.api.find(f"pods/{name}")
+                    if fate := fate_of(pod):
+                        raise MachineError(_failed_start(manifest, fate))
+                    assert pod
+                    if "running" in container_of(pod)["state"]:
+                        return pod
+                    placed = "nodeName" in pod["spec"]
+                    why = self._why_pending(pod, thoroughly=waited > min(_QUIET_SECONDS, self._patience))
+                answered = time.monotonic()
+            except Unreachable as trouble:
+                if time.monotonic() - answered > _CUT_OFF_SECONDS:
+                    raise
+                why = str(trouble)
+            if self._working:
+                since = time.monotonic()  # it may be waiting for what our own pods hold
+            patience = self._patience if placed else min(self._patience, wait.for_node or self._patience)
+            if time.monotonic() - since > patience:
+                limit = "the runner's busy_timeout of " * (patience == self._patience)
+                raise Unplaceable(f"no pod started within {limit}{patience:g} s: {why}")
+            if why and waited > _QUIET_SECONDS:
+                wait.tell(why)
+            wait.pause(min(0.2 + waited / 20, 3))
+
+    def _create(self, manifest: Object) -> str | None:
+        """Returns why it must wait."""
+        owners = [self._anchor.reference(manifest["metadata"]["name"])]
+        try:
+            self.api.call("POST", "pods", manifest | {"metadata": manifest["metadata"] | {"ownerReferences": owners}})
+        except Refused as refusal:
+            if "exceeded quota" in refusal.why:
+                why = f"the namespace {self.api.namespace} has {refusal.why.partition('forbidden: ')[2]}"
+                if _never_fits(refusal.why):
+                    raise Unplaceable(f"no such pod is allowed: {why}") from None
+                return why
+            if refusal.status != 409:
+                raise Unplaceable(str(refusal)) from None
+            if "already exists" not in refusal.why:  # else it was made, and only the answer was lost
+                return refusal.why
+        return None
+
+    def _why_pending(self, pod: Object, *, thoroughly: bool) -> str:
+        waiting = container_of(pod)["state"].get("waiting", {})
+        if waiting.get("reason") in (*_HOPELESS, *_NOT_PULLED):
+            image = pod["spec"]["containers"][0]["image"]
+            what = f"the image {image} cannot be pulled" if "Image" in waiting["reason"] else "the pod cannot start"
+            raise (Unplaceable if waiting["reason"] in _HOPELESS else MachineError)(f"{what}: {_words(waiting)}")
+        for condition in pod["status"].get("conditions", ()):
+            if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
+                return _words(condition).partition(" preemption:")[0]
+        if not pod["spec"].get("nodeName"):
+            return f"{pod['spec']['schedulerName']} has not placed it"
+        with contextlib.suppress(Refused):
+            about = f"involvedObject.uid={pod['metadata']['uid']}"
+            if events := self.api.call("GET", "events", fieldSelector=about)["items"] if thoroughly else []:
+                return _words(max(reversed(events), key=lambda event: event.get("lastTimestamp") or ""))
+        return f"it is starting on {pod['spec']['nodeName']}"
+
+    def end(self, name: str) -> None:
+        """Returns at once. Only the cluster gives its cards away again, when its processes are gone."""
+        self._working.discard(name)
+        ending = threading.Thread(target=self._delete, args=[name], daemon=True)
+        ending.start()
+        self._ending.append(ending)
+
+    def _delete(self, name: str) -> None:
+        deadline = time.monotonic() + _ENDING_SECONDS
+        with contextlib.suppress(Refused):  # as when it is gone
+            while time.monotonic() < deadline:
+                with contextlib.suppress(Unreachable):
+                    self.api.call("DELETE", f"pods/{name}")
+                time.sleep(0.25)
+        self._room.release()
+
+    def close(self) -> None:
+        self._anchor.close()
+        for ending in self._ending:
+            ending.join()
+
+
+def _failed_start(manifest: Object, fate: str) -> str:
+    container = manifest["spec"]["containers"][0]
+    if f'exec: "{container["command"][0]}"' in fate:
+        hint = "Set the runner's `python` to an interpreter of version 3.8 or newer."
+        return f"the image {container['image']} has no {container['command'][0]}. {hint}"
+    return f"a pod {fate} as it started"

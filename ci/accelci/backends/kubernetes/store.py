@@ -1,0 +1,51 @@
+"""Environments for pods. Each is a layer in the state folder: all that its set-up changed in the image."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from accelci.agent.guard import remove_folder
+from accelci.backends import shelf
+from accelci.backends.base import Task
+from accelci.backends.environments.recipe import Recipe
+from accelci.backends.environments.store import Draft, Record
+from accelci.backends.kubernetes.files import PodFiles, layer_of
+from accelci.backends.kubernetes.manifest import KEPT, OURS
+from accelci.backends.kubernetes.workplace import CACHE, VENV, PodWorkplace
+from accelci.backends.local_store import LocalStore
+
+_NOT_KEPT = ("/tmp", "/var/tmp", "/run", "/var/log", "/var/cache/apt", "~/.cache/pip", "~/.cache/uv")
+_NODES_OWN = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
+
+
+def archive_of(name: str) -> Path:
+    return Path(name).with_name("layer.tar.gz")
+
+
+class LayerStore(LocalStore):
+    def __init__(self, place: PodWorkplace, task: Task) -> None:
+        self._place, self.task = place, task
+
+    @contextlib.contextmanager
+    def draft(self, recipe: Recipe) -> Iterator[Draft]:
+        folder = shelf.shelf("environments") / f"{recipe.key}-{self.task.new_tag()}"
+        name = str(folder / "venv")
+
+        def keep(record: Record) -> str:
+            files.changes(into=archive_of(name))
+            (folder / shelf.RECORD).write_text(record.model_dump_json())
+            return name
+
+        try:
+            shelf.claim(folder, f"{recipe.name} of {recipe.suite.source}, for pods")
+            with self._place.bench(self.task) as (bench, _):
+                files = PodFiles(bench.link, bench.python)
+                files.add([*self._place.layers, layer_of(recipe.files, recipe.suite.source)])
+                files.make_caches({str(CACHE): None})
+                files.mark(["/", OURS], but=[*recipe.tops, KEPT, CACHE, *_NOT_KEPT, *_NODES_OWN])
+                bench.ask("layer", VENV)
+                bench.enter(VENV)
+                yield Draft(bench=bench, copy=Path("/"), keep=keep)
+        except BaseException:
+            remove_folder(str(folder))
+            raise
