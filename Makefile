@@ -26,6 +26,7 @@ lint: .venv/.development
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes @biomejs/biome@2.6.11 ci --error-on-warnings
 
 frameworks: .venv/.product .venv-frameworks/.installed
 	PATH="$(FRAMEWORKS):$$PATH" $(BIN)/accelci run workflows/frameworks.yaml $(ARGS)

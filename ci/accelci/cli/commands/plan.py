@@ -32,6 +32,7 @@ def plan(
     ] = False,
 ) -> None:
     """Show the cells, and why any is left out."""
+    from accelci.cli.estimating import estimate
     from accelci.errors import MachineError
     from accelci.model import Selection
     from accelci.plan.jobs import as_matrix, as_step_outputs, jobs_of
@@ -46,6 +47,8 @@ def plan(
     )
     planned = plan_for(workflow, selection, trusted_ref=trusted_ref_of(untrusted, base))
     print(as_matrix(jobs_of(planned)) if github_matrix else as_table(planned))
+    if not github_matrix and (expected := estimate(planned, workflow)):
+        print(expected)
     if github_matrix and (outputs := os.environ.get("GITHUB_OUTPUT")):
         try:
             with open(outputs, "a", encoding="utf-8") as file:

@@ -1,0 +1,30 @@
+"""How long a plan should take, going by history."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from accelci.model import RunInfo
+from accelci.plan.cells import Plan
+from accelci.report.text import duration
+from accelci.results.history.estimates import expected_loads
+
+
+def estimate(plan: Plan, workflow: Path) -> str | None:
+    """A runner's cells share its cards, and runners work side by side."""
+    cells = tuple(cell.info for cell in plan.cells)
+    info = RunInfo(id="", workflow=plan.name, workflow_file=str(workflow), started=0, cells=cells)
+    if not (loads := expected_loads(info)):
+        return None
+    work: defaultdict[str, float] = defaultdict(float)
+    cards: Counter[str] = Counter()
+    for cell in plan.selected:
+        if load := loads.get(cell.name):
+            runner, slots = cell.info.runner, cell.runner.devices
+            work[runner] += load.card_seconds
+            cards[runner] = max(cards[runner], load.cards, slots if isinstance(slots, int) else len(slots or ()), 1)
+    seconds = max(*(work[runner] / cards[runner] for runner in work), *(load.longest for load in loads.values()))
+    unknown = len(plan.selected) - len(loads)
+    return (
+        f"By history, the tests take about {duration(seconds)} on free cards ({duration(sum(work.values()))} of card"
+        f" time), plus start-up{f' and {unknown} cell(s) with no history' if unknown else ''}."
+    )
