@@ -68,6 +68,7 @@ def test_outcomes_are_those_of_real_ctest(project, cmake):
     entry(cleans_broken "true" FIXTURES_CLEANUP broken)
     entry(skipped_setup "exit 77" FIXTURES_SETUP skipped SKIP_RETURN_CODE 77)
     entry(needs_skipped "true" FIXTURES_REQUIRED skipped)
+    entry(knows_it_is_under_ctest "printenv CTEST_INTERACTIVE_DEBUG_MODE")
     entry(second "rm first" DEPENDS first)
     entry(first "sleep 0.2 && touch first && false")
     """
@@ -151,6 +152,24 @@ def test_serial_entries_locks_and_resource_groups(project, cmake):
         *(f"0_NPUS=id:{first},slots:4", f"1_NPUS=id:{second},slots:4"),
     }
     assert "sleep 60" in run.test("leaks")["leaks"][0]
+
+
+def test_tests_that_miss_their_fixtures_server_say_why(project, cmake):
+    cmake.configure(
+        ENTRY
+        + """
+    entry(start "sleep 60 >/dev/null 2>&1 & echo $! > pid" FIXTURES_SETUP server)
+    entry(client "kill -0 `cat pid`" FIXTURES_REQUIRED server)
+    entry(reader "test -s pid" FIXTURES_REQUIRED server)
+    entry(stop "kill `cat pid`" FIXTURES_CLEANUP server)
+    entry(other "false" DEPENDS start)
+    """
+    )
+    project.workflow(SUITE)
+    run = project.accelci("run").expect(1)
+    assert {name for name, outcome in run.outcomes().items() if outcome == "passed"} == {"start", "reader"}
+    told = {name for name, test in run.tests().items() if "set-up start left" in (test.get("message") or "")}
+    assert told == {"client", "stop"}
 
 
 def test_cases_inside_an_entry(project, cmake):

@@ -192,6 +192,22 @@ def test_deepspeed_on_simulated_mlus(project, deepspeed, rig):
     assert project.accelci("run").expect(0).outcomes() == {"test_it": "passed"}
 
 
+def test_checkpoint_engines_ranks_import_the_checkout_and_not_an_installed_release(project, tmp_path):
+    (tmp_path / "checkpoint_engine.py").write_text("BROKEN = False")
+    project.write("checkpoint_engine/__init__.py", "BROKEN = True")
+    project.write("tests/rank.py", "import checkpoint_engine; assert not checkpoint_engine.BROKEN")
+    project.write(
+        "tests/test_update.py",
+        """
+        import subprocess, sys
+        def test_update(): subprocess.run([sys.executable, "tests/rank.py"], check=True)
+        """,
+    )
+    project.workflow({"unit": {"preset": "checkpoint-engine", "paths": ["tests"]}})
+    run = project.accelci("run", env={"PYTHONPATH": str(tmp_path)}).expect(1)
+    assert "assert not checkpoint_engine.BROKEN" in run.log("test_update")
+
+
 def test_checkpoint_engine_across_two_runs(project):
     project.write(
         "test_update.py",

@@ -16,6 +16,4 @@ suites:
     paths: [tests]
     # The dependencies in pyproject.toml, but for torch, which the image has.
     setup: python3 -m pip install fastapi httpx loguru numpy 'pydantic>=2' pyzmq safetensors uvicorn
-    # Both pytest and the ranks that torchrun starts import from tests/, so they get this checkout's package.
-    build: ln -sfn ../checkpoint_engine tests/checkpoint_engine
     timeout: 15m

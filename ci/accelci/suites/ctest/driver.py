@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from accelci.agent.wire import Message
-from accelci.model import Attempt
+from accelci.model import FAILURES, Attempt
 from accelci.suites.base import DEFAULT_TIMEOUT, Order
 from accelci.suites.ctest.entry import Catalogue, Entry, read_catalogue
 from accelci.suites.ctest.launch import command_of, environment_of
@@ -20,6 +20,7 @@ _WATCHED = frozenset({*RULES, "REQUIRED_FILES", "TIMEOUT_AFTER_MATCH"})
 class CTestDriver:
     site: Site
     entries: Mapping[str, Entry]
+    lost_servers: dict[str, str]  # by fixture: what its set-up left running. The cell's drivers share it
 
     def run(self, order: Order) -> None:
         for test in order.tests:
@@ -52,8 +53,23 @@ class CTestDriver:
         if attempt.outcome == "passed" and attempt.cases:
             text = f"{test_id} passes by CTest's rules, but its output shows {attempt.cases[0].name} failing"
             record.notice("warning", text)
-        record.finished(test_id, attempt, ending.exit.output)
+        record.finished(test_id, self._with_lost_servers(test_id, entry, attempt, ending), ending.exit.output)
         site.report_leaks(ending, test_id)
+
+    def _with_lost_servers(self, test_id: str, entry: Entry, attempt: Attempt, ending: Ending) -> Attempt:
+        """Under CTest a set-up's processes live on. Here they would outlive its lease, so they are ended."""
+        if attempt.outcome == "passed" and ending.exit.leaks and entry.values("FIXTURES_SETUP"):
+            text = (
+                f"the fixture's set-up {test_id} left {ending.exit.leaks[0][1]} running, and accelci ended it. "
+                "Start a server inside the test that uses it, or run ctest as a `command` suite"
+            )
+            self.lost_servers.update(dict.fromkeys(entry.values("FIXTURES_SETUP"), text))
+            self.site.record.notice("warning", text)
+        fixtures = [*entry.values("FIXTURES_REQUIRED"), *entry.values("FIXTURES_CLEANUP")]
+        lost = next(filter(None, map(self.lost_servers.get, fixtures)), None)
+        return (
+            replace(attempt, message=f"{attempt.message} ({lost})") if lost and attempt.outcome in FAILURES else attempt
+        )
 
 
 def _run_watched(site: Site, entry: Entry, command: list[str], timeout: float) -> tuple[Ending, Attempt]:

@@ -20,6 +20,7 @@ _OUR_KEY_FOR = {"--timeout": "timeout", "--repeat": "retries"}
 @dataclass(kw_only=True)
 class CTest(Kind):
     entries: Mapping[str, Entry] = field(init=False, default_factory=dict)
+    lost_servers: dict[str, str] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.listing = "anywhere"
@@ -66,7 +67,7 @@ class CTest(Kind):
         return Test(id=test_id, width=width, alone=bool(entry.properties.get("RUN_SERIAL")), result=result)
 
     def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
-        return CTestDriver(site, self.entries)
+        return CTestDriver(site, self.entries, self.lost_servers)
 
     @cached_property
     def _changed_files(self) -> set[str]:

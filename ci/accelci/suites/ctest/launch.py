@@ -28,7 +28,7 @@ def environment_of(entry: Entry, site: Site) -> dict[str, str]:
         name = modification.partition("=")[0]
         original = base.get(name, site.env.get(name))
         changed[name] = _modified(modification, changed.get(name, original), original)
-    env = {**site.env, **_resource_groups(entry, site)}
+    env = {"CTEST_INTERACTIVE_DEBUG_MODE": "1", **site.env, **_resource_groups(entry, site)}
     for name, new in changed.items():
         if new is not None and name:
             env[name] = _within_lease(name, new, site)

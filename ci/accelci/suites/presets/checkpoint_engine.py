@@ -1,5 +1,6 @@
 """Preset `checkpoint-engine`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,6 +24,14 @@ class CheckpointEngine(Pytest):
             test = replace(test, width=devices if devices == "all" else max(devices, 2))
         skip = Attempt(outcome="skipped", message=_NO_P2P) if found["lacks_p2p"] else None
         return replace(test, locks=(_LOCK,), result=test.result or skip)
+
+    def environment(self, base: dict[str, str], width: int) -> dict[str, str]:
+        # The ranks start from a script in tests/, and would import an installed release instead of this commit.
+        tops = (self.suite.root, *self.suite.root.parents)
+        for top in (top for top in tops if top.is_relative_to(self.suite.source)):
+            if (top / "checkpoint_engine").is_dir():
+                return {"PYTHONPATH": os.pathsep.join(filter(None, [str(top), base.get("PYTHONPATH")]))}
+        return {}
 
     def units(self, tests: Sequence[Test], leases: int) -> Sequence[Sequence[Test]]:
         # With `workers`, tests of one unit run side by side, where the lock would not keep them apart.

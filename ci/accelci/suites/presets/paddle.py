@@ -60,7 +60,7 @@ class Paddle(CTest):
         }
 
     def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
-        return CTestDriver(site, {test.id: _aloud(self.entries[test.id], site) for test in peers})
+        return CTestDriver(site, {test.id: _aloud(self.entries[test.id], site) for test in peers}, self.lost_servers)
 
     def environment(self, base: dict[str, str], width: int) -> dict[str, str]:
         return {"FLAGS_call_stack_level": "2", **_FLAGS.get(self.vendor, {})}
