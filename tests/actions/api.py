@@ -5,8 +5,6 @@ import json
 import sys
 from unittest import mock
 
-from requests.structures import CaseInsensitiveDict
-
 from support.github import GitHub, Reply, server
 from support.github.world import user
 
@@ -18,13 +16,6 @@ class Repository(GitHub):
         super().__init__()
         self.reviews = []
         self.workflow_trees = {}  # by commit: the id of its .github
-
-    def answer(self, request):
-        request.headers = CaseInsensitiveDict(request.headers)  # as in HTTP: urllib changes the case of their names
-        try:
-            return super().answer(request)
-        finally:
-            request.headers = dict(request.headers)
 
     def add_review(self, login, commit, state="APPROVED", body=""):
         self.reviews.append({"user": user(login), "commit_id": commit, "state": state, "body": body})

@@ -8,6 +8,8 @@ from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from requests.structures import CaseInsensitiveDict
+
 from support.github import description
 from support.github.messages import DROP, HANG, LOST, Refused, Reply, Request
 from support.github.routes import ROUTES
@@ -111,7 +113,8 @@ class GitHub(World):
             for status in latest.values()
         ]
         kept = {key: getattr(self, key) for key in ("comments", "checks", "reactions", "reruns", "violations")}
-        return Reply(200, {"statuses": statuses, "requests": list(map(asdict, self.requests)), **kept})
+        requests = [asdict(request) | {"headers": dict(request.headers)} for request in self.requests]
+        return Reply(200, {"statuses": statuses, "requests": requests, **kept})
 
 
 def _route_of(request):
@@ -127,8 +130,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self):
         github, url = self.server.github, urlsplit(self.path)
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+        headers = CaseInsensitiveDict(self.headers.items())
         with github.lock:
-            reply = github.answer(Request(self.command, url.path, dict(parse_qsl(url.query)), dict(self.headers), body))
+            reply = github.answer(Request(self.command, url.path, dict(parse_qsl(url.query)), headers, body))
         if reply == HANG:
             github.closing.wait()
         if reply in (HANG, DROP):
