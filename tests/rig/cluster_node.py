@@ -49,7 +49,10 @@ KUBELET = {
     "evictionHard": {"memory.available": "1Mi"},
     "nodeStatusUpdateFrequency": "2s",
 }
-CONTROLLERS = "job,ttl-after-finished,garbagecollector,serviceaccount,resourcequota,persistentvolume-binder"
+CONTROLLERS = (
+    *("job", "ttl-after-finished", "garbagecollector", "serviceaccount", "resourcequota", "nodelifecycle"),
+    *("persistentvolume-binder", "pv-protection", "pvc-protection"),
+)
 
 
 def run(line):
@@ -124,7 +127,7 @@ def main(folder, rootfs, image_path):
     if not sys.stdin.readline():  # by now the API answers
         return
     client = "--kubeconfig admin.json --leader-elect=false --secure-port 0"
-    start(f"kube-controller-manager {client} --controllers {CONTROLLERS},nodelifecycle")
+    start(f"kube-controller-manager {client} --controllers {','.join(CONTROLLERS)}")
     start(f"kube-scheduler {client}")
     start(
         f"kubelet --config {PRIVATE}/kubelet.json --kubeconfig admin.json --node-ip {ADDRESS}"

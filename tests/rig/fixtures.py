@@ -39,3 +39,14 @@ def ssh_host(ssh_client, tmp_path_factory):
 
     with SshHost.start("npu-a", ssh_client, tmp_path_factory.getbasetemp()) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Give its tests the marks `support.places.ON_CLUSTER`."""
+    from rig.cluster import Cluster, lacking
+
+    reason = lacking()
+    require(reason is None, reason)
+    with Cluster.start() as started:
+        yield started

@@ -12,6 +12,8 @@ from support.project import Project, wait_until
 NEAR_BACKENDS = ["local", pytest.param("docker", marks=pytest.mark.engine)]
 # The others are slower, so only tests with the mark `everywhere` run on them.
 EVERY_BACKEND = [*NEAR_BACKENDS, pytest.param("ssh", marks=[pytest.mark.engine, pytest.mark.xdist_group("ssh")])]
+ON_CLUSTER = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("cluster")]  # so that it starts once
+EVERY_BACKEND.append(pytest.param("kubernetes", marks=ON_CLUSTER))
 
 
 def in_rig(project, rig, vendor="ascend"):
@@ -24,6 +26,12 @@ def over_ssh(project, client, *hosts):
     project.prefix = client.prefix
     project.runner = {"backend": "docker", "vendor": "ascend", "image": hosts[0].rig.image, "network": "none"}
     project.runner["hosts"] = [host.address for host in hosts]
+
+
+def on_cluster(project, cluster, **keys):
+    """Under the shipped role."""
+    project.env |= {"KUBECONFIG": str(cluster.kubeconfig), "NO_PROXY": cluster.address, "no_proxy": cluster.address}
+    project.runner = {"backend": "kubernetes", "image": cluster.image, "pull": "never", **keys}
 
 
 def processes_marked(mark):
@@ -84,6 +92,9 @@ def place_of(name, project, request):
         over_ssh(project, request.getfixturevalue("ssh_client"), host)
         project.runner["devices"] = [4, 6]
         return Place(name, project, remotes=(host,))
+    if name == "kubernetes":  # slots, since no device plugin is there to give cards their ids
+        on_cluster(project, cluster := request.getfixturevalue("cluster"), devices=2)
+        return Place(name, project, remotes=(cluster,))
     rig = request.getfixturevalue("rig")
     in_rig(project, rig)
     project.runner["devices"] = [4, 6]

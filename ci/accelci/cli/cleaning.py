@@ -18,6 +18,7 @@ from accelci.backends.docker import stock
 from accelci.backends.docker.engine import Engine
 from accelci.backends.leftovers import remove_leftovers
 from accelci.backends.shared import Kept
+from accelci.cli.clusters import cluster_runners
 from accelci.cli.inventory import workflow_hosts
 from accelci.config.forms import Duration, Size
 from accelci.errors import MachineError, UsageError
@@ -43,6 +44,9 @@ def clean_up(workflow: Path | None, older_than: str, max_size: str, *, dry_run: 
             troubles += _clean(host, live, time.time() - age, room, dry_run)
         except MachineError as error:
             troubles.append(str(error))
+    for name, runner in cluster_runners(workflow).items():
+        kept = f"; its volume {runner.cache_volume} is left as it is" if runner.cache_volume else ""
+        print(f"runner '{name}': the cluster removes a dead run's pods by itself{kept}")
     if troubles:
         raise MachineError("; ".join(dict.fromkeys(troubles)))
 

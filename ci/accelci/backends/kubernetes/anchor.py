@@ -31,16 +31,21 @@ class Anchor:
                 metadata = {"name": name, "labels": self._template["metadata"]["labels"]}
                 kind, began = {"apiVersion": "batch/v1", "kind": "Job"}, time.monotonic()
                 job = kind | {"metadata": metadata, "spec": spec | {"template": self._template}}
-                self._owner = kind | {"name": name, "uid": self._api.call("POST", "jobs", job)["metadata"]["uid"]}
+                uid = self._api.call("POST", "jobs", job)["metadata"]["uid"]
+                self._extend(name, began)  # a role that forbids this must show now, and not as lost pods
+                self._owner = kind | {"name": name, "uid": uid}
                 threading.Thread(target=self._renew, args=[name, began], daemon=True).start()
             return self._owner
+
+    def _extend(self, name: str, began: float) -> Object:
+        patch = {"spec": {"activeDeadlineSeconds": round(time.monotonic() - began) + _LIFE_SECONDS}}
+        return self._api.call("PATCH", f"jobs/{name}", patch)
 
     def _renew(self, name: str, began: float) -> None:
         with contextlib.suppress(Refused):
             while not self._closed.wait(_RENEW_SECONDS):
-                patch = {"spec": {"activeDeadlineSeconds": round(time.monotonic() - began) + _LIFE_SECONDS}}
                 with contextlib.suppress(Unreachable):
-                    if self._api.call("PATCH", f"jobs/{name}", patch).get("status", {}).get("conditions"):
+                    if self._extend(name, began).get("status", {}).get("conditions"):
                         break  # it expired while we were cut off
             else:
                 return

@@ -13,8 +13,7 @@ from accelci.backends.environments.store import obtain
 from accelci.backends.kubernetes.api import Api, Refused
 from accelci.backends.kubernetes.files import Layer, layer_of
 from accelci.backends.kubernetes.manifest import KEPT, runners_pod, suites_pod
-from accelci.backends.kubernetes.nodes import ARCHITECTURE, Node, nodes_for
-from accelci.backends.kubernetes.patch import merged
+from accelci.backends.kubernetes.nodes import Node, near, nodes_for
 from accelci.backends.kubernetes.pods import Pods
 from accelci.backends.kubernetes.store import LayerStore, archive_of
 from accelci.backends.kubernetes.workplace import BUNDLE, CACHE, VENV, PodWorkplace
@@ -61,10 +60,7 @@ class KubernetesBackend:
     def prepare(self, name: str, suite: Suite, task: Task) -> PodWorkplace:
         runner, shared, pods = self._runner, self._shared, self.connect()
         tops = source_tree.tops_of(suite.source, suite.root)
-        manifest = suites_pod(self._pod, tops, runner.cache_volume, shared.key(suite.source))
-        if self.nodes and (architecture := self.nodes[0].architecture):
-            # What a pod without cards builds or lists must hold on the nodes that have them.
-            manifest = merged(manifest, {"spec": {"nodeSelector": {ARCHITECTURE: architecture}}})
+        manifest = suites_pod(near(self._pod, self.nodes), tops, runner.cache_volume, shared.key(suite.source))
         place = PodWorkplace(
             pods=pods,
             manifest=manifest,

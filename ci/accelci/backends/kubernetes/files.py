@@ -84,6 +84,9 @@ class PodFiles:
     def make_caches(self, places: Mapping[str, Path | None]) -> None:
         self._call("make_caches", places)
 
+    def turn_into_links(self, folder: Path, links: Mapping[str, Path]) -> None:
+        self._call("turn_into_links", folder, links)
+
     def mark(self, tops: Sequence[Path | str], but: Sequence[Path | str] = ()) -> None:
         self._call("mark", self._scratch("marks"), tops, but)
 

@@ -73,6 +73,13 @@ def make_caches(places: dict[str, str | None]) -> None:
             os.symlink(kept, place)
 
 
+def turn_into_links(folder: str, links: dict[str, str]) -> None:
+    _remove(folder)
+    for place, target in links.items():
+        os.makedirs(os.path.dirname(place), exist_ok=True)
+        os.symlink(target, place)
+
+
 def _below(folder: str, device: int, but: set[str]) -> Iterator[tuple[str, list[int]]]:
     with contextlib.suppress(OSError):
         for entry in list(os.scandir(folder)):

@@ -1,5 +1,6 @@
 """From a runner's keys to a pod."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def runners_pod(name: str, runner: Runner, run_tag: str) -> Object:
     memory = {"emptyDir": {"medium": "Memory", "sizeLimit": str(runner.shm_size or _SHM_BYTES)}}
     pod = _with_volume(pod, "accelci-shm", memory, "/dev/shm")
     for n, mount in enumerate(runner.mounts):
-        source = {"hostPath": {"path": mount.source}}
+        source = {"hostPath": {"path": os.path.normpath(mount.source)}}
         pod = _with_volume(pod, f"accelci-mount-{n}", source, mount.target, readOnly=mount.read_only)
     pod = merged(pod, typed(runner.pod, "V1PodTemplateSpec", f"runner '{name}': pod"))
     if not all(each.get("image") for each in pod["spec"]["containers"]):

@@ -5,8 +5,9 @@ import json
 from dataclasses import dataclass
 
 from accelci.backends.kubernetes.api import Api, Object
+from accelci.backends.kubernetes.patch import merged
 
-ARCHITECTURE = "kubernetes.io/arch"
+_ARCHITECTURE = "kubernetes.io/arch"
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,24 @@ def nodes_for(api: Api, pod: Object, resource: str | None) -> list[Node]:
     selector = ",".join(f"{label}={value}" for label, value in pod["spec"].get("nodeSelector", {}).items())
     found = api.call("GET", "/api/v1/nodes", labelSelector=selector, resourceVersion="0")["items"]
     nodes = [
-        Node(node["metadata"]["name"], _count(node, resource), node["metadata"].get("labels", {}).get(ARCHITECTURE))
+        Node(node["metadata"]["name"], _count(node, resource), node["metadata"].get("labels", {}).get(_ARCHITECTURE))
         for node in found
     ]
     return sorted((node for node in nodes if node.cards), key=lambda node: (-node.cards, node.name))
+
+
+def near(pod: Object, nodes: list[Node]) -> Object:
+    """What a pod without cards builds must run on the nodes with cards. Those also have the image and its runtime."""
+    if not nodes:
+        return pod
+    labels = [node.name[:63].rstrip(".-") for node in nodes]  # a label holds no more
+    named = {"key": "kubernetes.io/hostname", "operator": "In", "values": labels}
+    preferred = [{"weight": 100, "preference": {"matchExpressions": [named]}}]
+    spec = {
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}},
+        "nodeSelector": {_ARCHITECTURE: nodes[0].architecture} if nodes[0].architecture else {},
+    }
+    return merged(pod, {"spec": spec})
 
 
 def _count(node: Object, resource: str | None) -> int:

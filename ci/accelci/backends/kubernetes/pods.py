@@ -112,8 +112,8 @@ class Pods:
 
     def _create(self, manifest: Object) -> str | None:
         """Returns why it must wait."""
-        owners = [self._anchor.reference(manifest["metadata"]["name"])]
         try:
+            owners = [self._anchor.reference(manifest["metadata"]["name"])]
             self.api.call("POST", "pods", manifest | {"metadata": manifest["metadata"] | {"ownerReferences": owners}})
         except Refused as refusal:
             if "exceeded quota" in refusal.why:

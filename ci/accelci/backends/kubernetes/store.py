@@ -8,12 +8,14 @@ from accelci.agent.guard import remove_folder
 from accelci.backends import shelf
 from accelci.backends.base import Task
 from accelci.backends.environments.recipe import Recipe
+from accelci.backends.environments.steps import placed
 from accelci.backends.environments.store import Draft, Record
 from accelci.backends.kubernetes.files import PodFiles, layer_of
 from accelci.backends.kubernetes.manifest import KEPT, OURS
 from accelci.backends.kubernetes.workplace import CACHE, VENV, PodWorkplace
 from accelci.backends.local_store import LocalStore
 
+_COPY = OURS / "copy"  # all of it is the user's, as the top of a volume is not
 _NOT_KEPT = ("/tmp", "/var/tmp", "/run", "/var/log", "/var/cache/apt", "~/.cache/pip", "~/.cache/uv")
 _NODES_OWN = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 
@@ -32,6 +34,8 @@ class LayerStore(LocalStore):
         name = str(folder / "venv")
 
         def keep(record: Record) -> str:
+            # An editable install now leads to the pod's own source, and so to the commit under test.
+            files.turn_into_links(_COPY, {str(placed(_COPY, top)): top for top in recipe.tops})
             files.changes(into=archive_of(name))
             (folder / shelf.RECORD).write_text(record.model_dump_json())
             return name
@@ -40,12 +44,14 @@ class LayerStore(LocalStore):
             shelf.claim(folder, f"{recipe.name} of {recipe.suite.source}, for pods")
             with self._place.bench(self.task) as (bench, _):
                 files = PodFiles(bench.link, bench.python)
-                files.add([*self._place.layers, layer_of(recipe.files, recipe.suite.source)])
-                files.make_caches({str(CACHE): None})
-                files.mark(["/", OURS], but=[*recipe.tops, KEPT, CACHE, *_NOT_KEPT, *_NODES_OWN])
+                files.add(self._place.layers)
+                files.make_caches(dict.fromkeys(map(str, [CACHE, *(placed(_COPY, top) for top in recipe.tops)])))
+                files.mark(["/", OURS], but=[KEPT, CACHE, *_NOT_KEPT, *_NODES_OWN])
+                copied = {placed(_COPY, target): origin for target, origin in recipe.files.items()}
+                files.add([layer_of(copied, placed(_COPY, recipe.suite.source))])
                 bench.ask("layer", VENV)
                 bench.enter(VENV)
-                yield Draft(bench=bench, copy=Path("/"), keep=keep)
+                yield Draft(bench=bench, copy=_COPY, keep=keep)
         except BaseException:
             remove_folder(str(folder))
             raise

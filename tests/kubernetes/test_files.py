@@ -1,0 +1,70 @@
+"""Pods share no folder, and yet a suite finds what its set-up, its build and its fixtures have made."""
+
+from support.places import ON_CLUSTER
+from support.project import wait_until
+
+pytestmark = ON_CLUSTER
+
+CMAKE = """
+cmake_minimum_required(VERSION 3.20)
+project(pods NONE)
+enable_testing()
+add_test(NAME prepare COMMAND sh -c "hostname >prepared; rm stale")
+add_test(NAME use COMMAND sh ${CMAKE_SOURCE_DIR}/use.sh)
+set_tests_properties(prepare PROPERTIES FIXTURES_SETUP data)
+set_tests_properties(use PROPERTIES FIXTURES_REQUIRED data RESOURCE_GROUPS "2,npu:1")
+"""
+USE = """
+set -ex
+test "$(cat prepared)" != "$(hostname)"
+test ! -e stale
+test "$(id -u)" = 1500
+python3 -c 'import from_setup, from_build'
+git status --short
+cp ~/from-setup made.txt
+echo run >>~/kept/runs
+cp ~/kept/runs runs.txt
+"""
+PACKAGES = "$(python3 -c 'import site; print(site.getsitepackages()[0])')"
+
+
+def volume_at(folder):
+    kind = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    volume = kind | {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
+    claim = kind | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": "kept"}
+    return [
+        {"kind": "PersistentVolume", "metadata": {"name": "kept"}, "spec": volume},
+        {"kind": "PersistentVolumeClaim", "metadata": {"name": "kept"}, "spec": claim},
+    ]
+
+
+def test_set_up_build_fixtures_and_caches_reach_other_pods(ascend, cluster, tmp_path):
+    ascend.write("CMakeLists.txt", CMAKE)
+    ascend.write("use.sh", USE)
+    suite = {
+        "kind": "ctest",
+        "root": "build",
+        "setup": [f"touch {PACKAGES}/from_setup.py", "hostname >~/from-setup"],
+        "build": ["cmake ..", "touch stale", f"touch {PACKAGES}/from_build.py"],
+        "caches": ["~/kept"],
+        "artifacts": ["made.txt", "runs.txt"],
+    }
+    ascend.workflow({"ops": suite}, {"user": "1500", "cache_volume": "kept"})
+    ascend.commit()
+    (kept := tmp_path / "kept").mkdir()
+    kept.chmod(0o777)
+    with cluster.holding(*volume_at(kept)):
+        wait_until(lambda: cluster.get("persistentvolumeclaims/kept")["status"]["phase"] == "Bound")
+        first = ascend.accelci("run").expect(0)
+        second = ascend.accelci("run").expect(0)
+
+    def artifact(run, name):
+        [file] = run.folder.glob(f"artifacts/*/{name}")
+        return file.read_text()
+
+    assert first.outcomes() == second.outcomes() == {"prepare": "passed", "use": "passed"}
+    assert artifact(first, "made.txt") == artifact(second, "made.txt"), "the environment was made twice"
+    assert artifact(second, "runs.txt") == "run\nrun\n"
+    assert len([*kept.glob("*/environments/*.tar.gz")]) == 1
+    assert not (ascend.root / "build").exists()
+    assert "environment: ops of" in ascend.accelci("clean", "--older-than=0").expect(0).output

@@ -1,0 +1,89 @@
+"""What can be told without a cluster."""
+
+import pytest
+import yaml
+
+from accelci.backends.kubernetes.manifest import runners_pod
+from accelci.backends.kubernetes.nodes import Node, nodes_for
+from accelci.cli.planning import plan_for
+from accelci.errors import UsageError
+from accelci.model import Selection
+from support.project import REPOSITORY
+
+CARDS = {"backend": "kubernetes", "image": "i", "vendor": "ascend", "resource": "huawei.com/Ascend910B2"}
+
+
+def runner_of(project, runner):
+    project.runner = {}
+    file = project.workflow({"unit": {"kind": "pytest"}}, runner)
+    return plan_for(file, Selection()).cells[0].runner
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"image": None}, "needs an 'image'"),
+        ({"resource": None}, "need the cards' 'resource'"),
+        ({"vendor": "cpu"}, "'resource' is for cards"),
+        ({"backend": "docker"}, "'resource' is for pods"),
+        ({"devices": [0]}, "the cluster chooses the 'devices'"),
+        ({"probe": "true"}, "the cluster looks after the cards"),
+        ({"privileged": True}, "under 'pod'"),
+        ({"user": "ci"}, "UID or UID:GID"),
+        ({"namespace": "../nodes"}, "not a namespace's name"),
+        ({"pod": ["spec"]}, "must be a mapping"),
+        ({"pod": {"spec": {"hostNetwrk": True}}}, "Did you mean 'hostNetwork'?"),
+        ({"pod": {"spec": {"hostNetwork": "maybe"}}}, "pod.spec.hostNetwork must be true or false"),
+        ({"pod": {"spec": {"volumes": {"name": "a"}}}}, "pod.spec.volumes must be a list"),
+        ({"pod": {"spec": {"containers": [{"name": "main"}]}}}, "is named worker"),
+        ({"tolerations": [{"tolerationSeconds": "long"}]}, "tolerationSeconds must be a whole number"),
+    ],
+)
+def test_a_wrong_key_is_named(project, keys, words):
+    with pytest.raises(UsageError) as refusal:
+        runners_pod("box", runner_of(project, CARDS | keys), "tag")
+    assert words in str(refusal.value)
+
+
+def test_the_patch_is_typed_and_merges_by_name(project):
+    worker = {"name": "worker", "env": [{"name": "N", "value": 1}], "securityContext": {"runAsUser": 7}}
+    volumes = [{"name": "accelci-shm", "emptyDir": {"sizeLimit": "2Gi"}}, {"name": "data", "emptyDir": {}}]
+    patch = {"metadata": {"labels": {"team": 3}}, "spec": {"hostIPC": True, "containers": [worker], "volumes": volumes}}
+    pod = runners_pod("box", runner_of(project, CARDS | {"pod": patch, "user": "5:6", "env": {"PATH": "/x"}}), "tag")
+    [container] = pod["spec"]["containers"]
+    assert (pod["spec"]["hostIPC"], pod["metadata"]["labels"]["team"], container["image"]) == (True, "3", "i")
+    assert container["env"] == [{"name": "PATH", "value": "/x"}, {"name": "N", "value": "1"}]
+    assert container["securityContext"] == {"runAsUser": 7, "runAsGroup": 6}
+    assert [volume["emptyDir"] for volume in pod["spec"]["volumes"]] == [{"medium": "Memory", "sizeLimit": "2Gi"}, {}]
+
+
+def test_the_shipped_runner_names_hamis_scheduler_and_runtime(project):
+    written = yaml.safe_load((REPOSITORY / "runners/kubernetes/hami-ascend.yaml").read_text())
+    spec = runners_pod("box", runner_of(project, written), "tag")["spec"]
+    assert (spec["schedulerName"], spec["runtimeClassName"]) == ("hami-scheduler", "ascend")
+    assert spec["automountServiceAccountToken"] is False
+
+
+def test_a_hami_node_counts_its_chips_and_not_its_slices():
+    def node(name, count, **annotations):
+        return {"metadata": {"name": name, "annotations": annotations}, "status": {"capacity": count}}
+
+    class Listing:
+        def call(self, *_, **__):
+            chips = {"hami.io/node-register-Ascend910B2": '[{"id": "a"}, {"id": "b"}]'}
+            nodes = [node("hami", {CARDS["resource"]: "16"}, **chips), node("plain", {CARDS["resource"]: "4"})]
+            return {"items": [*nodes, node("control", {"cpu": "8"})]}
+
+    assert nodes_for(Listing(), {"spec": {}}, CARDS["resource"]) == [Node("plain", 4, None), Node("hami", 2, None)]
+
+
+def test_without_a_usable_kubeconfig_nothing_runs_and_no_credential_is_shown(project):
+    project.runner = CARDS
+    project.workflow({"unit": {"kind": "command", "command": "true"}})
+    project.env.pop("KUBERNETES_SERVICE_HOST", None)
+    run = project.accelci("run", env={"KUBECONFIG": "absent"}).expect(3)
+    assert "there is no kubeconfig at absent" in run.output
+    project.write("broken", "users: [{token: hush-hush")
+    run = project.accelci("run", env={"KUBECONFIG": "broken"}).expect(3)
+    assert "it is not a kubeconfig" in run.output
+    assert "hush" not in run.output
