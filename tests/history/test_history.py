@@ -81,6 +81,14 @@ def test_a_history_that_cannot_be_used_fails_no_run_and_is_left_alone(runs, harm
     assert path.read_bytes() == before
 
 
+def test_damage_inside_a_value_does_not_reach_the_run(runs, capfd):
+    runs({"t": "passed"})
+    path = database.history_file()
+    path.write_bytes(path.read_bytes().replace(b"passed", b"pa??ed"))
+    assert runs({"t": "failed"}).comparison.baseline is None
+    assert "is damaged" in capfd.readouterr().out
+
+
 def test_a_pull_request_is_never_taken_for_the_base_branch(project):
     commit = project.commit()
     info = RunInfo(

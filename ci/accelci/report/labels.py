@@ -45,7 +45,7 @@ CHANGE_TITLES: dict[ChangeKind, str] = {
     "removed": "Removed",
 }
 _THE_BASELINE = _Phrase("the baseline", "基线")
-_AT = _Phrase("{base} at {commit}", "{base}（{commit}）")
+_AT = _Phrase("{base} at {commit}", "{base} 的 {commit}")
 _PASSED = _Phrase("passed on {at}", "在 {at} 上通过")
 _SKIPPED = _Phrase("was skipped on {at}", "在 {at} 上被跳过")
 _ABSENT = _Phrase("not seen on {at}", "在 {at} 上未出现")

@@ -1,6 +1,6 @@
 """The cards' time, at a grain that a page can draw."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from accelci.model import Run
@@ -29,7 +29,7 @@ def timeline_data(run: Run) -> dict[str, Any] | None:
                 "vendor": spelled(card.vendor),
                 "device": card.device,
                 "seconds": {use: round(seconds, 4) for use, seconds in seconds_by_use(spans).items()},
-                "bars": [_bar(group, start) for group in _groups(spans, grain)],
+                "bars": _joined(_bar(group, start) for group in _groups(spans, grain)),
             }
             for card, spans in cards.items()
         ],
@@ -45,6 +45,18 @@ def _groups(spans: Sequence[Span], grain: float) -> Iterator[list[Span]]:
             group = []
         group.append(span)
     yield group
+
+
+def _joined(bars: Iterable[_Bar]) -> list[_Bar]:
+    """One stretch of set-up or of waiting is one bar."""
+    joined: list[_Bar] = []
+    for bar in bars:
+        started, length, use, test, _ = bar
+        if joined and joined[-1][2:4] == (use, test) and joined[-1][0] + joined[-1][1] == started:
+            earlier = joined.pop()
+            bar = (earlier[0], earlier[1] + length, *earlier[2:])
+        joined.append(bar)
+    return joined
 
 
 def _bar(group: Sequence[Span], start: float) -> _Bar:

@@ -90,7 +90,7 @@ def _faults_named(path: Path) -> Iterator[None]:
         yield
     except sqlite3.OperationalError as error:  # locked, read-only, or out of room
         raise HistoryError(f"cannot use {path}: {error}.") from None
-    except sqlite3.Error as error:
+    except (sqlite3.Error, ValueError, TypeError) as error:  # SQLite does not notice damage inside a value
         remedy = "Move it away, and rebuild it with `accelci history --add reports`."
         raise HistoryError(f"{path} is damaged: {error}. {remedy}") from None
     except OSError as error:

@@ -21,7 +21,7 @@ def expected_seconds(info: RunInfo) -> dict[str, dict[str, float]]:
                             WHERE project = ? AND workflow = ? AND cell = ? AND seconds IS NOT NULL""",
                             (lineage.project, info.workflow, cell.name),
                         )
-                        expected[cell.name] = dict(rows)
+                        expected[cell.name] = {test: float(seconds) for test, seconds in rows}
     except (HistoryError, OSError):
         return {}
     return {cell: tests for cell, tests in expected.items() if tests}

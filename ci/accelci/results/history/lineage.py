@@ -33,7 +33,7 @@ def project_of(folder: Path, env: Mapping[str, str] = os.environ) -> str:
     if repository := env.get("GITHUB_REPOSITORY"):
         return repository.lower()
     shared = _git(folder, "rev-parse", "--git-common-dir")  # one for all of its work trees
-    return str((folder / shared).resolve()).removesuffix("/.git")
+    return os.fsencode((folder / shared).resolve()).decode(errors="backslashreplace").removesuffix("/.git")
 
 
 def _own_branch(info: RunInfo, env: Mapping[str, str]) -> str | None:

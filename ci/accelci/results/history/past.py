@@ -2,9 +2,9 @@
 
 import json
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from accelci.model import FAILURES, Baseline, CellResult, Lineage, Outcome, RunInfo
+from accelci.model import FAILURES, OUTCOMES, Baseline, CellResult, Lineage, Outcome, RunInfo
 from accelci.results.comparison_past import RECORD_RUNS, CellPast, Trial
 from accelci.results.history.recording import began
 
@@ -15,6 +15,11 @@ class _Execution(NamedTuple):
     commit: str
     whole: bool
     versions: str
+
+
+def _trial(commit: str, outcome: Any, seconds: Any, cause: Any, step: Any = False) -> Trial:
+    """It goes into the run's journal, which must stay readable whatever a damaged history holds."""
+    return Trial(OUTCOMES[OUTCOMES.index(outcome)], float(seconds), commit, str(cause), bool(step))
 
 
 class HistoryPast:
@@ -29,7 +34,9 @@ class HistoryPast:
             ORDER BY started DESC""",
             (*key, self._lineage.base_branch, self._horizon(cell), self._info.id),
         )
-        if not (executions := [_Execution(*row) for row in rows]):
+        if not (
+            executions := [_Execution(number, str(run), str(commit), *rest) for number, run, commit, *rest in rows]
+        ):
             return None
         newest = executions[0]
         latest, whole = self._latest(executions[:RECORD_RUNS])
@@ -61,7 +68,7 @@ class HistoryPast:
                 else:
                     wanted = execution is executions[0] or not (whole or step)
                 if wanted:
-                    latest[name] = Trial(outcome, seconds, execution.commit, cause, bool(step))
+                    latest[str(name)] = _trial(execution.commit, outcome, seconds, cause, step)
             whole = whole or bool(execution.whole)
             if whole and all(trial.outcome != "not_run" for trial in latest.values()):
                 break
@@ -77,9 +84,7 @@ class HistoryPast:
                 "SELECT outcome, seconds, cause FROM results WHERE cell = ? AND test = ?", (execution.id, number)
             ).fetchone()
             absent: Outcome = "passed" if step and execution.whole else "not_run"  # a step is recorded only if it fails
-            trial = (
-                Trial(found[0], found[1], execution.commit, found[2]) if found else Trial(absent, 0, execution.commit)
-            )
+            trial = _trial(execution.commit, *found) if found else Trial(absent, 0, execution.commit)
             if trial.outcome == "not_run":
                 continue
             if len(record) < RECORD_RUNS:
