@@ -14,6 +14,7 @@ from accelci.model import (
     NotRunReason,
     Quarantine,
     RunInfo,
+    Share,
     SkipReason,
     Tenure,
     TestResult,
@@ -55,6 +56,15 @@ class CellListed(_Event):
     event: Literal["cell_listed"] = "cell_listed"
     cell: str
     tests: tuple[PlannedTest, ...]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CellSharded(_Event):
+    """The run holds only these shards of the cell."""
+
+    event: Literal["cell_sharded"] = "cell_sharded"
+    cell: str
+    shares: tuple[Share, ...]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -208,6 +218,7 @@ Event = (
     RunStarted
     | DevicesFound
     | CellListed
+    | CellSharded
     | WorkerStarted
     | WorkerEnded
     | AttemptStarted

@@ -93,12 +93,32 @@ class CellInfo:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Share:
+    """One shard of a cell, with what a merge needs to prove that the shards fit together."""
+
+    index: int  # from 1
+    count: int
+    listing: str  # a digest of all that the cell lists
+    split: str  # a digest of which test went to which shard
+    tests: int  # in all of the shards together
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class CellResult:
     name: str
     verdict: Verdict
     tests: tuple[TestResult, ...]
     listed: bool = True  # False where its tests are not known
     versions: dict[str, dict[str, str]] = field(default_factory=dict)  # by host: model, driver, toolkit, image...
+    shares: tuple[Share, ...] = ()  # the shards that it holds; none where it is not split
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Shard:
+    index: int  # from 1
+    count: int
+    cells: tuple[str, ...] = ()  # those that are split
+    card_seconds: dict[str, dict[str, float]] = field(default_factory=dict)  # by cell and test; kept for a re-run
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -112,10 +132,11 @@ class Selection:
     changed_since: str | None = None
     hosted_only: bool = False  # the repository has no self-hosted runner
     repeat: int = 1
+    shard: Shard | None = None
 
     @property
     def narrowed(self) -> bool:
-        return bool(self.suites or self.runners or self.cells or self.tests)
+        return bool(self.suites or self.runners or self.cells or self.tests or self.shard)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

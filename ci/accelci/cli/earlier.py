@@ -83,6 +83,8 @@ class EarlierRuns:
             tests = carry(held.folder, held.run, name, held.cell.tests, recording.folder)
             marked = tuple(replace(test, carried_from=test.carried_from or held.run.info.id) for test in tests)
             recording.emit(events.ResultsImported(cell=name, tests=marked, listed=held.cell.listed))
+            if held.cell.shares:
+                recording.emit(events.CellSharded(cell=name, shares=held.cell.shares))
             recording.emit(events.CellFinished(cell=name))
 
 

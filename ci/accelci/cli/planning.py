@@ -52,6 +52,21 @@ def trusted_ref_of(untrusted: bool, base: str | None) -> str | None:
     return base or f"origin/{os.environ['GITHUB_BASE_REF']}"
 
 
+def shard_of(plan: "Plan", shard: str | None, durations: Path | None) -> "Plan":
+    from accelci.plan.shards import parse_shard, sharded
+    from accelci.results.folder import RunFolder
+
+    if shard is None:
+        if durations:
+            raise UsageError("--durations balances shards, so it needs --shard.")
+        return plan
+    try:
+        record = RunFolder.open(durations).load() if durations else None
+    except UsageError as error:
+        raise UsageError(f"--durations: {error}") from None
+    return sharded(plan, parse_shard(shard), record)
+
+
 def plan_for(
     workflow: Path, selection: "Selection", done: Collection[str] = (), trusted_ref: str | None = None
 ) -> "Plan":

@@ -48,6 +48,8 @@ class Destination:
         selection = run.info.selection
         if selection.tests:
             say("The run was narrowed by test names, so it posts only the cells that failed, and no comment.")
+        elif selection.shard:
+            say("The run is a shard, so it posts only the cells that failed. Merge the shards, and publish that.")
         elif selection.narrowed:
             say("The run was narrowed, so it posts no overall status and no comment.")
         commenting = target.pull and comment != "never" and not selection.narrowed

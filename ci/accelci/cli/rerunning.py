@@ -15,6 +15,7 @@ from accelci.model import CellResult, Run, Selection, TestResult
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell
 from accelci.plan.git import top_level
+from accelci.plan.shards import Portion
 from accelci.report.text import spelled
 from accelci.results.folder import RunFolder
 from accelci.results.merge import carry
@@ -81,6 +82,11 @@ class Rerun:
         if gone := [cell.name for cell in unfinished if cell.name not in planned]:
             raise UsageError(f"{workflow} has no cell {gone[0]!r}, which is to be run again. Start a new run instead.")
         self.settled = {cell.name: _settled(cell, planned[cell.name].info.fail_on_flaky) for cell in unfinished}
+        self.portions = {
+            cell.name: Portion(cell.shares[0], frozenset(test.id for test in cell.tests if not test.step))
+            for cell in unfinished
+            if cell.shares
+        }
         self._warnings: list[str] = []
         for result in unfinished if source.target else ():
             planned[result.name] = on_recorded_image(planned[result.name], result, earlier.untrusted, self._warnings)
@@ -118,6 +124,8 @@ class Rerun:
             tests = carry(self._folder, earlier, cell.name, kept, recording.folder)
             marked = tuple(replace(test, carried_from=test.carried_from or earlier.info.id) for test in tests)
             recording.emit(events.ResultsImported(cell=cell.name, tests=marked, listed=cell.listed and not again))
+            if cell.shares and (earlier.info.selection.shard or not again):
+                recording.emit(events.CellSharded(cell=cell.name, shares=cell.shares))
             if not again:
                 for host, versions in cell.versions.items():
                     recording.emit(events.VersionsRecorded(cell=cell.name, host=host, versions=versions))

@@ -24,6 +24,7 @@ class Visit:
 
     cell: str
     job: Callable[[Site], None]
+    host: str | None = None  # by preference
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from accelci.backends.base import StepError
 from accelci.dispatch import steps
 from accelci.dispatch.allotment import Unfit
 from accelci.dispatch.berths import Berth
-from accelci.dispatch.context import RunContext
+from accelci.dispatch.context import RunContext, Visit
 from accelci.dispatch.crew import Crew, Step
 from accelci.dispatch.fleet import Fleet
 from accelci.dispatch.ledger import Ledger
@@ -107,7 +107,7 @@ class Course:
             if (yield from self._prepare()) and (yield from self._await_needs()) and (yield from self._build()):
                 listing = yield from self._list()
                 if listing and (visit := self._run.options.visit) and visit.cell == self.cell.name:
-                    yield from self._visit(listing, visit.job)
+                    yield from self._visit(listing, visit)
                 elif listing and self._enrol(listing):
                     yield from self._test()
         except _GivenUp as given_up:
@@ -311,12 +311,13 @@ class Course:
             warn=lambda text: self._run.say_once("warning", text),
         )
 
-    def _visit(self, listing: Listing, job: Callable[[Site], None]) -> _Waiting[None]:
+    def _visit(self, listing: Listing, visit: Visit) -> _Waiting[None]:
         asked = self._run.plan.selection.tests
         chosen = named(listing.tests, asked)
         tests = [test for test in listing.tests if test.id in chosen] if asked else [Test(id="")]
         for entry in self._roster().entries(listing.tests, tests[:1]):
-            yield from self._step("shell", entry.width, job, [None])
+            host = visit.host if visit.host in self._fleet.hosts_for(self.crew.usable_berths, entry.width) else None
+            yield from self._step("shell", entry.width, visit.job, [host])
 
     def _enrol(self, listing: Listing) -> bool:
         chosen = with_companions(listing.tests, self._choose(listing.tests))
@@ -346,7 +347,7 @@ class Course:
             hosts = sorted(self.crew.hosts_used)
             missing = yield from self._step("artifacts", 0, lambda site: steps.fetch_artifacts(site, into), hosts)
             nowhere = set.intersection(*map(set, missing.values())) if missing else set()
-            if unfetched := ", ".join(host for host in hosts if host not in missing):
+            if unfetched := ", ".join(sorted(self.crew.hosts_with_results.intersection(hosts) - missing.keys())):
                 why = f"its artifacts on {unfetched} could not be fetched: {self.crew.trouble}"
                 raise _GivenUp("machine", why)
             if nowhere and not self.crew.ledger.failures and not self._shared_out:

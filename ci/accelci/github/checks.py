@@ -42,6 +42,8 @@ def check_of(run: Run, folder: RunFolder, target: Target, link: str | None) -> C
         summary += f"\n\nThe annotations leave out {plural(left, 'failure')}."
     # A check that shared the required status's name would have to pass too, and only an App can replace one.
     part = ", ".join(cell.name for cell in run.cells) if run.info.selection.narrowed else "report"
+    if shard := run.info.selection.shard:
+        part += f", shard {shard.index}/{shard.count}"
     body = {
         "name": as_context(f"accelci/{run.info.workflow} ({'named tests' if run.info.selection.tests else part})"),
         "head_sha": target.commit,

@@ -65,6 +65,8 @@ def _red_for_flakiness(cell: CellResult) -> bool:
 
 def cell_in_words(cell: CellResult) -> str:
     """Its counts, and whatever else explains its verdict."""
+    if cell.verdict == "passed" and not cell.tests:
+        return "the other shards have all of its tests"
     words = f"{'nothing ran: ' if ran_nothing(cell) else ''}{counted(cell.tests)}"
     if _red_for_flakiness(cell):
         return f"{words} (fail_on_flaky is set)"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from accelci import events
 from accelci.errors import UsageError
-from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Run, RunInfo, TestResult
+from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Run, RunInfo, Share, TestResult
 from accelci.results.comparison_fold import with_comparison
 from accelci.results.fold_cards import CardFold
 from accelci.results.verdict import cell_verdict, outcome_of, run_verdict
@@ -52,6 +52,7 @@ class _Cell:
     listed: bool = False
     finished: bool = False
     versions: dict[str, dict[str, str]] = field(default_factory=dict)
+    shares: tuple[Share, ...] = ()
 
     def test(self, test_id: str) -> _Test:
         test = self.tests.get(test_id)
@@ -71,8 +72,15 @@ class _Cell:
             step = "worker exit" if self.listed else self.stand_in
             tests.append(TestResult(id=step, outcome="not_run", reason="cancelled", message=_ENDED_EARLY, step=True))
         verdict = cell_verdict(tests, fail_on_flaky=self.info.fail_on_flaky)
+        if not tests and any(share.tests for share in self.shares):
+            verdict = "passed"  # the other shards have them all
         return CellResult(
-            name=self.info.name, verdict=verdict, tests=tuple(tests), listed=self.listed, versions=dict(self.versions)
+            name=self.info.name,
+            verdict=verdict,
+            tests=tuple(tests),
+            listed=self.listed,
+            versions=dict(self.versions),
+            shares=self.shares,
         )
 
 
@@ -107,6 +115,8 @@ class RunFold:
                 for planned in event.tests:
                     test = cell.test(planned.id)
                     test.width, test.muted, test.step = planned.width, planned.muted, False
+            case events.CellSharded():
+                self._cells[event.cell].shares = event.shares
             case events.PassedOver():
                 cell = self._cells[event.cell]
                 for test in map(cell.test, event.tests or [cell.stand_in]):

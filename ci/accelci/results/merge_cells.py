@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from accelci.model import CellResult, Run, TestResult
+from accelci.model import CellResult, Run, Share, TestResult
 from accelci.results.folder import RunFolder
+from accelci.results.merge_shards import OTHER_SHARDS, gap_in
 
 OTHER_TESTS = "other tests"  # stands for those that no input was asked to run
 
@@ -20,6 +21,16 @@ class Holding:
     @property
     def whole(self) -> bool:
         """Whether it accounts for every test of the cell."""
+        return self.unnamed and not (self.cell.shares and gap_in(self.cell.shares)) and not self.unproven
+
+    @property
+    def unproven(self) -> bool:
+        """Whether it is a merge of shards that did not add up."""
+        return any(test.step and test.id == OTHER_SHARDS for test in self.cell.tests[-2:])
+
+    @property
+    def unnamed(self) -> bool:
+        """Whether it was listed, and no names of tests narrowed it."""
         if not self.run.info.selection.tests:
             return self.cell.listed
         # An earlier merge has marked the cells that its selection narrows.
@@ -27,7 +38,35 @@ class Holding:
 
     @property
     def complete(self) -> bool:
-        return self.whole and all(test.outcome != "not_run" for test in self.cell.tests)
+        return self.unnamed and all(test.outcome != "not_run" for test in self.cell.tests)
+
+    def repeats(self, other: "Holding") -> bool:
+        """Whether it was asked for all that the other was."""
+        if self.whole:
+            return True
+        shard, ours = other.run.info.selection.shard, self.cell.shares
+        if other.cell.shares:
+            return set(other.cell.shares) <= set(ours)
+        split = shard and other.cell.name in shard.cells
+        return bool(shard and split and any((each.index, each.count) == (shard.index, shard.count) for each in ours))
+
+
+def shares_of(holdings: Sequence[Holding]) -> tuple[Share, ...]:
+    return tuple(dict.fromkeys(share for held in holdings for share in held.cell.shares))
+
+
+def shard_gap(holdings: Sequence[Holding]) -> str | None:
+    """Why the shards among them do not prove that every test of the plan is accounted for."""
+    shards = [held for held in holdings if held.cell.shares]
+    shares = shares_of(shards)
+    if gap := gap_in(shares):
+        return gap
+    # Untracked files may differ from job to job. That makes the run mixed, as in any merge.
+    sources = {(info.commit, info.dirty and info.source_digest) for info in (held.run.info for held in shards)}
+    if len(sources) > 1 or any(held.unproven and held.run.info.mixed for held in shards):
+        return "the shards are of different plans: they ran different sources"
+    found = len({test.id for held in shards for test in held.cell.tests if not test.step})
+    return f"the shards hold {found} of the {shares[0].tests} planned tests" if found < shares[0].tests else None
 
 
 def _marked(cell: CellResult) -> bool:
@@ -37,7 +76,12 @@ def _marked(cell: CellResult) -> bool:
 def standing(holdings: Sequence[Holding]) -> list[list[TestResult]]:
     """For each holding, oldest first, those of its results that go into the merged cell."""
     # A complete run settles what went wrong around the tests before it, and what earlier runs left undone.
-    settled = max((at for at, holding in enumerate(holdings) if holding.complete), default=0)
+    complete = [(at, holding) for at, holding in enumerate(holdings) if holding.complete]
+    settled = {
+        at
+        for at, holding in enumerate(holdings)
+        if any(later > at and other.repeats(holding) for later, other in complete)
+    }
     winners: dict[str, tuple[int, TestResult]] = {}
 
     def offer(at: int, test: TestResult) -> None:
@@ -48,15 +92,16 @@ def standing(holdings: Sequence[Holding]) -> list[list[TestResult]]:
     for at, holding in enumerate(holdings):
         for test in holding.cell.tests:
             undone = test.outcome == "not_run"
-            if not (test.step and undone) and (at >= settled or not (test.step or undone)):
+            if not (test.step and undone) and (at not in settled or not (test.step or undone)):
                 offer(at, test)
     # A step that never ended, such as the workers' exit, matters as long as a result of its run is used.
     used = {at for at, test in winners.values() if test.outcome != "not_run"}
-    for at, holding in enumerate(holdings[settled:], settled):
-        others_cover = any(other.whole for other in holdings if other is not holding)
-        for test in holding.cell.tests:
-            unfinished = test.step and test.outcome == "not_run" and test.id != OTHER_TESTS
-            if unfinished and (at in used or not others_cover):
+    for at, holding in enumerate(holdings):
+        steps = (test for test in holding.cell.tests if test.step and test.id not in (OTHER_TESTS, OTHER_SHARDS))
+        unfinished = [test for test in steps if test.outcome == "not_run" and at not in settled]
+        others = [other for other in holdings if other is not holding]
+        if unfinished and (at in used or not (any(other.whole for other in others) or shard_gap(others) is None)):
+            for test in unfinished:
                 offer(at, test)
     kept: list[list[TestResult]] = [[] for _ in holdings]
     for at, test in winners.values():

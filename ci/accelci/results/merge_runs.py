@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from accelci import events
@@ -12,8 +13,9 @@ from accelci.model import CellInfo, Run, RunInfo, Selection, TestResult
 from accelci.results.folder import RunFolder
 from accelci.results.foreign.collector import shortened
 from accelci.results.merge import carry
-from accelci.results.merge_cells import OTHER_TESTS, Holding, standing
+from accelci.results.merge_cells import OTHER_TESTS, Holding, shard_gap, shares_of, standing
 from accelci.results.merge_inputs import Inputs
+from accelci.results.merge_shards import OTHER_SHARDS
 
 _BATCH_TESTS = 1_000
 _BATCH_TEXT = 1 << 20
@@ -28,7 +30,14 @@ class _Cell:
     @property
     def partial(self) -> bool:
         """Only runs of some of its tests hold it."""
-        return any(held.cell.listed for held in self.holdings) and not any(held.whole for held in self.holdings)
+        return any(held.cell.listed for held in self.holdings) and not any(held.unnamed for held in self.holdings)
+
+    @cached_property
+    def gap(self) -> str | None:
+        """What its shards leave unproven, where no other run holds it whole."""
+        if not shares_of(self.holdings) or any(held.whole and not held.cell.shares for held in self.holdings):
+            return None
+        return shard_gap(self.holdings)
 
 
 def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[events.Event]:
@@ -50,6 +59,8 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
         for held in cell.holdings:
             for host, versions in held.cell.versions.items():
                 yield events.VersionsRecorded(at=ended, cell=name, host=host, versions=versions)
+        if cell.gap:  # kept, so that a later merge can add the rest
+            yield events.CellSharded(at=ended, cell=name, shares=shares_of(cell.holdings))
         listed = cell.foreign is not None or any(held.cell.listed for held in cell.holdings)
         if cell.foreign is None and not cell.holdings:
             message = "no input holds this cell's results"
@@ -65,6 +76,8 @@ def _tests(cell: _Cell, into: RunFolder) -> Iterator[TestResult]:
     for held, tests in zip(cell.holdings, standing(cell.holdings), strict=True):
         if tests:
             yield from carry(held.folder, held.run, held.cell.name, tests, into, renamed=cell.info.name)
+    if cell.gap:
+        yield TestResult(id=OTHER_SHARDS, outcome="not_run", reason="stopped", message=cell.gap, step=True)
     if cell.partial:
         message = "the inputs ran only the tests that were named"
         yield TestResult(id=OTHER_TESTS, outcome="not_run", reason="stopped", message=message, step=True)

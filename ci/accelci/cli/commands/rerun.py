@@ -44,5 +44,6 @@ def rerun(
     with fetched(repo, pr) if pr else contextlib.nullcontext(Earlier.here(run)) as earlier:
         again = Rerun(earlier, cell or (), out)
         live = live_statuses(again.info, publish, report_url, repo, earlier.target)
-        options = Options(max_failures=1 if fail_fast else max_failures, settled=again.settled)
+        most = 1 if fail_fast else max_failures
+        options = Options(max_failures=most, settled=again.settled, portions=again.portions)
         raise typer.Exit(execute(again.plan, again.info, options, out, baseline, again.carry, live))

@@ -17,6 +17,7 @@ from accelci.cli.planning import (
     UntrustedOption,
     WorkflowArgument,
     plan_for,
+    shard_of,
     trusted_ref_of,
 )
 
@@ -37,6 +38,12 @@ def run(
     with_runs: Annotated[
         list[Path] | None,
         typer.Option("--with", metavar="RUN", help="Take what is needed from this run, or folder of runs. Repeatable."),
+    ] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run the I-th of N parts of each cell. `merge` joins them.")
+    ] = None,
+    durations: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="With --shard, balance by this run. Give every shard the same.")
     ] = None,
     untrusted: UntrustedOption = False,
     base: BaseOption = None,
@@ -71,6 +78,7 @@ def run(
     )
     earlier = EarlierRuns(with_runs or ())
     plan = earlier.plan(partial(plan_for, workflow, selection, trusted_ref=trusted_ref_of(untrusted, base)))
+    plan = shard_of(plan, shard, durations)
     info = earlier.joined(info_of(plan, workflow, out))
     options = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority)
     live = live_statuses(info, publish, report_url)

@@ -1,0 +1,101 @@
+"""Splitting a cell between jobs. Each job works the whole split out alone, so nothing of its machine may enter it."""
+
+import hashlib
+import heapq
+import json
+import re
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from accelci.errors import UsageError
+from accelci.model import Run, Shard, Share
+from accelci.plan.cells import Plan
+from accelci.results.history import seconds_in
+from accelci.suites.base import Test
+
+_MOST_SHARDS = 256  # the jobs that a matrix of Actions can have
+_LEAST_WEIGHT = 0.001  # so that tests which took no time are spread too
+
+
+@dataclass(frozen=True)
+class Portion:
+    share: Share
+    tests: frozenset[str]
+
+
+def parse_shard(text: str) -> Shard:
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= _MOST_SHARDS:
+        raise UsageError(f"--shard: {text!r} is not I/N, such as 2/4, with I from 1 to N and N at most {_MOST_SHARDS}.")
+    return Shard(index=int(found[1]), count=int(found[2]))
+
+
+def sharded(plan: Plan, shard: Shard, record: Run | None) -> Plan:
+    """A cell that another one needs stays whole, since a part of it could not tell whether it passes."""
+    needed = {suite for cell in plan.selected for suite in cell.suite.needs}
+    cells = tuple(cell.name for cell in plan.selected if cell.info.suite not in needed)
+    weights = {name: tests for name, tests in (_card_seconds(record) if record else {}).items() if name in cells}
+    return replace(plan, selection=replace(plan.selection, shard=replace(shard, cells=cells, card_seconds=weights)))
+
+
+def _card_seconds(record: Run) -> dict[str, dict[str, float]]:
+    passes = seconds_in(record)
+    weights = {}
+    for cell in record.cells:
+        seconds = {test.id: 0.0 for test in cell.tests if test.outcome == "skipped"} | passes[cell.name]
+        weights[cell.name] = {
+            test.id: round(seconds[test.id] * max(test.width or 1, 1), 3) for test in cell.tests if test.id in seconds
+        }
+    return weights
+
+
+def portion_of(
+    shard: Shard, cell: str, listed: Sequence[Test], chosen: Sequence[Test], earlier: Portion | None = None
+) -> Portion:
+    """This shard's part of `chosen`. `earlier` is what it held in the run that is being repeated."""
+    ids = {test.id for test in listed}
+    listing = _digest(sorted(ids))
+    if earlier and earlier.share.listing == listing:
+        return Portion(earlier.share, earlier.tests & ids)
+    parts = split(chosen, shard.count, shard.card_seconds.get(cell, {}))
+    # Cells of one unit, such as commands, would otherwise all fall to the first job.
+    turn = int(_digest(cell), 16) % shard.count
+    parts = parts[turn:] + parts[:turn]
+    share = Share(index=shard.index, count=shard.count, listing=listing, split=_digest(parts), tests=len(chosen))
+    # A failure must not pass by moving to another shard.
+    return Portion(share, frozenset(parts[shard.index - 1]) | (earlier.tests & ids if earlier else frozenset()))
+
+
+def split(tests: Sequence[Test], count: int, card_seconds: Mapping[str, float]) -> list[list[str]]:
+    """The heaviest unit first, each to the lightest part. The order of `tests` has no effect."""
+    known = [card_seconds[test.id] for test in tests if card_seconds.get(test.id, 0) > 0]
+    typical = statistics.median(known) if known else 1.0
+    weighed = [
+        (-sum(max(card_seconds.get(test, typical), _LEAST_WEIGHT) for test in unit), unit) for unit in _units(tests)
+    ]
+    parts: list[list[str]] = [[] for _ in range(count)]
+    loads = [(0.0, at) for at in range(count)]
+    for minus_weight, unit in sorted(weighed):
+        load, at = loads[0]
+        heapq.heapreplace(loads, (load - minus_weight, at))
+        parts[at] += unit
+    return [sorted(part) for part in parts]
+
+
+def _units(tests: Sequence[Test]) -> Iterable[list[str]]:
+    """The sets of tests that cannot be parted: those of a group, and those that wait for or bring one another."""
+    unit_of = {test.id: [test.id] for test in tests}
+    first_of_group: dict[str, str] = {}
+    for test in tests:
+        fellow = first_of_group.setdefault(test.group, test.id) if test.group else test.id
+        for other in (fellow, *test.after, *test.requires, *test.brings):
+            if other in unit_of and unit_of[other] is not unit_of[test.id]:
+                smaller, larger = sorted((unit_of[other], unit_of[test.id]), key=len)
+                larger += smaller
+                unit_of.update(dict.fromkeys(smaller, larger))
+    return (sorted(unit) for test_id, unit in unit_of.items() if unit[0] == test_id)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
