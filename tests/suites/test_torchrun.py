@@ -72,6 +72,15 @@ def test_every_rank_counts(project):
         assert logs == [f"I am {rank} of 3 {rest}\n" for rank in range(3)]
 
 
+@pytest.mark.parametrize(
+    ("command", "word"),
+    [("a.py && b.py", "&&"), ("a.py; b.py", "a.py;"), ("a.py -n=$N", "-n=$N"), ("torchrun a.py", "torchrun")],
+)
+def test_what_only_a_shell_would_understand_is_refused(project, command, word):
+    project.workflow({"job": {"kind": "torchrun", "command": command}})
+    assert f"cannot hold '{word}'" in project.accelci("plan").expect(2).output
+
+
 @pytest.mark.frameworks
 @pytest.mark.slow
 def test_real_launches_side_by_side(project):

@@ -1,6 +1,7 @@
 """A suite, from what was written for it."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from functools import partial
@@ -22,6 +23,8 @@ _ONLY_FOR = {
     "command": ("command", "torchrun"),
     "results": ("command",),
 }
+# A script may ignore arguments that it does not know, and then `a.py && b.py` would pass without b.py.
+_NOT_FOR_A_RANK = re.compile(r"^(&&?|\|\|?|2>&1|2?>>?)$|;$|\$[{(A-Za-z_]")
 
 
 def suite_section(name: str, node: Node) -> Section:
@@ -82,9 +85,15 @@ def _check_keys(section: Section, suite: Suite) -> None:
         raise section.error(f"a {suite.kind} suite needs a 'command'.", "kind")
     if suite.kind == "torchrun" and isinstance(suite.command, str):
         try:
-            shlex.split(suite.command)
+            words = shlex.split(suite.command)
         except ValueError as error:
             raise section.error(f"cannot split 'command' into words: {str(error).lower()}.", "command") from None
+        if word := next(filter(_NOT_FOR_A_RANK.search, words), None) or (words[:1] == ["torchrun"] and words[0]):
+            raise section.error(
+                f"accelci starts torchrun itself, with no shell, so 'command' cannot hold {word!r}. Give the script "
+                "and its arguments; as a list, they are passed on as they are.",
+                "command",
+            )
     if suite.kind == "torchrun" and suite.devices == 0:
         raise section.error("torchrun starts one rank per device, so 'devices' must be 1 or more.", "devices")
     if suite.workers and set(suite.isolate.values()) - {"none"}:
