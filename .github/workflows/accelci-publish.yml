@@ -40,13 +40,31 @@ jobs:
           run-id: ${{ github.event.workflow_run.id }}
           github-token: ${{ github.token }}
           path: ${{ runner.temp }}/untrusted-run
+      # The fork's own page could hold any script, so the statuses link to one that is made here from the data.
+      - name: Make the report
+        id: page
+        if: steps.download.outcome == 'success'
+        continue-on-error: true
+        timeout-minutes: 5
+        run: |
+          rm -rf "$RUNNER_TEMP/untrusted-run/index.html"
+          accelci report "$RUNNER_TEMP/untrusted-run" > /dev/null
+          cp "$RUNNER_TEMP/untrusted-run/index.html" "$RUNNER_TEMP/accelci-report-$GITHUB_RUN_ATTEMPT.html"
+      - name: Upload it
+        id: report
+        if: steps.page.outcome == 'success'
+        continue-on-error: true
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          path: ${{ runner.temp }}/accelci-report-${{ github.run_attempt }}.html
+          archive: false
       - name: Publish
         env:
           GITHUB_TOKEN: ${{ github.token }}
           ARRIVED: ${{ steps.download.outcome == 'success' }}
           NAME: "pr"
-          REPORT: ${{ github.event.workflow_run.html_url }}
+          REPORT: ${{ steps.report.outputs.artifact-url || github.event.workflow_run.html_url }}
         run: |
           if [[ $ARRIVED == true ]] && accelci publish "$RUNNER_TEMP/untrusted-run" --report-url "$REPORT"; then exit; fi
-          accelci publish "--missing=$NAME" --report-url "$REPORT"
+          accelci publish "--missing=$NAME"
           exit 1

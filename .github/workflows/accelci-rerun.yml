@@ -16,6 +16,7 @@ jobs:
       actions: write
       contents: read
       pull-requests: write
+      statuses: read
     steps:
       - name: Check accelci out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1

@@ -20,6 +20,8 @@ from urllib.request import Request, urlopen
 # Only people who can write to the repository start these. Others, such as `workflow_run`, could fetch a fork's code.
 TRUSTED_EVENTS = ("push", "merge_group", "schedule", "workflow_dispatch", "release")
 WORKFLOW_FOR_FORKS = ".github/workflows/accelci.yml"
+# These act on the host itself: its job's steps, and the addresses that git fetches from.
+GUARDED = (".github", ".gitmodules")
 APPROVAL = "/accelci approve"
 _PAGE = 100
 
@@ -67,9 +69,9 @@ def can_write(login: str) -> bool:
         return False
 
 
-def workflows_at(commit: Any) -> str | None:
+def guarded_at(commit: Any) -> dict[str, str]:
     entries = get(f"git/trees/{commit['tree']['sha']}")["tree"]
-    return next((entry["sha"] for entry in entries if entry["path"] == ".github"), None)
+    return {entry["path"]: entry["sha"] for entry in entries if entry["path"] in GUARDED}
 
 
 def admit_fork(pull: Any) -> str:
@@ -83,9 +85,10 @@ def admit_fork(pull: Any) -> str:
     parents = [parent["sha"] for parent in merge["parents"]]
     if parents[1:] != [head]:
         raise Refused(f"this job is not for a merge of {head[:12]} into the base branch.")
-    if workflows_at(merge) != workflows_at(get(f"git/commits/{parents[0]}")):
+    if guarded_at(merge) != guarded_at(get(f"git/commits/{parents[0]}")):
         raise Refused(
-            "this fork's pull request changes .github/. Once reviewed, push it to a branch of the repository."
+            "this fork's pull request changes .github/ or .gitmodules. "
+            "Once reviewed, push it to a branch of the repository."
         )
     if not (approver := approver_of(pull["number"], head)):
         raise Refused(

@@ -15,7 +15,7 @@ class Repository(GitHub):
     def __init__(self):
         super().__init__()
         self.reviews = []
-        self.workflow_trees = {}  # by commit: the id of its .github
+        self.edits = {}  # by commit: the ids of entries at its top
 
     def add_review(self, login, commit, state="APPROVED", body=""):
         self.reviews.append({"user": user(login), "commit_id": commit, "state": state, "body": body})
@@ -32,7 +32,7 @@ def _commit(github, request, commit_sha, **_):
 
 
 def _tree(github, request, tree_sha, **_):
-    entries = {"src": tree_sha, ".github": github.workflow_trees.get(tree_sha, "0" * 40)}
+    entries = {"src": tree_sha, ".github": "0" * 40} | github.edits.get(tree_sha, {})
     return Reply(200, {"tree": [{"path": path, "sha": sha} for path, sha in entries.items()]})
 
 

@@ -86,8 +86,9 @@ def test_an_approval_covers_only_the_base_branchs_workflow(github, job):
     assert "no file `token`" in answer(job(GITHUB_TOKEN=""))
     github.faults.append(Reply(502, {"message": "Bad Gateway"}))
     assert "could not be checked" in answer(job())
-    github.workflow_trees[MERGE] = "1" * 40
-    assert "changes .github/" in answer(job())
+    for name in (".github", ".gitmodules"):
+        github.edits[MERGE] = {name: "1" * 40}
+        assert "changes .github/ or .gitmodules" in answer(job(RUNNER_ENVIRONMENT="github-hosted"))
 
 
 def test_a_refusal_ends_the_worker_before_its_always_steps(github, job, tmp_path):

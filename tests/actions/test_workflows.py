@@ -148,6 +148,7 @@ def test_a_fork_gets_no_card_unapproved_and_another_workflow_publishes_for_it(re
     assert json.loads((rehearsal.store / f"{run}/accelci-run-1/results.json").read_text())["info"]["untrusted"]
 
     project.git("switch", "-q", "main")
+    (rehearsal.store / f"{run}/accelci-run-1/index.html").write_text("the fork's own page")
     finished = {
         "id": run,
         "run_attempt": 1,
@@ -160,6 +161,9 @@ def test_a_fork_gets_no_card_unapproved_and_another_workflow_publishes_for_it(re
     done = rehearsal.run("workflow_run", {"workflow_run": finished}, run_id=9, file="accelci-publish.yml")
     assert done.returncode == 0, done.stdout
     assert rehearsal.states(head) == {OVERALL: "error", BUILD: "success", UNIT: "error"}
+    assert rehearsal.statuses(head)[OVERALL]["target_url"].endswith("/accelci-report-1.html"), done.stdout
+    page = (rehearsal.store / "9/accelci-report-1.html/accelci-report-1.html").read_text()
+    assert page.startswith("<!DOCTYPE html>")
 
 
 @pytest.mark.engine

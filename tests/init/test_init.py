@@ -48,7 +48,7 @@ def test_its_workflows_pass_the_linters(project, options):
 
 
 def test_our_own_workflows_are_the_templates_and_pass_the_linters():
-    for path, text in runpy.run_path(REPOSITORY / ".github/render.py")["WORKFLOWS"].items():
+    for path, text in runpy.run_path(str(REPOSITORY / ".github/render.py"))["WORKFLOWS"].items():
         assert (REPOSITORY / path).read_text() == text, "run .github/render.py"
     lint(REPOSITORY, "action.yml", ".github/workflows")
     scripts = [*REPOSITORY.glob(".github/action/*.sh"), *REPOSITORY.glob("runners/hooks/*.sh")]
@@ -72,6 +72,17 @@ def test_it_recognises_the_presets(project, files, cells):
     project.accelci("init", "--image", "mine:1").expect(0)
     rows = project.accelci("plan").expect(0).output.splitlines()[1:]
     assert [" ".join(row.split()[1:]) for row in rows] == cells
+
+
+def test_checkpoint_engine_works_without_cards_and_submodules_are_checked_out(project):
+    project.write("checkpoint_engine/__init__.py", "")
+    project.write("tests/test_a.py", "import pytest\ndef test_a(): pass\n@pytest.mark.gpu\ndef test_b(): assert False")
+    project.write(".gitmodules", '[submodule "kernels"]\npath = kernels\nurl = ../kernels')
+    project.commit()
+    assert "No dependency is installed" in project.accelci("init").expect(0).output
+    assert project.accelci("run").expect(0).outcomes() == {"test_a": "passed"}
+    job = yaml.safe_load((project.root / ".github/workflows/accelci-job.yml").read_text())["jobs"]["run"]
+    assert job["steps"][0]["with"]["submodules"] == "recursive"
 
 
 @pytest.mark.engine

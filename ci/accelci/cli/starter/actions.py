@@ -38,6 +38,7 @@ def github_workflows(
     action: str | None,
     nightly: tuple[str, str] | None = None,
     own: bool = False,
+    submodules: bool = False,
 ) -> dict[str, str]:
     """By path. `nightly` is another file and name for the schedule. `own` is for accelci's own repository."""
     templates = jinja2.Environment(
@@ -53,5 +54,5 @@ def github_workflows(
     )
     nightly_workflow, nightly_name = nightly or (workflow, name)
     templates.globals.update(workflow=workflow, name=name, nightly_workflow=nightly_workflow, nightly_name=nightly_name)
-    templates.globals.update(branch=branch, action=action, own=own, stages=range(1, STAGES + 1))
+    templates.globals.update(branch=branch, action=action, own=own, submodules=submodules, stages=range(1, STAGES + 1))
     return {f".github/workflows/{file}": templates.get_template(f"{file}.jinja").render() for file in _FILES}

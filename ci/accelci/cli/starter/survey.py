@@ -38,6 +38,10 @@ def default_branch(top: Path) -> str:
     return git_or_none(top, "symbolic-ref", "--short", "--quiet", "HEAD") or "main"
 
 
+def has_submodules(top: Path) -> bool:
+    return _mentions(top / ".gitmodules", r"\[submodule")
+
+
 def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> tuple[Keys, bool]:
     """Its keys, and whether any tests were recognised."""
     if backends := _paddle_backends(top, vendors):
@@ -48,6 +52,8 @@ def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> tu
         }, True
     found = _suite(top)
     suite = found or {"kind": "pytest"}
+    if suite.get("preset") == "checkpoint-engine" and {"ascend", "nvidia"}.isdisjoint(vendors):
+        suite["args"] = ["-m", "not gpu"]  # its update tests fail anywhere else
     # A host with cards has the vendor's build of the framework, which a requirements file would replace.
     if (image or not vendors) and (files := [file for file in _REQUIREMENTS if (top / file).is_file()]):
         suite["requirements"] = files

@@ -8,7 +8,7 @@ import yaml
 
 from accelci.cli.planning import DEFAULT_WORKFLOW
 from accelci.cli.starter.actions import checked_action, github_workflows, installed_action
-from accelci.cli.starter.survey import Keys, cards_here, default_branch, first_workflow
+from accelci.cli.starter.survey import Keys, cards_here, default_branch, first_workflow, has_submodules
 from accelci.config.files import shown
 from accelci.config.workflow import read_workflow
 from accelci.errors import UsageError
@@ -34,7 +34,13 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
             yield f"Found a {its.get('preset') or its['kind']} suite, and named it '{suite}'."
         advice += _advice(keys, recognised)
         text = _HEADER + yaml.safe_dump({"name": name, **keys}, sort_keys=False, allow_unicode=True, width=120)
-    github = github_workflows(workflow=str(DEFAULT_WORKFLOW), name=name, branch=default_branch(top), action=action)
+    github = github_workflows(
+        workflow=str(DEFAULT_WORKFLOW),
+        name=name,
+        branch=default_branch(top),
+        action=action,
+        submodules=has_submodules(top),
+    )
     for path, content in {str(DEFAULT_WORKFLOW): text, **github}.items():
         yield _create(top / path, content)
     if git_or_none(top, "check-ignore", "reports/latest") is None:
@@ -51,6 +57,8 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
 def _advice(keys: Keys, recognised: bool) -> Iterator[str]:
     if not recognised:
         yield f"No tests were found, so the suite in {DEFAULT_WORKFLOW} is a guess: say there what to run."
+    if not any("requirements" in suite for suite in keys["suites"].values()):
+        yield "No dependency is installed: name what a fresh machine lacks in the suite's `requirements` or `setup`."
     for name, runner in keys["runners"].items():
         if "self-hosted" in runner["labels"]:
             yield f"Register an Actions runner labelled '{name}', and set the variable ACCELCI_SELF_HOSTED to true."
