@@ -46,7 +46,7 @@ def plugin(project, cmake):
         project.write(f"{TESTS}/{name}.py", text)
     project.write(
         "backends/mlu/tools/disable_ut_mlu",
-        b"disable_ut_mlu\r\ntest_top_k_op \r\n\r\ntest_set_value_op.py\r\ntest_long_gone\r\n",
+        b"disable_ut_npu\r\ntest_top_k_op \r\n\r\ntest_set_value_op.py\r\ntest_long_gone\r\n",
     )
     cmake.write(
         f"""

@@ -25,7 +25,8 @@ def read_names(file: Path, named_at: Place) -> tuple[str, ...]:
     for number, line in enumerate(read_text(file, MAX_LIST_BYTES, named_at).split("\n"), 1):
         if name := _without_comment(line.lstrip("\ufeff")).strip():
             names.append(require_decoded(name, Place(file, number)))
-    if names and names[0] in (file.name, file.stem):
+    # Paddle's disable_ut_npu_910b begins with the name of the list that it was copied from.
+    if names and (names[0] in (file.name, file.stem) or names[0].startswith("disable_ut_")):
         del names[0]
     return tuple(dict.fromkeys(names))
 
