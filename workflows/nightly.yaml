@@ -9,7 +9,8 @@ suites:
   deepspeed:
     preset: deepspeed
     root: ../testsuites/deepspeed
-    requirements: [../testsuites/deepspeed/requirements.txt]
+    # Not the suite's requirements.txt: its torch would replace the one that the image's torch_npu is built for.
+    setup: python3 -m pip install deepspeed==0.19.8 pytest==8.3.5
   broadcast_update: ../testsuites/broadcast_update/suite.yaml
   broadcast_whole_host: ../testsuites/broadcast_update/whole_host.yaml
 matrix:

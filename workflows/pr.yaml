@@ -9,7 +9,7 @@ suites:
   lint:
     kind: command
     root: ..
-    setup: python3 -m pip install ruff
+    setup: python3 -m pip install --constraint constraints.txt ruff
     command: python3 -m ruff check . && python3 -m ruff format --check .
     devices: 0
   smoke:
