@@ -5,12 +5,12 @@ from __future__ import annotations
 import array
 import contextlib
 import fcntl
-import json
 import os
 import socket
 import struct
 import sys
 import termios
+from json import dumps, loads  # by name, which a test's mock of `json` does not reach
 from typing import Iterator
 
 from .wire import Message
@@ -24,7 +24,7 @@ def agent_folder() -> str:
 
 def job_spec() -> Message:
     with open(os.path.join(agent_folder(), "job.json"), encoding="utf-8") as file:
-        spec: Message = json.load(file)
+        spec: Message = loads(file.read())
     return spec
 
 
@@ -68,7 +68,7 @@ class Lane:
         os.register_at_fork(after_in_child=self._close)
 
     def send(self, message: Message) -> None:
-        lines, self._postponed = self._postponed + json.dumps(message).encode() + b"\n", b""
+        lines, self._postponed = self._postponed + dumps(message).encode() + b"\n", b""
         self._socket.sendall(lines)
 
     def send_with_output(self, message: Message) -> None:
@@ -79,13 +79,13 @@ class Lane:
 
     def send_with_next(self, message: Message) -> None:
         """Like `send_with_output`, where the agent has all the output already, and another message follows at once."""
-        self._postponed += json.dumps({**message, "cut": "read"}).encode() + b"\n"
+        self._postponed += dumps({**message, "cut": "read"}).encode() + b"\n"
 
     def receive(self) -> Message:
         line = self._incoming.readline()
         if not line:
             os._exit(1)
-        message: Message = json.loads(line)
+        message: Message = loads(line)
         return message
 
     def _close(self) -> None:

@@ -41,8 +41,9 @@ def describe(item: pytest.Item) -> Message:
 
 
 def by_id(items: list[pytest.Item]) -> dict[str, pytest.Item]:
+    """Files outside pytest's rootdir can share ids. They are numbered by path, since a plugin may shuffle them."""
     named: dict[str, pytest.Item] = {}
-    for item in items:
+    for item in sorted(items, key=lambda item: str(item.path)):
         name = item.nodeid.encode("utf-8", "backslashreplace").decode()
         if getattr(item.config.option, "loadgroup", False) and _xdist_group(item):
             name = name.rpartition("@")[0]  # xdist's own suffix
@@ -51,4 +52,5 @@ def by_id(items: list[pytest.Item]) -> dict[str, pytest.Item]:
             count += 1
             unique = f"{name} #{count}"
         named[unique] = item
-    return named
+    names = {item: name for name, item in named.items()}
+    return {names[item]: item for item in items}

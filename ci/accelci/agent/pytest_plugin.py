@@ -15,6 +15,8 @@ import os
 import sys
 import time
 import traceback
+from functools import partial
+from os import getpid
 from pathlib import Path
 from typing import Any, Generator, Iterator
 
@@ -27,6 +29,9 @@ from .wire import Message
 
 Wrapper = Generator[None, Any, None]
 
+# Tests mock `os.getpid` and freeze `time.monotonic`, and our hooks run while they do.
+_now = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
+
 if int(pytest.__version__.split(".")[0]) < 7:
     sys.exit(f"accelci needs pytest 7 or newer where the tests run, and found {pytest.__version__}")
 
@@ -34,23 +39,24 @@ if int(pytest.__version__.split(".")[0]) < 7:
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
     """The outermost hook that sees the parsed options, before pytest-xdist acts on them."""
-    spec, option = job_spec(), config.option
+    spec, option, coverage = job_spec(), config.option, config.pluginmanager.get_plugin("_cov")
     asked = {
         "xdist": hasattr(option, "numprocesses"),
         "processes": bool(getattr(option, "numprocesses", None) or getattr(option, "tx", None)),
         "maxfail": option.maxfail or 0,
+        "coverage": coverage and coverage.options.cov_fail_under,
     }
     in_xdist_worker = hasattr(config, "workerinput")
     if asked["xdist"] and spec["mode"] != "xdist":
         option.numprocesses, option.dist, option.tx, option.distload = 0, "no", [], False
     option.maxfail = 0  # counted over the whole cell, by accelci
     option.continue_on_collection_errors = True
+    option.lf = option.stepwise = option.stepwise_skip = False  # they select by a cache that each worker rewrites
     if option.basetemp and not in_xdist_worker:  # pytest empties it, under the feet of other workers
         os.makedirs(option.basetemp, exist_ok=True)
         option.basetemp = os.path.join(option.basetemp, os.environ["ACCELCI_LEASE"])
-    if spec["mode"] == "list":
-        # It runs no test, which is no reason to miss a coverage target.
-        option.no_cov, option.cov_fail_under = True, None
+    if coverage and spec["mode"] == "list":  # it runs no test, which is no reason to miss a target
+        coverage.options.cov_fail_under = 0
     config.pluginmanager.register(_Worker(config, spec, asked, in_xdist_worker), "accelci")
     yield
 
@@ -62,8 +68,10 @@ class _Worker:
         self._asked = asked
         self._files = None if spec["mode"] == "list" else set(spec["files"])
         self._lane = Lane(own_output=in_xdist_worker)
-        self._pid = os.getpid()
+        self._pid = getpid()
         self._standard = [os.dup(1), os.dup(2)]
+        self._streams = sys.stdout, sys.stderr
+        self._displaced: list[object] = []
         self._items: dict[str, pytest.Item] = {}
         self._ids: dict[pytest.Item, str] = {}
         self._uncollected: list[Message] = []
@@ -144,9 +152,9 @@ class _Worker:
 
     def _may_start(self, item: pytest.Item, until: float) -> bool:
         """It speaks first and looks at the clock after, so a test unannounced by `until` is sure never to start."""
-        if time.monotonic() < until:
+        if _now() < until:
             self._lane.send({"op": "started", "test": self._ids[item]})
-            self._announced = time.monotonic() < until
+            self._announced = _now() < until
         if not self._announced:
             self._lane.send({"op": "paused"})
         return self._announced
@@ -168,9 +176,10 @@ class _Worker:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         self._running = item
+        self._restore_output()
         self._start()
         outcome = yield
-        if os.getpid() != self._pid:
+        if getpid() != self._pid:
             os._exit(0)  # a child that the test forked and let fall through must not become a second worker
         if outcome.excinfo:  # such as pytest.exit(): the session is over, and the test has no result
             cause = traceback.format_exception_only(*outcome.excinfo[:2])[-1].strip()
@@ -181,7 +190,7 @@ class _Worker:
 
     def _start(self) -> None:
         assert self._running
-        self._reports, self._began = [], time.monotonic()
+        self._reports, self._began = [], _now()
         if not self._announced:
             self._lane.send({"op": "started", "test": self._ids[self._running]})
         self._announced = False
@@ -190,7 +199,7 @@ class _Worker:
         assert self._running
         start = str(self._config.invocation_params.dir)
         attempt = pytest_reports.attempt_of(self._reports, str(self._running.path), start)
-        attempt["seconds"] = time.monotonic() - self._began
+        attempt["seconds"] = _now() - self._began
         test = self._ids[self._running]
         result = {"op": "finished", "test": test, "attempt": attempt, "again": again}
         flush_output()
@@ -202,10 +211,16 @@ class _Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
-        if os.getpid() != self._pid:  # pytest-forked sent the child's output to files without bounds
-            for standard, saved in enumerate(self._standard, 1):
-                os.dup2(saved, standard)
-            sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+        if getpid() != self._pid:  # pytest-forked sent the child's output to files without bounds
+            self._restore_output()
+
+    def _restore_output(self) -> None:
+        """As pytest's own capture does, so that what one test redirects or closes does not reach the next."""
+        for standard, saved in enumerate(self._standard, 1):
+            os.dup2(saved, standard)
+        if (sys.stdout, sys.stderr) != self._streams:
+            self._displaced += [sys.stdout, sys.stderr]  # a wrapper would close our stream as it is freed
+            sys.stdout, sys.stderr = self._streams
 
     @contextlib.contextmanager
     def _without_progress(self) -> Iterator[None]:
@@ -230,7 +245,7 @@ class _Worker:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Wrapper:
-        if self._running and os.getpid() == self._pid:
+        if self._running and getpid() == self._pid:
             self._reports.append(report)
             if str(report.outcome) == "rerun" and not hasattr(report, "context"):  # by pytest-rerunfailures
                 self._finish(again=True)

@@ -10,7 +10,7 @@ from accelci.link import Frame
 from accelci.model import Attempt
 from accelci.suites.base import Driver, Kind, Listing, Test
 from accelci.suites.endings import Ending
-from accelci.suites.pytest.process import Recipe
+from accelci.suites.pytest.process import Recipe, stated_cause
 from accelci.suites.pytest.warm import WarmDriver, process_key
 from accelci.suites.pytest.xdist import XdistDriver
 from accelci.suites.site import Site
@@ -66,6 +66,12 @@ class Pytest(Kind):
                 f"{self.name}: pytest's own -n is ignored, since accelci spreads the tests over the cards. "
                 "Set `workers` to run pytest-xdist inside each lease.",
             )
+        if said["asked"]["coverage"]:
+            site.record.notice(
+                "warning",
+                f"{self.name}: each worker holds only its own tests against the coverage target, and may miss it. "
+                "Check coverage in a suite of kind `command`, and give this one `--cov-fail-under=0`.",
+            )
         self._collected.update(said["tests"])
         tests = [self.test_of(test_id, found) for test_id, found in said["tests"].items()]
         tests += [
@@ -94,8 +100,6 @@ def _failed_listing(site: Site, ending: Ending) -> Attempt:
     if "No module named pytest" in output:
         hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
         return replace(attempt, message=f"{site.python} has no pytest where the tests run. {hint}")
-    # A usage error ends with lines about the root folder, and a conftest's with its cause.
-    causes = [line.strip() for line in output.splitlines() if line.startswith(("E ", "ERROR: ")) or ": error: " in line]
-    if causes and not ending.crashed:
-        return replace(attempt, message=f"pytest could not collect: {causes[-1].removeprefix('E ').strip()[:300]}")
+    if cause := stated_cause(ending):
+        return replace(attempt, message=f"pytest could not collect: {cause}")
     return attempt

@@ -1,8 +1,9 @@
 """Starting pytest with our plugin, and holding what it says against the plan."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from accelci.agent.wire import Message
 from accelci.model import FAILURES, Attempt, Case
@@ -12,6 +13,7 @@ from accelci.suites.site import Site
 
 _TESTS_FAILED = 1
 _NO_TESTS = 5
+_NUMBER = re.compile(r" #\d+$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,7 @@ class Recipe:
 
     def spawn(self, mode: str, tests: Iterable[Test] = (), *options: str) -> None:
         site, suite, tests = self.site, self.site.suite, list(tests)
-        spec = {"mode": mode, "files": sorted({test.file for test in tests})}
+        spec = {"mode": mode, "files": sorted(self._with_namesakes({test.file for test in tests}))}
         if mode == "xdist":
             spec["tests"] = [test.id for test in tests]
         # pytest's capture would hold output without bounds, and lose it in a crash.
@@ -38,6 +40,14 @@ class Recipe:
             path.insert(1, f"{site.link.folder}/accelci_agent/{self.start_up}")
         env = {"PYTHONPATH": os.pathsep.join(path)}
         site.spawn([site.python, "-m", "pytest", *suite.args, *ours, *suite.paths], env=env, spec=spec)
+
+    def _with_namesakes(self, files: set[str]) -> set[str]:
+        """A worker numbers a repeated id as the listing did only if it collects every file that has it."""
+        if not any(" #" in test_id for test_id in self.planned):
+            return files
+        homes = [(_NUMBER.sub("", test_id), found["file"]) for test_id, found in self.planned.items()]
+        names = {name for name, file in homes if file in files}
+        return files | {file for name, file in homes if name in names}
 
     def attempt_of(self, said: Message) -> Attempt:
         file = said.get("file") and self.site.relative(said["file"])
@@ -72,8 +82,18 @@ class Recipe:
         if excused or not FAILURES.isdisjoint(outcomes):
             allowed |= {_TESTS_FAILED, _NO_TESTS}
         if ending.hang or ending.exit.status not in allowed:
-            self.site.record.step_failed("worker exit", ending.as_error("after its tests, pytest"), ending.exit.output)
+            attempt = ending.as_error("after its tests, pytest")
+            if cause := stated_cause(ending):
+                attempt = replace(attempt, message=f"after its tests, pytest failed: {cause}")
+            self.site.record.step_failed("worker exit", attempt, ending.exit.output)
         self.site.report_leaks(ending, "")
+
+
+def stated_cause(ending: Ending) -> str:
+    """pytest's last line is seldom the cause: it is a count, or the root folder."""
+    lines = [] if ending.crashed else ending.exit.output.decode(errors="replace").splitlines()
+    causes = [line for line in lines if line.startswith(("E ", "ERROR: ")) or ": error: " in line]
+    return causes[-1].removeprefix("E ").strip()[:300] if causes else ""
 
 
 _WHY_IDS_DIFFER = (

@@ -1,0 +1,48 @@
+"""What real suites do to their process and their command line must not change an outcome."""
+
+
+def test_mocks_and_redirections_reach_neither_accelci_nor_the_next_test(project):
+    project.pytest_suite(
+        """
+        import io, os, sys, pytest
+        from unittest import mock
+        @pytest.fixture(scope="module")
+        def frozen():
+            with mock.patch("time.monotonic", return_value=2e9), mock.patch("json.dumps", return_value="?"): yield
+        def test_mocks_its_pid(monkeypatch): monkeypatch.setattr(os, "getpid", lambda: 1)
+        def test_wraps_stdout(): sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
+        def test_replaces_stdout(): sys.stdout = io.StringIO()
+        def test_closes_stdout(): os.close(1)
+        def test_prints(): print("heard", flush=True)
+        def test_freezes(frozen): pass
+        def test_still_frozen(frozen): pass
+        """,
+        {"devices": 1},
+    )
+    run = project.accelci("run").expect(0)
+    assert [[attempt["outcome"] for attempt in test["attempts"]] for test in run.tests().values()] == [["passed"]] * 7
+    assert run.log("test_prints") == "heard\n"
+    assert run.test("test_freezes")["attempts"][0]["seconds"] < 600
+
+
+def test_files_outside_the_rootdir_that_share_an_id_each_run(project):
+    project.write("ci/pytest.ini", "[pytest]")
+    project.write("test_a.py", "def test_it(): pass")
+    project.write("test_b.py", "def test_it(): assert False")
+    suite = {"kind": "pytest", "args": ["-c", "ci/pytest.ini"], "paths": ["test_b.py", "test_a.py"], "isolate": "file"}
+    project.workflow({"unit": suite})
+    assert project.accelci("run").expect(1).outcomes() == {"test_it": "passed", "test_it #2": "failed"}
+
+
+def test_pytests_cache_of_failures_selects_nothing(project):
+    project.pytest_suite("def test_a(): assert False\ndef test_b(): pass", args=["--lf"], isolate="test", devices=2)
+    assert project.accelci("run").expect(1).outcomes() == {"test_a": "failed", "test_b": "passed"}
+
+
+def test_a_coverage_target_spares_the_listing_and_says_why_a_worker_missed_it(project):
+    project.write("ops.py", "def used():\n    return 1\ndef unused():\n    return 2")
+    project.pytest_suite("import ops\ndef test_it(): ops.used()", args=["--cov=ops", "--cov-fail-under=100"])
+    run = project.accelci("run").expect(1)
+    assert run.outcomes() == {"test_it": "passed", "worker exit": "error"}
+    assert "Coverage failure" in run.test("worker exit")["message"]
+    assert "coverage target" in run.results["warnings"][0]
