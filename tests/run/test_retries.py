@@ -122,3 +122,21 @@ def test_shell_in_a_terminal_holds_its_lease_until_it_exits(project):
     os.write(ours, b"test -t 0 && exit 5\n")
     assert process.wait(30) == 5
     assert '"state": "leased"' not in project.accelci("devices", "--json").output
+
+
+def test_repeat_runs_a_needed_cell_once_and_a_later_skip_hides_no_pass(project):
+    project.write(
+        "test_it.py",
+        """
+        import os, pytest
+        @pytest.mark.parametrize("rate", [0.5])
+        def test_once(rate):
+            if os.path.exists("done"): pytest.skip("done")
+            open("done", "w").close()
+        """,
+    )
+    suites = {"lint": {"kind": "command", "command": "true"}, "unit": {"kind": "pytest", "needs": ["lint"]}}
+    project.workflow(suites, {"devices": 1})
+    run = project.accelci("run", "test_once[0.5]", "--repeat", 2).expect(0)
+    attempts = {name: [attempt["outcome"] for attempt in test["attempts"]] for name, test in run.tests().items()}
+    assert attempts == {"lint": ["passed"], "test_it.py::test_once[0.5]": ["passed", "skipped"]}

@@ -1,11 +1,14 @@
 """The options of the commands that make or read a run."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from accelci.cli.planning import DEFAULT_WORKFLOW
+
+_YAML = (".yaml", ".yml")
 
 RunArgument = Annotated[
     Path | None, typer.Argument(metavar="[RUN]", help="A run's folder, or its id. By default the latest.")
@@ -24,5 +27,5 @@ BaselineOption = Annotated[
 
 def workflow_and_tests(first: Path, tests: list[str]) -> tuple[Path, list[str]]:
     """`accelci run tests/test_comm.py` leaves the workflow out."""
-    is_test = first.suffix == ".py" or "::" in str(first) or "*" in str(first) or not (first.suffix or first.is_file())
+    is_test = first.suffix == ".py" or "::" in str(first) or not (first.suffix in _YAML or os.path.isfile(first))
     return (DEFAULT_WORKFLOW, [str(first), *tests]) if is_test and DEFAULT_WORKFLOW.is_file() else (first, tests)

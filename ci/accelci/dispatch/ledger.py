@@ -9,7 +9,7 @@ from typing import Literal
 from accelci import events
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.pins import Pins
-from accelci.dispatch.roster import Entry, Roster
+from accelci.dispatch.roster import Entry, Roster, named
 from accelci.dispatch.shapes import Shape, Unit, Worker
 from accelci.model import FAILURES, Attempt, NotRunReason, SkipReason
 from accelci.suites.base import Test
@@ -31,7 +31,7 @@ class Ledger:
         """`leases_at` says how many leases of each width the runner can hold at once."""
         self._run, self._roster, self._cell = run, roster, roster.cell
         self._pins = pins
-        self._repeat = run.plan.selection.repeat
+        self._repeat = 1 if self._is_only_needed(entries) else run.plan.selection.repeat
         self.entries = {entry.test.id: entry for entry in entries}
         self.open = dict.fromkeys(self.entries)
         self.failures = 0
@@ -60,6 +60,16 @@ class Ledger:
         units.sort(key=lambda unit: -unit.seconds if unit.seconds > _SHORT_SECONDS else 0)
         for unit in units * self._repeat:
             self._submit_when_ready(unit)
+
+    def _is_only_needed(self, entries: Sequence[Entry]) -> bool:
+        """Whether the cell runs for another's sake, and was not asked for itself."""
+        plan, info = self._run.plan, self._cell.info
+        asked = plan.selection
+        if not any(info.suite in other.suite.needs for other in plan.selected):
+            return False
+        if asked.tests:
+            return not named([entry.test for entry in entries], asked.tests)
+        return bool(asked.suites or asked.cells) and info.suite not in asked.suites and info.name not in asked.cells
 
     def _settle_without_running(self, entries: Sequence[Entry]) -> None:
         skipped: dict[tuple[SkipReason, str], list[str]] = {}
@@ -161,7 +171,8 @@ class Ledger:
         self._emit_attempt(worker.id, test, attempt, final=not again)
 
     def _may_retry(self, test: str) -> bool:
-        if self._repeat > 1 or self._attempts[test] > self._cell.suite.retries or self.entries[test].muted:
+        repeating = self._run.plan.selection.repeat > 1
+        if repeating or self._attempts[test] > self._cell.suite.retries or self.entries[test].muted:
             return False
         if len(self._failed_on) > self._retry_cap:
             text = f"{self._cell.name}: more than {self._retry_cap} tests have failed, so no more are retried"

@@ -16,7 +16,8 @@ def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[
         return "not_run", attempts[-1].message if attempts else ""
     failures = [attempt for attempt in counted if attempt.outcome in FAILURES]
     if not failures:
-        return counted[-1].outcome, counted[-1].message
+        told = next((attempt for attempt in counted if attempt.outcome == "passed"), counted[-1])
+        return told.outcome, told.message
     if counted[-1].outcome == "passed" and not repeated:
         return "flaky", failures[-1].message
     return failures[-1].outcome, failures[-1].message
