@@ -50,9 +50,9 @@ class Client:
         (folder / "ssh").chmod(0o755)
         self.prefix = ["/bin/sh", "-c", 'PATH=$0:$PATH exec "$@"', str(folder)]
 
-    def add(self, name, address, host_key=None):
+    def add(self, name, address, host_key=None, jump="none"):
         with self.config.open("a") as config:
-            config.write(f"Host {name}\n  HostName {address}\n  HostKeyAlias {name}\n")
+            config.write(f"Host {name}\n  HostName {address}\n  HostKeyAlias {name}\n  ProxyJump {jump}\n")
         with self.known_hosts.open("a") as known:
             known.write(f"{name} {host_key}" if host_key else "")
 
@@ -114,7 +114,9 @@ class SshHost:
         _run("ip", "link", "set", link, "up")
         self._ip("address", "add", f"{self.ip}/30", "dev", "eth0")
         self._ip("link", "set", "eth0", "up")
-        client.add(name, self.ip, (folder / "key.pub").read_text())
+        self._ip("link", "set", "lo", "up")
+        self.key = (folder / "key.pub").read_text()
+        client.add(name, self.ip, self.key)
         wait_until(lambda: _run(client.folder / "ssh", "-o", "BatchMode=yes", name, ":", check=False), 30)
 
     def _furnish(self, folder, client):

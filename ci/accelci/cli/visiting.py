@@ -38,7 +38,8 @@ def visit(workflow: Path, tests: list[str], cell: str | None, command: str | Non
     done = [each.info.suite for each in whole.cells if not each.suite.artifacts]
     plan = plan_for(workflow, Selection(cells=(cell,), tests=tuple(tests)), done)
     statuses: list[int] = []
-    options = Options(visit=Visit(plan.selected[-1].name, lambda site: statuses.append(_converse(site, command))))
+    host = _last_host(latest, cell, tests)
+    options = Options(visit=Visit(plan.selected[-1].name, lambda site: statuses.append(_converse(site, command)), host))
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
         info = replace(info_of(plan, workflow, None), id="shell")
         recording = Recording(RunFolder.create(info.id, Path(scratch)), _show)
@@ -71,6 +72,13 @@ def _likeliest_cell(plan: Plan, latest: Run | None, tests: list[str]) -> str:
     if seen or len(names) == 1:
         return min(seen)[1] if seen else names[0]
     raise UsageError(f"say with --cell where the shell is to open. Choose from: {', '.join(names)}.")
+
+
+def _last_host(latest: Run | None, cell: str, tests: list[str]) -> str | None:
+    """Where the test ran in the latest run, by preference where it failed."""
+    ran = [test for each in (latest.cells if latest else ()) if each.name == cell for test in each.tests]
+    attempts = [attempt for test in ran if first_match(tests, test.id) for attempt in reversed(test.attempts)]
+    return min(attempts, key=lambda attempt: attempt.outcome not in FAILURES).host if attempts else None
 
 
 def _show(event: events.Event) -> None:

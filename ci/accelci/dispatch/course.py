@@ -208,7 +208,8 @@ class Course:
             if listings := (yield from self._step("collection", width, self._kind.list, [None], None, outdated)):
                 if width < self._widest:
                     text = f"{self.cell.name} is listed on {width} of {self._widest} devices, so it may miss tests"
-                    self._run.say_once("warning", f"{text}: {self._fleet.why_none(berths) or self.crew.trouble}")
+                    why = self._fleet.why_none(berths) or self.crew.trouble or "there is no room for more"
+                    self._run.say_once("warning", f"{text}: {why}")
                 return listings[None]
         raise _GivenUp("machine", f"no card is usable: {self._fleet.why_none(berths) or self.crew.trouble}")
 

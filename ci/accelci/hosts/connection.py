@@ -7,8 +7,8 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -62,6 +62,7 @@ class Connection:
             start_new_session=True,
         )
         self._sessions: list[subprocess.Popen[bytes]] = []
+        self._closing = threading.Lock()
         self._closed = False
         deadline = time.monotonic() + _LOGIN_SECONDS
         while not self._control.exists():
@@ -91,7 +92,7 @@ class Connection:
     def forward(self, name: str, target: str) -> Path:
         """A socket here that leads to a socket's path, or to HOST:PORT, there."""
         near = self._folder / name
-        request: Sequence[str] = ["-F", os.devnull, "-S", str(self._control), "-O", "forward", "-L", f"{near}:{target}"]
+        request = ["-F", os.devnull, "-S", str(self._control), "-O", "forward", "-L", f"{near}:{target}"]
         done = subprocess.run(
             ["ssh", *request, "--", self._host], stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True
         )
@@ -105,7 +106,10 @@ class Connection:
         return last_words(self._errors) or "the connection ended"
 
     def close(self) -> None:
-        if not self._closed:
+        """Done when it returns, whichever thread began it."""
+        with self._closing:
+            if self._closed:
+                return
             self._closed = True
             for process in [self._master, *(session for session in self._sessions if session.poll() is None)]:
                 with contextlib.suppress(OSError):

@@ -1,0 +1,49 @@
+import contextlib
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.places import Place, over_ssh
+from support.project import wait_until
+
+
+def _place(project, client, hosts):
+    """Nothing may be left on any side. The scratch folder is short enough for ssh's sockets to go in it."""
+    with tempfile.TemporaryDirectory() as project.env["TMPDIR"]:
+        over_ssh(project, client, *hosts)
+        place = Place("ssh", project, remotes=hosts)
+        yield place
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not place.leftovers(), seconds=20)
+        assert place.leftovers() == []
+
+
+@pytest.fixture
+def remote(project, ssh_client, ssh_host):
+    """A project whose runner has one host, with five cards."""
+    yield from _place(project, ssh_client, (ssh_host,))
+
+
+@pytest.fixture(scope="module")
+def small_hosts(ssh_client, tmp_path_factory):
+    from rig.ssh import SshHost
+
+    with contextlib.ExitStack() as cleanup, ThreadPoolExecutor() as pool:
+
+        def start(name, ids):
+            host = cleanup.enter_context(SshHost.start(name, ssh_client, tmp_path_factory.getbasetemp()))
+            host.rig.tools.ascend(ids)
+            return host
+
+        yield tuple(pool.map(start, ["npu-b", "npu-c"], [[0, 1], [2]]))
+
+
+@pytest.fixture
+def fleet(project, ssh_client, ssh_host, small_hosts):
+    """Three hosts, with three cards, two and one."""
+    ssh_host.rig.tools.ascend([0, 1, 2])
+    try:
+        yield from _place(project, ssh_client, (ssh_host, *small_hosts))
+    finally:
+        ssh_host.rig.reset_tools()
