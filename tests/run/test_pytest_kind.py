@@ -196,10 +196,12 @@ def test_collection_faults_and_empty_cells(project):
     project.write("empty/test_none.py", "")
     project.write("skips/test_it.py", "import pytest\ndef test_it(): pytest.skip('no')")
     suites = {name: {"kind": "pytest", "root": name} for name in ("broken", "conftest_broken", "empty", "skips")}
+    suites["disabled"] = {"kind": "pytest", "root": "broken", "disable": ["test_bad.py"]}
     project.workflow(suites | {"usage": {"kind": "pytest", "root": "skips", "args": ["--no-such-flag"]}})
     run = project.accelci("run").expect(1)
     assert run.outcomes("broken/box") == {"collection: test_bad.py": "error", "test_it": "passed"}
     assert "import no_such_module" in run.test("collection: test_bad.py")["attempts"][0]["details"]
+    assert run.outcomes("disabled/box") == {"test_bad.py": "skipped", "test_it": "passed"}
     assert "RuntimeError: no config" in run.test("collection", "conftest_broken/box")["message"]
     assert "--no-such-flag" in run.test("collection", "usage/box")["message"]
     verdicts = {cell["name"]: cell["verdict"] for cell in run.results["cells"]}

@@ -72,13 +72,22 @@ def test_every_rank_counts(project):
         assert logs == [f"I am {rank} of 3 {rest}\n" for rank in range(3)]
 
 
-@pytest.mark.parametrize(
-    ("command", "word"),
-    [("a.py && b.py", "&&"), ("a.py; b.py", "a.py;"), ("a.py -n=$N", "-n=$N"), ("torchrun a.py", "torchrun")],
-)
-def test_what_only_a_shell_would_understand_is_refused(project, command, word):
-    project.workflow({"job": {"kind": "torchrun", "command": command}})
-    assert f"cannot hold '{word}'" in project.accelci("plan").expect(2).output
+def test_the_ways_to_say_what_a_rank_runs(project):
+    project.write("torch/distributed/run.py", LAUNCHER)
+    project.write("job.py", "import sys\nprint(*sys.argv[1:])")
+    ways = {
+        "shell": {"command": "job.py rank$RANK && echo more"},
+        "program": {"command": ["python", "job.py", "$RANK"]},
+        "paths": {"paths": ["job.py"], "args": ["-x"]},
+    }
+    project.workflow({name: {"kind": "torchrun", **way} for name, way in ways.items()})
+    run = project.accelci("run").expect(0)
+    logs = {
+        name: (run.folder / test["attempts"][0]["cases"][0]["log"]).read_text() for name, test in run.tests().items()
+    }
+    assert logs == {"shell": "rank0\nmore\n", "program": "$RANK\n", "paths": "-x\n"}
+    project.workflow({"job": {"kind": "torchrun", "command": "torchrun job.py"}})
+    assert "starts torchrun itself" in project.accelci("plan").expect(2).output
 
 
 @pytest.mark.frameworks

@@ -1,7 +1,6 @@
 """A suite, from what was written for it."""
 
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from functools import partial
@@ -17,14 +16,12 @@ from accelci.errors import UsageError
 from accelci.names import did_you_mean
 
 _ONLY_FOR = {
-    "paths": ("pytest",),
+    "paths": ("pytest", "torchrun"),
     "isolate": ("pytest",),
     "workers": ("pytest",),
     "command": ("command", "torchrun"),
     "results": ("command",),
 }
-# A script may ignore arguments that it does not know, and then `a.py && b.py` would pass without b.py.
-_NOT_FOR_A_RANK = re.compile(r"^(&&?|\|\|?|2>&1|2?>>?)$|;$|\$[{(A-Za-z_]")
 
 
 def suite_section(name: str, node: Node) -> Section:
@@ -81,19 +78,10 @@ def _check_keys(section: Section, suite: Suite) -> None:
         if key in section.keys and suite.kind not in kinds:
             hint = "Select with 'args', such as -R or -L." if (key, suite.kind) == ("paths", "ctest") else ""
             raise section.error(f"'{key}' is for {' and '.join(kinds)} suites, not {suite.kind}. {hint}", key)
-    if suite.kind in _ONLY_FOR["command"] and not suite.command:
-        raise section.error(f"a {suite.kind} suite needs a 'command'.", "kind")
-    if suite.kind == "torchrun" and isinstance(suite.command, str):
-        try:
-            words = shlex.split(suite.command)
-        except ValueError as error:
-            raise section.error(f"cannot split 'command' into words: {str(error).lower()}.", "command") from None
-        if word := next(filter(_NOT_FOR_A_RANK.search, words), None) or (words[:1] == ["torchrun"] and words[0]):
-            raise section.error(
-                f"accelci starts torchrun itself, with no shell, so 'command' cannot hold {word!r}. Give the script "
-                "and its arguments; as a list, they are passed on as they are.",
-                "command",
-            )
+    if suite.kind == "command" and not suite.command:
+        raise section.error("a command suite needs a 'command'.", "kind")
+    if suite.kind == "torchrun":
+        _check_rank_command(section, suite)
     if suite.kind == "torchrun" and suite.devices == 0:
         raise section.error("torchrun starts one rank per device, so 'devices' must be 1 or more.", "devices")
     if suite.workers and set(suite.isolate.values()) - {"none"}:
@@ -104,6 +92,17 @@ def _check_keys(section: Section, suite: Suite) -> None:
         raise section.error("'build_devices' needs a 'build'.", "build_devices")
     if suite.refresh and not (suite.requirements or suite.setup):
         raise section.error("'refresh' needs an environment to make anew: 'requirements' or 'setup'.", "refresh")
+
+
+def _check_rank_command(section: Section, suite: Suite) -> None:
+    if len(suite.paths) + bool(suite.command) != 1:
+        raise section.error("a torchrun suite needs a 'command', or else one script in 'paths'.", "kind")
+    try:
+        words = shlex.split(suite.command) if isinstance(suite.command, str) else suite.command or ()
+    except ValueError as error:
+        raise section.error(f"cannot split 'command' into words: {str(error).lower()}.", "command") from None
+    if "torchrun" in words[:1] or "torch.distributed.run" in words[:3]:
+        raise section.error("accelci starts torchrun itself. Give 'command' what each rank runs.", "command")
 
 
 def _check_confined(section: Section, suite: Suite, within: Path | None) -> None:

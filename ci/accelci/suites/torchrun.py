@@ -10,7 +10,7 @@ from accelci.link import Exit, Frame
 from accelci.model import FAILURES, Attempt, Case
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, Order, Test
 from accelci.suites.endings import Ending, last_line
-from accelci.suites.site import Site
+from accelci.suites.site import Site, in_shell
 
 # The agent picks MASTER_PORT as it starts the job, and torchrun takes each option from a PET_ variable too.
 _ON_THE_LEASED_PORT = 'export PET_MASTER_ADDR="$MASTER_ADDR" PET_MASTER_PORT="$MASTER_PORT"; exec "$@"'
@@ -23,6 +23,16 @@ class Torchrun(Kind):
         return _TorchrunDriver(site)
 
 
+def _rank_command(site: Site) -> list[str]:
+    """A Python script, or `-m MODULE`, needs no interpreter in front."""
+    command, args = site.suite.command or site.suite.paths, site.suite.args
+    first = shlex.split(command)[0] if isinstance(command, str) else command[0]
+    python = [site.python] if first == "-m" or first.endswith(".py") else []
+    if isinstance(command, str):
+        return in_shell(f"{shlex.join(python)} {command.strip()} {shlex.join(args)}".strip())
+    return [*python, *command, *args]
+
+
 @dataclass
 class _TorchrunDriver:
     site: Site
@@ -32,9 +42,8 @@ class _TorchrunDriver:
         if site.width == 0:
             site.record.finished(test.id, Attempt(outcome="error", message="torchrun needs one device or more"))
             return
-        command = shlex.split(suite.command) if isinstance(suite.command, str) else suite.command or ()
         torchrun = [site.python, "-m", "torch.distributed.run", f"--nproc_per_node={site.width}", "--no_python"]
-        rank = [*site.helper("rank"), site.python, "-u", *command, *suite.args]
+        rank = [*site.helper("rank"), *_rank_command(site)]
         launch = _Launch(site, test.id)
         site.record.started(test.id)
         site.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *rank])

@@ -57,9 +57,14 @@ class Pytest(Kind):
             message = f"`workers` needs pytest-xdist, and {site.python} does not have it"
             site.record.step_failed("collection", Attempt(outcome="error", message=message))
             return None
+        disabled_modules = []
         for entry in errors:
             attempt = Attempt(outcome="error", message=entry["message"], details=entry["details"])
-            site.record.step_failed(f"collection: {entry['id'] or '.'}", attempt, bytes(output))
+            module = Test(id=entry["id"], result=attempt)
+            if any(self.names(pattern, module) for names in self.suite.disable for pattern in names.patterns):
+                disabled_modules.append(module)  # it stays an error where the list does not hold
+            else:
+                site.record.step_failed(f"collection: {entry['id'] or '.'}", attempt, bytes(output))
         if said["asked"]["processes"]:
             site.record.notice(
                 "info",
@@ -79,7 +84,7 @@ class Pytest(Kind):
             for entry in said["uncollected"]
             if entry["outcome"] == "skipped"
         ]
-        return Listing(tests=tests, max_failures=said["asked"]["maxfail"] or None)
+        return Listing(tests=tests + disabled_modules, max_failures=said["asked"]["maxfail"] or None)
 
     def units(self, tests: Sequence[Test], leases: int) -> Sequence[Sequence[Test]]:
         groups = super().units(tests, leases)
