@@ -1,0 +1,1 @@
+"""`accelci doctor`: whether runners can run tests, and what to do where they cannot."""

@@ -1,0 +1,130 @@
+"""Every runner on every host, and the bundle that tells of it."""
+
+import json
+import os
+import platform
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelci import __version__
+from accelci.backends.credentials import tokens_in
+from accelci.backends.network import secrets_of
+from accelci.cli.doctor.findings import Finding
+from accelci.cli.doctor.host import check_host
+from accelci.cli.doctor.trial import try_out
+from accelci.cli.planning import DEFAULT_WORKFLOW, plan_for
+from accelci.config.host import load_host_settings
+from accelci.config.settings import Runner, Suite
+from accelci.dispatch.mask import Mask
+from accelci.dispatch.signals import Cancellation
+from accelci.errors import MachineError, ToolMissing, UsageError
+from accelci.hosts.base import Host
+from accelci.hosts.local import LocalHost
+from accelci.hosts.registry import hosts_of
+from accelci.model import Selection
+from accelci.report.text import one_line, plural
+from accelci.results.folder import replacing
+from accelci.results.verdict import exit_status
+from accelci.vendors import VENDORS
+
+# Any other key may hold a secret, as `env` and `probe` can.
+_BUNDLED_KEYS = {"backend", "vendor", "devices", "python", "image", "pull", "network", "runtime", "shm_size", "user"}
+_SECRET_NAME = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH", re.IGNORECASE)
+
+
+@dataclass
+class Subject:
+    name: str
+    runner: Runner
+    suites: list[Suite]
+
+
+def subjects_of(workflow: Path | None) -> list[Subject]:
+    """Without a workflow, a local runner for each vendor whose tool this host has."""
+    if workflow is None and not DEFAULT_WORKFLOW.exists():
+        vendors = [name for name in VENDORS if name != "cpu" and _has_tool(name)] or ["cpu"]
+        return [Subject(name, Runner(vendor=name), []) for name in vendors]
+    subjects: list[Subject] = []
+    for cell in plan_for(workflow or DEFAULT_WORKFLOW, Selection()).cells:
+        if same := next((each for each in subjects if each.runner == cell.runner), None):
+            same.suites.append(cell.suite)
+        else:
+            subjects.append(Subject(cell.info.runner, cell.runner, [cell.suite]))
+    return subjects
+
+
+def _has_tool(vendor: str) -> bool:
+    try:
+        VENDORS[vendor].discover(LocalHost())
+    except MachineError as error:
+        return not isinstance(error, ToolMissing)
+    return True
+
+
+class Checkup:
+    def __init__(self, subjects: Sequence[Subject]) -> None:
+        self._subjects = subjects
+        self._said: list[str] = []
+        self._transcript: list[str] = []
+        self._cancellation: Cancellation | None = None
+        written = [subject.runner.env for subject in subjects]
+        named = {name for subject in subjects for name in subject.runner.secrets}
+        hidden = [value for env in written for name, value in env.items() if _SECRET_NAME.search(name)]
+        hidden += [os.environ.get(name, "") for name in named]
+        self._mask = Mask([*hidden, *tokens_in(os.environ), *secrets_of(load_host_settings(), os.environ, *written)])
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        problems = 0
+        for subject in self._subjects:
+            hosts: Sequence[Host | None] = hosts_of(subject.runner)
+            for host in hosts or [None]:
+                self._say(one_line(f"{subject.name} on {host.name if host else 'its cluster'}"))
+                try:
+                    for finding in self._findings(subject, host):
+                        problems += finding.state == "problem"
+                        self._say(str(self._mask.event(finding)))
+                except MachineError as error:
+                    problems += 1
+                    self._say(str(self._mask.event(Finding("problem", "host", str(error)))))
+        self._say(f"Found {plural(problems, 'problem')}." if problems else "All is well.")
+        return MachineError.exit_status if problems else 0
+
+    def _findings(self, subject: Subject, host: Host | None) -> Iterator[Finding]:
+        runner, slices = subject.runner, any(suite.memory for suite in subject.suites)
+        if host and not (yield from check_host(host, runner, slices, self._transcript)):
+            return
+        if host and runner.hosts:
+            runner = runner.model_copy(update={"hosts": (host.address,)})
+        self._cancellation = self._cancellation or Cancellation()
+        installs = any(suite.requirements for suite in subject.suites)
+        findings, run = try_out(subject.name, runner, installs, self._cancellation)
+        if run.verdict == "cancelled":
+            raise SystemExit(exit_status(run))
+        yield from findings
+
+    def _say(self, text: str) -> None:
+        self._said.append(text)
+        print(text, flush=True)
+
+    def write_bundle(self, path: Path) -> None:
+        about = {
+            "accelci": __version__,
+            "python": platform.python_version(),
+            "platform": platform.platform(),
+            "runners": [
+                {"name": each.name, **each.runner.model_dump(include=_BUNDLED_KEYS), "env": sorted(each.runner.env)}
+                for each in self._subjects
+            ],
+        }
+        files = {"findings.txt": self._said, "tools.txt": self._transcript, "about.json": [json.dumps(about, indent=2)]}
+        try:
+            with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as bundle:
+                for name, lines in files.items():
+                    bundle.writestr(name, self._mask.event("".join(f"{line}\n" for line in lines)))
+        except OSError as error:
+            raise UsageError(f"--bundle: cannot write {path}: {error.strerror}.") from None
+        print(f"Wrote {path}. It names hosts, images and paths: read it before you send it.")

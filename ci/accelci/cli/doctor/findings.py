@@ -1,0 +1,18 @@
+"""What a check found."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from accelci.report.text import one_line
+
+
+@dataclass(frozen=True)
+class Finding:
+    state: Literal["ok", "note", "problem"]  # a note stops no run
+    check: str
+    text: str
+    remedy: str = ""  # empty where the text, being one of our errors, already gives it
+
+    def __str__(self) -> str:
+        line = f"  {self.state:<8} {self.check:<14} {one_line(self.text, 1500)}"
+        return f"{line}\n{'':<25} -> {one_line(self.remedy, 1500)}" if self.remedy else line

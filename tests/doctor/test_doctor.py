@@ -1,0 +1,64 @@
+import zipfile
+
+import pytest
+
+from support.places import in_rig, over_ssh
+
+JOB = {"job": {"kind": "command", "command": "true"}}
+
+
+def found(done):
+    """The states of each check."""
+    states = {}
+    for line in done.output.splitlines():
+        if line[2:10].strip() in ("ok", "note", "problem"):
+            states.setdefault(line[11:25].strip(), set()).add(line[2:10].strip())
+    return states
+
+
+@pytest.mark.engine
+def test_a_sound_runner_passes_and_each_fault_has_its_remedy(project, rig):
+    in_rig(project, rig)
+    project.workflow(JOB, {"runtime": "ascend", "devices": [4]})
+    rig.runtime_requests()
+    checks = ("lock folder", "tool", "driver", "nodes", "cards", "engine", "runtime", "image", "shared memory", "test")
+    wanted = {check: {"ok"} for check in (*checks, "versions")} | {"package index": {"note"}}
+    assert found(project.accelci("doctor").expect(0)) == wanted
+    assert {"ASCEND_VISIBLE_DEVICES": "4"} in rig.runtime_requests()
+
+    project.workflow(JOB, {"shm_size": "64m"})
+    assert "-> Set the runner's `shm_size`" in project.accelci("doctor").expect(3).output
+
+    project.workflow(JOB, {"runtime": "absent", "image": "absent:1", "pull": "never", "devices": [3, 4]})
+    done = project.accelci("doctor").expect(3)
+    faulty = {check for check, states in found(done).items() if "problem" in states}
+    assert faulty == {"runtime", "image", "nodes", "cards"}
+    assert done.output.count(" -> ") == 4
+    assert rig.containers() == []
+
+
+@pytest.mark.engine
+@pytest.mark.xdist_group("ssh")
+def test_a_host_over_ssh_gets_the_same_checks(project, ssh_client, ssh_host):
+    over_ssh(project, ssh_client, ssh_host)
+    project.workflow(JOB)
+    states = found(project.accelci("doctor").expect(0))
+    assert [states[check] for check in ("lock folder", "tool", "engine", "image", "test")] == [{"ok"}] * 5
+
+
+def test_the_bundle_holds_the_tools_answers_and_no_secret(project, fake_tools, tmp_path):
+    fake_tools.ascend([0, 1], health={1: "Critical"})
+    project.env |= {"PATH": f"{fake_tools.path}:{project.env['PATH']}", "HUB": "hub-secret"}
+    project.write("requirements.txt", "")
+    env = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path), "NOTE": "private-value"}
+    runner = {"vendor": "ascend", "devices": [0, 1], "env": env, "secrets": ["HUB"]}
+    project.workflow({"job": JOB["job"] | {"requirements": "requirements.txt"}}, runner)
+    project.accelci("quarantine", 1, "--reason", "see hub-secret").expect(0)
+    done = project.accelci("doctor", "--bundle", "report.zip").expect(3)
+    assert (found(done)["package index"], found(done)["test"] - {"note"}) == ({"problem"}, {"ok"})
+    with zipfile.ZipFile(project.root / "report.zip") as bundle:
+        text = b"".join(map(bundle.read, bundle.namelist())).decode()
+    assert all(part in text for part in ("$ npu-smi info", "Critical", "see ***", "NOTE", "1 --vendor ascend --lift"))
+    assert "hub-secret" not in text + done.output
+    assert "private-value" not in text
+    assert "--bundle" in project.accelci("doctor", "--bundle", "no/such.zip").expect(2).output
