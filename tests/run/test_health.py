@@ -1,7 +1,10 @@
 """Sick, busy and vanishing cards, through a real engine on simulated cards."""
 
+import base64
 import json
+import re
 import time
+import zlib
 
 import pytest
 
@@ -58,6 +61,8 @@ def test_a_card_that_turns_sick_is_quarantined_its_test_moves_and_later_runs_hon
     spoiled = run.test("test_victim")["attempts"][0]
     assert spoiled["fault"].startswith("hardware: 507054")
     assert "multi-bit ECC" in (run.folder / spoiled["device_log"]).read_text()
+    packed = re.search(r"eF[\w+/=]{200,}", (run.folder / "index.html").read_text())  # the page's data, in zlib
+    assert spoiled["device_log"] in zlib.decompress(base64.b64decode(packed[0])).decode()
     assert "npu-smi set -t reset -i 1 -c 0" in run.output
     assert run.results["cells"][0]["versions"].popitem()[1].keys() >= {"model", "driver", "image"}
 
@@ -99,6 +104,8 @@ def test_a_printed_code_proves_nothing_but_its_worker_is_replaced(host):
     )
     run = host.accelci("run").expect(1)
     assert run.outcomes() == {"test_cries_wolf": "failed", "test_next": "passed"}
+    assert "hint:   hardware: 507054" in run.output
+    assert "hint: hardware: 507054" in (run.folder / "junit.xml").read_text()
     assert run.log("test_cries_wolf").split()[0] != run.log("test_next").strip()
     assert states(host) == {1: "free"}
 
@@ -189,6 +196,14 @@ def test_leases_follow_the_wiring(host):
     assert attempts(run, "two")[0][1] in ([1, 4], [2, 6])
     assert attempts(run, "three")[0][1] == [1, 2, 4, 6]
     assert "3 devices are rounded up to 4" in run.output
+
+
+def test_the_ascend_runtime_gives_a_test_its_chips_and_no_others(host, rig):
+    rig.runtime_requests()
+    job = {"kind": "command", "command": "ls /dev/davinci[0-9]*; echo $ASCEND_RT_VISIBLE_DEVICES", "devices": 2}
+    host.workflow({"job": job}, {"devices": [4, 6], "runtime": "ascend"})
+    assert host.accelci("run").expect(0).log("job").split() == ["/dev/davinci4", "/dev/davinci6", "0,1"]
+    assert {"ASCEND_VISIBLE_DEVICES": "4,6"} in rig.runtime_requests()
 
 
 TOGETHER = """

@@ -83,7 +83,10 @@ def _message(text: str) -> str:
 
 def _details(attempt: Attempt) -> str:
     text = details_of(attempt) or attempt.message
-    return printable(f"{ends_of(text, _DETAILS_CHARACTERS)}\n\n{attempt_in_words(attempt)}".lstrip("\n"))
+    notes = [attempt_in_words(attempt)]
+    notes += [f"hint: {attempt.fault}"] if attempt.fault else []
+    notes += [f"device log: {attempt.device_log}"] if attempt.device_log else []
+    return printable("\n".join([ends_of(text, _DETAILS_CHARACTERS), "", *notes]).lstrip("\n"))
 
 
 def _case(cell: str, test: TestResult, tag: str | None, folder: RunFolder) -> etree._Element:

@@ -165,6 +165,10 @@ def _failure(group: Sequence[Entry], run: Run, folder: RunFolder, labelled: _Lab
         yield f"  {describe.attempt_in_words(attempt)}{tries}"
         if attempt.log and find_log(folder, attempt.log):
             yield f"  log:    {folder.path / attempt.log}"
+        if attempt.device_log and find_log(folder, attempt.device_log):
+            yield f"  device: {folder.path / attempt.device_log}"
+        if attempt.fault:
+            yield f"  hint:   {one_line(attempt.fault)}"
     if command := describe.repeat_command(run.info, cell, test):
         yield f"  repeat: {command}"
     if same := group[1:]:

@@ -177,6 +177,8 @@ class _Tests:
             "ms": _ms(attempt.seconds),
             "place": place(attempt.host, attempt.devices),
             "file": file,
+            "fault": one_line(attempt.fault or ""),
+            "deviceLog": self._excerpts.log(attempt.device_log)[1],
             "cases": [self._part(case) | {"name": spelled(case.name)} for case in cases[:_MOST_CASES]],
             "moreCases": max(0, len(cases) - _MOST_CASES),
         }

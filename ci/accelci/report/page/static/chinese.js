@@ -143,6 +143,8 @@ export const CHINESE = {
   carried_from: "此结果沿用自运行 {0}。",
   attempts: "各次尝试",
   attempt: "第 {0} 次",
+  fault_hint: "输出中有厂商错误码，仅供参考：{0}",
+  device_log: "设备日志",
   cut_short: "被中断，不计入结果",
   traceback: "调用栈",
   stacks: "各 rank 的调用栈",

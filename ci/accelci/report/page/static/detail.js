@@ -8,8 +8,8 @@ import { duration, t } from "./words.js";
 
 const STACK = /^(?=(?:rank \d+, )?pid \d+: )/m;
 
-function logLink(link) {
-  return link && h("a.log", { href: `./${link}`, target: "_blank", rel: "noopener" }, t("whole_log"));
+function logLink(link, words = "whole_log") {
+  return link && h("a.log", { href: `./${link}`, target: "_blank", rel: "noopener" }, t(words));
 }
 
 function fold(open, heading, ...body) {
@@ -54,7 +54,9 @@ function attemptFold(test, attempt, open) {
     open,
     heading,
     attempt.file && h("p.name.faint", attempt.file),
+    attempt.fault && h("p.faint", t("fault_hint", attempt.fault)),
     texts(attempt, test.message),
+    attempt.deviceLog && h("p", logLink(attempt.deviceLog, "device_log")),
     attempt.cases.length > 0 && [h("h4", t("cases")), attempt.cases.map(caseFold)],
     attempt.moreCases > 0 && h("p.faint", t("more_in_results", attempt.moreCases)),
   );

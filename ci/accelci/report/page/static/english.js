@@ -143,6 +143,8 @@ export const ENGLISH = {
   carried_from: "This result was carried over from run {0}.",
   attempts: "Attempts",
   attempt: "Attempt {0}",
+  fault_hint: "Its output has a vendor's code, which is only a hint: {0}",
+  device_log: "The device's log",
   cut_short: "cut short, so it does not count",
   traceback: "Traceback",
   stacks: "Stacks by rank",
