@@ -22,8 +22,7 @@ test "$(id -u)" = 1500
 python3 -c 'import from_setup, from_build'
 git status --short
 cp ~/from-setup made.txt
-echo run >>~/kept/runs
-cp ~/kept/runs runs.txt
+cp ~/from-setup ~/kept/
 """
 PACKAGES = "$(python3 -c 'import site; print(site.getsitepackages()[0])')"
 
@@ -47,24 +46,24 @@ def test_set_up_build_fixtures_and_caches_reach_other_pods(ascend, cluster, tmp_
         "setup": [f"touch {PACKAGES}/from_setup.py", "hostname >~/from-setup"],
         "build": ["cmake ..", "touch stale", f"touch {PACKAGES}/from_build.py"],
         "caches": ["~/kept"],
-        "artifacts": ["made.txt", "runs.txt"],
+        "artifacts": ["made.txt"],
     }
-    ascend.workflow({"ops": suite}, {"user": "1500", "cache_volume": "kept"})
+    runner = {"user": "1500", "cache_volume": "kept"}
+    ascend.workflow({"ops": suite}, runner)
+    ascend.write("build/.gitkeep", "")
     ascend.commit()
     (kept := tmp_path / "kept").mkdir()
     kept.chmod(0o777)
     with cluster.holding(*volume_at(kept)):
         wait_until(lambda: cluster.get("persistentvolumeclaims/kept")["status"]["phase"] == "Bound")
         first = ascend.accelci("run").expect(0)
-        second = ascend.accelci("run").expect(0)
-
-    def artifact(run, name):
-        [file] = run.folder.glob(f"artifacts/*/{name}")
-        return file.read_text()
-
-    assert first.outcomes() == second.outcomes() == {"prepare": "passed", "use": "passed"}
-    assert artifact(first, "made.txt") == artifact(second, "made.txt"), "the environment was made twice"
-    assert artifact(second, "runs.txt") == "run\nrun\n"
+        # A new environment would name another pod than the cache does.
+        again = {"kind": "command", "command": "cmp ~/from-setup ~/kept/from-setup"}
+        ascend.workflow({"ops": {key: suite[key] for key in ("root", "setup", "caches")} | again}, runner)
+        ascend.accelci("run").expect(0)
+    assert first.outcomes() == {"prepare": "passed", "use": "passed"}
+    [made] = first.folder.glob("artifacts/*/made.txt")
+    assert made.read_text().startswith("accelci-")
     assert len([*kept.glob("*/environments/*.tar.gz")]) == 1
-    assert not (ascend.root / "build").exists()
+    assert not (ascend.root / "build/CMakeCache.txt").exists()
     assert "environment: ops of" in ascend.accelci("clean", "--older-than=0").expect(0).output

@@ -22,6 +22,7 @@ KERNEL_SETTINGS = {"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/pani
 
 CONTAINERD = f"""\
 version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
 grpc.address = "{SOCKET}"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{IMAGE}"

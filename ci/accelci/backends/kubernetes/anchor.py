@@ -20,13 +20,14 @@ class Anchor:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._owner: Object | None = None
+        self._expires = 0.0
 
     def reference(self, name: str) -> Object:
         """For a pod's `ownerReferences`. Makes a Job of this name, unless there is a live one."""
         with self._lock:
             if self._closed.is_set():
                 raise MachineError("the run has ended")
-            if self._owner is None:
+            if self._owner is None or time.monotonic() > self._expires:
                 spec = {"parallelism": 0, "activeDeadlineSeconds": _LIFE_SECONDS, "ttlSecondsAfterFinished": 0}
                 metadata = {"name": name, "labels": self._template["metadata"]["labels"]}
                 kind, began = {"apiVersion": "batch/v1", "kind": "Job"}, time.monotonic()
@@ -37,20 +38,22 @@ class Anchor:
                 threading.Thread(target=self._renew, args=[name, began], daemon=True).start()
             return self._owner
 
-    def _extend(self, name: str, began: float) -> Object:
-        patch = {"spec": {"activeDeadlineSeconds": round(time.monotonic() - began) + _LIFE_SECONDS}}
-        return self._api.call("PATCH", f"jobs/{name}", patch)
+    def _extend(self, name: str, began: float) -> None:
+        now = time.monotonic()
+        job = self._api.call(
+            "PATCH", f"jobs/{name}", {"spec": {"activeDeadlineSeconds": int(now - began) + _LIFE_SECONDS}}
+        )
+        if not job.get("status", {}).get("conditions"):  # or it expired while we were cut off
+            self._expires = now + _LIFE_SECONDS
 
     def _renew(self, name: str, began: float) -> None:
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(Refused):  # it is gone
             while not self._closed.wait(_RENEW_SECONDS):
                 with contextlib.suppress(Unreachable):
-                    if self._extend(name, began).get("status", {}).get("conditions"):
-                        break  # it expired while we were cut off
-            else:
-                return
+                    self._extend(name, began)
         with self._lock:
-            self._owner = None
+            if self._owner and self._owner["name"] == name and not self._closed.is_set():
+                self._owner = None
 
     def close(self) -> None:
         with self._lock, contextlib.suppress(MachineError):

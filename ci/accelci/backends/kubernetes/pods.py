@@ -96,6 +96,8 @@ class Pods:
                     placed = "nodeName" in pod["spec"]
                     why = self._why_pending(pod, thoroughly=waited > min(_QUIET_SECONDS, self._patience))
                 answered = time.monotonic()
+                if why and waited > _QUIET_SECONDS:
+                    wait.tell(why)
             except Unreachable as trouble:
                 if time.monotonic() - answered > _CUT_OFF_SECONDS:
                     raise
@@ -106,8 +108,6 @@ class Pods:
             if time.monotonic() - since > patience:
                 limit = "the runner's busy_timeout of " * (patience == self._patience)
                 raise Unplaceable(f"no pod started within {limit}{patience:g} s: {why}")
-            if why and waited > _QUIET_SECONDS:
-                wait.tell(why)
             wait.pause(min(0.2 + waited / 20, 3))
 
     def _create(self, manifest: Object) -> str | None:
