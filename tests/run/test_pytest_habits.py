@@ -10,6 +10,9 @@ def test_mocks_and_redirections_reach_neither_accelci_nor_the_next_test(project)
         def frozen():
             with mock.patch("time.monotonic", return_value=2e9), mock.patch("json.dumps", return_value="?"): yield
         def test_mocks_its_pid(monkeypatch): monkeypatch.setattr(os, "getpid", lambda: 1)
+        def test_mocks_open():
+            with mock.patch("builtins.open") as opened: os.environ["RANK"] = "0"
+            opened.assert_not_called()
         def test_wraps_stdout(): sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
         def test_replaces_stdout(): sys.stdout = io.StringIO()
         def test_closes_stdout(): os.close(1)
@@ -20,7 +23,7 @@ def test_mocks_and_redirections_reach_neither_accelci_nor_the_next_test(project)
         {"devices": 1},
     )
     run = project.accelci("run").expect(0)
-    assert [[attempt["outcome"] for attempt in test["attempts"]] for test in run.tests().values()] == [["passed"]] * 7
+    assert [[attempt["outcome"] for attempt in test["attempts"]] for test in run.tests().values()] == [["passed"]] * 8
     assert run.log("test_prints") == "heard\n"
     assert run.test("test_freezes")["attempts"][0]["seconds"] < 600
 
@@ -46,3 +49,27 @@ def test_a_coverage_target_spares_the_listing_and_says_why_a_worker_missed_it(pr
     assert run.outcomes() == {"test_it": "passed", "worker exit": "error"}
     assert "Coverage failure" in run.test("worker exit")["message"]
     assert "coverage target" in run.results["warnings"][0]
+
+
+def test_nothing_that_is_green_covers_a_session_that_a_conftest_fails(project):
+    fails_once = (
+        "tries = []\n@pytest.mark.flaky(reruns=1)\ndef test_other():\n    tries.append(1)\n    assert tries[1:]"
+    )
+    sources = {"skipped": "", "rerun": fails_once, "muted": "def test_other(): assert False"}
+    for name, source in sources.items():
+        project.write(
+            f"{name}/test_it.py", f"import conftest, pytest\ndef test_it(): conftest.leaks.append(1)\n{source}"
+        )
+        project.write(
+            f"{name}/conftest.py",
+            "leaks = []\ndef pytest_sessionfinish(session):\n    if leaks: session.exitstatus = 1",
+        )
+    project.write("skipped/optional/__init__.py", "")
+    project.write("skipped/optional/conftest.py", "import pytest\npytest.importorskip('no_such_module')")
+    suites = {name: {"kind": "pytest", "root": name} for name in sources}
+    suites["muted"]["mute"] = ["test_other"]
+    project.workflow(suites, {"devices": 1})
+    run = project.accelci("run").expect(1)
+    for name in sources:
+        assert [run.outcomes(f"{name}/box").get(entry) for entry in ("test_it", "worker exit")] == ["passed", "error"]
+    assert "assert False" not in run.test("worker exit", "muted/box")["message"]

@@ -61,6 +61,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
     yield
 
 
+class _Status(int):
+    """An exit status that can be told from an equal one."""
+
+
 class _Worker:
     def __init__(self, config: pytest.Config, spec: Message, asked: Message, in_xdist_worker: bool) -> None:
         self._config = config
@@ -80,6 +84,7 @@ class _Worker:
         self._began = 0.0
         self._announced = False
         self._more_follow = False
+        self._failures: int | None = None  # as pytest counted them when its last test had run
         self._load = os.open("/proc/loadavg", os.O_RDONLY)
         self._last_pid = b""
         self._xdist_processes: list[Any] = []
@@ -148,6 +153,7 @@ class _Worker:
                     break
                 expected, self._more_follow = following, item is not items[-1]
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        self._failures = session.testsfailed
         return True
 
     def _may_start(self, item: pytest.Item, until: float) -> bool:
@@ -254,6 +260,17 @@ class _Worker:
             yield
 
     # The end.
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
+        """A failed test may be muted or retried, so its status 1 must not cover a plugin's own."""
+        if not self._failures or self._spec["mode"] != "serve" or session.exitstatus != 1:
+            yield
+            return
+        session.exitstatus = for_the_tests = _Status(1)
+        yield
+        if session.testsfailed > self._failures or (session.exitstatus and session.exitstatus is not for_the_tests):
+            self._lane.send({"op": "session_failed"})
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodeready(self, node: Any) -> None:

@@ -7,6 +7,7 @@ import sys
 def _watch():
     # type: () -> None
     import faulthandler
+    import posix  # which a test's mocks of `open` and `os` do not reach
 
     folder = os.environ["ACCELCI_AGENT"]
     stacks = os.open(os.path.join(folder, "stacks"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -18,9 +19,10 @@ def _watch():
     def note_rank(environ, name, value):
         # type: (os._Environ[str], str, str) -> None
         set_variable(environ, name, value)
-        if name == "RANK" and os.access(folder, os.W_OK):
-            with open(os.path.join(folder, "rank-" + str(os.getpid())), "w") as note:
-                note.write(value)
+        if name == "RANK" and posix.access(folder, os.W_OK):
+            note = posix.open(folder + "/rank-" + str(posix.getpid()), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            posix.write(note, os.fsencode(value))
+            posix.close(note)
 
     type(os.environ).__setitem__ = note_rank  # type: ignore[method-assign]
 

@@ -105,6 +105,6 @@ def _failed_listing(site: Site, ending: Ending) -> Attempt:
     if "No module named pytest" in output:
         hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
         return replace(attempt, message=f"{site.python} has no pytest where the tests run. {hint}")
-    if cause := stated_cause(ending):
+    if cause := stated_cause(ending, "E |ERROR: |INTERNALERROR> |.*: error: "):
         return replace(attempt, message=f"pytest could not collect: {cause}")
     return attempt

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from accelci.agent.wire import Message
@@ -76,23 +76,29 @@ class Recipe:
     def _a_worker(self) -> str:
         return f"a worker with {self.site.width} device(s)"
 
-    def check_exit(self, ending: Ending, outcomes: Sequence[str], *, excused: bool) -> None:
-        """pytest's exit status must agree with the results that it gave. `excused`: it reported another fault."""
-        allowed = {0} if outcomes else {0, _NO_TESTS}
-        if excused or not FAILURES.isdisjoint(outcomes):
-            allowed |= {_TESTS_FAILED, _NO_TESTS}
+    def check_exit(self, ending: Ending, *, ran: bool, excused: bool) -> None:
+        """pytest's exit status must agree with the results that it gave. `excused`: they account for a failure."""
+        allowed = {0, _TESTS_FAILED, _NO_TESTS} if excused else {0} if ran else {0, _NO_TESTS}
         if ending.hang or ending.exit.status not in allowed:
             attempt = ending.as_error("after its tests, pytest")
-            if cause := stated_cause(ending):
+            if cause := stated_cause(ending, "ERROR: |INTERNALERROR> "):
                 attempt = replace(attempt, message=f"after its tests, pytest failed: {cause}")
             self.site.record.step_failed("worker exit", attempt, ending.exit.output)
         self.site.report_leaks(ending, "")
 
 
-def stated_cause(ending: Ending) -> str:
+def failed_to_collect(collected: Message) -> bool:
+    return any(entry["outcome"] == "error" for entry in collected["uncollected"])
+
+
+def failed_for_good(finished: Message) -> bool:
+    return finished["attempt"]["outcome"] in FAILURES and not finished["again"]
+
+
+def stated_cause(ending: Ending, mark: str) -> str:
     """pytest's last line is seldom the cause: it is a count, or the root folder."""
     lines = [] if ending.crashed else ending.exit.output.decode(errors="replace").splitlines()
-    causes = [line for line in lines if line.startswith(("E ", "ERROR: ")) or ": error: " in line]
+    causes = [line for line in lines if re.match(mark, line)]
     return causes[-1].removeprefix("E ").strip()[:300] if causes else ""
 
 

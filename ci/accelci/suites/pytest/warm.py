@@ -11,7 +11,7 @@ from accelci.model import Attempt
 from accelci.names import first_match
 from accelci.suites.base import Order, Test
 from accelci.suites.endings import Ending
-from accelci.suites.pytest.process import Recipe
+from accelci.suites.pytest.process import Recipe, failed_for_good, failed_to_collect
 
 _BATCH_SECONDS = 0.25  # a batch must not keep tests from idle cards for longer
 
@@ -28,11 +28,12 @@ class _Process:
     files: set[str]
     lane: int = 0
     collected: Message = field(default_factory=dict)
-    outcomes: list[str] = field(default_factory=list)
+    excused: bool = False
     running: str | None = None
     unstarted: dict[str, None] = field(default_factory=dict)
     batch: int = 0
     interruption: str | None = None
+    session_failed: bool = False  # by a plugin or a conftest, whatever its tests did
 
 
 class WarmDriver:
@@ -71,7 +72,9 @@ class WarmDriver:
         if process:
             self._site.link.tell(process.lane, {})
             ending = self._site.wait(self._recipe.timeout, lambda frame: self._hear(process, frame))
-            self._recipe.check_exit(ending, process.outcomes, excused=bool(process.collected["uncollected"]))
+            self._recipe.check_exit(
+                ending, ran=process.batch > 0, excused=process.excused and not process.session_failed
+            )
 
     def _start(self, key: str | None, test: Test) -> _Process | None:
         suite = self._site.suite
@@ -131,6 +134,7 @@ class WarmDriver:
         match said.get("op"):
             case "collected":
                 process.lane, process.collected = message["lane"], said
+                process.excused = failed_to_collect(said)
             case "started":
                 process.running = said["test"]
                 self._site.record.started(said["test"])
@@ -142,11 +146,13 @@ class WarmDriver:
                 process.running = None
             case "finished":
                 process.running = None
-                process.outcomes.append(said["attempt"]["outcome"])
+                process.excused |= failed_for_good(said)
                 attempt = self._recipe.attempt_of(said["attempt"])
                 self._site.record.finished(said["test"], attempt, output, again=said["again"])
             case "interrupted":
                 process.interruption = said["message"]
+            case "session_failed":
+                process.session_failed = True
             case "teardown_failed":
                 attempt = Attempt(outcome="error", message=said["message"], details=said["details"])
                 self._site.record.step_failed("teardown", attempt, output)

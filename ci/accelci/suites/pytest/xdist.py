@@ -9,7 +9,7 @@ from accelci.link import Frame
 from accelci.model import Attempt
 from accelci.suites.base import Order, Test
 from accelci.suites.endings import Ending, status_in_words
-from accelci.suites.pytest.process import Recipe
+from accelci.suites.pytest.process import Recipe, failed_for_good, failed_to_collect
 
 _FATAL = re.compile(rb"Fatal Python error: ([^\n]{1,100})")
 
@@ -31,8 +31,8 @@ class _Session:
     unfinished: dict[str, Test]
     running: dict[int, tuple[str, float]] = field(default_factory=dict)  # by lane: the test, and its start
     crashed: set[int] = field(default_factory=set)
-    outcomes: list[str] = field(default_factory=list)
     collected: bool = False
+    ran: bool = False
     excused: bool = False
 
     def run(self) -> None:
@@ -71,7 +71,7 @@ class _Session:
         if not self.collected:
             record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
         elif not self.crashed or ending.crashed:  # after a worker's crash, xdist's own status says nothing new
-            self.recipe.check_exit(ending, self.outcomes, excused=self.excused)
+            self.recipe.check_exit(ending, ran=self.ran, excused=self.excused)
 
     def _hear(self, frame: Frame) -> None:
         (message, output), record = frame, self.recipe.site.record
@@ -83,7 +83,8 @@ class _Session:
                 self.running[lane] = said["test"], time.monotonic()
                 record.started(said["test"])
             case "finished" if self.running.pop(lane, None):
-                self.outcomes.append(said["attempt"]["outcome"])
+                self.ran = True
+                self.excused |= failed_for_good(said)
                 record.finished(said["test"], self.recipe.attempt_of(said["attempt"]), output, again=said["again"])
             case "finished":
                 self.excused = True  # a test that was not as planned: it has its error already
@@ -100,7 +101,7 @@ class _Session:
 
     def _check_collection(self, collected: Message) -> None:
         if not self.collected:  # xdist itself sees to it that its workers agree
-            self.collected, self.excused = True, bool(collected["uncollected"])
+            self.collected, self.excused = True, failed_to_collect(collected)
             self.recipe.check_for_strangers(collected)
             for test in [*self.unfinished.values()]:
                 if mismatch := self.recipe.mismatch(test, collected):
