@@ -67,7 +67,6 @@ MALFORMED_RUNNERS = [
     ("vender: cpu", "unknown key 'vender' in runner 'box'. Did you mean 'vendor'?"),
     ("vendor: acsend", "unknown vendor 'acsend'. Did you mean 'ascend'?"),
     ("backend: Docker", "Did you mean 'docker'?"),
-    ("hosts: [a]", "expected ssh://"),
     ("backend: kubernetes, image: x, max_pods: 0", "1 or more"),
     ("devices: 0", "1 or more"),
     ("vendor: mlu, devices: [-1]", "list of ids"),
@@ -99,6 +98,7 @@ MALFORMED_SUITES = [
 ]
 # These take more than a schema can know.
 SENSELESS_RUNNERS = [
+    (DOCKER + "hosts: [a]", "expected ssh://"),
     ("image: i", "'image' is for containers"),
     ("backend: docker", "needs an 'image'"),
     ("devices: [0, 1]", "number of slots"),

@@ -113,6 +113,11 @@ class Rig:
             subprocess.run([*self.prefix, "rm", *nodes], check=True)
             self.reset_tools()
 
+    def gpu_containers(self):
+        """How many containers the engine has been asked to give GPUs."""
+        log = self._folder / namespace.GPU_HOOK_LOG
+        return len(log.read_text().split()) if log.exists() else 0
+
     def runtime_requests(self):
         """The variables of each container that the runtime `ascend` was given since the last call."""
         log = self._folder / namespace.RUNTIME_LOG

@@ -32,6 +32,7 @@ TOOLS = (Path("/usr/local/bin/npu-smi"), Path("/usr/bin/cnmon"))
 ORDINARY_NODES = ("fd", "full", "kmsg", "null", "ptmx", "random", "stderr", "stdin", "stdout", "tty", "urandom", "zero")
 PRIVATE = Path("/run/docker")
 RUNTIME = PRIVATE / "ascend-docker-runtime"
+GPU_HOOK_LOG = "gpu-hook.log"
 RUNTIME_LOG = "ascend-runtime.jsonl"
 
 
@@ -80,6 +81,11 @@ def install_runtime(folder):
     program = [sys.executable, "-IS", Path(__file__).with_name("ascend_runtime.py"), folder / RUNTIME_LOG]
     RUNTIME.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, program))} "$@"\n')
     RUNTIME.chmod(0o755)
+    # With this on its PATH, the engine takes requests for GPUs, and calls it for each such container.
+    hook = Path("/usr/bin/nvidia-container-runtime-hook")
+    hook.unlink(missing_ok=True)
+    hook.write_text(f"#!/bin/sh\necho called >>{shlex.quote(str(folder / GPU_HOOK_LOG))}\n")
+    hook.chmod(0o755)
 
 
 def start_engine(dockerd, folder):

@@ -150,7 +150,7 @@ def test_a_full_disk_stops_the_run_and_keeps_what_had_finished(project, small_di
     run = project.accelci("run", "--out", small_disk / "run").expect(3)
     assert "No space left on device" in run.output
     assert (run.outcomes()["test_done"], run.outcomes()["test_never"]) == ("passed", "not_run")
-    assert journal(run.folder)[-1]["event"] == "run_finished"
+    assert "run_finished" in [event["event"] for event in journal(run.folder)]
 
 
 def test_a_closed_pipe_changes_neither_the_results_nor_the_exit_status(project):

@@ -55,6 +55,23 @@ def test_each_width_sees_exactly_its_nodes_and_nothing_is_left(project, rig, ven
     assert (rig.containers(), rig.volumes()) == ([], before)
 
 
+def test_nvidia_cards_are_asked_of_the_engine(project, rig, fake_tools):
+    in_rig(project, rig, "nvidia")
+    gpus = "index, uuid, name, memory.used [MiB], memory.total [MiB]\n"
+    gpus += "".join(f"{n}, GPU-{n}, NVIDIA H100, 0 MiB, 81559 MiB\n" for n in range(3))
+    answers = {
+        "--query-gpu=index,uuid,name,memory.used,memory.total --format=csv": gpus,
+        "--query-compute-apps=gpu_uuid,pid --format=csv": "gpu_uuid, pid\n",
+    }
+    fake_tools.answer("nvidia-smi", answers)
+    look = {"kind": "command", "command": "echo $NVIDIA_VISIBLE_DEVICES $CUDA_VISIBLE_DEVICES", "devices": 2}
+    project.workflow({"look": look}, {"devices": [1, 2]})
+    before = rig.gpu_containers()
+    run = project.accelci("run", env={"PATH": f"{fake_tools.path}:{project.env['PATH']}"}).expect(0)
+    assert run.log("look") == "1,2 0,1\n"
+    assert rig.gpu_containers() == before + 1
+
+
 def test_the_copy_has_unignored_files_links_submodules_and_git_but_no_token(project, rig, tmp_path):
     in_rig(project, rig)
     library = tmp_path / "library"

@@ -128,6 +128,13 @@ def test_the_probe_guards_first_use_and_confirms_a_fault_that_the_tool_does_not_
     assert states(host) == {1: "free", 4: "quarantined", 6: "free"}
 
 
+def test_a_test_that_breaks_its_container_does_not_get_its_card_quarantined(host):
+    source = "def test_vandal():\n    open('/broken', 'w').close()\n    assert False\ndef test_next(): pass"
+    host.pytest_suite(source, {"devices": [1], "probe": "test ! -e /broken"})
+    assert host.accelci("run").expect(1).outcomes() == {"test_vandal": "failed", "test_next": "passed"}
+    assert states(host) == {1: "free"}
+
+
 def test_a_strangers_card_is_avoided_awaited_and_given_up_in_time(host, rig):
     rig.tools.ascend(IDS, processes={1: 4242}, health={6: "Warning"})
     job = {"kind": "command", "command": "true"}

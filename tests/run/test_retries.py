@@ -83,6 +83,16 @@ def test_rerun_runs_only_what_failed_or_never_ran(project, tmp_path):
     project.accelci("publish", "--repo", "o/r", "--sha", "a" * 40, env=env).expect(2)
 
 
+def test_rerun_does_not_disable_a_test_that_the_change_had_enabled(project):
+    project.pytest_suite("def test_good(): pass\ndef test_known(): assert 0", disable=["test_known"])
+    project.git("branch", "base", project.commit())
+    project.write("test_it.py", "def test_good(): pass\ndef test_known(): assert 1 == 2")
+    project.commit()
+    project.accelci("run", "--changed-since", "base").expect(1)
+    project.git("branch", "-D", "base")
+    assert project.accelci("rerun").expect(1).outcomes() == {"test_good": "passed", "test_known": "failed"}
+
+
 def test_rerun_repeats_every_test_of_a_worker_that_died_at_exit(project):
     project.pytest_suite("import atexit, os\ndef test_it(): atexit.register(os.abort)")
     project.accelci("run").expect(1)

@@ -75,7 +75,8 @@ class Rerun:
         earlier, workflow = source.run.info, source.workflow
         if earlier.untrusted and earlier.trusted_ref is None:
             raise UsageError("the run is untrusted, and records no base. Start it with `accelci run --untrusted`.")
-        whole = plan_for(workflow, Selection(), trusted_ref=earlier.trusted_ref if earlier.untrusted else None)
+        by_change = Selection(changed_since=earlier.selection.changed_since)
+        whole = plan_for(workflow, by_change, trusted_ref=earlier.trusted_ref if earlier.untrusted else None)
         planned = {cell.name: cell for cell in whole.cells}
         wanted = _with_needs(only, planned, source.run)
         unfinished = [c for c in self._earlier.cells if c.verdict != "passed" and (c.name in wanted or not only)]
@@ -99,6 +100,9 @@ class Rerun:
             in_tree = workflow.relative_to(top_level(workflow.parent) or workflow.parent)
             now = replace(now, source_digest=digest, workflow_file=str(in_tree), folder=str(top_level(Path.cwd())))
         self._source_changed = now.source_digest != earlier.source_digest
+        # A disabled test that the change had enabled must not now pass for skipped, even if the base is out of reach.
+        attempted = {cell.name: {test.id for test in cell.tests if test.reason != "disabled"} for cell in unfinished}
+        self.enabled = {} if self._source_changed else attempted
         carries = any(self.settled.values()) or len(unfinished) < len(self._earlier.cells)
         known = {cell.name for cell in earlier.cells}
         added = [replace(cell.info, selected=False) for cell in whole.cells if cell.name not in known]

@@ -34,6 +34,7 @@ class Options:
     expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds
     untrusted: bool = False
     low_priority: bool = False  # it gives its cards to any other run that wants them
+    enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold
     settled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that an earlier run answered
     portions: Mapping[str, Portion] = field(default_factory=dict)  # by cell: what this shard held in that run
 

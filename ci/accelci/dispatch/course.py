@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import TypeVar
 
 from accelci import events
@@ -13,15 +13,13 @@ from accelci.dispatch.allotment import Unfit
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext, Visit
 from accelci.dispatch.crew import Crew, Step
+from accelci.dispatch.enrolment import Enrolment
 from accelci.dispatch.fleet import Fleet
-from accelci.dispatch.ledger import Ledger
-from accelci.dispatch.pins import Pins
-from accelci.dispatch.roster import Roster, named, patterns_used, with_companions
+from accelci.dispatch.roster import named
 from accelci.dispatch.shapes import Shape, Unit
 from accelci.errors import MachineError
 from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
-from accelci.plan.shards import portion_of
 from accelci.suites.base import Listing, Test
 from accelci.suites.registry import kind_of
 from accelci.suites.site import Site
@@ -43,16 +41,14 @@ class Course:
     def __init__(self, run: RunContext, cell: Cell, fleet: Fleet, builds: Builds, others: Sequence["Course"]) -> None:
         self.cell = cell
         self.finished = False
-        self.unasked = False  # none of the names that the user gave is in it
         self._run, self._fleet, self._builds, self._others = run, fleet, builds, others
         self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed)
         self.crew = Crew(run, cell, self._kind)
+        self.enrolment = Enrolment(run, cell, self._kind, self.crew, fleet)
         self._stop = threading.Event()
         self._halted: _GivenUp | None = None
         self._preparing = 0
-        self._host_down = False
         self._passed_over: list[str] = []
-        self._shared_out = False  # other shards have some of its tests
         self._life = self._live()
 
     def advance(self) -> None:
@@ -99,7 +95,7 @@ class Course:
                     events.PassedOver(cell=name, tests=tests, outcome="not_run", reason=why.reason, message=why.message)
                 )
         self.finished = self._run.changed = True
-        if not self.unasked:
+        if not self.enrolment.unasked:
             emit(events.CellFinished(cell=name))
 
     def _live(self) -> _Waiting[None]:
@@ -108,7 +104,7 @@ class Course:
                 listing = yield from self._list()
                 if listing and (visit := self._run.options.visit) and visit.cell == self.cell.name:
                     yield from self._visit(listing, visit)
-                elif listing and self._enrol(listing):
+                elif listing and self.enrolment.enrol(listing):
                     yield from self._test()
         except _GivenUp as given_up:
             self._finish(given_up)
@@ -147,7 +143,7 @@ class Course:
             self.crew.on_step_failed(result.step, replace(result.attempt, host=host, log=log))
         elif result:
             self.crew.trouble = str(result)
-            self._host_down |= not isinstance(result, Unfit)
+            self.enrolment.host_down |= not isinstance(result, Unfit)
             self._passed_over.append(str(result))
 
     def _await_needs(self) -> _Waiting[bool]:
@@ -206,8 +202,8 @@ class Course:
                 return self._fleet.widest_now(self.crew.usable_berths) != width
 
             if listings := (yield from self._step("collection", width, self._kind.list, [None], None, outdated)):
-                if width < self._widest:
-                    text = f"{self.cell.name} is listed on {width} of {self._widest} devices, so it may miss tests"
+                if width < (widest := self.enrolment.widest):
+                    text = f"{self.cell.name} is listed on {width} of {widest} devices, so it may miss tests"
                     why = self._fleet.why_none(berths) or self.crew.trouble or "there is no room for more"
                     self._run.say_once("warning", f"{text}: {why}")
                 return listings[None]
@@ -244,7 +240,7 @@ class Course:
         for host in hosts:
             if host is not None and host not in done:
                 self._drop(host)
-                self._host_down = True
+                self.enrolment.host_down = True
         if not self.crew.berths or (None in hosts and not done):
             why = "; ".join(filter(None, [self._fleet.why_none(berths), self.crew.trouble]))
             raise _GivenUp("machine", why or f"its {name} needs {width} devices, and no host has them")
@@ -256,87 +252,13 @@ class Course:
 
     # The tests.
 
-    @property
-    def _widest(self) -> int:
-        return max(berth.allotment.widest for berth in self.crew.berths.values())
-
-    def _why_not(self, width: int) -> str | None:
-        allotments = [berth.allotment for berth in self.crew.berths.values()]
-        wirings = [(each.reach.topology, [*each.devices]) for each in allotments]
-        if any(topology.choose(ids, topology.granted(width)) is not None for topology, ids in wirings):
-            return None
-        return f"needs {width} devices, which the wiring does not allow: {wirings[0][0].why(width)}"
-
-    def _choose(self, listed: Sequence[Test]) -> set[str]:
-        asked, everything = self._run.plan.selection.tests, {test.id for test in listed}
-        chosen = everything
-        if asked:
-            if self.cell.suite.results and self._run.plan.selection.cells:
-                asked = (*asked, "*")  # the names may be those in its result files, which only running it shows
-                self._run.names_used.update(asked)
-            self._run.names_used |= patterns_used(listed, asked)
-            needed = any(self.cell.info.suite in other.cell.suite.needs for other in self._others)
-            chosen = named(listed, asked) or (everything if needed else set())
-            self.unasked = not chosen and not self.crew.step_failures
-        elif self.cell.only is not None:
-            touched = {test.id for test in listed if self._kind.enabled_by_change(test)}
-            if not (chosen := named(listed, self.cell.only) | touched):
-                self._run.say_once("warning", f"{self.cell.name}: `tests_for` names no test that exists, so all run")
-                chosen = everything
-        return self._of_this_shard(listed, chosen).difference(self._run.options.settled.get(self.cell.name, ()))
-
-    def _of_this_shard(self, listed: Sequence[Test], chosen: set[str]) -> set[str]:
-        name, shard = self.cell.name, self._run.plan.selection.shard
-        if shard is None or self.unasked:
-            return chosen
-        if name not in shard.cells:
-            self._run.say_once("info", f"{name} runs whole in each shard, since another cell needs it")
-            return chosen
-        portion = portion_of(shard, name, listed, with_companions(listed, chosen), self._run.options.portions.get(name))
-        self._shared_out = len(portion.tests) < portion.share.tests
-        self._run.emit(events.CellSharded(cell=name, shares=(portion.share,)))
-        by = "recorded durations" if shard.card_seconds.get(name) else "count"
-        held = f"{len(portion.tests):,} of {portion.share.tests:,} tests"
-        self._run.say_once("info", f"{name}: shard {shard.index}/{shard.count} has {held}, split by {by}")
-        return set(portion.tests)
-
-    def _roster(self) -> Roster:
-        berths = self.crew.berths.values()
-        return Roster(
-            cell=self.cell,
-            kind=self._kind,
-            widest=self._widest,
-            why_not=cache(self._why_not),
-            width_known=not self._host_down,
-            models=sorted({device.model for berth in berths for device in berth.allotment.devices.values()}),
-            warn=lambda text: self._run.say_once("warning", text),
-        )
-
     def _visit(self, listing: Listing, visit: Visit) -> _Waiting[None]:
         asked = self._run.plan.selection.tests
         chosen = named(listing.tests, asked)
         tests = [test for test in listing.tests if test.id in chosen] if asked else [Test(id="")]
-        for entry in self._roster().entries(listing.tests, tests[:1]):
+        for entry in self.enrolment.roster().entries(listing.tests, tests[:1]):
             host = visit.host if visit.host in self._fleet.hosts_for(self.crew.usable_berths, entry.width) else None
             yield from self._step("shell", entry.width, visit.job, [host])
-
-    def _enrol(self, listing: Listing) -> bool:
-        chosen = with_companions(listing.tests, self._choose(listing.tests))
-        if self.unasked:
-            return False
-        roster, reaches = self._roster(), [berth.allotment.reach for berth in self.crew.berths.values()]
-        entries = roster.entries(listing.tests, chosen)
-        widths = {entry.width for entry in entries}
-        leases_at = {width: sum(len(each.candidates(width)) // max(width, 1) for each in reaches) for width in widths}
-        for width in sorted({entry.width for entry in entries if not entry.skip}):
-            if all(reach.topology.granted(width) > width for reach in reaches):
-                self._run.say_once("info", f"{self.cell.name}: {reaches[0].topology.why(width)}")
-        self.crew.max_failures = listing.max_failures
-        pins = Pins(
-            entries if len(reaches) > 1 else (), lambda width: self._fleet.hosts_for(self.crew.usable_berths, width)
-        )
-        self.crew.ledger = Ledger(self._run, roster, entries, leases_at, pins)
-        return True
 
     def _test(self) -> _Waiting[None]:
         assert self.crew.ledger
@@ -351,6 +273,6 @@ class Course:
             if unfetched := ", ".join(sorted(self.crew.hosts_with_results.intersection(hosts) - missing.keys())):
                 why = f"its artifacts on {unfetched} could not be fetched: {self.crew.trouble}"
                 raise _GivenUp("machine", why)
-            if nowhere and not self.crew.ledger.failures and not self._shared_out:
+            if nowhere and not self.crew.ledger.failures and not self.enrolment.shared_out:
                 message = f"no file matches the artifact {sorted(nowhere)[0]}"
                 self.crew.on_step_failed("artifacts", Attempt(outcome="error", message=message))

@@ -96,11 +96,11 @@ class Loop:
     def _finish_unasked(self) -> None:
         """A cell without the named tests is left out. If no cell has any, they stay, and show that nothing ran."""
         run = self._run
-        all_listed = all(course.unasked or course.crew.ledger for course in self._courses)
+        all_listed = all(course.enrolment.unasked or course.crew.ledger for course in self._courses)
         for name in run.plan.selection.tests:
             if all_listed and name not in run.names_used:
                 run.say_once("warning", f"no test matches {name!r}")
-        for name in (course.cell.name for course in self._courses if course.unasked):
+        for name in (course.cell.name for course in self._courses if course.enrolment.unasked):
             if run.names_used:
                 run.emit(events.CellLeftOut(cell=name, why="it has none of the named tests"))
             else:

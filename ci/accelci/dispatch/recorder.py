@@ -8,9 +8,9 @@ from typing import Literal, Protocol
 from accelci import events
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
-from accelci.dispatch.examiner import CardFault, DeviceLogs, Finding, examine
+from accelci.dispatch.examiner import CardFault, DeviceLogs, Finding, examine, probe
 from accelci.dispatch.resources import device_name
-from accelci.dispatch.shapes import Worker
+from accelci.dispatch.shapes import TESTS, Worker
 from accelci.model import FAILURES, Attempt, Device
 from accelci.suites.site import Site
 
@@ -42,12 +42,14 @@ class WorkerRecorder:
     worker: Worker
     devices: Sequence[Device]
     site: Site = field(init=False)
+    start_afresh: Callable[[], Site] = field(init=False)  # ends the site, and opens a new one on the same lease
     running: dict[str, float] = field(default_factory=dict)  # by test, when it began
     held: list[tuple[str, Attempt, bool]] = field(default_factory=list)
     device_error: bool = False  # the process that saw one cannot be trusted with another test
 
     def __post_init__(self) -> None:
         self._examines = bool(self.devices and (self.berth.vendor.name != "cpu" or self.berth.cell.runner.probe))
+        self._spent = False
         self._device_logs = DeviceLogs(self.berth)
         self.host = self.worker.host  # or on a cluster, the node
 
@@ -91,12 +93,23 @@ class WorkerRecorder:
 
     def examine_held(self) -> None:
         """Raises MachineError where the failures that wait are not the tests'."""
+        self._examine()
+        self._leave_if_spent()
+
+    def _examine(self) -> None:
         findings = examine(self.berth, self.site, self.devices)
+        if findings and findings[0].by_probe:  # the test may have broken its container, not its card
+            self._spent = True
+            findings = probe(self.berth, self.start_afresh(), self.devices)
         if findings:
             trouble = self.quarantine(findings)
             self.void_held(str(trouble), self.listener.on_spoiled)
             raise trouble
         self.release_held()
+
+    def _leave_if_spent(self) -> None:
+        if self._spent and self.worker.shape.job == TESTS:
+            raise CardFault("the probe failed in its container, and passed in a new one")
 
     def release_held(self) -> None:
         held, self.held = self.held, []
@@ -143,12 +156,10 @@ class WorkerRecorder:
     def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None:
         attempt = self.filled(step, attempt, output)
         if self._examines:
-            if self.held:
-                self.examine_held()
-            elif findings := examine(self.berth, self.site, self.devices):
-                raise self.quarantine(findings)
             attempt = self._with_evidence(step, attempt, output)
+            self._examine()
         self.run.post(self.listener.on_step_failed, step, attempt)
+        self._leave_if_spent()
 
     def leaked(self, test: str, process: str) -> None:
         self.run.post(self.listener.on_leak, test, process)

@@ -46,6 +46,7 @@ class Roster:
     widest: int  # counts sick and busy cards
     why_not: Callable[[int], str | None]  # the wiring's reason against a width that the count would allow
     width_known: bool  # False where a host is down, which may be wider
+    enabled: Collection[str]  # whatever `disable` says
     models: Sequence[str]
     warn: Callable[[str], None]
 
@@ -63,7 +64,7 @@ class Roster:
         asked = suite.widths[override] if override else suite.devices if test.width is None else test.width
         width = self.widest if asked == "all" else asked
         skip: tuple[SkipReason, str] | None = None
-        if disabled_by and not self.kind.enabled_by_change(test):
+        if disabled_by and test.id not in self.enabled and not self.kind.enabled_by_change(test):
             skip = "disabled", f"disabled by {'the suite' if disabled_by == 'disable' else disabled_by}"
         elif width > self.widest and self.width_known and test.result is None:
             skip = "too_wide", f"needs {width} devices, and runner {self.cell.info.runner} has {self.widest}"

@@ -101,7 +101,16 @@ class WorkerThread:
         berth, ids = self.berth, [device.id for device in self.devices]
         if ids and not berth.watch.admits(ids, shared=self.worker.devices[0] in berth.allotment.slices):
             return Departure(refused=True)
-        link = self._start(tag, hold)
+        site = self.recorder.site = self._site(self._start(tag, hold), hold)
+        self.recorder.start_afresh = lambda: self._start_afresh(tag, hold)
+        if not berth.probed.issuperset(ids):
+            self._set_aside(probe(berth, site, self.devices))
+            berth.probed.update(ids)
+        self.job(self, site)
+        return Departure()
+
+    def _site(self, link: Link, hold: Hold) -> Site:
+        berth = self.berth
         site = Site(
             link=link,
             suite=berth.cell.suite,
@@ -113,15 +122,19 @@ class WorkerThread:
         )
         if berth.toolkit is None:
             self._record_versions(load_toolkit(berth, site))
-        site = self.recorder.site = replace(site, env=berth.environment(self.kind, link, self.shown, hold.ports))
-        if not berth.probed.issuperset(ids):
-            self._set_aside(probe(berth, site, self.devices))
-            berth.probed.update(ids)
-        self.job(self, site)
-        return Departure()
+        return replace(site, env=berth.environment(self.kind, link, self.shown, hold.ports))
+
+    def _start_afresh(self, tag: str, hold: Hold) -> Site:
+        if survivors := self._close():
+            raise MachineError(f"{survivors} cannot be ended")
+        self._channel = None
+        return self._site(self._connect(tag, hold), hold)
 
     def _start(self, tag: str, hold: Hold) -> Link:
         self.run.post(self.supervisor.on_granted, self.worker)
+        return self._connect(tag, hold)
+
+    def _connect(self, tag: str, hold: Hold) -> Link:
         try:
             self._channel = self.berth.workplace.start(self.berth.launch(tag, self.worker.devices, hold))
         except MachineError:

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import tarfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -40,10 +41,11 @@ class Transfer:
             place = replace(self.plain, mounts=[mount, store])
             with contextlib.closing(place.start_as_root(self.task, program, str(_STORE))) as channel:
                 self._send(channel, io.BytesIO(json.dumps([owner, listing]).encode()))
-                for index in self._answer(channel):
+                answers = self._answers(channel)
+                for index in next(answers):
                     with source_tree.opened(entries[index][1]) as content:
                         self._send(channel, content)
-                self._answer(channel)
+                next(answers)
         except OSError as error:
             raise MachineError(f"the source could not be copied: {error.filename}: {error.strerror}") from None
 
@@ -62,14 +64,15 @@ class Transfer:
                 channel.hang_up()
                 raise self._failure(channel) from None
 
-    def _answer(self, channel: ContainerChannel) -> Any:
-        line = bytearray()
-        while not line.endswith(b"\n"):
+    def _answers(self, channel: ContainerChannel) -> Iterator[Any]:
+        """With nothing to send, both come in one read."""
+        unread = b""
+        while True:
             pause(self.task, 0)
             if (data := channel.read(0.1)) == b"":
                 raise self._failure(channel)
-            line += data or b""
-        return json.loads(line.splitlines()[-1])
+            *lines, unread = (unread + (data or b"")).split(b"\n")
+            yield from (json.loads(line) for line in lines if line.startswith((b"[", b"true")))
 
     def _failure(self, channel: ContainerChannel) -> MachineError:
         host = self.plain.host
