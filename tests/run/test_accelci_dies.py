@@ -163,6 +163,15 @@ def test_a_closed_pipe_changes_neither_the_results_nor_the_exit_status(project):
     assert project.finish(process).expect(1).outcomes() == {"test_good": "passed", "test_bad": "failed"}
 
 
+def test_a_build_that_is_cut_short_keeps_its_log(project):
+    project.workflow({"job": {"kind": "command", "command": "true", "build": "echo compiling; touch began; sleep 600"}})
+    process = project.start("run")
+    wait_until((project.root / "began").exists)
+    process.terminate()
+    [log] = project.finish(process).expect(143).folder.glob("logs/*/build-*")
+    assert log.read_text() == "compiling\n"
+
+
 def test_the_runs_own_timeout_stops_it_and_takes_the_stacks(project):
     project.write("stuck.py", "import time\ndef load_batch(): time.sleep(600)\nload_batch()")
     project.workflow({"job": {"kind": "command", "command": "python stuck.py"}}, timeout=3)

@@ -184,6 +184,15 @@ def test_xdist_workers_share_one_lease_and_a_crash_or_hang_is_never_green(place)
     assert run.log("test_small[3]") in ("gw0 3\n", "gw1 3\n")
 
 
+def test_under_xdist_a_muted_failure_does_not_cover_a_plugin_that_fails_the_session(project):
+    project.pytest_suite("def test_known(): assert False", workers=2, mute=["test_known"])
+    project.accelci("run").expect(0)
+    project.write(
+        "conftest.py", "def pytest_sessionfinish(session):\n    if session.testsfailed: session.exitstatus = 1"
+    )
+    assert project.accelci("run").expect(1).outcomes() == {"test_known": "failed", "worker exit": "error"}
+
+
 def test_an_xdist_worker_that_aborts_at_exit_is_not_green(project):
     project.pytest_suite("import atexit, os\ndef test_it(): atexit.register(os.abort)", workers=2)
     assert project.accelci("run").expect(1).outcomes() == {"test_it": "passed", "worker exit": "error"}

@@ -99,7 +99,7 @@ class _Worker:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
-        start = self._config.invocation_params.dir
+        self._session, start = session, self._config.invocation_params.dir
         paths = {arg: Path(os.path.abspath(start / arg.partition("::")[0])) for arg in self._config.args}
         self._config.args[:] = [arg for arg in self._config.args if not self._unwanted(paths[arg])] or self._config.args
         yield
@@ -258,13 +258,15 @@ class _Worker:
                 self._start()
         with self._without_progress():
             yield
+        if self._xdist_processes:
+            self._failures = self._session.testsfailed
 
     # The end.
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
         """A failed test may be muted or retried, so its status 1 must not cover a plugin's own."""
-        if not self._failures or self._spec["mode"] != "serve" or session.exitstatus != 1:
+        if not self._failures or session.exitstatus != 1:
             yield
             return
         session.exitstatus = for_the_tests = _Status(1)

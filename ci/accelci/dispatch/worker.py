@@ -13,7 +13,7 @@ from accelci.dispatch.berths import TEST_PORTS, Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault, Finding, missing_nodes, probe
 from accelci.dispatch.recorder import Listener, WorkerRecorder
-from accelci.dispatch.shapes import Worker
+from accelci.dispatch.shapes import TESTS, Worker
 from accelci.dispatch.toolkit import load_toolkit
 from accelci.errors import MachineError
 from accelci.hosts.locks import Hold
@@ -87,7 +87,10 @@ class WorkerThread:
             departure = self._work(tag, self._hold)
         except Stopped:
             self.recorder.release_held()
-            departure = Departure(stopped=True, cut_short=self._cut_short("the run was stopped", *self._salvage()))
+            stacks, output = self._salvage()
+            if self.worker.shape.job != TESTS:
+                self.recorder.keep_log(self.worker.shape.job, output)
+            departure = Departure(stopped=True, cut_short=self._cut_short("the run was stopped", stacks, output))
         except MachineError as trouble:
             keeper.check_host()
             self.recorder.void_held(str(trouble), self.supervisor.on_lost)
@@ -168,7 +171,7 @@ class WorkerThread:
     def _salvage(self) -> tuple[str, bytes]:
         """The stacks and the output of a job that a stop cut short."""
         link, stacks = self._link, ""
-        if link and link.busy and self.recorder.running:
+        if link and link.busy and (self.recorder.running or self.worker.shape.job == "build"):
             with contextlib.suppress(Stopped, MachineError):
                 link.outlast_stop(_STACKS_SECONDS if self.want_stacks else _SALVAGE_SECONDS)
                 stacks = read_hang(link.stacks(), 0).stacks if self.want_stacks else ""

@@ -34,6 +34,7 @@ class _Session:
     collected: bool = False
     ran: bool = False
     excused: bool = False
+    session_failed: bool = False  # by a plugin or a conftest, whatever its tests did
 
     def run(self) -> None:
         site = self.recipe.site
@@ -70,8 +71,10 @@ class _Session:
         record = self.recipe.site.record
         if not self.collected:
             record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
-        elif not self.crashed or ending.crashed:  # after a worker's crash, xdist's own status says nothing new
-            self.recipe.check_exit(ending, ran=self.ran, excused=self.excused)
+        elif (
+            not self.crashed or ending.crashed or self.session_failed
+        ):  # after a worker's crash, xdist's own status says nothing new
+            self.recipe.check_exit(ending, ran=self.ran, excused=self.excused and not self.session_failed)
 
     def _hear(self, frame: Frame) -> None:
         (message, output), record = frame, self.recipe.site.record
@@ -88,6 +91,8 @@ class _Session:
                 record.finished(said["test"], self.recipe.attempt_of(said["attempt"]), output, again=said["again"])
             case "finished":
                 self.excused = True  # a test that was not as planned: it has its error already
+            case "session_failed":
+                self.session_failed = True
             case "lane_closed" if lane in self.running:
                 self.crashed.add(lane)
                 test, began = self.running.pop(lane)
