@@ -84,6 +84,22 @@ def test_a_sick_machine_a_hang_and_versions(project, show):
     expect(page.locator("dialog .bare")).to_have_text(["rank 1", "rank 0"])
 
 
+def test_a_real_hang_shows_its_own_line_and_not_a_background_thread(project, show):
+    project.pytest_suite(
+        """
+        import threading, time
+        def test_hang():
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+            time.sleep(90)
+        """,
+        timeout="3s",
+    )
+    page = show(project.accelci("run").expect(1).folder / "index.html")
+    page.keyboard.press("2")
+    expect(page.locator(".cause pre")).to_contain_text("line 4, in test_hang")
+    expect(page.locator(".cause pre")).not_to_contain_text("threading.py")
+
+
 def test_a_run_without_a_clear_result_says_so(tmp_path, show):
     stories = {
         "The run was cancelled before it finished": Story().tests({"t": "passed", "u": []}).end(signal=15),

@@ -7,6 +7,7 @@ import { counts, filterOf, LABELS, run } from "./run.js";
 import { figure, t, taste } from "./words.js";
 
 const GLIMPSE_LINES = 6;
+const MAIN_THREAD = /^((?:rank \d+, )?pid \d+: .*)\n {2}Main thread .*\n( {4}.*(?:\n {4}.*)*)/m;
 
 /** What makes the run red comes first, and of that what is new. */
 function urgency(test) {
@@ -21,13 +22,15 @@ export function causesOf(tests) {
   );
 }
 
-/** The lines around pytest's mark, or else the end of what there is. */
+/** The lines around pytest's mark, or where a hang's odd rank stands, or else the end of what there is. */
 function glimpse(test) {
   const attempt = test.detail?.attempts.findLast((each) => ["failed", "error"].includes(each.outcome));
   const text = attempt && (run.excerpts[attempt.details] || run.excerpts[attempt.tail]);
   if (!text || text.trim() === test.message) return null;
   const lines = text.split("\n").filter((line) => line.trim());
   const error = lines.findIndex((line) => line.startsWith("E  "));
+  const [, process, frames] = (error < 0 && text.match(MAIN_THREAD)) || [];
+  if (process) return output([process, ...frames.split("\n").slice(1 - GLIMPSE_LINES)].join("\n"));
   const from = error < 0 ? Math.max(0, lines.length - GLIMPSE_LINES) : Math.max(0, error - 3);
   return output(lines.slice(from, from + GLIMPSE_LINES).join("\n"));
 }
