@@ -1,3 +1,4 @@
+import shutil
 import zipfile
 
 import pytest
@@ -62,3 +63,24 @@ def test_the_bundle_holds_the_tools_answers_and_no_secret(project, fake_tools, t
     assert "hub-secret" not in text + done.output
     assert "private-value" not in text
     assert "--bundle" in project.accelci("doctor", "--bundle", "no/such.zip").expect(2).output
+
+
+def test_a_missing_python_is_the_one_problem(project):
+    project.workflow(JOB, {"python": "python9"})
+    done = project.accelci("doctor").expect(3)
+    assert done.output.count(" -> ") == 1
+    assert "-> Set the runner's `python`" in done.output
+
+
+def test_a_card_that_fails_the_probe_is_a_problem(project, fake_tools):
+    fake_tools.ascend([0, 1])
+    project.env["PATH"] = f"{fake_tools.path}:{project.env['PATH']}"
+    runner = {"vendor": "ascend", "devices": [0, 1], "probe": "test $ACCELCI_DEVICES = 1", "env": {"PIP_NO_INDEX": "1"}}
+    project.workflow(JOB, runner)
+    assert "problem" in found(project.accelci("doctor").expect(3))["cards"]
+
+
+@pytest.mark.skipif(any(map(shutil.which, ["npu-smi", "cnmon", "nvidia-smi"])), reason="this host has cards")
+def test_without_a_workflow_or_a_tool_it_says_that_no_card_was_checked(project):
+    done = project.accelci("doctor", env={"PIP_NO_INDEX": "1"}).expect(0)
+    assert (found(done)["tool"], found(done)["test"]) == ({"note"}, {"ok"})

@@ -33,6 +33,12 @@ from accelci.vendors import VENDORS
 # Any other key may hold a secret, as `env` and `probe` can.
 _BUNDLED_KEYS = {"backend", "vendor", "devices", "python", "image", "pull", "network", "runtime", "shm_size", "user"}
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH", re.IGNORECASE)
+_NO_TOOL = Finding(
+    "note",
+    "tool",
+    "no vendor's tool is on the PATH, so no card is checked",
+    "If this host has cards, add the folder of npu-smi, cnmon or nvidia-smi to PATH.",
+)
 
 
 @dataclass
@@ -40,13 +46,14 @@ class Subject:
     name: str
     runner: Runner
     suites: list[Suite]
+    remark: Finding | None = None
 
 
 def subjects_of(workflow: Path | None) -> list[Subject]:
     """Without a workflow, a local runner for each vendor whose tool this host has."""
     if workflow is None and not DEFAULT_WORKFLOW.exists():
-        vendors = [name for name in VENDORS if name != "cpu" and _has_tool(name)] or ["cpu"]
-        return [Subject(name, Runner(vendor=name), []) for name in vendors]
+        vendors = [name for name in VENDORS if name != "cpu" and _has_tool(name)]
+        return [Subject(name, Runner(vendor=name), []) for name in vendors] or [Subject("cpu", Runner(), [], _NO_TOOL)]
     subjects: list[Subject] = []
     for cell in plan_for(workflow or DEFAULT_WORKFLOW, Selection()).cells:
         if same := next((each for each in subjects if each.runner == cell.runner), None):
@@ -95,6 +102,8 @@ class Checkup:
 
     def _findings(self, subject: Subject, host: Host | None) -> Iterator[Finding]:
         runner, slices = subject.runner, any(suite.memory for suite in subject.suites)
+        if subject.remark:
+            yield subject.remark
         if host and not (yield from check_host(host, runner, slices, self._transcript)):
             return
         if host and runner.hosts:

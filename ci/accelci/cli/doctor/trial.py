@@ -73,7 +73,13 @@ def try_out(name: str, runner: Runner, installs: bool, cancellation: Cancellatio
         cause = result.tests[-1].message if result.tests else "it never started"
         remedy = "Mend that, and run `accelci doctor` again."
         return [*findings, Finding("problem", "test", f"no test ran on a lease: {cause}", remedy)], run
-    return [*findings, *(Finding("note", "test", warning) for warning in run.warnings)], run
+    return [*findings, *map(_of_warning, run.warnings)], run
+
+
+def _of_warning(warning: str) -> Finding:
+    if "is sick: the probe" in warning:  # the checks on the host cannot see this one
+        return Finding("problem", "cards", warning, "Run the `probe` on that card, or leave it out of `devices`.")
+    return Finding("note", "test", warning)
 
 
 def _python(site: Site, *args: str) -> Ending:
@@ -82,6 +88,10 @@ def _python(site: Site, *args: str) -> Ending:
 
 
 def _on_lease(site: Site, runner: Runner, installs: bool) -> Iterator[Finding]:
+    if not (ending := _python(site, "-c", "pass")).clean:
+        remedy = "Set the runner's `python` to an interpreter of version 3.8 or newer."
+        yield Finding("problem", "test", ending.in_words("the tests' Python"), remedy)
+        return
     yield _shared_memory(site, runner)
     yield _index(site, runner, installs)
     ending = _python(site, "small_test.py", *_PLUGINS.get(runner.vendor, ("", "")))
@@ -111,7 +121,7 @@ def _index(site: Site, runner: Runner, installs: bool) -> Finding:
         return Finding("ok", "package index", "pip can download where the tests run")
     else:
         text = ending.in_words("`pip download pip`")
-        remedy = "Set `index`, `proxy` or `ca_bundle` in the host's settings, or put the packages in the image."
+        remedy = "Set `index`, `proxy` or `ca_bundle` in ~/.config/accelci/host.yaml, or install the packages first."
     if installs:
         return Finding("problem", "package index", text, remedy)
     return Finding("note", "package index", f"{text}. No suite has `requirements`", remedy)
