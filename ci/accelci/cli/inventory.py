@@ -91,6 +91,12 @@ def _stock_of(host: Host, asked: list[Runner] | None) -> Stock:
     if not found and not troubles:
         return _stock_of(host, [Runner(vendor="cpu")])
     records = LockFolder(host).survey()
+    # A runner that lists no devices learns of a vanished card only from its quarantine.
+    unlimited = {runner.vendor for runner in runners if runner.devices is None} & {name for name, _ in found}
+    for name, _, number in (each.partition(":") for each in quarantines_in(records)):
+        if name in unlimited and number.isdecimal():
+            gone = Device(id=int(number), logical_id=int(number), model="", health="missing", sick=True)
+            found.setdefault((name, gone.id), gone)
     return [_row(host.name, name, device, records) for (name, _), device in found.items()], troubles
 
 

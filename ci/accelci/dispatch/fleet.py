@@ -16,6 +16,7 @@ from accelci.events import Notice
 from accelci.hosts.registry import hosts_of, hosts_serving
 from accelci.link import Stopped
 from accelci.plan.cells import Cell
+from accelci.vendors import VENDORS
 
 Prepared = Berth | MachineError | StepError | None
 
@@ -73,10 +74,19 @@ class Fleet:
         self._sightings[host] = sighting
         self._run.scheduler.observe(host, sighting.view)
         self._run.changed = True
-        for name in sighting.view.withheld:
+        for name in (name for name in sighting.view.withheld if self._matters(host, name)):
             self._run.say_once("warning", f"{name} on {host} is not used: it is {sighting.holders[name]}")
         for name in sighting.view.busy:
             self._run.say_once("info", f"{name} on {host} is busy with {sighting.holders[name]}")
+
+    def _matters(self, host: str, name: str) -> bool:
+        """A card that no runner of this run may use is none of its concern."""
+        kind = name.partition(":")[0]
+        return kind not in VENDORS or any(
+            runner.vendor == kind
+            and (not isinstance(runner.devices, tuple) or name in (device_name(kind, n) for n in runner.devices))
+            for runner in self._hosts[host][1]
+        )
 
     def widest_now(self, berths: Mapping[str, Berth]) -> int:
         """The widest lease that needs no sick or busy card; or else 1, where a busy one is worth waiting for."""
