@@ -1,4 +1,5 @@
 PYTHON ?= python3
+ARGS :=
 BIN := $(CURDIR)/.venv/bin
 FRAMEWORKS := $(CURDIR)/.venv-frameworks/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
@@ -25,7 +26,7 @@ lint: .venv/.development
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	npx --yes @biomejs/biome@2.6.11 ci --error-on-warnings
 
 frameworks: .venv/.product .venv-frameworks/.installed
