@@ -11,6 +11,7 @@ from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault, DeviceLogs, Finding, examine, probe
 from accelci.dispatch.resources import device_name
 from accelci.dispatch.shapes import TESTS, Worker
+from accelci.hosts.quarantines import lift_command
 from accelci.model import FAILURES, Attempt, Device
 from accelci.suites.site import Site
 
@@ -136,7 +137,7 @@ class WorkerRecorder:
             self.run.post(
                 self.run.emit, events.CardQuarantined(host=host, vendor=vendor.name, device=device.id, reason=reason)
             )
-            lift = f"`accelci quarantine {device.id} --vendor {vendor.name} --lift` ends that"
+            lift = f"`{lift_command(self.berth.keeper.host, vendor.name, device.id)}` ends that"
             reset = f". To reset it: {command}" if (command := vendor.reset_command(device)) else ""
             self.notice(
                 "warning", f"{vendor.name} device {device.id} on {host} is quarantined: {reason}. {lift}{reset}"

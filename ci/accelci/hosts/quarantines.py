@@ -35,6 +35,10 @@ def quarantines_in(records: Iterable[Record]) -> dict[str, Quarantine]:
     return found
 
 
+def lift_command(host: Host, vendor: str, device: int) -> str:
+    return f"accelci quarantine {device} --vendor {vendor}{f' --host {host.address}' * host.remote} --lift"
+
+
 class Quarantines:
     def __init__(self, host: Host) -> None:
         self._folder = LockFolder(host)

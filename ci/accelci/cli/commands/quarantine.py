@@ -23,11 +23,11 @@ def quarantine(
     if lift == bool(reason):
         raise UsageError("give either --reason TEXT, to quarantine the card, or --lift.")
     owner = host_named(host) if host else LocalHost()
-    quarantines = Quarantines(owner)
+    quarantines, runners = Quarantines(owner), runners_for(vendor)
     if lift:  # also for a card that the tool has stopped listing
         names = [name for name in quarantines.all() if id_of(name) == device and name.startswith(vendor or "")]
     else:
-        rows, troubles = stock_of(owner, runners_for(vendor))
+        rows, troubles = stock_of(owner, runners)
         if troubles and not rows:
             raise troubles[0]
         names = [device_name(row.vendor, row.id) for row in rows if row.id == device]

@@ -12,6 +12,7 @@ from accelci.dispatch.allotment import devices_of
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
 from accelci.hosts.locks import LockFolder, new_run_tag
+from accelci.hosts.quarantines import lift_command
 from accelci.model import Device
 from accelci.vendors import VENDORS
 
@@ -87,7 +88,7 @@ def _cards(host: Host, runner: Runner, transcript: list[str], *, locks: bool) ->
     yield from (Finding("problem", "cards", str(trouble)) for trouble in troubles)
     for row in rows:
         if row.state == "quarantined":
-            lift = f"accelci quarantine {row.id} --vendor {row.vendor}{f' --host {host.address}' * host.remote} --lift"
+            lift = lift_command(host, row.vendor, row.id)
             yield Finding("problem", "cards", f"device {row.id} is {row.quarantine}", f"Once it is mended: {lift}")
         elif row.state == "sick":
             reset = next((vendor.reset_command(device) for device in devices if device.id == row.id), None)
