@@ -74,11 +74,10 @@ def allot(
     cell: Cell,
     host: Host,
     vendor: Vendor,
-    found: Sequence[Device],
     devices: Sequence[Device],
     runtimes: Collection[str] | None,
 ) -> Allotment:
-    """`found` are all of the host's. `runtimes` are the engine's; None where tests do not run in containers."""
+    """`runtimes` are the engine's; None where tests do not run in containers."""
     static = [piece for piece in vendor.static_slices(host, devices) if not piece.in_use]
     split = {piece.device for piece in static}
     whole = [device for device in devices if device.id not in split]
@@ -98,7 +97,7 @@ def allot(
     singles.sort(key=lambda name: name not in slices or slices[name].static is None)
     reach = Reach(
         devices=[device_name(vendor.name, device.id) for device in whole],
-        topology=vendor.topology(found, cell.runner.topology),
+        topology=vendor.topology(devices, cell.runner.topology),
         singles=singles if slices else None,
     )
     return Allotment(devices={device.id: device for device in devices}, slices=slices, reach=reach, warning=warning)

@@ -94,7 +94,7 @@ class HostStation:
         watch.expect(devices)
         watch.busy_timeout = max(watch.busy_timeout, runner.busy_timeout)
         workplace = self._backends.of(runner).prepare(cell.info.suite, cell.suite, task)
-        allotment = allot(cell, host, vendor, found, devices, workplace.runtimes)
+        allotment = allot(cell, host, vendor, devices, workplace.runtimes)
         if allotment.warning:
             self._run.post(self._run.say_once, "warning", allotment.warning)
         models = ", ".join(sorted({device.model for device in devices if device.model}))

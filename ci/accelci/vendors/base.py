@@ -81,7 +81,7 @@ class Vendor(ABC):
         """
 
     def topology(self, devices: Sequence[Device], setting: TopologySetting | None) -> Topology:
-        """The rules among all of a host's devices. The runner's setting replaces what their model implies."""
+        """The rules among the devices that a runner may use. The runner's setting replaces what their model implies."""
         return self._topology_of_model(devices) if setting is None else as_set(setting)
 
     def _topology_of_model(self, devices: Sequence[Device]) -> Topology:

@@ -95,7 +95,7 @@ class Box16(Groups):
 
 
 class Boards(Groups):
-    """Boards of two chips. No count is forbidden, but a lease takes as many whole boards as the host lets it."""
+    """Boards of two chips. No count is forbidden, but a lease takes as many whole boards as the runner has."""
 
     def __init__(self, ids: Sequence[int], rule: str) -> None:
         super().__init__(pairs(ids), 2, rule)
