@@ -4,6 +4,7 @@ import argparse
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import overheads, packing
@@ -18,6 +19,11 @@ BENCHMARKS = {
 }
 
 
+def _sample(name: str, seed: int) -> list[Figure]:
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        return list(BENCHMARKS[name](Bench(Path(folder)), seed))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(BENCHMARKS)}")
@@ -28,8 +34,9 @@ def main() -> int:
     rows: dict[str, list[Figure]] = {}
     for name in options.names or BENCHMARKS:
         for seed in options.seeds:
-            with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-                for figure in BENCHMARKS[name](Bench(Path(folder)), seed):
+            # A command's peak memory starts at that of its parent, so each sample gets a new one.
+            with ProcessPoolExecutor(1) as fresh:
+                for figure in fresh.submit(_sample, name, seed).result():
                     print(f"seed {seed}: {figure.row}: {figure.value:.3g}  {figure.detail}", flush=True)
                     rows.setdefault(figure.row, []).append(figure)
     print("\n| Row | Median | Range | Bar | |\n|---|---|---|---|---|")

@@ -10,6 +10,7 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -131,6 +132,8 @@ class _Worker:
         self._lane.send_with_output(
             {"op": "collected", "tests": tests, "uncollected": self._uncollected, "asked": self._asked}
         )
+        if self._spec["mode"] == "list":
+            gc.freeze()  # every test waits for this process to exit, and it has run none whose garbage could matter
 
     # Running.
 

@@ -31,7 +31,7 @@ def patterns_used(tests: Sequence[Test], patterns: Collection[str]) -> set[str]:
 
 def with_companions(tests: Sequence[Test], chosen: set[str]) -> list[Test]:
     by_id = {test.id: test for test in tests}
-    queue = list(chosen)
+    queue = [test.id for test in tests if (test.brings or test.requires) and test.id in chosen]
     for test_id in queue:
         more = {*by_id[test_id].brings, *by_id[test_id].requires}.intersection(by_id) - chosen
         chosen = chosen | more if more else chosen
