@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from support.workflows import names, plan, refusal
 
 WORKFLOW = """
@@ -28,6 +30,7 @@ def committed(project):
     project.commit()
 
 
+@pytest.mark.slow
 def test_needs_and_artifacts_cross_from_job_to_job(project, tmp_path):
     committed(project)
     outputs, runs = tmp_path / "outputs", tmp_path / "runs"

@@ -17,6 +17,7 @@ def project(project):
     return project
 
 
+@pytest.mark.slow
 def test_the_oldest_go_first_and_nothing_that_is_not_ours(project):
     suites = {
         name: {"kind": "command", "command": f"yes | head -c 1000000 > {name}/f", "caches": [name]} for name in "abc"
@@ -44,6 +45,7 @@ def test_the_oldest_go_first_and_nothing_that_is_not_ours(project):
     assert "--older-than: 'soon' is not a duration" in project.accelci("clean", "--older-than", "soon").expect(2).output
 
 
+@pytest.mark.slow
 def test_neither_refresh_nor_clean_pulls_an_environment_from_under_a_run(project):
     setup = 'date +%N > "$VIRTUAL_ENV/stamp"'
     line = 'cp "$VIRTUAL_ENV/stamp" seen; until [ -e go ]; do sleep .1; done; cmp seen "$VIRTUAL_ENV/stamp"'

@@ -56,6 +56,7 @@ def test_the_commit_under_test_is_never_a_cached_one(package):
     assert "making the environment of editable" not in run.output
 
 
+@pytest.mark.slow
 def test_setup_runs_again_only_for_a_file_that_it_read_or_by_age(project, tmp_path):
     project.write("tools/setup.sh", f'python -c "import json"; echo made >> {tmp_path}/count')
 

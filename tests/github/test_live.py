@@ -75,6 +75,7 @@ def test_a_failure_to_publish_changes_no_verdict(project, github, commit):
     assert github.states(commit) == {OVERALL: "failure", QUICK: "failure"}
 
 
+@pytest.mark.slow
 def test_a_cell_that_the_comparison_turns_red_is_never_green(project, github, commit):
     source = "import os, pytest\ndef test_a(): pass\n@pytest.mark.skipif('SKIP' in os.environ, reason='')\n"
     project.pytest_suite(f"{source}def test_b(): pass", fail_on_new_skips=True)

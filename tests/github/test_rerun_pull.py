@@ -75,6 +75,7 @@ class PullRequest:
         return zipped({"events.jsonl": json.dumps(started).encode() + b"\n" + rest})
 
 
+@pytest.mark.slow
 def test_a_pull_requests_failures_are_repeated_on_its_tree_and_turn_it_green(project, github):
     pull = PullRequest(project, github)
     project.write("version", "the user's own edit")

@@ -101,6 +101,7 @@ def test_a_failure_older_than_the_record_keeps_its_first_commit(runs):
     assert labels(run) == {"t": "already failing: fails on main since c1 or earlier"}
 
 
+@pytest.mark.slow
 def test_new_skips_can_be_red_and_the_labels_survive_a_merge_elsewhere(project, tmp_path):
     source = "import os, pytest\ndef test_a(): pass\ndef test_b():\n    if os.environ.get('SKIP'): pytest.skip()\n"
     project.pytest_suite(source, fail_on_new_skips=True)

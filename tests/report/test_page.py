@@ -22,6 +22,7 @@ def page_of(story, path):
     return folder.page
 
 
+@pytest.mark.slow
 def test_hostile_names_and_output_of_a_real_run_stay_text(project, show):
     hostile = "</script><img src=x onerror=alert(1)>{{script}}{0}&#"
     project.write(
@@ -84,6 +85,7 @@ def test_a_sick_machine_a_hang_and_versions(project, show):
     expect(page.locator("dialog .bare")).to_have_text(["rank 1", "rank 0"])
 
 
+@pytest.mark.slow
 def test_a_real_hang_shows_its_own_line_and_not_a_background_thread(project, show):
     project.pytest_suite(
         """
@@ -100,6 +102,7 @@ def test_a_real_hang_shows_its_own_line_and_not_a_background_thread(project, sho
     expect(page.locator(".cause pre")).not_to_contain_text("threading.py")
 
 
+@pytest.mark.slow
 def test_a_run_without_a_clear_result_says_so(tmp_path, show):
     stories = {
         "The run was cancelled before it finished": Story().tests({"t": "passed", "u": []}).end(signal=15),

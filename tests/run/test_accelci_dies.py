@@ -33,6 +33,7 @@ def start_stubborn(place):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 @pytest.mark.everywhere
+@pytest.mark.slow
 def test_a_cancel_clears_up_and_reports_in_time(place, number):
     process = start_stubborn(place)
     began = time.monotonic()
@@ -49,6 +50,7 @@ def test_a_cancel_clears_up_and_reports_in_time(place, number):
 
 
 @pytest.mark.everywhere
+@pytest.mark.slow
 def test_after_sigkill_nothing_is_left_and_the_journal_gives_the_results(place):
     before = set(place.leftovers())
     process = start_stubborn(place)
@@ -61,6 +63,7 @@ def test_after_sigkill_nothing_is_left_and_the_journal_gives_the_results(place):
     assert run.outcomes() == CUT_SHORT
 
 
+@pytest.mark.slow
 def test_the_next_run_reaps_what_a_run_left_when_all_its_helpers_were_killed(place):
     project, process = place.project, start_stubborn(place)
     # Stopped first, so that none of them sees another go.
@@ -172,6 +175,7 @@ def test_a_build_that_is_cut_short_keeps_its_log(project):
     assert log.read_text() == "compiling\n"
 
 
+@pytest.mark.slow
 def test_the_runs_own_timeout_stops_it_and_takes_the_stacks(project):
     project.write("stuck.py", "import time\ndef load_batch(): time.sleep(600)\nload_batch()")
     project.workflow({"job": {"kind": "command", "command": "python stuck.py"}}, timeout=3)

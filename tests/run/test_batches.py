@@ -1,8 +1,11 @@
 """Very short tests go out in batches, and nothing may be lost by that."""
 
+import pytest
+
 from support.places import journal
 
 
+@pytest.mark.slow
 def test_each_crash_output_and_leak_still_goes_to_its_own_test(project):
     project.pytest_suite(
         """

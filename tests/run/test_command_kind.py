@@ -64,6 +64,7 @@ def junit(**outcomes):
     return f'echo "<testsuite>{cases}</testsuite>"'
 
 
+@pytest.mark.slow
 def test_result_files_must_be_fresh_and_agree_with_the_exit_status(place):
     project = place.project
     project.write("stale.xml", "<testsuite><testcase name='old'/></testsuite>")

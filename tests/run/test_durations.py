@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
 
+
+@pytest.mark.slow
 def test_history_puts_long_tests_first_and_gives_plan_its_estimate(project):
     project.pytest_suite(
         "import time\ndef test_short(): pass\ndef test_middle(): time.sleep(0.6)\ndef test_long(): time.sleep(1.4)",

@@ -43,6 +43,7 @@ def test_a_crash_is_that_tests_error_and_the_rest_run(place):
     assert "enough" in run.test("test_ends_the_session")["message"]
 
 
+@pytest.mark.slow
 def test_a_test_that_keeps_killing_its_agent_is_an_error(place):
     place.project.pytest_suite(
         """
@@ -59,6 +60,7 @@ def test_a_test_that_keeps_killing_its_agent_is_an_error(place):
     assert [attempt["outcome"] for attempt in run.test("test_parricide")["attempts"]] == ["not_run", "error"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_outside_its_tests_is_never_green(place):
     project = place.project
     faults = {
@@ -117,6 +119,7 @@ ODD_ONE_FIRST = "timed out after 2 s: rank 1 is in `load_batch`; ranks 0, 2 and 
 
 
 @pytest.mark.everywhere
+@pytest.mark.slow
 def test_a_hang_shows_each_ranks_stack_with_the_odd_one_first(place):
     # With no py-spy on the PATH, faulthandler answers.
     runner = {"python": str(BIN / "python")} if place.name == "local" else {}
@@ -145,6 +148,7 @@ def test_a_process_with_its_own_pythonpath_still_gives_its_stack(project):
     assert "is in `load_batch`" in run.test("job")["message"]
 
 
+@pytest.mark.slow
 def test_collection_and_the_build_have_timeouts(place):
     project = place.project
     project.write("test_it.py", "import time\ndef connect(): time.sleep(600)\nconnect()")

@@ -45,6 +45,7 @@ def plain_outcomes(project):
     return Counter(words[type(case.result[0]).__name__] if case.result else "passed" for case in cases)
 
 
+@pytest.mark.slow
 def test_outcomes_are_plain_pytests(project):
     project.write("conftest.py", "import pytest\n@pytest.fixture\ndef from_conftest(): return 7")
     project.write(
@@ -127,6 +128,7 @@ def test_session_fixtures_are_built_once_a_worker_and_the_projects_n_is_neutrali
     assert len(run.tests()) == 12
 
 
+@pytest.mark.slow
 def test_isolation_by_glob(project):
     source = "import os\ndef test_a(): print(os.getpid())\ndef test_b(): print(os.getpid())"
     for name in ("shared1", "shared2", "file1", "file2", "test"):
@@ -162,6 +164,7 @@ def test_forked_keeps_working(project, rig):
     assert run.log("test_poisons") == "from the child\n"
 
 
+@pytest.mark.slow
 def test_xdist_workers_share_one_lease_and_a_crash_or_hang_is_never_green(place):
     place.project.pytest_suite(
         """
@@ -184,6 +187,7 @@ def test_xdist_workers_share_one_lease_and_a_crash_or_hang_is_never_green(place)
     assert run.log("test_small[3]") in ("gw0 3\n", "gw1 3\n")
 
 
+@pytest.mark.slow
 def test_under_xdist_a_muted_failure_does_not_cover_a_plugin_that_fails_the_session(project):
     project.pytest_suite("def test_known(): assert False", workers=2, mute=["test_known"])
     project.accelci("run").expect(0)
@@ -198,6 +202,7 @@ def test_an_xdist_worker_that_aborts_at_exit_is_not_green(project):
     assert project.accelci("run").expect(1).outcomes() == {"test_it": "passed", "worker exit": "error"}
 
 
+@pytest.mark.slow
 def test_collection_faults_and_empty_cells(project):
     project.write("broken/test_bad.py", "import no_such_module")
     project.write("broken/test_good.py", "def test_it(): pass")
@@ -217,6 +222,7 @@ def test_collection_faults_and_empty_cells(project):
     assert (verdicts["empty/box"], verdicts["skips/box"]) == ("inconclusive", "inconclusive")
 
 
+@pytest.mark.slow
 def test_a_collection_that_differs_between_listing_and_worker_is_never_green(project):
     project.pytest_suite(
         """

@@ -3,6 +3,8 @@
 import os
 import pty
 
+import pytest
+
 from support.project import wait_until
 
 FLAKY = """
@@ -28,6 +30,7 @@ def test_a_retry_gets_a_fresh_process_on_other_cards(place):
     assert "<flakyFailure" in (run.folder / "junit.xml").read_text()
 
 
+@pytest.mark.slow
 def test_flaky_is_green_unless_a_setting_says_otherwise(project):
     for strict, status in ((False, 0), (True, 1)):
         project.pytest_suite(FLAKY, {"devices": 1}, retries=1, fail_on_flaky=strict)
@@ -43,6 +46,7 @@ def test_a_cap_stops_the_retries(project):
     assert "no more are retried" in run.output
 
 
+@pytest.mark.slow
 def test_max_failures_cuts_the_rest(project):
     project.pytest_suite(
         "import time\ndef test_a(): assert 0\ndef test_b(): assert 0\ndef test_c(): time.sleep(600)", devices=2
@@ -60,6 +64,7 @@ def test_a_muted_failure_runs_without_blocking(project):
     assert "test_fixed" in run.output
 
 
+@pytest.mark.slow
 def test_rerun_runs_only_what_failed_or_never_ran(project, tmp_path):
     project.write("test_it.py", f"import os\ndef test_good(): print('once')\ndef test_bad(): os.stat('{tmp_path}/fix')")
     after = {"kind": "command", "command": "true", "needs": ["unit"]}
@@ -83,6 +88,7 @@ def test_rerun_runs_only_what_failed_or_never_ran(project, tmp_path):
     project.accelci("publish", "--repo", "o/r", "--sha", "a" * 40, env=env).expect(2)
 
 
+@pytest.mark.slow
 def test_rerun_does_not_disable_a_test_that_the_change_had_enabled(project):
     project.pytest_suite("def test_good(): pass\ndef test_known(): assert 0", disable=["test_known"])
     project.git("branch", "base", project.commit())
@@ -99,6 +105,7 @@ def test_rerun_repeats_every_test_of_a_worker_that_died_at_exit(project):
     assert project.accelci("rerun").expect(1).outcomes() == {"test_it": "passed", "worker exit": "error"}
 
 
+@pytest.mark.slow
 def test_names_choose_tests_and_repeat_gives_the_rate_on_each_card(project):
     project.write(
         "test_it.py", "import os\ndef test_card(): assert os.environ['ACCELCI_DEVICES'] == '0'\ndef test_other(): pass"

@@ -26,6 +26,7 @@ def test_it(n):
 """
 
 
+@pytest.mark.slow
 def test_two_runs_never_share_a_card_and_each_test_runs_once(project):
     project.pytest_suite(MIXED, {"devices": 4})
     for process in [project.start("run", "--out", name) for name in ("one", "two")]:
@@ -37,6 +38,7 @@ def test_two_runs_never_share_a_card_and_each_test_runs_once(project):
         assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(spans))
 
 
+@pytest.mark.slow
 def test_a_wide_test_gets_its_turn_and_says_whom_it_waits_for(project):
     project.write(
         "test_narrow.py",
@@ -62,6 +64,7 @@ def test_a_wide_test_gets_its_turn_and_says_whom_it_waits_for(project):
     )
 
 
+@pytest.mark.slow
 def test_a_named_lock_has_one_holder_across_runs(project):
     suite = {"kind": "command", "command": "mkdir held && sleep 0.5 && rmdir held", "locks": ["port-25400"]}
     project.workflow({"a": suite, "b": suite}, {"devices": 4})

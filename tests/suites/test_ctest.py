@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,6 +19,7 @@ ENTRY = """
 """
 
 
+@pytest.mark.slow
 def test_outcomes_are_those_of_real_ctest(project, cmake):
     project.write("data/here", "")
     cmake.configure(
@@ -172,6 +174,7 @@ def test_tests_that_miss_their_fixtures_server_say_why(project, cmake):
     assert told == {"client", "stop"}
 
 
+@pytest.mark.slow
 def test_cases_inside_an_entry(project, cmake):
     project.write(
         "cases.py",

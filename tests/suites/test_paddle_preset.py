@@ -96,6 +96,7 @@ def test_in_containers_on_simulated_cards(project, cmake, plugin, rig):
     held_against_ctest(project.accelci("run").expect(1), cmake)
 
 
+@pytest.mark.slow
 def test_a_change_enables_its_disabled_tests_and_nightly_is_asked_for(project, plugin):
     project.workflow({"ops": plugin | {"nightly": True, "args": "-R 'top_k_op$|set_value|nightly'"}})
     base = project.commit()

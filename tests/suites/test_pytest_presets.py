@@ -54,6 +54,7 @@ def buffers(project):
         os.unlink(path)
 
 
+@pytest.mark.slow
 def test_deepspeed_widths_and_order(project, deepspeed):
     deepspeed(
         """
@@ -208,6 +209,7 @@ def test_checkpoint_engines_ranks_import_the_checkout_and_not_an_installed_relea
     assert "assert not checkpoint_engine.BROKEN" in run.log("test_update")
 
 
+@pytest.mark.slow
 def test_checkpoint_engine_across_two_runs(project):
     project.write(
         "test_update.py",

@@ -13,6 +13,7 @@ def stored(finished):
     return finished.output + "".join(path.read_text(errors="replace") for path in files)
 
 
+@pytest.mark.slow
 def test_a_local_runner_is_refused_except_on_a_machine_of_githubs(project, tmp_path):
     project.workflow({"touch": {"kind": "command", "command": "touch ../ran"}})
     project.git("update-ref", "refs/remotes/origin/main", project.commit())
