@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import subprocess
 import tarfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -11,20 +10,20 @@ from typing import IO
 
 from accelci.backends.credentials import git_config_without_credentials
 from accelci.errors import MachineError
+from accelci.git import GitError, GitMissing, git, git_or_none
 
 _PLACE_BOUND = re.compile(rb"(?im)^[ \t]*(worktree|bare)[ \t]*=.*\n?")
 _NOT_SOURCE = {"__pycache__", ".pytest_cache"}
 
 
-def _git(folder: Path, *args: str) -> list[str] | None:
-    """Its answer, split at NULs; None outside a repository."""
+def _listed(folder: Path, *options: str) -> list[str] | None:
+    """None outside a repository, and without git."""
     try:
-        done = subprocess.run(["git", "-C", folder, *args], capture_output=True, stdin=subprocess.DEVNULL)
-    except FileNotFoundError:
+        return [*filter(None, git(folder, "ls-files", "-z", *options).split("\0"))]
+    except GitError as error:
+        if not isinstance(error, GitMissing) and (folder / ".git").exists():
+            raise MachineError(f"git cannot list the files of {folder}: {error}") from None
         return None
-    if done.returncode and (folder / ".git").exists() and args[0] == "ls-files":
-        raise MachineError(f"git cannot list the files of {folder}: {done.stderr.decode(errors='replace').strip()}")
-    return None if done.returncode else [*filter(None, os.fsdecode(done.stdout).removesuffix("\n").split("\0"))]
 
 
 def _everything(folder: Path) -> Iterator[Path]:
@@ -35,7 +34,7 @@ def _everything(folder: Path) -> Iterator[Path]:
 
 
 def _unignored(folder: Path) -> Iterator[Path]:
-    listed = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    listed = _listed(folder, "--cached", "--others", "--exclude-standard")
     if listed is None or _is_ignored(folder):
         yield from _everything(folder)
         return
@@ -47,14 +46,14 @@ def _unignored(folder: Path) -> Iterator[Path]:
 
 
 def _is_ignored(folder: Path) -> bool:
-    return not (folder / ".git").exists() and _git(folder, "check-ignore", ".") is not None
+    return not (folder / ".git").exists() and git_or_none(folder, "check-ignore", ".") is not None
 
 
 def _git_data(source: Path) -> dict[Path, Path]:
     """One self-contained `.git`, also where the checkout is a worktree or a submodule, or borrows its objects."""
     if not (source / ".git").exists():
         return {}
-    own, common = (source / (_git(source, "rev-parse", flag) or [".git"])[0] for flag in _GIT_FOLDERS)
+    own, common = (source / (git_or_none(source, "rev-parse", flag) or ".git") for flag in _GIT_FOLDERS)
     alternates = common / "objects/info/alternates"
     lenders = alternates.read_text().splitlines() if alternates.is_file() else []
     layers = [*((common / "objects" / lender, ".git/objects") for lender in lenders), (common, ".git"), (own, ".git")]
@@ -71,12 +70,12 @@ def tops_of(source: Path, root: Path) -> list[Path]:
 
 
 def commit_of(source: Path) -> str | None:
-    return next(iter(_git(source, "rev-parse", "HEAD") or ()), None)
+    return git_or_none(source, "rev-parse", "HEAD")
 
 
 def holds_tracked_files(source: Path, folder: Path) -> bool:
     """A `.gitignore` or `.gitkeep` that only holds the folder's place does not count."""
-    listed = _git(source, "ls-files", "-z", "--", f":(literal){folder}") if folder.is_relative_to(source) else None
+    listed = _listed(source, "--", f":(literal){folder}") if folder.is_relative_to(source) else None
     return any(not Path(name).name.startswith(".git") for name in listed or ())
 
 

@@ -11,13 +11,14 @@ from pathlib import Path, PurePosixPath
 from accelci.cli.publishing import Destination
 from accelci.cli.rerunning import Earlier
 from accelci.errors import UsageError
+from accelci.git import GitError, git, git_or_none
 from accelci.github.archive import load_as_data
 from accelci.github.context import commit_id
 from accelci.github.pulls import Pull, get_pull
 from accelci.github.target import Target
 from accelci.github.workflow_runs import download_latest
 from accelci.model import RunInfo
-from accelci.plan.git import GitError, git, git_or_none, top_level
+from accelci.plan.git import top_level
 from accelci.report.output import standard_output
 from accelci.results.folder import RunFolder
 

@@ -5,12 +5,12 @@ Agents and lock holders end by themselves when accelci dies. Volumes, records an
 
 import contextlib
 import json
-import subprocess
 import sys
 import time
 
 from accelci.agent.wire import Message
 from accelci.backends.leftovers import remove_leftovers
+from accelci.dispatch.standby import Standby
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
 from accelci.hosts.locks import LockFolder
@@ -19,22 +19,9 @@ from accelci.hosts.registry import host_at
 _SETTLE_SECONDS = 1.5  # a request that was under way at the kill may still make a container
 
 
-class Janitor:
-    """Only a waiting shell, unless its pipe closes without a word."""
-
+class Janitor(Standby):
     def __init__(self, host: Host, run_tag: str, note: Message) -> None:
-        sweep = [sys.executable, "-m", __name__, host.address, run_tag, json.dumps(note)]
-        self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", 'read -r dismissed || exec "$@"', "accelci-janitor", *sweep],
-            cwd="/",
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-
-    def dismiss(self) -> None:
-        self._shell.communicate(b"\n")
+        super().__init__(__name__, host.address, run_tag, json.dumps(note))
 
 
 def sweep(host: Host, run_tag: str, note: Message) -> None:

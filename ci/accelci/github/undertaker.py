@@ -3,13 +3,13 @@
 import contextlib
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
 
+from accelci.dispatch.standby import Standby
 from accelci.errors import AccelciError
 from accelci.github.login import connect
 from accelci.github.statuses import Status, post_status
@@ -19,21 +19,13 @@ _SETTLE_SECONDS = 0.5  # a `pending` that was under way at the kill must arrive 
 
 
 class Undertaker:
-    """Only a waiting shell, unless its pipe closes without a word. The debts are in a file that has no name."""
+    """The debts are in a file that has no name."""
 
     def __init__(self, target: Target, link: str | None) -> None:
         self._debts = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives until leave()
         descriptor = self._debts.fileno()
-        pay = [sys.executable, "-m", __name__, str(descriptor), target.repository, target.commit, link or ""]
-        self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", 'read -r dismissed || exec "$@"', "accelci-undertaker", *pay],
-            cwd="/",
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[descriptor],
-            start_new_session=True,
-        )
+        args = (str(descriptor), target.repository, target.commit, link or "")
+        self._standby = Standby(__name__, *args, pass_fds=[descriptor])
 
     def owe(self, status: Status) -> None:
         self._note(status.context, status)
@@ -49,7 +41,7 @@ class Undertaker:
         """One that is not dismissed starts when this process has ended, and can send nothing more."""
         self._debts.close()
         if dismissed:
-            self._shell.communicate(b"\n")
+            self._standby.dismiss()
 
 
 def _owed(lines: Iterable[bytes]) -> list[Status]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelci.config.patterns import filter_matches, is_plain, path_matches
+from accelci.git import GitError, git, git_or_none
 from accelci.plan.cells import Cell
-from accelci.plan.git import GitError, git, git_or_none, uncommitted
+from accelci.plan.git import uncommitted
 
 
 @dataclass(frozen=True)

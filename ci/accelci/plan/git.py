@@ -2,50 +2,21 @@
 
 import os
 import re
-import subprocess
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from accelci.git import GitError, git, git_bytes, git_or_none
+
 _TOOL_FOLDERS = frozenset({"__pycache__", ".pytest_cache"})
-# Inside a hook, these would point git at that hook's repository whatever the folder.
-_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-
-
-class GitError(Exception):
-    """git is missing, or gave no answer."""
-
-
-def git(folder: Path, *args: str) -> str:
-    return os.fsdecode(_output(folder, args)).removesuffix("\n")
 
 
 def file_at(top: Path, commit: str, path: str) -> bytes:
     """Links are followed as far as they stay within that commit."""
     question = os.fsencode(f"{commit}:{path}\n")
-    header, _, rest = _output(top, ("cat-file", "--batch", "--follow-symlinks"), question).partition(b"\n")
+    header, _, rest = git_bytes(top, ("cat-file", "--batch", "--follow-symlinks"), question).partition(b"\n")
     if not (found := re.fullmatch(rb"[0-9a-f]+ blob ([0-9]+)", header)):
         raise GitError("it has no such file")
     return rest[: int(found[1])]
-
-
-def _output(folder: Path, args: Sequence[str], given: bytes = b"") -> bytes:
-    env = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
-    command = ["git", "--no-optional-locks", "-C", str(folder), *args]
-    try:
-        done = subprocess.run(command, env=env, input=given, capture_output=True)
-    except OSError as error:
-        raise GitError(f"cannot run git: {error.strerror}") from None
-    if done.returncode:
-        raise GitError(done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: "))
-    return done.stdout
-
-
-def git_or_none(folder: Path, *args: str) -> str | None:
-    try:
-        return git(folder, *args)
-    except GitError:
-        return None
 
 
 def top_level(folder: Path) -> Path | None:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelci.plan.git import GitError, git_or_none, is_output, top_level, uncommitted
+from accelci.git import GitError, git_or_none
+from accelci.plan.git import is_output, top_level, uncommitted
 
 
 @dataclass(frozen=True)

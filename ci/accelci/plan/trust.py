@@ -12,7 +12,8 @@ from accelci.config.runner import load_runner, read_runner, runner_section
 from accelci.config.settings import Mount, Runner
 from accelci.config.workflow import Workflow, workflow_from
 from accelci.errors import UsageError
-from accelci.plan.git import GitError, file_at, git_or_none, top_level
+from accelci.git import GitError, git_or_none
+from accelci.plan.git import file_at, top_level
 from accelci.plan.matrix import Combination, expand
 
 

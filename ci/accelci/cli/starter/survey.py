@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from accelci.errors import MachineError, ToolMissing
+from accelci.git import git_or_none
 from accelci.hosts.local import LocalHost
-from accelci.plan.git import git_or_none
 from accelci.vendors import VENDORS
 
 Keys = dict[str, Any]

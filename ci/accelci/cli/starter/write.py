@@ -12,7 +12,8 @@ from accelci.cli.starter.survey import Keys, cards_here, default_branch, first_w
 from accelci.config.files import shown
 from accelci.config.workflow import read_workflow
 from accelci.errors import UsageError
-from accelci.plan.git import git_or_none, top_level
+from accelci.git import git_or_none
+from accelci.plan.git import top_level
 
 _NAME = "ci"
 _HEADER = "# `accelci plan` shows the cells, `accelci run` runs them, and `accelci schema` describes every key.\n"

@@ -3,10 +3,10 @@
 import json
 import os
 import re
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from accelci.git import git_or_none
 from accelci.model import Lineage, RunInfo
 
 # Under any other event, what is checked out may be a pull request's code, whatever the branch is called.
@@ -28,11 +28,11 @@ def lineage_of(info: RunInfo, env: Mapping[str, str] = os.environ) -> Lineage | 
 
 def project_of(folder: Path, env: Mapping[str, str] = os.environ) -> str:
     """`owner/name`, so that every clone shares one history; without a remote, the repository's folder."""
-    if remote := _REMOTE.fullmatch(_git(folder, "config", "remote.origin.url")):
+    if remote := _REMOTE.fullmatch(_answer(folder, "config", "remote.origin.url")):
         return remote["path"].lower()
     if repository := env.get("GITHUB_REPOSITORY"):
         return repository.lower()
-    shared = _git(folder, "rev-parse", "--git-common-dir")  # one for all of its work trees
+    shared = _answer(folder, "rev-parse", "--git-common-dir")  # one for all of its work trees
     return os.fsencode((folder / shared).resolve()).decode(errors="backslashreplace").removesuffix("/.git")
 
 
@@ -55,18 +55,13 @@ def _default_branch(folder: Path, env: Mapping[str, str]) -> str | None:
     if named and isinstance(named, str):
         return named
     usual = [f"refs/{place}/{name}" for name in ("main", "master") for place in ("remotes/origin", "heads")]
-    listing = _git(folder, "for-each-ref", "--format=%(refname) %(symref)", "refs/remotes/origin/HEAD", *usual)
+    listing = _answer(folder, "for-each-ref", "--format=%(refname) %(symref)", "refs/remotes/origin/HEAD", *usual)
     refs = dict(line.partition(" ")[::2] for line in listing.splitlines())
     if default := refs.get("refs/remotes/origin/HEAD"):
         return default.removeprefix("refs/remotes/origin/")
     return next((ref.rpartition("/")[2] for ref in usual if ref in refs), None)
 
 
-def _git(folder: Path, *args: str) -> str:
-    """Empty where git has no answer."""
-    env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-    try:
-        done = subprocess.run(["git", "-C", str(folder), *args], env=env, stdin=subprocess.DEVNULL, capture_output=True)
-    except (OSError, ValueError):
-        return ""
-    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else ""
+def _answer(folder: Path, *args: str) -> str:
+    """Empty where git has no answer. It is stored, so it must be valid text."""
+    return os.fsencode(git_or_none(folder, *args) or "").decode(errors="replace").strip()

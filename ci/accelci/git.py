@@ -1,0 +1,42 @@
+"""Running git."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+# Inside a hook, these would point git at that hook's repository whatever the folder.
+_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+class GitError(Exception):
+    """git gave no answer."""
+
+
+class GitMissing(GitError):
+    """It could not even be started."""
+
+
+def git_bytes(folder: Path, args: Sequence[str], given: bytes = b"") -> bytes:
+    env = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
+    command = ["git", "--no-optional-locks", "-C", str(folder), *args]
+    try:
+        done = subprocess.run(command, env=env, input=given, capture_output=True)
+    except OSError as error:
+        raise GitMissing(f"cannot run git: {error.strerror}") from None
+    except ValueError as error:  # a NUL in a path or a ref
+        raise GitError(str(error)) from None
+    if done.returncode:
+        raise GitError(done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: "))
+    return done.stdout
+
+
+def git(folder: Path, *args: str) -> str:
+    return os.fsdecode(git_bytes(folder, args)).removesuffix("\n")
+
+
+def git_or_none(folder: Path, *args: str) -> str | None:
+    try:
+        return git(folder, *args)
+    except GitError:
+        return None
