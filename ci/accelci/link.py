@@ -90,6 +90,7 @@ class Link:
         self._set_aside: deque[Frame] = deque()
         self._pinged = self._heard = time.monotonic()
         self.busy = False
+        self.keeping = False  # whether any job's processes were kept
         self.survivors: list[str] = []  # processes of the last job that could not be killed
         self._write(_agent_sources())
         self._await_greeting()
@@ -187,7 +188,21 @@ class Link:
 
     def kill(self) -> tuple[Exit, list[Frame]]:
         """Ends the job. Also returns the frames that were still on their way."""
-        self.send({"op": "kill"})
+        return self._end("kill")
+
+    def keep(self) -> Exit:
+        """Takes the job as ended, but lets its processes run until `end_kept`. Its first must adopt orphans."""
+        self.keeping = True
+        return self._end("keep")[0]
+
+    def end_kept(self) -> list[str]:
+        """Returns those that were still running."""
+        self.send({"op": "end_kept"})
+        left: list[str] = self._await("done")[0]["left"]
+        return left
+
+    def _end(self, op: str) -> tuple[Exit, list[Frame]]:
+        self.send({"op": op})
         earlier: list[Frame] = []
         while (frame := self.receive(None)) and frame[0]["op"] != "exited":
             earlier.append(frame)

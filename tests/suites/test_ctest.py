@@ -156,24 +156,6 @@ def test_serial_entries_locks_and_resource_groups(project, cmake):
     assert "sleep 60" in run.test("leaks")["leaks"][0]
 
 
-def test_tests_that_miss_their_fixtures_server_say_why(project, cmake):
-    cmake.configure(
-        ENTRY
-        + """
-    entry(start "sleep 60 >/dev/null 2>&1 & echo $! > pid" FIXTURES_SETUP server)
-    entry(client "kill -0 `cat pid`" FIXTURES_REQUIRED server)
-    entry(reader "test -s pid" FIXTURES_REQUIRED server)
-    entry(stop "kill `cat pid`" FIXTURES_CLEANUP server)
-    entry(other "false" DEPENDS start)
-    """
-    )
-    project.workflow(SUITE)
-    run = project.accelci("run").expect(1)
-    assert {name for name, outcome in run.outcomes().items() if outcome == "passed"} == {"start", "reader"}
-    told = {name for name, test in run.tests().items() if "set-up start left" in (test.get("message") or "")}
-    assert told == {"client", "stop"}
-
-
 @pytest.mark.slow
 def test_cases_inside_an_entry(project, cmake):
     project.write(

@@ -1,6 +1,7 @@
 """Runs a CTest entry that has rules about its output, and holds them against all of it, not just the part kept.
 
-It is a process of its own so that the entry's time limit also ends a pattern that takes for ever.
+It is a process of its own so that the entry's time limit also ends a pattern that takes for ever. After a fixture's
+set-up it stays as the parent of what that left running, which keeps those processes apart from later entries'.
 """
 
 from __future__ import annotations
@@ -11,7 +12,10 @@ import re
 import select
 import subprocess
 import sys
+import threading
+from typing import NoReturn
 
+from . import tree
 from .lane import Lane, job_spec
 from .wire import CHUNK_BYTES, Message
 
@@ -64,14 +68,18 @@ class Search:
                 self.found[rule] = source
 
 
-def _watch(spec: Message, lane: Lane) -> Message:
+def _watch(spec: Message, lane: Lane) -> None:
     for file in spec["required_files"]:
         if not os.path.exists(file):
-            return {"unstarted": f"its required file {file} does not exist"}
+            lane.send({"unstarted": f"its required file {file} does not exist"})
+            return
+    if spec["sets_up"]:
+        tree.adopt_orphans()
     try:
         process = subprocess.Popen(spec["command"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     except OSError as error:
-        return {"unstarted": f"{spec['command'][0]}: {error.strerror}"}
+        lane.send({"unstarted": f"{spec['command'][0]}: {error.strerror}"})
+        return
     assert process.stdout
     source, search, cue = process.stdout.fileno(), Search(spec["rules"]), Search({"cue": spec["cues"]})
     os.set_blocking(source, False)
@@ -91,9 +99,26 @@ def _watch(spec: Message, lane: Lane) -> Message:
                     lane.send({"cue": True})
     status = process.wait()
     search.look(final=True)
-    return {"status": status, "found": search.found}
+    lane.send({"status": status, "found": search.found})
+    if spec["sets_up"] and tree.await_stragglers():
+        lane.send({"serving": True})
+        _stay(source)
+
+
+def _stay(output: int) -> NoReturn:
+    """Until the last of them has ended. A server must neither block on its output nor find it closed."""
+    os.set_blocking(output, True)
+
+    def discard() -> None:
+        while os.read(output, CHUNK_BYTES):
+            pass
+
+    threading.Thread(target=discard, daemon=True).start()
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os._exit(0)
 
 
 def main() -> None:
-    lane = Lane(own_output=False)
-    lane.send(_watch(job_spec(), lane))
+    _watch(job_spec(), Lane(own_output=False))

@@ -23,7 +23,6 @@ from .wire import CHUNK_BYTES, Message
 
 Send = Callable[[Message, bytes], None]
 
-_STRAGGLER_SECONDS = 0.5  # helpers such as multiprocessing's tracker exit just after their parent
 # In a group of its own, a test's `kill 0` misses the agent. The older way costs a whole fork.
 _OWN_GROUP: Message = {"process_group": 0} if sys.version_info >= (3, 11) else {"preexec_fn": os.setpgrp}
 
@@ -96,8 +95,9 @@ class _LaneEnd:
 
 
 class Job:
-    def __init__(self, selector: selectors.BaseSelector, send: Send, request: Message) -> None:
-        """Raises OSError or ValueError where the command cannot be started."""
+    def __init__(self, selector: selectors.BaseSelector, send: Send, request: Message, kept: set[int]) -> None:
+        """`kept` are the first processes of earlier jobs that run on. A failed start is OSError or ValueError."""
+        self.kept = kept
         self._selector = selector
         self._send = send
         self._lanes: dict[int, _LaneEnd] = {}
@@ -228,13 +228,9 @@ class Job:
         # What the lanes say after this point is the effect of the kill, not a result.
         self._hear_lanes()
         self.pipe.hear_lanes = None
-        leaks = []
-        if status is not None:
-            deadline = time.monotonic() + _STRAGGLER_SECONDS
-            while tree.reap()[1] and time.monotonic() < deadline:
-                self._pause(0.005)
-            leaks = [[self._started_by.get(pid, ""), tree.describe(pid)] for pid in tree.living_descendants()]
-        survivors = tree.end_descendants(self._pause)
+        left = [] if status is None else tree.await_stragglers(self._pause, self.kept)
+        leaks = [[self._started_by.get(pid, ""), tree.describe(pid)] for pid in left]
+        survivors = tree.end_descendants(self._pause, self.kept)
         for lane in list(self._lanes.values()):
             self._close_lane(lane)
         ending = {

@@ -43,6 +43,7 @@ class _Server:
         self._outgoing = bytearray()
         self._heard = time.monotonic()
         self._job: Job | None = None
+        self._kept: set[int] = set()
 
         wakeup, waker = os.pipe()
         os.set_blocking(waker, False)
@@ -122,6 +123,8 @@ class _Server:
             self._send({"op": "stacks", "processes": take_stacks(self._folder, job) if job else []})
         elif op in ("get", "put", "list"):
             files.serve(request, payload, self._send)
+        elif op == "end_kept":
+            self._end_kept()
         elif job is None:
             pass  # it ended by itself, and its `exited` is on the way
         elif op == "tell":
@@ -130,9 +133,16 @@ class _Server:
             job.type_in(payload)
         elif op == "resize":
             job.resize(request["rows"], request["columns"])
-        elif op == "kill":
+        elif op in ("kill", "keep"):
+            self._kept.update([job.pid] if op == "keep" else [])
             self._job = None
             job.end(None)
+
+    def _end_kept(self) -> None:
+        left = [tree.describe(pid) for pid in tree.await_stragglers() if pid not in self._kept]
+        self._kept.clear()
+        tree.end_descendants()
+        self._send({"op": "done", "left": left})
 
     def _spawn(self, request: Message) -> None:
         if request.get("ports"):
@@ -143,7 +153,7 @@ class _Server:
         try:
             if request.get("make_cwd"):
                 os.makedirs(request["cwd"], exist_ok=True)
-            self._job = Job(self._selector, self._send, request)
+            self._job = Job(self._selector, self._send, request, self._kept)
         except (OSError, ValueError) as error:
             cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
             self._send({"op": "exited", "status": 127, "unstarted": cause})
@@ -158,6 +168,7 @@ class _Server:
     def _check_exits(self, wakeup: int) -> None:
         os.read(wakeup, 4096)
         statuses, _ = tree.reap()
+        self._kept.intersection_update(tree.descendants([os.getpid()]) if self._kept else ())  # pids are used again
         job = self._job
         if job and job.pid in statuses:
             while select.select([self._listener], [], [], 0)[0]:

@@ -28,7 +28,7 @@ _RANK_VARIABLES = (b"RANK", b"PADDLE_TRAINER_ID", b"OMPI_COMM_WORLD_RANK", b"LOC
 def take_stacks(folder: str, job: Job) -> list[Message]:
     """For each process: its rank, and its threads with the main one first, each as frames from the innermost out."""
     deadline = time.monotonic() + _BUDGET_SECONDS
-    pids = tree.living_descendants()
+    pids = tree.living_descendants(job.kept)
     found: list[Message] = []
     for pid in filter(_is_python, pids):
         process = tree.inspect(pid)

@@ -6,10 +6,11 @@ import contextlib
 import os
 import signal
 import time
-from typing import Callable, Iterable, NamedTuple
+from typing import Callable, Collection, Iterable, NamedTuple
 
 TERM_SECONDS = 1.0
 KILL_SECONDS = 10.0  # a driver can take this long to give back a card's memory
+_STRAGGLER_SECONDS = 0.5  # helpers such as multiprocessing's tracker exit just after their parent
 
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _PR_SET_CHILD_SUBREAPER = 36
@@ -62,21 +63,31 @@ def _listed_children(pid: int) -> list[int]:
     return [int(child) for thread in threads for child in read_proc(pid, f"task/{thread}/children").split()]
 
 
-def descendants(roots: Iterable[int]) -> list[int]:
+def descendants(roots: Iterable[int], spared: Collection[int] = ()) -> list[int]:
     children: Callable[[int], list[int]] = _listed_children
     if not _KERNEL_LISTS_CHILDREN:
         by_parent: dict[int, list[int]] = {}
         for process in everyone():
             by_parent.setdefault(process.parent, []).append(process.pid)
         children = lambda pid: by_parent.get(pid, [])  # noqa: E731
-    found = [child for root in roots for child in children(root)]
+    found = [child for root in roots for child in children(root) if child not in spared]
     for pid in found:
         found.extend(children(pid))
     return found
 
 
-def living_descendants() -> list[int]:
-    return [process.pid for process in map(inspect, descendants([os.getpid()])) if process and process.alive]
+def living_descendants(spared: Collection[int] = ()) -> list[int]:
+    """`spared` are children that are left out, with all below them."""
+    return [process.pid for process in map(inspect, _descendants_but(spared)) if process and process.alive]
+
+
+def _descendants_but(spared: Collection[int]) -> list[int]:
+    return descendants([os.getpid()], spared)
+
+
+def anyone_left(spared: Collection[int] = ()) -> bool:
+    # Only waitpid proves that nobody is left: a listing can miss a process that keeps forking.
+    return reap()[1] and (not spared or bool(_descendants_but(spared)))
 
 
 def signal_all(pids: Iterable[int], *numbers: int) -> None:
@@ -108,16 +119,25 @@ def reap() -> tuple[dict[int, int], bool]:
         statuses[pid] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
-def end_descendants(pause: Callable[[float], None] = time.sleep) -> list[int]:
+def await_stragglers(pause: Callable[[float], None] = time.sleep, spared: Collection[int] = ()) -> list[int]:
+    """Returns the processes that do not end by themselves."""
+    deadline = time.monotonic() + _STRAGGLER_SECONDS
+    while anyone_left(spared):
+        if time.monotonic() > deadline:
+            return living_descendants(spared)
+        pause(0.005)
+    return []
+
+
+def end_descendants(pause: Callable[[float], None] = time.sleep, spared: Collection[int] = ()) -> list[int]:
     """Asks, then kills. Returns the processes that would not die."""
     began = time.monotonic()
-    signal_all(descendants([os.getpid()]), signal.SIGTERM, signal.SIGCONT)
-    # Only waitpid proves that nobody is left: a listing can miss a process that keeps forking.
-    while reap()[1]:
+    signal_all(_descendants_but(spared), signal.SIGTERM, signal.SIGCONT)
+    while anyone_left(spared):
         waited = time.monotonic() - began
         if waited > TERM_SECONDS + KILL_SECONDS:
-            return living_descendants()
+            return living_descendants(spared)
         if waited > TERM_SECONDS:
-            signal_all(descendants([os.getpid()]), signal.SIGKILL)
+            signal_all(_descendants_but(spared), signal.SIGKILL)
         pause(0.01)
     return []

@@ -81,7 +81,7 @@ class Course:
         why = "; ".join(filter(None, [self._fleet.why_none(self.crew.berths), self.crew.trouble]))
         if self.crew.ledger:
             need = f"it needs {unit.shape.width} device(s)"
-            self.crew.ledger.pass_over(unit.tests, "machine", f"{need}: {why}" if unit.shape.width else why or need)
+            self.crew.ledger.give_up(unit, f"{need}: {why}" if unit.shape.width else why or need)
 
     def _finish(self, given_up: _GivenUp | None) -> None:
         name, ledger, emit = self.cell.name, self.crew.ledger, self._run.emit

@@ -39,6 +39,7 @@ class _Shift:
     unanswered: dict[str, Unit] = field(default_factory=dict)
     answered: int = 0  # of that order
     worked: bool = False
+    group: Unit | None = None  # the fixture's tests that it is going through
 
 
 class Crew:
@@ -131,12 +132,20 @@ class Crew:
         quick = shift.ordered and now - shift.ordered < _QUICK_SECONDS * shift.answered
         room = min(_LARGEST_BATCH, 4 * shift.answered) if quick and self._takes_batches else 0
         self._close_order(shift, count_fruitless=True)
-        handed = None if shift.thread.stop.is_set() else scheduler.next_unit(worker, now)
+        if shift.group and not shift.thread.stop.is_set() and (order := self._next_in_group(shift, now)):
+            reply(order)
+            return
+        # What a fixture's clean-up did not end must not meet other tests.
+        handed = None if shift.thread.stop.is_set() or shift.thread.serving else scheduler.next_unit(worker, now)
         if handed is None:
             self._run.changed = True
             reply(None)
             return
         unit, following = handed
+        if unit.fixture:
+            shift.group = unit
+            self.on_request(worker, reply)
+            return
         more: list[Unit] = []
         if room and len(unit.tests) == 1 and not unit.fresh:
             more, following = scheduler.more_units(worker, room)
@@ -146,6 +155,28 @@ class Crew:
         tests = [entries[test].test for test in shift.unanswered]
         awaited = any(map(self.ledger.is_awaited, shift.unanswered))
         reply(Order(tests=tests, upcoming=upcoming, batch=bool(more), awaited=awaited, fresh=unit.fresh))
+
+    def _next_in_group(self, shift: _Shift, now: float) -> Order | None:
+        assert self.ledger
+        assert shift.group
+        serving = shift.thread.serving
+        if (entry := self.ledger.next_in_group(shift.group, serving=serving)) is None:
+            shift.group = None
+            return None
+        shift.ordered, shift.answered, test = now, 0, entry.test
+        awaited = not serving or self.ledger.is_awaited(test.id)
+        return Order(tests=[test], awaited=awaited, width=entry.width, sets_up=test.id in self.ledger.set_ups)
+
+    def _leave_group(self, shift: _Shift) -> None:
+        worker = shift.thread.worker
+        halted = shift.thread.stop.is_set() and worker.host not in self.hosts_lost
+        if not self.ledger or not shift.group or halted:
+            return
+        if shift.thread.serving:
+            self.ledger.pass_over(
+                shift.group.tests, "machine", "its fixture's server ended with the worker that had it"
+            )
+        self.ledger.regroup(shift.group.tests)
 
     @property
     def _takes_batches(self) -> bool:
@@ -228,6 +259,7 @@ class Crew:
         if interrupted and shift.worked and shift.ordered is None:
             self.unseen_exit = str(departure.trouble or "it was stopped")
         self._close_order(shift, count_fruitless=not interrupted)
+        self._leave_group(shift)
         if worker.shape.job != TESTS and not (interrupted or departure.refused):
             worker.first = None
             self._strikes.pop(worker.host, None)
@@ -257,7 +289,8 @@ class Crew:
             scheduler.bar(self._cell.name, worker.host)
         elif self.ledger and worker.first:
             units, worker.first = [worker.first, *scheduler.withdraw(self._cell.name, width)], None
-            self.ledger.pass_over([test for unit in units for test in unit.tests], "machine", trouble)
+            for unit in units:
+                self.ledger.give_up(unit, trouble)
 
     def _strike(self, worker: Worker, trouble: str) -> None:
         self.trouble = trouble

@@ -8,6 +8,7 @@ from typing import Literal
 
 from accelci import events
 from accelci.dispatch.context import RunContext
+from accelci.dispatch.fixtures import fixture_groups
 from accelci.dispatch.pins import Pins
 from accelci.dispatch.roster import Entry, Roster, named
 from accelci.dispatch.shapes import Shape, Unit, Worker
@@ -51,10 +52,16 @@ class Ledger:
             self.runnable.setdefault(self.entries[test_id].width, []).append(self.entries[test_id].test)
         self._expected = run.options.expected.get(self._cell.name, {})
         self._typical = statistics.median(self._expected.values()) if self._expected else 1.0
+        groups = fixture_groups([self.entries[test].test for test in self.open])
+        self._grouped = {test.id for group in groups for test in group}
+        self.set_ups = {other for group in groups for test in group for other in test.requires}
+        self._only_once = self.set_ups | {other for group in groups for test in group for other in test.brings}
+        for group in groups:
+            self.regroup([test.id for test in group])
         units = [
             self._unit_of(group, width)
             for width, tests in self.runnable.items()
-            for group in roster.kind.units(tests, leases_at.get(width) or 1)
+            for group in roster.kind.units([t for t in tests if t.id not in self._grouped], leases_at.get(width) or 1)
         ]
         # Long ones first, so that the cell does not end on one. Short ones keep their order, and so their fixtures.
         units.sort(key=lambda unit: -unit.seconds if unit.seconds > _SHORT_SECONDS else 0)
@@ -99,10 +106,43 @@ class Ledger:
             blocked = _Blocked(unit, blockers)
             for blocker in blockers:
                 self._blocked.setdefault(blocker, []).append(blocked)
-        elif failed := [other for test in tests for other in test.requires if other in self._unusable]:
-            self.pass_over(unit.tests, "needs", f"it requires {failed[0]}, which did not pass")
-        else:
+        elif unit.fixture or self._has_what_it_requires(tests):
             self.requeue(unit, unit.tests, first=False)
+
+    def _has_what_it_requires(self, tests: Sequence[Test]) -> bool:
+        """Passes them over if not."""
+        if failed := [other for test in tests for other in test.requires if other in self._unusable]:
+            self.pass_over([test.id for test in tests], "needs", f"it requires {failed[0]}, which did not pass")
+        return not failed
+
+    def regroup(self, names: Iterable[str]) -> None:
+        """Queues what is left of a fixture's group, for a lease that suits all of it."""
+        if left := [self.entries[name] for name in names if name in self.open and name in self._grouped]:
+            unit = self._unit_of([entry.test for entry in left], max(entry.width for entry in left))
+            self._submit_when_ready(replace(unit, fixture=True))
+
+    def next_in_group(self, unit: Unit, *, serving: bool) -> Entry | None:
+        """None once it has ended, or once its set-ups have left no server, so that the rest can run anywhere."""
+        left = [self.entries[name] for name in unit.tests if name in self.open]
+        for entry in left:
+            if not serving and not any(name in self.open for name in self.set_ups.intersection(unit.tests)):
+                break
+            if self._has_what_it_requires([entry.test]):
+                return entry
+        self._grouped.difference_update(unit.tests)
+        for entry in left:
+            for _ in range(self._repeats_of(entry.test.id) if entry.test.id in self.open else 0):
+                self._submit_when_ready(self._unit_of([entry.test], entry.width))
+        return None
+
+    def _repeats_of(self, test: str) -> int:
+        return 1 if test in self._only_once else self._repeat
+
+    def give_up(self, unit: Unit, message: str) -> None:
+        """For lack of a lease. A fixture's narrower tests may still get theirs."""
+        widest = [name for name in unit.tests if not unit.fixture or self.entries[name].width == unit.shape.width]
+        self.pass_over(widest, "machine", message)
+        self.regroup(unit.tests)
 
     def is_awaited(self, test: str) -> bool:
         return test in self._blocked
@@ -153,9 +193,9 @@ class Ledger:
             used = {(worker.host, device) for device in worker.chips}
             self._failed_on[test] = self._failed_on.get(test, frozenset()) | used
         retry = failed and not last and self._may_retry(test)
-        final = last or (not retry and self._attempts[test] >= self._repeat)
+        final = last or (not retry and self._attempts[test] >= self._repeats_of(test))
         self._emit_attempt(worker.id, test, attempt, final=final)
-        if retry:
+        if retry and test not in self._grouped:
             shape = replace(worker.shape, avoid=self._failed_on[test])
             self.requeue(Unit(shape=shape, fresh=True, seconds=attempt.seconds), [test], first=False)
         elif final and test in self.open:

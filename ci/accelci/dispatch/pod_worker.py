@@ -132,14 +132,21 @@ class PodWorker(WorkerThread):
         env = {name: value for name, value in site.env.items() if name not in vendors}
         env |= {name: own[name] for name in vendors if name in own}
         if self.berth.cell.runner.resource:
-            env["ACCELCI_DEVICES"] = ",".join(str(device.id) for device in self.devices)
+            env["ACCELCI_DEVICES"] = ",".join(str(device.id) for device in self.devices[: site.width])
         return env
+
+    def narrowed(self, site: Site, width: int) -> Site:
+        fewer = super().narrowed(site, width)
+        if fewer is site:
+            return site
+        return replace(fewer, env={**fewer.env, **self._with_the_pods_cards(fewer)})
 
     def next_order(self) -> Order | None:
         order = super().next_order()
         self._awaited = False
         if order and self._link and not self._link.busy:
-            if any(test.after or test.requires for test in order.tests):
+            # Files must not change under a running server, so its set-up takes those that later tests need.
+            if not self.serving and (order.sets_up or any(test.after or test.requires for test in order.tests)):
                 self._files.add(self._place.layers)
             if order.awaited:
                 self._awaited = True

@@ -33,6 +33,7 @@ class Unit:
     shape: Shape
     tests: tuple[str, ...] = ()
     fresh: bool = False
+    fixture: bool = False  # its tests go out one by one, and stay together only while a set-up's server runs
     seconds: float = 1.0  # expected
 
 

@@ -15,7 +15,10 @@ from accelci.suites.site import Site, in_shell
 def run_tests(thread: WorkerThread, site: Site, peers: Sequence[Test]) -> None:
     driver = thread.kind.driver(site, peers)
     while order := thread.next_order():
-        driver.run(order)
+        if order.width is None:
+            driver.run(order)
+        else:
+            thread.kind.driver(thread.narrowed(site, order.width), peers).run(order)
         if thread.recorder.held and thread.berth.cell.runner.probe:
             driver.close()  # the probe needs the cards to itself
         if thread.recorder.held:

@@ -13,6 +13,7 @@ from accelci.dispatch.berths import TEST_PORTS, Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault, Finding, missing_nodes, probe
 from accelci.dispatch.recorder import Listener, WorkerRecorder
+from accelci.dispatch.resources import id_of
 from accelci.dispatch.shapes import TESTS, Worker
 from accelci.dispatch.toolkit import load_toolkit
 from accelci.errors import MachineError
@@ -68,6 +69,7 @@ class WorkerThread:
         self._link: Link | None = None
         self._channel: Channel | None = None
         self._hold: Hold | None = None
+        self._served = False
 
     def start(self) -> None:
         self.run.in_thread(lambda: self.run.post(self.supervisor.on_departure, self.worker, self._live()))
@@ -186,9 +188,25 @@ class WorkerThread:
             for test, began in self.recorder.running.items()
         ]
 
+    @property
+    def serving(self) -> bool:
+        """Whether a fixture's set-up has left processes here."""
+        return self._served or bool(self._link and self._link.keeping)
+
+    def narrowed(self, site: Site, width: int) -> Site:
+        """For a test that is to see only the first devices of the lease."""
+        assert self._hold
+        shown = sorted(self.shown, key=id_of)[: width and self.berth.allotment.reach.topology.granted(width)]
+        if len(shown) == site.width:
+            return site
+        return replace(
+            site, env=self.berth.environment(self.kind, site.link, shown, self._hold.ports), width=len(shown)
+        )
+
     def next_order(self) -> Order | None:
         assert self._link
         assert self._hold
+        self._served = self.serving
         if self._link.survivors or self.recorder.device_error:
             return None  # the cards are not clean, so nothing more runs on this lease
         if not self._hold.alive:

@@ -47,6 +47,8 @@ class Order:
     batch: bool = False  # short tests, of which the driver hands back those that it does not reach soon
     awaited: bool = False  # other tests wait for one of these, and may need the files that it writes
     fresh: bool = False  # a retry: it must not share a process with anything before it
+    width: int | None = None  # the devices that it is shown, where the lease is for wider tests too
+    sets_up: bool = False  # what it leaves running is kept for the tests that follow on this lease
 
 
 class Driver(Protocol):

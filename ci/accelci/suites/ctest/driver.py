@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from accelci.agent.wire import Message
+from accelci.link import Exit
 from accelci.model import FAILURES, Attempt
 from accelci.suites.base import DEFAULT_TIMEOUT, Order
 from accelci.suites.ctest.entry import Catalogue, Entry, read_catalogue
@@ -14,6 +15,7 @@ from accelci.suites.endings import Ending
 from accelci.suites.site import Site
 
 _WATCHED = frozenset({*RULES, "REQUIRED_FILES", "TIMEOUT_AFTER_MATCH"})
+_AFTERMATH_SECONDS = 10.0  # for the watcher to see what an entry has left running
 
 
 @dataclass
@@ -25,12 +27,13 @@ class CTestDriver:
     def run(self, order: Order) -> None:
         for test in order.tests:
             self.site.record.started(test.id)
-            self._run(test.id, self.entries[test.id])
+            self._run(test.id, self.entries[test.id], sets_up=order.sets_up)
 
     def close(self) -> None:
-        pass
+        for process in self.site.link.end_kept() if self.site.link.keeping else ():
+            self.site.record.leaked("", process)
 
-    def _run(self, test_id: str, entry: Entry) -> None:
+    def _run(self, test_id: str, entry: Entry, *, sets_up: bool) -> None:
         record = self.site.record
         if not entry.command and isinstance(again := read_catalogue(self.site), Catalogue):
             entry = again.entries.get(test_id, entry)  # an entry that it depends on may have built the program
@@ -44,12 +47,12 @@ class CTestDriver:
             return
         command, timeout = command_of(entry, self.site), entry.properties.get("TIMEOUT", 0)
         timeout = timeout if timeout > 0 else site.suite.timeout or DEFAULT_TIMEOUT
-        if _WATCHED.isdisjoint(entry.properties):
+        if _WATCHED.isdisjoint(entry.properties) and not sets_up:
             site.spawn(command, cwd=str(entry.folder(site.suite.root)))
             ending = site.wait(timeout)
             attempt = judge(entry, ending, {})
         else:
-            ending, attempt = _run_watched(site, entry, command, timeout)
+            ending, attempt = _run_watched(site, entry, command, timeout, sets_up=sets_up)
         if attempt.outcome == "passed" and attempt.cases:
             text = f"{test_id} passes by CTest's rules, but its output shows {attempt.cases[0].name} failing"
             record.notice("warning", text)
@@ -57,11 +60,11 @@ class CTestDriver:
         site.report_leaks(ending, test_id)
 
     def _with_lost_servers(self, test_id: str, entry: Entry, attempt: Attempt, ending: Ending) -> Attempt:
-        """Under CTest a set-up's processes live on. Here they would outlive its lease, so they are ended."""
+        """A set-up that does not share its worker with the fixture's tests cannot keep its processes."""
         if attempt.outcome == "passed" and ending.exit.leaks and entry.values("FIXTURES_SETUP"):
             text = (
                 f"the fixture's set-up {test_id} left {ending.exit.leaks[0][1]} running, and accelci ended it. "
-                "Start a server inside the test that uses it, or run ctest as a `command` suite"
+                "Give the fixture a FIXTURES_CLEANUP entry, and it is kept"
             )
             self.lost_servers.update(dict.fromkeys(entry.values("FIXTURES_SETUP"), text))
             self.site.record.notice("warning", text)
@@ -72,13 +75,16 @@ class CTestDriver:
         )
 
 
-def _run_watched(site: Site, entry: Entry, command: list[str], timeout: float) -> tuple[Ending, Attempt]:
+def _run_watched(
+    site: Site, entry: Entry, command: list[str], timeout: float, *, sets_up: bool
+) -> tuple[Ending, Attempt]:
     after_match = entry.properties.get("TIMEOUT_AFTER_MATCH", {})
     spec = {
         "command": command,
         "rules": {rule: entry.values(rule) for rule in RULES},
         "cues": after_match.get("regex", []),
         "required_files": entry.values("REQUIRED_FILES"),
+        "sets_up": sets_up,
     }
     site.spawn(site.helper("ctest_watch"), cwd=str(entry.folder(site.suite.root)), spec=spec)
     said: Message = {}
@@ -86,6 +92,10 @@ def _run_watched(site: Site, entry: Entry, command: list[str], timeout: float) -
     deadline = began + timeout
     while (frame := site.link.receive(deadline)) and frame[0]["op"] != "exited":
         said.update(frame[0].get("body", {}))
+        if said.get("serving"):
+            return _leave_serving(site, entry, said, time.monotonic() - began)
+        if "status" in said:
+            deadline = time.monotonic() + _AFTERMATH_SECONDS
         if said.pop("cue", False) and after_match["timeout"] > 0:
             timeout = after_match["timeout"]
             deadline = time.monotonic() + timeout
@@ -97,3 +107,12 @@ def _run_watched(site: Site, entry: Entry, command: list[str], timeout: float) -
         return ending, ending.as_error("it")
     ending = replace(ending, exit=replace(ending.exit, status=said.get("status"), unstarted=said.get("unstarted")))
     return ending, judge(entry, ending, said.get("found", {}))
+
+
+def _leave_serving(site: Site, entry: Entry, said: Message, seconds: float) -> tuple[Ending, Attempt]:
+    """A set-up that failed loses its processes, since they would be in the way of its retry."""
+    bare = Exit(status=said["status"], output=b"", unstarted=None, out_of_memory=False, leaks=())
+    failed = judge(entry, Ending(exit=bare, seconds=seconds), said["found"]).outcome in FAILURES
+    ended = site.link.kill()[0] if failed else site.link.keep()
+    ending = Ending(exit=replace(ended, status=said["status"]), seconds=seconds)
+    return ending, judge(entry, ending, said["found"])

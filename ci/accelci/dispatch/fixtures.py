@@ -1,0 +1,71 @@
+"""The tests around a fixture, which start on one worker in case its set-up leaves a server running there."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from accelci.suites.base import Test
+
+_Links = Mapping[str, Iterable[str]]
+
+
+def fixture_groups(tests: Sequence[Test]) -> list[list[Test]]:
+    """Each in an order that can run, with its set-ups as early as they may be."""
+    if not any(test.requires for test in tests):
+        return []
+    by_id = {test.id: test for test in tests}
+    earlier = {test.id: [other for other in (*test.requires, *test.after) if other in by_id] for test in tests}
+    sharing = _both_ways(
+        {test.id: [other for other in (*test.requires, *test.brings) if other in by_id] for test in tests}
+    )
+    # A worker cannot wait for a test that in turn waits for one of its own, so that test joins the group.
+    waits = {name: [*earlier[name], *sharing[name]] for name in by_id}
+    awaited_by = _reversed(waits)
+    set_ups = {other for test in tests for other in test.requires}
+    groups, left = [], dict.fromkeys(name for name in by_id if name in set_ups)
+    while left:
+        first = next(iter(left))
+        members = _reachable(first, waits) & _reachable(first, awaited_by)
+        left = {name: None for name in left if name not in members}
+        names = sorted((name for name in by_id if name in members), key=lambda name: name not in set_ups)
+        groups.append([by_id[name] for name in _in_order(names, earlier)])
+    return [group for group in groups if _is_worth_one_lease(group)]
+
+
+def _is_worth_one_lease(group: Sequence[Test]) -> bool:
+    """With no clean-up to end it, a server is unlikely, and a long download must not hold the widest lease."""
+    return any(test.brings for test in group) or len({test.width for test in group}) == 1
+
+
+def _reversed(links: _Links) -> dict[str, list[str]]:
+    back: dict[str, list[str]] = {name: [] for name in links}
+    for name, others in links.items():
+        for other in others:
+            back[other].append(name)
+    return back
+
+
+def _both_ways(links: _Links) -> _Links:
+    return {name: [*links[name], *back] for name, back in _reversed(links).items()}
+
+
+def _reachable(start: str, links: _Links) -> set[str]:
+    found, queue = {start}, [start]
+    for name in queue:
+        new = set(links[name]) - found
+        found |= new
+        queue += new
+    return found
+
+
+def _in_order(names: Sequence[str], earlier: _Links) -> list[str]:
+    """As given, but each after those of them that it waits for. CTest refuses to list a cycle."""
+    unseen, ordered = set(names), []
+    path = [("", iter(names))]
+    while path:
+        name, before = path[-1]
+        if (other := next(filter(unseen.__contains__, before), None)) is None:
+            ordered.append(name)
+            path.pop()
+        else:
+            unseen.remove(other)
+            path.append((other, iter(earlier[other])))
+    return ordered[:-1]
