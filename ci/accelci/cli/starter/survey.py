@@ -1,19 +1,24 @@
 """What a repository and a host suggest for a first workflow."""
 
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from accelci.cli.starter.clues import Keys, mentions
+from accelci.cli.starter.dependencies import NO_DEPENDENCIES, Dependencies, dependencies_of, requirement_files
 from accelci.errors import MachineError, ToolMissing
 from accelci.git import git_or_none
 from accelci.hosts.local import LocalHost
 from accelci.vendors import VENDORS
 
-Keys = dict[str, Any]
-
 _PADDLE_BACKENDS = {"npu": "ascend", "mlu": "mlu"}
-_REQUIREMENTS = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt", "requirements/requirements.txt")
+
+
+@dataclass(frozen=True)
+class Draft:
+    keys: Keys  # of a workflow
+    recognised: bool = True  # whether any tests were found
+    advice: Sequence[str] = ()
 
 
 def cards_here() -> dict[str, str]:
@@ -39,26 +44,30 @@ def default_branch(top: Path) -> str:
 
 
 def has_submodules(top: Path) -> bool:
-    return _mentions(top / ".gitmodules", r"\[submodule")
+    return mentions(top / ".gitmodules", r"\[submodule")
 
 
-def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> tuple[Keys, bool]:
-    """Its keys, and whether any tests were recognised."""
+def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> Draft:
     if backends := _paddle_backends(top, vendors):
-        return {
+        keys = {
             "runners": {vendor: _runner(vendor, image) for vendor in backends.values()},
             "suites": {f"ops_{backend}": _paddle_suite(top, backend) for backend in backends},
             "matrix": {"include": [{"suite": f"ops_{b}", "runner": vendor} for b, vendor in backends.items()]},
-        }, True
+        }
+        return Draft(keys, advice=[NO_DEPENDENCIES])
     found = _suite(top)
     suite = found or {"kind": "pytest"}
     if suite.get("preset") == "checkpoint-engine" and {"ascend", "nvidia"}.isdisjoint(vendors):
         suite["args"] = ["-m", "not gpu"]  # its update tests fail anywhere else
-    # A host with cards has the vendor's build of the framework, which a requirements file would replace.
-    if (image or not vendors) and (files := [file for file in _REQUIREMENTS if (top / file).is_file()]):
-        suite["requirements"] = files
+    if suite.get("kind") == "ctest":  # its root does not exist yet, and its build is not pip's
+        files = requirement_files(top)
+        needs = Dependencies({"requirements": files}) if files else Dependencies(advice=[NO_DEPENDENCIES])
+    else:
+        uses_pytest = suite.get("kind") != "command"
+        needs = dependencies_of(top, suite.get("root", "."), uses_pytest=uses_pytest, in_image=image is not None)
+    suite |= {key: needs.keys[key] for key in ("requirements", "setup", "build") if key in needs.keys}
     runners = {vendor: _runner(vendor, image) for vendor in vendors or ["cpu"]}
-    return {"runners": runners, "suites": {"tests": suite}}, found is not None
+    return Draft({"runners": runners, "suites": {"tests": suite}}, found is not None, needs.advice)
 
 
 def _runner(vendor: str, image: str | None) -> Keys:
@@ -88,30 +97,23 @@ def _paddle_suite(top: Path, backend: str) -> Keys:
 
 def _suite(top: Path) -> Keys | None:
     tests = next((name for name in ("tests", "test") if _holds_tests(top / name, "**/")), None)
-    if _mentions(top / "tests/unit/common.py", "DistributedTest") or (
+    if mentions(top / "tests/unit/common.py", "DistributedTest") or (
         (top / "deepspeed").is_dir() and (top / "tests/unit").is_dir()
     ):
         return {"preset": "deepspeed", "root": "tests", "paths": ["unit"]}
     if tests and (top / "checkpoint_engine").is_dir():
         return {"preset": "checkpoint-engine", "paths": [tests]}
-    if _mentions(top / "CMakeLists.txt", r"(?i)enable_testing\s*\(|include\s*\(\s*CTest") and not tests:
+    if mentions(top / "CMakeLists.txt", r"(?i)enable_testing\s*\(|include\s*\(\s*CTest") and not tests:
         return {"kind": "ctest", "root": "build", "build": "cmake .. && cmake --build ."}
     # Where the project tells pytest its own `testpaths`, a path here would override them.
-    if any(_mentions(top / file, "testpaths") for file in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")):
+    if any(mentions(top / file, "testpaths") for file in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")):
         return {"kind": "pytest"}
     if tests:
         return {"kind": "pytest", "paths": [tests]}
     if any(_holds_tests(top, depth) for depth in ("", "[!.]*/", "[!.]*/*/")):
         return {"kind": "pytest"}
-    return {"kind": "command", "command": "make test"} if _mentions(top / "Makefile", r"(?m)^test\s*:") else None
+    return {"kind": "command", "command": "make test"} if mentions(top / "Makefile", r"(?m)^test\s*:") else None
 
 
 def _holds_tests(folder: Path, below: str) -> bool:
     return any(any(folder.glob(below + name)) for name in ("test_*.py", "*_test.py"))
-
-
-def _mentions(file: Path, pattern: str) -> bool:
-    try:
-        return re.search(pattern, file.read_text(errors="replace")) is not None
-    except OSError:
-        return False

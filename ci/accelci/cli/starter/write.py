@@ -8,7 +8,7 @@ import yaml
 
 from accelci.cli.planning import DEFAULT_WORKFLOW
 from accelci.cli.starter.actions import checked_action, github_workflows, installed_action
-from accelci.cli.starter.survey import Keys, cards_here, default_branch, first_workflow, has_submodules
+from accelci.cli.starter.survey import Draft, cards_here, default_branch, first_workflow, has_submodules
 from accelci.config.files import shown
 from accelci.config.workflow import read_workflow
 from accelci.errors import UsageError
@@ -29,12 +29,12 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
         name = read_workflow(workflow).name
     else:
         cards = cards_here()
-        keys, recognised = first_workflow(top, cards, image)
+        draft = first_workflow(top, cards, image)
         yield "This host has " + ("; ".join(f"{vendor}: {what}" for vendor, what in cards.items()) or "no card") + "."
-        for suite, its in keys["suites"].items() if recognised else ():
+        for suite, its in draft.keys["suites"].items() if draft.recognised else ():
             yield f"Found a {its.get('preset') or its['kind']} suite, and named it '{suite}'."
-        advice += _advice(keys, recognised)
-        text = _HEADER + yaml.safe_dump({"name": name, **keys}, sort_keys=False, allow_unicode=True, width=120)
+        advice += _advice(draft)
+        text = _HEADER + yaml.safe_dump({"name": name, **draft.keys}, sort_keys=False, allow_unicode=True, width=120)
     github = github_workflows(
         workflow=str(DEFAULT_WORKFLOW),
         name=name,
@@ -55,12 +55,11 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
     yield from (f"  - {line}" for line in ["Try `accelci run`.", *advice, f"Require the status accelci/{name}."])
 
 
-def _advice(keys: Keys, recognised: bool) -> Iterator[str]:
-    if not recognised:
+def _advice(draft: Draft) -> Iterator[str]:
+    yield from draft.advice
+    if not draft.recognised:
         yield f"No tests were found, so the suite in {DEFAULT_WORKFLOW} is a guess: say there what to run."
-    if not any("requirements" in suite for suite in keys["suites"].values()):
-        yield "No dependency is installed: name what a fresh machine lacks in the suite's `requirements` or `setup`."
-    for name, runner in keys["runners"].items():
+    for name, runner in draft.keys["runners"].items():
         if "self-hosted" in runner["labels"]:
             yield f"Register an Actions runner labelled '{name}', and set the variable ACCELCI_SELF_HOSTED to true."
             if runner["backend"] == "local":
