@@ -213,7 +213,7 @@ class VersionChange:
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Comparison:
     baseline: Baseline | None = None
-    labels: tuple[Label, ...] = ()  # one for each test that failed, was flaky, or was lost to a machine
+    labels: tuple[Label, ...] = ()  # for each test that failed, was lost to a machine, or was flaky here or lately
     changes: tuple[Change, ...] = ()
     versions: tuple[VersionChange, ...] = ()
 

@@ -40,6 +40,28 @@ def test_labels_and_changes(runs, chained):
     assert changes(change) == expected
 
 
+def test_a_chain_of_baselines_knows_a_flaky_test_for_as_long_as_the_history_does(runs):
+    def both_say(tests):
+        baseline = runs.folder
+        by_history, by_chain = (labels(runs(tests, branch=None, baseline=each)) for each in (None, baseline.path))
+        runs.folder = baseline
+        assert by_chain == by_history
+        return by_chain["t"]
+
+    def follow(*outcomes):
+        for outcome in outcomes:
+            runs({"t": outcome}, baseline=runs.folder.path)
+
+    runs({"t": ["failed", "passed"]})
+    follow("passed", "passed")
+    assert both_say({"t": "failed"}) == "flaky: failed and passed in 1 of 3 runs on main"
+    follow(*["passed"] * 17)
+    assert both_say({"t": "failed"}) == "flaky: failed and passed in 1 of 20 runs on main"
+    follow("passed")
+    assert both_say({"t": "failed"}).startswith("new: passed on main")
+    assert both_say({"t": ["failed", "passed"]}) == "flaky: failed and passed in this run, but not in 20 runs on main"
+
+
 def test_without_a_baseline_only_what_the_run_proves_is_said(runs):
     def lose(story):
         story.passed_over(["lost"], "machine", "card 3 is sick")

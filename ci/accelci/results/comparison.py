@@ -42,7 +42,7 @@ def compare(run: Run, past: Past | None) -> Comparison:
     versions: list[VersionChange] = []
     for cell in run.cells:
         before = past.cell(cell) if past else None
-        labels += (_label(cell.name, test, before) for test in cell.tests if _needs_a_label(test))
+        labels += (_label(cell.name, test, before) for test in cell.tests if _needs_a_label(test, before))
         found = list(_changes(cell, run.info, before)) if before else []
         if any(map(is_new_skips, cell.tests)) or (
             cell.name in strict and any(change.kind == "now_skipped" for change in found)
@@ -88,7 +88,9 @@ def flaky_runs(record: Sequence[Trial]) -> list[bool]:
     return [trial.outcome == "flaky" or (trial.outcome in FAILURES and trial.commit in passed_on) for trial in record]
 
 
-def _needs_a_label(test: TestResult) -> bool:
+def _needs_a_label(test: TestResult, past: CellPast | None) -> bool:
+    if past and test.outcome == "passed" and test.id in past.shaky:
+        return True  # no report shows it, but this run may be the next one's baseline
     return (test.outcome in FAILURES or test.outcome == "flaky" or test.reason == "machine") and not is_new_skips(test)
 
 
@@ -108,7 +110,7 @@ def _label(cell: str, test: TestResult, past: CellPast | None) -> Label:
     )
     if label.retried:
         return replace(label, kind="flaky")
-    if record and record[-1].outcome in FAILURES and not flaky[-1]:
+    if test.outcome in FAILURES and record and record[-1].outcome in FAILURES and not flaky[-1]:
         streak = list(takewhile(lambda trial: trial.outcome in FAILURES, reversed(record)))
         since = next((trial.commit for trial in reversed(streak) if trial.commit), None)
         other_cause = _FIGURES.sub("", trial_of(test, None).cause) != _FIGURES.sub("", record[-1].cause)

@@ -1,6 +1,6 @@
 """What a run is compared with: a cell's past on the base branch, here as another run's folder tells it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -27,6 +27,7 @@ class CellPast:
     whole: bool  # whether a test that `latest` lacks did not exist
     versions: Mapping[str, Mapping[str, str]]
     record: Callable[[str], Sequence[Trial]]  # a test's latest results, oldest first
+    shaky: Container[str] = ()  # tests whose flakiness is forgotten unless this run's labels keep it
 
 
 class Past(Protocol):
@@ -86,7 +87,8 @@ class RunPast:
             )
             return [*earlier, trial][-RECORD_RUNS:]
 
-        return CellPast(self.baseline, latest, is_whole(held, self._run.info), held.versions, record)
+        shaky = {test for test in latest if any(trial.outcome == "flaky" for trial in record(test))}
+        return CellPast(self.baseline, latest, is_whole(held, self._run.info), held.versions, record, shaky)
 
     def _only_foreign_cell(self, cell: CellResult) -> CellResult | None:
         """Another tool's cell is named after its file, and `before.xml` is the baseline of `after.xml`."""
