@@ -103,10 +103,12 @@ runs:
 
     - name: Find the base branch's latest run
       id: baseline
-      if: steps.prepare.outputs.whole == 'true' && github.base_ref != ''
+      # A push is compared too, so that each baseline hands on which tests are flaky, and since when one has failed.
+      if: steps.prepare.outputs.whole == 'true' && (github.base_ref != '' || github.event_name == 'merge_group' || github.event_name == 'push')
       continue-on-error: true
       shell: bash
       env:
+        INPUT_BRANCH: ${{ github.base_ref || github.event.merge_group.base_ref || github.ref }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: bash "$GITHUB_ACTION_PATH/.github/action/baseline.sh"
 
@@ -134,6 +136,7 @@ runs:
         INPUT_LOW_PRIORITY: ${{ inputs.low-priority }}
         INPUT_STAGE: ${{ fromJSON(inputs.job).stage }}
         INPUT_RUNNER: ${{ fromJSON(inputs.job).runner }}
+        INPUT_SHARD: ${{ fromJSON(inputs.job).shard }}
         INPUT_CELLS: ${{ join(fromJSON(inputs.job).cells, fromJSON('"\n"')) }} # zizmor: ignore[obfuscation]
         INPUT_UNTRUSTED: ${{ steps.prepare.outputs.untrusted }}
         INPUT_PUBLISH: ${{ steps.prepare.outputs.publish }}

@@ -48,11 +48,17 @@ esac
 if [[ $INPUT_PUBLISH == true ]]; then results+=(--publish); fi
 if resumable; then exec accelci rerun "${results[@]}" "$INPUT_PREVIOUS"; fi
 if [[ -n $INPUT_RUNNER ]]; then choice+=("--runner=$INPUT_RUNNER"); fi
+if [[ -n $INPUT_SHARD ]]; then choice+=("--shard=$INPUT_SHARD"); fi
 while IFS= read -r cell; do
   if [[ -n $cell ]]; then choice+=("--cell=$cell"); fi
 done <<< "$INPUT_CELLS"
 if [[ -n $INPUT_STAGE && $INPUT_STAGE != 1 ]]; then
   require_runs
+  # No single shard can stand for a cell that this job needs. The verdict and the summary of the join are not the job's.
+  if grep -qF '"event":"cell_sharded"' "$earlier"/*/events.jsonl; then
+    earlier=$INPUT_SCRATCH/joined
+    env -u GITHUB_ACTIONS accelci merge --out "$earlier/run" "${runs[@]}" > /dev/null || true
+  fi
   # An upload drops the modes of files, and a built program must still start.
   find "$earlier" -path "$earlier/*/artifacts/*" -type f -exec chmod +x {} +
   choice+=(--with "$earlier")

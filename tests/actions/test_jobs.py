@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from accelci.errors import UsageError
+from accelci.plan.jobs import as_step_outputs, jobs_of
 from support.workflows import names, plan, refusal
 
 WORKFLOW = """
@@ -73,6 +75,18 @@ def test_hosted_only_leaves_out_what_would_queue(project):
         "it needs unit, which needs a self-hosted runner",
     ]
     assert "leaves no cell" in refusal(project, WORKFLOW.replace("ubuntu-latest", "self-hosted"), hosted_only=True)
+
+
+def test_a_runners_shards_are_jobs_of_one_stage(project):
+    shards = WORKFLOW.replace("npu: {}", "npu: {shards: 2}")
+    jobs = [(job.name, job.stage, job.shard) for job in jobs_of(plan(project, shards))]
+    assert jobs == [("hosted", 1, None), ("npu 1/2", 2, "1/2"), ("npu 2/2", 2, "2/2"), ("hosted (2)", 3, None)]
+    for workflow, cause in [
+        ("{runners: {a: {shards: 257}}, suites: {s: {kind: pytest}}}", "'a' has more `shards` than the 256"),
+        ("{runners: {a: {shards: 200}, b: {shards: 57}}, suites: {s: {kind: pytest}}}", "257 jobs would start"),
+    ]:
+        with pytest.raises(UsageError, match=cause):
+            as_step_outputs(plan(project, workflow))
 
 
 def test_more_stages_than_a_workflow_has_are_refused(project, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from actions.rehearsal import Rehearsal
 from support.project import REPOSITORY
+from support.runs import Story
 
 pytestmark = [pytest.mark.root, pytest.mark.slow]
 
@@ -100,6 +101,75 @@ def test_a_green_push_is_the_baseline_of_a_red_pull_request(rehearsal, project):
     merged, baseline = rehearsal.store / "2/accelci-run-1", rehearsal.store / f"{push}/accelci-run-1"
     assert any("the kernel is wrong" in log.read_text() for log in merged.glob("logs/*/*"))
     assert json.loads((baseline / "results.json").read_text())["info"]["id"] in (merged / "results.json").read_text()
+
+
+def test_the_schedule_runs_the_nightly_workflow_at_low_priority(rehearsal, project):
+    project.write(
+        "workflows/nightly.yaml",
+        f"""
+        name: nightly
+        runners: {{npu: {{labels: [self-hosted, cards]}}}}
+        suites: {{long: {{kind: command, command: sh ../ancestors.sh $$ > {rehearsal.base}/ancestors}}}}
+        """,
+    )
+    project.write(
+        "ancestors.sh",
+        """
+        xargs -0 < /proc/$1/cmdline
+        parent=$(sed -n 's/^PPid:\\s*//p' /proc/$1/status)
+        [ "$parent" = 0 ] || exec sh "$0" "$parent"
+        """,
+    )
+    tip = project.commit()
+    done = rehearsal.run("schedule", {"schedule": "23 18 * * *"}, run_id=1, variables=WITH_CARDS)
+    assert done.returncode == 0, done.stdout
+    assert rehearsal.states(tip) == {"accelci/nightly": "success", "accelci/nightly/long/npu": "success"}
+    state = rehearsal.ask("/_state")
+    assert ({status["sha"] for status in state["statuses"]}, state["comments"]) == ({tip}, [])
+    [command] = [line for line in (rehearsal.base / "ancestors").read_text().splitlines() if "/accelci run " in line]
+    assert " --low-priority " in command
+    assert command.endswith(" workflows/nightly.yaml")
+
+
+def test_the_merge_queue_runs_shards_and_the_cell_that_needs_them(rehearsal, project):
+    project.write(
+        "workflows/pr.yaml",
+        """
+        name: pr
+        runners:
+          hosted: {labels: [ubuntu-latest]}
+          npu: {labels: [self-hosted, cards], shards: 2}
+        suites:
+          unit: {kind: pytest, artifacts: [made-*]}
+          summary: {kind: command, command: cat made-0 made-1 made-2 made-3, needs: [unit]}
+        matrix:
+          include: [{suite: unit, runner: npu}, {suite: summary, runner: hosted}]
+        """,
+    )
+    project.write(
+        "workflows/test_it.py",
+        """
+        import pathlib, pytest
+        @pytest.mark.parametrize("n", range(4))
+        def test_it(n): pathlib.Path(f"made-{n}").touch()
+        """,
+    )
+    project.write(".gitignore", "made-*\n__pycache__/\n.pytest_cache/\n")
+    base = project.commit()
+    push = rehearsal.ask("/_add/run", head=base, event="push", head_branch="main", conclusion="success")["id"]
+    on_main = Story("unit/npu", id="on-main").tests({"test_it": "passed"}, "unit/npu")
+    on_main.end().save(rehearsal.store / f"{push}/accelci-run-1")
+    project.git("switch", "-qc", "gh-readonly-queue/main/pr-7")
+    queued = project.commit()
+    group = {"head_sha": queued, "base_sha": base, "base_ref": "refs/heads/main"}
+    done = rehearsal.run("merge_group", {"merge_group": group}, run_id=2, variables=WITH_CARDS)
+    assert done.returncode == 0, done.stdout
+    assert rehearsal.states(queued) == dict.fromkeys([OVERALL, UNIT, "accelci/pr/summary/hosted"], "success")
+    assert rehearsal.statuses(queued)[OVERALL]["description"] == "Passed: 5 passed"
+    shards = [json.loads(file.read_text()) for file in rehearsal.store.glob("2/accelci-job-npu-*/*/results.json")]
+    assert [len(shard["cells"][0]["tests"]) for shard in shards] == [2, 2]
+    merged = json.loads((rehearsal.store / "2/accelci-run-1/results.json").read_text())
+    assert merged["comparison"]["baseline"]["run"] == "on-main"
 
 
 def test_a_failed_stage_holds_up_the_cells_that_need_it(rehearsal, project):

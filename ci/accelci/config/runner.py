@@ -9,7 +9,7 @@ from accelci.config.hami import hami_config_from
 from accelci.config.settings import TOOLKIT_VENDORS, Requires, Runner
 from accelci.config.validation import Section
 
-_FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "secrets", "when", "labels")
+_FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "secrets", "when", "labels", "shards")
 _FOR_CARDS = ("requires", "topology", "probe", "busy_timeout", "lift_quarantine_after")
 _ONLY_FOR_PODS = (
     *("namespace", "resource", "width", "max_pods", "scheduler", "node_selector", "tolerations", "pull_secrets"),

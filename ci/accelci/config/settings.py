@@ -83,6 +83,8 @@ class Runner(Settings):
     """With --changed-since, its cells run only if a changed file matches these patterns."""
     labels: Texts = ()
     """The `runs-on` labels for --github-matrix; by default `self-hosted` and the runner's name."""
+    shards: Positive = 1
+    """The number of jobs in --github-matrix that split its cells between them."""
     requires: Annotated[Requires, hardware.REQUIRES] = Field(default_factory=Requires)
     """What its hosts must have: `model`, `memory`, `driver`, and `toolkit`, `cann` or `neuware`."""
     topology: hardware.Topology | None = None

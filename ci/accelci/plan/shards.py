@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from accelci.errors import UsageError
 from accelci.model import Run, Shard, Share
 from accelci.plan.cells import Plan
+from accelci.plan.jobs import MOST_JOBS
 from accelci.results.history import seconds_in
 from accelci.suites.base import Test
 
-_MOST_SHARDS = 256  # the jobs that a matrix of Actions can have
 _LEAST_WEIGHT = 0.001  # so that tests which took no time are spread too
 
 
@@ -26,8 +26,8 @@ class Portion:
 
 def parse_shard(text: str) -> Shard:
     found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
-    if not found or not 1 <= int(found[1]) <= int(found[2]) <= _MOST_SHARDS:
-        raise UsageError(f"--shard: {text!r} is not I/N, such as 2/4, with I from 1 to N and N at most {_MOST_SHARDS}.")
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= MOST_JOBS:
+        raise UsageError(f"--shard: {text!r} is not I/N, such as 2/4, with I from 1 to N and N at most {MOST_JOBS}.")
     return Shard(index=int(found[1]), count=int(found[2]))
 
 
