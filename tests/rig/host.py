@@ -126,6 +126,14 @@ class Rig:
         log.write_text("")
         return [json.loads(line) for line in lines]
 
+    def witnessed_specs(self):
+        """The OCI specification of each container that the runtime `witness` was given since the last call."""
+        specs = []
+        for file in (self._folder / namespace.WITNESSED).glob("*.json"):
+            specs.append(json.loads(file.read_text()))
+            file.unlink()
+        return specs
+
     def containers(self):
         return self.client.containers.list(all=True, ignore_removed=True)
 

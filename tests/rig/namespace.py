@@ -32,6 +32,7 @@ TOOLS = (Path("/usr/local/bin/npu-smi"), Path("/usr/bin/cnmon"))
 ORDINARY_NODES = ("fd", "full", "kmsg", "null", "ptmx", "random", "stderr", "stdin", "stdout", "tty", "urandom", "zero")
 PRIVATE = Path("/run/docker")
 RUNTIME = PRIVATE / "ascend-docker-runtime"
+WITNESS, WITNESSED = PRIVATE / "witness-runtime", "witnessed"
 GPU_HOOK_LOG = "gpu-hook.log"
 RUNTIME_LOG = "ascend-runtime.jsonl"
 
@@ -88,9 +89,23 @@ def install_runtime(folder):
     hook.chmod(0o755)
 
 
+def install_witness(folder):
+    """A runtime that keeps each container's specification, and starts none."""
+    (folder / WITNESSED).mkdir()
+    WITNESS.write_text(
+        f"""#!/bin/sh
+        cd {shlex.quote(str(folder / WITNESSED))} || exit
+        while [ $# -gt 1 ] && [ "$1" != --bundle ]; do shift; done
+        [ "$1" != --bundle ] || {{ cp "$2/config.json" $$ && mv $$ $$.json; exit 1; }}
+        """
+    )
+    WITNESS.chmod(0o755)
+
+
 def start_engine(dockerd, folder):
     settings = PRIVATE / "daemon.json"
-    settings.write_text(json.dumps({"runtimes": {"ascend": {"path": str(RUNTIME)}}}))
+    runtimes = {"ascend": {"path": str(RUNTIME)}, "witness": {"path": str(WITNESS)}}
+    settings.write_text(json.dumps({"runtimes": runtimes}))
     # Told to have no bridge, an engine deletes docker0, which would belong to the machine's own engine.
     bridge = "docker0" if Path("/sys/class/net/docker0").exists() else "none"
     argv = [
@@ -127,6 +142,7 @@ def main(dockerd, folder):
     install_drivers(folder / "tools")
     install_nodes()
     install_runtime(folder)
+    install_witness(folder)
     engine = None
     try:
         for line in sys.stdin:

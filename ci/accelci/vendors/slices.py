@@ -58,6 +58,8 @@ def describe_slice(runner: Runner, suite: Suite) -> str | None:
         return None
     if runner.backend == "local":
         return "whole chips: slices need containers"
+    if runner.privileged:
+        return "whole chips: a privileged container cannot be kept to a slice"
     if suite.devices != 1:
         return "whole chips: slices cannot communicate"
     globs = [requires.model for requires in (runner.requires, suite.requires) if requires.model]

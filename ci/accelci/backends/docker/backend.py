@@ -49,6 +49,8 @@ class DockerBackend:
         with engine.doing(f"inspect the image {runner.image}"):
             place.image_digest = (engine.api.inspect_image(image).get("RepoDigests") or [image])[0]
             place.runtimes = tuple(engine.api.info().get("Runtimes") or ()) if suite.memory else ()
+        if runner.privileged:  # it would see the whole chip beside its slice
+            place.runtimes = None
         if suite.requirements or suite.setup:
             # An image's id stands for its architecture too. What is mounted may be what the set-up builds against.
             recipe = Recipe(name, suite, runner, [engine.address, image, runner.python, runner.mounts], self._shared)
@@ -113,6 +115,7 @@ class DockerBackend:
     def _connect_and_pull(self, task: Task) -> tuple[Engine, str]:
         runner, engine = self._runner, Engine(self._host)
         assert runner.image
+        engine.check_age(runner.vendor)
         if runner.pull == "always" or not engine.has_image(runner.image):
             if runner.pull == "never":
                 missing = f"the image {runner.image} is missing{f' on {self._host.name}' * self._host.remote}"

@@ -11,8 +11,8 @@ from typing import Any
 import docker
 import requests
 import urllib3
-from docker.errors import APIError, DockerException, NotFound
-from docker.utils import decode_json_header
+from docker.errors import APIError, DockerException, InvalidVersion, NotFound
+from docker.utils import decode_json_header, version_lt
 
 from accelci.backends.base import Task
 from accelci.errors import MachineError
@@ -27,6 +27,8 @@ CACHE_PREFIX = "accelci-cache-"
 _REQUEST_SECONDS = 600  # copying a large source tree is one request
 _REMOVAL_SECONDS = 15
 _PEEK_BYTES = 8192
+# A release and its API. The SDK mounts volumes from the first on, and asks for GPUs from the second.
+_OLDEST, _OLDEST_FOR_GPUS = ("17.06", "1.30"), ("19.03", "1.40")
 
 
 class EngineUnreachable(MachineError):
@@ -43,8 +45,20 @@ class Engine:
         self.host, self.address = host, address or host.engine_address()
         with self.doing("answer"):
             environment = {**({} if host.remote else os.environ), "DOCKER_HOST": host.route_to(self.address)}
-            self.api = docker.from_env(environment=environment, timeout=10, max_pool_size=64).api
+            try:
+                self.api = docker.from_env(environment=environment, timeout=10, max_pool_size=64).api
+            except InvalidVersion:  # too old for the SDK itself
+                raise self._too_old("it", _OLDEST) from None
         self.api.timeout = _REQUEST_SECONDS
+
+    def check_age(self, vendor: str) -> None:
+        oldest = _OLDEST_FOR_GPUS if vendor == "nvidia" else _OLDEST
+        if version_lt(self.api.api_version, oldest[1]):
+            raise self._too_old(f"its API, {self.api.api_version},", oldest)
+
+    def _too_old(self, what: str, oldest: tuple[str, str]) -> MachineError:
+        remedy = f"Install Docker {oldest[0]} (API {oldest[1]}) or later."
+        return MachineError(f"the Docker engine{self._where} cannot be used: {what} is too old. {remedy}")
 
     @property
     def _where(self) -> str:
