@@ -14,20 +14,22 @@ from accelci.backends.credentials import tokens_in
 from accelci.backends.network import secrets_of
 from accelci.cli.doctor.findings import Finding
 from accelci.cli.doctor.host import check_host
+from accelci.cli.doctor.nodes import check_nodes_for
+from accelci.cli.doctor.probes import probe_cards
+from accelci.cli.doctor.requirements import check_requirements
 from accelci.cli.doctor.trial import try_out
 from accelci.cli.planning import DEFAULT_WORKFLOW, plan_for
 from accelci.config.host import load_host_settings
-from accelci.config.settings import Runner, Suite
+from accelci.config.settings import Runner
 from accelci.dispatch.mask import Mask
-from accelci.dispatch.signals import Cancellation
 from accelci.errors import MachineError, ToolMissing, UsageError
 from accelci.hosts.base import Host
 from accelci.hosts.local import LocalHost
 from accelci.hosts.registry import hosts_of
-from accelci.model import Selection
+from accelci.model import Device, Selection
+from accelci.plan.cells import Cell
 from accelci.report.text import one_line, plural
 from accelci.results.folder import replacing
-from accelci.results.verdict import exit_status
 from accelci.vendors import VENDORS
 
 # Any other key may hold a secret, as `env` and `probe` can.
@@ -45,7 +47,7 @@ _NO_TOOL = Finding(
 class Subject:
     name: str
     runner: Runner
-    suites: list[Suite]
+    cells: list[Cell]
     remark: Finding | None = None
 
 
@@ -57,9 +59,9 @@ def subjects_of(workflow: Path | None) -> list[Subject]:
     subjects: list[Subject] = []
     for cell in plan_for(workflow or DEFAULT_WORKFLOW, Selection()).cells:
         if same := next((each for each in subjects if each.runner == cell.runner), None):
-            same.suites.append(cell.suite)
+            same.cells.append(cell)
         else:
-            subjects.append(Subject(cell.info.runner, cell.runner, [cell.suite]))
+            subjects.append(Subject(cell.info.runner, cell.runner, [cell]))
     return subjects
 
 
@@ -76,7 +78,7 @@ class Checkup:
         self._subjects = subjects
         self._said: list[str] = []
         self._transcript: list[str] = []
-        self._cancellation: Cancellation | None = None
+        self._placed: set[str] = set()  # the cells whose requirements some host has met
         written = [subject.runner.env for subject in subjects]
         named = {name for subject in subjects for name in subject.runner.secrets}
         hidden = [value for env in written for name, value in env.items() if _SECRET_NAME.search(name)]
@@ -91,7 +93,7 @@ class Checkup:
             for host in hosts or [None]:
                 self._say(one_line(f"{subject.name} on {host.name if host else 'its cluster'}"))
                 try:
-                    for finding in self._findings(subject, host):
+                    for finding in self._findings(subject, host, last=not hosts or host is hosts[-1]):
                         problems += finding.state == "problem"
                         self._say(str(self._mask.event(finding)))
                 except MachineError as error:
@@ -100,20 +102,42 @@ class Checkup:
         self._say(f"Found {plural(problems, 'problem')}." if problems else "All is well.")
         return MachineError.exit_status if problems else 0
 
-    def _findings(self, subject: Subject, host: Host | None) -> Iterator[Finding]:
-        runner, slices = subject.runner, any(suite.memory for suite in subject.suites)
+    def _findings(self, subject: Subject, host: Host | None, *, last: bool) -> Iterator[Finding]:
+        runner = subject.runner
         if subject.remark:
             yield subject.remark
-        if host and not (yield from check_host(host, runner, slices, self._transcript)):
+        if host is None:
+            yield from self._on_leases(subject, runner, None, (), last)
             return
-        if host and runner.hosts:
-            runner = runner.model_copy(update={"hosts": (host.address,)})
-        self._cancellation = self._cancellation or Cancellation()
-        installs = any(suite.requirements for suite in subject.suites)
-        findings, run = try_out(subject.name, runner, installs, self._cancellation)
-        if run.verdict == "cancelled":
-            raise SystemExit(exit_status(run))
-        yield from findings
+        runner = runner.model_copy(update={"hosts": (host.address,)}) if runner.hosts else runner
+        devices = yield from check_host(host, runner, self._transcript)
+        if runner.backend == "docker":
+            from accelci.cli.doctor.engine import check_engine  # the Docker SDK is slow to import
+
+            if not (yield from check_engine(host, runner, slices=any(cell.suite.memory for cell in subject.cells))):
+                return
+            runner = runner.model_copy(update={"pull": "never"})  # it is there by now
+        if devices is not None:
+            yield from self._on_leases(subject, runner, host, devices, last)
+
+    def _on_leases(
+        self, subject: Subject, runner: Runner, host: Host | None, devices: Sequence[Device], last: bool
+    ) -> Iterator[Finding]:
+        last_chance = [cell for cell in subject.cells if last and cell.name not in self._placed]
+        cells, cards = yield from check_requirements(runner, subject.cells, last_chance)
+        self._placed.update(cell.name for cell in cells)
+        if subject.cells and not cells:
+            return
+        if devices and cards:  # an image need not work on a card that no suite would take
+            devices = [device for device in devices if device.id in cards]
+            runner = runner.model_copy(update={"devices": tuple(device.id for device in devices)})
+        memory = min((cell.suite.memory for cell in cells if cell.suite.memory), default=None)
+        trial = try_out(runner, memory, installs=any(cell.suite.requirements for cell in cells))
+        yield from trial.findings
+        if host and runner.backend == "docker" and trial.uid is not None:
+            yield from check_nodes_for(trial.uid, host, runner, devices)
+        if host and runner.probe and (trial.uid is not None or trial.probe_failed):
+            yield from probe_cards(host, runner, memory)
 
     def _say(self, text: str) -> None:
         self._said.append(text)

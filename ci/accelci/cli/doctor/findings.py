@@ -5,10 +5,12 @@ from typing import Literal
 
 from accelci.report.text import one_line
 
+State = Literal["ok", "note", "problem"]  # a note stops no run
+
 
 @dataclass(frozen=True)
 class Finding:
-    state: Literal["ok", "note", "problem"]  # a note stops no run
+    state: State
     check: str
     text: str
     remedy: str = ""  # empty where the text, being one of our errors, already gives it

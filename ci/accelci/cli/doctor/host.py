@@ -1,11 +1,10 @@
 """The checks that need no lease. They reach the machine only through `Host`."""
 
-import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from accelci.cli.doctor.findings import Finding
+from accelci.cli.doctor.nodes import check_nodes
 from accelci.cli.inventory import stock_of
 from accelci.config.settings import Runner
 from accelci.dispatch.allotment import devices_of
@@ -15,10 +14,6 @@ from accelci.hosts.locks import LockFolder, new_run_tag
 from accelci.hosts.quarantines import lift_command
 from accelci.model import Device
 from accelci.vendors import VENDORS
-
-_OLDEST_API, _OLDEST_API_FOR_GPUS = ((1, 25), "1.13"), ((1, 40), "19.03")
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_CLOSED = 'for node; do [ -r "$node" ] && [ -w "$node" ] || stat -L -c "%n (group %G)" -- "$node"; done'
 
 
 @dataclass
@@ -40,21 +35,13 @@ class _Transcribed:
         return self.host.cores()
 
 
-def check_host(host: Host, runner: Runner, slices: bool, transcript: list[str]) -> Generator[Finding, None, bool]:
-    """Returns whether a test on a lease is worth trying. Raises MachineError where the host is out of reach."""
+def check_host(host: Host, runner: Runner, transcript: list[str]) -> Generator[Finding, None, Sequence[Device] | None]:
+    """Returns the runner's cards, or None where no lease can be had. Raises MachineError where it is out of reach."""
     host.check()
-    ready = yield from _lock_folder(host)
-    if runner.vendor != "cpu":
-        ready &= yield from _cards(host, runner, transcript, locks=ready)
-    if runner.backend == "docker":
-        try:
-            for finding in _engine(host, runner, slices):
-                ready &= finding.state != "problem"
-                yield finding
-        except MachineError as error:
-            yield Finding("problem", "engine", str(error))
-            return False
-    return ready
+    locks = yield from _lock_folder(host)
+    if runner.vendor == "cpu":
+        return () if locks else None
+    return (yield from _cards(host, runner, transcript, locks=locks))
 
 
 def _lock_folder(host: Host) -> Generator[Finding, None, bool]:
@@ -68,22 +55,24 @@ def _lock_folder(host: Host) -> Generator[Finding, None, bool]:
     return True
 
 
-def _cards(host: Host, runner: Runner, transcript: list[str], *, locks: bool) -> Generator[Finding, None, bool]:
+def _cards(
+    host: Host, runner: Runner, transcript: list[str], *, locks: bool
+) -> Generator[Finding, None, Sequence[Device] | None]:
     vendor, machine = VENDORS[runner.vendor], _Transcribed(host, transcript)
     try:
         found = vendor.discover(machine)
         devices = devices_of(runner, host, found)
     except MachineError as error:
         yield Finding("problem", "tool", str(error))
-        return False
+        return None
     yield Finding("ok", "tool", f"it lists {len(found)} x {', '.join(sorted({device.model for device in found}))}")
     if driver := vendor.driver_version(machine, found):
         yield Finding("ok", "driver", driver)
     else:
         yield Finding("note", "driver", "the tool shows no version", "Leave `requires.driver` out for this host.")
-    yield from _nodes(host, runner, devices)
+    yield from check_nodes(host, runner, devices)
     if not locks:
-        return False
+        return None
     rows, troubles = stock_of(host, [runner])
     yield from (Finding("problem", "cards", str(trouble)) for trouble in troubles)
     for row in rows:
@@ -102,60 +91,4 @@ def _cards(host: Host, runner: Runner, transcript: list[str], *, locks: bool) ->
         yield Finding("ok", "cards", f"{free} of {len(rows)} are free")
     else:
         yield Finding("problem", "cards", "none is free to test", "Try again once `accelci devices` shows a free one.")
-    return bool(free)
-
-
-def _nodes(host: Host, runner: Runner, devices: Sequence[Device]) -> Iterator[Finding]:
-    access = VENDORS[runner.vendor].container_access(devices)
-    present = host.owning_groups([*access.nodes, *access.optional_nodes])
-    if missing := [node for node in access.nodes if node not in present]:
-        remedy = "Load the vendor's driver and see `dmesg`, or leave the card out of the runner's `devices`."
-        yield Finding("problem", "nodes", f"missing: {', '.join(missing)}", remedy)
-    elif closed := host.shell(_CLOSED, list(present)).communicate()[0].decode(errors="replace").splitlines():
-        remedy = "Add this user to that group with `usermod -aG`, and log in again."
-        # A container's user is given the nodes' groups.
-        text = f"this user may not open {', '.join(closed)}"
-        yield Finding("problem" if runner.backend == "local" else "note", "nodes", text, remedy)
-    elif present:
-        yield Finding("ok", "nodes", f"this user may open all {len(present)}")
-
-
-def _engine(host: Host, runner: Runner, slices: bool) -> Iterator[Finding]:
-    from accelci.backends.docker.engine import Engine
-
-    assert runner.image
-    engine = Engine(host)
-    with engine.doing("describe itself"):
-        version, info = engine.api.version(), engine.api.info()
-        image = engine.api.inspect_image(runner.image) if engine.has_image(runner.image) else None
-    api, release = _OLDEST_API_FOR_GPUS if runner.vendor == "nvidia" else _OLDEST_API
-    text = f"Docker {version['Version']} (API {version['ApiVersion']})"
-    if tuple(map(int, re.findall(r"\d+", version["ApiVersion"]))) < api:
-        yield Finding("problem", "engine", f"{text} is too old", f"Install Docker {release} or later.")
-    else:
-        yield Finding("ok", "engine", text)
-    yield _runtime(runner, info, slices)
-    yield _image(runner, image, _ARCHITECTURES.get(info["Architecture"], version["Arch"]))
-
-
-def _runtime(runner: Runner, info: dict[str, Any], slices: bool) -> Finding:
-    offered = sorted(info.get("Runtimes") or ())
-    if runner.runtime and runner.runtime not in offered:
-        text = f"the engine has no {runner.runtime}, only {', '.join(offered)}"
-        return Finding("problem", "runtime", text, "Install it and name it in daemon.json, or remove `runtime`.")
-    if slices and runner.vendor == "ascend" and "ascend" not in offered:
-        remedy = "Install the Ascend container runtime, or make static vNPUs."
-        return Finding("note", "runtime", "without the runtime `ascend`, no slice can be made", remedy)
-    return Finding("ok", "runtime", runner.runtime or info.get("DefaultRuntime") or "the engine's default")
-
-
-def _image(runner: Runner, image: dict[str, Any] | None, architecture: str) -> Finding:
-    if image is None and runner.pull == "never":
-        remedy = "Build it there, or bring it with `docker load`."
-        return Finding("problem", "image", f"{runner.image} is missing, and `pull` is never", remedy)
-    if image is None:
-        return Finding("note", "image", f"{runner.image} is not there yet", "The test that follows pulls it.")
-    if image["Architecture"] != architecture:
-        text = f"{runner.image} is for {image['Architecture']}, and the host is {architecture}"
-        return Finding("problem", "image", text, f"Build or pull it with --platform linux/{architecture}.")
-    return Finding("ok", "image", f"{runner.image}, for {architecture}")
+    return devices if free else None

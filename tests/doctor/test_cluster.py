@@ -1,0 +1,17 @@
+from support.doctor import findings, states, with_runners
+from support.places import ON_CLUSTER, on_cluster
+
+pytestmark = ON_CLUSTER
+
+
+def test_a_cluster_gets_the_checks_in_a_pod(project, cluster):
+    on_cluster(project, cluster, env={"PIP_NO_INDEX": "1"})
+    before = set(cluster.leftovers())
+    with_runners(project, slots={}, cards={"vendor": "ascend", "resource": cluster.resource})
+    done = project.accelci("doctor").expect(3)
+    assert [each.state for each in findings(done, runner="slots", check="test")] == ["ok"]
+    assert states(done)["shared memory"] == {"ok"}
+    [problem] = findings(done, state="problem")  # this cluster has no device plugin
+    assert (problem.runner, problem.text) == ("cards", "there is no /dev/*davinci[0-9]* where the tests run")
+    assert "device plugin" in problem.remedy
+    assert set(cluster.leftovers()) <= before

@@ -1,0 +1,37 @@
+"""Reads what `accelci doctor` prints."""
+
+import re
+from typing import NamedTuple
+
+import yaml
+
+JOB = {"kind": "command", "command": "true"}
+_FINDING = re.compile(r"^  (ok|note|problem) +(.{14}) (.*)(?:\n +-> (.*))?|^(\S+) on .*", re.MULTILINE)
+
+
+class Said(NamedTuple):
+    runner: str
+    state: str
+    check: str
+    text: str
+    remedy: str
+
+
+def findings(done, **wanted):
+    """Those whose fields have these values."""
+    said, runner = [], None
+    for state, check, text, remedy, heading in _FINDING.findall(done.output):
+        runner = heading or runner
+        said += [Said(runner, state, check.strip(), text, remedy)] if state else []
+    return [each for each in said if all(getattr(each, name) == value for name, value in wanted.items())]
+
+
+def states(done):
+    """Of each check."""
+    return {each.check: {same.state for same in findings(done, check=each.check)} for each in findings(done)}
+
+
+def with_runners(project, suite=JOB, **runners):
+    """Each is the project's runner with these keys."""
+    runners = {name: project.runner | keys for name, keys in runners.items()}
+    project.write("accelci.yaml", yaml.safe_dump({"runners": runners, "suites": {"job": suite}}, sort_keys=False))
