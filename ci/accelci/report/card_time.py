@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from accelci.model import FAILURES, Attempt, Run, Tenure
 from accelci.report.text import duration, plural
+from accelci.report.withheld import withheld_cards
 
-Use = Literal["test", "failed", "retry", "spoiled", "setup", "waiting", "idle", "quarantined"]
+Use = Literal["test", "failed", "retry", "spoiled", "setup", "waiting", "idle", "quarantined", "withheld"]
 _Period = tuple[float, float]
 
 _IN_TESTS: tuple[Use, ...] = ("test", "failed", "retry")
@@ -16,6 +17,7 @@ _ELSEWHERE: dict[Use, str] = {
     "spoiled": "cut short",
     "waiting": "waiting",
     "quarantined": "quarantined",
+    "withheld": "sick or busy",
     "idle": "idle",
 }
 
@@ -50,6 +52,11 @@ def card_spans(run: Run) -> dict[Card, list[Span]]:
     for card, spans in tests.items():
         last_start[card[:2]] = max(last_start[card[:2]], spans[-1].started)
     quarantined = {Card(each.host, each.vendor, each.device): each.at for each in reversed(run.quarantines)}
+    withheld: dict[tuple[str, str, int], Use] = {
+        card: "quarantined" if state.startswith("quarantined") else "withheld"
+        for card, state in withheld_cards(run).items()
+        if card not in tests and card not in quarantined  # one that ran a test was out of use only for a while
+    }
     found = {}
     for card in sorted(had):
         periods = sorted(had[card])
@@ -58,6 +65,7 @@ def card_spans(run: Run) -> dict[Card, list[Span]]:
             tests.get(card, ()),
             (Span(*period, "setup") for period in sorted(held[card])),
             [Span(quarantined.get(card, end), end, "quarantined")],
+            [Span(start, end, withheld[card])] if card in withheld else (),
             [Span(start, last_start[card[:2]], "waiting")],
             [Span(start, end, "idle")],
         )

@@ -189,6 +189,7 @@ export const CHINESE = {
   use_setup: "准备",
   use_waiting: "等待",
   use_quarantined: "已隔离",
+  use_withheld: "故障或被占用",
   use_idle: "空闲",
   about_test: "通过或自行跳过的测试",
   about_failed: "测试首次失败的尝试",
@@ -196,7 +197,8 @@ export const CHINESE = {
   about_spoiled: "因机器故障或停止而中断的尝试",
   about_setup: "已占用，正在启动、收集、构建或清理",
   about_waiting: "未占用，而此主机上仍有测试尚未开始",
-  about_quarantined: "确认故障后停止使用",
+  about_quarantined: "确认故障后或由人工停止使用",
+  about_withheld: "未使用：卡有故障，或被本次运行之外的进程占用",
   about_idle: "未占用，且已没有待开始的测试",
   no_timeline: "本次运行没有卡的使用记录。",
 

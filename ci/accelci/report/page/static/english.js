@@ -189,6 +189,7 @@ export const ENGLISH = {
   use_setup: "Set-up",
   use_waiting: "Waiting",
   use_quarantined: "Quarantined",
+  use_withheld: "Sick or busy",
   use_idle: "Idle",
   about_test: "a test that passed or skipped itself",
   about_failed: "a test's first failed attempt",
@@ -196,7 +197,8 @@ export const ENGLISH = {
   about_spoiled: "an attempt that the machine or a stop cut short",
   about_setup: "leased, but starting, collecting, building or cleaning up",
   about_waiting: "not leased, while tests for this host were still to start",
-  about_quarantined: "out of use after a confirmed fault",
+  about_quarantined: "out of use after a confirmed fault, or by hand",
+  about_withheld: "left out: it was sick, or held by something outside this run",
   about_idle: "not leased, with no test left to start",
   no_timeline: "This run recorded no use of cards.",
 

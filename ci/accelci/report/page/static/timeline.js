@@ -7,7 +7,7 @@ import { filterOf, run } from "./run.js";
 import { duration, percent, t } from "./words.js";
 
 const IN_TESTS = ["test", "failed", "retry"];
-const USES = [...IN_TESTS, "spoiled", "setup", "waiting", "quarantined", "idle"];
+const USES = [...IN_TESTS, "spoiled", "setup", "waiting", "quarantined", "withheld", "idle"];
 const BAR_MARKS = { failed: "✕", retry: "↻", spoiled: "?" };
 const ZOOMS = ["", "4", "16"];
 
