@@ -10,6 +10,7 @@ from lxml import etree
 
 from accelci.model import Attempt, Case
 from accelci.report.junit import write_junit
+from accelci.report.text import printable, spelled
 from accelci.results.folder import RunFolder
 from support.runs import Story, attempt, cell
 
@@ -75,6 +76,19 @@ def test_any_run_satisfies_the_schema(samples, tests, name, strict, signal):
     schema = etree.XMLSchema(file=str(samples / "results" / "junit-10.xsd"))
     story = Story(cell(name, fail_on_flaky=strict)).tests(tests, name).end(signal)
     schema.assertValid(etree.fromstring(junit(story)))
+
+
+@seeded
+@given(st.lists(texts | st.sampled_from("\"'<>&\t\n"), max_size=4).map("".join))
+def test_any_text_reads_back_as_it_is_shown(text):
+    failed = replace(attempt("failed", text), details=f"({text})")
+    tree = etree.fromstring(junit(Story(f"c{text}", workflow=text).tests({text: [failed, failed]}, f"c{text}").end()))
+    [[case]] = tree
+    failure, rerun = case
+    assert tree.get("name") == case.get("name") == spelled(text)
+    assert tree[0].get("name") == case.get("classname") == spelled(f"c{text}")
+    assert failure.get("message") == rerun.get("message") == printable(text)
+    assert failure.text == rerun.findtext("stackTrace") == printable(f"({text})\n\nfailed after 1.5s on npu-01 [4,5]")
 
 
 def test_every_failed_attempt_is_kept():
