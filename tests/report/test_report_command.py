@@ -1,10 +1,12 @@
 import json
 import os
 import subprocess
+from dataclasses import replace
 
 import pytest
+from pydantic import TypeAdapter
 
-from accelci.model import OUTCOMES
+from accelci.model import OUTCOMES, Run
 from accelci.results.folder import RunFolder
 from support.runs import Story, attempt
 
@@ -31,6 +33,17 @@ def test_reports_are_rebuilt_from_the_results_alone(project):
         path.unlink()
     assert project.accelci("report").expect(0).output == first.output
     assert [path.read_bytes() for path in (folder.results, folder.junit, folder.page)] == before
+
+
+@pytest.mark.parametrize("sizes", [(), (0,), (1000, 0, 2001, 1)])
+def test_results_hold_every_field_whatever_the_size_of_the_cells(tmp_path, sizes):
+    story = Story(*(f"unit/{size}" for size in sizes))
+    for size in sizes:
+        story.tests({f"t{n}": "passed" for n in range(size)}, f"unit/{size}")
+    run, folder = story.end().run(), RunFolder(tmp_path)
+    run = replace(run, cells=run.cells[: len(sizes)], seconds=float("nan"))
+    folder.write_results(run)
+    assert json.loads(folder.results.read_text()) == json.loads(TypeAdapter(Run).dump_json(run))
 
 
 def test_a_folder_without_a_run_is_bad_input(project):

@@ -17,6 +17,7 @@ from accelci.errors import UsageError
 from accelci.model import Run
 from accelci.results.fold import fold
 from accelci.results.journal import check_format, read_journal
+from accelci.results.results_file import results_json
 
 REPORTS = Path("reports")
 LATEST = REPORTS / "latest"
@@ -90,16 +91,18 @@ class RunFolder:
 
     def log_path(self, log: str | None) -> Path | None:
         """Where a recorded log is. A run's folder may come from anyone, so it cannot point outside itself."""
+        if not log:
+            return None
+        # Too long a name, one that no file can have, or a loop of links.
         with contextlib.suppress(OSError, ValueError, RuntimeError):
-            path = (self.path / (log or "")).resolve()
+            path = (self.path / log).resolve()
             if path.is_relative_to(self.path.resolve()) and path.is_file():
                 return path
         return None
 
     def write_results(self, run: Run) -> None:
         with replacing(self.results) as file:
-            file.write(TypeAdapter(Run).dump_json(run))
-            file.write(b"\n")
+            file.writelines(results_json(run))
 
     def load(self) -> Run:
         """From the journal where there is one, since the journal is the truth."""

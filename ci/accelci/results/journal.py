@@ -15,8 +15,14 @@ from accelci.model import RUN_FORMAT
 
 
 @cache
-def _adapter() -> TypeAdapter[Event]:
+def _reader() -> TypeAdapter[Event]:
     return TypeAdapter(Annotated[Event, Field(discriminator="event")])
+
+
+@cache
+def _writer(kind: type) -> TypeAdapter[Event]:
+    """One for each kind: a run uses about half of them, and the union takes twice as long over an event."""
+    return TypeAdapter(kind)
 
 
 class Journal:
@@ -26,7 +32,8 @@ class Journal:
         self._file = path.open("ab" if append else "xb", buffering=0)
 
     def __call__(self, event: Event) -> None:
-        line = memoryview(_adapter().dump_json(event) + b"\n")
+        kind: type = type(event)
+        line = memoryview(_writer(kind).dump_json(event) + b"\n")
         size = len(line)
         try:
             while line:
@@ -50,7 +57,7 @@ def read_journal(path: Path) -> Iterator[Event]:
             try:
                 if number == 1 and isinstance(first := json.loads(line), dict):
                     check_format(path, first.get("format"))
-                yield _adapter().validate_json(line)
+                yield _reader().validate_json(line)
             except (ValidationError, ValueError):
                 if line.endswith(b"\n"):
                     raise UsageError(f"{path}:{number}: not an event: the journal is damaged") from None

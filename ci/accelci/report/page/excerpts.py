@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote
 
-from accelci.report.logs import find_log, log_tail
+from accelci.report.logs import log_tail
 from accelci.report.text import ends_of
 from accelci.results.folder import RunFolder
 
@@ -26,7 +26,7 @@ class Excerpts:
 
     def log(self, log: str | None) -> tuple[int, str]:
         """The number of its end, and the link to all of it."""
-        if log is None or (path := find_log(self._folder, log)) is None:
+        if log is None or (path := self._folder.log_path(log)) is None:
             return 0, ""
         return self._numbers.setdefault((True, log), len(self._numbers)), quote(bytes(path.relative_to(self._top)))
 
