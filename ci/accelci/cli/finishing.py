@@ -1,6 +1,7 @@
 """The end of every command that makes a run: its labels, its history, its reports and its exit status."""
 
 import contextlib
+import gc
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -46,6 +47,7 @@ def finish(
     concluded: Callable[[Run, RunFolder], None] | None = None,
 ) -> int:
     """`inputs` are the comparisons of merged runs. They stand where there is nothing else to compare with."""
+    gc.freeze()  # the process is about to end, and Python would search all of this for garbage several times
     lineage = lineage_of(run.info)
     usable = True
     try:

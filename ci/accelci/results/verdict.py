@@ -11,6 +11,8 @@ _SIGKILL = 9
 
 def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[Outcome, str]:
     """A test's outcome and its cause. Only a pass on a retry softens a failure: a skip or a repetition does not."""
+    if len(attempts) == 1:
+        return attempts[0].outcome, attempts[0].message
     counted = [attempt for attempt in attempts if attempt.outcome != "not_run"]
     if not counted:
         return "not_run", attempts[-1].message if attempts else ""

@@ -44,8 +44,7 @@ def number_in(text: str | None) -> int | None:
 
 def result_of(test: str, *attempts: Attempt, step: bool = False) -> TestResult:
     """Several attempts are retries, in order."""
-    first = attempts[0]
-    outcome, message = outcome_of(attempts) if len(attempts) > 1 else (first.outcome, first.message)
+    outcome, message = outcome_of(attempts)
     test = shortened(test, limits.NAME_BYTES)
     if outcome == "not_run":
         return TestResult(id=test, outcome=outcome, reason="stopped", message=message, step=step)

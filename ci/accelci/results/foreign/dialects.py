@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from accelci.model import Attempt, Case, Outcome, TestResult
@@ -61,11 +62,21 @@ def case_result(
             test = f"{owner}::{subtest[1]}"
     outcome, message, _ = finding
     details = found.details(outcome, *texts) if texts else ""
-    attempt = Attempt(outcome=outcome, seconds=seconds_in(case.get("time", "0")), message=message, details=details)
+    seconds = seconds_in(case.get("time", "0"))
+    if message or details:
+        attempt = Attempt(outcome=outcome, seconds=seconds, message=message, details=details)
+    else:
+        attempt = _wordless_attempt(outcome, seconds)
     if subtest:
         part = Case(name=shortened(subtest[2], limits.NAME_BYTES), outcome=outcome, message=message, details=details)
         attempt = replace(attempt, cases=(part,))
     return result_of(test, attempt, step=step)
+
+
+@lru_cache(maxsize=10_000)
+def _wordless_attempt(outcome: Outcome, seconds: float) -> Attempt:
+    """Tools give times in milliseconds, so most cases of a large file can share their record with another."""
+    return Attempt(outcome=outcome, seconds=seconds)
 
 
 def _stated(case: Attributes) -> Finding:
