@@ -104,7 +104,7 @@ def _index(site: Site, runner: Runner, installs: bool) -> Finding:
         return Finding("note", "package index", f"not checked: {_words(ending)}", "Install pip there.")
     elif ending.exit.status == programs.NOT_ON_INDEX:
         remedy = "Check the address, unless this index holds only some packages."
-        return Finding("note", "package index", f"it answers, but has no pip: {_words(ending)}", remedy)
+        return Finding("note", "package index", f"it answers, but {_words(ending)}", remedy)
     else:
         text = _words(ending)
         remedy = "Set `index`, `proxy` or `ca_bundle` in ~/.config/accelci/host.yaml, or install the packages first."
