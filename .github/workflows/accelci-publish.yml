@@ -63,7 +63,7 @@ jobs:
           GITHUB_TOKEN: ${{ github.token }}
           ARRIVED: ${{ steps.download.outcome == 'success' }}
           NAME: "pr"
-          REPORT: ${{ steps.report.outputs.artifact-url || github.event.workflow_run.html_url }}
+          REPORT: ${{ steps.report.outputs.artifact-url || format('{0}/{1}/actions/runs/{2}', github.server_url, github.repository, github.event.workflow_run.id) }}
         run: |
           if [[ $ARRIVED == true ]] && accelci publish "$RUNNER_TEMP/untrusted-run" --report-url "$REPORT"; then exit; fi
           accelci publish "--missing=$NAME"

@@ -70,6 +70,12 @@ def open_pull(rehearsal, repository="o/r"):
     return head, {"number": 7, "action": "opened", "pull_request": pull}
 
 
+def rerun_comment(rehearsal):
+    comment = rehearsal.ask("/_add/comment", number=7, login="keeper", body="/accelci rerun")["id"]
+    comment["created_at"] = "2026-01-02T00:00:00Z"
+    return {"action": "created", "issue": {"number": 7, "pull_request": {"url": "-"}}, "comment": comment}
+
+
 def test_a_lost_cell_is_red_and_a_re_run_turns_it_green_without_card_time(rehearsal, project):
     project.write("new.py", "")
     head, event = open_pull(rehearsal)
@@ -235,6 +241,17 @@ def test_a_fork_gets_no_card_unapproved_and_another_workflow_publishes_for_it(re
     page = (rehearsal.store / "9/accelci-report-1.html/accelci-report-1.html").read_text()
     assert page.startswith("<!DOCTYPE html>")
 
+    # A comment's re-run raises no event, so the comment's workflow publishes it. The first one names a false commit.
+    base = project.git("rev-parse", "HEAD")
+    rehearsal.ask("/_add/role", login="keeper", role="write")
+    for attempt, claimed, conclusion, overall in [(2, base, "failure", "error"), (3, head, "success", "success")]:
+        passed = Story("unit/npu", workflow="pr", commit=claimed).tests({"unit": "passed"}, "unit/npu").end()
+        passed.save(rehearsal.store / f"{run}/accelci-run-{attempt}")
+        rehearsal.ask("/_add/ending", run=run, conclusion=conclusion)
+        done = rehearsal.run("issue_comment", rerun_comment(rehearsal), run_id=10 + attempt, file="accelci-rerun.yml")
+        assert (rehearsal.states(head)[OVERALL], rehearsal.states(base)) == (overall, {}), done.stdout
+        assert ("nor a merge of it" in done.stdout) == (claimed == base)
+
 
 @pytest.mark.engine
 def test_an_approved_fork_runs_in_the_bases_container(rehearsal, project, rig):
@@ -266,9 +283,7 @@ def test_what_init_writes_passes_and_answers_a_comment(rehearsal, project):
 
     run = rehearsal.ask("/_add/run", head=head, jobs={"cpu / approval": "skipped", "cpu / run": "failure"})["id"]
     rehearsal.ask("/_add/role", login="keeper", role="write")
-    comment = rehearsal.ask("/_add/comment", number=7, login="keeper", body="/accelci rerun")["id"]
-    comment["created_at"] = "2026-01-02T00:00:00Z"
-    event = {"action": "created", "issue": {"number": 7, "pull_request": {"url": "-"}}, "comment": comment}
+    event = rerun_comment(rehearsal)
     done = rehearsal.run(
         "issue_comment", event, run_id=2, file="accelci-rerun.yml", actions={"owner/accelci@v1": action}
     )

@@ -39,6 +39,20 @@ def test_a_maintainer_reruns_the_failed_jobs(project, github, job, run):
     assert github.reactions == [[9, "rocket"]]
 
 
+@pytest.mark.parametrize(
+    ("head", "actor", "waits"), [("fork/r", "ada", True), ("o/r", "dependabot[bot]", True), ("o/r", "ada", False)]
+)
+def test_it_waits_for_a_run_that_cannot_publish(project, github, job, run, head, actor, waits):
+    github.add_pull(7, COMMIT, fork=head)
+    github.runs[run].update(head_repository={"full_name": head}, actor={"login": actor})
+    github.add_ending(run, "success")
+    outputs = project.write("outputs", "")
+    env = job("issue_comment", payload("/accelci rerun")) | {"GITHUB_OUTPUT": str(outputs)}
+    project.accelci("rerun", "--from-comment", env=env).expect(0)
+    assert outputs.read_text() == (f"run={run}\nattempt=2\n" if waits else "")
+    assert github.runs[run]["status"] == ("completed" if waits else "queued")
+
+
 @pytest.mark.parametrize("statuses", [None, Reply(403)])
 def test_a_cell_reruns_only_its_job_and_only_once(github, comment, run, statuses):
     github.faults_of["repos/get-combined-status-for-ref"].append(statuses)

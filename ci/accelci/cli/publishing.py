@@ -10,12 +10,14 @@ from accelci.github.archive import load_as_data
 from accelci.github.checks import check_of
 from accelci.github.comment import comment_body, lost_run_body
 from accelci.github.context import Event, in_actions, report_link, repository_of, run_link
+from accelci.github.job import set_outputs
 from accelci.github.live import LiveStatuses
 from accelci.github.login import connect
 from accelci.github.publisher import Publication
 from accelci.github.rerun_request import answer_comment
 from accelci.github.statuses import check_publishable, posted_statuses, statuses_of, statuses_of_lost_run
 from accelci.github.target import Finder, Target
+from accelci.github.workflow_runs import next_attempt
 from accelci.model import RunInfo
 from accelci.report.output import standard_output
 from accelci.report.text import spelled
@@ -82,6 +84,11 @@ def rerun_from_comment(repo: str | None) -> None:
     output = standard_output()
     try:
         where = Destination(repo)
-        answer_comment(where.event, where.repository, where.api, output.say)
+        unpublished = answer_comment(where.event, where.repository, where.api, output.say)
+        # What a workflow's token starts raises no `workflow_run` event, so a later job of this workflow publishes.
+        if unpublished and os.environ.get("GITHUB_OUTPUT"):
+            output.say("Its own jobs cannot publish, so this one waits for its end.")
+            ended = next_attempt(where.api(), where.repository, unpublished)
+            set_outputs(f"run={ended.id}\nattempt={ended.attempt}\n")
     finally:
         output.finish()

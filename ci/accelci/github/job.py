@@ -5,6 +5,7 @@ import secrets
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from accelci.errors import MachineError
 from accelci.github.annotations import annotation_of, causes_of
 from accelci.github.context import in_actions, report_link
 from accelci.model import OUTCOMES, Run
@@ -40,6 +41,16 @@ def report_to_job(run: Run, folder: RunFolder, environ: Mapping[str, str] = os.e
     for group in causes[:_GROUPS]:
         output.write(_log_group(group[0], folder))
     output.write("".join(_annotations(causes)))
+
+
+def set_outputs(lines: str, environ: Mapping[str, str] = os.environ) -> None:
+    """For outputs that later jobs cannot do without. Does nothing outside a step."""
+    if path := environ.get("GITHUB_OUTPUT"):
+        try:
+            with open(path, "a", encoding="utf-8") as file:
+                file.write(lines)
+        except OSError as error:
+            raise MachineError(f"cannot write the step's outputs to {path}: {error.strerror}") from None
 
 
 def _outputs(run: Run, folder: RunFolder, environ: Mapping[str, str]) -> str:

@@ -12,7 +12,7 @@ from accelci.github.pulls import Pull, get_pull
 from accelci.github.replies import Refused, at
 from accelci.github.statuses import posted_statuses
 from accelci.github.target import Target
-from accelci.github.workflow_runs import WorkflowRun, artifacts_of, runs_of, workflow_run
+from accelci.github.workflow_runs import WorkflowRun, artifacts_of, get_run, runs_of
 from accelci.report.markdown_text import code
 
 _COMMAND = re.compile(r"/accelci[ \t]+rerun(?:[ \t]+(\S.*))?")
@@ -23,7 +23,10 @@ class _Declined(Exception):
     """Why nothing is re-run, in Markdown."""
 
 
-def answer_comment(event: Event, repository: str, api: Callable[[], Client], say: Callable[[str], None]) -> None:
+def answer_comment(
+    event: Event, repository: str, api: Callable[[], Client], say: Callable[[str], None]
+) -> WorkflowRun | None:
+    """Returns the run that was started again, as it was before, if its own jobs cannot publish."""
     if event.name != "issue_comment":
         raise UsageError("--from-comment is for a job that the event issue_comment started.")
     command = _COMMAND.fullmatch(event.field(str, "comment", "body").strip().partition("\n")[0].strip())
@@ -31,20 +34,21 @@ def answer_comment(event: Event, repository: str, api: Callable[[], Client], say
     # Someone else can edit a comment, and it keeps its author.
     if not command or not on_pull or at(event.payload, "action") != "created":
         say("This is not a new comment `/accelci rerun` on a pull request, so there is nothing to do.")
-        return
+        return None
     request = _Request(api(), repository, event, say)
     login = event.field(str, "comment", "user", "login")
     if not request.may_write(login):
         say(f"{login} has no write access to {repository}, so nothing is re-run.")
         request.react("-1")
-        return
+        return None
     try:
-        say(request.rerun(command[1] and command[1].strip("`")))
+        pull, run = request.rerun(command[1] and command[1].strip("`"))
     except _Declined as declined:
         say(f"Nothing is re-run: {declined}")
         request.reply(f"Nothing is re-run: {declined}")
-    else:
-        request.react("rocket")
+        return None
+    request.react("rocket")
+    return run if pull.from_fork or run.by_dependabot else None
 
 
 class _Request:
@@ -66,7 +70,7 @@ class _Request:
                 return False
             raise
 
-    def rerun(self, cell: str | None) -> str:
+    def rerun(self, cell: str | None) -> tuple[Pull, WorkflowRun]:
         pull = get_pull(self._client, self._repository, self._number)
         run = self._latest(pull)
         if run.created > self._event.field(str, "comment", "created_at"):
@@ -81,12 +85,12 @@ class _Request:
         what = f"jobs/{at(job, 'id')}/rerun" if job else f"runs/{run.id}/rerun-failed-jobs"
 
         def started() -> bool:
-            now = workflow_run(self._client.get(f"{self._path}/actions/runs/{run.id}", permission="actions: read"))
-            return now.attempt > run.attempt
+            return get_run(self._client, self._repository, run.id).attempt > run.attempt
 
         self._client.write("POST", f"{self._path}/actions/{what}", None, permission="actions: write", landed=started)
         which = f"the job {at(job, 'name')}" if job else "the failed jobs"
-        return f"GitHub re-runs {which} of workflow run {run.id}."
+        self._say(f"GitHub re-runs {which} of workflow run {run.id}.")
+        return pull, run
 
     def _latest(self, pull: Pull) -> WorkflowRun:
         for run in runs_of(self._client, pull):

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from accelci.github.replies import at
 
 _READ = "actions: read"
 _EVENTS = ("pull_request", "pull_request_target", "push", "workflow_dispatch")
+_POLL_SECONDS = (1, 60)  # the first wait, and the longest
 _MERGED_RUN = re.compile(r"accelci-run-(\d{1,9})")
 
 
@@ -27,6 +29,7 @@ class WorkflowRun:
     attempt: int
     created: str  # ISO 8601, in UTC
     url: str
+    by_dependabot: bool
 
 
 def workflow_run(reply: Any) -> WorkflowRun:
@@ -38,7 +41,21 @@ def workflow_run(reply: Any) -> WorkflowRun:
         attempt=at(reply, "run_attempt") or 1,
         created=at(reply, "created_at"),
         url=at(reply, "html_url"),
+        by_dependabot=at(reply, "actor", "login") == "dependabot[bot]",
     )
+
+
+def get_run(client: Client, repository: str, run: int) -> WorkflowRun:
+    return workflow_run(client.get(f"/repos/{repository}/actions/runs/{run}", permission=_READ))
+
+
+def next_attempt(client: Client, repository: str, run: WorkflowRun) -> WorkflowRun:
+    """Waits until it has ended. The job's own timeout is the limit."""
+    seconds, longest = _POLL_SECONDS
+    while (now := get_run(client, repository, run.id)).attempt <= run.attempt or now.status != "completed":
+        time.sleep(seconds)
+        seconds = min(2 * seconds, longest)
+    return now
 
 
 def runs_of(client: Client, pull: Pull) -> list[WorkflowRun]:

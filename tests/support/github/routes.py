@@ -176,7 +176,11 @@ def _runs(github, request, owner, repo):
 
 @route("actions/get-workflow-run", "GET", f"{_REPO}/actions/runs/{{run_id}}", "actions")
 def _run(github, request, owner, repo, run_id):
-    return Reply(200, _found(github.runs, int(run_id)))
+    run = _found(github.runs, int(run_id))
+    seen = dict(run)
+    if run["status"] != "completed" and run["id"] in github.endings:
+        run.update(status="completed", conclusion=github.endings.pop(run["id"]))
+    return Reply(200, seen)
 
 
 @route("actions/list-jobs-for-workflow-run", "GET", f"{_REPO}/actions/runs/{{run_id}}/jobs", "actions")

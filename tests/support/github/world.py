@@ -20,6 +20,7 @@ class World:
         self.parents = {}  # by commit
         self.pulls = {}
         self.runs = {}
+        self.endings = {}  # by run: the conclusion of its next attempt
         self.jobs = {}  # by run
         self.artifacts = {}  # by run
         self.archives = {}  # by artifact
@@ -71,6 +72,10 @@ class World:
             for name, conclusion in (jobs or {}).items()
         ]
         return run["id"]
+
+    def add_ending(self, run, conclusion):
+        """A re-run then ends, once it has been seen unfinished."""
+        self.endings[run] = conclusion
 
     def add_artifact(self, run, name, archive, expired=False):
         artifact = {"id": next(self.ids), "name": name, "size_in_bytes": len(archive), "expired": expired}

@@ -33,7 +33,6 @@ def plan(
 ) -> None:
     """Show the cells, and why any is left out."""
     from accelci.cli.estimating import estimate
-    from accelci.errors import MachineError
     from accelci.model import Selection
     from accelci.plan.jobs import as_matrix, as_step_outputs, jobs_of
     from accelci.plan.show import as_table
@@ -49,9 +48,7 @@ def plan(
     print(as_matrix(jobs_of(planned)) if github_matrix else as_table(planned))
     if not github_matrix and (expected := estimate(planned, workflow)):
         print(expected)
-    if github_matrix and (outputs := os.environ.get("GITHUB_OUTPUT")):
-        try:
-            with open(outputs, "a", encoding="utf-8") as file:
-                file.write(as_step_outputs(planned))
-        except OSError as error:
-            raise MachineError(f"cannot write the step's outputs to {outputs}: {error.strerror}") from None
+    if github_matrix and os.environ.get("GITHUB_OUTPUT"):
+        from accelci.github.job import set_outputs
+
+        set_outputs(as_step_outputs(planned))
