@@ -153,6 +153,11 @@ class Link:
         """The running job's next frame, or None once the monotonic clock has passed `deadline`."""
         return self._set_aside.popleft() if self._set_aside else self._next(deadline)
 
+    def keep_alive(self) -> bool:
+        """For a job that is left waiting. Returns whether it has said anything."""
+        self._set_aside += filter(None, [self._next(0.0)])
+        return bool(self._set_aside)
+
     def _await(self, *ops: str) -> Frame:
         while True:
             frame = self._next(None)

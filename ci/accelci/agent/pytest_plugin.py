@@ -1,7 +1,7 @@
 """The pytest plugin. The job's spec gives it one of three modes:
 
-- `list`: collect, and say what was found;
 - `serve`: collect some files, then run whichever tests accelci hands over;
+- `list`: the same with every file, though it may be handed none;
 - `xdist`: let pytest-xdist run a fixed set of tests. Each of its workers reports by itself.
 
 PYTEST_DONT_REWRITE
@@ -56,8 +56,6 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
     if option.basetemp and not in_xdist_worker:  # pytest empties it, under the feet of other workers
         os.makedirs(option.basetemp, exist_ok=True)
         option.basetemp = os.path.join(option.basetemp, os.environ["ACCELCI_LEASE"])
-    if coverage and spec["mode"] == "list":  # it runs no test, which is no reason to miss a target
-        coverage.options.cov_fail_under = 0
     config.pluginmanager.register(_Worker(config, spec, asked, in_xdist_worker), "accelci")
     yield
 
@@ -132,8 +130,6 @@ class _Worker:
         self._lane.send_with_output(
             {"op": "collected", "tests": tests, "uncollected": self._uncollected, "asked": self._asked}
         )
-        if self._spec["mode"] == "list":
-            gc.freeze()  # every test waits for this process to exit, and it has run none whose garbage could matter
 
     # Running.
 
@@ -142,7 +138,9 @@ class _Worker:
         if self._spec["mode"] == "xdist":
             return None
         expected: pytest.Item | None = None
-        while self._spec["mode"] == "serve":
+        if self._spec["mode"] == "list":
+            self._lane.send({"op": "ready"})
+        while True:
             order = self._lane.receive()
             items = [self._items[name] for name in order.get("run", ())]
             first = items[0] if items else None
@@ -157,7 +155,15 @@ class _Worker:
                 expected, self._more_follow = following, item is not items[-1]
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         self._failures = session.testsfailed
+        if not self._began:
+            self._leave_unused()
         return True
+
+    def _leave_unused(self) -> None:
+        gc.freeze()  # tests may wait for its cards, and it has run none whose garbage could matter
+        coverage = self._config.pluginmanager.get_plugin("_cov")
+        if coverage:  # running no test is no reason to miss a target
+            coverage.options.cov_fail_under = 0
 
     def _may_start(self, item: pytest.Item, until: float) -> bool:
         """It speaks first and looks at the clock after, so a test unannounced by `until` is sure never to start."""

@@ -50,7 +50,7 @@ class _NoLocks(Keeper):
     def __init__(self) -> None:
         pass
 
-    def lease(self, tag: str, resources: Collection[str], cell: str) -> Hold:
+    def lease(self, tag: str, resources: Collection[str], cell: str, *, extends: str | None = None) -> Hold:
         return _Place()
 
     def give_back(self, tag: str, hold: Hold, resources: frozenset[str], survivors: str | None) -> None:

@@ -29,6 +29,8 @@ _T = TypeVar("_T")
 _Host = TypeVar("_Host", bound=str | None)
 _Waiting = Generator[None, None, _T]  # each `yield` waits for the run's next change
 
+_HEAD_STARTS = 4  # each imports the whole suite, perhaps for nothing
+
 Builds = dict[tuple[Hashable, ...], tuple[events.StepFailed, ...] | None]  # the failures of each; None while it runs
 
 
@@ -43,6 +45,9 @@ class Course:
         self.finished = False
         self._run, self._fleet, self._builds, self._others = run, fleet, builds, others
         self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed)
+        self._kind.stands_by &= run.plan.selection.repeat == 1 and not (
+            cell.runner.vendor == "cpu" and cell.runner.probe
+        )
         self.crew = Crew(run, cell, self._kind)
         self.enrolment = Enrolment(run, cell, self._kind, self.crew, fleet)
         self._stop = threading.Event()
@@ -103,13 +108,24 @@ class Course:
             if (yield from self._prepare()) and (yield from self._await_needs()) and (yield from self._build()):
                 listing = yield from self._list()
                 if listing and (visit := self._run.options.visit) and visit.cell == self.cell.name:
+                    yield from self._await_crew()
                     yield from self._visit(listing, visit)
                 elif listing and self.enrolment.enrol(listing):
                     yield from self._test()
         except _GivenUp as given_up:
+            yield from self._await_crew()
             self._finish(given_up)
         else:
+            yield from self._await_crew()
             self._finish(None)
+
+    def _await_crew(self) -> _Waiting[None]:
+        while True:
+            for worker in self.crew.standbys.settle():
+                self.crew.start(worker)
+            if self._run.scheduler.idle(self.cell.name) and not self.crew.present:
+                return
+            yield
 
     # Before the tests.
 
@@ -195,6 +211,7 @@ class Course:
             # Slots are only numbers, so there is no need to hold them.
             host = max(berths, key=lambda host: berths[host].allotment.widest)
             shown = berths[host].allotment.reach.devices if self._kind.listing == "widest" else ()
+            self._give_head_starts(host)
             return (yield from self._step("collection", 0, self._kind.list, [None], shown))[None]
         while width := self._fleet.widest_now(self.crew.usable_berths):
 
@@ -208,6 +225,19 @@ class Course:
                     self._run.say_once("warning", f"{text}: {why}")
                 return listings[None]
         raise _GivenUp("machine", f"no card is usable: {self._fleet.why_none(berths) or self.crew.trouble}")
+
+    def _give_head_starts(self, host: str) -> None:
+        """For tests of the suite's own width. Wider ones take the first slots, so these get the last."""
+        slots, width = self.crew.berths[host].allotment.reach.devices, self.cell.suite.devices
+        if (
+            self._kind.stands_by
+            and self.cell.runner.backend != "kubernetes"
+            and width != "all"
+            and 0 < width < len(slots)
+        ):
+            count = min(_HEAD_STARTS, len(slots) // width, self._run.scheduler.spare_cores(host) - 1)
+            for first in range(0, len(slots) - width + 1, width)[::-1][: max(0, count)]:
+                self.crew.head_start(host, slots[first : first + width])
 
     def _step(
         self,
@@ -230,7 +260,7 @@ class Course:
             self.crew.steps[shape] = Step(job=partial(do, host), shown=shown)
             self._run.scheduler.submit(Unit(shape=shape))
             self._run.changed = True
-        while not self._run.scheduler.idle(self.cell.name):
+        while not self._run.scheduler.idle(self.cell.name) and not self.crew.standbys.holding_cards:
             yield
             if not done and not self.crew.present and outdated():
                 self._run.scheduler.withdraw(self.cell.name)
@@ -262,8 +292,7 @@ class Course:
 
     def _test(self) -> _Waiting[None]:
         assert self.crew.ledger
-        while not self._run.scheduler.idle(self.cell.name):
-            yield
+        yield from self._await_crew()
         self.crew.ledger.pass_over(self.crew.ledger.open, "needs", "it waits for tests that in turn wait for it")
         if self.cell.suite.artifacts and self.crew.hosts_used:
             into = steps.artifacts_of(self._run.recording.folder, self.cell.name)

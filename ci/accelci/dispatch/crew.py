@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from accelci import events
 from accelci.dispatch import steps
@@ -12,11 +13,12 @@ from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault
 from accelci.dispatch.ledger import Ledger
 from accelci.dispatch.shapes import TESTS, Shape, Unit, Worker
+from accelci.dispatch.standbys import Standbys
 from accelci.dispatch.worker import Departure, WorkerThread
 from accelci.errors import Unplaceable
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
-from accelci.suites.base import Kind, Order
+from accelci.suites.base import Kind, Order, Test
 from accelci.suites.site import Site
 
 _START_DELAYS = (0.0, 1.0, 4.0)  # before each try on a host that has been failing; after the last it is given up
@@ -57,6 +59,7 @@ class Crew:
         self.hosts_lost: set[str] = set()
         self._given_up: set[str] = set()  # hosts on which its workers keep failing to start
         self._shifts: dict[Worker, _Shift] = {}
+        self.standbys = Standbys(run.scheduler)
         self._strikes: dict[str, tuple[int, float]] = {}  # by host: failures in a row, and the time of the last
         self._fruitless: Counter[int] = Counter()
         self._losses: Counter[str] = Counter()
@@ -72,23 +75,38 @@ class Crew:
 
     @property
     def taking_leases(self) -> bool:
-        return any(not worker.granted and not worker.pending for worker in self._shifts)
+        workers = [*self._shifts, *filter(None, self.standbys.scheduled_as.values())]
+        return any(not worker.granted and not worker.pending for worker in workers)
 
     def start(self, worker: Worker) -> None:
-        step = self.steps.get(worker.shape)
-        peers = self.ledger.runnable.get(worker.shape.width, ()) if self.ledger else ()
+        if standby := self.standbys.take_for(worker):
+            standby.successor.put((worker, self._peers_of(worker)))
+        else:
+            self._start_thread(worker, self.steps.get(worker.shape))
+
+    def head_start(self, host: str, shown: Sequence[str]) -> None:
+        shape = Shape(cell=self._cell.name, job="collection", width=0)
+        worker = self._run.scheduler.unscheduled(shape, host, time.time())
+        self.standbys.add(self._start_thread(worker, Step(job=self._kind.warm_up, shown=shown)))
+
+    def _peers_of(self, worker: Worker) -> Sequence[Test]:
+        return self.ledger.runnable.get(worker.shape.width, ()) if self.ledger else ()
+
+    def _start_thread(self, worker: Worker, step: Step | None) -> WorkerThread:
+        job = partial(steps.run_step, step.job) if step else partial(steps.run_tests, self._peers_of(worker))
         thread = self._thread_kind()(
             run=self._run,
             supervisor=self,
             kind=self._kind,
             berth=self.berths[worker.host],
             worker=worker,
-            job=lambda thread, site: step.job(site) if step else steps.run_tests(thread, site, peers),
+            job=job,
             shown=(step and step.shown) or worker.devices,
             delay=_START_DELAYS[self._strikes.get(worker.host, (0, 0.0))[0]],
         )
         self._shifts[worker] = _Shift(thread)
         thread.start()
+        return thread
 
     def _thread_kind(self) -> type[WorkerThread]:
         if self._cell.runner.backend != "kubernetes":
@@ -124,6 +142,23 @@ class Crew:
         self._run.emit(
             events.WorkerStarted(worker=worker.id, cell=cell, host=host, vendor=vendor, devices=devices, job=job)
         )
+
+    def on_standby(self, worker: Worker) -> None:
+        thread, worker.start_up = self._shifts[worker].thread, time.time() - worker.started
+        if thread not in self.standbys.scheduled_as:
+            self.standbys.add(thread)
+            worker.first = None
+            self._strikes.pop(worker.host, None)
+            if not worker.devices:
+                self._run.scheduler.ended(worker)
+            self._run.changed = True
+
+    def on_succeeded(self, step: Worker, worker: Worker) -> None:
+        shift = self._shifts[worker] = self._shifts.pop(step)
+        self.standbys.forget(shift.thread)
+        worker.start_up = step.start_up
+        self._run.emit(events.WorkerEnded(worker=step.id))
+        self.on_granted(worker)
 
     def on_request(self, worker: Worker, reply: Callable[[Order | None], None]) -> None:
         assert self.ledger
@@ -205,7 +240,7 @@ class Crew:
     def on_started(self, worker: Worker, test: str) -> None:
         if worker.start_up is None:
             worker.start_up = time.time() - worker.started
-            self.hosts_used.add(worker.host)
+        self.hosts_used.add(worker.host)
         self._run.emit(events.AttemptStarted(worker=worker.id, cell=self._cell.name, test=test))
 
     def on_finished(self, worker: Worker, test: str, attempt: Attempt, again: bool, last: bool = False) -> None:
@@ -249,6 +284,9 @@ class Crew:
         if worker.host in self.hosts_lost:  # it ends what is left by itself
             moved = [(test, replace(each, message=f"{worker.host} was lost")) for test, each in departure.cut_short]
             departure = replace(departure, cut_short=moved, survivors=None)
+        if shift.thread in self.standbys.scheduled_as:  # whatever befell it, no test was under way
+            departure = replace(departure, trouble=None)
+        scheduled = self.standbys.forget(shift.thread)
         interrupted = departure.stopped or departure.trouble is not None
         machine_failed = departure.trouble is not None and not isinstance(departure.trouble, CardFault)
         for test, attempt in departure.cut_short:
@@ -264,7 +302,7 @@ class Crew:
             worker.first = None
             self._strikes.pop(worker.host, None)
         if departure.refused or departure.survivors:
-            scheduler.refused(worker)
+            scheduler.refused(scheduled or worker)
             shift.thread.berth.keeper.look_again()
         if departure.survivors:
             held = " ".join(sorted(worker.chips)) or "its lease"
@@ -275,7 +313,8 @@ class Crew:
         elif machine_failed and worker.host not in self.hosts_lost:
             self._strike(worker, str(departure.trouble))
         del self._shifts[worker]
-        scheduler.ended(worker)
+        if scheduled:
+            scheduler.ended(scheduled)
         self._run.changed = True
         if worker.granted:
             self._run.emit(events.WorkerEnded(worker=worker.id))

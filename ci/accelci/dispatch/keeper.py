@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import itertools
 import os
+import re
 import socket
 import threading
 import time
@@ -105,8 +106,10 @@ class Keeper:
         except HostLost as lost:
             self._on_trouble(lost)
 
-    def lease(self, tag: str, resources: Collection[str], cell: str) -> Hold | None:
-        hold = self._folder.hold("leases", tag, resources, {**self._note, "cell": cell})
+    def lease(self, tag: str, resources: Collection[str], cell: str, *, extends: str | None = None) -> Hold | None:
+        """`extends` is the tag of the lease whose processes will use these resources too."""
+        note = {**self._note, "cell": cell} | ({"extends": extends} if extends else {})
+        hold = self._folder.hold("leases", tag, resources, note)
         if hold:
             self._holds.add(hold)
         return hold
@@ -205,10 +208,10 @@ class Keeper:
 
     def _reap(self, record: Record) -> None:
         """A lock can fall free while its processes live, so a dead record is forgotten only once they are gone."""
+        extends = record.note.get("extends")
+        tag = extends if re.fullmatch(rf"{re.escape(record.tag.partition('-')[0])}-\d+", str(extends)) else record.tag
         with contextlib.suppress(MachineError):
-            while record.kind == "leases" and (
-                left := remove_leftovers(self.host, record.tag, record.note, ours=False)
-            ):
+            while record.kind == "leases" and (left := remove_leftovers(self.host, str(tag), record.note, ours=False)):
                 self._stuck[record.tag] = record.resources, f"{left}, left by {record.holder}"
                 time.sleep(_REAP_AGAIN_SECONDS)
             self._folder.forget(record.kind, record.tag)

@@ -14,7 +14,7 @@ from accelci.backends.source import tops_of
 from accelci.dispatch.cluster import ClusterBerth
 from accelci.dispatch.recorder import WorkerRecorder
 from accelci.dispatch.resources import device_name
-from accelci.dispatch.shapes import TESTS
+from accelci.dispatch.shapes import TESTS, Worker
 from accelci.dispatch.worker import Departure, WorkerThread
 from accelci.errors import MachineError, Unplaceable
 from accelci.hosts.locks import Hold
@@ -134,6 +134,10 @@ class PodWorker(WorkerThread):
         if self.berth.cell.runner.resource:
             env["ACCELCI_DEVICES"] = ",".join(str(device.id) for device in self.devices[: site.width])
         return env
+
+    def _become(self, worker: Worker) -> None:
+        self._artifacts = self._matching_artifacts()
+        super()._become(worker)
 
     def narrowed(self, site: Site, width: int) -> Site:
         fewer = super().narrowed(site, width)

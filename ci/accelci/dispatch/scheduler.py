@@ -94,6 +94,32 @@ class Scheduler:
     def idle(self, cell: str) -> bool:
         return not self._workers.get(cell) and not any(q for shape, q in self._queues.items() if shape.cell == cell)
 
+    def has_tests(self, cell: str, width: int) -> bool:
+        return any(queue for s, queue in self._queues.items() if (s.cell, s.width, s.job) == (cell, width, TESTS))
+
+    def spare_cores(self, name: str) -> int:
+        host = self._hosts[name]
+        return 0 if host.view.taken else max(0, host.cardless_workers - len(host.workers))
+
+    def unscheduled(self, shape: Shape, host: str, now: float) -> Worker:
+        """A worker that holds no device, and that the scheduler does not count."""
+        return Worker(id=next(self._ids), shape=shape, host=host, devices=(), started=now, first=None)
+
+    def take_over(self, step: Worker, now: float) -> Worker | None:
+        """Ends a step, and starts a worker on its very devices, if tests wait for just such a lease."""
+        self._retire(step)
+        host = self._hosts[step.host]
+        self._off_limits[host.name] = host.owed()
+        for shape, queue in self._queues.items() if step.chips.isdisjoint(self._off_limits[host.name]) else ():
+            if not queue or shape.cell != step.shape.cell or shape.alone or not self._lock_is_free(shape, host):
+                continue
+            for option in (option for option in self._options(shape) if option.host is host):
+                lease = option.reach.choose([name for name in option.candidates if name in step.devices], shape.width)
+                if shape.job == TESTS and set(lease or ()) == set(step.devices):
+                    self.ended(step)
+                    return self._start(shape, host, step.devices, now)
+        return None
+
     def claims(self, host: str) -> dict[Shape, Claim]:
         return self._hosts[host].claims
 

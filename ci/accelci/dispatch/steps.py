@@ -1,7 +1,7 @@
 """What a worker does with its lease: tests, or one of the steps around them."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from accelci.dispatch.worker import WorkerThread
@@ -12,7 +12,18 @@ from accelci.suites.base import Test
 from accelci.suites.site import Site, in_shell
 
 
-def run_tests(thread: WorkerThread, site: Site, peers: Sequence[Test]) -> None:
+def run_step(job: Callable[[Site], object], thread: WorkerThread, site: Site) -> None:
+    """A step that leaves a test process ready may go on to run tests in it."""
+    job(site)
+    if not site.link.busy:
+        return
+    if (peers := thread.stand_by()) is None:
+        thread.kind.stand_down(site)
+    else:
+        run_tests(peers, thread, site)
+
+
+def run_tests(peers: Sequence[Test], thread: WorkerThread, site: Site) -> None:
     driver = thread.kind.driver(site, peers)
     while order := thread.next_order():
         if order.width is None:

@@ -20,11 +20,12 @@ from accelci.errors import MachineError
 from accelci.hosts.locks import Hold
 from accelci.link import Channel, Link, Stopped
 from accelci.model import Attempt
-from accelci.suites.base import Kind, Order
+from accelci.suites.base import Kind, Order, Test
 from accelci.suites.hangs import read_hang
 from accelci.suites.site import Site
 
 _SALVAGE_SECONDS, _STACKS_SECONDS = 2.0, 20.0
+_STANDBY_SECONDS = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,10 @@ class Departure:
 
 class Supervisor(Listener, Protocol):
     def on_granted(self, worker: Worker) -> None: ...
+
+    def on_standby(self, worker: Worker) -> None: ...
+
+    def on_succeeded(self, step: Worker, worker: Worker) -> None: ...
 
     def on_request(self, worker: Worker, reply: Callable[[Order | None], None]) -> None: ...
 
@@ -70,9 +75,16 @@ class WorkerThread:
         self._channel: Channel | None = None
         self._hold: Hold | None = None
         self._served = False
+        self._refused = False
+        self._leases: list[tuple[str, Hold, frozenset[str]]] = []
+        self.successor: queue.SimpleQueue[tuple[Worker, Sequence[Test]] | None] = queue.SimpleQueue()
 
     def start(self) -> None:
-        self.run.in_thread(lambda: self.run.post(self.supervisor.on_departure, self.worker, self._live()))
+        def live() -> None:
+            departure = self._live()
+            self.run.post(self.supervisor.on_departure, self.worker, departure)  # it may be another worker by now
+
+        self.run.in_thread(live)
 
     def _live(self) -> Departure:
         if self.stop.wait(self.delay):
@@ -85,6 +97,7 @@ class WorkerThread:
             return Departure(trouble=trouble)
         if self._hold is None:
             return Departure(refused=True)
+        self._leases.append((tag, self._hold, self.worker.resources))
         try:
             departure = self._work(tag, self._hold)
         except Stopped:
@@ -99,7 +112,8 @@ class WorkerThread:
             departure = Departure(trouble=trouble, cut_short=self._cut_short(str(trouble)))
         finally:
             survivors = self._close()
-            keeper.give_back(tag, self._hold, self.worker.resources, survivors)
+            for lease in self._leases:
+                keeper.give_back(*lease, survivors)
         return replace(departure, survivors=survivors)
 
     def _work(self, tag: str, hold: Hold) -> Departure:
@@ -112,7 +126,7 @@ class WorkerThread:
             self._set_aside(probe(berth, site, self.devices))
             berth.probed.update(ids)
         self.job(self, site)
-        return Departure()
+        return Departure(refused=self._refused)
 
     def _site(self, link: Link, hold: Hold) -> Site:
         berth = self.berth
@@ -188,6 +202,35 @@ class WorkerThread:
             for test, began in self.recorder.running.items()
         ]
 
+    def stand_by(self) -> Sequence[Test] | None:
+        """Waits to become a worker for tests, and returns those that it may be given. None where it is not needed."""
+        assert self._link
+        self.run.post(self.supervisor.on_standby, self.worker)
+        while True:
+            try:
+                answer = self.successor.get(timeout=_STANDBY_SECONDS)
+                break
+            except queue.Empty:
+                self._link.keep_alive()
+        if answer is None or self._link.keep_alive():  # a waiting process speaks only by dying
+            return None
+        worker, peers = answer
+        if more := worker.resources - self.worker.resources:
+            tag = self.run.tags.new()
+            hold = self.berth.keeper.lease(tag, more, self.berth.cell.name, extends=self._leases[0][0])
+            if hold is None:
+                self._refused = True
+                return None
+            self._leases.append((tag, hold, more))
+        self._become(worker)
+        return peers
+
+    def _become(self, worker: Worker) -> None:
+        step, self.worker, self.recorder.worker = self.worker, worker, worker
+        if not step.devices:
+            self.devices = self.recorder.devices = self.berth.devices(worker.devices)
+        self.run.post(self.supervisor.on_succeeded, step, worker)
+
     @property
     def serving(self) -> bool:
         """Whether a fixture's set-up has left processes here."""
@@ -205,11 +248,10 @@ class WorkerThread:
 
     def next_order(self) -> Order | None:
         assert self._link
-        assert self._hold
         self._served = self.serving
         if self._link.survivors or self.recorder.device_error:
             return None  # the cards are not clean, so nothing more runs on this lease
-        if not self._hold.alive:
+        if not all(hold.alive for _, hold, _ in self._leases):
             raise MachineError("the holder of the lease has died")
         self.run.post(self.supervisor.on_request, self.worker, self._replies.put)
         return self._replies.get()

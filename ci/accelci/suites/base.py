@@ -73,6 +73,7 @@ class Kind(ABC):
     listing: Literal["known", "anywhere", "widest"] = field(init=False, default="known")
 
     takes_batches: bool = field(init=False, default=False)
+    stands_by: bool = field(init=False, default=False)  # `list` and `warm_up` may leave a process for `driver` to use
 
     def known(self) -> Listing:
         return Listing(tests=[Test(id=self.name)])
@@ -80,6 +81,14 @@ class Kind(ABC):
     def list(self, site: Site) -> Listing | None:
         """None where it failed, after telling `site.record` why."""
         return self.known()
+
+    def warm_up(self, site: Site) -> None:
+        """Readies a process before the tests are known. It reports no failure: a real worker would meet the same."""
+        raise NotImplementedError
+
+    def stand_down(self, site: Site) -> None:
+        """Ends a process that stood by and is not needed."""
+        raise NotImplementedError
 
     @abstractmethod
     def driver(self, site: Site, peers: Sequence[Test]) -> Driver:

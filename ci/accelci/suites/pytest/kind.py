@@ -6,16 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from accelci.agent.wire import Message
-from accelci.link import Frame
+from accelci.link import Link
 from accelci.model import Attempt
 from accelci.suites.base import Driver, Kind, Listing, Test
-from accelci.suites.endings import Ending
-from accelci.suites.pytest.process import Recipe, stated_cause
-from accelci.suites.pytest.warm import WarmDriver, process_key
+from accelci.suites.pytest.collector import Collector
+from accelci.suites.pytest.process import Recipe
+from accelci.suites.pytest.warm import Process, WarmDriver, process_key
 from accelci.suites.pytest.xdist import XdistDriver
 from accelci.suites.site import Site
-
-_NO_TESTS = 5
 
 
 @dataclass(kw_only=True)
@@ -23,10 +21,13 @@ class Pytest(Kind):
     plugin: ClassVar[str | None] = None  # a preset's own, in the agent's package
     start_up: ClassVar[str | None] = None  # a folder there with a sitecustomize for every process of the tests
     _collected: dict[str, Message] = field(init=False, default_factory=dict)
+    _standing: dict[Link, Collector] = field(init=False, default_factory=dict)
+    _lister: Collector | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self.listing = "widest"
         self.takes_batches = not self.suite.workers and set(self.suite.isolate.values()) <= {"none"}
+        self.stands_by = self.takes_batches
 
     def test_of(self, test_id: str, found: Message) -> Test:
         """`found` is what the agent's `pytest_items.describe` said."""
@@ -37,22 +38,29 @@ class Pytest(Kind):
     def _recipe(self, site: Site) -> Recipe:
         return Recipe(site=site, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
 
+    def _collect(self, site: Site) -> Collector:
+        collector = Collector(self._recipe(site))
+        collector.collect(stay=self.stands_by)
+        if site.link.busy:
+            self._standing[site.link] = collector
+        return collector
+
+    def warm_up(self, site: Site) -> None:
+        self._collect(site)
+
+    def stand_down(self, site: Site) -> None:
+        collector = self._standing.pop(site.link)
+        collector.end()
+        if collector is self._lister:
+            collector.check()
+
     def list(self, site: Site) -> Listing | None:
-        said: Message = {}
-        output = bytearray()
-
-        def hear(frame: Frame) -> None:
-            if frame[0].get("body", {}).get("op") == "collected":
-                said.update(frame[0]["body"])
-                output.extend(frame[1])
-
-        self._recipe(site).spawn("list")
-        ending = site.wait(self.suite.collect_timeout, hear)
-        output += ending.exit.output
-        errors = [entry for entry in said.get("uncollected", ()) if entry["outcome"] == "error"]
-        if not said or ending.hang or not (errors or ending.exit.status in (0, _NO_TESTS)):
-            site.record.step_failed("collection", _failed_listing(site, ending), bytes(output))
+        collector = self._collect(site)
+        if not collector.check():
             return None
+        said, output = collector.said, collector.output
+        errors = [entry for entry in said["uncollected"] if entry["outcome"] == "error"]
+        self._lister = collector
         if self.suite.workers and not said["asked"]["xdist"]:
             message = f"`workers` needs pytest-xdist, and {site.python} does not have it"
             site.record.step_failed("collection", Attempt(outcome="error", message=message))
@@ -64,7 +72,7 @@ class Pytest(Kind):
             if any(self.names(pattern, module) for names in self.suite.disable for pattern in names.patterns):
                 disabled_modules.append(module)  # it stays an error where the list does not hold
             else:
-                site.record.step_failed(f"collection: {entry['id'] or '.'}", attempt, bytes(output))
+                site.record.step_failed(f"collection: {entry['id'] or '.'}", attempt, output)
         if said["asked"]["processes"]:
             site.record.notice(
                 "info",
@@ -96,15 +104,8 @@ class Pytest(Kind):
 
     def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
         recipe = self._recipe(site)
-        return XdistDriver(recipe) if self.suite.workers else WarmDriver(recipe, peers)
-
-
-def _failed_listing(site: Site, ending: Ending) -> Attempt:
-    attempt = ending.as_error("pytest")
-    output = ending.exit.output.decode(errors="replace")
-    if "No module named pytest" in output:
-        hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
-        return replace(attempt, message=f"{site.python} has no pytest where the tests run. {hint}")
-    if cause := stated_cause(ending, "E |ERROR: |INTERNALERROR> |.*: error: "):
-        return replace(attempt, message=f"pytest could not collect: {cause}")
-    return attempt
+        if self.suite.workers:
+            return XdistDriver(recipe)
+        ready = self._standing.pop(site.link, None)
+        process = Process(None, set(), lane=ready.lane, collected=ready.said) if ready else None
+        return WarmDriver(recipe, peers, process)

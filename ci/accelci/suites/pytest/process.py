@@ -53,8 +53,8 @@ class Recipe:
         file = said.get("file") and self.site.relative(said["file"])
         return Attempt(**{**said, "file": file, "cases": tuple(Case(**case) for case in said["cases"])})
 
-    def check_for_strangers(self, collected: Message) -> None:
-        if strangers := [test_id for test_id in collected["tests"] if test_id not in self.planned]:
+    def check_for_strangers(self, collected: Iterable[str]) -> None:
+        if strangers := [test_id for test_id in collected if test_id not in self.planned]:
             message = f"{self._a_worker} collected {len(strangers)} test(s) that the listing did not: {strangers[0]}"
             details = "\n".join([*strangers[:100], "", _WHY_IDS_DIFFER])
             self.site.record.step_failed("collection", Attempt(outcome="error", message=message, details=details))

@@ -23,7 +23,7 @@ def process_key(suite: Suite, test: Test) -> str | None:
 
 
 @dataclass
-class _Process:
+class Process:
     key: str | None
     files: set[str]
     lane: int = 0
@@ -37,11 +37,17 @@ class _Process:
 
 
 class WarmDriver:
-    def __init__(self, recipe: Recipe, peers: Sequence[Test]) -> None:
+    def __init__(self, recipe: Recipe, peers: Sequence[Test], ready: Process | None) -> None:
+        """`ready` has collected every file already."""
         self._recipe = recipe
         self._site = recipe.site
         self._peers = peers
-        self._process: _Process | None = None
+        self._process = ready
+        if ready:
+            files = ready.files = {peer.file for peer in peers}
+            recipe.check_for_strangers(
+                {name: found for name, found in ready.collected["tests"].items() if found["file"] in files}
+            )
 
     def run(self, order: Order) -> None:
         process = self._process
@@ -76,18 +82,18 @@ class WarmDriver:
                 ending, ran=process.batch > 0, excused=process.excused and not process.session_failed
             )
 
-    def _start(self, key: str | None, test: Test) -> _Process | None:
+    def _start(self, key: str | None, test: Test) -> Process | None:
         suite = self._site.suite
         tests = [test, *(peer for peer in self._peers if key is None and process_key(suite, peer) is None)]
-        process = _Process(key, {each.file for each in tests})
+        process = Process(key, {each.file for each in tests})
         self._recipe.spawn("serve", tests)
         if ending := self._listen(process, suite.collect_timeout, until=None):
             self._site.record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
             return None
-        self._recipe.check_for_strangers(process.collected)
+        self._recipe.check_for_strangers(process.collected["tests"])
         return process
 
-    def _run_tests(self, process: _Process, tests: Sequence[Test], upcoming: Test | None) -> None:
+    def _run_tests(self, process: Process, tests: Sequence[Test], upcoming: Test | None) -> None:
         process.unstarted, process.batch = dict.fromkeys(test.id for test in tests), process.batch + 1
         order: Message = {"run": [*process.unstarted], "next": upcoming and upcoming.id}
         if len(tests) > 1:
@@ -107,7 +113,7 @@ class WarmDriver:
         else:
             self._site.record.step_failed("worker exit", ending.as_error("between tests, pytest"), ending.exit.output)
 
-    def _listen(self, process: _Process, timeout: float, until: str | None) -> Ending | None:
+    def _listen(self, process: Process, timeout: float, until: str | None) -> Ending | None:
         """Until that test has finished, or the plugin waits for an order. Returns the ending if that comes first."""
         link, began = self._site.link, time.monotonic()
         deadline = began + timeout
@@ -128,7 +134,7 @@ class WarmDriver:
         output = b"".join(payload for _, payload in earlier) + ended.output
         return Ending(exit=replace(ended, output=output), seconds=seconds, hang=hang)
 
-    def _hear(self, process: _Process, frame: Frame) -> Message:
+    def _hear(self, process: Process, frame: Frame) -> Message:
         message, output = frame
         said: Message = message.get("body", {})
         match said.get("op"):

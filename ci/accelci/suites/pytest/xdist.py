@@ -107,7 +107,7 @@ class _Session:
     def _check_collection(self, collected: Message) -> None:
         if not self.collected:  # xdist itself sees to it that its workers agree
             self.collected, self.excused = True, failed_to_collect(collected)
-            self.recipe.check_for_strangers(collected)
+            self.recipe.check_for_strangers(collected["tests"])
             for test in [*self.unfinished.values()]:
                 if mismatch := self.recipe.mismatch(test, collected):
                     self.recipe.site.record.finished(self.unfinished.pop(test.id).id, mismatch)

@@ -1,0 +1,74 @@
+"""A pytest process that collects the whole suite, and can then wait to be given tests."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+from accelci.agent.wire import Message
+from accelci.link import Frame
+from accelci.model import Attempt
+from accelci.suites.endings import Ending
+from accelci.suites.pytest.process import Recipe, failed_to_collect, stated_cause
+from accelci.suites.site import Site
+
+_NO_TESTS = 5
+
+
+@dataclass(eq=False)
+class Collector:
+    recipe: Recipe
+    said: Message = field(default_factory=dict)
+    output: bytes = b""
+    lane: int = 0
+    ending: Ending | None = None
+
+    def collect(self, *, stay: bool) -> None:
+        """With `stay`, a process that met no error is left waiting."""
+        site, began = self.recipe.site, time.monotonic()
+        timeout = site.suite.collect_timeout
+        self.recipe.spawn("list")
+        while frame := site.link.receive(began + timeout):
+            if frame[0]["op"] == "exited":
+                self._ended(Ending(exit=site.link.exit_of(frame), seconds=time.monotonic() - began))
+                return
+            if self._hear(frame) == "ready":
+                if not stay or failed_to_collect(self.said):
+                    self.end()
+                return
+        self._ended(site.time_out(timeout, began, self._hear))
+
+    def _hear(self, frame: Frame) -> str | None:
+        message, output = frame
+        op: str | None = message.get("body", {}).get("op")
+        if op == "collected":
+            self.lane, self.said, self.output = message["lane"], message["body"], output
+        return op
+
+    def end(self) -> None:
+        site = self.recipe.site
+        site.link.tell(self.lane, {})
+        self._ended(site.wait(site.suite.collect_timeout))
+
+    def _ended(self, ending: Ending) -> None:
+        self.ending = ending
+        self.output += ending.exit.output
+
+    def check(self) -> bool:
+        """Reports an ending that what it collected does not account for."""
+        site, ending = self.recipe.site, self.ending
+        if ending is None:
+            return True
+        if self.said and not ending.hang and (failed_to_collect(self.said) or ending.exit.status in (0, _NO_TESTS)):
+            return True
+        site.record.step_failed("collection", _failed_listing(site, ending), self.output)
+        return False
+
+
+def _failed_listing(site: Site, ending: Ending) -> Attempt:
+    attempt = ending.as_error("pytest")
+    output = ending.exit.output.decode(errors="replace")
+    if "No module named pytest" in output:
+        hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
+        return replace(attempt, message=f"{site.python} has no pytest where the tests run. {hint}")
+    if cause := stated_cause(ending, "E |ERROR: |INTERNALERROR> |.*: error: "):
+        return replace(attempt, message=f"pytest could not collect: {cause}")
+    return attempt
