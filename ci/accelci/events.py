@@ -18,6 +18,7 @@ from accelci.model import (
     SkipReason,
     Tenure,
     TestResult,
+    Withheld,
 )
 
 
@@ -193,6 +194,13 @@ class CardQuarantined(_Event):
     vendor: str
     device: int
     reason: str
+    advice: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CardWithheld(_Event):
+    event: Literal["card_withheld"] = "card_withheld"
+    card: Withheld
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -203,6 +211,7 @@ class CardsImported(_Event):
     cards: tuple[Cards, ...]
     leases: tuple[Tenure, ...]
     quarantines: tuple[Quarantine, ...]
+    withheld: tuple[Withheld, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -233,6 +242,7 @@ Event = (
     | RunFinished
     | VersionsRecorded
     | CardQuarantined
+    | CardWithheld
     | CardsImported
     | RunCompared
 )

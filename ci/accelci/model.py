@@ -244,6 +244,17 @@ class Quarantine:
     device: int
     reason: str
     at: float
+    advice: str = ""  # the commands that lift it and reset the card
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Withheld:
+    """A card that the run found sick, quarantined, or busy for too long."""
+
+    host: str
+    vendor: str
+    device: int
+    quarantined: bool
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -258,5 +269,6 @@ class Run:
     cards: tuple[Cards, ...] = ()
     leases: tuple[Tenure, ...] = ()
     quarantines: tuple[Quarantine, ...] = ()
+    withheld: tuple[Withheld, ...] = ()
     comparison: Comparison = field(default_factory=Comparison)
     """With the base branch. `accelci.report.labels.label_in_words` words a label for every report."""

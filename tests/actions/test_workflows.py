@@ -82,6 +82,7 @@ def test_a_lost_cell_is_red_and_a_re_run_turns_it_green_without_card_time(rehear
     done = rehearsal.run("pull_request", event, run_id=1, variables=WITH_CARDS, REHEARSAL_LOSE="accelci-job-npu-*")
     assert done.returncode == 1, done.stdout
     assert rehearsal.states(head) == {OVERALL: "error", BUILD: "success", UNIT: "error"}, done.stdout
+    assert "results did not arrive" in rehearsal.statuses(head)[UNIT]["description"]
     assert card_time(project) == 1
 
     done = rehearsal.run("pull_request", event, run_id=1, attempt=2, variables=WITH_CARDS, without=["stage1"])

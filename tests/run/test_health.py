@@ -223,6 +223,13 @@ def test_small(n):
 """
 
 
+def test_a_strangers_chip_is_not_sliced(host, rig):
+    rig.tools.ascend(IDS, processes={1: 4242})
+    host.pytest_suite(TOGETHER.format(count=2), {"devices": [1, 4]}, memory="10g", timeout=60)
+    run = host.accelci("run").expect(0)
+    assert [test["attempts"][0]["devices"] for test in run.tests().values()] == [[4], [4]]
+
+
 def test_slices_share_a_chip_through_the_ascend_runtime(host, rig):
     before = len(rig.runtime_requests())
     host.pytest_suite(TOGETHER.format(count=3), {"devices": [4]}, memory="10g", timeout=60)

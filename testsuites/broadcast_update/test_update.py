@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from common.ranks import Ranks
+from common.ranks import Ranks, widths
 from update import UpdateError, broadcast_update, join_group
 from weights import Model, checkpoint, expected_digests
 
@@ -19,7 +19,7 @@ MIXED = {
 }
 
 
-@pytest.fixture(scope="session", params=[pytest.param(n, marks=pytest.mark.devices(n)) for n in (2, 4, 8)])
+@pytest.fixture(scope="session", params=widths(2, 4, 8))
 def ranks(request):
     started = Ranks(request.param, join_group)
     yield started

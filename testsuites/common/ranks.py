@@ -12,6 +12,13 @@ from typing import Any, Callable
 CALL_SECONDS = 240
 
 
+def widths(*counts: int) -> list[Any]:
+    """The parameters of a fixture of `Ranks`. The tests of each stay on one worker, so its ranks start once."""
+    import pytest  # which a rank itself does not need
+
+    return [pytest.param(n, marks=[pytest.mark.devices(n), pytest.mark.xdist_group(f"ranks-{n}")]) for n in counts]
+
+
 class RankError(Exception):
     """A rank raised, died or hung."""
 

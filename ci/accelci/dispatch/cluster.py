@@ -53,6 +53,9 @@ class _NoLocks(Keeper):
     def lease(self, tag: str, resources: Collection[str], cell: str, *, extends: str | None = None) -> Hold:
         return _Place()
 
+    def admits(self, tag: str, watch: CardWatch, names: Sequence[str], *, static: bool) -> bool:
+        return True
+
     def give_back(self, tag: str, hold: Hold, resources: frozenset[str], survivors: str | None) -> None:
         pass
 
@@ -74,9 +77,6 @@ class _NoTool(CardWatch):
 
     def sickness(self, device: int) -> None:
         pass
-
-    def admits(self, devices: Collection[int], *, shared: bool) -> bool:
-        return True
 
 
 @dataclass

@@ -52,6 +52,7 @@ class RunContext:
         self.changed = True  # whether cells and the scheduler have something new to act on
         self.failures = 0
         self.names_used: set[str] = set()  # of those that the user asked for
+        self.quarantined: set[tuple[str, str]] = set()  # by this run: the host and the card. Any thread may add
         self._said: set[str] = set()
 
     def post(self, handler: Callable[_P, None], *args: _P.args, **kwargs: _P.kwargs) -> None:

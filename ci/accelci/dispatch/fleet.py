@@ -9,12 +9,13 @@ from accelci.backends.kubernetes import require_client
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.keeper import Sighting
-from accelci.dispatch.resources import chip_of, device_name
+from accelci.dispatch.resources import chip_of, device_name, id_of
 from accelci.dispatch.station import HostStation, Station
 from accelci.errors import MachineError
-from accelci.events import Notice
+from accelci.events import CardWithheld, Notice
 from accelci.hosts.registry import hosts_of, hosts_serving
 from accelci.link import Stopped
+from accelci.model import Withheld
 from accelci.plan.cells import Cell
 from accelci.vendors import VENDORS
 
@@ -71,13 +72,21 @@ class Fleet:
         return len(stations)
 
     def _on_sight(self, host: str, sighting: Sighting) -> None:
-        self._sightings[host] = sighting
+        before, self._sightings[host] = self._sightings.get(host), sighting
         self._run.scheduler.observe(host, sighting.view)
         self._run.changed = True
-        for name in (name for name in sighting.view.withheld if self._matters(host, name)):
-            self._run.say_once("warning", f"{name} on {host} is not used: it is {sighting.holders[name]}")
+        for name in sighting.view.withheld:
+            known = before and name in before.view.withheld and before.holders[name] == sighting.holders[name]
+            if not known and self._matters(host, name) and (host, name) not in self._run.quarantined:
+                self._tell_of_withheld(host, name, sighting)
         for name in sighting.view.busy:
             self._run.say_once("info", f"{name} on {host} is busy with {sighting.holders[name]}")
+
+    def _tell_of_withheld(self, host: str, name: str, sighting: Sighting) -> None:
+        self._run.say_once("warning", f"{name} on {host} is not used: it is {sighting.holders[name]}")
+        if (vendor := name.partition(":")[0]) in VENDORS:
+            card = Withheld(host=host, vendor=vendor, device=id_of(name), quarantined=name in sighting.quarantined)
+            self._run.emit(CardWithheld(card=card))
 
     def _matters(self, host: str, name: str) -> bool:
         """A card that no runner of this run may use is none of its concern."""
@@ -114,9 +123,8 @@ class Fleet:
             faults += [
                 f"{name} on {host} is busy with {seen.holders[name]}" for name in names if name in seen.view.busy
             ]
-            faults += [
-                f"{name} on {host} is split into vNPUs" for name in names if name not in berth.allotment.reach.devices
-            ]
+            split = [name for name in names if name not in berth.allotment.reach.devices and name not in seen.holders]
+            faults += [f"{name} on {host} is split into vNPUs" for name in split]
         return "; ".join(faults)
 
     def post_claims(self) -> None:

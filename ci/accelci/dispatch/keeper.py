@@ -8,13 +8,13 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from accelci.agent.wire import PING_SECONDS, Message
 from accelci.backends.leftovers import remove_leftovers
 from accelci.dispatch.cards import CardWatch
-from accelci.dispatch.resources import chip_of
+from accelci.dispatch.resources import chip_of, id_of
 from accelci.dispatch.shapes import Claim, HostView
 from accelci.errors import MachineError
 from accelci.hosts.base import Host, HostLost
@@ -29,6 +29,7 @@ _REAP_AGAIN_SECONDS = 10.0
 class Sighting:
     view: HostView
     holders: Mapping[str, str]  # who has each taken or busy resource, or what a withheld one is
+    quarantined: frozenset[str] = frozenset()
 
 
 class Tags:
@@ -57,6 +58,7 @@ class Keeper:
         user = f"{_user()}@{socket.gethostname()}" if host.remote else _user()
         self._note: Message = {"run": run_id, "user": user, "pid": os.getpid()}
         self._holds: set[Hold] = set()
+        self._admitted: dict[str, str] = {}  # by tag, the first chip of each lease that is in use
         self._wanted: frozenset[Claim] = frozenset()
         self._posted: dict[Claim, Hold] = {}
         self._reaping: set[str] = set()
@@ -114,8 +116,20 @@ class Keeper:
             self._holds.add(hold)
         return hold
 
+    def admits(self, tag: str, watch: CardWatch, names: Sequence[str], *, static: bool) -> bool:
+        """Whether a new lease's cards are fit for use. A stranger shows only on a chip where no other slice runs."""
+        chip, shared = chip_of(names[0]), static
+        if chip != names[0] and not static:
+            records = (record for record in self._folder.survey(but_run=self._tags.run) if record.kind == "leases")
+            theirs = (chip_of(name) for record in records for name in record.resources)
+            shared = chip in theirs or chip in self._admitted.copy().values()
+        if admitted := watch.admits([*map(id_of, names)], shared=shared):
+            self._admitted[tag] = chip
+        return admitted
+
     def give_back(self, tag: str, hold: Hold, resources: frozenset[str], survivors: str | None) -> None:
         self._holds.discard(hold)
+        self._admitted.pop(tag, None)
         if survivors:
             self._stuck[tag] = resources, survivors
             hold.abandon()
@@ -196,7 +210,8 @@ class Keeper:
         for watch in self.watches.values():
             conditions = watch.conditions()
             busy, withheld = busy | conditions[0], withheld | conditions[1]
-        withheld |= {name: str(quarantine) for name, quarantine in quarantines_in(records).items()}
+        quarantines = quarantines_in(records)
+        withheld |= {name: str(quarantine) for name, quarantine in quarantines.items()}
         claims = (_claim_in(record) for record in records if record.kind == "claims" and record.alive)
         view = HostView(
             taken=frozenset(holders),
@@ -204,7 +219,7 @@ class Keeper:
             withheld=frozenset(withheld),
             claims=tuple(filter(None, claims)),
         )
-        return Sighting(view, holders | busy | withheld)
+        return Sighting(view, holders | busy | withheld, frozenset(quarantines))
 
     def _reap(self, record: Record) -> None:
         """A lock can fall free while its processes live, so a dead record is forgotten only once they are gone."""

@@ -132,16 +132,13 @@ class WorkerRecorder:
         vendor, host = self.berth.vendor, self.worker.host
         for finding in findings:
             device, reason = finding.device, f"{finding.why}, after a failure in {self.berth.cell.name}"
+            advice = f"`{lift_command(self.berth.keeper.host, vendor.name, device.id)}` ends that"
+            advice += f". To reset it: {command}" if (command := vendor.reset_command(device)) else ""
+            self.run.quarantined.add((host, device_name(vendor.name, device.id)))
             self.berth.watch.condemn(device.id, finding.why)
             self.berth.keeper.quarantine(device_name(vendor.name, device.id), reason, by_probe=finding.by_probe)
-            self.run.post(
-                self.run.emit, events.CardQuarantined(host=host, vendor=vendor.name, device=device.id, reason=reason)
-            )
-            lift = f"`{lift_command(self.berth.keeper.host, vendor.name, device.id)}` ends that"
-            reset = f". To reset it: {command}" if (command := vendor.reset_command(device)) else ""
-            self.notice(
-                "warning", f"{vendor.name} device {device.id} on {host} is quarantined: {reason}. {lift}{reset}"
-            )
+            told = events.CardQuarantined(host=host, vendor=vendor.name, device=device.id, reason=reason, advice=advice)
+            self.run.post(self.run.emit, told)
         self.berth.keeper.report()
         return CardFault(f"{vendor.name} device {findings[0].device.id} on {host} turned sick: {findings[0].why}")
 

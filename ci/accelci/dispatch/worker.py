@@ -118,7 +118,11 @@ class WorkerThread:
 
     def _work(self, tag: str, hold: Hold) -> Departure:
         berth, ids = self.berth, [device.id for device in self.devices]
-        if ids and not berth.watch.admits(ids, shared=self.worker.devices[0] in berth.allotment.slices):
+        names = self.worker.devices
+        static = any(
+            berth.allotment.slices[name].static is not None for name in names if name in berth.allotment.slices
+        )
+        if names and not berth.keeper.admits(tag, berth.watch, names, static=static):
             return Departure(refused=True)
         site = self.recorder.site = self._site(self._start(tag, hold), hold)
         self.recorder.start_afresh = lambda: self._start_afresh(tag, hold)

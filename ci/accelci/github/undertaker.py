@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from accelci.dispatch.standby import Standby
+from accelci.dispatch.dead_hand import DeadHand
 from accelci.errors import AccelciError
 from accelci.github.login import connect
 from accelci.github.statuses import Status, post_status
@@ -25,7 +25,7 @@ class Undertaker:
         self._debts = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives until leave()
         descriptor = self._debts.fileno()
         args = (str(descriptor), target.repository, target.commit, link or "")
-        self._standby = Standby(__name__, *args, pass_fds=[descriptor])
+        self._standby = DeadHand(__name__, *args, pass_fds=[descriptor])
 
     def owe(self, status: Status) -> None:
         self._note(status.context, status)

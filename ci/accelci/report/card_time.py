@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 from accelci.model import FAILURES, Attempt, Run, Tenure
 from accelci.report.text import duration, plural
-from accelci.report.withheld import withheld_cards
 
 Use = Literal["test", "failed", "retry", "spoiled", "setup", "waiting", "idle", "quarantined", "withheld"]
 _Period = tuple[float, float]
@@ -52,10 +51,11 @@ def card_spans(run: Run) -> dict[Card, list[Span]]:
     for card, spans in tests.items():
         last_start[card[:2]] = max(last_start[card[:2]], spans[-1].started)
     quarantined = {Card(each.host, each.vendor, each.device): each.at for each in reversed(run.quarantines)}
-    withheld: dict[tuple[str, str, int], Use] = {
-        card: "quarantined" if state.startswith("quarantined") else "withheld"
-        for card, state in withheld_cards(run).items()
-        if card not in tests and card not in quarantined  # one that ran a test was out of use only for a while
+    withheld: dict[Card, Use] = {
+        card: "quarantined" if each.quarantined else "withheld"
+        for each in run.withheld
+        # One that ran a test was out of use only for a while.
+        if (card := Card(each.host, each.vendor, each.device)) not in tests and card not in quarantined
     }
     found = {}
     for card in sorted(had):

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Run, RunInfo, TestResult
 from accelci.report.text import duration, one_line, place, plural, shell_word
+from accelci.results.merge_cells import NO_INPUT, OTHER_TESTS
+from accelci.results.merge_shards import OTHER_SHARDS
 
 _DEFAULT_WORKFLOW = "accelci.yaml"
 _KINDS = {
@@ -24,6 +26,7 @@ _WHY_NOT_RUN = {
     "stopped": "the run stopped early",
     "cancelled": "the run was cancelled",
 }
+_GAPS = {OTHER_SHARDS: "a shard is missing or does not fit", OTHER_TESTS: "only named tests were run"}
 
 
 def kind_of(test: TestResult) -> str:
@@ -51,6 +54,11 @@ def ran_nothing(cell: CellResult) -> bool:
 
 
 def why_not_run(test: TestResult) -> str:
+    if test.reason == "stopped":  # also what a merge finds missing, though nothing stopped
+        if test.step and test.id in _GAPS:
+            return _GAPS[test.id]
+        if test.message == NO_INPUT:
+            return "a cell's results did not arrive"
     return _WHY_NOT_RUN.get(test.reason or "", "no result was recorded")
 
 

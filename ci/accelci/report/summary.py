@@ -13,7 +13,6 @@ from accelci.report.findings import Entry, by_cause, by_reason, findings_of
 from accelci.report.logs import log_tail
 from accelci.report.output import standard_output
 from accelci.report.text import duration, one_line, place, plural, printable, shortened, spelled
-from accelci.report.withheld import advice_on, other_warnings
 from accelci.results.folder import RunFolder
 
 _Item = TypeVar("_Item")
@@ -60,8 +59,8 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
         changes = [change for change in run.comparison.changes if change.kind == kind]
         yield from _section(title, changes, _change, _LISTED if kind == "now_skipped" else _CHANGES_LISTED)
     yield from _section("Versions that differ from the baseline", run.comparison.versions, _version)
-    yield from _section("Quarantined cards", run.quarantines, lambda card: _quarantine(card, run))
-    yield from _section("Warnings", other_warnings(run), lambda warning: one_line(warning, 1000))
+    yield from _section("Quarantined cards", run.quarantines, _quarantine)
+    yield from _section("Warnings", run.warnings, lambda warning: one_line(warning, 1000))
     yield ""
     yield from _cells(run)
     yield ""
@@ -126,9 +125,9 @@ def _version(change: VersionChange) -> str:
     return one_line(f"{change.cell} on {change.host}: {change.name} {change.before} -> {change.now}")
 
 
-def _quarantine(card: Quarantine, run: Run) -> str:
+def _quarantine(card: Quarantine) -> str:
     line = f"{place(card.host, [card.device])} ({spelled(card.vendor)}): {one_line(card.reason)}"
-    return f"{line}\n    {one_line(advice, 1000)}" if (advice := advice_on(card, run)) else line
+    return f"{line}\n    {one_line(card.advice, 1000)}" if card.advice else line
 
 
 def _with_leaks(entry: Entry) -> str:

@@ -168,6 +168,7 @@ class RunFold:
             cards=self._cards.cards(self._info.started, self._latest),
             leases=self._cards.leases(self._latest),
             quarantines=tuple(self._cards.quarantines),
+            withheld=tuple(self._cards.withheld),
         )
         return with_comparison(run, self._compared) if self._compared else run
 

@@ -1,12 +1,13 @@
 """The part of a run's events that is about its cards: which it had, who held them, and which fell sick."""
 
 from accelci import events
-from accelci.model import Cards, Quarantine, Tenure
+from accelci.model import Cards, Quarantine, Tenure, Withheld
 
 
 class CardFold:
     def __init__(self) -> None:
         self.quarantines: list[Quarantine] = []
+        self.withheld: list[Withheld] = []
         self._found: dict[tuple[str, str], set[int]] = {}
         self._imported: list[Cards] = []
         self._held: dict[int, events.WorkerStarted] = {}
@@ -20,11 +21,14 @@ class CardFold:
                 self._released.append(_tenure(self._held.pop(event.worker), event.at))
             case events.DevicesFound():
                 self._found.setdefault((event.host, event.vendor), set()).update(event.devices)
-            case events.CardQuarantined(host=host, vendor=vendor, device=device):
+            case events.CardQuarantined(host=host, vendor=vendor, device=device, reason=reason, advice=advice):
                 self.quarantines.append(
-                    Quarantine(host=host, vendor=vendor, device=device, reason=event.reason, at=event.at)
+                    Quarantine(host=host, vendor=vendor, device=device, reason=reason, at=event.at, advice=advice)
                 )
+            case events.CardWithheld() if event.card not in self.withheld:
+                self.withheld.append(event.card)
             case events.CardsImported():
+                self.withheld += event.withheld
                 self._imported += event.cards
                 self._released += event.leases
                 self.quarantines += event.quarantines

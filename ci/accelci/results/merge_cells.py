@@ -7,6 +7,7 @@ from accelci.model import CellResult, Run, Share, TestResult
 from accelci.results.folder import RunFolder
 from accelci.results.merge_shards import OTHER_SHARDS, gap_in
 
+NO_INPUT = "no input holds this cell's results"
 OTHER_TESTS = "other tests"  # stands for those that no input was asked to run
 
 

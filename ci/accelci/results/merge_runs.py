@@ -13,7 +13,7 @@ from accelci.model import CellInfo, Run, RunInfo, Selection, TestResult
 from accelci.results.folder import RunFolder
 from accelci.results.foreign.collector import shortened
 from accelci.results.merge import carry
-from accelci.results.merge_cells import OTHER_TESTS, Holding, shard_gap, shares_of, standing
+from accelci.results.merge_cells import NO_INPUT, OTHER_TESTS, Holding, shard_gap, shares_of, standing
 from accelci.results.merge_inputs import Inputs
 from accelci.results.merge_shards import OTHER_SHARDS
 
@@ -51,7 +51,9 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
     for warning in warnings:
         yield events.Notice(at=ended, level="warning", text=warning)
     for _, run in runs:
-        yield events.CardsImported(at=ended, cards=run.cards, leases=run.leases, quarantines=run.quarantines)
+        yield events.CardsImported(
+            at=ended, cards=run.cards, leases=run.leases, quarantines=run.quarantines, withheld=run.withheld
+        )
     for cell in cells:
         name = cell.info.name
         if not cell.info.selected:
@@ -63,8 +65,9 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
             yield events.CellSharded(at=ended, cell=name, shares=shares_of(cell.holdings))
         listed = cell.foreign is not None or any(held.cell.listed for held in cell.holdings)
         if cell.foreign is None and not cell.holdings:
-            message = "no input holds this cell's results"
-            yield events.PassedOver(at=ended, cell=name, tests=(), outcome="not_run", reason="stopped", message=message)
+            yield events.PassedOver(
+                at=ended, cell=name, tests=(), outcome="not_run", reason="stopped", message=NO_INPUT
+            )
         else:
             for batch in _batches(_tests(cell, into) if cell.foreign is None else cell.foreign):
                 yield events.ResultsImported(at=ended, cell=name, tests=batch, listed=listed)

@@ -68,7 +68,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "changes": changes,
         "versionChanges": [asdict(change) for change in comparison.versions],
         "quarantines": [
-            (f"{place(each.host, [each.device])} ({spelled(each.vendor)})", one_line(each.reason))
+            (f"{place(each.host, [each.device])} ({spelled(each.vendor)})", one_line(each.reason), each.advice)
             for each in run.quarantines
         ],
         "timeline": timeline_data(run),

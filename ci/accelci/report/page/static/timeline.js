@@ -102,8 +102,12 @@ function lanes(cards, place) {
 }
 
 function quarantines() {
-  const row = ([card, why]) =>
-    h("div.row", h("span.state.violet", icon("chip")), h("div.what", t("quarantine", card, why)));
+  const row = ([card, why, advice]) =>
+    h(
+      "div.row",
+      h("span.state.violet", icon("chip")),
+      h("div.what", [t("quarantine", card, why), advice].filter(Boolean).join(". ")),
+    );
   return run.quarantines.length > 0 && h("section", h("div.rows", run.quarantines.map(row)));
 }
 

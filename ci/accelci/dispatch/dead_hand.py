@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 
-class Standby:
+class DeadHand:
     """Only a waiting shell, until its pipe closes without a word. Then it becomes `python -m MODULE ARGS`."""
 
     def __init__(self, module: str, *args: str, pass_fds: Sequence[int] = ()) -> None:
