@@ -26,7 +26,7 @@ class Figure:
     detail: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Cost:
     seconds: float
     peak_mib: float

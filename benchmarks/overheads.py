@@ -2,16 +2,39 @@
 
 import json
 import random
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import BIN, Bench, Cost, Figure, check_junit
 
 REPOSITORY = Path(__file__).parents[1]
+_TURNS = 5
 
 
 def _ratio(row: str, ours: Cost, theirs: Cost, bar: float) -> Figure:
     return Figure(row, ours.seconds / theirs.seconds, bar, f"{ours.seconds:.2f} s / {theirs.seconds:.2f} s")
+
+
+def _in_turn(row: str, ours: Callable[[], Cost], theirs: Callable[[], Cost], bar: float) -> tuple[Figure, Cost]:
+    """For commands of a few seconds, whose times vary: the medians of several turns. Also returns ours."""
+    turns = [(theirs(), ours()) for _ in range(_TURNS)]
+    their_median, our_median = (sorted(costs)[_TURNS // 2] for costs in zip(*turns, strict=True))
+    return _ratio(row, our_median, their_median, bar), our_median
+
+
+def _first_run(bench: Bench, passed: int) -> Cost:
+    shutil.rmtree(bench.env["ACCELCI_STATE"], ignore_errors=True)
+    return bench.accelci("run", passed=passed)
+
+
+def _peer(bench: Bench, *argv: object, passed: int) -> Cost:
+    """It is to write peer.xml."""
+    cost = bench.time(*argv)
+    check_junit(bench.root / "peer.xml", passed)
+    (bench.root / "peer.xml").unlink()
+    return cost
 
 
 def _workflow(bench: Bench, slots: int = 2, **suite: object) -> None:
@@ -27,23 +50,22 @@ def _empty_tests(bench: Bench, count: int) -> None:
 
 def empty_tests(bench: Bench, seed: int) -> Iterator[Figure]:
     _empty_tests(bench, 2000)
-    theirs = bench.time(BIN / "pytest", "-n2", "--junitxml=xdist.xml")
-    check_junit(bench.root / "xdist.xml", 2000)
-    ours = bench.accelci("run", passed=2000)
-    yield _ratio("2,000 empty tests / pytest -n2", ours, theirs, 1.0)
+    xdist = partial(_peer, bench, BIN / "pytest", "-n2", "--junitxml=peer.xml", passed=2000)
+    figure, ours = _in_turn("2,000 empty tests / pytest -n2", partial(_first_run, bench, 2000), xdist, 1.0)
+    yield figure
     _empty_tests(bench, 20_000)
-    yield _ratio("20,000 empty tests / 2,000", bench.accelci("run", passed=20_000), ours, 10)
+    yield _ratio("20,000 empty tests / 2,000", _first_run(bench, 20_000), ours, 10)
 
 
 def ctest_entries(bench: Bench, seed: int) -> Iterator[Figure]:
     bench.write("CTestTestfile.cmake", "".join(f"add_test(t{n} /bin/true)\n" for n in range(2000)))
     _workflow(bench, kind="ctest")
-    theirs = bench.time("ctest", "-j2", "--output-junit", "ctest.xml")
-    check_junit(bench.root / "ctest.xml", 2000)
-    yield _ratio("2,000 CTest entries / ctest -j2", bench.accelci("run", passed=2000), theirs, 1.25)
+    ctest = partial(_peer, bench, "ctest", "-j2", "--output-junit", "peer.xml", passed=2000)
+    yield _in_turn("2,000 CTest entries / ctest -j2", partial(_first_run, bench, 2000), ctest, 1.25)[0]
 
 
-def _merge(bench: Bench, seed: int, count: int) -> Cost:
+def _merge(bench: Bench, seed: int, count: int) -> Callable[[], Cost]:
+    """Writes the cases, and returns what merges them."""
     failing = set(random.Random(seed).sample(range(count), count // 50))
     traceback = "".join(f"  File &quot;model/layer_{n}.py&quot;, line {n}, in forward\n" for n in range(12))
     with (bench.root / "cases.xml").open("w") as file:
@@ -52,21 +74,22 @@ def _merge(bench: Bench, seed: int, count: int) -> Cost:
             failure = f'<failure message="off by {n % 40}">{traceback}</failure>' if n in failing else ""
             file.write(f'<testcase classname="ops.Test{n // 100}" name="test_{n}" time="0.01">{failure}</testcase>')
         file.write("</testsuite></testsuites>")
-    return bench.accelci("merge", "cases.xml", passed=count - len(failing), failed=len(failing))
+    return partial(bench.accelci, "merge", "cases.xml", passed=count - len(failing), failed=len(failing))
 
 
 def merge(bench: Bench, seed: int) -> Iterator[Figure]:
-    ours = _merge(bench, seed, 100_000)
-    theirs = bench.time(BIN / "junit2html", "cases.xml", "cases.html")
+    junit2html = partial(bench.time, BIN / "junit2html", "cases.xml", "cases.html")
+    figure, ours = _in_turn("merge of 100,000 / junit2html", _merge(bench, seed, 100_000), junit2html, 0.75)
     if "test_99999" not in (bench.root / "cases.html").read_text():
         raise SystemExit("junit2html left cases out")
-    yield _ratio("merge of 100,000 / junit2html", ours, theirs, 0.75)
+    yield figure
     yield Figure("merge of 100,000, MiB", ours.peak_mib, 250)
-    yield _ratio("merge of 1,000,000 / 100,000", _merge(bench, seed, 1_000_000), ours, 12)
+    yield _ratio("merge of 1,000,000 / 100,000", _merge(bench, seed, 1_000_000)(), ours, 12)
 
 
 def help_text(bench: Bench, seed: int) -> Iterator[Figure]:
-    yield _ratio("--help / pytest --help", bench.time(BIN / "accelci", "--help"), bench.time(BIN / "pytest", "-h"), 1.0)
+    ours, theirs = partial(bench.time, BIN / "accelci", "--help"), partial(bench.time, BIN / "pytest", "--help")
+    yield _in_turn("--help / pytest --help", ours, theirs, 1.0)[0]
 
 
 def deepspeed(bench: Bench, seed: int) -> Iterator[Figure]:

@@ -9,9 +9,7 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
-import contextlib
 import gc
-import io
 import os
 import sys
 import time
@@ -19,19 +17,24 @@ import traceback
 from functools import partial
 from os import getpid
 from pathlib import Path
-from typing import Any, Generator, Iterator
+from typing import Any, Generator
 
 import pytest
 
 from . import pytest_items, pytest_reports
 from .lane import Lane, flush_output, job_spec, unread_bytes
 from .output import clip
+from .pytest_progress import silence_progress
 from .wire import Message
 
 Wrapper = Generator[None, Any, None]
 
 # Tests mock `os.getpid` and freeze `time.monotonic`, and our hooks run while they do.
 _now = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
+
+# Nearly all that importing and collecting make is kept, so searching it for garbage only delays the tests.
+_THRESHOLDS, _WHILE_IMPORTING = gc.get_threshold(), (1_000_000, *gc.get_threshold()[1:])
+gc.set_threshold(*_WHILE_IMPORTING)
 
 if int(pytest.__version__.split(".")[0]) < 7:
     sys.exit(f"accelci needs pytest 7 or newer where the tests run, and found {pytest.__version__}")
@@ -91,6 +94,9 @@ class _Worker:
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "devices(n): how many devices accelci leases to this test")
 
+    def pytest_sessionstart(self) -> None:
+        silence_progress(self._config)
+
     # Collection: the user's own command line, less the files that hold none of this worker's tests.
 
     def _unwanted(self, path: Path) -> bool:
@@ -124,6 +130,8 @@ class _Worker:
             items[:] = [self._items[name] for name in self._spec["tests"] if name in self._items]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if gc.get_threshold() == _WHILE_IMPORTING:
+            gc.set_threshold(*_THRESHOLDS)
         tests = {
             name: pytest_items.describe(item) for name, item in self._items.items() if not self._unwanted(item.path)
         }
@@ -237,36 +245,13 @@ class _Worker:
             self._displaced += [sys.stdout, sys.stderr]  # a wrapper would close our stream as it is freed
             sys.stdout, sys.stderr = self._streams
 
-    @contextlib.contextmanager
-    def _without_progress(self) -> Iterator[None]:
-        """Keeps pytest's own dots and file names out of the tests' logs."""
-        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
-        if reporter is None:
-            yield
-            return
-        writer = reporter._tw
-        file, writer._file = writer._file, io.StringIO()
-        try:
-            yield
-        finally:
-            writer._file = file
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_logstart(self) -> Wrapper:
-        with self._without_progress():
-            yield
-
-    pytest_runtest_logfinish = pytest_runtest_logstart
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Wrapper:
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._running and getpid() == self._pid:
             self._reports.append(report)
             if str(report.outcome) == "rerun" and not hasattr(report, "context"):  # by pytest-rerunfailures
                 self._finish(again=True)
                 self._start()
-        with self._without_progress():
-            yield
         if self._xdist_processes:
             self._failures = self._session.testsfailed
 

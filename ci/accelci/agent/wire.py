@@ -43,7 +43,7 @@ class Unpacker:
         end = middle + payload_size
         if len(self._buffer) < end:
             return None
-        message, payload = json.loads(self._buffer[_LENGTHS.size : middle]), bytes(self._buffer[middle:end])
+        message, payload = json.loads(self._buffer[_LENGTHS.size : middle].decode()), bytes(self._buffer[middle:end])
         del self._buffer[:end]
         if not isinstance(message, dict) or "op" not in message:
             raise ValueError("a frame holds no message")

@@ -1,5 +1,6 @@
 """The `accelci` command."""
 
+import gc
 import importlib
 import io
 import pkgutil
@@ -11,6 +12,8 @@ import typer
 from accelci import __version__
 from accelci.cli import commands
 from accelci.errors import AccelciError
+
+_OBJECTS_PER_COLLECTION = 20_000  # modules and results are kept to the end, so there is little garbage to find
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _module in pkgutil.iter_modules(commands.__path__):
@@ -33,6 +36,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

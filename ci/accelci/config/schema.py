@@ -1,5 +1,8 @@
 """The JSON Schema of a workflow, as it is written."""
 
+import ast
+import inspect
+import itertools
 from collections.abc import Collection
 from typing import Any
 
@@ -75,9 +78,9 @@ def _named(definition: str, description: str) -> Schema:
 
 
 def _keys(model: type[Settings], **choices: Collection[str]) -> dict[str, Schema]:
-    keys = {}
+    keys, descriptions = {}, _descriptions(model)
     for key, field in model.model_json_schema(schema_generator=_AsWritten)["properties"].items():
-        about = {name: field.pop(name) for name in ("description", "default") if name in field}
+        about = {"description": descriptions.get(key), "default": field.pop("default", None)}
         forms = [{"enum": sorted(choices[key])}] if key in choices else _alternatives(field)
         forms = [form for form in forms if form != EXPRESSION]
         if model is not Header and TEXT not in forms:
@@ -85,6 +88,17 @@ def _keys(model: type[Settings], **choices: Collection[str]) -> dict[str, Schema
         keys[key] = {name: value for name, value in about.items() if value not in (None, [], {})}
         keys[key] |= any_of(*forms, _NULL)  # a key with no value counts as left out
     return keys
+
+
+def _descriptions(model: type[Settings]) -> dict[str, str]:
+    """The text under each key. pydantic could read it too, but would at every start."""
+    [definition] = ast.parse(inspect.getsource(model)).body
+    found = {}
+    for pair in itertools.pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[key] = inspect.cleandoc(text)
+    return found
 
 
 def _alternatives(schema: Schema) -> list[Schema]:

@@ -16,7 +16,7 @@ from accelci.config.forms import Isolation as Isolation
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
 
 
 class NameList(Settings):

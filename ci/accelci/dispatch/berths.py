@@ -1,6 +1,7 @@
 """A cell's place on one host: its devices there, and the workplace that starts its workers."""
 
 import os
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -33,6 +34,7 @@ class Berth:
     allotment: Allotment
     versions: dict[str, str]
     toolkit: dict[str, str] | None = None  # the variables that load CANN or Neuware, once a worker has found them
+    loading: threading.Lock = field(default_factory=threading.Lock)  # one worker finds them for all
     probed: set[int] = field(default_factory=set)
 
     @property

@@ -235,7 +235,7 @@ class Course:
             and width != "all"
             and 0 < width < len(slots)
         ):
-            count = min(_HEAD_STARTS, len(slots) // width, self._run.scheduler.spare_cores(host) - 1)
+            count = min(_HEAD_STARTS, len(slots) // width, self._run.scheduler.spare_cores(host))
             for first in range(0, len(slots) - width + 1, width)[::-1][: max(0, count)]:
                 self.crew.head_start(host, slots[first : first + width])
 

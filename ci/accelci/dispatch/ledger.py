@@ -4,6 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Literal
 
 from accelci import events
@@ -32,6 +33,7 @@ class Ledger:
         """`leases_at` says how many leases of each width the runner can hold at once."""
         self._run, self._roster, self._cell = run, roster, roster.cell
         self._pins = pins
+        self._shape = cache(partial(Shape, cell=self._cell.name))
         self._repeat = 1 if self._is_only_needed(entries) else run.plan.selection.repeat
         self.entries = {entry.test.id: entry for entry in entries}
         self.open = dict.fromkeys(self.entries)
@@ -93,7 +95,7 @@ class Ledger:
         names = (*self._cell.suite.locks, *(lock for test in tests for lock in test.locks))
         locks, alone = frozenset(f"lock:{name}" for name in names), any(test.alone for test in tests)
         return Unit(
-            shape=Shape(cell=self._cell.name, width=width, locks=locks, alone=alone),
+            shape=self._shape(width=width, locks=locks, alone=alone),
             tests=tuple(test.id for test in tests),
             fresh=self._repeat > 1,
             seconds=sum(self._expected.get(test.id, self._typical) for test in tests),
@@ -149,8 +151,10 @@ class Ledger:
 
     def requeue(self, unit: Unit, tests: Iterable[str], *, first: bool = True) -> None:
         if left := tuple(test for test in tests if test in self.open):
-            shape = replace(unit.shape, host=self._pins.host_of(left[0]))
-            self._run.scheduler.submit(replace(unit, shape=shape, tests=left), first=first)
+            host = self._pins.host_of(left[0])
+            if (left, host) != (unit.tests, unit.shape.host) or self._repeat > 1:  # each queued unit is its own
+                unit = replace(unit, shape=replace(unit.shape, host=host), tests=left)
+            self._run.scheduler.submit(unit, first=first)
             self._run.changed = True
 
     def move(self, unit: Unit) -> bool:

@@ -60,7 +60,7 @@ class Roster:
 
     def _entry(self, test: Test, disabled_by: str | None, muted: bool) -> Entry:
         suite = self.cell.suite
-        override = first_match(suite.widths, test.id)
+        override = suite.widths and first_match(suite.widths, test.id)
         asked = suite.widths[override] if override else suite.devices if test.width is None else test.width
         width = self.widest if asked == "all" else asked
         skip: tuple[SkipReason, str] | None = None

@@ -143,8 +143,15 @@ class WorkerThread:
             width=len(self.shown),
             ports=hold.ports[TEST_PORTS],
         )
-        if berth.toolkit is None:
-            self._record_versions(load_toolkit(berth, site))
+        while berth.toolkit is None:
+            if not berth.loading.acquire(timeout=_STANDBY_SECONDS):
+                link.keep_alive()
+                continue
+            try:
+                if berth.toolkit is None:
+                    self._record_versions(load_toolkit(berth, site))
+            finally:
+                berth.loading.release()
         return replace(site, env=berth.environment(self.kind, link, self.shown, hold.ports))
 
     def _start_afresh(self, tag: str, hold: Hold) -> Site:

@@ -20,7 +20,7 @@ from accelci.events import Notice
 _RETRY_PAUSES = (2, 6)
 
 
-class Record(BaseModel, frozen=True):
+class Record(BaseModel, frozen=True, defer_build=True):
     """Stored with a finished environment, which never changes afterwards."""
 
     made: float

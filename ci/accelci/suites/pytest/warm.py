@@ -18,7 +18,7 @@ _BATCH_SECONDS = 0.25  # a batch must not keep tests from idle cards for longer
 
 def process_key(suite: Suite, test: Test) -> str | None:
     """Tests of one key share a process; None is the worker's common one."""
-    pattern = first_match(suite.isolate, test.id)
+    pattern = suite.isolate and first_match(suite.isolate, test.id)
     return {"none": None, "file": test.file, "test": test.id}[suite.isolate[pattern]] if pattern else None
 
 
