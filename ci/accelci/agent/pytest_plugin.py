@@ -63,6 +63,14 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
     yield
 
 
+def _resume_garbage_collection() -> None:
+    if gc.get_threshold() == _WHILE_IMPORTING:
+        if not gc.get_freeze_count():  # this makes every object old without a search
+            gc.freeze()
+            gc.unfreeze()
+        gc.set_threshold(*_THRESHOLDS)
+
+
 class _Status(int):
     """An exit status that can be told from an equal one."""
 
@@ -130,8 +138,7 @@ class _Worker:
             items[:] = [self._items[name] for name in self._spec["tests"] if name in self._items]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if gc.get_threshold() == _WHILE_IMPORTING:
-            gc.set_threshold(*_THRESHOLDS)
+        _resume_garbage_collection()
         tests = {
             name: pytest_items.describe(item) for name, item in self._items.items() if not self._unwanted(item.path)
         }

@@ -1,13 +1,18 @@
-"""Loaded by every Python process of a `deepspeed` suite. It mends two modules, if and when they are imported."""
+"""Loaded by every Python process of a `deepspeed` suite. It mends some modules, if and when they are imported."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
-from typing import Any
+from typing import Any, Iterator
+
+# Each rank of each test imports these, and spends a sixth of that time searching what they keep for garbage.
+_HEAVY = ("torch", "torch._dynamo", "torch._inductor.compile_fx", "torch_npu", "torch_mlu", "deepspeed")
+_NEVER = 1 << 30
 
 
 def _leased_port(*_: object, **__: object) -> str:
@@ -44,6 +49,20 @@ def _lock_builds_with_flock(module: Any) -> None:
     module.FileBaton.try_acquire, module.FileBaton.release = try_acquire, release
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    before = gc.get_threshold()
+    gc.set_threshold(_NEVER)
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # this makes every object old without a search
+            gc.freeze()
+            gc.unfreeze()
+        if gc.get_threshold()[0] == _NEVER:
+            gc.set_threshold(*before)
+
+
 class _Mender:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -51,6 +70,8 @@ class _Mender:
             mend = _lock_builds_with_flock
         elif name.rpartition(".")[2] == "common":
             mend = _use_leased_ports
+        elif name in _HEAVY:
+            mend = None
         else:
             return None
         specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if _is_another(finder))
@@ -73,8 +94,10 @@ class _MendingLoader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        self._mend(module)
+        with _without_garbage_collection():
+            self._loader.exec_module(module)
+        if self._mend:
+            self._mend(module)
 
 
 sys.meta_path.insert(0, _Mender)
