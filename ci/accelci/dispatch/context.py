@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, ParamSpec
@@ -52,6 +53,7 @@ class RunContext:
         self.changed = True  # whether cells and the scheduler have something new to act on
         self.failures = 0
         self.names_used: set[str] = set()  # of those that the user asked for
+        self.standbys: Counter[str] = Counter()  # by host, those that hold no device
         self.quarantined: set[tuple[str, str]] = set()  # by this run: the host and the card. Any thread may add
         self._said: set[str] = set()
 

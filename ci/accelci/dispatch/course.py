@@ -29,8 +29,6 @@ _T = TypeVar("_T")
 _Host = TypeVar("_Host", bound=str | None)
 _Waiting = Generator[None, None, _T]  # each `yield` waits for the run's next change
 
-_HEAD_STARTS = 4  # each imports the whole suite, perhaps for nothing
-
 Builds = dict[tuple[Hashable, ...], tuple[events.StepFailed, ...] | None]  # the failures of each; None while it runs
 
 
@@ -211,7 +209,7 @@ class Course:
             # Slots are only numbers, so there is no need to hold them.
             host = max(berths, key=lambda host: berths[host].allotment.widest)
             shown = berths[host].allotment.reach.devices if self._kind.listing == "widest" else ()
-            self._give_head_starts(host)
+            self.crew.give_head_starts(host)
             return (yield from self._step("collection", 0, self._kind.list, [None], shown))[None]
         while width := self._fleet.widest_now(self.crew.usable_berths):
 
@@ -225,19 +223,6 @@ class Course:
                     self._run.say_once("warning", f"{text}: {why}")
                 return listings[None]
         raise _GivenUp("machine", f"no card is usable: {self._fleet.why_none(berths) or self.crew.trouble}")
-
-    def _give_head_starts(self, host: str) -> None:
-        """For tests of the suite's own width. Wider ones take the first slots, so these get the last."""
-        slots, width = self.crew.berths[host].allotment.reach.devices, self.cell.suite.devices
-        if (
-            self._kind.stands_by
-            and self.cell.runner.backend != "kubernetes"
-            and width != "all"
-            and 0 < width < len(slots)
-        ):
-            count = min(_HEAD_STARTS, len(slots) // width, self._run.scheduler.spare_cores(host))
-            for first in range(0, len(slots) - width + 1, width)[::-1][: max(0, count)]:
-                self.crew.head_start(host, slots[first : first + width])
 
     def _step(
         self,

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from accelci import events
@@ -12,7 +12,8 @@ from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault
 from accelci.dispatch.ledger import Ledger
-from accelci.dispatch.shapes import TESTS, Shape, Unit, Worker
+from accelci.dispatch.shapes import TESTS, Shape, Worker
+from accelci.dispatch.shift import Shift
 from accelci.dispatch.standbys import Standbys
 from accelci.dispatch.worker import Departure, WorkerThread
 from accelci.errors import Unplaceable
@@ -23,25 +24,12 @@ from accelci.suites.site import Site
 
 _START_DELAYS = (0.0, 1.0, 4.0)  # before each try on a host that has been failing; after the last it is given up
 _FRUITLESS_ORDERS = 3
-_QUICK_SECONDS, _LARGEST_BATCH = 0.02, 200  # tests that quick go out in batches
 
 
 @dataclass(kw_only=True)
 class Step:
     job: Callable[[Site], None]
     shown: Sequence[str] | None = None  # devices that it is told of without holding them
-
-
-@dataclass
-class _Shift:
-    """What the loop knows of one worker."""
-
-    thread: WorkerThread
-    ordered: float | None = None  # when it got the order that it is working on
-    unanswered: dict[str, Unit] = field(default_factory=dict)
-    answered: int = 0  # of that order
-    worked: bool = False
-    group: Unit | None = None  # the fixture's tests that it is going through
 
 
 class Crew:
@@ -58,8 +46,8 @@ class Crew:
         self.hosts_with_results: set[str] = set()
         self.hosts_lost: set[str] = set()
         self._given_up: set[str] = set()  # hosts on which its workers keep failing to start
-        self._shifts: dict[Worker, _Shift] = {}
-        self.standbys = Standbys(run.scheduler)
+        self._shifts: dict[Worker, Shift] = {}
+        self.standbys = Standbys(run)
         self._strikes: dict[str, tuple[int, float]] = {}  # by host: failures in a row, and the time of the last
         self._fruitless: Counter[int] = Counter()
         self._losses: Counter[str] = Counter()
@@ -84,10 +72,14 @@ class Crew:
         else:
             self._start_thread(worker, self.steps.get(worker.shape))
 
-    def head_start(self, host: str, shown: Sequence[str]) -> None:
-        shape = Shape(cell=self._cell.name, job="collection", width=0)
-        worker = self._run.scheduler.unscheduled(shape, host, time.time())
-        self.standbys.add(self._start_thread(worker, Step(job=self._kind.warm_up, shown=shown)))
+    def give_head_starts(self, host: str) -> None:
+        slots, width = self.berths[host].allotment.reach.devices, self._cell.suite.devices
+        if not self._kind.stands_by or self._cell.runner.backend == "kubernetes" or width == "all" or not width:
+            return
+        for shown in self.standbys.early_slots(host, slots, width):
+            shape = Shape(cell=self._cell.name, job="collection", width=0)
+            worker = self._run.scheduler.unscheduled(shape, host, time.time())
+            self.standbys.add(self._start_thread(worker, Step(job=self._kind.warm_up, shown=shown)))
 
     def _peers_of(self, worker: Worker) -> Sequence[Test]:
         return self.ledger.runnable.get(worker.shape.width, ()) if self.ledger else ()
@@ -104,7 +96,7 @@ class Crew:
             shown=(step and step.shown) or worker.devices,
             delay=_START_DELAYS[self._strikes.get(worker.host, (0, 0.0))[0]],
         )
-        self._shifts[worker] = _Shift(thread)
+        self._shifts[worker] = Shift(thread)
         thread.start()
         return thread
 
@@ -162,56 +154,12 @@ class Crew:
 
     def on_request(self, worker: Worker, reply: Callable[[Order | None], None]) -> None:
         assert self.ledger
-        shift, entries = self._shifts[worker], self.ledger.entries
-        now, scheduler = time.time(), self._run.scheduler
-        quick = shift.ordered and now - shift.ordered < _QUICK_SECONDS * shift.answered
-        room = min(_LARGEST_BATCH, 4 * shift.answered) if quick and self._takes_batches else 0
+        shift, now = self._shifts[worker], time.time()
+        room = shift.batch_room(now) if self._takes_batches else 0
         self._close_order(shift, count_fruitless=True)
-        if shift.group and not shift.thread.stop.is_set() and (order := self._next_in_group(shift, now)):
-            reply(order)
-            return
-        # What a fixture's clean-up did not end must not meet other tests.
-        handed = None if shift.thread.stop.is_set() or shift.thread.serving else scheduler.next_unit(worker, now)
-        if handed is None:
-            self._run.changed = True
-            reply(None)
-            return
-        unit, following = handed
-        if unit.fixture:
-            shift.group = unit
-            self.on_request(worker, reply)
-            return
-        more: list[Unit] = []
-        if room and len(unit.tests) == 1 and not unit.fresh:
-            more, following = scheduler.more_units(worker, room)
-        shift.ordered, shift.answered = now, 0
-        shift.unanswered = {test: each for each in (unit, *more) for test in each.tests}
-        upcoming = entries[following.tests[0]].test if following else None
-        tests = [entries[test].test for test in shift.unanswered]
-        awaited = any(map(self.ledger.is_awaited, shift.unanswered))
-        reply(Order(tests=tests, upcoming=upcoming, batch=bool(more), awaited=awaited, fresh=unit.fresh))
-
-    def _next_in_group(self, shift: _Shift, now: float) -> Order | None:
-        assert self.ledger
-        assert shift.group
-        serving = shift.thread.serving
-        if (entry := self.ledger.next_in_group(shift.group, serving=serving)) is None:
-            shift.group = None
-            return None
-        shift.ordered, shift.answered, test = now, 0, entry.test
-        awaited = not serving or self.ledger.is_awaited(test.id)
-        return Order(tests=[test], awaited=awaited, width=entry.width, sets_up=test.id in self.ledger.set_ups)
-
-    def _leave_group(self, shift: _Shift) -> None:
-        worker = shift.thread.worker
-        halted = shift.thread.stop.is_set() and worker.host not in self.hosts_lost
-        if not self.ledger or not shift.group or halted:
-            return
-        if shift.thread.serving:
-            self.ledger.pass_over(
-                shift.group.tests, "machine", "its fixture's server ended with the worker that had it"
-            )
-        self.ledger.regroup(shift.group.tests)
+        order = None if shift.thread.stop.is_set() else shift.next_order(self.ledger, self._run.scheduler, now, room)
+        self._run.changed |= order is None
+        reply(order)
 
     @property
     def _takes_batches(self) -> bool:
@@ -220,13 +168,9 @@ class Crew:
 
     def on_handed_back(self, worker: Worker, tests: Sequence[str]) -> None:
         assert self.ledger
-        unanswered, by_unit = self._shifts[worker].unanswered, dict[Unit, list[str]]()
-        for test in filter(unanswered.__contains__, tests):
-            by_unit.setdefault(unanswered.pop(test), []).append(test)
-        for unit, left in reversed(by_unit.items()):
-            self.ledger.requeue(unit, left)
+        self._shifts[worker].hand_back(self.ledger, tests)
 
-    def _close_order(self, shift: _Shift, *, count_fruitless: bool) -> None:
+    def _close_order(self, shift: Shift, *, count_fruitless: bool) -> None:
         if shift.ordered is None or self.ledger is None:
             return
         shift.ordered, width = None, shift.thread.worker.shape.width
@@ -297,7 +241,10 @@ class Crew:
         if interrupted and shift.worked and shift.ordered is None:
             self.unseen_exit = str(departure.trouble or "it was stopped")
         self._close_order(shift, count_fruitless=not interrupted)
-        self._leave_group(shift)
+        if self.ledger and (
+            not shift.thread.stop.is_set() or worker.host in self.hosts_lost
+        ):  # else the cell is ending
+            shift.leave_group(self.ledger)
         if worker.shape.job != TESTS and not (interrupted or departure.refused):
             worker.first = None
             self._strikes.pop(worker.host, None)

@@ -98,8 +98,10 @@ class Scheduler:
         return any(queue for s, queue in self._queues.items() if (s.cell, s.width, s.job) == (cell, width, TESTS))
 
     def spare_cores(self, name: str) -> int:
-        host = self._hosts[name]
-        return 0 if host.view.taken else max(0, host.cardless_workers - len(host.workers))
+        return self._hosts[name].cardless_workers - len(self._hosts[name].workers)
+
+    def is_shared(self, name: str) -> bool:
+        return bool(self._hosts[name].view.taken)
 
     def unscheduled(self, shape: Shape, host: str, now: float) -> Worker:
         """A worker that holds no device, and that the scheduler does not count."""

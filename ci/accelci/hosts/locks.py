@@ -101,12 +101,12 @@ class LockFolder:
     def hold(
         self, kind: RecordKind, tag: str, resources: Collection[str], note: Message, *, whole_run: bool = False
     ) -> Hold | None:
-        """All or nothing: None where another lease has any of them. A lease also gets a block of ports.
+        """All or nothing: None where another lease has any of them. A lease gets ports, unless it extends another.
 
         The record of a `whole_run` holds nothing. It lives as long as this process, even a suspended one,
         but on another host it needs heartbeats too: there, a lost link looks no different.
         """
-        block = str(secrets.randbelow(_BLOCKS)) if kind == "leases" and not whole_run else "-"
+        block = str(secrets.randbelow(_BLOCKS)) if kind == "leases" and not whole_run and "extends" not in note else "-"
         patience = "0" if whole_run and not self._host.remote else str(_PATIENCE_SECONDS)
         holder = self._host.shell(_script(), ["hold", kind, tag, patience, block, json.dumps(note), *sorted(resources)])
         assert holder.stdout
