@@ -13,7 +13,7 @@ REPOSITORY = Path(__file__).parents[1]
 _TURNS = 5
 
 
-def _ratio(row: str, ours: Cost, theirs: Cost, bar: float) -> Figure:
+def _ratio(row: str, ours: Cost, theirs: Cost, bar: float | None) -> Figure:
     return Figure(row, ours.seconds / theirs.seconds, bar, f"{ours.seconds:.2f} s / {theirs.seconds:.2f} s")
 
 
@@ -99,8 +99,15 @@ def deepspeed(bench: Bench, seed: int) -> Iterator[Figure]:
     bench.env["PATH"] = f"{frameworks}:{bench.env['PATH']}"
     lease = ["ACCELCI_VENDOR=cpu", "ACCELCI_DEVICES=0,1,2,3", "ACCELCI_DEVICE_COUNT=4", "LOCAL_SIZE=4"]
     lease += ["DS_ACCELERATOR=cpu", "MASTER_ADDR=127.0.0.1", "MASTER_PORT=29500"]
-    theirs = bench.time("env", *lease, "pytest", f"--junitxml={bench.root}/plain.xml", cwd=suite)
-    count = (bench.root / "plain.xml").read_text().count("<testcase ")
-    check_junit(bench.root / "plain.xml", count)
-    ours = bench.accelci("run", REPOSITORY / "workflows/frameworks.yaml", "--suite", "deepspeed", passed=count)
-    yield _ratio("testsuites/deepspeed / pytest", ours, theirs, 1.0)
+    # The suite imports DeepSpeed only in its ranks. Most suites import it in pytest's process too.
+    for row, options, bar in (
+        ("testsuites/deepspeed", "", 1.0),
+        ("The same, imported early", "-p deepspeed", None),
+    ):
+        bench.env["PYTEST_ADDOPTS"] = options
+        shutil.rmtree(bench.env["ACCELCI_STATE"], ignore_errors=True)
+        theirs = bench.time("env", *lease, "pytest", f"--junitxml={bench.root}/plain.xml", cwd=suite)
+        count = (bench.root / "plain.xml").read_text().count("<testcase ")
+        check_junit(bench.root / "plain.xml", count)
+        ours = bench.accelci("run", REPOSITORY / "workflows/frameworks.yaml", "--suite", "deepspeed", passed=count)
+        yield _ratio(f"{row} / pytest", ours, theirs, bar)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import multiprocessing
 import os
 import time
@@ -17,6 +18,26 @@ def widths(*counts: int) -> list[Any]:
     import pytest  # which a rank itself does not need
 
     return [pytest.param(n, marks=[pytest.mark.devices(n), pytest.mark.xdist_group(f"ranks-{n}")]) for n in counts]
+
+
+class OnRanks:
+    """Stands for a module that only the ranks import, so that pytest's own process never loads a card's runtime."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_") or name == "pytestmark":  # which pytest looks for as it collects
+            raise AttributeError(name)
+        return _Function(self._module, name)
+
+
+class _Function:
+    def __init__(self, module: str, name: str) -> None:
+        self._module, self.__name__ = module, name
+
+    def __call__(self, *arguments: object) -> Any:
+        return getattr(importlib.import_module(self._module), self.__name__)(*arguments)
 
 
 class RankError(Exception):

@@ -1,11 +1,10 @@
 import pytest
 
-from common.ranks import Ranks, widths
-from training import join_group
+from common.ranks import OnRanks, Ranks, widths
 
 
 @pytest.fixture(scope="session", params=widths(1, 2, 4))
 def ranks(request):
-    started = Ranks(request.param, join_group)
+    started = Ranks(request.param, OnRanks("training").join_group)
     yield started
     started.close()

@@ -2,11 +2,10 @@ import os
 import subprocess
 import sys
 
-import deepspeed
-import torch
-
+from common.ranks import OnRanks
 from common.vendors import leased_vendor
 
+training = OnRanks("training")
 DETECT = "from deepspeed.accelerator import get_accelerator; print(get_accelerator().device_name())"
 
 
@@ -19,17 +18,6 @@ def test_accelerator_is_detected_without_a_hint():
     assert vendor.torch_device in printed.splitlines()
 
 
-def describe_rank():
-    accelerator = deepspeed.get_accelerator()
-    return {
-        "available": accelerator.is_available(),
-        "cards": accelerator.device_count(),
-        "card": int(accelerator.current_device()),
-        "tensors on": torch.ones(1, device=accelerator.current_device_name()).device.type,
-        "collectives": str(torch.distributed.get_backend()),
-    }
-
-
 def test_each_rank_has_its_own_leased_card(ranks):
     vendor = leased_vendor()
     expected = {
@@ -38,4 +26,4 @@ def test_each_rank_has_its_own_leased_card(ranks):
         "tensors on": vendor.torch_device,
         "collectives": vendor.collectives,
     }
-    assert ranks.call(describe_rank) == [{**expected, "card": rank} for rank in range(ranks.width)]
+    assert ranks.call(training.describe_rank) == [{**expected, "card": rank} for rank in range(ranks.width)]

@@ -23,6 +23,17 @@ def join_group():
     deepspeed.init_distributed(leased_vendor().collectives, auto_mpi_discovery=False)
 
 
+def describe_rank():
+    accelerator = deepspeed.get_accelerator()
+    return {
+        "available": accelerator.is_available(),
+        "cards": accelerator.device_count(),
+        "card": int(accelerator.current_device()),
+        "tensors on": torch.ones(1, device=accelerator.current_device_name()).device.type,
+        "collectives": str(torch.distributed.get_backend()),
+    }
+
+
 def new_model(seed):
     torch.manual_seed(seed)
     # Odd sizes, so that partitions need padding.
@@ -80,3 +91,27 @@ def train(engine, steps):
 def weights(engine):
     with deepspeed.zero.GatheredParameters(list(engine.parameters())):
         return flat(engine.parameters())
+
+
+def train_from_scratch(stage, steps):
+    engine = new_engine(stage, "sgd")
+    train(engine, steps)
+    momenta = sum(state["momentum_buffer"].numel() for state in engine.optimizer.optimizer.state.values())
+    return weights(engine), momenta
+
+
+def save_halfway(stage, folder):
+    engine = new_engine(stage, "adam")
+    train(engine, range(3))
+    engine.save_checkpoint(folder)
+    saved = weights(engine)
+    train(engine, range(3, 6))
+    return saved, weights(engine)
+
+
+def resume(stage, folder):
+    engine = new_engine(stage, "adam", seed=1)
+    engine.load_checkpoint(folder)
+    loaded = weights(engine)
+    train(engine, range(engine.global_steps, 6))
+    return loaded, weights(engine)
