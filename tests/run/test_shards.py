@@ -36,7 +36,7 @@ def test_only_shards_that_add_up_are_green(project):
     alone = RunFolder(one.folder).load()
     assert statuses_of(alone) == Contexts(alone.info).pending() == []
 
-    assert gap(merge(project, "half", "one")) == "no input holds shard 2/2"
+    assert gap(merge(project, "half", "one")) == "no input lists the tests of shard 2/2"
     whole = merge(project, "whole", "half", "two").expect(0)
     assert whole.outcomes() == {f"test_plain[{n}]": "passed" for n in range(4)}
     posted = statuses_of(RunFolder(whole.folder).load())
@@ -48,6 +48,16 @@ def test_only_shards_that_add_up_are_green(project):
     shard(project, "2/2", "later").expect(0)
     assert "different sources" in gap(merge(project, "commits", "one", "later"))
     assert "different sources" in gap(merge(project, "commits-again", "commits"))
+
+
+def test_a_cell_that_each_shard_runs_whole_keeps_its_failure_until_that_shard_passes(project):
+    build = {"kind": "command", "command": 'test -z "$BROKEN"'}
+    project.workflow({"build": build, "use": {"kind": "command", "command": "true", "needs": ["build"]}})
+    shard(project, "1/2", "one", env={"BROKEN": "1"}).expect(1)
+    shard(project, "2/2", "two").expect(0)
+    assert merge(project, "both", "one", "two").expect(1).test("build")["outcome"] == "failed"
+    shard(project, "1/2", "again").expect(0)
+    merge(project, "all", "one", "two", "again").expect(0)
 
 
 @pytest.mark.slow
@@ -83,7 +93,7 @@ def test_a_needed_cell_runs_whole_and_an_empty_shard_passes(project):
     assert [len(run.tests("unit/box")) for run in runs] == [4, 4]
     empty, full = sorted(runs, key=lambda run: len(run.tests("last/box")))
     assert (empty.outcomes("last/box"), full.outcomes("last/box")) == ({}, {"last": "passed"})
-    assert "no input holds shard" in gap(merge(project, "only-empty", empty.folder))
+    assert "no input lists the tests of shard" in gap(merge(project, "only-empty", empty.folder))
 
     # A shard that never got as far as its listing is made good by a later job.
     blocked = shard(project, "1/2", "blocked", env={"BROKEN": "0"}).expect(1)

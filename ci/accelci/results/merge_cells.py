@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from accelci.model import CellResult, Run, Share, TestResult
+from accelci.model import FAILURES, CellResult, Run, Share, TestResult
 from accelci.results.folder import RunFolder
 from accelci.results.merge_shards import OTHER_SHARDS, gap_in
 
@@ -50,6 +50,20 @@ class Holding:
             return set(other.cell.shares) <= set(ours)
         split = shard and other.cell.name in shard.cells
         return bool(shard and split and any((each.index, each.count) == (shard.index, shard.count) for each in ours))
+
+
+def in_order_of_weight(holdings: Sequence[Holding]) -> list[Holding]:
+    """Oldest first, except that where several shards each ran the whole cell, one's pass is no re-run of another."""
+
+    def still_failing(at: int) -> bool:
+        held, shard = holdings[at], holdings[at].run.info.selection.shard
+        if not shard or held.cell.shares:
+            return False
+        later = (other.run.info.selection.shard for other in holdings[at + 1 :])
+        failed = any(test.outcome in FAILURES and not test.carried_from for test in held.cell.tests)
+        return failed and all(other and other.count == shard.count and other.index != shard.index for other in later)
+
+    return [holdings[at] for at in sorted(range(len(holdings)), key=still_failing)]
 
 
 def shares_of(holdings: Sequence[Holding]) -> tuple[Share, ...]:

@@ -13,7 +13,15 @@ from accelci.model import CellInfo, Run, RunInfo, Selection, TestResult
 from accelci.results.folder import RunFolder
 from accelci.results.foreign.collector import shortened
 from accelci.results.merge import carry
-from accelci.results.merge_cells import NO_INPUT, OTHER_TESTS, Holding, shard_gap, shares_of, standing
+from accelci.results.merge_cells import (
+    NO_INPUT,
+    OTHER_TESTS,
+    Holding,
+    in_order_of_weight,
+    shard_gap,
+    shares_of,
+    standing,
+)
 from accelci.results.merge_inputs import Inputs
 from accelci.results.merge_shards import OTHER_SHARDS
 
@@ -76,7 +84,8 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
 
 
 def _tests(cell: _Cell, into: RunFolder) -> Iterator[TestResult]:
-    for held, tests in zip(cell.holdings, standing(cell.holdings), strict=True):
+    holdings = in_order_of_weight(cell.holdings)
+    for held, tests in zip(holdings, standing(holdings), strict=True):
         if tests:
             yield from carry(held.folder, held.run, held.cell.name, tests, into, renamed=cell.info.name)
     if cell.gap:

@@ -21,4 +21,8 @@ def gap_in(shares: Collection[Share]) -> str | None:
     [count], held = counts, {share.index for share in shares}
     missing = [f"{index}/{count}" for index in range(1, min(count, len(held) + _NAMED) + 1) if index not in held]
     more = count - len(held) - len(missing)
-    return f"no input holds shard {', '.join(missing)}{f' and {more} more' if more else ''}" if missing else None
+    return (
+        f"no input lists the tests of shard {', '.join(missing)}{f' and {more} more' if more else ''}"
+        if missing
+        else None
+    )
