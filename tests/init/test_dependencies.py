@@ -59,9 +59,31 @@ def test_a_project_that_has_only_pyproject_toml_passes(project, tmp_path):
             None,
         ),
         (
-            {"setup.py": "setup(install_requires=read())", "requirements.txt": ""},
+            {"setup.py": "setup(install_requires=read('requirements.txt'))", "requirements.txt": ""},
             {"requirements": ["requirements.txt"]},
             None,
+        ),
+        (
+            {"setup.py": "setup(install_requires=['numpy'], extras_require={})", "requirements-dev.txt": ""},
+            {"requirements": ["requirements-dev.txt"], "setup": f"{PIP} --editable . pytest"},
+            "Extras are read only",
+        ),
+        (
+            {"setup.py": "setup(ext_modules=[])", "requirements.txt": ""},
+            {
+                "requirements": ["requirements.txt"],
+                "setup": f"{PIP} --editable . pytest",
+                "build": f"{PIP} --no-deps --editable .",
+            },
+            None,
+        ),
+        (
+            {
+                "pyproject.toml": '[project]\nname = "my-p"\noptional-dependencies = '
+                '{a = ["idna", "my-p[test]"], test = ["My_P[a]"]}'
+            },
+            {"setup": f"{PIP} idna pytest"},
+            "builds no package",
         ),
         (
             {"pyproject.toml": BUILT + '[tool.poetry]\ndependencies.numpy = "^2"\ngroup.dev.dependencies.a = "*"'},

@@ -46,11 +46,13 @@ def dependencies_of(top: Path, root: str, *, uses_pytest: bool, in_image: bool) 
     enter = [] if root == "." else ["cd .."]
     words: list[str] = []
     if _is_package(top, pyproject):
-        declares = extra or _declares_dependencies(top, pyproject, has_files=bool(files))
-        if declares or (top / "src").is_dir():
+        builds = any(mentions(top / file, _WRITES_FILES) for file in ("pyproject.toml", "setup.py"))
+        if builds or extra or (top / "src").is_dir() or _declares_dependencies(top, pyproject, files):
             words = ["--editable", f".[{extra}]" if extra else "."]
-            if any(mentions(top / file, _WRITES_FILES) for file in ("pyproject.toml", "setup.py")):
-                found.keys["build"] = _script([*enter, f"{_PIP} --no-deps --editable ."])
+        if builds:
+            found.keys["build"] = _script([*enter, f"{_PIP} --no-deps --editable ."])
+        if not extra and any(mentions(top / file, "extras_require") for file in ("setup.py", "setup.cfg")):
+            found.advice.append("Extras are read only from pyproject.toml: add those that the tests need to `setup`.")
     elif words := _listed(pyproject, extra):
         found.advice.append("pyproject.toml builds no package, so `setup` repeats its dependencies: keep both in step.")
     words += ["--group", group] if group else []
@@ -103,19 +105,34 @@ def _is_package(top: Path, pyproject: dict[str, Any]) -> bool:
     return (top / "setup.py").is_file() or bool(named and described)
 
 
-def _declares_dependencies(top: Path, pyproject: dict[str, Any], *, has_files: bool) -> bool:
+def _declares_dependencies(top: Path, pyproject: dict[str, Any], files: list[str]) -> bool:
     """Other than by reading the requirement files, which are installed anyway."""
     if _at(pyproject, "project", "dependencies") or _at(pyproject, "tool", "poetry", "dependencies"):
         return True
     dynamic = re.search(r"\bdependencies", str(_at(pyproject, "project", "dynamic")))
     in_setup = any(mentions(top / file, "install_requires") for file in ("setup.py", "setup.cfg"))
-    return not has_files and bool(dynamic or in_setup)
+    describing = ("pyproject.toml", "setup.py", "setup.cfg")
+    reads_them = any(mentions(top / file, re.escape(name)) for file in describing for name in files)
+    return bool(dynamic or in_setup) and not reads_them
 
 
 def _listed(pyproject: dict[str, Any], extra: str | None) -> list[str]:
+    """An extra may name others of the project itself, for which pip would fetch a namesake from the index."""
     project = pyproject.get("project")
-    lists = [_at(project, "dependencies"), extra and _at(project, "optional-dependencies", extra)]
-    return [each for listed in lists if isinstance(listed, list) for each in listed if isinstance(each, str)]
+    name = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", str(_at(project, "name")))))
+    own = re.compile(rf"\s*{name}\s*(?:\[(.*?)].*)?", re.IGNORECASE)
+    found, extras = _texts(_at(project, "dependencies")), [extra] if extra else []
+    for each in extras:
+        for requirement in _texts(_at(project, "optional-dependencies", each)):
+            if itself := own.fullmatch(requirement):
+                extras += [other for other in re.findall(r"[\w.-]+", itself[1] or "") if other not in extras]
+            else:
+                found.append(requirement)
+    return found
+
+
+def _texts(listed: Any) -> list[str]:
+    return [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
 
 
 def _script(lines: list[str]) -> str | list[str]:
