@@ -45,11 +45,10 @@ def test_the_index_is_asked_from_inside_a_container(project, rig, index):
     in_rig(project, rig, "cpu")
     project.runner["network"] = "host"
     project.write("../user/accelci/host.yaml", f"index: http://{index}/simple\n")
-    project.write("requirements.txt", "")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         down = {"PIP_INDEX_URL": f"http://me:hush-hush@127.0.0.1:{closed.getsockname()[1]}/simple"}
-        with_runners(project, JOB | {"requirements": "requirements.txt"}, up={}, down={"env": down})
+        with_runners(project, JOB | {"setup": "python3 -m pip install mine"}, up={}, down={"env": down})
         done = project.accelci("doctor").expect(3)
     up, down = findings(done, check="package index")
     assert (up.state, down.state) == ("ok", "problem")

@@ -21,7 +21,7 @@ def run(github):
     github.add_run(COMMIT, "fork/r")
     latest = github.add_run(COMMIT, "fork/r", JOBS, name="CI", path="ci.yml")
     github.add_artifact(latest, "accelci-run-1", b"")
-    github.add_run(COMMIT, "fork/r", name="docs", path="docs.yml")
+    github.add_run(COMMIT, "fork/r", name="accelci lint", path="accelci-lint.yml")
     github.add_run(COMMIT, "stranger/r")
     cells = {"unit/ascend": "failure", "unit/mlu": "success"}
     github.statuses["o/r", COMMIT] = {name: {"context": f"accelci/ci/{name}", "state": cells[name]} for name in cells}

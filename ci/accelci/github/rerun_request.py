@@ -16,6 +16,7 @@ from accelci.github.workflow_runs import WorkflowRun, artifacts_of, get_run, run
 from accelci.report.markdown_text import code
 
 _COMMAND = re.compile(r"/accelci[ \t]+rerun(?:[ \t]+(\S.*))?")
+_OUR_FILE = re.compile(r"[ /]accelci\.ya?ml(@|$)")
 _WRITE = "pull-requests: write"
 
 
@@ -95,7 +96,7 @@ class _Request:
     def _latest(self, pull: Pull) -> WorkflowRun:
         for run in runs_of(self._client, pull):
             uploads = (str(at(artifact, "name")) for artifact in artifacts_of(self._client, pull, run))
-            if "accelci" in run.workflow.lower() or any(name.startswith("accelci-") for name in uploads):
+            if _OUR_FILE.search(run.workflow) or any(name.startswith("accelci-") for name in uploads):
                 return run
         raise _Declined(f"the head of this pull request, {pull.head[:12]}, has no accelci run.")
 

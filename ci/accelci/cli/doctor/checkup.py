@@ -132,7 +132,8 @@ class Checkup:
             devices = [device for device in devices if device.id in cards]
             runner = runner.model_copy(update={"devices": tuple(device.id for device in devices)})
         memory = min((cell.suite.memory for cell in cells if cell.suite.memory), default=None)
-        trial = try_out(runner, memory, installs=any(cell.suite.requirements for cell in cells))
+        installs = any(cell.suite.requirements or re.search(r"\bpip3?\b", str(cell.suite.setup)) for cell in cells)
+        trial = try_out(runner, memory, installs=installs)
         yield from trial.findings
         if host and runner.backend == "docker" and trial.uid is not None:
             yield from check_nodes_for(trial.uid, host, runner, devices)

@@ -110,4 +110,4 @@ def _index(site: Site, runner: Runner, installs: bool) -> Finding:
         remedy = "Set `index`, `proxy` or `ca_bundle` in ~/.config/accelci/host.yaml, or install the packages first."
     if installs:
         return Finding("problem", "package index", text, remedy)
-    return Finding("note", "package index", f"{text}. No suite has `requirements`", remedy)
+    return Finding("note", "package index", f"{text}. No suite installs with pip", remedy)
