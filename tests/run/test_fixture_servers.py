@@ -115,6 +115,33 @@ def test_a_fixture_of_files_lets_its_tests_run_side_by_side(project):
     assert project.accelci("run").expect(0).outcomes() == dict.fromkeys(entries, "passed")
 
 
+def test_set_ups_that_share_a_fixture_of_files_run_side_by_side(project):
+    entries = {"up": ("true", "FIXTURES_SETUP base"), "down": ("true", "FIXTURES_CLEANUP base")}
+    for own, other in ("ab", "ba"):
+        meets = f"touch {own} && until test -e {other}; do sleep 0.05; done"
+        entries[f"up_{own}"] = meets, f"FIXTURES_SETUP {own} FIXTURES_REQUIRED base"
+        entries[f"use_{own}"] = "true", f"FIXTURES_REQUIRED {own}"
+    write_entries(project, entries, timeout=20)
+    assert project.accelci("run").expect(0).outcomes() == dict.fromkeys(entries, "passed")
+
+
+def test_a_set_up_can_wait_for_a_daemons_end_and_a_clean_up_needs_no_test(project):
+    stops = "python3 server.py x && kill $(cat x.pid) && while kill -0 $(cat x.pid); do sleep 0.05; done"
+    entries = serving("db") | {"primes": (stops, "FIXTURES_SETUP db"), "off": client("db", rules="DISABLED ON")}
+    write_entries(project, entries, timeout=20)
+    assert project.accelci("run").expect(0).outcomes() == dict.fromkeys(entries, "passed") | {"off": "skipped"}
+
+
+def test_a_device_error_or_a_probe_does_not_end_the_server(project, fake_tools):
+    fake_tools.ascend([0, 1])
+    project.env["PATH"] = f"{fake_tools.path}:{project.env['PATH']}"
+    project.runner = {"vendor": "ascend", "probe": f"! python3 {project.root}/client.py {project.root}/db"}
+    flaky = client("db", then="(test -e tried || { touch tried; echo NPU out of memory; false; })")
+    entries = serving("db") | {"flaky": flaky, "next": client("db", rules="DEPENDS flaky")}
+    write_entries(project, entries, retries=1)
+    assert project.accelci("run").expect(0).outcomes() == dict.fromkeys(entries, "passed") | {"flaky": "flaky"}
+
+
 def test_a_failed_set_up_and_an_idle_clean_up_leave_no_server(place):
     project = place.project
     entries = {

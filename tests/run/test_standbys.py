@@ -61,12 +61,34 @@ def test_a_head_start_that_cannot_collect_costs_nothing(project):
         assert project.accelci("run").expect(0).outcomes() == {"test_narrow": "passed", "test_wide": "passed"}
 
 
-def test_a_listing_that_fails_as_it_exits_is_red(project):
-    project.write(
-        "conftest.py", "import atexit, os\nif os.environ['ACCELCI_DEVICES'] == '0,1': atexit.register(os.abort)"
-    )
-    project.pytest_suite("def test_it(): pass")
-    assert project.accelci("run").expect(1).outcomes() == {"test_it": "passed", "collection": "error"}
+def test_a_head_start_that_hangs_is_given_up(project):
+    project.write("test_narrow.py", "def test_narrow(): pass")
+    hangs = "import os, time, pytest\nif os.environ['ACCELCI_DEVICE_COUNT'] == '1': time.sleep(600)\n"
+    project.pytest_suite(hangs + "@pytest.mark.devices(2)\ndef test_wide(): pass")
+    project.accelci("run").expect(0)
+
+
+@pytest.mark.parametrize(
+    ("conftest", "keys"),
+    [
+        ("def pytest_sessionstart(): os.mkdir('mine')\ndef pytest_sessionfinish(): os.rmdir('mine')", {}),
+        ("os.mkdir('mine'); atexit.register(os.rmdir, 'mine')", {"locks": ["mine"]}),
+    ],
+    ids=["hooks", "locks"],
+)
+def test_sessions_that_would_disturb_each_other_do_not_overlap(project, conftest, keys):
+    project.write("conftest.py", f"import atexit, os\n{conftest}")
+    project.pytest_suite("import os, time\ndef test_it(): time.sleep(0.5); assert os.path.isdir('mine')", **keys)
+    project.accelci("run").expect(0)
+    assert not (project.root / "mine").exists()
+
+
+@pytest.mark.parametrize("option", ["--junitxml=own.xml", "--cov=. --cov-report=xml:own.xml"])
+def test_the_projects_own_report_is_that_of_the_process_that_ran_the_test(project, option):
+    project.pytest_suite("def test_it():\n    assert True", args=option.split())
+    project.accelci("run").expect(0)
+    report = (project.root / "own.xml").read_text()
+    assert 'name="test_it"' in report or '<line number="2" hits="1"' in report
 
 
 WIDE_THEN_NARROW = """

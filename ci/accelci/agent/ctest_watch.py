@@ -85,7 +85,8 @@ def _watch(spec: Message, lane: Lane) -> None:
     os.set_blocking(source, False)
     ended, data = False, None
     while not ended and data != b"":
-        ended = process.poll() is not None  # what it left behind may keep the pipe open
+        process.returncode = tree.reap()[0].get(process.pid)  # with its orphans, whose end it may be waiting for
+        ended = process.returncode is not None  # what it left behind may keep the pipe open
         select.select([source], [], [], 0 if ended else 0.05)
         with contextlib.suppress(BlockingIOError):
             data = os.read(source, CHUNK_BYTES)
@@ -97,9 +98,11 @@ def _watch(spec: Message, lane: Lane) -> None:
                 cue.look(final=False)
                 if cue.found:
                     lane.send({"cue": True})
-    status = process.wait()
+    while process.returncode is None:  # it has closed its output
+        pid, status = os.wait()
+        process.returncode = tree.status_of(status) if pid == process.pid else None
     search.look(final=True)
-    lane.send({"status": status, "found": search.found})
+    lane.send({"status": process.returncode, "found": search.found})
     if spec["sets_up"] and tree.await_stragglers():
         lane.send({"serving": True})
         _stay(source)

@@ -1,7 +1,8 @@
-"""The pytest plugin. The job's spec gives it one of three modes:
+"""The pytest plugin. The job's spec gives it one of these modes:
 
 - `serve`: collect some files, then run whichever tests accelci hands over;
 - `list`: the same with every file, though it may be handed none;
+- `warm`: as `list`, but beside another process, so it gives up where a session has duties;
 - `xdist`: let pytest-xdist run a fixed set of tests. Each of its workers reports by itself.
 
 PYTEST_DONT_REWRITE
@@ -44,6 +45,8 @@ if int(pytest.__version__.split(".")[0]) < 7:
 def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
     """The outermost hook that sees the parsed options, before pytest-xdist acts on them."""
     spec, option, coverage = job_spec(), config.option, config.pluginmanager.get_plugin("_cov")
+    if spec["mode"] == "warm" and _has_duties(config):
+        os._exit(0)
     asked = {
         "xdist": hasattr(option, "numprocesses"),
         "processes": bool(getattr(option, "numprocesses", None) or getattr(option, "tx", None)),
@@ -63,6 +66,13 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
     yield
 
 
+def _has_duties(config: pytest.Config) -> bool:
+    """Whether the project acts as a session starts or ends, so that one which runs no test could disturb another."""
+    hooks = config.hook.pytest_sessionstart, config.hook.pytest_sessionfinish, config.hook.pytest_unconfigure
+    own = any(each.plugin_name.endswith("conftest.py") for hook in hooks for each in hook.get_hookimpls())
+    return own or config.pluginmanager.has_plugin("_cov")
+
+
 def _resume_garbage_collection() -> None:
     if gc.get_threshold() == _WHILE_IMPORTING:
         if not gc.get_freeze_count():  # this makes every object old without a search
@@ -80,7 +90,7 @@ class _Worker:
         self._config = config
         self._spec = spec
         self._asked = asked
-        self._files = None if spec["mode"] == "list" else set(spec["files"])
+        self._files = None if spec["mode"] in ("list", "warm") else set(spec["files"])
         self._lane = Lane(own_output=in_xdist_worker)
         self._pid = getpid()
         self._standard = [os.dup(1), os.dup(2)]
@@ -101,9 +111,6 @@ class _Worker:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "devices(n): how many devices accelci leases to this test")
-
-    def pytest_sessionstart(self) -> None:
-        silence_progress(self._config)
 
     # Collection: the user's own command line, less the files that hold none of this worker's tests.
 
@@ -150,11 +157,12 @@ class _Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        silence_progress(self._config)
         if self._spec["mode"] == "xdist":
             return None
         expected: pytest.Item | None = None
-        if self._spec["mode"] == "list":
-            self._lane.send({"op": "ready"})
+        if self._files is None:
+            self._lane.send({"op": "ready", "has_duties": _has_duties(self._config)})
         while True:
             order = self._lane.receive()
             items = [self._items[name] for name in order.get("run", ())]

@@ -116,7 +116,11 @@ def reap() -> tuple[dict[int, int], bool]:
             return statuses, False
         if not pid:
             return statuses, True
-        statuses[pid] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        statuses[pid] = status_of(status)
+
+
+def status_of(waited: int) -> int:
+    return -os.WTERMSIG(waited) if os.WIFSIGNALED(waited) else os.WEXITSTATUS(waited)
 
 
 def await_stragglers(pause: Callable[[float], None] = time.sleep, spared: Collection[int] = ()) -> list[int]:

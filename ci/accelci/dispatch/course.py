@@ -43,9 +43,9 @@ class Course:
         self.finished = False
         self._run, self._fleet, self._builds, self._others = run, fleet, builds, others
         self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed)
-        self._kind.stands_by &= run.plan.selection.repeat == 1 and not (
-            cell.runner.vendor == "cpu" and cell.runner.probe
-        )
+        # On slots a process stands by beside running tests, without the suite's locks and in the way of a probe.
+        beside_tests = cell.runner.vendor == "cpu" and (cell.runner.probe or cell.suite.locks)
+        self._kind.stands_by &= run.plan.selection.repeat == 1 and not beside_tests
         self.crew = Crew(run, cell, self._kind)
         self.enrolment = Enrolment(run, cell, self._kind, self.crew, fleet)
         self._stop = threading.Event()

@@ -49,7 +49,8 @@ def examine(berth: Berth, site: Site, devices: Sequence[Device]) -> list[Finding
     """Raises MachineError where the tool fails, since then nobody can say whose fault it was."""
     berth.watch.read(time.monotonic())
     findings = [Finding(device, why) for device in devices if (why := berth.watch.sickness(device.id))]
-    return findings or ([] if site.link.busy or site.link.survivors else probe(berth, site, devices))
+    link = site.link
+    return findings or ([] if link.busy or link.keeping or link.survivors else probe(berth, site, devices))
 
 
 def missing_nodes(berth: Berth, devices: Sequence[Device]) -> list[Finding]:

@@ -9,17 +9,15 @@ _Links = Mapping[str, Iterable[str]]
 
 def fixture_groups(tests: Sequence[Test]) -> list[list[Test]]:
     """Each in an order that can run, with its set-ups as early as they may be."""
-    if not any(test.requires for test in tests):
+    if not (set_ups := set_ups_of(tests)):
         return []
     by_id = {test.id: test for test in tests}
-    earlier = {test.id: [other for other in (*test.requires, *test.after) if other in by_id] for test in tests}
-    sharing = _both_ways(
-        {test.id: [other for other in (*test.requires, *test.brings) if other in by_id] for test in tests}
-    )
+    served_by = {t.id: [other for other in (*t.requires, *t.cleans_up) if other in by_id] for t in tests}
+    earlier = {t.id: [*served_by[t.id], *(other for other in t.after if other in by_id)] for t in tests}
+    sharing = _reversed(served_by)
     # A worker cannot wait for a test that in turn waits for one of its own, so that test joins the group.
     waits = {name: [*earlier[name], *sharing[name]] for name in by_id}
     awaited_by = _reversed(waits)
-    set_ups = {other for test in tests for other in test.requires}
     groups, left = [], dict.fromkeys(name for name in by_id if name in set_ups)
     while left:
         first = next(iter(left))
@@ -30,9 +28,13 @@ def fixture_groups(tests: Sequence[Test]) -> list[list[Test]]:
     return [group for group in groups if _is_worth_one_lease(group)]
 
 
+def set_ups_of(tests: Iterable[Test]) -> set[str]:
+    return {other for test in tests for other in (*test.requires, *test.cleans_up)}
+
+
 def _is_worth_one_lease(group: Sequence[Test]) -> bool:
     """With no clean-up to end it, a server is unlikely, and a long download must not hold the widest lease."""
-    return any(test.brings for test in group) or len({test.width for test in group}) == 1
+    return any(test.cleans_up for test in group) or len({test.width for test in group}) == 1
 
 
 def _reversed(links: _Links) -> dict[str, list[str]]:
@@ -41,10 +43,6 @@ def _reversed(links: _Links) -> dict[str, list[str]]:
         for other in others:
             back[other].append(name)
     return back
-
-
-def _both_ways(links: _Links) -> _Links:
-    return {name: [*links[name], *back] for name, back in _reversed(links).items()}
 
 
 def _reachable(start: str, links: _Links) -> set[str]:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from accelci import events
 from accelci.dispatch.context import RunContext
-from accelci.dispatch.fixtures import fixture_groups
+from accelci.dispatch.fixtures import fixture_groups, set_ups_of
 from accelci.dispatch.pins import Pins
 from accelci.dispatch.roster import Entry, Roster, named
 from accelci.dispatch.shapes import Shape, Unit, Worker
@@ -54,12 +54,10 @@ class Ledger:
             self.runnable.setdefault(self.entries[test_id].width, []).append(self.entries[test_id].test)
         self._expected = run.options.expected.get(self._cell.name, {})
         self._typical = statistics.median(self._expected.values()) if self._expected else 1.0
-        groups = fixture_groups([self.entries[test].test for test in self.open])
-        self._grouped = {test.id for group in groups for test in group}
-        self.set_ups = {other for group in groups for test in group for other in test.requires}
-        self._only_once = self.set_ups | {other for group in groups for test in group for other in test.brings}
-        for group in groups:
-            self.regroup([test.id for test in group])
+        self._grouped: set[str] = set()
+        in_groups = self._form_groups(self.open)
+        self.set_ups = set_ups_of(in_groups)
+        self._only_once = self.set_ups | {test.id for test in in_groups if test.cleans_up}
         units = [
             self._unit_of(group, width)
             for width, tests in self.runnable.items()
@@ -123,17 +121,26 @@ class Ledger:
             unit = self._unit_of([entry.test for entry in left], max(entry.width for entry in left))
             self._submit_when_ready(replace(unit, fixture=True))
 
+    def _form_groups(self, names: Iterable[str]) -> list[Test]:
+        """Queues the fixtures' groups among them, and returns their tests."""
+        groups = fixture_groups([self.entries[name].test for name in names])
+        for group in groups:
+            self._grouped.update(test.id for test in group)
+            self.regroup(test.id for test in group)
+        return [test for group in groups for test in group]
+
     def next_in_group(self, unit: Unit, *, serving: bool) -> Entry | None:
-        """None once it has ended, or once its set-ups have left no server, so that the rest can run anywhere."""
-        left = [self.entries[name] for name in unit.tests if name in self.open]
-        for entry in left:
-            if not serving and not any(name in self.open for name in self.set_ups.intersection(unit.tests)):
-                break
-            if self._has_what_it_requires([entry.test]):
-                return entry
-        self._grouped.difference_update(unit.tests)
-        for entry in left:
-            for _ in range(self._repeats_of(entry.test.id) if entry.test.id in self.open else 0):
+        """None once it has ended. Or once a step has left no server, which frees the rest to run side by side."""
+        left = [name for name in unit.tests if name in self.open]
+        if serving or len(left) == len(unit.tests):
+            for entry in (self.entries[name] for name in left):
+                if self._has_what_it_requires([entry.test]):
+                    return entry
+        left = [name for name in left if name in self.open]
+        self._grouped.difference_update(left)
+        self._form_groups(left)
+        for entry in (self.entries[name] for name in left if name not in self._grouped):
+            for _ in range(self._repeats_of(entry.test.id)):
                 self._submit_when_ready(self._unit_of([entry.test], entry.width))
         return None
 

@@ -30,7 +30,7 @@ def run_tests(peers: Sequence[Test], thread: WorkerThread, site: Site) -> None:
             driver.run(order)
         else:
             thread.kind.driver(thread.narrowed(site, order.width), peers).run(order)
-        if thread.recorder.held and thread.berth.cell.runner.probe:
+        if thread.recorder.held and thread.berth.cell.runner.probe and not thread.serving:
             driver.close()  # the probe needs the cards to itself
         if thread.recorder.held:
             thread.recorder.examine_held()

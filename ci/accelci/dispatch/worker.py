@@ -260,7 +260,8 @@ class WorkerThread:
     def next_order(self) -> Order | None:
         assert self._link
         self._served = self.serving
-        if self._link.survivors or self.recorder.device_error:
+        # A fixture's server stays for its tests, which each have a new process. Its worker ends after them.
+        if self._link.survivors or (self.recorder.device_error and not self.serving):
             return None  # the cards are not clean, so nothing more runs on this lease
         if not all(hold.alive for _, hold, _ in self._leases):
             raise MachineError("the holder of the lease has died")

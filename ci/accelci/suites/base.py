@@ -29,6 +29,7 @@ class Test:
     after: tuple[str, ...] = ()  # waits until these have ended, where they run at all
     requires: tuple[str, ...] = ()  # waits for these too, and is not run if one fails
     brings: tuple[str, ...] = ()  # selected whenever this one is, such as its fixtures' set-up and clean-up
+    cleans_up: tuple[str, ...] = ()  # the set-ups whose work it undoes
     result: Attempt | None = None  # already known from the listing, so it is not run
 
 

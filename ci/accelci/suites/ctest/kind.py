@@ -44,6 +44,7 @@ class CTest(Kind):
                 after=named(entry.values("DEPENDS")),  # CTest has added the order of fixtures to these
                 requires=setups(entry.values("FIXTURES_REQUIRED")),
                 brings=cleanups(entry.values("FIXTURES_REQUIRED")),
+                cleans_up=setups(entry.values("FIXTURES_CLEANUP")),
             )
             for test_id, entry in self.entries.items()
         ]

@@ -1,6 +1,7 @@
 """A pytest process that collects the whole suite, and can then wait to be given tests."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from accelci.agent.wire import Message
@@ -11,6 +12,7 @@ from accelci.suites.pytest.process import Recipe, failed_to_collect, stated_caus
 from accelci.suites.site import Site
 
 _NO_TESTS = 5
+_LOOK_SECONDS = 0.2
 
 
 @dataclass(eq=False)
@@ -19,29 +21,44 @@ class Collector:
     said: Message = field(default_factory=dict)
     output: bytes = b""
     lane: int = 0
+    has_duties: bool | None = None  # known once it is ready: whether the project acts as its session ends
     ending: Ending | None = None
 
-    def collect(self, *, stay: bool) -> None:
-        """With `stay`, a process that met no error is left waiting."""
+    def collect(self) -> None:
+        """Returns once the process is ready for tests, or has ended."""
         site, began = self.recipe.site, time.monotonic()
         timeout = site.suite.collect_timeout
         self.recipe.spawn("list")
-        while frame := site.link.receive(began + timeout):
-            if frame[0]["op"] == "exited":
-                self._ended(Ending(exit=site.link.exit_of(frame), seconds=time.monotonic() - began))
-                return
-            if self._hear(frame) == "ready":
-                if not stay or failed_to_collect(self.said):
-                    self.end()
-                return
-        self._ended(site.time_out(timeout, began, self._hear))
+        if not self._await_ready(began, began + timeout):
+            self._ended(site.time_out(timeout, began, self._hear))
 
-    def _hear(self, frame: Frame) -> str | None:
+    def warm_up(self, too_late: Callable[[], bool]) -> None:
+        """The same, but it ends a process that has met any trouble."""
+        link, began = self.recipe.site.link, time.monotonic()
+        self.recipe.spawn("warm")
+        while not self._await_ready(began, time.monotonic() + _LOOK_SECONDS) and not too_late():
+            pass
+        if link.busy and (self.has_duties is not False or failed_to_collect(self.said)):
+            link.kill()
+
+    def _await_ready(self, began: float, deadline: float) -> bool:
+        link = self.recipe.site.link
+        while frame := link.receive(deadline):
+            if frame[0]["op"] == "exited":
+                self._ended(Ending(exit=link.exit_of(frame), seconds=time.monotonic() - began))
+            else:
+                self._hear(frame)
+            if self.ending or self.has_duties is not None:
+                return True
+        return False
+
+    def _hear(self, frame: Frame) -> None:
         message, output = frame
-        op: str | None = message.get("body", {}).get("op")
-        if op == "collected":
-            self.lane, self.said, self.output = message["lane"], message["body"], output
-        return op
+        match message.get("body"):
+            case {"op": "collected"}:
+                self.lane, self.said, self.output = message["lane"], message["body"], output
+            case {"op": "ready", "has_duties": has_duties}:
+                self.has_duties = has_duties
 
     def end(self) -> None:
         site = self.recipe.site

@@ -1,6 +1,7 @@
 """Listing a pytest suite, and splitting it into units."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
@@ -10,10 +11,12 @@ from accelci.link import Link
 from accelci.model import Attempt
 from accelci.suites.base import Driver, Kind, Listing, Test
 from accelci.suites.pytest.collector import Collector
-from accelci.suites.pytest.process import Recipe
+from accelci.suites.pytest.process import Recipe, failed_to_collect
 from accelci.suites.pytest.warm import Process, WarmDriver, process_key
 from accelci.suites.pytest.xdist import XdistDriver
 from accelci.suites.site import Site
+
+_LEAST_PATIENCE_SECONDS = 2.0
 
 
 @dataclass(kw_only=True)
@@ -22,7 +25,7 @@ class Pytest(Kind):
     start_up: ClassVar[str | None] = None  # a folder there with a sitecustomize for every process of the tests
     _collected: dict[str, Message] = field(init=False, default_factory=dict)
     _standing: dict[Link, Collector] = field(init=False, default_factory=dict)
-    _lister: Collector | None = field(init=False, default=None)
+    _too_late: float = field(init=False, default=math.inf)  # for a head start to be of use
 
     def __post_init__(self) -> None:
         self.listing = "widest"
@@ -38,21 +41,31 @@ class Pytest(Kind):
     def _recipe(self, site: Site) -> Recipe:
         return Recipe(site=site, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
 
-    def _collect(self, site: Site) -> Collector:
+    def warm_up(self, site: Site) -> None:
         collector = Collector(self._recipe(site))
-        collector.collect(stay=self.stands_by)
+        collector.warm_up(lambda: time.monotonic() > self._too_late)
         if site.link.busy:
             self._standing[site.link] = collector
-        return collector
-
-    def warm_up(self, site: Site) -> None:
-        self._collect(site)
 
     def stand_down(self, site: Site) -> None:
         collector = self._standing.pop(site.link)
-        collector.end()
-        if collector is self._lister:
+        if self.vendor == "cpu":  # tests are running by now, and the end of its session could overwrite their reports
+            site.link.kill()
+        else:
+            collector.end()
             collector.check()
+
+    def _collect(self, site: Site) -> Collector:
+        collector, began = Collector(self._recipe(site)), time.monotonic()
+        collector.collect()
+        self._too_late = time.monotonic() + max(_LEAST_PATIENCE_SECONDS, time.monotonic() - began)
+        if not site.link.busy:
+            return collector
+        if not self.stands_by or failed_to_collect(collector.said) or (collector.has_duties and self.vendor == "cpu"):
+            collector.end()
+        else:
+            self._standing[site.link] = collector
+        return collector
 
     def list(self, site: Site) -> Listing | None:
         collector = self._collect(site)
@@ -60,7 +73,6 @@ class Pytest(Kind):
             return None
         said, output = collector.said, collector.output
         errors = [entry for entry in said["uncollected"] if entry["outcome"] == "error"]
-        self._lister = collector
         if self.suite.workers and not said["asked"]["xdist"]:
             message = f"`workers` needs pytest-xdist, and {site.python} does not have it"
             site.record.step_failed("collection", Attempt(outcome="error", message=message))
