@@ -67,7 +67,7 @@ def test_a_worker_that_dies_outside_its_tests_is_never_green(place):
         "at_exit": "import atexit, os\ndef test_it(): atexit.register(os.abort)",
         "in_collection": "import os\nos._exit(0)\ndef test_it(): pass",
         "never_starts": "import os\nif os.environ['ACCELCI_DEVICE_COUNT'] == '1': os.abort()\ndef test_it(): pass",
-        "between": "def test_one(): pass\ndef test_two(): pass",
+        "between": "import pytest\npytestmark = pytest.mark.xdist_group()\ndef test_one(): pass\ndef test_two(): pass",
         "exit_status": "def test_it(): pass",
     }
     for name, source in faults.items():
