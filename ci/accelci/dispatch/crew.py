@@ -241,9 +241,8 @@ class Crew:
         if interrupted and shift.worked and shift.ordered is None:
             self.unseen_exit = str(departure.trouble or "it was stopped")
         self._close_order(shift, count_fruitless=not interrupted)
-        if self.ledger and (
-            not shift.thread.stop.is_set() or worker.host in self.hosts_lost
-        ):  # else the cell is ending
+        cell_is_ending = shift.thread.stop.is_set() and worker.host not in self.hosts_lost
+        if self.ledger and not cell_is_ending:
             shift.leave_group(self.ledger)
         if worker.shape.job != TESTS and not (interrupted or departure.refused):
             worker.first = None

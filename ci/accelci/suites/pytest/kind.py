@@ -42,8 +42,8 @@ class Pytest(Kind):
         return Recipe(site=site, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
 
     def warm_up(self, site: Site) -> None:
-        collector = Collector(self._recipe(site))
-        collector.warm_up(lambda: time.monotonic() > self._too_late)
+        collector, deadline = Collector(self._recipe(site)), time.monotonic() + self.suite.collect_timeout
+        collector.warm_up(lambda: time.monotonic() > min(deadline, self._too_late))
         if site.link.busy:
             self._standing[site.link] = collector
 
