@@ -8,7 +8,7 @@ import time
 import pytest
 
 from rig.needs import require
-from support.places import in_rig, journal, processes_marked, wait_for_start
+from support.places import in_rig, journal, only_pytest, processes_marked, wait_for_start
 from support.project import wait_until
 
 STUBBORN = """
@@ -66,6 +66,7 @@ def test_after_sigkill_nothing_is_left_and_the_journal_gives_the_results(place):
 @pytest.mark.slow
 def test_the_next_run_reaps_what_a_run_left_when_all_its_helpers_were_killed(place):
     project, process = place.project, start_stubborn(place)
+    old_test = only_pytest(place.mark)
     # Stopped first, so that none of them sees another go.
     helpers = {pid: c for pid, c in processes_marked(place.mark).items() if "pytest" not in c and "sleep" not in c}
     if place.rig:
@@ -77,7 +78,6 @@ def test_the_next_run_reaps_what_a_run_left_when_all_its_helpers_were_killed(pla
     for number in ("-STOP", "-KILL"):
         subprocess.run(["kill", number, *map(str, helpers)], check=False)
     process.wait()
-    [old_test] = [pid for pid, command in processes_marked(place.mark).items() if "-m pytest" in command]
     project.workflow({"next": {"kind": "command", "command": "sleep 1", "devices": 2}})
     process = project.start("run", "--out", "second")
     wait_for_start(project, "next", "second")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig.needs import require
-from support.places import processes_marked, wait_for_start
+from support.places import only_pytest, wait_for_start
 from support.project import BIN
 
 
@@ -257,6 +257,5 @@ def test_the_out_of_memory_killer_is_named(place, small_cgroup):
     )
     process = place.project.start("run")
     wait_for_start(place.project, "test_greedy")
-    [pid] = [pid for pid, command in processes_marked(place.mark).items() if "-m pytest" in command]
-    small_cgroup.write_text(str(pid))
+    small_cgroup.write_text(str(only_pytest(place.mark)))
     assert "out-of-memory killer" in place.project.finish(process).expect(1).test("test_greedy")["message"]

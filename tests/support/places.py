@@ -47,6 +47,16 @@ def processes_marked(mark):
     return found
 
 
+def only_pytest(mark):
+    """The pid of a run's one pytest process, once those that stood by for nothing have gone."""
+
+    def alone():
+        pids = [pid for pid, command in processes_marked(mark).items() if "-m pytest" in command]
+        return len(pids) == 1 and pids[0]
+
+    return wait_until(alone)
+
+
 def journal(folder):
     path = Path(folder, "events.jsonl")
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
