@@ -74,7 +74,6 @@ class WorkerThread:
         self._link: Link | None = None
         self._channel: Channel | None = None
         self._hold: Hold | None = None
-        self._served = False
         self._refused = False
         self._leases: list[tuple[str, Hold, frozenset[str]]] = []
         self.successor: queue.SimpleQueue[tuple[Worker, Sequence[Test]] | None] = queue.SimpleQueue()
@@ -245,7 +244,7 @@ class WorkerThread:
     @property
     def serving(self) -> bool:
         """Whether a fixture's set-up has left processes here."""
-        return self._served or bool(self._link and self._link.keeping)
+        return bool(self._link and self._link.keeping)
 
     def narrowed(self, site: Site, width: int) -> Site:
         """For a test that is to see only the first devices of the lease."""
@@ -259,7 +258,6 @@ class WorkerThread:
 
     def next_order(self) -> Order | None:
         assert self._link
-        self._served = self.serving
         # A fixture's server stays for its tests, which each have a new process. Its worker ends after them.
         if self._link.survivors or (self.recorder.device_error and not self.serving):
             return None  # the cards are not clean, so nothing more runs on this lease

@@ -8,10 +8,9 @@ from accelci.agent.wire import Message
 from accelci.link import Frame
 from accelci.model import Attempt
 from accelci.suites.endings import Ending
-from accelci.suites.pytest.process import Recipe, failed_to_collect, stated_cause
+from accelci.suites.pytest.process import NO_TESTS, Recipe, failed_to_collect, stated_cause
 from accelci.suites.site import Site
 
-_NO_TESTS = 5
 _LOOK_SECONDS = 0.2
 
 
@@ -74,7 +73,7 @@ class Collector:
         site, ending = self.recipe.site, self.ending
         if ending is None:
             return True
-        if self.said and not ending.hang and (failed_to_collect(self.said) or ending.exit.status in (0, _NO_TESTS)):
+        if self.said and not ending.hang and (failed_to_collect(self.said) or ending.exit.status in (0, NO_TESTS)):
             return True
         site.record.step_failed("collection", _failed_listing(site, ending), self.output)
         return False

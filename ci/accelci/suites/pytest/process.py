@@ -12,7 +12,7 @@ from accelci.suites.endings import Ending
 from accelci.suites.site import Site
 
 _TESTS_FAILED = 1
-_NO_TESTS = 5
+NO_TESTS = 5
 _NUMBER = re.compile(r" #\d+$")
 
 
@@ -78,7 +78,7 @@ class Recipe:
 
     def check_exit(self, ending: Ending, *, ran: bool, excused: bool) -> None:
         """pytest's exit status must agree with the results that it gave. `excused`: they account for a failure."""
-        allowed = {0, _TESTS_FAILED, _NO_TESTS} if excused else {0} if ran else {0, _NO_TESTS}
+        allowed = {0, _TESTS_FAILED, NO_TESTS} if excused else {0} if ran else {0, NO_TESTS}
         if ending.hang or ending.exit.status not in allowed:
             attempt = ending.as_error("after its tests, pytest")
             if cause := stated_cause(ending, "ERROR: |INTERNALERROR> "):
