@@ -11,7 +11,6 @@ from support.places import in_rig, over_ssh
 def test_a_sound_runner_passes_and_each_fault_has_its_remedy(project, rig):
     in_rig(project, rig)
     project.workflow({"job": JOB}, {"runtime": "ascend", "devices": [4]})
-    rig.runtime_requests()
     checks = ("lock folder", "tool", "driver", "nodes", "cards", "engine", "runtime", "image", "shared memory")
     wanted = {check: {"ok"} for check in (*checks, "versions")} | {"package index": {"note"}, "test": {"note"}}
     assert states(project.accelci("doctor").expect(0)) == wanted

@@ -80,7 +80,6 @@ def test_each_suites_requirements_are_checked_and_a_sliced_suite_gets_a_slice(pr
     wanted = {"model": "310*", "driver": ">=99", "cann": ">=8"}
     suites = {key: JOB | {"requires": {key: value}} for key, value in wanted.items()}
     project.workflow(suites | {"fits": JOB | {"requires": {"model": "910B*"}, "memory": "8g"}}, {"devices": [4]})
-    rig.runtime_requests()
     done = project.accelci("doctor").expect(3)
     assert [each.text for each in findings(done, check="requires")] == [
         "met for fits/box",

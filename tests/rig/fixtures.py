@@ -7,13 +7,19 @@ from rig.tools import FakeTools
 
 
 @pytest.fixture(scope="session")
-def rig():
+def session_rig():
     from rig.host import Rig, lacking  # the Docker SDK is slow to import
 
     reason = lacking()
     require(reason is None, reason)
     with Rig.start() as started:
         yield started
+
+
+@pytest.fixture
+def rig(session_rig):
+    session_rig.reset()
+    return session_rig
 
 
 @pytest.fixture

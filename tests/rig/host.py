@@ -60,7 +60,7 @@ class Rig:
         self._cleanup = cleanup
         self.docker_host = f"unix://{folder}/docker.sock"
         self.tools = FakeTools(folder / "tools")
-        self.reset_tools()
+        self.reset()
         self._keeper = cleanup.enter_context(
             subprocess.Popen(
                 ["unshare", "--mount", sys.executable, "-I", namespace.__file__, find_dockerd(), folder],
@@ -95,6 +95,14 @@ class Rig:
             container.remove(force=True)
         return True
 
+    def reset(self):
+        """Forgets what earlier tests did, so that their order cannot matter."""
+        self.reset_tools()
+        for log in (namespace.GPU_HOOK_LOG, namespace.RUNTIME_LOG):
+            (self._folder / log).write_text("")
+        for file in (self._folder / namespace.WITNESSED).glob("*.json"):
+            file.unlink()
+
     def reset_tools(self):
         """Shows every card healthy and idle again, after a test has used `tools`."""
         self.tools.ascend(self.ascend_ids)
@@ -115,24 +123,15 @@ class Rig:
 
     def gpu_containers(self):
         """How many containers the engine has been asked to give GPUs."""
-        log = self._folder / namespace.GPU_HOOK_LOG
-        return len(log.read_text().split()) if log.exists() else 0
+        return len((self._folder / namespace.GPU_HOOK_LOG).read_text().split())
 
     def runtime_requests(self):
-        """The variables of each container that the runtime `ascend` was given since the last call."""
-        log = self._folder / namespace.RUNTIME_LOG
-        log.touch()
-        lines = log.read_text().splitlines()
-        log.write_text("")
-        return [json.loads(line) for line in lines]
+        """The variables of each container that the runtime `ascend` was given."""
+        return [json.loads(line) for line in (self._folder / namespace.RUNTIME_LOG).read_text().splitlines()]
 
     def witnessed_specs(self):
-        """The OCI specification of each container that the runtime `witness` was given since the last call."""
-        specs = []
-        for file in (self._folder / namespace.WITNESSED).glob("*.json"):
-            specs.append(json.loads(file.read_text()))
-            file.unlink()
-        return specs
+        """The OCI specification of each container that the runtime `witness` was given."""
+        return [json.loads(file.read_text()) for file in (self._folder / namespace.WITNESSED).glob("*.json")]
 
     def containers(self):
         return self.client.containers.list(all=True, ignore_removed=True)

@@ -66,10 +66,9 @@ def test_nvidia_cards_are_asked_of_the_engine(project, rig, fake_tools):
     fake_tools.answer("nvidia-smi", answers)
     look = {"kind": "command", "command": "echo $NVIDIA_VISIBLE_DEVICES $CUDA_VISIBLE_DEVICES", "devices": 2}
     project.workflow({"look": look}, {"devices": [1, 2]})
-    before = rig.gpu_containers()
     run = project.accelci("run", env={"PATH": f"{fake_tools.path}:{project.env['PATH']}"}).expect(0)
     assert run.log("look") == "1,2 0,1\n"
-    assert rig.gpu_containers() == before + 1
+    assert rig.gpu_containers() == 1
 
 
 def test_the_copy_has_unignored_files_links_submodules_and_git_but_no_token(project, rig, tmp_path):

@@ -35,8 +35,7 @@ def host(project, rig, tmp_path):
     (tmp_path / "signs").mkdir()
     project.runner |= {"devices": [1, 4, 6], "mounts": [f"{tmp_path}/signs:/signs"]}
     project.sign = lambda name: (tmp_path / "signs" / name).touch()
-    yield project
-    rig.reset_tools()
+    return project
 
 
 def states(project, *args):
@@ -206,7 +205,6 @@ def test_leases_follow_the_wiring(host):
 
 
 def test_the_ascend_runtime_gives_a_test_its_chips_and_no_others(host, rig):
-    rig.runtime_requests()
     job = {"kind": "command", "command": "ls /dev/davinci[0-9]*; echo $ASCEND_RT_VISIBLE_DEVICES", "devices": 2}
     host.workflow({"job": job}, {"devices": [4, 6], "runtime": "ascend"})
     assert host.accelci("run").expect(0).log("job").split() == ["/dev/davinci4", "/dev/davinci6", "0,1"]
@@ -231,13 +229,11 @@ def test_a_strangers_chip_is_not_sliced(host, rig):
 
 
 def test_slices_share_a_chip_through_the_ascend_runtime(host, rig):
-    before = len(rig.runtime_requests())
     host.pytest_suite(TOGETHER.format(count=3), {"devices": [4]}, memory="10g", timeout=60)
     assert "vir06_1c_16g" in host.accelci("plan").expect(0).output
     run = host.accelci("run").expect(0)
     assert {attempts(run, test)[0][1][0] for test in run.tests()} == {4}
-    asked = json.dumps(rig.runtime_requests()[before:])
-    assert asked.count("vir06_1c_16g") >= 3
+    assert rig.runtime_requests().count({"ASCEND_VISIBLE_DEVICES": "4", "ASCEND_VNPU_SPECS": "vir06_1c_16g"}) >= 3
 
 
 def test_static_slices_are_used_and_their_chip_is_never_whole(host, rig):

@@ -31,7 +31,6 @@ def seen(rig, ids, **options):
 
 
 def test_a_container_gets_its_chips_or_its_slice_and_the_driver(rig):
-    rig.runtime_requests()
     assert seen(rig, [4, 6], runtime="ascend") == ["davinci4", "davinci6", "libdcmi.so"]
     assert seen(rig, [2], template="vir03_1c_8g") == ["davinci132", "libdcmi.so"]
     with rig.static_vnpus({1: ["vir06_1c_16g", "vir06_1c_16g"]}):
