@@ -18,13 +18,13 @@ def fixture_groups(tests: Sequence[Test]) -> list[list[Test]]:
     # A worker cannot wait for a test that in turn waits for one of its own, so that test joins the group.
     waits = {name: [*earlier[name], *sharing[name]] for name in by_id}
     awaited_by = _reversed(waits)
-    groups, left = [], dict.fromkeys(name for name in by_id if name in set_ups)
-    while left:
-        first = next(iter(left))
-        members = _reachable(first, waits) & _reachable(first, awaited_by)
-        left = {name: None for name in left if name not in members}
-        names = sorted((name for name in by_id if name in members), key=lambda name: name not in set_ups)
-        groups.append([by_id[name] for name in _in_order(names, earlier)])
+    places = {name: (name not in set_ups, place) for place, name in enumerate(by_id)}
+    groups, grouped = [], set[str]()
+    for first in by_id:
+        if first in set_ups and first not in grouped:
+            members = _reachable(first, waits) & _reachable(first, awaited_by)
+            grouped |= members
+            groups.append([by_id[name] for name in _in_order(sorted(members, key=places.__getitem__), earlier)])
     return [group for group in groups if _is_worth_one_lease(group)]
 
 
