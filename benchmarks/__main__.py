@@ -13,7 +13,7 @@ from benchmarks.measure import Bench, Figure
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(packing.packing, packing.containers, packing.ctest_packing, packing.simulation),
+        *(packing.packing, packing.containers, packing.ctest_packing, packing.crowd, packing.simulation),
         *(overheads.empty_tests, overheads.ctest_entries, overheads.merge, overheads.help_text, overheads.deepspeed),
     )
 }

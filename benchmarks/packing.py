@@ -73,12 +73,35 @@ def ctest_packing(bench: Bench, seed: int) -> Iterator[Figure]:
     yield _over_limit("Packing by CTest", cost.seconds, limit, None)
 
 
+def crowd(bench: Bench, seed: int) -> Iterator[Figure]:
+    """Runs that meet on one simulated host. Each lists on all its cards for 20 s, and a worker takes 8 s to start."""
+    rng, reach = random.Random(seed), {"host": Reach([f"npu:{n}" for n in range(SLOTS)])}
+
+    def work() -> dict[Unit, float]:
+        units = {Unit(shape=Shape(cell="cell", width=SLOTS, job="collection")): 20.0}
+        for seconds in sorted((min(600, rng.lognormvariate(2.3, 1.3)) for _ in range(400)), reverse=True):
+            shape = Shape(cell="cell", width=rng.choice(WIDTHS))
+            units[Unit(shape=shape, seconds=seconds * rng.lognormvariate(0, 0.3), timed=True)] = seconds
+        return units
+
+    for count in (3, 5):
+        runs = [SimulatedRun(f"run {n}", work(), reach, arrives=n * 300) for n in range(count)]
+        simulated = Simulation(runs, start_up=8).run()
+        if any(len(run.done) != len(run.units) for run in runs):
+            raise SystemExit("the simulation did not run each test once")
+        limit = sum(unit.shape.width * seconds for run in runs for unit, seconds in run.units.items()) / SLOTS
+        yield _over_limit(f"Simulated host, {count} runs", simulated.now, limit, None)
+
+
 def simulation(bench: Bench, seed: int) -> Iterator[Figure]:
     """The packing row's tests on 64 hosts. A worker takes 1.5 s to start, and history knows each time to 10%."""
     rng, hosts = random.Random(seed), 64
     shapes = {width: Shape(cell="cell", width=width) for width in WIDTHS}
     real = [(rng.choice(WIDTHS), _seconds(rng)) for _ in range(100_000)]
-    units = {Unit(shape=shapes[width], seconds=seconds * rng.uniform(0.9, 1.1)): seconds for width, seconds in real}
+    units = {
+        Unit(shape=shapes[width], seconds=seconds * rng.uniform(0.9, 1.1), timed=True): seconds
+        for width, seconds in real
+    }
     longest_first = dict(sorted(units.items(), key=lambda entry: -entry[0].seconds))
     run = SimulatedRun("A", longest_first, {f"h{n}": Reach([f"npu:{n}" for n in range(SLOTS)]) for n in range(hosts)})
     simulated = Simulation([run], start_up=1.5).run()

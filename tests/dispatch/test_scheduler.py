@@ -39,7 +39,7 @@ def random_run(rng, name, hosts, topology):
             alone=rng.random() < 0.1,
             avoid=frozenset((hosts[0], card) for card in rng.sample(CARDS, rng.choice([0, 0, 0, 2]))),
         )
-        work[Unit(shape=shape, seconds=rng.uniform(0, 5))] = rng.lognormvariate(0, 1)
+        work[Unit(shape=shape, seconds=rng.uniform(0, 5), timed=rng.random() < 0.7)] = rng.lognormvariate(0, 1)
     reach = dict.fromkeys(hosts, Reach(cards, topology, singles))
     return SimulatedRun(name, work, reach, arrives=rng.choice([0, rng.uniform(0, 20)]), low_priority=rng.random() < 0.2)
 
@@ -95,6 +95,62 @@ def test_no_card_idles_while_a_unit_that_fits_waits_except_to_gather(seed):
 
     Simulation([run], on_decision=check).run()
     assert len(run.done) == len(work)
+
+
+def busy_run(rng, name, topology):
+    """Its tests take at most 3 s, and most runs have minutes of them."""
+    cards, work = sorted(rng.sample(CARDS, rng.choice([4, 6, 8, 8, 8]))), {}
+    for width in rng.sample([1, 2, 3, 4, 8], rng.randint(1, 3)):
+        shape = Shape(cell=rng.choice("ab"), width=width, locks=frozenset(["lock:x"] * (rng.random() < 0.1)))
+        for seconds in [rng.uniform(1, 3) for _ in range(rng.choice([1, 5, 160 // width]))]:
+            work[Unit(shape=shape, seconds=seconds, timed=rng.random() < 0.8)] = seconds
+    reach = {"one": Reach(cards, topology)}
+    return SimulatedRun(name, work, reach, arrives=rng.uniform(0, 20), low_priority=rng.random() < 0.15)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_runs_that_share_a_host_keep_no_card_idle_for_longer_than_a_few_turns(seed):
+    rng = random.Random(seed)
+    topology, _ = rng.choice(WIRINGS)
+    runs = [busy_run(rng, name, topology) for name in "ABCDE"[: rng.randint(2, 5)]]
+    idle_since = {}
+
+    def check(simulation, _):
+        assert all(simulation.now - since < 20 for since in idle_since.values())
+        leased, wanted = {name for worker in simulation.leases["one"] for name in worker.resources}, {}
+        for run in (run for run in runs if run.present):
+            reach, handed = run.reach["one"], {unit for unit, *_ in run.done}
+            free = [card for card in reach.devices if card not in leased]
+            for shape in {unit.shape for unit in run.units.keys() - handed}:
+                for card in (not shape.locks & leased and reach.choose(free, shape.width)) or ():
+                    wanted[card] = idle_since.get(card, simulation.now)
+        idle_since.clear()
+        idle_since.update(wanted)
+
+    Simulation(runs, start_up=0.5, on_decision=check).run()
+    assert all(len(run.done) + len(run.hopeless) == len(run.units) for run in runs)
+
+
+@pytest.mark.parametrize("topology", [topology for topology, _ in WIRINGS], ids=["any", "fours", "pairs"])
+def test_two_runs_with_even_shares_stop_taking_turns(topology):
+    reach = {"one": Reach(CARDS, topology)}
+    runs = [SimulatedRun("A", units(300, 4), reach), SimulatedRun("B", units(300, 4), reach, arrives=3)]
+    Simulation(runs).run()
+    assert not [worker for run in runs for _, worker, *_ in run.done if 20 < worker.started < 200]
+
+
+@pytest.mark.parametrize(
+    ("timed", "low_priority", "filled"), [(True, False, True), (False, False, False), (True, True, False)]
+)
+def test_short_tests_of_known_length_fill_the_cards_that_a_wide_lease_waits_for(timed, low_priority, filled):
+    reach, shape = {"one": Reach(CARDS)}, Shape(cell="cell", width=1)
+    lengths = [100, *[5] * 7, *[60] * 7, *[2] * 1000]
+    work = {Unit(shape=shape, seconds=seconds, timed=timed): seconds for seconds in lengths}
+    narrow = SimulatedRun("A", work, reach, low_priority=low_priority)
+    wide = SimulatedRun("B", units(1, 8), reach, arrives=3)
+    Simulation([narrow, wide]).run()
+    assert wide.done[0][2] < 103
+    assert sum(began <= 90 < ended for _, _, began, ended in narrow.done) == (8 if filled else 1)
 
 
 @pytest.mark.parametrize("narrow_runs", [1, 2, 3])

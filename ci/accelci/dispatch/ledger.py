@@ -97,6 +97,7 @@ class Ledger:
             tests=tuple(test.id for test in tests),
             fresh=self._repeat > 1,
             seconds=sum(self._expected.get(test.id, self._typical) for test in tests),
+            timed=self._repeat == 1 and all(test.id in self._expected for test in tests),
         )
 
     def _submit_when_ready(self, unit: Unit) -> None:
@@ -119,7 +120,7 @@ class Ledger:
         """Queues what is left of a fixture's group, for a lease that suits all of it."""
         if left := [self.entries[name] for name in names if name in self.open and name in self._grouped]:
             unit = self._unit_of([entry.test for entry in left], max(entry.width for entry in left))
-            self._submit_when_ready(replace(unit, fixture=True))
+            self._submit_when_ready(replace(unit, fixture=True, timed=False))
 
     def _form_groups(self, names: Iterable[str]) -> list[Test]:
         """Queues the fixtures' groups among them, and returns their tests."""
@@ -160,7 +161,7 @@ class Ledger:
         if left := tuple(test for test in tests if test in self.open):
             host = self._pins.host_of(left[0])
             if (left, host) != (unit.tests, unit.shape.host) or self._repeat > 1:  # each queued unit is its own
-                unit = replace(unit, shape=replace(unit.shape, host=host), tests=left)
+                unit = replace(unit, shape=replace(unit.shape, host=host), tests=left, timed=False)
             self._run.scheduler.submit(unit, first=first)
             self._run.changed = True
 

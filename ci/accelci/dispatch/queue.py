@@ -39,6 +39,20 @@ class UnitQueue:
             self._promised[worker] = self._units.popleft()
         return self._promised.get(worker) or next(iter(self._promised.values()), None)
 
+    def promise_within(self, worker: int, seconds: float) -> bool:
+        """Promises, in place of any other, the first unit that is known to take less. Returns whether there is one."""
+        self.forget(worker)
+        for unit in self._units:
+            if unit.timed and unit.seconds < seconds:
+                self._units.remove(unit)
+                self._promised[worker] = unit
+                return True
+        for other, unit in self._promised.items():
+            if unit.timed and unit.seconds < seconds:
+                self._promised[worker] = self._promised.pop(other)
+                return True
+        return False
+
     def forget(self, worker: int) -> None:
         if worker in self._promised:
             self._units.appendleft(self._promised.pop(worker))

@@ -17,6 +17,10 @@ def slice_name(chip: str, need: Sequence[int], capacity: Sequence[int], number: 
     return f"{chip}/{'.'.join(map(str, need))}/{'.'.join(map(str, capacity))}/{number}"
 
 
+def vendor_of(resource: str) -> str:
+    return resource.partition(":")[0]
+
+
 def chip_of(name: str) -> str:
     return name.partition("/")[0]
 

@@ -4,21 +4,15 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from accelci.dispatch.places import Place
 from accelci.dispatch.queue import UnitQueue
 from accelci.dispatch.resources import chip_of
 from accelci.dispatch.shapes import TESTS, Claim, Decision, HostView, Reach, Shape, Unit, Worker
-from accelci.dispatch.sharing import Gathering, HostState
+from accelci.dispatch.sharing import HostState
 
-
-@dataclass(frozen=True, slots=True)
-class _Option:
-    """A host that can hold a shape, with the devices to choose from, the best first."""
-
-    host: HostState
-    reach: Reach
-    candidates: Sequence[str]
+_FILLED_SHARE = 0.5  # of a worker's time left that one unit may take, since either estimate can be wrong
 
 
 class Scheduler:
@@ -30,29 +24,27 @@ class Scheduler:
         self._queues: dict[Shape, UnitQueue] = {}
         self._workers: dict[str, set[Worker]] = {}  # by cell
         self._staying: Counter[Shape] = Counter()  # workers that are not retiring
-        self._known_options: dict[Shape, list[_Option]] = {}
-        self._since: dict[tuple[str, Shape], float] = {}
-        self._off_limits: dict[str, set[str]] = {}  # during one decision, by host
+        self._known_places: dict[Shape, list[Place]] = {}
         self._ids = itertools.count(1)
 
     # What the scheduler is told.
 
     def add_host(self, name: str, cardless_workers: int) -> None:
-        host = HostState(name=name, cardless_workers=cardless_workers, low_priority=self._low_priority)
+        host = HostState(name=name, run=self._run, cardless_workers=cardless_workers, low_priority=self._low_priority)
         self._hosts.setdefault(name, host)
 
     def allow(self, cell: str, host: str, reach: Reach) -> None:
         self._reach.setdefault(cell, {})[host] = reach
-        self._known_options.clear()
+        self._known_places.clear()
 
     def bar(self, cell: str, host: str) -> None:
         self._reach.get(cell, {}).pop(host, None)
-        self._known_options.clear()
+        self._known_places.clear()
 
     def observe(self, name: str, view: HostView) -> None:
         host = self._hosts[name]
         if view.withheld != host.view.withheld:
-            self._known_options.clear()
+            self._known_places.clear()
         host.view = view
         host.refresh()
 
@@ -67,7 +59,7 @@ class Scheduler:
 
     def granted(self, worker: Worker) -> None:
         worker.granted, worker.pending = True, False
-        self._since.pop((worker.host, worker.shape), None)
+        self._hosts[worker.host].waiting_since.pop(worker.shape, None)
 
     def refused(self, worker: Worker) -> None:
         """Another run was quicker. Until the next view says which resource it was, all count as taken."""
@@ -111,12 +103,12 @@ class Scheduler:
         """Ends a step, and starts a worker on its very devices, if tests wait for just such a lease."""
         self._retire(step)
         host = self._hosts[step.host]
-        self._off_limits[host.name] = host.owed()
-        for shape, queue in self._queues.items() if step.chips.isdisjoint(self._off_limits[host.name]) else ():
-            if not queue or shape.cell != step.shape.cell or shape.alone or not self._lock_is_free(shape, host):
+        host.off_limits = host.owed()
+        for shape, queue in self._queues.items() if step.chips.isdisjoint(host.off_limits) else ():
+            if not queue or shape.cell != step.shape.cell or shape.alone or not host.can_lock(shape):
                 continue
-            for option in (option for option in self._options(shape) if option.host is host):
-                lease = option.reach.choose([name for name in option.candidates if name in step.devices], shape.width)
+            for place in (place for place in self._places(shape) if place.host is host):
+                lease = place.reach.choose([name for name in place.candidates if name in step.devices], shape.width)
                 if shape.job == TESTS and set(lease or ()) == set(step.devices):
                     self.ended(step)
                     return self._start(shape, host, step.devices, now)
@@ -128,14 +120,19 @@ class Scheduler:
     def next_unit(self, worker: Worker, now: float) -> tuple[Unit, Unit | None] | None:
         """The worker's next unit and the one that will probably follow, or None where it should end."""
         queue = self._queues[worker.shape]
-        unit, worker.first = worker.first, None
+        unit, worker.first, worker.due = worker.first, None, now
         if unit is None:
             if not queue:
                 self._take_back_one(worker.shape)
-            if not queue or self._hosts[worker.host].should_retire(worker, now):
+            room = self._hosts[worker.host].time_left(worker, now) * _FILLED_SHARE
+            worker.filling = room < math.inf
+            if not queue or not room or (worker.filling and not queue.promise_within(worker.id, room)):
                 self._retire(worker)
                 return None
             unit = queue.take(worker.id)
+            if worker.filling:
+                queue.promise_within(worker.id, room - unit.seconds * _FILLED_SHARE)
+        worker.due += unit.seconds if unit.timed else 0.0
         return unit, queue.promise(worker.id)
 
     def _take_back_one(self, shape: Shape) -> None:
@@ -151,7 +148,7 @@ class Scheduler:
         queue, units = self._queues[worker.shape], list[Unit]()
         following = queue.promise(worker.id)
         for _ in range(min(most, len(queue) // (2 * self._staying[worker.shape]))):
-            if following is None or len(following.tests) > 1 or following.fresh:
+            if worker.filling or following is None or len(following.tests) > 1 or following.fresh:
                 break
             units.append(queue.take(worker.id))
             following = queue.promise(worker.id)
@@ -159,13 +156,20 @@ class Scheduler:
 
     def decide(self, now: float) -> Decision:
         """To be called after anything but `next_unit` handing out a unit."""
-        decision = Decision()
-        # What is owed is settled once, so that a run whose turn has come takes all that it can use.
-        self._off_limits = {name: host.owed() if host.view.claims else set() for name, host in self._hosts.items()}
-        for host in self._hosts.values():
-            host.claims, host.gathering = {}, []
+        decision, owed = Decision(), {host: host.owed() for host in self._hosts.values()}
+        while True:
+            # What is owed is settled first, so that a run whose turn has come takes all that it can use.
+            for host, resources in owed.items():
+                host.off_limits, host.claims, host.gathering = set(resources), {}, []
+            self._decide(decision, now)
+            # Our own new claims may go before some that we have just made way for.
+            before, owed = owed, {host: host.owed() for host in owed}
+            if all(before[host] <= owed[host] for host in owed):
+                return decision
+
+    def _decide(self, decision: Decision, now: float) -> None:
         for shape, queue in self._queues.items():
-            if queue and not self._options(shape):
+            if queue and not self._places(shape):
                 decision.hopeless += queue.drain()
         waiting = sorted((shape for shape, q in self._queues.items() if q), key=lambda shape: shape.rank, reverse=True)
         # Each change of shape costs a start and an import. So every shape first gets as many workers as let it end
@@ -179,12 +183,8 @@ class Scheduler:
             decision.start += self._start_up_to(math.inf, shape, now)
             if self._queues[shape] and self._staying[shape]:
                 self._wait(shape, now, starved=False)
-        self._since = {
-            (name, shape): since
-            for (name, shape), since in self._since.items()
-            if shape in self._hosts[name].claims or any(not w.granted for w in self._hosts[name].workers.values())
-        }
-        return decision
+        for host in self._hosts.values():
+            host.forget_met_claims()
 
     def _shares(self, waiting: Sequence[Shape]) -> dict[Shape, float]:
         """How many workers each shape needs, if all the cards that its cell can reach are to end together."""
@@ -198,12 +198,12 @@ class Scheduler:
                 shares[shape] = max(1, math.ceil(self._queues[shape].seconds * cards / work[shape.cell] - 0.05))
         return shares
 
-    def _options(self, shape: Shape) -> list[_Option]:
-        if shape not in self._known_options:
-            self._known_options[shape] = self._find_options(shape)
-        return self._known_options[shape]
+    def _places(self, shape: Shape) -> list[Place]:
+        if shape not in self._known_places:
+            self._known_places[shape] = self._find_places(shape)
+        return self._known_places[shape]
 
-    def _find_options(self, shape: Shape) -> list[_Option]:
+    def _find_places(self, shape: Shape) -> list[Place]:
         possible, elsewhere = [], []
         for name, reach in self._reach.get(shape.cell, {}).items():
             host = self._hosts[name]
@@ -212,9 +212,11 @@ class Scheduler:
             usable = [device for device in reach.candidates(shape.width) if chip_of(device) not in host.view.withheld]
             others = [device for device in usable if (name, chip_of(device)) not in shape.avoid]
             if reach.choose(others, shape.width) is not None:
-                elsewhere.append(_Option(host, reach, others))
+                elsewhere.append(Place(shape, host, reach, others))
             elif reach.choose(usable, shape.width) is not None:
-                possible.append(_Option(host, reach, [*others, *(device for device in usable if device not in others)]))
+                possible.append(
+                    Place(shape, host, reach, [*others, *(device for device in usable if device not in others)])
+                )
         return elsewhere or possible
 
     def _may_start(self, shape: Shape) -> bool:
@@ -226,27 +228,14 @@ class Scheduler:
     def _start_up_to(self, most: float, shape: Shape, now: float) -> list[Worker]:
         started: list[Worker] = []
         queue = self._queues[shape]
-        for option in self._options(shape):
+        for place in self._places(shape):
             while True:
                 if not queue or self._staying[shape] >= most or not self._may_start(shape):
                     return started
-                if (devices := self._place(shape, option)) is None:
+                if (devices := place.lease()) is None:
                     break
-                started.append(self._start(shape, option.host, devices, now))
+                started.append(self._start(shape, place.host, devices, now))
         return started
-
-    def _lock_is_free(self, shape: Shape, host: HostState) -> bool:
-        return not shape.locks or len(host.free(shape.locks - self._off_limits[host.name])) == len(shape.locks)
-
-    def _place(self, shape: Shape, option: _Option) -> tuple[str, ...] | None:
-        host, off_limits = option.host, self._off_limits[option.host.name]
-        if not self._lock_is_free(shape, host):
-            return None
-        if shape.width == 0:
-            alike = sum(not other.devices and other.shape.job == shape.job for other in host.workers.values())
-            return () if alike < host.cardless_workers else None
-        free = [device for device in host.free(option.candidates) if chip_of(device) not in off_limits]
-        return option.reach.choose(free, shape.width) if free else None
 
     def _start(self, shape: Shape, host: HostState, devices: tuple[str, ...], now: float) -> Worker:
         number = next(self._ids)
@@ -259,48 +248,8 @@ class Scheduler:
         return worker
 
     def _wait(self, shape: Shape, now: float, *, starved: bool) -> None:
-        """Claims what other runs hold. A shape with no worker at all also gathers cards, on one host."""
-        options = [each for each in self._options(shape) if starved or each.host.view.taken or each.host.view.claims]
-        for option in sorted(options, key=lambda option: -len(option.host.free(option.candidates))):
-            host, kept = option.host, option.host.kept_from(shape)
-            wanted = self._attainable(shape, option, kept | host.view.busy)
-            if wanted is None or kept & shape.locks:
-                continue  # only our own work or a stranger's can make room here, and gathering would idle cards
-            count = wanted.count if self._lock_is_free(shape, host) else 0
-            held = 0 if starved and not kept & wanted.chips else len(host.held & wanted.chips)
-            self._claim(host, replace(wanted, count=count), held, now)
-            if starved and count and all(wanted.chips.isdisjoint(other.chips) for other in host.gathering):
-                host.gathering.append(wanted)
-                self._off_limits[host.name] |= wanted.chips | shape.locks
+        """It gathers on one host at the most."""
+        places = [each for each in self._places(shape) if starved or each.host.view.taken or each.host.view.claims]
+        for place in sorted(places, key=lambda place: -len(place.host.free(place.candidates))):
+            if place.wait(now, starved=starved):
                 return
-
-    def _attainable(self, shape: Shape, option: _Option, beyond: set[str]) -> Gathering | None:
-        free = option.host.free(option.candidates)
-        nearest_first = [
-            *free,
-            *(name for name in option.candidates if name not in free and chip_of(name) not in beyond),
-        ]
-        lease = option.reach.choose(nearest_first, shape.width)
-        if lease is None:
-            return None
-        # Where the wiring matters, any free cards will not do.
-        chips = lease if shape.width != 1 and option.reach.topology.rule else option.candidates if lease else ()
-        return Gathering(shape, frozenset(map(chip_of, chips)), len(lease))
-
-    def _claim(self, host: HostState, wanted: Gathering, held: int, now: float) -> None:
-        shape = wanted.shape
-        if not host.view.claims and (wanted.chips | shape.locks).isdisjoint(map(chip_of, host.view.taken)):
-            return
-        claim = Claim(
-            run=self._run,
-            since=self._since.get((host.name, shape), now) if held == 0 else 0.0,
-            held=held,
-            count=wanted.count,
-            candidates=wanted.chips,
-            locks=shape.locks,
-            low_priority=self._low_priority,
-        )
-        if not any(claim.competes_with(ours) for ours in host.claims.values()):
-            host.claims[shape] = claim
-            if held == 0:
-                self._since[host.name, shape] = claim.since

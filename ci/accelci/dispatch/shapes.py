@@ -35,6 +35,7 @@ class Unit:
     fresh: bool = False
     fixture: bool = False  # its tests go out one by one, and stay together only while a set-up's server runs
     seconds: float = 1.0  # expected
+    timed: bool = False  # whether `seconds` comes from its own history
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Worker:
     granted: bool = False
     pending: bool = False  # a cluster has yet to place it, which may take long
     start_up: float | None = None  # the seconds until its first test began
+    due: float = 0.0  # when its unit should end, where history tells
+    filling: bool = False  # it must make way soon, and only uses the time until then
     retiring: bool = False
 
     @cached_property
@@ -89,11 +92,21 @@ class Claim:
 
     run: str
     since: float
-    held: int  # how many of the candidates it is using; 0 where it can do nothing until this is met
+    held: int  # how many of that vendor's chips it is using; 0 where it can do nothing until this is met
     count: int
     candidates: frozenset[str]  # chips
     locks: frozenset[str] = frozenset()
     low_priority: bool = False
+
+    @property
+    def turn(self) -> tuple[bool, int, float, str]:
+        """The earlier goes first. One order for all claims, or runs could each leave a free card to the next."""
+        return self.low_priority, self.held, self.since, self.run
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether every run makes way for it. Cards that are kept for any other claim might be kept for good."""
+        return self.held == 0 and not self.low_priority
 
     def competes_with(self, other: "Claim") -> bool:
         return not (self.candidates | self.locks).isdisjoint(other.candidates | other.locks)

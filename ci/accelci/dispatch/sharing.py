@@ -4,10 +4,11 @@ Every run applies the same rules to the claims that all can read, so there is no
 holds a lease, so there is no deadlock; the oldest claim of a run that has nothing is always served, so none starves.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from accelci.dispatch.resources import chip_of, fits_beside
+from accelci.dispatch.resources import chip_of, fits_beside, vendor_of
 from accelci.dispatch.shapes import Claim, HostView, Shape, Worker
 
 # A worker keeps its lease against other runs for this long, so that taking turns is not all start-up.
@@ -24,15 +25,18 @@ class Gathering:
     count: int
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class HostState:
     name: str
+    run: str
     cardless_workers: int  # how many may run at once
     low_priority: bool
     view: HostView = field(default_factory=HostView)
     workers: dict[int, Worker] = field(default_factory=dict)
     claims: dict[Shape, Claim] = field(default_factory=dict)  # our own
+    waiting_since: dict[Shape, float] = field(default_factory=dict)  # a claim's place in line
     gathering: list[Gathering] = field(default_factory=list)
+    off_limits: set[str] = field(default_factory=set)  # during one decision
     held: set[str] = field(default_factory=set)  # the chips that our workers are on
     _unfree: set[str] = field(default_factory=set)
     _sliced: dict[str, list[str]] = field(default_factory=dict)
@@ -58,17 +62,59 @@ class HostState:
             and ("/" not in name or (chip_of(name) not in unfree and fits_beside(name, sliced.get(chip_of(name), ()))))
         ]
 
+    def can_lock(self, shape: Shape) -> bool:
+        return not shape.locks or len(self.free(shape.locks - self.off_limits)) == len(shape.locks)
+
+    def claim(self, wanted: Gathering, held: int, now: float) -> None:
+        shape = wanted.shape
+        if not self.view.claims and (wanted.chips | shape.locks).isdisjoint(map(chip_of, self.view.taken)):
+            return
+        claim = Claim(
+            run=self.run,
+            since=self.waiting_since.get(shape, now) if held == 0 else 0.0,
+            held=held,
+            count=wanted.count,
+            candidates=wanted.chips,
+            locks=shape.locks,
+            low_priority=self.low_priority,
+        )
+        if not any(claim.competes_with(ours) for ours in self.claims.values()):
+            self.claims[shape] = claim
+            if held == 0:
+                self.waiting_since[shape] = claim.since
+
+    def forget_met_claims(self) -> None:
+        """A lease that is not granted yet may still be refused."""
+        if self.waiting_since and all(worker.granted for worker in self.workers.values()):
+            self.waiting_since = {shape: since for shape, since in self.waiting_since.items() if shape in self.claims}
+
+    def gather(self, wanted: Gathering) -> bool:
+        """Returns False where some of the chips are being gathered already."""
+        if any(wanted.chips & other.chips for other in self.gathering):
+            return False
+        self.gathering.append(wanted)
+        self.off_limits |= wanted.chips | wanted.shape.locks
+        return True
+
+    def share_of(self, chips: Iterable[str]) -> int:
+        """How many chips of their vendor we hold."""
+        vendors = set(map(vendor_of, chips))
+        return sum(vendor_of(chip) in vendors for chip in self.held)
+
     def owes(self, claim: Claim) -> bool:
         """Whether another run's claim goes before our own work."""
-        if claim.low_priority != self.low_priority:
-            return self.low_priority
-        if claim.held == 0:
-            return not any(
-                ours.held == 0 and (ours.since, ours.run) < (claim.since, claim.run) and ours.competes_with(claim)
-                for ours in self.claims.values()
-            )
-        ours_after = len(self.held & claim.candidates) + len(self.free(claim.candidates)) - claim.count
-        return claim.count > 0 and ours_after >= claim.held + claim.count
+        if claim.low_priority > self.low_priority:
+            return False
+        if any(ours.turn < claim.turn and ours.competes_with(claim) for ours in self.claims.values()):
+            return False
+        if claim.is_urgent:
+            return True
+        free = len(self.free(claim.candidates))
+        if free + len(self.held & claim.candidates) < claim.count:
+            return False
+        if claim.held == 0 or claim.low_priority < self.low_priority:
+            return True
+        return claim.count > 0 and self.share_of(claim.candidates) + free - claim.count >= claim.held + claim.count
 
     def owed(self) -> set[str]:
         """The chips and locks that we must leave to other runs."""
@@ -79,19 +125,29 @@ class HostState:
             owed.update(free[: claim.count] if len(free) >= claim.count else claim.candidates, claim.locks)
         return owed
 
-    def should_retire(self, worker: Worker, now: float) -> bool:
+    def time_left(self, worker: Worker, now: float) -> float:
+        """How long the worker can stay without delaying a lease that goes before it."""
         if not self.view.withheld.isdisjoint(worker.chips):
-            return True
-        for wanted in self.gathering:
-            if wanted.shape.rank > worker.shape.rank and self._stands_in_the_way(worker, wanted.chips, wanted.count):
-                return True
+            return 0.0
+        wishes = [(wanted.chips, wanted.count) for wanted in self.gathering if wanted.shape.rank > worker.shape.rank]
         had_its_turn = now - worker.started >= max(_TURN_SECONDS, _TURN_START_UPS * (worker.start_up or 0.0))
-        return any(
-            (had_its_turn or self.low_priority > claim.low_priority)
-            and self.owes(claim)
-            and (claim.locks & worker.shape.locks or self._stands_in_the_way(worker, claim.candidates, claim.count))
-            for claim in self.view.claims
-        )
+        for claim in self.view.claims:
+            outranked = self.low_priority > claim.low_priority
+            if (had_its_turn or outranked) and self.owes(claim):
+                in_the_way = self._stands_in_the_way(worker, claim.candidates, claim.count)
+                if claim.locks & worker.shape.locks or (outranked and in_the_way):
+                    return 0.0
+                wishes.append((claim.candidates, claim.count))
+        waits = (self._time_to_gather(*wish, now) for wish in wishes if self._stands_in_the_way(worker, *wish))
+        return min(waits, default=math.inf)
+
+    def _time_to_gather(self, chips: frozenset[str], count: int, now: float) -> float:
+        """At the least. A chip whose work has no known end may be free at any moment."""
+        waits = dict.fromkeys(chips, 0.0)
+        for worker in self.workers.values():
+            for chip in worker.chips & chips:
+                waits[chip] = max(waits[chip], worker.due - now)
+        return max(sorted(waits.values())[:count])
 
     def _stands_in_the_way(self, worker: Worker, chips: frozenset[str], count: int) -> bool:
         if chips.isdisjoint(worker.chips):
