@@ -85,8 +85,10 @@ class Rig:
 
     @cached_property
     def starts_privileged(self):
-        """False where this machine lacks a capability itself, since a privileged container asks for them all."""
-        container = self.client.containers.create(self.image, "true", privileged=True, network_mode="none")
+        """Under the runtime `modest`. False where this machine lacks still other capabilities."""
+        container = self.client.containers.create(
+            self.image, "true", privileged=True, network_mode="none", runtime="modest"
+        )
         try:
             container.start()
         except docker.errors.APIError:

@@ -31,7 +31,7 @@ DRIVER_FILES = {
 TOOLS = (Path("/usr/local/bin/npu-smi"), Path("/usr/bin/cnmon"))
 ORDINARY_NODES = ("fd", "full", "kmsg", "null", "ptmx", "random", "stderr", "stdin", "stdout", "tty", "urandom", "zero")
 PRIVATE = Path("/run/docker")
-RUNTIME = PRIVATE / "ascend-docker-runtime"
+RUNTIME, MODEST = PRIVATE / "ascend-docker-runtime", PRIVATE / "modest-runtime"
 WITNESS, WITNESSED = PRIVATE / "witness-runtime", "witnessed"
 GPU_HOOK_LOG = "gpu-hook.log"
 RUNTIME_LOG = "ascend-runtime.jsonl"
@@ -79,9 +79,13 @@ def install_nodes():
 
 
 def install_runtime(folder):
-    program = [sys.executable, "-IS", Path(__file__).with_name("ascend_runtime.py"), folder / RUNTIME_LOG]
-    RUNTIME.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, program))} "$@"\n')
-    RUNTIME.chmod(0o755)
+    for path, script, *arguments in (
+        (RUNTIME, "ascend_runtime.py", folder / RUNTIME_LOG),
+        (MODEST, "modest_runtime.py"),
+    ):
+        program = [sys.executable, "-IS", Path(__file__).with_name(script), *arguments]
+        path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, program))} "$@"\n')
+        path.chmod(0o755)
     # With this on its PATH, the engine takes requests for GPUs, and calls it for each such container.
     hook = Path("/usr/bin/nvidia-container-runtime-hook")
     hook.unlink(missing_ok=True)
@@ -104,7 +108,7 @@ def install_witness(folder):
 
 def start_engine(dockerd, folder):
     settings = PRIVATE / "daemon.json"
-    runtimes = {"ascend": {"path": str(RUNTIME)}, "witness": {"path": str(WITNESS)}}
+    runtimes = {"ascend": {"path": str(RUNTIME)}, "witness": {"path": str(WITNESS)}, "modest": {"path": str(MODEST)}}
     settings.write_text(json.dumps({"runtimes": runtimes}))
     # Told to have no bridge, an engine deletes docker0, which would belong to the machine's own engine.
     bridge = "docker0" if Path("/sys/class/net/docker0").exists() else "none"

@@ -41,5 +41,6 @@ def test_a_privileged_test_sees_the_hosts_index(project, rig):
     if not rig.starts_privileged:
         pytest.skip("this machine cannot start a privileged container")
     in_rig(project, rig)
-    project.workflow({"job": JOB}, {"devices": [6], "privileged": True})
-    assert project.accelci("run").expect(0).log("job") == "4\n"
+    job = JOB | {"command": "echo $ASCEND_RT_VISIBLE_DEVICES /dev/davinci[0-9]*"}
+    project.workflow({"job": job}, {"devices": [6], "privileged": True, "runtime": "modest"})
+    assert project.accelci("run").expect(0).log("job").split() == ["4", *(f"/dev/davinci{n}" for n in rig.ascend_ids)]
