@@ -25,3 +25,13 @@ def test_a_quarantined_card_that_has_vanished_is_still_listed(project, fake_tool
         (0, "OK", "free"),
         (1, "missing", "quarantined"),
     ]
+
+
+def test_a_card_that_its_tool_cannot_show_is_quarantined_only_by_its_full_name(project, fake_tools):
+    fake_tools.mlu([1])
+    fake_tools.answer("npu-smi", {})
+    project.env["PATH"] = f"{fake_tools.path}:{project.env['PATH']}"
+    assert "name its --vendor" in project.accelci("quarantine", 1, "--reason", "hangs").expect(3).output
+    for vendor, doubt in (("ascend", "not simulated"), ("mlu", "does not list it")):
+        assert doubt in project.accelci("quarantine", 4, "--vendor", vendor, "--reason", "gone").expect(0).output
+    assert sorted(path.name for path in (project.locks / "quarantine").iterdir()) == ["ascend:4", "mlu:4"]

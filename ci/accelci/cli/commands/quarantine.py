@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ def quarantine(
     """Keep every run off a card, or let them use it again."""
     from accelci.cli.inventory import host_named, runners_for, stock_of
     from accelci.dispatch.resources import device_name, id_of
-    from accelci.errors import UsageError
+    from accelci.errors import MachineError, UsageError
     from accelci.hosts.local import LocalHost
     from accelci.hosts.quarantines import Quarantines
 
@@ -28,9 +29,14 @@ def quarantine(
         names = [name for name in quarantines.all() if id_of(name) == device and name.startswith(vendor or "")]
     else:
         rows, troubles = stock_of(owner, runners)
-        if troubles and not rows:
-            raise troubles[0]
         names = [device_name(row.vendor, row.id) for row in rows if row.id == device]
+        if troubles and not vendor:
+            raise MachineError(f"{troubles[0]} To quarantine a card all the same, name its --vendor.")
+        if vendor and vendor != "cpu" and not names:  # a card that has vanished, or hung its tool, is the likeliest
+            names, doubt = [device_name(vendor, device)], troubles[0] if troubles else "its tool does not list it"
+            print(f"warning: {names[0]} may not exist: {doubt}", file=sys.stderr)
+        elif not vendor and names == [device_name("cpu", device)]:
+            print("warning: no vendor's tool is on the PATH, so that is taken for a CPU slot", file=sys.stderr)
     if not names:
         raise UsageError(f"{host or 'this host'} has no {'quarantined ' * lift}device {device}. See `accelci devices`.")
     if len(names) > 1:
