@@ -107,7 +107,10 @@ def _index(site: Site, runner: Runner, installs: bool) -> Finding:
         return Finding("note", "package index", f"it answers, but {_words(ending)}", remedy)
     else:
         text = _words(ending)
-        remedy = "Set `index`, `proxy` or `ca_bundle` in ~/.config/accelci/host.yaml, or install the packages first."
+        remedy = (
+            "Set `index`, `proxy` or `ca_bundle` in ~/.config/accelci/host.yaml. "
+            "Or install the packages first, and take them out of the suite's `requirements` and `setup`."
+        )
     if installs:
         return Finding("problem", "package index", text, remedy)
     return Finding("note", "package index", f"{text}. No suite installs with pip", remedy)
