@@ -116,9 +116,9 @@ def test_nothing_passes_from_an_untrusted_run_to_a_trusted_one(project, engine, 
 
     def seen(untrusted):
         task = Task(stop=threading.Event(), emit=[].append, new_tag=Tags(new_run_tag()).new, hide=[].append)
-        place = Backends(LocalHost(), [], untrusted).of(runner).prepare("one", suite, task)
+        place = Backends(LocalHost(), [], untrusted).of(runner).prepare("one", suite, task, None)
         channel = place.start(cardless(task))
-        bench = Bench(channel, task, place.python, lambda own: {**own, **place.environment(own)})
+        bench = Bench.open(channel, task, place.python, lambda own: {**own, **place.environment(own)})
         script = "cat /made; find /c $ACCELCI_CACHE -type f; touch /c/mark $ACCELCI_CACHE/mark"
         output = bench.run(["sh", "-c", script], project.root, 60).exit.output
         channel.close()

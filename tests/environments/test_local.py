@@ -1,4 +1,5 @@
 import json
+import py_compile
 import signal
 import subprocess
 import sys
@@ -154,3 +155,12 @@ def test_a_build_runs_once_and_a_failed_one_is_red(project):
     assert run.log("a") == run.log("b") == "0\n"
     assert run.outcomes("broken/box") == {"build": "error"}
     assert run.log("build") == "no compiler\n"
+
+
+def test_bytecode_does_not_hide_the_source_that_a_setup_imports(project):
+    project.workflow({"one": command("true", setup="python3 -c 'import pin'")})
+    project.git("init", "-q")
+    py_compile.compile(project.write("pin.py", "VERSION = 1"))
+    project.accelci("run").expect(0)
+    project.write("pin.py", "raise SystemExit('the new pin')")
+    assert "the new pin" in project.accelci("run").expect(1).output

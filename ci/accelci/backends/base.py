@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -58,7 +58,7 @@ class Workplace(Protocol):
     """A runner made ready for one suite."""
 
     python: str
-    tree: str  # names the copy of the source that it works on: what is built there is there for all who share it
+    tree: str  # names the copy of the source that it works on, which others may share
     runtimes: tuple[str, ...] | None  # the container runtimes on offer; None where there are no containers
     image_digest: str | None
     sees_host: bool  # whether a test could open cards that it did not lease
@@ -75,5 +75,5 @@ class Backend(Protocol):
     def note(self) -> Message:
         """What `remove_leftovers` needs in order to find this backend's."""
 
-    def prepare(self, name: str, suite: Suite, task: Task) -> Workplace:
-        """Also raises StepError."""
+    def prepare(self, name: str, suite: Suite, task: Task, build_key: Hashable) -> Workplace:
+        """Suites with another `build_key` must not see what this one's build installs. Also raises StepError."""

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -37,7 +37,7 @@ class LocalBackend:
     def note(self) -> Message:
         return {}
 
-    def prepare(self, name: str, suite: Suite, task: Task) -> Workplace:
+    def prepare(self, name: str, suite: Suite, task: Task, build_key: Hashable) -> Workplace:
         written = self.runner.env | suite.env
         for secret in network.secrets_of(self.shared.settings, os.environ, written):
             task.hide(secret)
@@ -48,7 +48,7 @@ class LocalBackend:
         place = _LocalWorkplace(python=self.runner.python, settings=self.shared.settings, written=written)
         with shelf.writing():
             if found and (suite.requirements or suite.setup or suite.build):
-                place = self._with_environment(name, suite, place, found, task)
+                place = self._with_environment(name, suite, place, found, task, suite.build and build_key)
             basis = place.venvs[0] if suite.requirements or suite.setup else found
             what = f"{CACHE_VARIABLE} of {suite.source}"
             place.cache = take_cache(self.shared.key(suite.source, basis, found and os.path.realpath(found)), what)
@@ -56,7 +56,7 @@ class LocalBackend:
         return place
 
     def _with_environment(
-        self, name: str, suite: Suite, plain: "_LocalWorkplace", python: str, task: Task
+        self, name: str, suite: Suite, plain: "_LocalWorkplace", python: str, task: Task, build: Hashable
     ) -> "_LocalWorkplace":
         shared, below = self.shared, None
         bench = partial(plain.bench, self.runner.vendor, task)
@@ -67,19 +67,22 @@ class LocalBackend:
 
         def layer() -> Path:
             with bench() as opened:
-                return make_layer(opened, shared.key(suite.source, python, suite.requirements, suite.setup), below)
+                return make_layer(
+                    opened, shared.key(suite.source, python, suite.requirements, suite.setup, build), below
+                )
 
         if suite.requirements or suite.setup:
             recipe = Recipe(name, suite, self.runner, shared.once(("interpreter", python), task, identify), shared)
             below = Path(obtain(recipe, LocalStore(bench, task), task))
-        own = shared.once(("layer", python, below), task, layer)
+        own = shared.once(("layer", python, below, build), task, layer)
         venvs = (below, own) if below else (own,)
-        return replace(plain, python=str(own / "bin/python"), venvs=venvs, tree=f"the checkout, with {own}")
+        return replace(plain, python=str(own / "bin/python"), venvs=venvs)
 
     def _make_caches(self, suite: Suite, task: Task) -> None:
         for written in suite.caches:
             folder = Path(os.path.normpath(suite.root / os.path.expanduser(written)))
-            if folder.is_relative_to(suite.source):
+            # From a `root` behind a link, `..` would lead out of the checkout.
+            if folder.is_relative_to(suite.source) and not suite.root.is_relative_to(folder):
                 link = partial(link_cache, folder, self.shared.key(folder), str(folder))
                 self.shared.once(("cache", folder), task, link)
             else:
@@ -114,7 +117,7 @@ class _LocalWorkplace:
             return base | self.environment(base)
 
         with contextlib.closing(self.start(cardless(task))) as channel:
-            yield Bench(channel, task, self.python, variables)
+            yield Bench.open(channel, task, self.python, variables)
 
 
 class LocalChannel:

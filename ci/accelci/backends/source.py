@@ -38,7 +38,7 @@ def _unignored(folder: Path) -> Iterator[Path]:
     if listed is None or _is_ignored(folder):
         yield from _everything(folder)
         return
-    for path in (folder / name for name in listed):
+    for path in (folder / name for name in listed if _NOT_SOURCE.isdisjoint(name.split("/"))):
         yield path
         if not path.is_symlink() and (path / ".git").exists():  # a submodule, or a repository of its own
             yield from _unignored(path)

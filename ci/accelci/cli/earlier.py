@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelci import events
+from accelci.dispatch.artifacts import artifacts_of
 from accelci.dispatch.recording import Recording
-from accelci.dispatch.steps import artifacts_of
 from accelci.errors import UsageError
 from accelci.model import RunInfo
 from accelci.plan.cells import Cell, Plan

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -43,6 +44,7 @@ class Options:
 class RunContext:
     def __init__(self, run_id: str, plan: Plan, options: Options, recording: Recording) -> None:
         self.id = run_id
+        self.began = time.time()
         self.plan = plan
         self.options = options
         self.recording = recording
@@ -82,8 +84,9 @@ class RunContext:
 
     def keep_log(self, cell: str, name: str, output: bytes) -> str | None:
         """From any thread."""
+        mask = self.recording.mask
         try:
-            return self.recording.folder.write_log(cell, name, self.recording.mask.output(output)) if output else None
+            return self.recording.folder.write_log(cell, mask.event(name), mask.output(output)) if output else None
         except OSError as error:
             self.post(self.recording.failed, error)
             return None

@@ -1,14 +1,14 @@
 """A cell from start to finish: preparation, needs, build, listing, tests, artifacts."""
 
 import threading
-from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from accelci import events
 from accelci.backends.base import StepError
-from accelci.dispatch import steps
+from accelci.dispatch import artifacts, steps
 from accelci.dispatch.allotment import Unfit
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext, Visit
@@ -17,6 +17,7 @@ from accelci.dispatch.enrolment import Enrolment
 from accelci.dispatch.fleet import Fleet
 from accelci.dispatch.roster import named
 from accelci.dispatch.shapes import Shape, Unit
+from accelci.dispatch.trees import Spot, Trees
 from accelci.errors import MachineError
 from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
@@ -29,8 +30,6 @@ _T = TypeVar("_T")
 _Host = TypeVar("_Host", bound=str | None)
 _Waiting = Generator[None, None, _T]  # each `yield` waits for the run's next change
 
-Builds = dict[tuple[Hashable, ...], tuple[events.StepFailed, ...] | None]  # the failures of each; None while it runs
-
 
 class _GivenUp(Exception):
     def __init__(self, reason: NotRunReason, message: str) -> None:
@@ -38,10 +37,10 @@ class _GivenUp(Exception):
 
 
 class Course:
-    def __init__(self, run: RunContext, cell: Cell, fleet: Fleet, builds: Builds, others: Sequence["Course"]) -> None:
+    def __init__(self, run: RunContext, cell: Cell, fleet: Fleet, trees: Trees, others: Sequence["Course"]) -> None:
         self.cell = cell
         self.finished = False
-        self._run, self._fleet, self._builds, self._others = run, fleet, builds, others
+        self._run, self._fleet, self._trees, self._others = run, fleet, trees, others
         self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed)
         # On slots a process stands by beside running tests, without the suite's locks and in the way of a probe.
         beside_tests = cell.runner.vendor == "cpu" and (cell.runner.probe or cell.suite.locks)
@@ -97,13 +96,14 @@ class Course:
                 emit(
                     events.PassedOver(cell=name, tests=tests, outcome="not_run", reason=why.reason, message=why.message)
                 )
+        self._trees.leave(name)
         self.finished = self._run.changed = True
         if not self.enrolment.unasked:
             emit(events.CellFinished(cell=name))
 
     def _live(self) -> _Waiting[None]:
         try:
-            if (yield from self._prepare()) and (yield from self._await_needs()) and (yield from self._build()):
+            if (yield from self._prepare()) and (yield from self._move_in()):
                 listing = yield from self._list()
                 if listing and (visit := self._run.options.visit) and visit.cell == self.cell.name:
                     yield from self._await_crew()
@@ -160,7 +160,7 @@ class Course:
             self.enrolment.host_down |= not isinstance(result, Unfit)
             self._passed_over.append(str(result))
 
-    def _await_needs(self) -> _Waiting[bool]:
+    def _await_needs(self) -> _Waiting[list[Cell]]:
         suites = self.cell.suite.needs
         while not all(other.finished for other in self._others if other.cell.info.suite in suites):
             yield
@@ -169,37 +169,49 @@ class Course:
         for cell in needed:
             if (verdict := results.cell(cell.name).verdict) != "passed":
                 raise _GivenUp("needs", f"it needs {cell.name}, which {'' if verdict == 'failed' else 'was '}{verdict}")
-        folder = self._run.recording.folder
-        parcels = [(steps.artifacts_of(folder, cell.name), cell.suite.root) for cell in needed if cell.suite.artifacts]
-        if parcels:
-            yield from self._step("artifacts", 0, lambda site: steps.deliver_artifacts(site, parcels), self.crew.berths)
-        return True
+        return needed
 
-    def _build(self) -> _Waiting[bool]:
-        suite = self.cell.suite
-        if not suite.build:
-            return True
-        keys = {
-            host: (host, suite.root, berth.workplace.tree, suite.build, frozenset(suite.env.items()))
-            for host, berth in self.crew.berths.items()
-        }
-        # Builds in different environments can still share a folder, as local ones do.
-        places = {(host, suite.root) for host in keys}
-        while any(failures is None and key[:2] in places for key, failures in self._builds.items()):
-            yield
-        for failure in (failure for key in keys.values() for failure in self._builds.get(key) or ()):
-            self.crew.on_step_failed(failure.step, failure.attempt)
-        ours = {host: key for host, key in keys.items() if key not in self._builds}
-        self._builds.update(dict.fromkeys(ours.values()))
+    def _move_in(self) -> _Waiting[bool]:
+        """Waits for its needs and for its turn in the source, and then puts their artifacts and its build there."""
+        name, suite, needed = self.cell.name, self.cell.suite, (yield from self._await_needs())
         try:
-            built = yield from self._step("build", suite.build_devices, steps.build, ours)
-        finally:
-            for key in ours.values():
-                del self._builds[key]
-        for host in built:
-            self._builds[ours[host]] = tuple(each for each in self.crew.step_failures if each.attempt.host == host)
-        self._run.changed = True
+            given = artifacts.choose(self._run.recording.folder, self.cell, needed)
+        except artifacts.Ambiguous as why:
+            self.crew.on_step_failed("artifacts", Attempt(outcome="error", message=str(why)))
+            return False
+        trees = {host: berth.workplace.tree for host, berth in self.crew.berths.items()}
+        key = self._run.plan.build_key(self.cell)
+        builds = {host: (key, berth.workplace.python) for host, berth in self.crew.berths.items() if suite.build}
+        contents = {**given, **{suite.root / pattern: name for pattern in suite.artifacts}}
+        wants: dict[Spot, Hashable] = {(*tree, path): what for tree in trees.items() for path, what in contents.items()}
+        roots = {host: (host, trees[host], suite.root) for host in builds}
+        while other := self._trees.enter(name, wants | {roots[host]: builds[host] for host in builds}):
+            self._run.say_once("info", f"{name} waits for {other}, whose build or artifacts are in the same place")
+            yield
+        if given:
+            yield from self._step("artifacts", 0, lambda site: artifacts.deliver(site, given), self.crew.berths)
+        yield from self._build({host: roots[host] for host in roots if host in self.crew.berths}, builds)
         return not self.crew.step_failures
+
+    def _build(self, roots: Mapping[str, Spot], builds: Mapping[str, Hashable]) -> _Waiting[None]:
+        trees, ours = self._trees, list[str]()
+        while any(map(trees.is_building, roots.values())):
+            yield
+        for host, root in roots.items():
+            if (failures := trees.failures_of(root, builds[host])) is None:
+                trees.note_build(root, builds[host], None)
+                ours.append(host)
+            for failure in failures or ():
+                self.crew.on_step_failed(failure.step, failure.attempt)
+        try:
+            built = yield from self._step("build", self.cell.suite.build_devices, steps.build, ours)
+        finally:
+            for host in ours:
+                trees.forget_build(roots[host])
+        for host in built:
+            failures = tuple(each for each in self.crew.step_failures if each.attempt.host == host)
+            trees.note_build(roots[host], builds[host], failures)
+        self._run.changed = True
 
     def _list(self) -> _Waiting[Listing | None]:
         if self._kind.listing == "known":
@@ -280,9 +292,12 @@ class Course:
         yield from self._await_crew()
         self.crew.ledger.pass_over(self.crew.ledger.open, "needs", "it waits for tests that in turn wait for it")
         if self.cell.suite.artifacts and self.crew.hosts_used:
-            into = steps.artifacts_of(self._run.recording.folder, self.cell.name)
+            into = artifacts.artifacts_of(self._run.recording.folder, self.cell.name)
             hosts = sorted(self.crew.hosts_used)
-            missing = yield from self._step("artifacts", 0, lambda site: steps.fetch_artifacts(site, into), hosts)
+            # Only there can files of earlier runs lie about, and only there is the clock ours.
+            stale_before = self._run.began if self.cell.runner.backend == "local" else 0
+            fetch = partial(artifacts.fetch, into=into, stale_before=stale_before)
+            missing = yield from self._step("artifacts", 0, fetch, hosts)
             nowhere = set.intersection(*map(set, missing.values())) if missing else set()
             if unfetched := ", ".join(sorted(self.crew.hosts_with_results.intersection(hosts) - missing.keys())):
                 why = f"its artifacts on {unfetched} could not be fetched: {self.crew.trouble}"

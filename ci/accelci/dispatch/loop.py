@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 
 from accelci import events
 from accelci.dispatch.context import RunContext
-from accelci.dispatch.course import Builds, Course
+from accelci.dispatch.course import Course
 from accelci.dispatch.fleet import Fleet
 from accelci.dispatch.signals import Cancellation
+from accelci.dispatch.trees import Trees
 from accelci.errors import MachineError
 from accelci.model import NotRunReason
 
@@ -26,8 +27,8 @@ class Loop:
         self._run, self._cancel = run, cancel
         self._fleet = Fleet(run, self._lose_host)
         self._courses: list[Course] = []
-        builds: Builds = {}
-        self._courses += [Course(run, cell, self._fleet, builds, self._courses) for cell in run.plan.selected]
+        trees = Trees()
+        self._courses += [Course(run, cell, self._fleet, trees, self._courses) for cell in run.plan.selected]
         self._by_name = {course.cell.name: course for course in self._courses}
         self._deadline = time.monotonic() + run.plan.timeout
 

@@ -93,7 +93,7 @@ class HostStation:
         task.emit(DevicesFound(runner=cell.info.runner, host=host.name, vendor=vendor.name, devices=ids))
         watch.expect(devices)
         watch.busy_timeout = max(watch.busy_timeout, runner.busy_timeout)
-        workplace = self._backends.of(runner).prepare(cell.info.suite, cell.suite, task)
+        workplace = self._backends.of(runner).prepare(cell.info.suite, cell.suite, task, self._run.plan.build_key(cell))
         allotment = allot(cell, host, vendor, devices, workplace.runtimes)
         if allotment.warning:
             self._run.post(self._run.say_once, "warning", allotment.warning)

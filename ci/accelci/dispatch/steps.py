@@ -1,13 +1,13 @@
 """What a worker does with its lease: tests, or one of the steps around them."""
 
-import shutil
+import contextlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
+from accelci.backends.base import StepError
+from accelci.backends.environments.bench import Bench
+from accelci.backends.environments.steps import blame_the_machine
 from accelci.dispatch.worker import WorkerThread
 from accelci.errors import MachineError
-from accelci.model import Attempt
-from accelci.results.folder import RunFolder, file_name
 from accelci.suites.base import Test
 from accelci.suites.site import Site, in_shell
 
@@ -37,48 +37,18 @@ def run_tests(peers: Sequence[Test], thread: WorkerThread, site: Site) -> None:
     driver.close()
 
 
-def build(site: Site) -> bool:
+def build(site: Site) -> None:
     assert site.suite.build
     site.spawn(in_shell(site.suite.build), make_cwd=True)
     ending = site.wait(site.suite.setup_timeout)
     if ending.clean:
         site.record.keep_log("build", ending.exit.output)
-    else:
-        site.record.step_failed("build", ending.as_error("the build"), ending.exit.output)
-    return ending.clean
-
-
-def artifacts_of(folder: RunFolder, cell: str) -> Path:
-    return folder.path / "artifacts" / file_name(cell)
-
-
-def fetch_artifacts(site: Site, into: Path) -> list[str]:
-    """Returns the globs that matched nothing."""
-    unmatched = []
-    for pattern in site.suite.artifacts:
-        try:
-            files = site.link.list_files(site.suite.root, [pattern])
-            # The names come from where the code under test runs.
-            for name in (name for name in files if (into / name).resolve().is_relative_to(into.resolve())):
-                site.link.get(site.suite.root / name, into / name)
-                (into / name).chmod(files[name][0] & 0o755 | 0o600)
-        except OSError as error:
-            if error.errno is None:  # the agent could not read it
-                site.record.step_failed("artifacts", Attempt(outcome="error", message=f"cannot read {error}"))
-                continue
-            shutil.rmtree(into, ignore_errors=True)
-            raise MachineError(f"cannot keep the artifacts in {into}: {error.strerror}") from None
-        unmatched += [] if files else [pattern]
-    return unmatched
-
-
-def deliver_artifacts(site: Site, parcels: Sequence[tuple[Path, Path]]) -> bool:
-    """Each parcel is a folder of artifacts and the `root` that they were taken from. They land where they were made."""
-    for folder, root in parcels:
-        target = root if root.is_relative_to(site.suite.source) else site.suite.root
-        for file in sorted(path for path in folder.rglob("*") if path.is_file()):
-            try:
-                site.link.put(file, target / file.relative_to(folder))
-            except OSError as error:
-                raise MachineError(f"the artifact {file.name} could not be delivered: {error}") from None
-    return True
+        return
+    try:
+        with contextlib.suppress(StepError):  # an interpreter that cannot probe the index clears nobody
+            bench = Bench(site.link, site.python, site.env)
+            blame_the_machine(bench, "the build", ending, [site.suite.build], only_pip=False)
+    except MachineError:
+        site.record.keep_log("build", ending.exit.output)
+        raise
+    site.record.step_failed("build", ending.as_error("the build"), ending.exit.output)

@@ -20,6 +20,10 @@ class Cell:
     def name(self) -> str:
         return self.info.name
 
+    def likeness(self, other: "Cell") -> int:
+        """On how many axes the two agree, the runner among them."""
+        return (self.info.runner == other.info.runner) + len(self.axes.items() & other.axes.items())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -34,3 +38,12 @@ class Plan:
     @property
     def selected(self) -> tuple[Cell, ...]:
         return tuple(cell for cell in self.cells if cell.info.selected)
+
+    def build_key(self, cell: Cell) -> tuple[object, ...]:
+        """What its build depends on besides its environment. Cells with the same may share one."""
+        suite, runner, closest = cell.suite, cell.runner, list[str]()
+        for needed in suite.needs:
+            suppliers = [other for other in self.cells if other.info.suite == needed and other.suite.artifacts]
+            best = max(map(cell.likeness, suppliers), default=0)
+            closest += [other.name for other in suppliers if cell.likeness(other) == best]
+        return suite.build, suite.root, runner.vendor, *sorted((runner.env | suite.env).items()), *sorted(closest)

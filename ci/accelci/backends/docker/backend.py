@@ -1,6 +1,7 @@
 """Getting an engine ready for a suite: the image, the environment, the source and the caches."""
 
 import threading
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -36,7 +37,7 @@ class DockerBackend:
     def note(self) -> Message:
         return {"engine": self._host.engine_address()}
 
-    def prepare(self, name: str, suite: Suite, task: Task) -> Workplace:
+    def prepare(self, name: str, suite: Suite, task: Task, build_key: Hashable) -> Workplace:
         with self._lock:
             engine, image = self._ready = self._ready or self._connect_and_pull(task)
         runner, self._copies.any_made = self._runner, True
@@ -57,10 +58,15 @@ class DockerBackend:
             place = replace(place, image=obtain(recipe, ImageStore(place, send, task), task))
         place.owner = owner_of(engine, place.image, runner.user, task)
         toolchain = digest_of(place.image, runner.python, runner.vendor, runner.env, runner.mounts)
+        if (
+            suite.build
+            and self._shared.once(("first build", toolchain, suite.root), task, lambda: build_key) != build_key
+        ):
+            toolchain = digest_of(toolchain, build_key)
         place.mounts = self._copies.mounts_for(engine, send, place.owner, toolchain, suite, task)
         place.tree = place.mounts[0]["Source"]
         if suite.build:
-            layer = self._shared.once(("layer", place.tree), task, lambda: _make_layer(place, task))
+            layer = self._shared.once(("layer", place.tree, build_key), task, lambda: _make_layer(place, task))
             place = replace(place, mounts=[*place.mounts, layer], layer=_LAYER, python=str(_LAYER / "bin/python"))
         return self._with_caches(place, suite, task)
 

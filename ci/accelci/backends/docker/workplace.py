@@ -72,7 +72,7 @@ class DockerWorkplace:
             return base | self.environment(base) | {"PATH": os.pathsep.join(filter(None, folders))}
 
         with contextlib.closing(self._open(launch.tag, settings)) as channel:
-            yield Bench(channel, task, self.python, variables), channel
+            yield Bench.open(channel, task, self.python, variables), channel
 
     def start_as_root(self, task: Task, program: str, *args: str) -> ContainerChannel:
         """A Python program of ours, in place of the agent."""

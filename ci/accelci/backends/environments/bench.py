@@ -24,11 +24,16 @@ def on_path(venv: Path | str, base: Mapping[str, str]) -> dict[str, str]:
 
 
 class Bench:
-    def __init__(self, channel: Channel, task: Task, python: str, variables: Variables) -> None:
-        self.link = Link(channel, task.stop)
+    def __init__(self, link: Link, python: str, env: Mapping[str, str]) -> None:
+        self.link = link
         self.python = python
-        self.scratch = self.link.folder
-        self.env = variables(self.link.environ) | {"PYTHONUNBUFFERED": "1"}
+        self.scratch = link.folder
+        self.env = {**env, "PYTHONUNBUFFERED": "1"}
+
+    @classmethod
+    def open(cls, channel: Channel, task: Task, python: str, variables: Variables) -> "Bench":
+        link = Link(channel, task.stop)
+        return cls(link, python, variables(link.environ))
 
     def run(self, argv: Sequence[str], cwd: Path, timeout: float, spent: float = 0) -> Ending:
         """`spent` is the part of `timeout` that earlier commands took."""

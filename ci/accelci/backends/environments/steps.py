@@ -1,7 +1,7 @@
 """One attempt at an environment: its requirements, its `setup`, and whose fault a failure is."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -51,7 +51,8 @@ def set_up(bench: Bench, recipe: Recipe, copy: Path, task: Task) -> Findings:
         ending = bench.run(argv, placed(copy, suite.root), suite.setup_timeout, spent)
         log, spent = log + ending.exit.output, ending.seconds
         if not ending.clean:
-            _blame_the_machine(bench, recipe, ending)
+            written = [suite.setup or "", *(line for lines in recipe.lines.values() for line in lines)]
+            blame_the_machine(bench, f"the environment of {recipe.name}", ending, written, only_pip=bool(recipe.lines))
             attempt = ending.as_error(subject)
             raise StepError("setup", replace(attempt, seconds=round(spent, 4)), log)
     after = bench.ask("versions", _VENDORS_OWN, after_setup=True)
@@ -82,15 +83,15 @@ def _inputs(bench: Bench, recipe: Recipe, copy: Path, notes: str | None) -> tupl
     return recipe.inputs("/" / Path(path).relative_to(copy) for path in read)
 
 
-def _blame_the_machine(bench: Bench, recipe: Recipe, ending: Ending) -> None:
+def blame_the_machine(bench: Bench, what: str, ending: Ending, written: Iterable[str], *, only_pip: bool) -> None:
+    """Raises MachineError where it is to blame. With `only_pip`, a hang may be the index's too."""
     output = ending.exit.output
     if disk_was_full(output):
-        raise MachineError(f"the disk filled up as the environment of {recipe.name} was made. Try `accelci clean`.")
+        raise MachineError(f"the disk filled up as {what} was made. Try `accelci clean`.")
     # A script that fails for its own reasons stays red, also on a host that reaches no index.
     used = re.findall(r"Looking in indexes: (.*)", output.decode(errors="replace"))
-    written = [recipe.suite.setup or "", *(line for lines in recipe.lines.values() for line in lines)]
     offline = not used and any("--no-index" in text for text in written)
-    if not offline and (_FETCH_FAILED.search(output) or (ending.hang and used and recipe.lines)):
+    if not offline and (_FETCH_FAILED.search(output) or (ending.hang and used and only_pip)):
         indexes = [re.sub(r"(?<=://)[^/]*@", "", index.strip()) for index in used[-1].split(",")] if used else []
         if trouble := bench.ask("index_trouble", indexes, after_setup=True):
             raise IndexDown(f"the package index {trouble}")

@@ -76,4 +76,4 @@ class PodWorkplace:
 
         wait = Wait(pause=partial(pause, task), tell=tell)
         with contextlib.closing(self.start(replace(cardless(task), wait=wait))) as channel:
-            yield Bench(channel, task, self.runner.python, variables), channel
+            yield Bench.open(channel, task, self.runner.python, variables), channel

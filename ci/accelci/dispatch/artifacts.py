@@ -1,0 +1,68 @@
+"""Files that a cell hands on: fetching them, and choosing and delivering them for the cells that need it."""
+
+import filecmp
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from accelci.errors import MachineError
+from accelci.model import Attempt
+from accelci.plan.cells import Cell
+from accelci.results.folder import RunFolder, file_name
+from accelci.suites.site import Site
+
+
+class Ambiguous(Exception):
+    pass
+
+
+def artifacts_of(folder: RunFolder, cell: str) -> Path:
+    return folder.path / "artifacts" / file_name(cell)
+
+
+def fetch(site: Site, into: Path, stale_before: float) -> list[str]:
+    """Returns the globs that matched nothing."""
+    unmatched = []
+    for pattern in site.suite.artifacts:
+        try:
+            files = site.link.list_files(site.suite.root, [pattern])
+            # The names come from where the code under test runs.
+            for name in (name for name in files if (into / name).resolve().is_relative_to(into.resolve())):
+                site.link.get(site.suite.root / name, into / name)
+                (into / name).chmod(files[name][0] & 0o755 | 0o600)
+        except OSError as error:
+            if error.errno is None:  # the agent could not read it
+                site.record.step_failed("artifacts", Attempt(outcome="error", message=f"cannot read {error}"))
+                continue
+            shutil.rmtree(into, ignore_errors=True)
+            raise MachineError(f"cannot keep the artifacts in {into}: {error.strerror}") from None
+        if stale := next((name for name, (_, _, changed) in files.items() if changed < stale_before * 1e9), None):
+            site.record.notice("warning", f"the artifact {stale} is older than this run: it may be another commit's")
+        unmatched += [] if files else [pattern]
+    return unmatched
+
+
+def choose(folder: RunFolder, cell: Cell, suppliers: Sequence[Cell]) -> dict[Path, Path]:
+    """By where each lands, which is where it was made. Of several, it is that of the cell most like this one."""
+    offers: dict[Path, list[tuple[Cell, Path]]] = {}
+    for supplier in sorted(suppliers, key=cell.likeness, reverse=True):
+        kept, root = artifacts_of(folder, supplier.name), supplier.suite.root
+        target = root if root.is_relative_to(cell.suite.source) else cell.suite.root
+        for file in sorted(path for path in kept.rglob("*") if path.is_file()):
+            offers.setdefault(target / file.relative_to(kept), []).append((supplier, file))
+    for path, ((best, file), *others) in offers.items():
+        for other, rival in others:
+            if cell.likeness(other) == cell.likeness(best) and not filecmp.cmp(file, rival, shallow=False):
+                raise Ambiguous(
+                    f"{best.name} and {other.name} each made a different {path.name}, and neither is closer to "
+                    f"{cell.name}. Give them different paths."
+                )
+    return {path: offered[0][1] for path, offered in offers.items()}
+
+
+def deliver(site: Site, files: Mapping[Path, Path]) -> None:
+    for path, file in files.items():
+        try:
+            site.link.put(file, path)
+        except OSError as error:
+            raise MachineError(f"the artifact {file.name} could not be delivered: {error}") from None
