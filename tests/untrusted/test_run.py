@@ -53,6 +53,23 @@ def test_a_container_gets_secrets_masked_and_a_forks_gets_none(project, rig):
     assert not (project.root / "ran").exists()
 
 
+def test_a_secret_in_a_tests_name_or_shortened_by_pytest_is_masked(project):
+    token = "hf_AbCdEfGhIjKlMnOpQrStUvWxYz01234567"
+    source = """
+        import os, pytest
+        @pytest.mark.parametrize("token", [os.environ["HF_TOKEN"]])
+        def test_it(token):
+            print("hello")
+            assert token == "x" * 40
+        """
+    project.pytest_suite(source, {"secrets": "HF_TOKEN"})
+    finished = project.accelci("run", env={"HF_TOKEN": token}).expect(1)
+    everything = stored(finished) + finished.output + " ".join(map(str, finished.folder.rglob("*")))
+    assert "'***...***'" in everything
+    assert token[:8] not in everything
+    assert token[-8:] not in everything
+
+
 def test_a_local_tests_secret_is_masked(project):
     project.workflow(SHOW, {"secrets": "HF_TOKEN"})
     finished = project.accelci("run", env={"HF_TOKEN": SECRET}).expect(1)

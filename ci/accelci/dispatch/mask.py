@@ -3,7 +3,7 @@
 import base64
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, AnyStr, TypeVar
 from urllib.parse import quote
 
 _T = TypeVar("_T")
@@ -11,6 +11,15 @@ _T = TypeVar("_T")
 _SHORTEST = 4  # masking less would blot out ordinary text, and hide nothing
 # The fields that tell what kind of thing happened, and to which cell, hold no user's text.
 _STRUCTURAL = {"event", "cell", "outcome", "reason", "level", "log", "host", "vendor", "info"}
+_PIECE_LENGTHS = range(120, 7, -1)  # of what pytest leaves of a long value, on either side of its dots
+
+
+def _masked(text: AnyStr, secret: AnyStr, dots: AnyStr, stars: AnyStr) -> AnyStr:
+    text, least = text.replace(secret, stars), _PIECE_LENGTHS[-1]
+    if len(secret) > least and dots in text and (secret[:least] in text or secret[-least:] in text):
+        for length in _PIECE_LENGTHS:
+            text = text.replace(secret[:length] + dots, stars + dots).replace(dots + secret[-length:], dots + stars)
+    return text
 
 
 class Mask:
@@ -28,7 +37,7 @@ class Mask:
 
     def output(self, output: bytes) -> bytes:
         for secret in self._secrets:
-            output = output.replace(secret.encode(errors="surrogateescape"), b"***")
+            output = _masked(output, secret.encode(errors="surrogateescape"), b"...", b"***")
         return output
 
     def event(self, event: _T) -> _T:
@@ -39,7 +48,7 @@ class Mask:
         """The very same object where nothing in it changes."""
         if isinstance(value, str):
             for secret in self._secrets:
-                value = value.replace(secret, "***")
+                value = _masked(value, secret, "...", "***")
             if value.isascii():
                 return value
             valid = value.encode(errors="backslashreplace").decode()
