@@ -157,3 +157,42 @@ def test_repeat_runs_a_needed_cell_once_and_a_later_skip_hides_no_pass(project):
     run = project.accelci("run", "test_once[0.5]", "--repeat", 2).expect(0)
     attempts = {name: [attempt["outcome"] for attempt in test["attempts"]] for name, test in run.tests().items()}
     assert attempts == {"lint": ["passed"], "test_it.py::test_once[0.5]": ["passed", "skipped"]}
+
+
+@pytest.mark.parametrize("scope", ["module", "session"])
+def test_no_retry_clears_the_teardown_of_a_shared_fixture(project, scope):
+    project.pytest_suite(
+        f"""
+        import os, pytest
+
+        @pytest.fixture(scope="{scope}", params=[1, 2])
+        def engine():
+            yield
+            raise RuntimeError("leaked")
+
+        @pytest.fixture
+        def shaky():
+            yield
+            if not os.path.exists("once"):
+                open("once", "w").close()
+                raise RuntimeError("once")
+
+        def test_uses(engine): pass
+        def test_own(shaky): pass
+        @pytest.mark.parametrize("engine", [2], indirect=True)
+        def test_again(engine): pass
+        def test_last(): pass
+        """,
+        {"devices": 1},
+        retries=1,
+    )
+    tests = project.accelci("run").expect(1).tests()
+    assert {
+        name.partition("::")[2]: [each["outcome"] for each in test["attempts"]] for name, test in tests.items()
+    } == {
+        "test_uses[1]": ["passed"],
+        "test_uses[2]": ["error"],
+        "test_own": ["error", "passed"],
+        "test_again[2]": ["passed"],
+        "test_last": ["error"],
+    }

@@ -260,6 +260,9 @@ class _Worker:
             self._displaced += [sys.stdout, sys.stderr]  # a wrapper would close our stream as it is freed
             sys.stdout, sys.stderr = self._streams
 
+    def pytest_exception_interact(self, call: pytest.CallInfo[None], report: Any) -> None:
+        report.shared_teardown = bool(call.excinfo and pytest_reports.comes_from_shared_teardown(call.excinfo.value))
+
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._running and getpid() == self._pid:

@@ -198,6 +198,10 @@ class Crew:
             self._strikes.pop(worker.host, None)
         self.ledger.record(worker, test, attempt, again=again, last=last)
 
+    def on_retry_forbidden(self, test: str) -> None:
+        assert self.ledger
+        self.ledger.never_retried.add(test)
+
     def on_lost(self, worker: Worker, test: str, attempt: Attempt) -> None:
         self._move_once(self._losses, "its worker was lost under it twice", worker, test, attempt)
 

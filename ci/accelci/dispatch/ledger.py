@@ -38,6 +38,7 @@ class Ledger:
         self.entries = {entry.test.id: entry for entry in entries}
         self.open = dict.fromkeys(self.entries)
         self.failures = 0
+        self.never_retried: set[str] = set()
         self._attempts: Counter[str] = Counter()
         self._failed_on: dict[str, frozenset[tuple[str, str]]] = {}
         self._unusable: set[str] = set()  # ended in a way that stops whatever requires them
@@ -204,7 +205,7 @@ class Ledger:
         if failed:
             used = {(worker.host, device) for device in worker.chips}
             self._failed_on[test] = self._failed_on.get(test, frozenset()) | used
-        retry = failed and not last and self._may_retry(test)
+        retry = failed and not last and test not in self.never_retried and self._may_retry(test)
         final = last or (not retry and self._attempts[test] >= self._repeats_of(test))
         self._emit_attempt(worker.id, test, attempt, final=final)
         if retry and test not in self._grouped:

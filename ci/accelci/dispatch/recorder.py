@@ -25,6 +25,8 @@ class Listener(Protocol):
 
     def on_finished(self, worker: Worker, test: str, attempt: Attempt, again: bool) -> None: ...
 
+    def on_retry_forbidden(self, test: str) -> None: ...
+
     def on_handed_back(self, worker: Worker, tests: Sequence[str]) -> None: ...
 
     def on_spoiled(self, worker: Worker, test: str, attempt: Attempt) -> None:
@@ -141,6 +143,9 @@ class WorkerRecorder:
             self.run.post(self.run.emit, told)
         self.berth.keeper.report()
         return CardFault(f"{vendor.name} device {findings[0].device.id} on {host} turned sick: {findings[0].why}")
+
+    def forbid_retry(self, test: str) -> None:
+        self.run.post(self.listener.on_retry_forbidden, test)
 
     def abandoned(self, test: str) -> None:
         self.finished(test, Attempt(outcome="not_run", message="it was ended together with a test that hung"))

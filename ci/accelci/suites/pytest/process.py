@@ -49,9 +49,13 @@ class Recipe:
         names = {name for name, file in homes if file in files}
         return files | {file for name, file in homes if name in names}
 
-    def attempt_of(self, said: Message) -> Attempt:
-        file = said.get("file") and self.site.relative(said["file"])
-        return Attempt(**{**said, "file": file, "cases": tuple(Case(**case) for case in said["cases"])})
+    def record_finished(self, said: Message, output: bytes) -> None:
+        fields = dict(said["attempt"])
+        if fields.pop("shared_teardown", False):  # it may be the work of earlier tests, which a retry leaves out
+            self.site.record.forbid_retry(said["test"])
+        file = fields.get("file") and self.site.relative(fields["file"])
+        attempt = Attempt(**{**fields, "file": file, "cases": tuple(Case(**case) for case in fields["cases"])})
+        self.site.record.finished(said["test"], attempt, output, again=said["again"])
 
     def check_for_strangers(self, collected: Iterable[str]) -> None:
         if strangers := [test_id for test_id in collected if test_id not in self.planned]:

@@ -153,8 +153,7 @@ class WarmDriver:
             case "finished":
                 process.running = None
                 process.excused |= failed_for_good(said)
-                attempt = self._recipe.attempt_of(said["attempt"])
-                self._site.record.finished(said["test"], attempt, output, again=said["again"])
+                self._recipe.record_finished(said, output)
             case "interrupted":
                 process.interruption = said["message"]
             case "session_failed":

@@ -88,7 +88,7 @@ class _Session:
             case "finished" if self.running.pop(lane, None):
                 self.ran = True
                 self.excused |= failed_for_good(said)
-                record.finished(said["test"], self.recipe.attempt_of(said["attempt"]), output, again=said["again"])
+                self.recipe.record_finished(said, output)
             case "finished":
                 self.excused = True  # a test that was not as planned: it has its error already
             case "session_failed":
