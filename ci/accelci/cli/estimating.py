@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from accelci.model import RunInfo
+from accelci.names import first_match
 from accelci.plan.cells import Plan
 from accelci.report.text import duration
 from accelci.results.history.estimates import expected_loads
@@ -17,12 +18,19 @@ def estimate(plan: Plan, workflow: Path) -> str | None:
         return None
     work: defaultdict[str, float] = defaultdict(float)
     cards: Counter[str] = Counter()
+    serial: defaultdict[tuple[str, str], float] = defaultdict(float)  # by runner and lock
+    longest = 0.0
     for cell in plan.selected:
         if load := loads.get(cell.name):
             runner, slots = cell.info.runner, cell.runner.devices
-            work[runner] += load.card_seconds
+            tests = [each for test, each in load.tests.items() if first_match(cell.only or (), test)]
+            for seconds, width in tests or load.tests.values():
+                work[runner] += seconds * width
+                longest = max(longest, seconds)
+                for lock in cell.suite.locks:
+                    serial[runner, lock] += seconds
             cards[runner] = max(cards[runner], load.cards, slots if isinstance(slots, int) else len(slots or ()), 1)
-    seconds = max(*(work[runner] / cards[runner] for runner in work), *(load.longest for load in loads.values()))
+    seconds = max([longest, *serial.values(), *(work[runner] / cards[runner] for runner in work)])
     unknown = len(plan.selected) - len(loads)
     return (
         f"By history, the tests take about {duration(seconds)} on free cards ({duration(sum(work.values()))} of card"

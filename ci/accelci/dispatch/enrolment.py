@@ -45,11 +45,20 @@ class Enrolment:
             chosen = named(listed, asked) or (everything if needed else set())
             self.unasked = not chosen and not self._crew.step_failures
         elif self._cell.only is not None:
-            touched = {test.id for test in listed if self._kind.enabled_by_change(test)}
-            if not (chosen := named(listed, self._cell.only) | touched):
-                self._run.say_once("warning", f"{self._cell.name}: `tests_for` names no test that exists, so all run")
-                chosen = everything
+            chosen = self._by_change(listed, self._cell.only) or everything
         return self._of_this_shard(listed, chosen).difference(self._run.options.settled.get(self._cell.name, ()))
+
+    def _by_change(self, listed: Sequence[Test], names: Sequence[str]) -> set[str] | None:
+        """None where `tests_for` cannot vouch for the change."""
+        chosen = named(listed, names) | {test.id for test in listed if self._kind.enabled_by_change(test)}
+        if stale := sorted(set(names) - patterns_used(listed, names)):
+            why = f"names {stale[0]!r}, which matches no test"
+        elif all(entry.skip for entry in self.roster().entries(listed, [t for t in listed if t.id in chosen])):
+            why = "names only tests that are disabled or too wide"
+        else:
+            return chosen
+        self._run.say_once("warning", f"{self._cell.name}: `tests_for` {why}, so all run")
+        return None
 
     def _of_this_shard(self, listed: Sequence[Test], chosen: set[str]) -> set[str]:
         name, shard = self._cell.name, self._run.plan.selection.shard

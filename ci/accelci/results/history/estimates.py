@@ -8,14 +8,13 @@ from accelci.results.history.lineage import lineage_of
 
 _LATEST = """SELECT id FROM cells WHERE project = ? AND workflow = ? AND name = ? AND whole
     ORDER BY started DESC LIMIT 1"""
-_TESTS = """SELECT coalesce(tests.seconds, results.seconds), results.devices
+_TESTS = """SELECT tests.name, coalesce(tests.seconds, results.seconds), results.devices
     FROM results JOIN tests ON tests.id = results.test WHERE results.cell = ? AND NOT results.step"""
 
 
 @dataclass(frozen=True)
 class Load:
-    card_seconds: float
-    longest: float  # of one test
+    tests: dict[str, tuple[float, int]]  # the seconds and the width of each
     cards: int  # how many it last ran on
 
 
@@ -29,12 +28,9 @@ def expected_loads(info: RunInfo) -> dict[str, Load]:
                     if database and (
                         cell := database.execute(_LATEST, (lineage.project, info.workflow, name)).fetchone()
                     ):
-                        tests = database.execute(_TESTS, cell).fetchall()
+                        rows = database.execute(_TESTS, cell)
                         loads[name] = Load(
-                            card_seconds=sum(
-                                seconds * len(devices.replace(",", " ").split()) for seconds, devices in tests
-                            ),
-                            longest=max((seconds for seconds, _ in tests), default=0.0),
+                            tests={test: (seconds, len(ids.replace(",", " ").split())) for test, seconds, ids in rows},
                             cards=database.execute("SELECT count(*) FROM cards WHERE cell = ?", cell).fetchone()[0],
                         )
     except (HistoryError, OSError):
