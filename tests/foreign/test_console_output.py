@@ -132,6 +132,25 @@ def test_nothing_ran_needs_proof(unittest):
     assert nothing_ran(f"=== test session starts ===\n{empty}") is None
 
 
+@pytest.mark.parametrize(
+    ("summary", "reason"),
+    [
+        ("==== 2 skipped in 0.01s ====", "it skipped every case"),
+        ("\x1b[33m1 skipped, 3 deselected, 1 warning in 62.10s (0:01:02)\x1b[0m", "it skipped every case"),
+        ("==== no tests ran in 0.01s ====", "it ran no case"),
+        ("3 deselected in 0.01s", "it ran no case"),
+        ("==== 1 passed, 2 skipped in 0.01s ====", None),
+        ("1 skipped, 1 xfailed in 0.01s", None),
+        ("1 skipped, 2 subtests passed in 0.01s", None),
+        ("1 skipped in 0.01s\n1 passed in 0.01s", None),
+        ("1 skipped in 0.01s\n==== test session starts ====", None),
+        (f"{'-' * 70}\nRan 0 tests in 0.000s\n\nOK\n1 passed in 0.01s", None),
+    ],
+)
+def test_nothing_ran_in_pytest(summary, reason):
+    assert nothing_ran(f"==== test session starts ====\n{summary}\n") == reason
+
+
 def test_a_count_beyond_reason_is_refused(read):
     with pytest.raises(UsageError, match="without naming"):
         read(f"{'-' * 70}\nRan 999999999 tests in 0.1s\n\nOK\n")

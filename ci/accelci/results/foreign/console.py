@@ -17,6 +17,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[A-Za-z]")
 _RETURN = re.compile(r"\r+\n?")
 _ACTIONS_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7}Z ?")
 _PYTEST = re.compile(r"=+ test session starts =+")
+_PYTEST_SUMMARY = re.compile(r"(?:=+ )?(no tests ran|\d+ [a-z]+[a-z\d, ]*) in [\d.]+s(?: \([^()]*\))?(?: =+)?")
+_PYTEST_IDLE = re.compile(r"no tests ran|\d+ (?:skipped|subtests skipped|deselected|warnings?)")
 
 
 def read_console(pieces: Iterable[str], found: Collector) -> None:
@@ -47,11 +49,11 @@ def cases_in_output(output: str) -> tuple[Case, ...]:
 
 
 def nothing_ran(output: str) -> str | None:
-    """Why nothing was tested, where finished runs of unittest or GoogleTest ran no case or skipped every one."""
+    """Why nothing was tested, where finished runs of unittest, GoogleTest or pytest ran no case or skipped all."""
     shown = _Output(output)
     if not shown.only_skips:
         return None
-    if not shown.cases and not shown.unnamed["skipped"]:
+    if not shown.cases and not shown.unnamed["skipped"] and not shown.pytest_skips:
         return "it ran no case"
     reason = next((case.message for case in shown.cases if case.message), None)
     return f"it skipped every case: {reason}" if reason else "it skipped every case"
@@ -64,17 +66,22 @@ class _Output:
         found = Collector("the output")
         self.unnamed: Counter[Outcome] = Counter()
         googletest, unittest = GoogleTestLog(found, self.unnamed), UnittestLog(found, self.unnamed)
-        other_tests = False
+        sessions, summaries = 0, []
         for line in _lines([output.encode(errors="backslashreplace").decode()]):
-            other_tests |= line.startswith("=") and _PYTEST.fullmatch(line) is not None
+            sessions += "= test session starts =" in line
+            if summary := _PYTEST_SUMMARY.fullmatch(line):
+                summaries.append(summary[1])
             if not googletest.feed(line):
                 unittest.feed(line)
         googletest.finish()
         unittest.finish()
         tests = found.results()
         self.cases = tuple(_as_case(test) for test in tests if test.id != READING)
+        counts = [count for summary in summaries for count in summary.split(", ")]
+        other_tests = sessions > len(summaries) or not all(map(_PYTEST_IDLE.fullmatch, counts))
+        self.pytest_skips = any(count.endswith("skipped") for count in counts)
         self.only_skips = (
-            (googletest.seen or unittest.seen)
+            bool(googletest.seen or unittest.seen or summaries)
             and not (other_tests or self.unnamed["passed"] or unittest.expected_failures)
             and all(test.outcome == "skipped" for test in tests)
         )
