@@ -28,8 +28,10 @@ class CMake:
 
     def ctest(self, *args):
         """What real CTest makes of each entry: passed, skipped or red."""
-        self._run("ctest", "--test-dir", "build", "--output-junit", "real.xml", "-j2", *args)
-        cases = ElementTree.parse(self.project.root / "build/real.xml").iter("testcase")
+        report = self.project.root / "build/real.xml"
+        folder = [] if "--preset" in args else ["--test-dir", "build"]
+        self._run("ctest", *folder, "--output-junit", report, "-j2", *args)
+        cases = ElementTree.parse(report).iter("testcase")
         return {case.get("name"): _colour(case) for case in cases}
 
     @staticmethod

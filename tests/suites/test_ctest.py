@@ -22,6 +22,13 @@ ENTRY = """
 @pytest.mark.slow
 def test_outcomes_are_those_of_real_ctest(project, cmake):
     project.write("data/here", "")
+    for name, text in {
+        "late": '(while kill -0 $$; do sleep 0.05; done; sleep "$1"; echo late) 2>/dev/null &',
+        "never_closes": "(while kill -0 $$; do sleep 0.05; done; while echo go; do sleep 0.1; done) &",
+        "no_shebang": 'test "$1" = "a b"',
+        "foreign_binary": "\x7fELF\0",
+    }.items():
+        project.write(name, text).chmod(0o755)
     cmake.configure(
         ENTRY
         + r"""
@@ -40,6 +47,11 @@ def test_outcomes_are_those_of_real_ctest(project, cmake):
     entry(pass_rule_crashes [[echo fine && kill -SEGV $$]] PASS_REGULAR_EXPRESSION fine)
     entry(fail_rule "echo fine && echo bad >&2" PASS_REGULAR_EXPRESSION fine FAIL_REGULAR_EXPRESSION bad)
     entry(fail_rule_in_cut_output "seq 200000 && echo bad && seq 200000" FAIL_REGULAR_EXPRESSION ".*bad.*")
+    entry(fail_rule_after_exit "sh ../late 0.6" FAIL_REGULAR_EXPRESSION late)
+    entry(pass_rule_after_exit "sh ../late 0" PASS_REGULAR_EXPRESSION late)
+    entry(never_closes "sh ../never_closes" FAIL_REGULAR_EXPRESSION bad TIMEOUT_AFTER_MATCH "0.5;go")
+    add_test(NAME no_shebang COMMAND ${PROJECT_SOURCE_DIR}/no_shebang "a b")
+    add_test(NAME foreign_binary COMMAND ${PROJECT_SOURCE_DIR}/foreign_binary)
     entry(skip_rule "echo no card && exit 1" SKIP_REGULAR_EXPRESSION "no card")
     entry(skip_code "exit 77" SKIP_RETURN_CODE 77 WILL_FAIL ON)
     entry(skip_code_unmet "exit 76" SKIP_RETURN_CODE 77)
@@ -80,7 +92,7 @@ def test_outcomes_are_those_of_real_ctest(project, cmake):
     assert cmake.colours(run) == cmake.ctest()
     assert {name for name, outcome in run.outcomes().items() if outcome == "error"} == {
         *("crashes", "will_fail_crashes", "pass_rule_crashes", "crashes_behind_env"),
-        *("hangs", "hangs_after_match", "hangs_with_a_match"),
+        *("hangs", "hangs_after_match", "hangs_with_a_match", "never_closes", "foreign_binary"),
         *("missing", "missing_behind_env", "no_folder", "required_missing", "bad_modification"),
     }
     assert run.test("needs_broken")["reason"] == "needs"
@@ -90,9 +102,12 @@ def test_outcomes_are_those_of_real_ctest(project, cmake):
         "missing": "no-such-program was not found",
         "missing_behind_env": "no-such-program",
         "hangs_after_match": "timed out after 0.5 s",
+        "never_closes": "kept its output open",
+        "foreign_binary": "Exec format error",
     }.items():
         assert cause in run.test(name)["message"]
     assert "bytes left out" in run.log("fail_rule_in_cut_output")
+    assert run.log("fail_rule_after_exit") == "late\n"
 
     alone = project.accelci("run", "uses_tool").expect(0)
     assert alone.outcomes() == dict.fromkeys(["makes_tool", "uses_tool", "uses_tool_last"], "passed")
@@ -108,11 +123,20 @@ def test_selection_is_ctests(project, cmake):
     entry(op_conv "true")
     entry(model "true" LABELS fast)
     entry(fetch "true" FIXTURES_SETUP data)
+    entry(preset_variables [[test "$A|$B|$C" = "a=1|own|a=1:c"]] ENVIRONMENT B=own)
     """
     )
     args = ["-R", "^op_", "-E", "div", "-L", "fast", "-LE", "flaky"]
-    project.workflow({"ops": SUITE["ops"] | {"args": args}})
-    assert project.accelci("run").expect(0).outcomes() == cmake.ctest(*args) == {"op_add": "passed", "fetch": "passed"}
+    configure = {"name": "base", "binaryDir": "build", "environment": {"A": "a=1"}}
+    test = {"name": "ci", "configurePreset": "base", "environment": {"B": "b", "C": "$env{A}:c"}}
+    test["filter"] = {"include": {"name": "^preset"}}
+    project.write(
+        "CMakePresets.json", json.dumps({"version": 3, "configurePresets": [configure], "testPresets": [test]})
+    )
+    project.workflow({"ops": SUITE["ops"] | {"args": args}, "preset": {"kind": "ctest", "args": "--preset ci"}})
+    run = project.accelci("run").expect(0)
+    assert run.outcomes("ops/box") == cmake.ctest(*args) == {"op_add": "passed", "fetch": "passed"}
+    assert run.outcomes("preset/box") == cmake.ctest("--preset", "ci") == {"preset_variables": "passed"}
 
     project.workflow({"ops": SUITE["ops"] | {"args": "-R nothing"}, "unbuilt": {"kind": "ctest"}})
     run = project.accelci("run").expect(1)
@@ -132,7 +156,10 @@ def test_serial_entries_locks_and_resource_groups(project, cmake):
     entry(serial "sleep 0.2" RUN_SERIAL ON)
     entry(pair "env" RESOURCE_GROUPS "2,npus:4")
     entry(too_wide "true" RESOURCE_GROUPS "5,npus:1")
-    entry(leaks "sleep 60 &" FAIL_REGULAR_EXPRESSION bad)
+    entry(leaks "sleep 60 >/dev/null 2>&1 &" FAIL_REGULAR_EXPRESSION bad)
+    entry(fails_with_open_output "sleep 600 & false" FAIL_REGULAR_EXPRESSION bad)
+    entry(serves_with_open_output [[sleep 600 & echo $! | tee pid]] FIXTURES_SETUP db PASS_REGULAR_EXPRESSION [0-9])
+    entry(client [[kill $(cat pid)]] FIXTURES_REQUIRED db)
     add_test(NAME twin COMMAND true)
     add_subdirectory(other)
     """
@@ -142,6 +169,7 @@ def test_serial_entries_locks_and_resource_groups(project, cmake):
     assert {name: got for name, got in run.outcomes().items() if got != "passed"} == {
         "too_wide": "skipped",
         "twin #2": "failed",
+        "fails_with_open_output": "failed",
     }
     spans = {
         name: (a["started"], a["started"] + a["seconds"]) for name, t in run.tests().items() for a in t["attempts"]
@@ -168,7 +196,9 @@ def test_cases_inside_an_entry(project, cmake):
         class Skipped(unittest.TestCase):
             def test_it(self): self.skipTest("no card")
         class Stuck(unittest.TestCase):
-            def test_waits(self): time.sleep(60)
+            def test_waits(self):
+                print("waiting", flush=True)
+                time.sleep(60)
         """,
     )
     project.write(
@@ -188,7 +218,8 @@ def test_cases_inside_an_entry(project, cmake):
     foreach(name Mixed Skipped Stuck)
       add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=.. python -m unittest -v cases.${name})
     endforeach()
-    set_tests_properties(Stuck PROPERTIES TIMEOUT 5)
+    set_tests_properties(Stuck PROPERTIES TIMEOUT_AFTER_MATCH "0.2;waiting")
+    add_test(NAME pytest COMMAND python -m pytest ../cases.py::Skipped)
     entry(gtest "cat ../gtest.txt && false")
     entry(swallowed "cat ../gtest.txt")
     """
@@ -196,7 +227,7 @@ def test_cases_inside_an_entry(project, cmake):
     project.workflow(SUITE)
     run = project.accelci("run").expect(1)
     outcomes = {"Mixed": "failed", "Skipped": "skipped", "Stuck": "error", "gtest": "failed", "swallowed": "passed"}
-    assert run.outcomes() == outcomes
+    assert run.outcomes() == outcomes | {"pytest": "skipped"}
     [case] = run.test("Mixed")["attempts"][0]["cases"]
     assert "test_bad" in case["name"]
     assert "1 != 2" in run.test("Mixed")["message"]

@@ -8,20 +8,24 @@ import re
 import subprocess
 import sys
 
-from .lane import Lane
+from .lane import Lane, agent_folder
 from .wire import Message
+
+_SAVE_ENVIRONMENT = """
+set(CTEST_RUN_CURRENT_SCRIPT OFF)
+execute_process(COMMAND cat /proc/self/environ OUTPUT_FILE "${CMAKE_CURRENT_LIST_FILE}.out")
+"""
 
 
 def _ctest(*options: str) -> subprocess.CompletedProcess[str]:
-    command = ["ctest", *sys.argv[1:], *options]
     try:
-        return subprocess.run(command, capture_output=True, encoding="utf-8", errors="surrogateescape")
+        return subprocess.run(["ctest", *options], capture_output=True, encoding="utf-8", errors="surrogateescape")
     except OSError as error:
         sys.exit(f"cannot run ctest where the tests run: {error.strerror}. Install CMake 3.14 or newer there.")
 
 
 def _listing() -> Message:
-    done = _ctest("--show-only=json-v1")
+    done = _ctest(*sys.argv[1:], "--show-only=json-v1")
     start = re.search(r"^\{$", done.stdout, re.MULTILINE)
     if done.returncode or not start:
         print(done.stdout, done.stderr, sep="\n")
@@ -33,7 +37,7 @@ def _listing() -> Message:
 
 def _missing_programs() -> dict[str, str]:
     """By entry. The JSON only leaves such a command out."""
-    done = _ctest("-N", "-V")
+    done = _ctest(*sys.argv[1:], "-N", "-V")
     missing, program = {}, None
     for line in done.stdout.splitlines():
         if line.startswith("Could not find executable "):
@@ -41,6 +45,23 @@ def _missing_programs() -> dict[str, str]:
         elif entry := re.fullmatch(r" *Test +#\d+: (.*)", line):
             missing[entry[1]], program = program, None
     return {name: program for name, program in missing.items() if program}
+
+
+def _preset_environment() -> list[str]:
+    """What a `--preset` sets. The JSON leaves it out, but CTest runs a script with it."""
+    words = zip(sys.argv, sys.argv[1:])
+    preset = [word for last, word in words if word.startswith("--preset") or re.fullmatch("--preset[^=]*", last)]
+    if not preset:
+        return []
+    script = os.path.join(agent_folder(), "preset.cmake")
+    with open(script, "w", encoding="utf-8") as file:
+        file.write(_SAVE_ENVIRONMENT)
+    done = _ctest(*preset, "-S", script)
+    if done.returncode:
+        sys.exit(f"ctest could not show the preset's environment: {' '.join(done.stderr.split())[:250]}")
+    with open(f"{script}.out", "rb") as saved:
+        settings = (os.fsdecode(setting).partition("=") for setting in saved.read().split(b"\0") if setting)
+    return [f"{name}={value}" for name, _, value in settings if os.environ.get(name) != value]
 
 
 def _project() -> str:
@@ -75,4 +96,4 @@ def main() -> None:
         }
         for test in listing["tests"]
     ]
-    Lane(own_output=False).send({"project": _project(), "entries": entries})
+    Lane(own_output=False).send({"project": _project(), "environment": _preset_environment(), "entries": entries})

@@ -7,19 +7,24 @@ set-up it stays as the parent of what that left running, which keeps those proce
 from __future__ import annotations
 
 import contextlib
+import errno
+import math
 import os
 import re
 import select
 import subprocess
 import sys
 import threading
-from typing import NoReturn
+import time
+from typing import Iterator, NoReturn
 
 from . import tree
 from .lane import Lane, job_spec
 from .wire import CHUNK_BYTES, Message
 
 _WINDOW_BYTES = 8 * 1024 * 1024  # longer output is searched in windows that overlap by half
+_LATE_LOG_SECONDS = 0.5
+_LATE_MATCH_SECONDS = 3.0
 _TOKEN = re.compile(rb"\\.|\[\^?\]?[^\]]*\]|.", re.DOTALL)
 _SIGNS = {b"$": rb"\Z", b"(": b"(?:", **{sign: sign for sign in (b"^", b".", b"*", b"+", b"?", b"|", b")")}}
 
@@ -68,6 +73,45 @@ class Search:
                 self.found[rule] = source
 
 
+def _start(command: list[str]) -> subprocess.Popen[bytes]:
+    """As for CTest, a script without `#!` is the shell's. Another machine's binary stays an error."""
+    try:
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        with open(command[0], "rb") as program:
+            if b"\0" in program.readline(256):
+                raise
+    return _start(["/bin/sh", *command])
+
+
+def _patience(spec: Message, status: int) -> float:
+    """How long what an entry has left may keep its output open. CTest waits until the entry's time is up."""
+    if status < 0 or not any(spec["rules"].values()):
+        return _LATE_LOG_SECONDS
+    # A set-up's server never closes it, and nor do the stuck ranks of a test that has failed.
+    return _LATE_MATCH_SECONDS if status or spec["may_serve"] else math.inf
+
+
+def _output(process: subprocess.Popen[bytes], source: int, spec: Message, lane: Lane) -> Iterator[bytes]:
+    """Also after the entry's exit, since a filter such as `tee` may still hold some."""
+    deadline = math.inf
+    while True:
+        ended = tree.reap()[0]  # with its orphans, whose end it may be waiting for
+        if process.returncode is None and process.pid in ended:
+            process.returncode = ended[process.pid]
+            deadline = time.monotonic() + _patience(spec, process.returncode)
+            lane.send({"lingering": True} if deadline == math.inf else {"status": process.returncode})
+        last = time.monotonic() > deadline
+        if select.select([source], [], [], 0.05)[0]:
+            if not (data := os.read(source, CHUNK_BYTES)):
+                return
+            yield data
+        if last:
+            return
+
+
 def _watch(spec: Message, lane: Lane) -> None:
     for file in spec["required_files"]:
         if not os.path.exists(file):
@@ -76,28 +120,21 @@ def _watch(spec: Message, lane: Lane) -> None:
     if spec["sets_up"]:
         tree.adopt_orphans()
     try:
-        process = subprocess.Popen(spec["command"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        process = _start(spec["command"])
     except OSError as error:
         lane.send({"unstarted": f"{spec['command'][0]}: {error.strerror}"})
         return
     assert process.stdout
     source, search, cue = process.stdout.fileno(), Search(spec["rules"]), Search({"cue": spec["cues"]})
-    os.set_blocking(source, False)
-    ended, data = False, None
-    while not ended and data != b"":
-        process.returncode = tree.reap()[0].get(process.pid)  # with its orphans, whose end it may be waiting for
-        ended = process.returncode is not None  # what it left behind may keep the pipe open
-        select.select([source], [], [], 0 if ended else 0.05)
-        with contextlib.suppress(BlockingIOError):
-            data = os.read(source, CHUNK_BYTES)
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-            search.feed(data)
-            if spec["cues"] and not cue.found:
-                cue.feed(data)
-                cue.look(final=False)
-                if cue.found:
-                    lane.send({"cue": True})
+    for data in _output(process, source, spec, lane):
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+        search.feed(data)
+        if spec["cues"] and not cue.found:
+            cue.feed(data)
+            cue.look(final=False)
+            if cue.found:
+                lane.send({"cue": True})
     while process.returncode is None:  # it has closed its output
         pid, status = os.wait()
         process.returncode = tree.status_of(status) if pid == process.pid else None
@@ -110,7 +147,6 @@ def _watch(spec: Message, lane: Lane) -> None:
 
 def _stay(output: int) -> NoReturn:
     """Until the last of them has ended. A server must neither block on its output nor find it closed."""
-    os.set_blocking(output, True)
 
     def discard() -> None:
         while os.read(output, CHUNK_BYTES):

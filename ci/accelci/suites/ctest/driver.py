@@ -47,11 +47,13 @@ class CTestDriver:
             return
         command, timeout = command_of(entry, self.site), entry.properties.get("TIMEOUT", 0)
         timeout = timeout if timeout > 0 else site.suite.timeout or DEFAULT_TIMEOUT
+        ending = None
         if _WATCHED.isdisjoint(entry.properties) and not sets_up:
             site.spawn(command, cwd=str(entry.folder(site.suite.root)))
             ending = site.wait(timeout)
+        if ending and not ending.exit.unstarted:
             attempt = judge(entry, ending, {})
-        else:
+        else:  # the watcher can also start a script without `#!`
             ending, attempt = _run_watched(site, entry, command, timeout, sets_up=sets_up)
         if attempt.outcome == "passed" and attempt.cases:
             text = f"{test_id} passes by CTest's rules, but its output shows {attempt.cases[0].name} failing"
@@ -85,6 +87,7 @@ def _run_watched(
         "cues": after_match.get("regex", []),
         "required_files": entry.values("REQUIRED_FILES"),
         "sets_up": sets_up,
+        "may_serve": bool(entry.values("FIXTURES_SETUP")),
     }
     site.spawn(site.helper("ctest_watch"), cwd=str(entry.folder(site.suite.root)), spec=spec)
     said: Message = {}
@@ -103,6 +106,9 @@ def _run_watched(
         ending = Ending(exit=site.link.exit_of(frame), seconds=time.monotonic() - began)
     else:
         ending = site.time_out(timeout, began, lambda frame: None)
+    if ending.hang and said.get("lingering") and "status" not in said:
+        summary = f"{ending.hang.summary} (it had exited, but a process that it started kept its output open)"
+        ending = replace(ending, hang=replace(ending.hang, summary=summary))
     if not ending.clean or said.keys().isdisjoint({"status", "unstarted"}):
         return ending, ending.as_error("it")
     ending = replace(ending, exit=replace(ending.exit, status=said.get("status"), unstarted=said.get("unstarted")))

@@ -61,5 +61,8 @@ def read_catalogue(site: Site) -> Catalogue | tuple[Attempt, bytes]:
         while unique in entries:
             seen[name] += 1
             unique = f"{name} #{seen[name] + 1}"
+        properties = found["properties"]
+        if said["environment"]:  # a preset's, which the entry's own overrides
+            properties["ENVIRONMENT"] = [*said["environment"], *properties.get("ENVIRONMENT", ())]
         entries[unique] = Entry(**found)
     return Catalogue(project=said["project"], entries=entries)
