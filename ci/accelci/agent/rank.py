@@ -14,21 +14,28 @@ _GRACE_SECONDS = 2  # the rank that caused the trouble may still be on its way o
 
 
 def main() -> None:
-    lane = Lane(own_output=True)
-    lane.send({"op": "rank_started", "rank": int(os.environ["RANK"])})
-    # In a session of its own, it gets torchrun's signal only from here.
-    process = subprocess.Popen(sys.argv[1:], start_new_session=True)
+    process: subprocess.Popen[bytes] | None = None
     sent: list[int] = []
 
     def stop(*_: object) -> None:
-        sent.append(signal.SIGKILL if sent else signal.SIGTERM)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, sent[-1])
+        if process:
+            sent.append(signal.SIGKILL if sent else signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, sent[-1])
         signal.alarm(_GRACE_SECONDS)
 
+    # First of all: a rank that has said that it started must also say how it ended.
     signal.signal(signal.SIGALRM, stop)
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_GRACE_SECONDS))
-    status = process.wait()
+    lane = Lane(own_output=True)
+    lane.send({"op": "rank_started", "rank": int(os.environ["RANK"])})
+    try:
+        # In a session of its own, it gets torchrun's signal only from here.
+        process = subprocess.Popen(sys.argv[1:], start_new_session=True)
+        status = process.wait()
+    except OSError as error:
+        print(f"{sys.argv[1]}: {error.strerror}")
+        status = 127  # as from a shell
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     lane.send_with_output({"op": "rank_ended", "status": status, "stopped": bool(sent)})
     sys.exit(128 - status if status < 0 else status)

@@ -1,7 +1,6 @@
 """A suite, from what was written for it."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from accelci.config.document import Node
 from accelci.config.files import absolute, check_inside, shown
 from accelci.config.lists import ListReader
 from accelci.config.settings import Requires, Suite
+from accelci.config.shell import first_words, has_open_quote
 from accelci.config.validation import Section
 from accelci.errors import UsageError
 from accelci.names import did_you_mean
@@ -97,10 +97,12 @@ def _check_keys(section: Section, suite: Suite) -> None:
 def _check_rank_command(section: Section, suite: Suite) -> None:
     if len(suite.paths) + bool(suite.command) != 1:
         raise section.error("a torchrun suite needs a 'command', or else one script in 'paths'.", "kind")
-    try:
-        words = shlex.split(suite.command) if isinstance(suite.command, str) else suite.command or ()
-    except ValueError as error:
-        raise section.error(f"cannot split 'command' into words: {str(error).lower()}.", "command") from None
+    command = suite.command or suite.paths
+    if isinstance(command, str) and has_open_quote(command):
+        raise section.error("cannot split 'command' into words: no closing quotation.", "command")
+    words = [word for _, word in first_words(command)] if isinstance(command, str) else command
+    if not words:
+        raise section.error("'command' names no program for the ranks to run.", "command")
     if "torchrun" in words[:1] or "torch.distributed.run" in words[:3]:
         raise section.error("accelci starts torchrun itself. Give 'command' what each rank runs.", "command")
 

@@ -1,11 +1,11 @@
 """Kind `command`: one program, whose exit status decides, together with any result files that it writes."""
 
-import shlex
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from accelci.config.shell import with_arguments
 from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, TestResult
 from accelci.names import first_match
@@ -44,7 +44,7 @@ class _CommandDriver:
         assert suite.command
         more = [*suite.args, *suite.paths]
         if isinstance(suite.command, str):
-            return in_shell(f"{suite.command.rstrip()} {shlex.join(more)}" if more else suite.command)
+            return in_shell(with_arguments(suite.command, more))
         return [*suite.command, *more]
 
     def _held_against_results(self, test: Test, attempt: Attempt, before: dict[str, list[int]]) -> Attempt:

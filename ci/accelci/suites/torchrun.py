@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from accelci.agent.output import clip
+from accelci.config.shell import first_words, with_arguments
 from accelci.link import Exit, Frame
 from accelci.model import FAILURES, Attempt, Case
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, Order, Test
@@ -26,10 +27,10 @@ class Torchrun(Kind):
 def _rank_command(site: Site) -> list[str]:
     """A Python script, or `-m MODULE`, needs no interpreter in front."""
     command, args = site.suite.command or site.suite.paths, site.suite.args
-    first = shlex.split(command)[0] if isinstance(command, str) else command[0]
+    at, first = first_words(command)[0] if isinstance(command, str) else (0, command[0])
     python = [site.python] if first == "-m" or first.endswith(".py") else []
     if isinstance(command, str):
-        return in_shell(f"{shlex.join(python)} {command.strip()} {shlex.join(args)}".strip())
+        return in_shell(with_arguments(f"{command[:at]}{shlex.join(python)} {command[at:]}", args))
     return [*python, *command, *args]
 
 
@@ -61,6 +62,7 @@ class _Rank:
     output: bytes = b""
     status: int | None = None  # None unless it ended by itself
     stopped: bool = False
+    started: bool = True
 
 
 @dataclass
@@ -84,7 +86,7 @@ class _Launch:
 
     def result(self, ending: Ending) -> tuple[Attempt, bytes]:
         """The attempt, and its log: torchrun's own output, after that of the rank that failed first."""
-        cases = {rank: self._case(rank, ending) for rank in sorted(self.ranks.values(), key=lambda rank: rank.number)}
+        cases = {rank: self._case(rank, ending) for rank in self._every_rank()}
         # A rank that only lost its peer can be out before the one that caused that.
         first = min(self.failed, key=lambda rank: bool(_LOST_A_PEER.search(rank.output[-4096:])), default=None)
         attempt = Attempt(outcome="passed", seconds=ending.seconds)
@@ -105,9 +107,15 @@ class _Launch:
             attempt = replace(attempt, outcome="error", message=message)
         elif all(case.outcome == "skipped" for case in cases.values()):
             attempt = replace(attempt, outcome="skipped", message=next(iter(cases.values())).message)
-        shown = first or next(iter(cases), None)
+        shown = first or next((rank for rank in cases if rank.started), None)
         log = b"[accelci: rank %d]\n%b\n[accelci: torchrun]\n" % (shown.number, shown.output) if shown else b""
         return replace(attempt, cases=tuple(cases.values())), log + ending.exit.output
+
+    def _every_rank(self) -> list[_Rank]:
+        """One can fail, and torchrun end the others, before those have been heard from."""
+        heard = self.ranks.values()
+        unheard = set(range(self.site.width if heard else 0)) - {rank.number for rank in heard}
+        return sorted([*heard, *(_Rank(number, started=False) for number in unheard)], key=lambda rank: rank.number)
 
     def _failed_launch(self, ending: Ending) -> Attempt:
         attempt = ending.as_error("torchrun")
@@ -120,6 +128,8 @@ class _Launch:
         from accelci.results.foreign import nothing_ran
 
         name, text = f"rank {rank.number}", rank.output.decode(errors="replace")
+        if not rank.started:
+            return Case(name=name, outcome="not_run", message="the launch ended before it started")
         case = Case(name=name, outcome="passed", log=self.site.record.keep_log(f"{self.test} {name}", rank.output))
         if rank.status == 0:
             why = nothing_ran(text)
