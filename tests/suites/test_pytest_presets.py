@@ -59,6 +59,12 @@ def test_deepspeed_widths_and_order(project, deepspeed):
     deepspeed(
         """
         wide = distributed_fixture("wide", 3)
+        @pytest.fixture(autouse=True)
+        def journal(request):
+            with open("journal", "ab", buffering=0) as file:
+                file.write(f"{request.node.name} ".encode())
+                yield
+                file.write(f"{request.node.name} ".encode())
         def test_plain(): assert os.environ["DS_ACCELERATOR"] == "cpu"
         def test_plain_with_fixture(wide): pass
         @pytest.mark.sequential
@@ -78,6 +84,12 @@ def test_deepspeed_widths_and_order(project, deepspeed):
             def test_fixture(self, wide): pass
             @pytest.mark.devices(1)
             def test_own_mark(self): pass
+            @pytest.mark.world_size([1, 2, 8, 3])
+            def test_list_that_partly_fits(self): assert False
+            @pytest.mark.world_size([1, 8])
+            def test_list_and_fixture(self, wide): pass
+            @pytest.mark.world_size([8, 1])
+            def test_list_that_starts_too_wide(self): pass
             @pytest.mark.world_size("two")
             def test_bad(self): pass
         class TestSelfSized(DistributedTest):
@@ -100,15 +112,16 @@ def test_deepspeed_widths_and_order(project, deepspeed):
     run = project.accelci("run").expect(1)
     assert {name: got for name, got in run.outcomes().items() if got != "passed"} == {
         "test_argument[8]": "skipped",
+        "test_list_that_starts_too_wide": "skipped",
+        "test_list_that_partly_fits": "failed",
         "test_bad": "error",
     }
     assert all(test["outcome"] == "passed" for name, test in run.tests().items() if "Reuse" in name)
     widths = {"plain": 1, "plain_with_fixture": 3, "default": 2, "list": 3, "argument[1]": 1, "marker[1]": 2}
+    widths |= {"list_that_partly_fits": 2, "list_and_fixture": 3}
     for name, width in (widths | {"fixture": 3, "own_mark": 1, "self_sized": 4}).items():
         assert len(run.test(f"test_{name}")["attempts"][0]["devices"]) == width, name
-    [alone] = run.test("test_sequential")["attempts"]
-    others = [a for test in run.tests().values() for a in test["attempts"] if a != alone and a.get("started")]
-    assert all(other["started"] + other["seconds"] <= alone["started"] for other in others)
+    assert (project.root / "journal").read_text().split()[-2:] == ["test_sequential"] * 2
 
 
 @pytest.mark.slow
@@ -124,8 +137,10 @@ def test_deepspeed_ports_buffers_and_build_lock(project, deepspeed, buffers):
     project.write("mine/sitecustomize.py", "import os; os.environ['MINE'] = 'loaded'")
     stranger = f"{buffers}29500_0"
     open(stranger, "w").close()
-    deepspeed(
-        """
+    project.write(
+        "test_it.py",
+        HEAD
+        + """
         from torch.utils.file_baton import FileBaton
         def test_killed_while_building():
             make_buffer()
@@ -147,9 +162,10 @@ def test_deepspeed_ports_buffers_and_build_lock(project, deepspeed, buffers):
             assert os.environ["TORCH_EXTENSIONS_DIR"].startswith(os.environ["ACCELCI_CACHE"])
             assert os.environ["MINE"] == "loaded"
         """,
-        timeout=5,
-        env={"PYTHONPATH": "mine", "ACCELCI_CACHE": "cache"},
     )
+    suite = {"preset": "deepspeed", "env": {"PYTHONPATH": "mine", "ACCELCI_CACHE": "cache"}}
+    hangs = suite | {"args": "-k hangs"}
+    project.workflow({"unit": suite | {"args": "-k 'not hangs'"}, "hangs": hangs | {"timeout": 5}})
     run = project.accelci("run").expect(1)
     red = {name: got for name, got in run.outcomes().items() if got != "passed"}
     assert red == {"test_killed_while_building": "error", "test_hangs": "error"}
@@ -158,7 +174,8 @@ def test_deepspeed_ports_buffers_and_build_lock(project, deepspeed, buffers):
     assert not any(test.get("leaks") for test in run.tests().values())
     assert glob.glob(f"{buffers}*") == [stranger]
 
-    process = project.start("run", "test_hangs")
+    project.workflow({"hangs": hangs})
+    process = project.start("run")
     wait_until(lambda: len(glob.glob(f"{buffers}*")) == 2)
     process.send_signal(signal.SIGKILL)
     wait_until(lambda: glob.glob(f"{buffers}*") == [stranger])

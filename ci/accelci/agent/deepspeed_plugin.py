@@ -28,35 +28,38 @@ _ports = _own_ports()
 os.environ["ACCELCI_DEEPSPEED_PORTS"] = " ".join(map(str, _ports))
 
 
-def _widest(size: object) -> int | None:
+def _sizes(size: object) -> list[int] | None:
     sizes: Any = size if isinstance(size, (list, tuple, range)) else [size]
-    return max(sizes) if sizes and all(isinstance(each, int) and each > 0 for each in sizes) else None
+    return list(sizes) if sizes and all(isinstance(each, int) and each > 0 for each in sizes) else None
 
 
-def _checked(size: object) -> int:
-    widest = _widest(size)
-    if widest is None:
+def _checked(size: object) -> list[int]:
+    sizes = _sizes(size)
+    if sizes is None:
         raise ValueError(f"its world_size must be a number of ranks or a list of them, not {size!r}")
-    return widest
+    return sizes
 
 
-def _own_width(item: pytest.Function) -> int | None:
+def _own_sizes(item: pytest.Function) -> list[int] | None:
     """None where only running a fixture would tell."""
     for mark in getattr(item.function, "pytestmark", ()):
         if mark.name == "world_size":
             return _checked(mark.args[0] if mark.args else None)
     if "world_size" in inspect.getfullargspec(item.function).args and "world_size" in item.fixturenames:
-        return _widest(item.callspec.params.get("world_size")) if hasattr(item, "callspec") else None
+        return _sizes(item.callspec.params.get("world_size")) if hasattr(item, "callspec") else None
     return _checked(getattr(item.cls, "world_size", 2))
 
 
 def _conventions(item: pytest.Function) -> Message:
     fixtures = [fixture.func for overrides in item._fixtureinfo.name2fixturedefs.values() for fixture in overrides]
-    widths = [_checked(getattr(each, "world_size", 2)) for each in fixtures if getattr(each, "is_dist_fixture", False)]
+    distributed = [each for each in fixtures if getattr(each, "is_dist_fixture", False)]
+    widths = [max(_checked(getattr(each, "world_size", 2))) for each in distributed]
     found: Message = {"alone": any(map(item.get_closest_marker, _ALONE)), "width": max(widths, default=None)}
     if getattr(item.cls, "is_dist_test", False):
-        own = _own_width(item)
-        found["width"] = "all" if own is None else max([own, *widths])
+        own = _own_sizes(item)
+        found["width"] = "all" if own is None else max([*own, *widths])
+        if own and len(own) > 1 and not item.get_closest_marker("devices"):
+            found["sizes"] = [max([size, *widths]) for size in own]
     if _reuses_ranks(item):
         found["group"] = f"reuse_dist_env {item.parent and item.parent.nodeid}"
     return found
