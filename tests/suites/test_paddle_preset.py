@@ -5,6 +5,7 @@ import pytest
 SUITE = {"preset": "paddle", "root": "backends/mlu/build", "disable": "backends/mlu/tools/disable_ut_mlu"}
 TESTS = "backends/mlu/tests"
 CASE = "import os, unittest\n{}\nclass TestIt({}):\n    def test_it(self): {}\n"
+SUBTESTS = "\n        for skips in {}:\n            with self.subTest(): skips and self.skipTest('no fp16')"
 HAS = "self.assertEqual(os.environ.get('ACCELCI_DEVICE_COUNT', '{0}'), '{0}')"
 
 
@@ -28,7 +29,12 @@ def plugin(project, cmake):
     files = {
         "dist_base": "import unittest\nclass TestDistBase(unittest.TestCase): pass\n",
         "middle": "import dist_base as base\nclass Pair(base.TestDistBase): pass\n",
-        "test_gather_op": case(HAS.format(1)),
+        "bases/__init__": "from .pairs import *\n",
+        "bases/pairs": "from . import *\nfrom middle import Pair\nTwo = Pair\n",
+        "test_starred": case(HAS.format(2), "Two", "from bases import *"),
+        "test_some_subtests": case(SUBTESTS.format([False, True])),
+        "test_no_subtest": case(SUBTESTS.format([True, True])),
+        "test_gather_op": case(HAS.format(1), "TestCase", "from bases import *\nfrom unittest import *"),
         "test_wrong_op": case("self.assertEqual(1, 2)"),
         "test_skipped_op": case("self.skipTest('no card')"),
         "test_crashing_op": case("os.abort()"),
@@ -46,12 +52,12 @@ def plugin(project, cmake):
         project.write(f"{TESTS}/{name}.py", text)
     project.write(
         "backends/mlu/tools/disable_ut_mlu",
-        b"disable_ut_npu\r\ntest_top_k_op \r\n\r\ntest_set_value_op.py\r\ntest_long_gone\r\n",
+        b"disable_ut_npu\r\ntest_top_k_op \r\n\r\ntest_set_value_op.py\r\ntest_long_gone\r\ntest_other_name\r\n",
     )
     cmake.write(
         f"""
         file(GLOB sources {TESTS}/*.py)
-        file(COPY ${{sources}} DESTINATION tests)
+        file(COPY ${{sources}} {TESTS}/bases DESTINATION tests)
         foreach(source ${{sources}})
           get_filename_component(name ${{source}} NAME_WE)
           if(name MATCHES ^test_)
@@ -60,6 +66,8 @@ def plugin(project, cmake):
                       python ${{PROJECT_SOURCE_DIR}}/tools/test_runner.py ${{name}})
           endif()
         endforeach()
+        add_test(NAME test_other_name WORKING_DIRECTORY ${{PROJECT_BINARY_DIR}}/tests
+          COMMAND python ${{PROJECT_SOURCE_DIR}}/tools/test_runner.py test_set_value_op)
         set_tests_properties(test_labelled PROPERTIES LABELS RUN_TYPE=DIST)
         set_tests_properties(test_exclusive PROPERTIES LABELS RUN_TYPE=EXCLUSIVE)
         set_tests_properties(test_nightly PROPERTIES LABELS RUN_TYPE=DIST:NIGHTLY)
@@ -72,7 +80,14 @@ def held_against_ctest(run, cmake):
     cmake.configure()
     real = cmake.ctest()
     assert real["test_skipped_op"] == "passed"  # CTest's false green
-    skipped = ["test_skipped_op", "test_nightly", "test_top_k_op", "test_set_value_op"]
+    skipped = [
+        "test_skipped_op",
+        "test_no_subtest",
+        "test_other_name",
+        "test_nightly",
+        "test_top_k_op",
+        "test_set_value_op",
+    ]
     assert cmake.colours(run) == real | dict.fromkeys(skipped, "skipped")
     assert run.outcomes()["test_crashing_op"] == "error"
     assert "test_it" in run.test("test_wrong_op")["attempts"][0]["cases"][0]["name"]
@@ -98,14 +113,16 @@ def test_in_containers_on_simulated_cards(project, cmake, plugin, rig):
 
 @pytest.mark.slow
 def test_a_change_enables_its_disabled_tests_and_nightly_is_asked_for(project, plugin):
-    project.workflow({"ops": plugin | {"nightly": True, "args": "-R 'top_k_op$|set_value|nightly'"}})
+    project.workflow({"ops": plugin | {"nightly": True, "args": "-R 'top_k_op$|set_value|nightly|other_name'"}})
     base = project.commit()
     project.write("backends/mlu/kernels/top_k_kernel.cc", "")
     project.write("backends/npu/kernels/set_value_kernel.cc", "")
+    project.write("backends/mlu/tools/test_runner.py", "")
     run = project.accelci("run", "--changed-since", base).expect(0)
-    assert run.outcomes() == {"test_top_k_op": "passed", "test_set_value_op": "skipped", "test_nightly": "passed"}
+    one_file = ["test_set_value_op", "test_other_name"]
+    assert run.outcomes() == {"test_top_k_op": "passed", "test_nightly": "passed"} | dict.fromkeys(one_file, "skipped")
 
     project.git("clean", "-qfdx", "backends")
     project.write(f"{TESTS}/test_set_value_op.py", case("self.assertTrue(False)"))
     run = project.accelci("run", "--changed-since", base).expect(1)
-    assert run.outcomes() == {"test_top_k_op": "skipped", "test_set_value_op": "failed", "test_nightly": "passed"}
+    assert run.outcomes() == {"test_top_k_op": "skipped", "test_nightly": "passed"} | dict.fromkeys(one_file, "failed")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import os
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 from .lane import Lane, job_spec
 from .wire import Message
@@ -21,26 +21,52 @@ _COLLECTIVE_BASES = {
 }
 
 
+class _Outline(NamedTuple):
+    bases: dict[str, list[str]]  # by class, or by another name that the file gives to one
+    imports: dict[str, str]  # the full name of whatever is imported
+    starred: list[str]  # the modules of `from ... import *`
+
+
 def _find(module: str, folders: tuple[str, ...]) -> str | None:
-    name = module if module.endswith(".py") else module.replace(".", "/") + ".py"
-    return next(filter(os.path.isfile, (os.path.join(folder, name) for folder in folders)), None)
+    """The first folder is the one that a relative name starts from."""
+    names = [module]
+    if not module.endswith(".py"):
+        absolute = module.lstrip(".")
+        path = os.path.join(*[".."] * (len(module) - len(absolute) - 1), *absolute.split("."))
+        names = [f"{path}.py", os.path.join(path, "__init__.py")]
+    files = (os.path.join(folder, name) for folder in folders for name in names)
+    return next(map(os.path.normpath, filter(os.path.isfile, files)), None)
 
 
 @functools.lru_cache(maxsize=None)
-def _outline(file: str) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """The bases of each class, and the full name of whatever is imported."""
+def _outline(file: str) -> _Outline:
+    outline = _Outline({}, {}, [])
     try:
         with open(file, "rb") as source:
-            nodes = list(_statements(ast.parse(source.read())))
+            top = ast.parse(source.read())
+        nodes = list(_statements(top))
     except (OSError, SyntaxError, ValueError, RecursionError):
-        return {}, {}  # running it will say what is wrong
-    classes = {node.name: [*map(_dotted, node.bases)] for node in nodes if isinstance(node, ast.ClassDef)}
-    imports = {}
+        return outline  # running it will say what is wrong
     for node in nodes:
-        if isinstance(node, (ast.Import, ast.ImportFrom)):
-            module = getattr(node, "module", None)
-            imports.update({n.asname or n.name: f"{module}.{n.name}" if module else n.name for n in node.names})
-    return classes, imports
+        if isinstance(node, ast.ClassDef):
+            outline.bases.setdefault(node.name, []).extend(map(_dotted, node.bases))
+        elif isinstance(node, ast.Import):
+            outline.imports.update({each.asname or each.name: each.name for each in node.names})
+        elif isinstance(node, ast.ImportFrom):
+            prefix = "." * node.level + (f"{node.module}." if node.module else "")
+            outline.imports.update({each.asname or each.name: prefix + each.name for each in node.names})
+            if node.names[0].name == "*":
+                outline.starred.append(_split(prefix)[0])
+    for node in top.body:
+        if isinstance(node, ast.Assign) and _dotted(node.value):
+            outline.bases.setdefault(_dotted(node.targets[0]), []).append(_dotted(node.value))
+    return outline
+
+
+def _split(name: str) -> tuple[str, str]:
+    """Into its module, with the dots of a relative one, and its last part."""
+    module, dot, last = name.rpartition(".")
+    return module if module.strip(".") else module + dot, last
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
@@ -55,17 +81,22 @@ def _dotted(node: ast.expr) -> str:
 
 
 def _is_collective(file: str, folders: tuple[str, ...]) -> bool:
-    queue = [(file, name) for name in _outline(file)[0]]
+    queue = [(file, base) for bases in _outline(file).bases.values() for base in bases]
+    seen = set(queue)
     for where, name in queue:
-        classes, imports = _outline(where)
-        for base in classes.get(name, ()):
-            head, dot, rest = base.partition(".")
-            module, _, parent = (imports.get(head, head) + dot + rest).rpartition(".")
-            if parent in _COLLECTIVE_BASES:
-                return True
-            home = _find(module, (os.path.dirname(where), *folders)) if module else where
-            if home and (home, parent) not in queue:
-                queue.append((home, parent))
+        outline, near = _outline(where), (os.path.dirname(where), *folders)
+        head, dot, rest = name.partition(".")
+        module, last = _split(outline.imports.get(head, head) + dot + rest)
+        if last in _COLLECTIVE_BASES:
+            return True
+        leads: list[tuple[str | None, str]] = [(where, base) for base in outline.bases.get(name, ())]
+        if module:
+            leads.append((_find(module, near), last))
+        if head not in outline.bases and head not in outline.imports:
+            leads += [(_find(starred, near), name) for starred in outline.starred]
+        fresh = {(home, wanted) for home, wanted in leads if home} - seen
+        seen |= fresh
+        queue += fresh
     return False
 
 

@@ -8,11 +8,26 @@ import unittest
 from typing import Any
 
 
+class _Result(unittest.TextTestResult):
+    """unittest shows a test as a mere skip when one of its subtests skips, whatever the others did."""
+
+    _dotted: object = None
+
+    def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
+        super().addSubTest(test, subtest, err)
+        if err is None and self.dots and test is not self._dotted:
+            self._dotted = test
+            self.stream.write(".")
+
+
 def main() -> None:
     run = unittest.TextTestRunner.run
 
     def run_aloud(runner: Any, tests: Any) -> Any:
-        result, report = run(runner, tests), getattr(runner.stream, "stream", None)
+        report = getattr(runner.stream, "stream", None)
+        if isinstance(report, io.StringIO) and runner.resultclass is unittest.TextTestResult:
+            runner.resultclass = _Result
+        result = run(runner, tests)
         if result.wasSuccessful() and isinstance(report, io.StringIO):
             print(report.getvalue(), file=sys.stderr)
         return result

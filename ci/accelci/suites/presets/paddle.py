@@ -22,6 +22,7 @@ _FLAGS = {
 _BACKEND = re.compile(r"(?:^|/)backends/([^/]+)/")
 _KERNEL = re.compile(r"(.+)_kernel\.(?:cc|cu|h|mlu)")
 _MODULE = re.compile(r"[A-Za-z_][\w.]*|[^=]*\.py")
+_TEST_FILE = re.compile(r"(?:^|[/.])(?!test_runner\.py$)(test_\w+)(?=$|\.[^/]*$)")
 
 
 class Paddle(CTest):
@@ -75,9 +76,12 @@ class Paddle(CTest):
         return [PurePath(path) for path in self.changed if not ours or _BACKEND.findall(path)[-1:] in ([], ours)]
 
     def enabled_by_change(self, test: Test) -> bool:
-        name = self.entries[test.id].name
+        entry = self.entries[test.id]
+        # An entry such as `test_gather_op_static` runs another's file, with other flags.
+        names = {entry.name, *(name for word in entry.command if "=" not in word for name in _TEST_FILE.findall(word))}
         kernels = (kernel[1] for path in self._changed_here if (kernel := _KERNEL.fullmatch(path.name)))
-        return any(path.name == f"{name}.py" for path in self._changed_here) or any(stem in name for stem in kernels)
+        changed = (path.stem for path in self._changed_here if path.suffix == ".py")
+        return not names.isdisjoint(changed) or any(stem in name for stem in kernels for name in names)
 
 
 def _aloud(entry: Entry, site: Site) -> Entry:
