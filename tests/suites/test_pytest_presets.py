@@ -124,6 +124,18 @@ def test_deepspeed_widths_and_order(project, deepspeed):
     assert (project.root / "journal").read_text().split()[-2:] == ["test_sequential"] * 2
 
 
+def test_a_list_of_sizes_is_not_cut_short_by_a_quarantine(project, deepspeed):
+    deepspeed(
+        """
+        class TestSizes(DistributedTest):
+            world_size = [1, 2]
+            def test_list(self): pass
+        """
+    )
+    project.accelci("quarantine", 1, "--vendor", "cpu", "--reason", "hot").expect(0)
+    assert project.accelci("run").expect(3).outcomes() == {"test_list": "not_run"}
+
+
 @pytest.mark.slow
 def test_deepspeed_ports_buffers_and_build_lock(project, deepspeed, buffers):
     project.write(

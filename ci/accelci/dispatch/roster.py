@@ -1,5 +1,6 @@
 """From a cell's listing to the tests that this run owes an outcome: selection, widths, disabled and muted tests."""
 
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -63,6 +64,8 @@ class Roster:
         override = suite.widths and first_match(suite.widths, test.id)
         asked = suite.widths[override] if override else suite.devices if test.width is None else test.width
         width = self.widest if asked == "all" else asked
+        if test.stages and self.width_known and not override:
+            width = max(itertools.takewhile(lambda stage: stage <= self.widest, test.stages), default=width)
         skip: tuple[SkipReason, str] | None = None
         if disabled_by and test.id not in self.enabled and not self.kind.enabled_by_change(test):
             skip = "disabled", f"disabled by {'the suite' if disabled_by == 'disable' else disabled_by}"

@@ -22,6 +22,7 @@ class Test:
 
     id: str
     width: Width | None = None  # None where the suite's `devices` holds
+    stages: tuple[int, ...] = ()  # widths that it runs at in turn, skipping itself at the first that is too wide
     file: str = ""
     group: str | None = None  # tests of one group and width share a unit
     locks: tuple[str, ...] = ()  # host-wide

@@ -1,16 +1,14 @@
 """Preset `deepspeed`. What it reads from the tests is in the agent's `deepspeed_plugin`."""
 
 import hashlib
-import itertools
 import math
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from accelci.agent.wire import Message
-from accelci.suites.base import DEFAULT_TIMEOUT, Listing, Test
+from accelci.suites.base import DEFAULT_TIMEOUT, Test
 from accelci.suites.pytest.kind import Pytest
-from accelci.suites.site import Site
 
 _ACCELERATORS = {"cpu": "cpu", "ascend": "npu", "mlu": "mlu", "nvidia": "cuda"}
 _CARD_FILTERS = {"ascend": "ASCEND_RT_VISIBLE_DEVICES", "mlu": "MLU_VISIBLE_DEVICES"}
@@ -21,17 +19,10 @@ _OP_SOURCES = ("csrc", "op_builder")
 class DeepSpeed(Pytest):
     plugin = "deepspeed_plugin"
     start_up = "deepspeed_site"
-    _in_sight: int = field(init=False, default=0)  # the devices that the listing saw
-
-    def list(self, site: Site) -> Listing | None:
-        self._in_sight = site.width
-        return super().list(site)
 
     def test_of(self, test_id: str, found: Message) -> Test:
         test = super().test_of(test_id, found)
-        # The harness runs a list's sizes in order, and skips the test at the first that is too wide.
-        reached = itertools.takewhile(lambda size: size <= self._in_sight, found.get("sizes", ()))
-        return replace(test, width=max(reached, default=test.width), alone=found.get("alone", False))
+        return replace(test, stages=tuple(found.get("sizes", ())), alone=found.get("alone", False))
 
     def environment(self, base: dict[str, str], width: int) -> dict[str, str]:
         env = {
