@@ -22,7 +22,7 @@ require_runs() {
   fi
 }
 
-# Whether this host holds an earlier attempt of the job, and only the rest of it is owed.
+# Whether this host holds the previous attempt of the job, and only the rest of it is owed.
 resumable() {
   [[ -n $INPUT_PREVIOUS ]] || return 1
   local renewed=("$earlier"/*-"$GITHUB_RUN_ATTEMPT")

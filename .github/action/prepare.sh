@@ -46,9 +46,6 @@ mkdir -p "$job/$GITHUB_RUN_ATTEMPT"
 output key "$key-$GITHUB_RUN_ATTEMPT"
 output attempt "$job/$GITHUB_RUN_ATTEMPT"
 output out "$job/$GITHUB_RUN_ATTEMPT/$key-$GITHUB_RUN_ATTEMPT"
-for ((attempt = GITHUB_RUN_ATTEMPT - 1; attempt > 0; attempt--)); do
-  if [[ -f $job/$attempt/$key-$attempt/results.json ]]; then
-    output previous "$job/$attempt/$key-$attempt"
-    break
-  fi
-done
+# Only the attempt just before: one that this host lacks may have run elsewhere, and failed what had passed here.
+before=$((GITHUB_RUN_ATTEMPT - 1))
+if [[ -f $job/$before/$key-$before/results.json ]]; then output previous "$job/$before/$key-$before"; fi

@@ -157,6 +157,8 @@ class RunInfo:
     workflow_file: str | None = None  # as typed, so relative to `folder`; None for foreign results
     folder: str | None = None  # where accelci was started
     started: float
+    actions_run: int | None = None  # the workflow run of GitHub Actions that started it
+    actions_attempt: int | None = None  # of that workflow run
     commit: str | None = None
     branch: str | None = None
     source_digest: str | None = None  # changes with the commit and with any uncommitted edit

@@ -17,17 +17,17 @@ class Runs:
         self.base = base
         self.numbers = itertools.count(1)
 
-    def __call__(self, tests, branch="main", baseline=None, story=None, days_ago=1, **info):
+    def __call__(self, tests, branch="main", baseline=None, story=None, days_ago=1, cell="unit/box", inputs=(), **info):
         """`commit` is `cN` for the Nth run. A branch of None is a pull request."""
         number = next(self.numbers)
         lineage = Lineage(project="o/r", base_branch="main", branch=branch)
-        made = Story(**{"id": f"r{number}", "commit": f"c{number}", "lineage": lineage, **info})
+        made = Story(cell, **{"id": f"r{number}", "commit": f"c{number}", "lineage": lineage, **info})
         made.events[0] = events.RunStarted(info=replace(made.info, started=time.time() - days_ago * 86_400))
         made.tests(tests)
         if story:
             story(made)
         self.folder = made.end().save(self.base / f"r{number}")
-        self.status = finish(made.run(), self.folder, baseline)
+        self.status = finish(made.run(), self.folder, baseline, inputs)
         return self.folder.load()
 
 

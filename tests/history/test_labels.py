@@ -3,7 +3,7 @@ import pytest
 from accelci import events
 from accelci.model import Lineage, Selection, TestResult
 from accelci.report.labels import label_in_words
-from support.runs import attempt
+from support.runs import attempt, cell
 
 
 def labels(run):
@@ -53,7 +53,7 @@ def test_a_chain_of_baselines_knows_a_flaky_test_for_as_long_as_the_history_does
             runs({"t": outcome}, baseline=runs.folder.path)
 
     runs({"t": ["failed", "passed"]})
-    follow("passed", "passed")
+    follow("skipped", "passed")
     assert both_say({"t": "failed"}) == "flaky: failed and passed in 1 of 3 runs on main"
     follow(*["passed"] * 17)
     assert both_say({"t": "failed"}) == "flaky: failed and passed in 1 of 20 runs on main"
@@ -139,3 +139,28 @@ def test_new_skips_can_be_red_and_the_labels_survive_a_merge_elsewhere(project, 
     gate = project.accelci("merge", run.folder, "--out", "gate", env={"ACCELCI_STATE": str(tmp_path / "none")})
     assert gate.expect(1).results["comparison"] == run.results["comparison"]
     assert "Card time" in gate.output
+
+    # Elsewhere a re-run finds no baseline, or one in which the test skips too. Neither makes it green.
+    elsewhere = {"ACCELCI_STATE": str(tmp_path / "elsewhere"), "SKIP": "1"}
+    again = project.accelci("rerun", "gate", "--out", "again", env=elsewhere).expect(1)
+    assert (again.outcomes(), again.results["comparison"]) == (run.outcomes(), run.results["comparison"])
+    stale = project.accelci("rerun", "again", "--out", "stale", env=elsewhere).expect(1)
+    assert stale.results["comparison"]["baseline"]["source"] == "history"
+    assert stale.test("new skips")["message"].endswith("::test_b")
+    project.accelci("rerun", "stale", "--out", "mended", env=elsewhere | {"SKIP": ""}).expect(0)
+
+
+def test_new_skips_outlast_a_failure_and_a_baseline_that_leaves_their_cell_red(runs):
+    def strict(outcome, **keys):
+        return runs({"a": "passed", "t": outcome}, branch=None, cell=cell("unit/box", fail_on_new_skips=True), **keys)
+
+    runs({"a": "passed", "t": "passed"})
+    failed = strict("failed").comparison
+    runs({"a": "passed", "t": "skipped"})
+    lenient = runs.folder.path
+    skipped = strict("skipped", inputs=[failed])
+    assert (skipped.verdict, labels(skipped)) == ("failed", {"new skips": "new: these tests ran on main"})
+    assert strict("skipped", inputs=[skipped.comparison], baseline=lenient).verdict == "passed"
+    entry = events.ResultsImported(cell="unit/box", tests=skipped.cells[0].tests[-1:])
+    gate = strict("skipped", inputs=[skipped.comparison], baseline=lenient, story=lambda story: story.add(entry))
+    assert changes(gate) == {"t": "now_skipped"}

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from accelci import events
-from accelci.model import Case
+from accelci.model import Case, Selection
 from accelci.report.write import write_reports
 from accelci.results.folder import RunFolder
 from support.runs import Story, attempt, cell
@@ -108,6 +108,9 @@ def test_a_run_without_a_clear_result_says_so(tmp_path, show):
         "The run was cancelled before it finished": Story().tests({"t": "passed", "u": []}).end(signal=15),
         "The run has no end: it was killed, or is still running": Story().tests({"t": "failed"}),
         "Nothing to run: the change affects no cell": Story(cell("a/b", selected=False, unaffected=True)).end(),
+        "Nothing to run: the repository has no self-hosted runner, and the change affects no hosted cell": Story(
+            cell("a/b", selected=False, unaffected=True), selection=Selection(hosted_only=True)
+        ).end(),
         "No verdict: 1 cell ran nothing": Story().tests({}).end(),
         "No verdict: a machine fault kept 1 test from running": Story().passed_over([], "machine", "down").end(),
     }

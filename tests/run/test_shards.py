@@ -106,6 +106,13 @@ def test_a_needed_cell_runs_whole_and_an_empty_shard_passes(project):
     assert len(after.tests("unit/box")) == 4
 
 
+def test_whether_all_tests_skipped_is_for_the_merge_to_say(project):
+    project.pytest_suite(TESTS.replace("assert str(n)", "pytest.skip() #"))
+    for n in (1, 2):
+        assert "nothing ran" not in (shard(project, f"{n}/2", f"s{n}").expect(0).folder / "junit.xml").read_text()
+    assert set(merge(project, "whole", "s1", "s2").expect(3).outcomes().values()) == {"skipped"}
+
+
 def test_a_cell_without_tests_is_inconclusive_in_a_shard_too(project):
     project.pytest_suite("")
     shard(project, "1/2", "none").expect(3)

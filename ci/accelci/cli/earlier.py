@@ -11,7 +11,7 @@ from accelci.errors import UsageError
 from accelci.model import RunInfo
 from accelci.plan.cells import Cell, Plan
 from accelci.results.folder import RunFolder
-from accelci.results.merge import carry
+from accelci.results.merge import carry, oldest_first
 from accelci.results.merge_cells import Holding
 
 
@@ -34,8 +34,7 @@ def _serves(held: Holding, cell: Cell) -> bool:
 
 class EarlierRuns:
     def __init__(self, paths: Iterable[Path]) -> None:
-        runs = [(folder, folder.load()) for path in paths for folder in _folders(path)]
-        self._runs = sorted(runs, key=lambda held: held[1].info.started)
+        self._runs = oldest_first((folder, folder.load()) for path in paths for folder in _folders(path))
         self._newest = {cell.name: Holding(folder, run, cell) for folder, run in self._runs for cell in run.cells}
         self._taken: list[Holding] = []
         self._edited = False

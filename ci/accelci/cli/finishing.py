@@ -46,7 +46,7 @@ def finish(
     inputs: Sequence[Comparison] = (),
     concluded: Callable[[Run, RunFolder], None] | None = None,
 ) -> int:
-    """`inputs` are the comparisons of merged runs. They stand where there is nothing else to compare with."""
+    """`inputs` are the comparisons of the runs that this one merges or repeats."""
     gc.freeze()  # the process is about to end, and Python would search all of this for garbage several times
     lineage = lineage_of(run.info)
     usable = True
@@ -55,8 +55,7 @@ def finish(
     except HistoryError as error:
         _warn(error)
         comparison, usable = compare(run, None), False
-    if comparison.baseline is None:
-        comparison = inherited(run, comparison, inputs)
+    comparison = inherited(run, comparison, inputs, chosen=baseline is not None)
     run = _stored(run, folder, RunCompared(comparison=comparison, lineage=lineage))
     if concluded:
         concluded(run, folder)

@@ -1,8 +1,9 @@
 """What `run` and `rerun` share: from a plan to a finished run folder and an exit status."""
 
 import contextlib
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,8 @@ from accelci.dispatch.loop import Loop
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.signals import Cancellation
 from accelci.events import Notice, RunStarted
-from accelci.model import RunInfo
+from accelci.github.context import job_number
+from accelci.model import Comparison, RunInfo
 from accelci.plan.cells import Plan
 from accelci.plan.git import top_level
 from accelci.plan.revision import describe
@@ -36,6 +38,8 @@ def info_of(plan: Plan, workflow: Path, out: Path | None) -> RunInfo:
         workflow_file=str(workflow),
         folder=str(Path.cwd()),
         started=time.time(),
+        actions_run=job_number(os.environ, "GITHUB_RUN_ID"),
+        actions_attempt=job_number(os.environ, "GITHUB_RUN_ATTEMPT"),
         commit=revision.commit,
         branch=revision.branch,
         dirty=revision.dirty,
@@ -55,8 +59,9 @@ def execute(
     baseline: Path | None,
     carry: Callable[[Recording], None] | None = None,
     live: "LiveStatuses | None" = None,
+    compared: Sequence[Comparison] = (),
 ) -> int:
-    """`carry` brings in the results of an earlier run."""
+    """`carry` brings in the results of an earlier run, and `compared` is what that run found against its baseline."""
     if info.untrusted:
         check_untrusted(plan, out or REPORTS)
         options = replace(options, untrusted=True)
@@ -76,4 +81,4 @@ def execute(
                 carry(recording)
             Loop(RunContext(info.id, plan, options, recording), cancel).run()
             recording.close()
-        return finish(recording.results.run(), folder, baseline, concluded=live.conclude if live else None)
+        return finish(recording.results.run(), folder, baseline, compared, live.conclude if live else None)

@@ -20,6 +20,11 @@ def in_actions(environ: Mapping[str, str]) -> bool:
     return environ.get("GITHUB_ACTIONS") == "true"
 
 
+def job_number(environ: Mapping[str, str], variable: str) -> int | None:
+    text = environ.get(variable, "")
+    return int(text) if in_actions(environ) and re.fullmatch(r"[0-9]{1,18}", text) else None
+
+
 def repository_of(environ: Mapping[str, str], given: str | None) -> str:
     repository = environ.get("GITHUB_REPOSITORY", "") if given is None else given
     if not repository:

@@ -85,8 +85,11 @@ def cell_in_words(cell: CellResult) -> str:
 def run_in_words(run: Run) -> str:
     """Likewise for a whole run."""
     if not run.cells:
-        unaffected = run.info.cells and all(cell.unaffected for cell in run.info.cells)
-        return "nothing to run: the change affects no cell" if unaffected else "nothing to run: no cell was selected"
+        if not (run.info.cells and all(cell.unaffected for cell in run.info.cells)):
+            return "nothing to run: no cell was selected"
+        if run.info.selection.hosted_only:
+            return "nothing to run: the repository has no self-hosted runner, and the change affects no hosted cell"
+        return "nothing to run: the change affects no cell"
     tests = [test for cell in run.cells for test in cell.tests]
     notes = [_reasons(tests)]
     if run.verdict == "inconclusive" and (empty := sum(map(ran_nothing, run.cells))):

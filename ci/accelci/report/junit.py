@@ -54,7 +54,7 @@ def _suites(run: Run) -> Iterator[tuple[str, Sequence[TestResult]]]:
 
 
 def _nothing_ran(cell: CellResult) -> Iterator[TestResult]:
-    if all(test.outcome == "skipped" for test in cell.tests):
+    if cell.verdict != "passed" and all(test.outcome == "skipped" for test in cell.tests):
         yield TestResult(id="nothing ran", outcome="not_run", message=cell_in_words(cell))
 
 

@@ -24,7 +24,7 @@ from accelci.results.comparison_past import CellPast, Past, Trial, asks_for_whol
 _SLOWER_TIMES = 2.0
 _SLOWER_SECONDS = 2.0
 _STILL_HOLDS: dict[ChangeKind, Container[str | None]] = {
-    "now_skipped": ["skipped"],
+    "now_skipped": ["skipped", "not_run"],  # only a new result clears it
     "fixed": ["passed"],
     "slower": ["passed"],
     "added": OUTCOMES,
@@ -55,11 +55,32 @@ def compare(run: Run, past: Past | None) -> Comparison:
     return Comparison(baseline=baseline, labels=tuple(labels), changes=tuple(changes), versions=tuple(versions))
 
 
-def inherited(run: Run, own: Comparison, inputs: Sequence[Comparison]) -> Comparison:
-    """What the inputs of a merge, oldest first, found out where they ran, as far as it still holds."""
+def inherited(run: Run, own: Comparison, inputs: Sequence[Comparison], *, chosen: bool) -> Comparison:
+    """What the inputs of a merge or a re-run, oldest first, found out where they ran, as far as it still holds.
+
+    Where there is a baseline here too, only their new skips are taken: it may be older, or of other hardware.
+    If the user has `chosen` it, only those of the cells that are still red for them.
+    """
     compared = [comparison for comparison in inputs if comparison.baseline]
     if not compared:
         return own
+    outcomes = {(cell.name, test.id): test.outcome for cell in run.cells for test in cell.tests}
+    changes = {
+        (change.cell, change.test, change.kind): change
+        for comparison in compared
+        for change in comparison.changes
+        if outcomes.get((change.cell, change.test)) in _STILL_HOLDS[change.kind]
+    }
+    skips = [change for change in changes.values() if change.kind == "now_skipped"]
+    skips += (  # it failed there, and skips here
+        Change(cell=label.cell, test=label.test, kind="now_skipped")
+        for comparison in compared
+        for label in comparison.labels
+        if label.record and label.record[-1] != "skipped" and outcomes.get((label.cell, label.test)) == "skipped"
+    )
+    if own.baseline:
+        cells = {cell.name for cell in run.cells if not chosen or any(map(is_new_skips, cell.tests))}
+        return _with_skips(run, own, [skip for skip in skips if skip.cell in cells])
     earlier = {(label.cell, label.test): label for comparison in compared for label in comparison.labels}
     labels = (
         found
@@ -69,17 +90,18 @@ def inherited(run: Run, own: Comparison, inputs: Sequence[Comparison]) -> Compar
         else label
         for label in own.labels
     )
-    outcomes = {(cell.name, test.id): test.outcome for cell in run.cells for test in cell.tests}
-    changes = {
-        (change.cell, change.test, change.kind): change
-        for comparison in compared
-        for change in comparison.changes
-        if outcomes.get((change.cell, change.test)) in _STILL_HOLDS[change.kind]
-    }
     versions = dict.fromkeys(change for comparison in compared for change in comparison.versions)
-    return Comparison(
+    theirs = Comparison(
         baseline=compared[-1].baseline, labels=tuple(labels), changes=tuple(changes.values()), versions=tuple(versions)
     )
+    return _with_skips(run, theirs, skips)
+
+
+def _with_skips(run: Run, comparison: Comparison, skips: Sequence[Change]) -> Comparison:
+    red = {cell.name for cell in run.info.cells if cell.fail_on_new_skips} & {skip.cell for skip in skips}
+    labels = (*comparison.labels, *(Label(cell=cell, test=NEW_SKIPS, kind="new") for cell in sorted(red)))
+    changes = (*comparison.changes, *skips)
+    return replace(comparison, labels=tuple(dict.fromkeys(labels)), changes=tuple(dict.fromkeys(changes)))
 
 
 def flaky_runs(record: Sequence[Trial]) -> list[bool]:
@@ -89,7 +111,7 @@ def flaky_runs(record: Sequence[Trial]) -> list[bool]:
 
 
 def _needs_a_label(test: TestResult, past: CellPast | None) -> bool:
-    if past and test.outcome == "passed" and test.id in past.shaky:
+    if past and test.outcome in ("passed", "skipped") and test.id in past.shaky:
         return True  # no report shows it, but this run may be the next one's baseline
     return (test.outcome in FAILURES or test.outcome == "flaky" or test.reason == "machine") and not is_new_skips(test)
 

@@ -72,8 +72,8 @@ class _Cell:
             step = "worker exit" if self.listed else self.stand_in
             tests.append(TestResult(id=step, outcome="not_run", reason="cancelled", message=_ENDED_EARLY, step=True))
         verdict = cell_verdict(tests, fail_on_flaky=self.info.fail_on_flaky)
-        if not tests and any(share.tests for share in self.shares):
-            verdict = "passed"  # the other shards have them all
+        if all(test.outcome == "skipped" for test in tests) and any(share.tests > len(tests) for share in self.shares):
+            verdict = "passed"  # whether anything ran is for the merge to say, which has the other shards
         return CellResult(
             name=self.info.name,
             verdict=verdict,

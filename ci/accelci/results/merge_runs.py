@@ -12,7 +12,7 @@ from accelci import events
 from accelci.model import CellInfo, Run, RunInfo, Selection, TestResult
 from accelci.results.folder import RunFolder
 from accelci.results.foreign.collector import shortened
-from accelci.results.merge import carry
+from accelci.results.merge import carry, oldest_first
 from accelci.results.merge_cells import (
     NO_INPUT,
     OTHER_TESTS,
@@ -50,7 +50,7 @@ class _Cell:
 
 def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[events.Event]:
     """Copies logs and artifacts into the folder as it goes."""
-    runs = sorted(inputs.runs, key=lambda held: held[1].info.started)
+    runs = oldest_first(inputs.runs)
     cells = _cells(runs, inputs.files)
     info, warnings = _info(run_id, [run for _, run in runs], cells)
     # It keeps its inputs' time, so that in a later merge old results do not pass for new ones.
@@ -181,12 +181,13 @@ def _info(run_id: str, runs: Sequence[Run], cells: Sequence[_Cell]) -> tuple[Run
     selection = Selection(
         tests=tuple(dict.fromkeys(named)),
         changed_since=since.pop() if len(since) == 1 else None,
+        hosted_only=all(info.selection.hosted_only for info in ours),
         repeat=max(info.selection.repeat for info in ours),
     )
     info = replace(
         ours[-1],
         id=run_id,
-        started=runs[-1].info.started,
+        started=max(info.started for info in infos_of_runs),
         dirty=any(info.dirty for info in infos_of_runs),
         untrusted=any(info.untrusted for info in infos_of_runs),
         mixed=differ or any(info.mixed for info in infos_of_runs),

@@ -27,6 +27,7 @@ def merge(
     from accelci.results.fold import RunFold
     from accelci.results.folder import RunFolder, new_run_id
     from accelci.results.journal import Journal
+    from accelci.results.merge import oldest_first
     from accelci.results.merge_inputs import read_inputs
     from accelci.results.merge_runs import merged_events
 
@@ -49,5 +50,4 @@ def merge(
         names = [one_line(str(path)) for path in skipped[:_PASSED_OVER_SHOWN]]
         more = f" and {len(skipped) - len(names):,} more" if len(skipped) > len(names) else ""
         standard_output().say(f"Passed over {plural(len(skipped), 'file')} without results: {', '.join(names)}{more}")
-    merged = sorted((run for _, run in found.runs), key=lambda run: run.info.started)
-    raise typer.Exit(finish(folded.run(), folder, baseline, [run.comparison for run in merged]))
+    raise typer.Exit(finish(folded.run(), folder, baseline, [run.comparison for _, run in oldest_first(found.runs)]))

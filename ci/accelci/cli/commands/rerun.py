@@ -46,4 +46,5 @@ def rerun(
         live = live_statuses(again.info, publish, report_url, repo, earlier.target)
         most = 1 if fail_fast else max_failures
         options = Options(max_failures=most, settled=again.settled, enabled=again.enabled, portions=again.portions)
-        raise typer.Exit(execute(again.plan, again.info, options, out, baseline, again.carry, live))
+        compared = [earlier.run.comparison]
+        raise typer.Exit(execute(again.plan, again.info, options, out, baseline, again.carry, live, compared))

@@ -58,6 +58,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "baseBranch": info.lineage and info.lineage.base_branch,
         "cells": cells,
         "leftOut": [_planned(cell) for cell in planned.values()],
+        "hostedOnly": info.selection.hosted_only,
         "names": [shortened(spelled(name), _NAME_CHARACTERS) for name in tests.names],
         "states": list(tests.states),
         "messages": [one_line(message) for message in tests.messages],
@@ -128,7 +129,7 @@ class _Tests:
             blocking = blocks(test, fail_on_flaky=info.fail_on_flaky)
             states.append(self.states[kind_of(test), test.reason, test.step, blocking, test.carried_from])
             messages.append(self.messages[test.message])
-            labels.append(0 if test.outcome == "passed" else self.labels[self._label_of(cell.name, test)])
+            labels.append(0 if test.outcome in ("passed", "skipped") else self.labels[self._label_of(cell.name, test)])
             times.append(_ms(last.seconds) if last else 0)
             places.append(self.places[(last.host, last.devices) if last else ("", ())])
             if _has_a_story(test):

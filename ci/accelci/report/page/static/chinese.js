@@ -77,6 +77,7 @@ export const CHINESE = {
   head_cancelled: "运行在完成前被取消",
   head_killed: "运行没有结束：已被强制终止，或仍在进行",
   head_unaffected: "无需运行：此变更不影响任何单元",
+  head_hosted_only: "无需运行：仓库没有自托管运行器，且此变更不影响任何在 GitHub 托管机器上运行的单元",
   head_empty: "没有运行任何测试：未选中任何单元",
   head_new_skips: "已通过，但有 {0} 个原本运行的测试现在被跳过",
   head_passed: "{0} 个测试通过",

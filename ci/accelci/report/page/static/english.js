@@ -77,6 +77,7 @@ export const ENGLISH = {
   head_cancelled: "The run was cancelled before it finished",
   head_killed: "The run has no end: it was killed, or is still running",
   head_unaffected: "Nothing to run: the change affects no cell",
+  head_hosted_only: "Nothing to run: the repository has no self-hosted runner, and the change affects no hosted cell",
   head_empty: "Nothing ran: no cell was selected",
   head_new_skips: "Passed, but {0} {0|test that used to run now skips|tests that used to run now skip}",
   head_passed: "{0} {0|test|tests} passed",

@@ -28,7 +28,8 @@ function headline() {
   const blocking = (kind) => labelled(kind).filter(counts).length;
   if (run.verdict === "cancelled") return t(run.killed ? "head_killed" : "head_cancelled");
   if (!run.cells.length) {
-    return t(run.leftOut.length && run.leftOut.every((cell) => cell.unaffected) ? "head_unaffected" : "head_empty");
+    if (!run.leftOut.length || !run.leftOut.every((cell) => cell.unaffected)) return t("head_empty");
+    return t(run.hostedOnly ? "head_hosted_only" : "head_unaffected");
   }
   if (run.verdict === "failed") {
     if (blocking("new")) return t("head_new", blocking("new"));
