@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 
 from accelci.errors import UsageError
 from accelci.plan.jobs import as_step_outputs, jobs_of
+from support.project import REPOSITORY
 from support.workflows import names, plan, refusal
 
 WORKFLOW = """
@@ -57,14 +59,49 @@ def test_needs_and_artifacts_cross_from_job_to_job(project, tmp_path):
     assert "holds no run" in project.accelci("run", "--with", "nowhere").expect(2).output
 
 
-def test_the_newest_result_of_a_needed_cell_decides(project, tmp_path):
+def test_the_newest_attempt_decides_whatever_the_clocks_say(project, tmp_path):
     committed(project)
-    project.accelci("run", "--suite=build", "--out", tmp_path / "runs/z-older").expect(0)
+    job = {"GITHUB_ACTIONS": "true", "GITHUB_RUN_ID": "5"}
+    # The clock says that attempt 9 came last.
     (tmp_path / "broken").touch()
-    project.accelci("run", "--suite=build", "--out", tmp_path / "runs/a-newer").expect(1)
+    project.accelci("run", "--suite=build", "--out", tmp_path / "runs/a", env=job | {"GITHUB_RUN_ATTEMPT": "10"})
+    (tmp_path / "broken").unlink()
+    older = project.accelci("run", "--suite=build", "--out", tmp_path / "runs/z", env=job | {"GITHUB_RUN_ATTEMPT": "9"})
+    gate = project.accelci("merge", tmp_path / "runs", "--out", tmp_path / "gate").expect(1)
+    assert gate.results["info"]["started"] == older.expect(0).results["info"]["started"]  # or the comment would stay
     held_up = project.accelci("run", "--suite=unit", "--with", tmp_path / "runs").expect(1)
     assert (held_up.test("unit")["outcome"], held_up.test("unit")["reason"]) == ("not_run", "needs")
     assert held_up.test("build")["carried_from"]
+
+
+def test_a_job_resumes_only_the_attempt_just_before(project, tmp_path):
+    def prepare(attempt):
+        outputs = tmp_path / f"outputs-{attempt}"
+        env = {"INPUT_COMMAND": "run", "INPUT_INSTALL": "missing", "INPUT_NAME": "npu", "INPUT_PUBLISH": "false"}
+        env |= {"INPUT_PULL": "", "RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(outputs)}
+        env |= {"GITHUB_REPOSITORY": "o/r", "GITHUB_RUN_ID": "5", "GITHUB_RUN_ATTEMPT": str(attempt)}
+        subprocess.run(["bash", REPOSITORY / ".github/action/prepare.sh"], env=project.env | env, check=True)
+        said = dict(line.split("=", 1) for line in outputs.read_text().splitlines())
+        project.write(f"{said['out']}/results.json", "{}")
+        return said
+
+    first, third, fourth = map(prepare, (1, 3, 4))  # another host had the second
+    assert [each.get("previous") for each in (first, third, fourth)] == [None, None, third["out"]]
+
+
+def test_no_name_becomes_a_workflow_command(project):
+    suites = {"s": {"kind": "command", "command": "true", "when": ["tests/**"]}}
+    project.workflow(suites, {"labels": ["##[error]label"]})
+    project.commit()
+    project.write("tests/##[error]planted.txt", "")
+    table = project.accelci("plan", "--changed-since=main").expect(0).output
+    matrix = project.accelci("plan", "--github-matrix").expect(0).output
+    assert json.loads(matrix)["include"][0]["labels"] == ["##[error]label"]
+    project.workflow(suites, {"##[error]k": 1})
+    error = project.accelci("plan").expect(2).output
+    assert "## [error]planted" in table
+    assert "## [error]k" in error
+    assert "##[" not in table + matrix + error
 
 
 def test_hosted_only_leaves_out_what_would_queue(project):
@@ -75,6 +112,16 @@ def test_hosted_only_leaves_out_what_would_queue(project):
         "it needs unit, which needs a self-hosted runner",
     ]
     assert "leaves no cell" in refusal(project, WORKFLOW.replace("ubuntu-latest", "self-hosted"), hosted_only=True)
+
+
+def test_a_change_to_cells_that_have_no_runner_is_not_said_to_affect_none(project):
+    runners = {"hosted": {"labels": ["ubuntu-latest"], "when": ["lint/**"]}, "npu": {}}
+    project.workflow({"s": {"kind": "command", "command": "false"}}, runners=runners)
+    project.commit()
+    project.write("kernel.py", "")
+    project.accelci("run", "--hosted-only", "--changed-since=main").expect(0)
+    gate = project.accelci("merge", "reports/latest", "--out", "gate").expect(0)
+    assert "nothing to run: the repository has no self-hosted runner" in gate.output
 
 
 def test_a_runners_shards_are_jobs_of_one_stage(project):

@@ -12,6 +12,7 @@ import typer
 from accelci import __version__
 from accelci.cli import commands
 from accelci.errors import AccelciError
+from accelci.report.text import inert
 
 _OBJECTS_PER_COLLECTION = 20_000  # modules and results are kept to the end, so there is little garbage to find
 
@@ -35,11 +36,20 @@ def _options(
     """Run test suites on leased accelerator cards, and say truthfully what happened."""
 
 
+class _InertStream(io.TextIOWrapper):
+    """Whatever is printed may hold users' text. What is meant as a command goes through `Output.write`."""
+
+    def write(self, text: str) -> int:
+        super().write(inert(text))
+        return len(text)
+
+
 def main() -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    for name in ("stdout", "stderr"):
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            buffering = {"line_buffering": bool(stream.line_buffering), "write_through": stream.write_through}
+            setattr(sys, name, _InertStream(stream.buffer, stream.encoding, "backslashreplace", None, **buffering))
     try:
         app(prog_name="accelci")
     except AccelciError as error:

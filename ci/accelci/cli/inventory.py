@@ -18,6 +18,7 @@ from accelci.hosts.quarantines import quarantines_in
 from accelci.hosts.registry import host_at, hosts_serving
 from accelci.model import Device, Selection
 from accelci.names import did_you_mean
+from accelci.report.text import inert_json
 from accelci.vendors import VENDORS
 
 
@@ -142,7 +143,7 @@ def _row(host: str, vendor: str, device: Device, records: list[Record]) -> Row:
 
 
 def as_json_text(rows: list[Row]) -> str:
-    return json.dumps([asdict(row) for row in rows], indent=2)
+    return inert_json(json.dumps([asdict(row) for row in rows], indent=2))
 
 
 def as_table(rows: list[Row]) -> str:

@@ -39,6 +39,11 @@ def inert(text: str) -> str:
     return _ACTIONS_COMMAND.sub(r"\g<0> ", printable(text))
 
 
+def inert_json(text: str) -> str:
+    """ASCII JSON, spelled so that `inert` leaves it as it is, and a parser gives back every character."""
+    return text.replace("##[", r"#\u0023[")
+
+
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 

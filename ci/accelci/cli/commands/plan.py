@@ -36,6 +36,7 @@ def plan(
     from accelci.model import Selection
     from accelci.plan.jobs import as_matrix, as_step_outputs, jobs_of
     from accelci.plan.show import as_table
+    from accelci.report.text import inert_json
 
     selection = Selection(
         suites=tuple(suite or ()),
@@ -45,7 +46,7 @@ def plan(
         hosted_only=hosted_only,
     )
     planned = plan_for(workflow, selection, trusted_ref=trusted_ref_of(untrusted, base))
-    print(as_matrix(jobs_of(planned)) if github_matrix else as_table(planned))
+    print(inert_json(as_matrix(jobs_of(planned))) if github_matrix else as_table(planned))
     if not github_matrix and (expected := estimate(planned, workflow)):
         print(expected)
     if github_matrix and os.environ.get("GITHUB_OUTPUT"):
