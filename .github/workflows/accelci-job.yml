@@ -13,7 +13,7 @@ permissions: {}
 
 jobs:
   approval:
-    # For a fork's code, anywhere but on a machine of GitHub's.
+    # For a fork's code, unless its label looks like one of GitHub's. So an unapproved job waits for no runner.
     if: >-
       github.event.pull_request.number > 0 && github.event.pull_request.head.repo.full_name != github.repository
       && !(startsWith(fromJSON(inputs.job).labels[0], 'ubuntu-') && !fromJSON(inputs.job).labels[1])
@@ -41,13 +41,9 @@ jobs:
     timeout-minutes: 390 # beyond accelci's own limit, so that it ends the run and reports
     permissions:
       contents: read
+      pull-requests: read
       statuses: write
     steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          path: source
-          fetch-depth: 0
-          persist-credentials: false
       - name: Check accelci out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -55,11 +51,23 @@ jobs:
           ref: ${{ github.event.pull_request.head.repo.full_name != github.repository && github.event.pull_request.base.sha || github.sha }}
           path: accelci
           persist-credentials: false
+      # The fork chooses the labels, and a self-hosted runner can have any. So the machine itself decides.
+      - if: >-
+          github.event.pull_request.number > 0 && github.event.pull_request.head.repo.full_name != github.repository
+          && runner.environment != 'github-hosted'
+        uses: ./accelci # zizmor: ignore[self-repository]
+        with:
+          command: admit
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          path: source
+          fetch-depth: 0
+          persist-credentials: false
       - uses: ./accelci # zizmor: ignore[self-repository]
         with:
           job: ${{ inputs.job }}
           working-directory: source
           workflow: ${{ github.event_name == 'schedule' && 'workflows/nightly.yaml' || 'workflows/pr.yaml' }}
-          # A fork's job may not see the variable, and must not pass for lack of it.
+          # A fork's job sees no variable, and must not pass for lack of it.
           hosted-only: ${{ vars.ACCELCI_SELF_HOSTED != 'true' && !(github.event.pull_request.number > 0 && github.event.pull_request.head.repo.full_name != github.repository) }}
           low-priority: ${{ github.event_name == 'schedule' }}

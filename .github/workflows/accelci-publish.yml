@@ -65,6 +65,11 @@ jobs:
           NAME: "pr"
           REPORT: ${{ steps.report.outputs.artifact-url || format('{0}/{1}/actions/runs/{2}', github.server_url, github.repository, github.event.workflow_run.id) }}
         run: |
-          if [[ $ARRIVED == true ]] && accelci publish "$RUNNER_TEMP/untrusted-run" --report-url "$REPORT"; then exit; fi
+          if [[ $ARRIVED == true ]]; then
+            status=0
+            accelci publish "$RUNNER_TEMP/untrusted-run" --report-url "$REPORT" || status=$?
+            # 2 is an unusable run. After any other failure, what GitHub did take is true, and stays.
+            if ((status != 2)); then exit "$status"; fi
+          fi
           accelci publish "--missing=$NAME"
           exit 1

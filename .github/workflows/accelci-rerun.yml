@@ -95,6 +95,11 @@ jobs:
           # Under this event accelci reads the run as data, and asks GitHub which commit it belongs to.
           export GITHUB_EVENT_NAME=workflow_run GITHUB_EVENT_PATH=$RUNNER_TEMP/workflow_run.json
           printf '{"workflow_run": {"id": %d}}' "$RUN" > "$GITHUB_EVENT_PATH"
-          if [[ $ARRIVED == true ]] && accelci publish "$RUNNER_TEMP/untrusted-run" --report-url "$REPORT"; then exit; fi
+          if [[ $ARRIVED == true ]]; then
+            status=0
+            accelci publish "$RUNNER_TEMP/untrusted-run" --report-url "$REPORT" || status=$?
+            # 2 is an unusable run. After any other failure, what GitHub did take is true, and stays.
+            if ((status != 2)); then exit "$status"; fi
+          fi
           accelci publish "--missing=$NAME"
           exit 1

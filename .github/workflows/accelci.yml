@@ -47,9 +47,9 @@ jobs:
           command: plan
           working-directory: source
           workflow: ${{ github.event_name == 'schedule' && 'workflows/nightly.yaml' || 'workflows/pr.yaml' }}
-          # A fork's job may not see the variable, and must not pass for lack of it.
+          # A fork's job sees no variable, and must not pass for lack of it.
           hosted-only: ${{ vars.ACCELCI_SELF_HOSTED != 'true' && !(github.event.pull_request.number > 0 && github.event.pull_request.head.repo.full_name != github.repository) }}
-      - name: Record that the change affects no cell
+      - name: Record that there is nothing to run
         if: steps.plan.outputs.stage1 == ''
         uses: ./accelci # zizmor: ignore[self-repository]
         with:
@@ -57,7 +57,7 @@ jobs:
           publish: false
           working-directory: source
           workflow: ${{ github.event_name == 'schedule' && 'workflows/nightly.yaml' || 'workflows/pr.yaml' }}
-          # A fork's job may not see the variable, and must not pass for lack of it.
+          # A fork's job sees no variable, and must not pass for lack of it.
           hosted-only: ${{ vars.ACCELCI_SELF_HOSTED != 'true' && !(github.event.pull_request.number > 0 && github.event.pull_request.head.repo.full_name != github.repository) }}
 
   stage1:

@@ -20,6 +20,9 @@ class Repository(GitHub):
     def add_review(self, login, commit, state="APPROVED", body=""):
         self.reviews.append({"user": user(login), "commit_id": commit, "state": state, "body": body})
 
+    def add_refusal(self, operation):
+        self.faults_of[operation].append(Reply(403, {"message": "Resource not accessible by integration"}))
+
 
 def _reviews(github, request, **_):
     size, page = int(request.query["per_page"]), int(request.query["page"])

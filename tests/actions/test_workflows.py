@@ -36,6 +36,8 @@ def rehearsal(project):
     for name in (".github", "runners/hooks"):
         shutil.copytree(REPOSITORY / name, project.root / name)
     shutil.copy(REPOSITORY / "action.yml", project.root)
+    job = project.root / ".github/workflows/accelci-job.yml"
+    job.write_text(job.read_text().replace("runner.environment", "env.RUNNER_ENVIRONMENT"))  # act lacks the first
     project.write("workflows/pr.yaml", WORKFLOW)
     set_check(project, "true")
     project.commit()
@@ -218,6 +220,12 @@ def test_a_broken_workflow_is_red(rehearsal, project):
 def test_a_fork_gets_no_card_unapproved_and_another_workflow_publishes_for_it(rehearsal, project):
     project.write("action.yml", "not: an action")  # the base's is used
     head, event = open_pull(rehearsal, "stranger/r")
+    # A self-hosted runner can have a label like those of GitHub's.
+    later = ["stage2", "stage3", "stage4", "gate"]
+    done = rehearsal.run("pull_request", event, run_id=8, without=later, RUNNER_ENVIRONMENT="self-hosted")
+    assert f"no maintainer has approved {head[:12]}" in done.stdout
+    assert not (rehearsal.store / "8").exists()
+
     run = rehearsal.ask("/_add/run", head=head, repository="stranger/r")["id"]
     done = rehearsal.run("pull_request", event, run_id=run, RUNNER_ENVIRONMENT="github-hosted")
     assert f"no maintainer has approved {head[:12]}" in done.stdout
@@ -243,15 +251,19 @@ def test_a_fork_gets_no_card_unapproved_and_another_workflow_publishes_for_it(re
     assert page.startswith("<!DOCTYPE html>")
 
     # A comment's re-run raises no event, so the comment's workflow publishes it. The first one names a false commit.
+    # The second one's comment is refused, which must not undo its statuses.
     base = project.git("rev-parse", "HEAD")
     rehearsal.ask("/_add/role", login="keeper", role="write")
     for attempt, claimed, conclusion, overall in [(2, base, "failure", "error"), (3, head, "success", "success")]:
         passed = Story("unit/npu", workflow="pr", commit=claimed).tests({"unit": "passed"}, "unit/npu").end()
         passed.save(rehearsal.store / f"{run}/accelci-run-{attempt}")
         rehearsal.ask("/_add/ending", run=run, conclusion=conclusion)
+        if claimed == head:
+            rehearsal.ask("/_add/refusal", operation="issues/update-comment")
         done = rehearsal.run("issue_comment", rerun_comment(rehearsal), run_id=10 + attempt, file="accelci-rerun.yml")
         assert (rehearsal.states(head)[OVERALL], rehearsal.states(base)) == (overall, {}), done.stdout
         assert ("nor a merge of it" in done.stdout) == (claimed == base)
+    assert "cannot publish the comment" in done.stdout
 
 
 @pytest.mark.engine

@@ -34,9 +34,11 @@ class PullRequest:
 
     def __init__(self, project, github, fork=None):
         self.marks = project.root.parent / "marks"
-        script = f'echo "$0 $(cat version)" >> {self.marks}; [ $0 = good ] || [ -n "$HEALED" ]'
+        script = f'echo "$0 $(cat version)" >> {self.marks}; [ $0 = good ] || ./healed'
         suites = {name: {"kind": "command", "command": ["sh", "-c", script, name]} for name in ("good", "a", "b")}
-        project.workflow(suites)
+        made = """printf '#!/bin/sh\\ntest -n "$HEALED"' > healed && chmod +x healed"""
+        suites = {name: suite | {"needs": ["build"]} for name, suite in suites.items()}
+        project.workflow({"build": {"kind": "command", "command": made, "artifacts": ["healed"]}, **suites})
         project.write("version", "base")
         project.commit()
         project.git("switch", "-qc", "topic")
@@ -72,7 +74,7 @@ class PullRequest:
         if image:
             recorded = {"event": "versions_recorded", "cell": "a/box", "host": "npu-01", "versions": {"image": image}}
             rest += json.dumps(recorded).encode() + b"\n"
-        return zipped({"events.jsonl": json.dumps(started).encode() + b"\n" + rest})
+        return zipped(self.files | {"events.jsonl": json.dumps(started).encode() + b"\n" + rest})
 
 
 @pytest.mark.slow
@@ -84,13 +86,14 @@ def test_a_pull_requests_failures_are_repeated_on_its_tree_and_turn_it_green(pro
 
     one = project.accelci("rerun", *flags, "--cell", "a/box", env={"HEALED": "1"}).expect(1)
     assert pull.ran() == ["a topic"]
-    assert one.outcomes() == {"good": "passed", "a": "passed", "b": "failed"}
+    assert one.outcomes() == {"build": "passed", "good": "passed", "a": "passed", "b": "failed"}
     assert github.states(pull.head)["accelci/ci"] == "failure"
     github.add_commit(pull.merge, [project.git("rev-parse", "main"), pull.head])
     project.accelci("publish", "--repo", "o/r", "--pr", 7).expect(0)
 
     both = project.accelci("rerun", *flags, env={"HEALED": "1"}).expect(0)
     assert pull.ran() == ["a topic", "b topic"]
+    assert "untracked" not in both.output
     assert both.results["info"]["commit"] == pull.merge
     assert set(github.states(pull.head).values()) == {"success"}
     assert [comment["body"].splitlines()[1] for comment in github.comments] == ["## ✅ accelci `ci`: passed"]
@@ -104,7 +107,7 @@ def test_a_forks_run_stays_untrusted_whatever_it_says(project, github):
     project.git("config", f"url.{github.pulls[7]['base']['repo']['clone_url']}.insteadOf", "git@git.example:o/r.git")
     for attempt, (info, words) in enumerate(
         [
-            ({"untrusted": False, "trusted_ref": pull.head}, "untrusted code outside a container"),
+            ({"untrusted": False, "trusted_ref": pull.head}, "choose other cells with --cell"),
             ({"commit": project.git("rev-parse", "main")}, "neither its head nor a merge"),
             ({"workflow_file": str(project.workflow({}, file="outside.yaml"))}, "does not hold its workflow"),
         ],

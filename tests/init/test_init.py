@@ -21,6 +21,11 @@ def written(project):
     return yaml.safe_load((project.root / "accelci.yaml").read_text())
 
 
+def hosted_cells(project):
+    [job] = json.loads(project.accelci("plan", "--hosted-only", "--github-matrix").expect(0).output)["include"]
+    return job["cells"]
+
+
 def test_what_it_writes_runs_and_nothing_is_overwritten(project):
     project.write("tests/test_it.py", "def test_it(): assert 1 + 1 == 2")
     project.commit()
@@ -82,7 +87,9 @@ def test_checkpoint_engine_works_without_cards_and_submodules_are_checked_out(pr
     assert "No dependency is installed" in project.accelci("init").expect(0).output
     assert project.accelci("run").expect(0).outcomes() == {"test_a": "passed"}
     job = yaml.safe_load((project.root / ".github/workflows/accelci-job.yml").read_text())["jobs"]["run"]
-    assert job["steps"][0]["with"]["submodules"] == "recursive"
+    assert [step["with"]["submodules"] for step in job["steps"] if step["with"].get("path") == "source"] == [
+        "recursive"
+    ]
 
 
 @pytest.mark.engine
@@ -92,6 +99,14 @@ def test_it_finds_the_hosts_cards(project, rig):
     assert "ACCELCI_SELF_HOSTED" in project.accelci("init").expect(0).output
     assert written(project)["runners"]["ascend"]["labels"] == ["self-hosted", "ascend"]
     project.accelci("run", "--runner", "ascend").expect(0)
+    assert hosted_cells(project) == ["tests/cpu"]
+
+    (project.root / "accelci.yaml").unlink()
+    for file in ("checkpoint_engine/ps.py", "tests/test_a.py"):
+        project.write(file, "")
+    project.accelci("init").expect(0)
+    assert hosted_cells(project) == ["tests_without_gpu/cpu"]
+    assert [suite.get("args") for suite in written(project)["suites"].values()] == [None, ["-m", "not gpu"]]
 
 
 def test_the_action_comes_from_where_pip_found_accelci(project, tmp_path):

@@ -19,7 +19,8 @@ def check_untrusted(plan: Plan, out: Path) -> None:
     if local and os.environ.get("RUNNER_ENVIRONMENT") != "github-hosted":
         raise UsageError(
             f"{local[0].name} would run untrusted code outside a container: the base's runner "
-            f"'{local[0].info.runner}' is local. Give it `backend: docker` there, or choose others with --runner."
+            f"'{local[0].info.runner}' is local. Give it `backend: docker` there, or leave it to a GitHub-hosted job "
+            "and choose other cells with --cell."
         )
     checkout, out = checkout_of(plan.file), Path(os.path.abspath(out))
     if out.is_relative_to(checkout):

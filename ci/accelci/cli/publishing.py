@@ -19,6 +19,7 @@ from accelci.github.statuses import check_publishable, posted_statuses, statuses
 from accelci.github.target import Finder, Target
 from accelci.github.workflow_runs import next_attempt
 from accelci.model import RunInfo
+from accelci.plan.revision import is_bare_commit
 from accelci.report.output import standard_output
 from accelci.report.text import spelled
 from accelci.results.folder import RunFolder
@@ -43,6 +44,7 @@ class Destination:
         folder = RunFolder.open(path)
         run = load_as_data(folder) if self.event.name == "workflow_run" else folder.load()
         check_publishable(run.info, in_actions=in_actions(os.environ))
+        _warn_of_untracked_files(run.info)
         target = self.target(run.info.commit, sha, pr)
         if sha and run.info.commit not in (None, target.commit, self.event.sha):
             say(f"warning: the run tested {spelled(run.info.commit or '')[:12]}, and --sha names another commit.")
@@ -77,7 +79,21 @@ class Destination:
     def live(self, info: RunInfo, known: Target | None) -> LiveStatuses:
         """Refuses now what could not be published in the end."""
         check_publishable(info, in_actions=in_actions(os.environ))
-        return LiveStatuses(info, known or self.target(info.commit), self.link, comment=known is not None)
+        live = LiveStatuses(info, known or self.target(info.commit), self.link, comment=known is not None)
+        if known is None:  # or else its tree is a fresh one
+            _warn_of_untracked_files(info)
+        return live
+
+
+def _warn_of_untracked_files(info: RunInfo) -> None:
+    """No refusal: most are notes, or what an earlier run's tests wrote. A job's are made by the commit's own steps."""
+    if in_actions(os.environ) or not (info.commit and info.source_digest):
+        return
+    if not is_bare_commit(info.commit, info.source_digest):
+        standard_output().say(
+            "warning: the run's source has untracked files, which the commit lacks. "
+            "If the tests need them, the statuses are wrong: see `git status`."
+        )
 
 
 def rerun_from_comment(repo: str | None) -> None:

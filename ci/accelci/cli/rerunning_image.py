@@ -20,7 +20,8 @@ def on_recorded_image(cell: Cell, result: CellResult, untrusted: bool, warnings:
         return cell
     # A fork wrote the record. It may name a version of the base's image, and no other image.
     if untrusted and _repository(digest["name"] or "") != _repository(image):
-        warnings.append(f"{cell.name} is untrusted, and its record names no version of {image}, so it runs on today's")
+        record = "names another image" if digest["name"] else "has only the id of an image that no registry holds"
+        warnings.append(f"{cell.name} is untrusted, and its record {record}, so it runs on today's {image}")
         return cell
     pull = "never" if digest["name"] is None or cell.runner.pull == "never" else "missing"  # an id cannot be pulled
     return replace(cell, runner=cell.runner.model_copy(update={"image": digest[0], "pull": pull}))

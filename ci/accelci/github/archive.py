@@ -36,7 +36,8 @@ def unpack(archive: BinaryIO, into: Path, name: str) -> None:
                 (into / path).parent.mkdir(parents=True, exist_ok=True)
                 with zipped.open(member) as packed, (into / path).open("xb") as file:
                     shutil.copyfileobj(packed, file)
-                if mode & stat.S_IXUSR:
+                # An upload drops the modes of files, and a built program must still start.
+                if mode & stat.S_IXUSR or path.parts[0] == "artifacts":
                     (into / path).chmod(0o755)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, IndexError) as error:
         raise UsageError(f"{name} is not a sound zip file: {error}") from None

@@ -34,6 +34,11 @@ def describe(source: Path, ignore: Sequence[Path] = ()) -> Revision:
     return Revision(commit, branch, digest.hexdigest(), dirty)
 
 
+def is_bare_commit(commit: str, digest: str) -> bool:
+    """Whether that source was the commit and nothing more, ignored files aside."""
+    return digest == hashlib.sha256(commit.encode()).hexdigest()
+
+
 def _files(source: Path, top: Path | None, ignored: Sequence[Path]) -> tuple[Path, list[Path]]:
     # git says nothing of a source that the repository around it ignores.
     if top and (top == source or git_or_none(top, "check-ignore", "--quiet", str(source)) is None):

@@ -1,5 +1,6 @@
 """What a repository and a host suggest for a first workflow."""
 
+import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,8 +58,6 @@ def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> Dr
         return Draft(keys, advice=[NO_DEPENDENCIES])
     found = _suite(top)
     suite = found or {"kind": "pytest"}
-    if suite.get("preset") == "checkpoint-engine" and {"ascend", "nvidia"}.isdisjoint(vendors):
-        suite["args"] = ["-m", "not gpu"]  # its update tests fail anywhere else
     if suite.get("kind") == "ctest":  # its root does not exist yet, and its build is not pip's
         files = requirement_files(top)
         needs = Dependencies({"requirements": files}) if files else Dependencies(advice=[NO_DEPENDENCIES])
@@ -66,8 +65,19 @@ def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> Dr
         uses_pytest = suite.get("kind") != "command"
         needs = dependencies_of(top, suite.get("root", "."), uses_pytest=uses_pytest, in_image=image is not None)
     suite |= {key: needs.keys[key] for key in ("requirements", "setup", "build") if key in needs.keys}
-    runners = {vendor: _runner(vendor, image) for vendor in vendors or ["cpu"]}
-    return Draft({"runners": runners, "suites": {"tests": suite}}, found is not None, needs.advice)
+    runners = {vendor: _runner(vendor, image) for vendor in [*vendors, "cpu"]}  # the last needs no host of the user's
+    return Draft({"runners": runners, **_cells(suite, runners)}, found is not None, needs.advice)
+
+
+def _cells(suite: Keys, vendors: Collection[str]) -> Keys:
+    if suite.get("preset") != "checkpoint-engine":
+        return {"suites": {"tests": suite}}
+    able = {"ascend", "nvidia"}.intersection(vendors)  # its update tests fail anywhere else
+    without_gpu = copy.deepcopy(suite) | {"args": ["-m", "not gpu"]}  # YAML would write an alias for a shared list
+    if not able:
+        return {"suites": {"tests": without_gpu}}
+    cells = [{"suite": "tests" if vendor in able else "tests_without_gpu", "runner": vendor} for vendor in vendors]
+    return {"suites": {"tests": suite, "tests_without_gpu": without_gpu}, "matrix": {"include": cells}}
 
 
 def _runner(vendor: str, image: str | None) -> Keys:

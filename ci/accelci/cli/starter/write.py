@@ -49,7 +49,7 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
     if action is None:
         advice.append(
             "Tell Actions where accelci is: set the repository's variables ACCELCI_REPOSITORY (OWNER/NAME) and "
-            "ACCELCI_REF (a commit). With --action, init writes that into the workflows instead."
+            "ACCELCI_REF (a commit). A fork's jobs see no variable, so for those give init --action instead."
         )
     yield "\nNext:"
     yield from (f"  - {line}" for line in ["Try `accelci run`.", *advice, f"Require the status accelci/{name}."])
@@ -64,6 +64,9 @@ def _advice(draft: Draft) -> Iterator[str]:
             yield f"Register an Actions runner labelled '{name}', and set the variable ACCELCI_SELF_HOSTED to true."
             if runner["backend"] == "local":
                 yield f"To test forks on '{name}', give it `backend: docker` and an `image`."
+        elif len(draft.keys["runners"]) > 1:
+            image = ", which must be able to pull the image" if "image" in runner else ""
+            yield f"The runner '{name}' is for GitHub's own machines{image}. Remove it if your tests need cards."
 
 
 def _create(path: Path, text: str) -> str:
