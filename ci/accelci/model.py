@@ -60,6 +60,7 @@ class Attempt:
     cases: tuple[Case, ...] = ()
     fault: str | None = None  # the class and meaning of a vendor's code in its output: a hint, never a proof
     device_log: str | None = None  # the driver's own logs, relative to the run's folder
+    shared_teardown: bool = False  # it failed as a shared fixture ended, so a pass by itself would prove nothing
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

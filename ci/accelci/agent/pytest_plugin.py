@@ -26,6 +26,7 @@ from . import pytest_items, pytest_reports
 from .lane import Lane, flush_output, job_spec, unread_bytes
 from .output import clip
 from .pytest_progress import silence_progress
+from .pytest_teardowns import announce_shared_teardowns
 from .wire import Message
 
 Wrapper = Generator[None, Any, None]
@@ -158,6 +159,7 @@ class _Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         silence_progress(self._config)
+        announce_shared_teardowns(self._config, self._announce_teardown)
         if self._spec["mode"] == "xdist":
             return None
         expected: pytest.Item | None = None
@@ -201,6 +203,10 @@ class _Worker:
         """Whether any process may have started since the last call."""
         before, self._last_pid = self._last_pid, os.pread(self._load, 256, 0).rpartition(b" ")[2]
         return before != self._last_pid
+
+    def _announce_teardown(self, change: int) -> None:
+        if self._running and getpid() == self._pid:
+            self._lane.send({"op": "shared_teardown", "change": change})
 
     def _tear_down_for(self, item: pytest.Item | None, session: pytest.Session) -> None:
         """Another worker took the test that was announced, so its fixtures are still standing."""
@@ -259,9 +265,6 @@ class _Worker:
         if (sys.stdout, sys.stderr) != self._streams:
             self._displaced += [sys.stdout, sys.stderr]  # a wrapper would close our stream as it is freed
             sys.stdout, sys.stderr = self._streams
-
-    def pytest_exception_interact(self, call: pytest.CallInfo[None], report: Any) -> None:
-        report.shared_teardown = bool(call.excinfo and pytest_reports.comes_from_shared_teardown(call.excinfo.value))
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import traceback
 from typing import Any
 
 from .output import clip
@@ -44,14 +43,6 @@ def _location(report: Any, test_file: str, start: str) -> Message:
     return {"file": test_file, "line": None if line is None else line + 1}
 
 
-def comes_from_shared_teardown(error: BaseException) -> bool:
-    """Whether a fixture that outlives one test raised it as it ended."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_code.co_name == "finish" and frame.f_globals.get("__name__") == "_pytest.fixtures":
-            return bool(getattr(frame.f_locals.get("self"), "scope", "function") != "function")
-    return any(map(comes_from_shared_teardown, getattr(error, "exceptions", ())))
-
-
 def _is_subtest(report: Any) -> bool:
     return hasattr(report, "context")
 
@@ -84,7 +75,6 @@ def attempt_of(reports: list[Any], test_file: str, start: str) -> Message:
             "outcome": "failed" if first.when == "call" else "error",
             "message": prefix + cause_of(first),
             "details": clip("\n\n".join([*map(text_of, failures[:10]), *logs]), DETAILS_BYTES),
-            "shared_teardown": any(getattr(report, "shared_teardown", False) for report in failures),
         }
     if skips:
         return {**attempt, "outcome": "skipped", "message": skip_reason(skips[0])}

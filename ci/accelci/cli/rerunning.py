@@ -38,9 +38,10 @@ def _settled(cell: CellResult, fail_on_flaky: bool) -> set[str]:
     # A worker that died at exit casts doubt on every test that it ran. A file that could not be collected does not.
     if not cell.listed or any(test.step and not test.id.startswith("collection: ") for test in cell.tests):
         return set()
-    owed = (test for test in cell.tests if test.outcome == "not_run" or blocks(test, fail_on_flaky=fail_on_flaky))
-    owed_ids = {test.id for test in owed}
-    return {test.id for test in cell.tests} - owed_ids if owed_ids else set()
+    owed = [test for test in cell.tests if test.outcome == "not_run" or blocks(test, fail_on_flaky=fail_on_flaky)]
+    if not owed or any(attempt.shared_teardown for test in owed for attempt in test.attempts):
+        return set()
+    return {test.id for test in cell.tests} - {test.id for test in owed}
 
 
 def _with_needs(names: Collection[str], planned: Mapping[str, Cell], earlier: Run) -> set[str]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from accelci.dispatch.examiner import CardFault
 from accelci.dispatch.ledger import Ledger
 from accelci.dispatch.shapes import TESTS, Shape, Worker
 from accelci.dispatch.shift import Shift
+from accelci.dispatch.spoilage import SECOND_CARD
 from accelci.dispatch.standbys import Standbys
 from accelci.dispatch.worker import Departure, WorkerThread
 from accelci.errors import Unplaceable
@@ -51,7 +52,6 @@ class Crew:
         self._strikes: dict[str, tuple[int, float]] = {}  # by host: failures in a row, and the time of the last
         self._fruitless: Counter[int] = Counter()
         self._losses: Counter[str] = Counter()
-        self._spoilings: Counter[str] = Counter()
 
     @property
     def present(self) -> bool:
@@ -198,22 +198,37 @@ class Crew:
             self._strikes.pop(worker.host, None)
         self.ledger.record(worker, test, attempt, again=again, last=last)
 
-    def on_retry_forbidden(self, test: str) -> None:
-        assert self.ledger
-        self.ledger.never_retried.add(test)
-
     def on_lost(self, worker: Worker, test: str, attempt: Attempt) -> None:
-        self._move_once(self._losses, "its worker was lost under it twice", worker, test, attempt)
+        self._losses[test] += worker.host not in self.hosts_lost
+        self._move_once(worker, test, attempt, "its worker was lost under it twice", twice=self._losses[test] > 1)
 
     def on_spoiled(self, worker: Worker, test: str, attempt: Attempt) -> None:
-        self._move_once(self._spoilings, "a second card turned sick under it", worker, test, attempt)
+        twice = self._run.spoilage.charge(self._cell, test, attempt.started or worker.started)
+        self._move_once(worker, test, attempt, SECOND_CARD, twice=twice)
 
-    def _move_once(self, counts: Counter[str], why: str, worker: Worker, test: str, attempt: Attempt) -> None:
+    def _move_once(self, worker: Worker, test: str, attempt: Attempt, why: str, *, twice: bool) -> None:
         """Once is taken for the machine's fault. Twice under one test is that test's doing, and it stops moving."""
-        counts[test] += worker.host not in self.hosts_lost
-        if counts[test] > 1:
+        if twice:
             attempt = replace(attempt, outcome="error", message=f"{why}: {attempt.message}")
-        self.on_finished(worker, test, attempt, False, last=counts[test] > 1)
+        self.on_finished(worker, test, attempt, False, last=twice)
+
+    def on_step_spoiled(self, worker: Worker, step: str, attempt: Attempt) -> None:
+        """A worker's start goes by the test that it was for, or any two faults in a long cell would turn it red."""
+        shift, shape = self._shifts[worker], worker.shape
+        work = next(iter(shift.unanswered), None) if shape.job == TESTS else (shape.job, shape.host)
+        if work and self._run.spoilage.charge_step(self._cell, step, work, shift.ordered or worker.started):
+            self.on_step_failed(step, replace(attempt, outcome="error", message=f"{SECOND_CARD}: {attempt.message}"))
+
+    def on_lease_spoiled(self, worker: Worker, fault: str) -> None:
+        self._run.spoilage.count_lease(self._cell, worker.host, fault)
+        self._run.changed = True
+
+    def on_set_aside(self, worker: Worker, cards: Mapping[str, str]) -> None:
+        for card, why in cards.items():
+            self._run.say_once("warning", f"{self._cell.name} does not use {card} on {worker.host}: {why}")
+        if berth := self.usable_berths.get(worker.host):
+            berth.set_aside |= cards
+            self._run.scheduler.allow(self._cell.name, worker.host, berth.reach)
 
     def on_step_failed(self, step: str, attempt: Attempt) -> None:
         self.step_failures.append(events.StepFailed(cell=self._cell.name, step=step, attempt=attempt))

@@ -38,7 +38,6 @@ class Ledger:
         self.entries = {entry.test.id: entry for entry in entries}
         self.open = dict.fromkeys(self.entries)
         self.failures = 0
-        self.never_retried: set[str] = set()
         self._attempts: Counter[str] = Counter()
         self._failed_on: dict[str, frozenset[tuple[str, str]]] = {}
         self._unusable: set[str] = set()  # ended in a way that stops whatever requires them
@@ -205,7 +204,7 @@ class Ledger:
         if failed:
             used = {(worker.host, device) for device in worker.chips}
             self._failed_on[test] = self._failed_on.get(test, frozenset()) | used
-        retry = failed and not last and test not in self.never_retried and self._may_retry(test)
+        retry = failed and not last and not attempt.shared_teardown and self._may_retry(test)
         final = last or (not retry and self._attempts[test] >= self._repeats_of(test))
         self._emit_attempt(worker.id, test, attempt, final=final)
         if retry and test not in self._grouped:
@@ -214,6 +213,9 @@ class Ledger:
         elif final and test in self.open:
             passed_on_retry = attempt.outcome == "passed" and self._repeat == 1
             self._settle(test, failed=test in self._failed_on and not passed_on_retry)
+            if last and self._repeat > 1:  # its other repeats leave the queue
+                for unit in self._run.scheduler.withdraw(self._cell.name):
+                    self.requeue(unit, unit.tests, first=False)
 
     def _record_found(self, worker: Worker, test: str, attempt: Attempt, *, again: bool) -> None:
         """A test that only a result file told of."""

@@ -1,5 +1,6 @@
 """What a worker's driver reports, on its way to the loop. A failure waits here until its cards have been examined."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault, DeviceLogs, Finding, examine, probe
 from accelci.dispatch.resources import device_name
 from accelci.dispatch.shapes import TESTS, Worker
+from accelci.errors import MachineError
 from accelci.hosts.quarantines import lift_command
 from accelci.model import FAILURES, Attempt, Device
 from accelci.suites.site import Site
@@ -25,12 +27,14 @@ class Listener(Protocol):
 
     def on_finished(self, worker: Worker, test: str, attempt: Attempt, again: bool) -> None: ...
 
-    def on_retry_forbidden(self, test: str) -> None: ...
-
     def on_handed_back(self, worker: Worker, tests: Sequence[str]) -> None: ...
 
     def on_spoiled(self, worker: Worker, test: str, attempt: Attempt) -> None:
         """A card turned sick under it."""
+
+    def on_step_spoiled(self, worker: Worker, step: str, attempt: Attempt) -> None: ...
+
+    def on_lease_spoiled(self, worker: Worker, fault: str) -> None: ...
 
     def on_step_failed(self, step: str, attempt: Attempt) -> None: ...
 
@@ -53,6 +57,8 @@ class WorkerRecorder:
     def __post_init__(self) -> None:
         self._examines = bool(self.devices and (self.berth.vendor.name != "cpu" or self.berth.cell.runner.probe))
         self._spent = False
+        self._first_failure: str | None = None  # of those that wait. The later ones may only have met what it left
+        self._company: dict[tuple[int, int], str] = {}  # by card and pid, the first failure at which it was there
         self._device_logs = DeviceLogs(self.berth)
         self.host = self.worker.host  # or on a cluster, the node
 
@@ -80,9 +86,12 @@ class WorkerRecorder:
         self.held.append((test, attempt, again))
         if suspect and ran_here:
             self.held[-1] = test, self._with_evidence(test, attempt, output), again
-            # The probe needs the cards to itself, so it waits until the driver has closed its process.
-            if not again and not (self.berth.cell.runner.probe and self.site.link.busy):
-                self.examine_held()
+            if not again:
+                self._first_failure = self._first_failure or test
+                self._examine(test)
+                # The probe needs the cards to itself, so it waits until the driver has closed its process.
+                if not (self.berth.cell.runner.probe and self.site.link.busy):
+                    self._acquit_cards()
 
     def _with_evidence(self, name: str, attempt: Attempt, output: bytes) -> Attempt:
         text = f"{attempt.message}\n{attempt.details}\n{output[-_SEARCHED_BYTES:].decode(errors='replace')}"
@@ -96,39 +105,61 @@ class WorkerRecorder:
 
     def examine_held(self) -> None:
         """Raises MachineError where the failures that wait are not the tests'."""
-        self._examine()
+        self._examine(self.held[0][0])
+        self._acquit_cards()
+
+    def _acquit_cards(self) -> None:
+        self.release_held()
         self._leave_if_spent()
 
-    def _examine(self) -> None:
+    def _examine(self, name: str, failed_step: Attempt | None = None) -> None:
         findings = examine(self.berth, self.site, self.devices)
         if findings and findings[0].by_probe:  # the test may have broken its container, not its card
             self._spent = True
             findings = probe(self.berth, self.start_afresh(), self.devices)
         if findings:
             trouble = self.quarantine(findings)
+            if failed_step and not self._first_failure:
+                said = replace(failed_step, message=f"{trouble}. The step had said: {failed_step.message}")
+                self.run.post(self.listener.on_step_spoiled, self.worker, name, said)
             self.void_held(str(trouble), self.listener.on_spoiled)
+            self.run.post(self.listener.on_lease_spoiled, self.worker, str(trouble))
             raise trouble
-        self.release_held()
+        if self.worker.chips == set(self.worker.devices):  # a slice has neighbours by right
+            for device in map(self.berth.watch.latest, self.devices):
+                self._company = {(device.id, pid): name for pid in device.processes} | self._company
+
+    def name_strangers(self) -> None:
+        """Once the lease's own processes are gone, and before it is given back."""
+        if not self._company:
+            return
+        with contextlib.suppress(MachineError):
+            strangers = self.berth.watch.strangers_on([device.id for device in self.devices])
+            for card, pid in sorted(strangers & self._company.keys()):
+                where = f"{device_name(self.berth.vendor.name, card)} on {self.host}"
+                when = f"when {self._company[card, pid]} failed there, and may be the cause"
+                self.notice("warning", f"{self.berth.cell.name}: pid {pid}, outside accelci, was using {where} {when}")
 
     def _leave_if_spent(self) -> None:
         if self._spent and self.worker.shape.job == TESTS:
             raise CardFault("the probe failed in its container, and passed in a new one")
 
     def release_held(self) -> None:
-        held, self.held = self.held, []
+        held, self.held, self._first_failure = self.held, [], None
         for test, attempt, again in held:
             self.run.post(self.listener.on_finished, self.worker, test, attempt, again)
 
-    def void_held(self, why: str, on_void: Callable[[Worker, str, Attempt], None]) -> None:
+    def void_held(self, why: str, charge: Callable[[Worker, str, Attempt], None] | None) -> None:
         held, self.held = self.held, []
+        first, self._first_failure = self._first_failure, None
         for test, attempt, again in held:
             void = replace(attempt, outcome="not_run", message=f"{why}. The test had said: {attempt.message}")
             if attempt.outcome not in FAILURES:
                 self.run.post(self.listener.on_finished, self.worker, test, attempt, again)
-            elif again:
-                self.run.post(self.listener.on_finished, self.worker, test, void, again)
+            elif charge and test == first and not again:
+                self.run.post(charge, self.worker, test, void)
             else:
-                self.run.post(on_void, self.worker, test, void)
+                self.run.post(self.listener.on_finished, self.worker, test, void, again)
 
     def quarantine(self, findings: Sequence[Finding]) -> CardFault:
         vendor, host = self.berth.vendor, self.worker.host
@@ -144,9 +175,6 @@ class WorkerRecorder:
         self.berth.keeper.report()
         return CardFault(f"{vendor.name} device {findings[0].device.id} on {host} turned sick: {findings[0].why}")
 
-    def forbid_retry(self, test: str) -> None:
-        self.run.post(self.listener.on_retry_forbidden, test)
-
     def abandoned(self, test: str) -> None:
         self.finished(test, Attempt(outcome="not_run", message="it was ended together with a test that hung"))
 
@@ -160,7 +188,8 @@ class WorkerRecorder:
         attempt = self.filled(step, attempt, output)
         if self._examines:
             attempt = self._with_evidence(step, attempt, output)
-            self._examine()
+            self._examine(step, attempt)
+            self.release_held()
         self.run.post(self.listener.on_step_failed, step, attempt)
         self._leave_if_spent()
 

@@ -20,7 +20,7 @@ def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[
     if not failures:
         told = next((attempt for attempt in counted if attempt.outcome == "passed"), counted[-1])
         return told.outcome, told.message
-    if counted[-1].outcome == "passed" and not repeated:
+    if counted[-1].outcome == "passed" and not repeated and not any(each.shared_teardown for each in failures):
         return "flaky", failures[-1].message
     return failures[-1].outcome, failures[-1].message
 

@@ -29,9 +29,6 @@ class Recorder(Protocol):
     def finished(self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False) -> None:
         """With `again`, the test's own tool is about to retry it. A test that was never listed joins the cell."""
 
-    def forbid_retry(self, test: str) -> None:
-        """Before `finished`, where a pass on a retry would prove nothing."""
-
     def abandoned(self, test: str) -> None:
         """It was started, and then ended through no fault of its own."""
 

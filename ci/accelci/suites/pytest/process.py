@@ -49,10 +49,9 @@ class Recipe:
         names = {name for name, file in homes if file in files}
         return files | {file for name, file in homes if name in names}
 
-    def record_finished(self, said: Message, output: bytes) -> None:
+    def record_finished(self, said: Message, output: bytes, open_teardowns: int) -> None:
         fields = dict(said["attempt"])
-        if fields.pop("shared_teardown", False):  # it may be the work of earlier tests, which a retry leaves out
-            self.site.record.forbid_retry(said["test"])
+        fields["shared_teardown"] = open_teardowns > 0 and fields["outcome"] in FAILURES
         file = fields.get("file") and self.site.relative(fields["file"])
         attempt = Attempt(**{**fields, "file": file, "cases": tuple(Case(**case) for case in fields["cases"])})
         self.site.record.finished(said["test"], attempt, output, again=said["again"])

@@ -30,6 +30,7 @@ class Process:
     collected: Message = field(default_factory=dict)
     excused: bool = False
     running: str | None = None
+    open_teardowns: int = 0  # of shared fixtures: begun under the running test, and not seen to end well
     unstarted: dict[str, None] = field(default_factory=dict)
     batch: int = 0
     interruption: str | None = None
@@ -104,7 +105,7 @@ class WarmDriver:
             return
         self._process = None
         if process.running:
-            attempt = ending.as_error("the test's process")
+            attempt = replace(ending.as_error("the test's process"), shared_teardown=process.open_teardowns > 0)
             if process.interruption:
                 attempt = replace(attempt, message=f"the test ended pytest's session: {process.interruption}")
             elif ending.exit.status is not None and ending.exit.status >= 0 and not ending.hang:
@@ -142,7 +143,7 @@ class WarmDriver:
                 process.lane, process.collected = message["lane"], said
                 process.excused = failed_to_collect(said)
             case "started":
-                process.running = said["test"]
+                process.running, process.open_teardowns = said["test"], 0
                 self._site.record.started(said["test"])
                 process.unstarted.pop(said["test"], None)
             case "expired" if said["batch"] == process.batch and process.running:
@@ -153,7 +154,9 @@ class WarmDriver:
             case "finished":
                 process.running = None
                 process.excused |= failed_for_good(said)
-                self._recipe.record_finished(said, output)
+                self._recipe.record_finished(said, output, process.open_teardowns)
+            case "shared_teardown":
+                process.open_teardowns += said["change"]
             case "interrupted":
                 process.interruption = said["message"]
             case "session_failed":

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from accelci.agent.wire import Message
@@ -30,6 +31,7 @@ class _Session:
     recipe: Recipe
     unfinished: dict[str, Test]
     running: dict[int, tuple[str, float]] = field(default_factory=dict)  # by lane: the test, and its start
+    open_teardowns: Counter[int] = field(default_factory=Counter)  # by lane, as in `warm.Process`
     crashed: set[int] = field(default_factory=set)
     collected: bool = False
     ran: bool = False
@@ -63,9 +65,13 @@ class _Session:
         if lane is None:
             site.record.step_failed("worker exit" if self.collected else "worker start", attempt, ended.output)
         else:
-            site.record.finished(self.running.pop(lane)[0], attempt, b"".join(outputs))
+            self._cut_short(lane, attempt, b"".join(outputs))
         for bystander, _ in self.running.values():
             site.record.abandoned(bystander)
+
+    def _cut_short(self, lane: int, attempt: Attempt, output: bytes) -> None:
+        attempt = replace(attempt, shared_teardown=self.open_teardowns[lane] > 0)
+        self.recipe.site.record.finished(self.running.pop(lane)[0], attempt, output)
 
     def _check_exit(self, ending: Ending) -> None:
         record = self.recipe.site.record
@@ -84,22 +90,24 @@ class _Session:
                 self._check_collection(said)
             case "started" if said["test"] in self.unfinished:
                 self.running[lane] = said["test"], time.monotonic()
+                self.open_teardowns[lane] = 0
                 record.started(said["test"])
             case "finished" if self.running.pop(lane, None):
                 self.ran = True
                 self.excused |= failed_for_good(said)
-                self.recipe.record_finished(said, output)
+                self.recipe.record_finished(said, output, self.open_teardowns[lane])
             case "finished":
                 self.excused = True  # a test that was not as planned: it has its error already
+            case "shared_teardown":
+                self.open_teardowns[lane] += said["change"]
             case "session_failed":
                 self.session_failed = True
             case "lane_closed" if lane in self.running:
                 self.crashed.add(lane)
-                test, began = self.running.pop(lane)
                 fatal = _FATAL.findall(output)
                 cause = f": {fatal[-1].decode(errors='replace')}" if fatal else ""
                 attempt = Attempt(outcome="error", message=f"its xdist worker crashed{cause}")
-                record.finished(test, replace(attempt, seconds=time.monotonic() - began), output)
+                self._cut_short(lane, replace(attempt, seconds=time.monotonic() - self.running[lane][1]), output)
             case "xdist_worker_exited" if said["lane"] not in self.crashed:
                 cause = f"outside any test, an xdist worker {status_in_words(said['status'])}"
                 record.step_failed("worker exit", Attempt(outcome="error", message=cause))
