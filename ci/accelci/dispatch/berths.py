@@ -3,14 +3,15 @@
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from accelci.backends.base import Launch, Workplace
 from accelci.backends.credentials import without_credentials
 from accelci.dispatch.allotment import Allotment
 from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.keeper import Keeper
-from accelci.dispatch.resources import id_of
+from accelci.dispatch.resources import chip_of, id_of
+from accelci.dispatch.shapes import Reach
 from accelci.hosts.locks import Hold
 from accelci.link import Link
 from accelci.model import Device
@@ -35,11 +36,20 @@ class Berth:
     versions: dict[str, str]
     toolkit: dict[str, str] | None = None  # the variables that load CANN or Neuware, once a worker has found them
     loading: threading.Lock = field(default_factory=threading.Lock)  # one worker finds them for all
-    probed: set[int] = field(default_factory=set)
+    probed: dict[int, float] = field(default_factory=dict)  # the watch's `upset_at` when each card last passed
+    set_aside: dict[str, str] = field(default_factory=dict)  # why the probe keeps this cell off each of these cards
 
     @property
     def vendor(self) -> Vendor:
         return self.watch.vendor
+
+    @property
+    def reach(self) -> Reach:
+        """The allotment's, without the cards that are set aside."""
+        whole = self.allotment.reach
+        devices = [name for name in whole.devices if name not in self.set_aside]
+        singles = whole.singles and [name for name in whole.singles if chip_of(name) not in self.set_aside]
+        return replace(whole, devices=devices, singles=singles)
 
     def devices(self, names: Sequence[str]) -> list[Device]:
         known, ids = self.allotment.devices, sorted(map(id_of, names))

@@ -25,6 +25,8 @@ def use_of(vendor: Vendor, device: Device) -> str | None:
 
 
 class CardWatch:
+    upset_at = -math.inf  # when a fault was last confirmed, or logical ids moved. Earlier checks no longer hold
+
     def __init__(self, host: Host, vendor: Vendor) -> None:
         """Raises MachineError, as does everything here that asks the vendor's tool."""
         self.vendor = vendor
@@ -34,13 +36,15 @@ class CardWatch:
         self._read_at = -math.inf
         self._known: dict[int, Device] = {}  # also those that have vanished since
         self._present: dict[int, Device] = {}
+        self._listed: dict[int, Device] = {}  # by any reading of this run
         self._condemned: dict[int, str] = {}
         self._strangers: dict[int, tuple[str, float]] = {}  # who uses each, and since when
         self.read(time.monotonic())
 
     @property
     def devices(self) -> tuple[Device, ...]:
-        return tuple(self._present.values())
+        """With those that have vanished during the run."""
+        return tuple(device for _, device in sorted(self._listed.items()))
 
     def latest(self, device: Device) -> Device:
         """Logical ids move when a card vanishes."""
@@ -57,6 +61,9 @@ class CardWatch:
                 return
             began = time.monotonic()
             self._present = {device.id: device for device in self.vendor.discover(self._host)}
+            self._listed = self._listed | self._present
+            if any(self._known.get(n, now).logical_id != now.logical_id for n, now in self._present.items()):
+                self.upset_at = max(self.upset_at, began)
             self._known, self._read_at = self._known | self._present, began
             used = {n for n, device in self._present.items() if use_of(self.vendor, device)}
             self._strangers = {n: stranger for n, stranger in self._strangers.items() if n in used}
@@ -81,10 +88,11 @@ class CardWatch:
     def condemn(self, device: int, why: str) -> None:
         """For the rest of this run."""
         self._condemned = self._condemned | {device: why}
+        self.upset_at = time.monotonic()
 
     def admits(self, devices: Collection[int], *, shared: bool) -> bool:
         """Asked while they are leased and nothing of ours runs on them, so that any use is a stranger's."""
-        self.read(time.monotonic() - _TRUSTED_SECONDS)
+        self.read(max(self.upset_at, time.monotonic() - _TRUSTED_SECONDS))
         for pause in _SETTLE_SECONDS:
             if any(map(self.sickness, devices)) or shared or not self._uses(devices):
                 break
@@ -93,6 +101,12 @@ class CardWatch:
         uses = {} if shared else self._uses(devices)
         self._strangers = {n: (use, time.monotonic()) for n, use in uses.items()} | self._strangers
         return not uses and not any(map(self.sickness, devices))
+
+    def strangers_on(self, devices: Collection[int]) -> set[tuple[int, int]]:
+        """Each card and pid. Asked like `admits`, since the tools cannot tell our processes from others."""
+        if self.admits(devices, shared=False) or any(map(self.sickness, devices)):
+            return set()
+        return {(n, pid) for n, device in self._present.items() if n in devices for pid in device.processes}
 
     def _uses(self, devices: Collection[int]) -> dict[int, str]:
         uses = {n: use_of(self.vendor, device) for n, device in self._present.items() if n in devices}

@@ -11,6 +11,7 @@ from typing import Literal, ParamSpec
 from accelci.dispatch.keeper import Tags
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.scheduler import Scheduler
+from accelci.dispatch.spoilage import Spoilage
 from accelci.events import Notice
 from accelci.hosts.locks import new_run_tag
 from accelci.plan.cells import Plan
@@ -57,6 +58,7 @@ class RunContext:
         self.names_used: set[str] = set()  # of those that the user asked for
         self.standbys: Counter[str] = Counter()  # by host, those that hold no device
         self.quarantined: set[tuple[str, str]] = set()  # by this run: the host and the card. Any thread may add
+        self.spoilage = Spoilage()
         self._said: set[str] = set()
 
     def post(self, handler: Callable[_P, None], *args: _P.args, **kwargs: _P.kwargs) -> None:

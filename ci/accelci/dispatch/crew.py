@@ -12,13 +12,14 @@ from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault
 from accelci.dispatch.ledger import Ledger
+from accelci.dispatch.resources import device_name
 from accelci.dispatch.shapes import TESTS, Shape, Worker
 from accelci.dispatch.shift import Shift
 from accelci.dispatch.spoilage import SECOND_CARD
 from accelci.dispatch.standbys import Standbys
 from accelci.dispatch.worker import Departure, WorkerThread
 from accelci.errors import Unplaceable
-from accelci.model import Attempt
+from accelci.model import Attempt, Withheld
 from accelci.plan.cells import Cell
 from accelci.suites.base import Kind, Order, Test
 from accelci.suites.site import Site
@@ -223,12 +224,14 @@ class Crew:
         self._run.spoilage.count_lease(self._cell, worker.host, fault)
         self._run.changed = True
 
-    def on_set_aside(self, worker: Worker, cards: Mapping[str, str]) -> None:
+    def on_set_aside(self, worker: Worker, cards: Mapping[int, str]) -> None:
+        berth, host, vendor = self._shifts[worker].thread.berth, worker.host, self._cell.runner.vendor
         for card, why in cards.items():
-            self._run.say_once("warning", f"{self._cell.name} does not use {card} on {worker.host}: {why}")
-        if berth := self.usable_berths.get(worker.host):
-            berth.set_aside |= cards
-            self._run.scheduler.allow(self._cell.name, worker.host, berth.reach)
+            berth.set_aside[name := device_name(vendor, card)] = why
+            self._run.say_once("warning", f"{self._cell.name} does not use {name} on {host}: {why}")
+            self._run.emit(events.CardWithheld(card=Withheld(host=host, vendor=vendor, device=card, quarantined=False)))
+        if host in self.usable_berths:
+            self._run.scheduler.allow(self._cell.name, host, berth.reach)
 
     def on_step_failed(self, step: str, attempt: Attempt) -> None:
         self.step_failures.append(events.StepFailed(cell=self._cell.name, step=step, attempt=attempt))

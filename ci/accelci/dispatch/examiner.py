@@ -19,7 +19,7 @@ _MOST_LOGS, _LARGEST_LOG = 16, 64 * 1024 * 1024
 
 
 class CardFault(MachineError):
-    """The lease has a card that must not be used. The host's others are fine."""
+    """The lease cannot be used any longer. The host is fine."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,13 @@ def probe(berth: Berth, site: Site, devices: Sequence[Device]) -> list[Finding]:
 
 
 def examine(berth: Berth, site: Site, devices: Sequence[Device]) -> list[Finding]:
-    """Raises MachineError where the tool fails, since then nobody can say whose fault it was."""
+    """Raises MachineError where the tool fails or the ids have moved: then nobody can say whose fault it was."""
     berth.watch.read(time.monotonic())
     findings = [Finding(device, why) for device in devices if (why := berth.watch.sickness(device.id))]
+    if not findings and berth.workplace.sees_host:
+        for device in devices:
+            if berth.watch.latest(device).logical_id != device.logical_id:
+                raise CardFault(f"the logical id of {berth.vendor.name} device {device.id} moved under its worker")
     link = site.link
     return findings or ([] if link.busy or link.keeping or link.survivors else probe(berth, site, devices))
 

@@ -99,14 +99,14 @@ class Fleet:
 
     def widest_now(self, berths: Mapping[str, Berth]) -> int:
         """The widest lease that needs no sick or busy card; or else 1, where a busy one is worth waiting for."""
-        views = [(berth.allotment.reach, self._sightings[host].view) for host, berth in berths.items()]
+        views = [(berth.reach, self._sightings[host].view) for host, berth in berths.items()]
         return max((reach.widest(view.withheld | view.busy) for reach, view in views), default=0) or max(
             (min(1, reach.widest(view.withheld)) for reach, view in views), default=0
         )
 
     def hosts_for(self, berths: Mapping[str, Berth], width: int) -> dict[str, int]:
         """Those that can hold a lease of that width without a withheld card, each with its number of devices."""
-        reaches = {host: berth.allotment.reach for host, berth in berths.items()}
+        reaches = {host: berth.reach for host, berth in berths.items()}
         return {
             host: len(reach.devices)
             for host, reach in reaches.items()
@@ -123,6 +123,7 @@ class Fleet:
             faults += [
                 f"{name} on {host} is busy with {seen.holders[name]}" for name in names if name in seen.view.busy
             ]
+            faults += [f"{name} on {host} is set aside: {why}" for name, why in berth.set_aside.items()]
             split = [name for name in names if name not in berth.allotment.reach.devices and name not in seen.holders]
             faults += [f"{name} on {host} is split into vNPUs" for name in split]
         return "; ".join(faults)

@@ -33,7 +33,7 @@ class Shift:
             self.ordered, self.answered = now, 0
             return order
         # What a fixture's clean-up did not end must not meet other tests.
-        if self.thread.serving or (handed := scheduler.next_unit(worker, now)) is None:
+        if self.thread.serving or self.thread.outdated or (handed := scheduler.next_unit(worker, now)) is None:
             return None
         unit, following = handed
         if unit.fixture:

@@ -4,14 +4,14 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from accelci import events
 from accelci.dispatch.berths import TEST_PORTS, Berth
 from accelci.dispatch.context import RunContext
-from accelci.dispatch.examiner import CardFault, Finding, missing_nodes, probe
+from accelci.dispatch.examiner import CardFault, missing_nodes, probe
 from accelci.dispatch.recorder import Listener, WorkerRecorder
 from accelci.dispatch.resources import id_of
 from accelci.dispatch.shapes import TESTS, Worker
@@ -49,6 +49,9 @@ class Supervisor(Listener, Protocol):
     def on_lost(self, worker: Worker, test: str, attempt: Attempt) -> None:
         """The machine failed under it."""
 
+    def on_set_aside(self, worker: Worker, cards: Mapping[int, str]) -> None:
+        """They failed the probe before any test of the lease, so the cell's own environment may be at fault."""
+
     def on_departure(self, worker: Worker, departure: Departure) -> None: ...
 
 
@@ -75,6 +78,7 @@ class WorkerThread:
         self._channel: Channel | None = None
         self._hold: Hold | None = None
         self._refused = False
+        self._checked_for = self.berth.watch.upset_at
         self._leases: list[tuple[str, Hold, frozenset[str]]] = []
         self.successor: queue.SimpleQueue[tuple[Worker, Sequence[Test]] | None] = queue.SimpleQueue()
 
@@ -107,27 +111,28 @@ class WorkerThread:
             departure = Departure(stopped=True, cut_short=self._cut_short("the run was stopped", stacks, output))
         except MachineError as trouble:
             keeper.check_host()
-            self.recorder.void_held(str(trouble), self.supervisor.on_lost)
+            self.recorder.void_held(str(trouble), None if isinstance(trouble, CardFault) else self.supervisor.on_lost)
             departure = Departure(trouble=trouble, cut_short=self._cut_short(str(trouble)))
         finally:
             survivors = self._close()
+            if not survivors and not self.stop.is_set():
+                self.recorder.name_strangers()
             for lease in self._leases:
                 keeper.give_back(*lease, survivors)
         return replace(departure, survivors=survivors)
 
     def _work(self, tag: str, hold: Hold) -> Departure:
-        berth, ids = self.berth, [device.id for device in self.devices]
-        names = self.worker.devices
+        berth, names = self.berth, self.worker.devices
         static = any(
             berth.allotment.slices[name].static is not None for name in names if name in berth.allotment.slices
         )
         if names and not berth.keeper.admits(tag, berth.watch, names, static=static):
             return Departure(refused=True)
+        self._checked_for = berth.watch.upset_at
+        self.devices = self.recorder.devices = berth.devices(names)
         site = self.recorder.site = self._site(self._start(tag, hold), hold)
         self.recorder.start_afresh = lambda: self._start_afresh(tag, hold)
-        if not berth.probed.issuperset(ids):
-            self._set_aside(probe(berth, site, self.devices))
-            berth.probed.update(ids)
+        self._probe(site)
         self.job(self, site)
         return Departure(refused=self._refused)
 
@@ -167,18 +172,23 @@ class WorkerThread:
         try:
             self._channel = self.berth.workplace.start(self.berth.launch(tag, self.worker.devices, hold))
         except MachineError:
-            self._set_aside(missing_nodes(self.berth, self.devices))
-            raise
+            if not (findings := missing_nodes(self.berth, self.devices)):
+                raise
+            for finding in findings:
+                self.berth.watch.condemn(finding.device.id, finding.why)
+            self.berth.keeper.report()
+            raise CardFault(findings[0].why) from None
         self._link = Link(self._channel, self.stop)
         return self._link
 
-    def _set_aside(self, findings: Sequence[Finding]) -> None:
-        """For this run only: before any test has run, a pull request's environment may be what fails the probe."""
-        for finding in findings:
-            self.berth.watch.condemn(finding.device.id, finding.why)
-        if findings:
-            self.berth.keeper.report()
+    def _probe(self, site: Site) -> None:
+        berth = self.berth
+        due = [device for device in self.devices if berth.probed.get(device.id) != self._checked_for]
+        if findings := probe(berth, site, due):
+            cards = {finding.device.id: finding.why for finding in findings}
+            self.run.post(self.supervisor.on_set_aside, self.worker, cards)
             raise CardFault(findings[0].why)
+        berth.probed.update((device.id, self._checked_for) for device in due)
 
     def _record_versions(self, found: dict[str, str]) -> None:
         berth = self.berth
@@ -245,6 +255,11 @@ class WorkerThread:
     def serving(self) -> bool:
         """Whether a fixture's set-up has left processes here."""
         return bool(self._link and self._link.keeping)
+
+    @property
+    def outdated(self) -> bool:
+        """Cards fail together, and one that vanishes renumbers the rest. A new worker checks its own afresh."""
+        return self._checked_for != self.berth.watch.upset_at and bool(self.devices)
 
     def narrowed(self, site: Site, width: int) -> Site:
         """For a test that is to see only the first devices of the lease."""
