@@ -159,13 +159,12 @@ def test_repeat_runs_a_needed_cell_once_and_a_later_skip_hides_no_pass(project):
     assert attempts == {"lint": ["passed"], "test_it.py::test_once[0.5]": ["passed", "skipped"]}
 
 
-@pytest.mark.parametrize("scope", ["module", "session"])
-def test_no_retry_clears_the_teardown_of_a_shared_fixture(project, scope):
+def test_no_retry_clears_the_teardown_of_a_shared_fixture(project):
     project.pytest_suite(
-        f"""
+        """
         import os, pytest
 
-        @pytest.fixture(scope="{scope}", params=[1, 2])
+        @pytest.fixture(scope="session", params=[1, 2])
         def engine():
             yield
             raise RuntimeError("leaked")
@@ -196,3 +195,36 @@ def test_no_retry_clears_the_teardown_of_a_shared_fixture(project, scope):
         "test_again[2]": ["passed"],
         "test_last": ["error"],
     }
+
+
+@pytest.mark.parametrize(
+    ("fault", "keys"),
+    [
+        ("os.abort()", {}),
+        ("os.abort()", {"workers": 1}),
+        ("time.sleep(600)", {"timeout": "2s"}),
+        ("1 / 0", {"args": ["--reruns=1"]}),
+    ],
+    ids=["crash", "crash under xdist", "hang", "pytest-rerunfailures"],
+)
+def test_a_teardown_that_an_earlier_test_spoiled_stays_red(project, fault, keys):
+    project.pytest_suite(
+        f"""
+        import os, pytest, time
+
+        @pytest.fixture(scope="module")
+        def pool():
+            yield (live := [])
+            if live: {fault}
+
+        def test_leaks(pool): pool.append(1)
+        def test_last(pool): pass
+        """,
+        {"devices": 1},
+        retries=1,
+        **keys,
+    )
+    for command in ["run"] if keys else ["run", "rerun"]:
+        run = project.accelci(command).expect(1)
+        assert run.outcomes() == {"test_leaks": "passed", "test_last": "error"}
+        assert run.test("test_last")["attempts"][0]["shared_teardown"]

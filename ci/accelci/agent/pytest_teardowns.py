@@ -15,9 +15,10 @@ def announce_shared_teardowns(config: pytest.Config, announce: Callable[[int], N
     def announced(self: Any, request: Any) -> None:
         __tracebackhide__ = True
         if request.scope == "function" or self.cached_result is None or request.config is not config:
-            return finish(self, request)
-        announce(1)
-        finish(self, request)
-        announce(-1)
+            finish(self, request)
+        else:
+            announce(1)
+            finish(self, request)
+            announce(-1)
 
     FixtureDef.finish = announced  # type: ignore[method-assign]
