@@ -95,10 +95,14 @@ def test_checkpoint_engine_works_without_cards_and_submodules_are_checked_out(pr
 @pytest.mark.engine
 def test_it_finds_the_hosts_cards(project, rig):
     project.prefix = rig.prefix
-    project.write("test_it.py", "import os\ndef test_it(): assert os.environ['ACCELCI_VENDOR'] != 'cpu'")
+    sees_cards = "(os.environ['ASCEND_RT_VISIBLE_DEVICES'] != '')"
+    project.write(
+        "test_it.py", f"import os\ndef test_it(): assert {sees_cards} == (os.getenv('ACCELCI_VENDOR') != 'cpu')"
+    )
     assert "ACCELCI_SELF_HOSTED" in project.accelci("init").expect(0).output
     assert written(project)["runners"]["ascend"]["labels"] == ["self-hosted", "ascend"]
-    project.accelci("run", "--runner", "ascend").expect(0)
+    run = project.accelci("run", env={"ASCEND_RT_VISIBLE_DEVICES": "0,1"}).expect(0)
+    assert run.outcomes("tests/ascend") == run.outcomes("tests/cpu") == {"test_it": "passed"}
     assert hosted_cells(project) == ["tests/cpu"]
 
     (project.root / "accelci.yaml").unlink()
