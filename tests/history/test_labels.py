@@ -159,8 +159,33 @@ def test_new_skips_outlast_a_failure_and_a_baseline_that_leaves_their_cell_red(r
     runs({"a": "passed", "t": "skipped"})
     lenient = runs.folder.path
     skipped = strict("skipped", inputs=[failed])
-    assert (skipped.verdict, labels(skipped)) == ("failed", {"new skips": "new: these tests ran on main"})
+    assert (skipped.verdict, labels(skipped)) == ("failed", {"new skips": "new: these tests used to run"})
     assert strict("skipped", inputs=[skipped.comparison], baseline=lenient).verdict == "passed"
     entry = events.ResultsImported(cell="unit/box", tests=skipped.cells[0].tests[-1:])
     gate = strict("skipped", inputs=[skipped.comparison], baseline=lenient, story=lambda story: story.add(entry))
     assert changes(gate) == {"t": "now_skipped"}
+
+
+@pytest.mark.parametrize("base", [None, {"a": "passed"}, {"a": "passed", "t": "skipped"}], ids=str)
+def test_a_failure_that_skips_when_run_again_stays_red_whatever_the_base_knows(runs, base):
+    def strict(outcome, **keys):
+        return runs({"a": "passed", "t": outcome}, branch=None, cell=cell("unit/box", fail_on_new_skips=True), **keys)
+
+    if base:
+        runs(base)
+    for baseline in [None, runs.folder.path] if base and "t" not in base else [None]:
+        run = strict("failed", baseline=baseline)
+        for _ in range(2):
+            run = strict("skipped", inputs=[run.comparison], baseline=baseline)
+            assert run.verdict == "failed"
+        assert strict("passed", inputs=[run.comparison], baseline=baseline).verdict == "passed"
+    assert strict("skipped", inputs=[strict("skipped").comparison]).verdict == "passed"
+
+
+def test_a_skip_that_is_only_remembered_as_flaky_is_not_new(runs):
+    runs({"a": "passed", "t": ["failed", "passed"]})
+    runs({"a": "passed", "t": "skipped"}, baseline=runs.folder.path)
+    keys = {"branch": None, "cell": cell("unit/box", fail_on_new_skips=True)}
+    first = runs({"a": "failed", "t": "skipped"}, baseline=runs.folder.path, **keys)
+    assert "t" in labels(first)
+    assert runs({"a": "passed", "t": "skipped"}, inputs=[first.comparison], **keys).verdict == "passed"

@@ -49,7 +49,7 @@ _AT = _Phrase("{base} at {commit}", "{base} 的 {commit}")
 _PASSED = _Phrase("passed on {at}", "在 {at} 上通过")
 _SKIPPED = _Phrase("was skipped on {at}", "在 {at} 上被跳过")
 _ABSENT = _Phrase("not seen on {at}", "在 {at} 上未出现")
-_NEW_SKIPS = _Phrase("these tests ran on {base}", "这些测试在 {base} 上曾运行")
+_NEW_SKIPS = _Phrase("these tests used to run", "这些测试此前曾运行")
 _FAILING = _Phrase("fails on {base} too", "在 {base} 上同样失败")
 _SINCE = _Phrase("fails on {base} since {commit}", "自 {commit} 起在 {base} 上失败")
 _SINCE_OR_EARLIER = _Phrase("fails on {base} since {commit} or earlier", "自 {commit} 或更早起在 {base} 上失败")
@@ -90,7 +90,7 @@ def _evidence(label: Label, comparison: Comparison, language: Language) -> str:
             phrase = _FAILING if not commit else _SINCE if seen_passing else _SINCE_OR_EARLIER
             return phrase(language, base=base, commit=commit) + (_OTHER_CAUSE(language) if label.other_cause else "")
         case "new" if label.test == NEW_SKIPS:
-            return _NEW_SKIPS(language, base=base)
+            return _NEW_SKIPS(language)
         case "new":
             phrase = _ABSENT if not label.record else _SKIPPED if label.record[-1] == "skipped" else _PASSED
             return phrase(language, at=_AT(language, base=base, commit=commit) if commit else base)

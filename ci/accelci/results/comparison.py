@@ -59,28 +59,31 @@ def inherited(run: Run, own: Comparison, inputs: Sequence[Comparison], *, chosen
     """What the inputs of a merge or a re-run, oldest first, found out where they ran, as far as it still holds.
 
     Where there is a baseline here too, only their new skips are taken: it may be older, or of other hardware.
-    If the user has `chosen` it, only those of the cells that are still red for them.
+    If the user has `chosen` it, only those of the cells that are still red for them, and of tests that it lacks.
     """
-    compared = [comparison for comparison in inputs if comparison.baseline]
-    if not compared:
+    if not inputs:
         return own
     outcomes = {(cell.name, test.id): test.outcome for cell in run.cells for test in cell.tests}
     changes = {
         (change.cell, change.test, change.kind): change
-        for comparison in compared
+        for comparison in inputs
         for change in comparison.changes
         if outcomes.get((change.cell, change.test)) in _STILL_HOLDS[change.kind]
     }
     skips = [change for change in changes.values() if change.kind == "now_skipped"]
     skips += (  # it failed there, and skips here
         Change(cell=label.cell, test=label.test, kind="now_skipped")
-        for comparison in compared
+        for comparison in inputs
         for label in comparison.labels
-        if label.record and label.record[-1] != "skipped" and outcomes.get((label.cell, label.test)) == "skipped"
+        if _has_run(label) and outcomes.get((label.cell, label.test)) == "skipped"
     )
+    compared = [comparison for comparison in inputs if comparison.baseline]
     if own.baseline:
         cells = {cell.name for cell in run.cells if not chosen or any(map(is_new_skips, cell.tests))}
-        return _with_skips(run, own, [skip for skip in skips if skip.cell in cells])
+        added = {(change.cell, change.test) for change in own.changes if change.kind == "added"}
+        return _with_skips(run, own, [skip for skip in skips if skip.cell in cells or (skip.cell, skip.test) in added])
+    if not compared:
+        return _with_skips(run, own, skips)
     earlier = {(label.cell, label.test): label for comparison in compared for label in comparison.labels}
     labels = (
         found
@@ -95,6 +98,12 @@ def inherited(run: Run, own: Comparison, inputs: Sequence[Comparison], *, chosen
         baseline=compared[-1].baseline, labels=tuple(labels), changes=tuple(changes.values()), versions=tuple(versions)
     )
     return _with_skips(run, theirs, skips)
+
+
+def _has_run(label: Label) -> bool:
+    """Not so if a machine lost it. And a test that skips keeps its label, if it has been flaky lately."""
+    only_remembered = label.kind == "flaky" and not label.retried and label.record[-1:] == ("skipped",)
+    return label.kind != "machine" and not only_remembered
 
 
 def _with_skips(run: Run, comparison: Comparison, skips: Sequence[Change]) -> Comparison:
