@@ -26,10 +26,10 @@ def anywhere(request, project):
 
 
 def test_each_cell_tests_its_own_build(anywhere):
-    build = "echo ${{ matrix.v }} > built; touch " + SITE + "/mark${{ matrix.v }}"
-    suite = command(f"sleep 0.3; cat built; cd {SITE}; ls mark*", build=build)
+    build = "echo ${{ matrix.v }} | tee built > kept/built; touch " + SITE + "/mark${{ matrix.v }}"
+    suite = command(f"sleep 0.5; cat built kept/built; cd {SITE}; ls mark*", build=build, caches=["kept"])
     anywhere.workflow({"unit": suite}, matrix={"v": [1, 2]})
-    assert logs(anywhere.accelci("run").expect(0)) == {"unit/box/1": ["1", "mark1"], "unit/box/2": ["2", "mark2"]}
+    assert logs(anywhere.accelci("run").expect(0)) == {f"unit/box/{v}": [v, v, f"mark{v}"] for v in "12"}
 
 
 def test_each_cell_gets_the_artifact_of_its_own_kind(anywhere):
@@ -41,6 +41,32 @@ def test_each_cell_gets_the_artifact_of_its_own_kind(anywhere):
     anywhere.workflow(suites, matrix={"v": [1, 2]})
     expected = {f"{suite}/box/{v}": [v] for suite in ("plain", "built") for v in "12"}
     assert logs(anywhere.accelci("run").expect(0)) == expected
+
+
+def test_a_suite_finds_what_the_suites_that_it_needs_have_built(anywhere):
+    suites = {
+        "lib": command("true", build="echo lib > lib.so"),
+        "ext": command("true", needs=["lib"], build="cp lib.so ext.so"),
+        "unit": command("cat ext.so", needs=["ext"]),
+    }
+    anywhere.workflow(suites)
+    assert anywhere.accelci("run").expect(0).log("unit") == "lib\n"
+
+
+def test_no_cell_hands_on_or_overwrites_anothers_artifact(project):
+    wheel = {"artifacts": ["dist/*"]}
+    suites = {
+        "first": command("mkdir dist; echo first > dist/x.whl", **wheel),
+        "user": command("sleep 0.5; cat dist/x.whl", needs=["first"]),
+        "gate": command("true", needs=["first"]),
+        "second": command("echo second > dist/x.whl", needs=["gate"], **wheel),
+        "after": command("true", needs=["user", "gate"]),
+        "idle": command("true", needs=["after"], **wheel),
+    }
+    project.workflow(suites)
+    run = project.accelci("run").expect(1)
+    assert run.log("user") == "first\n"
+    assert run.test("artifacts")["message"] == "no file matches the artifact dist/*"
 
 
 def test_local_runners_with_other_variables_do_not_share_a_build(project):

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from accelci.backends.base import Task, cardless
+from accelci.backends.base import BuildKey, Task, cardless
 from accelci.backends.environments.bench import Bench
 from accelci.backends.registry import Backends
 from accelci.config.settings import Runner, Suite
@@ -116,7 +116,7 @@ def test_nothing_passes_from_an_untrusted_run_to_a_trusted_one(project, engine, 
 
     def seen(untrusted):
         task = Task(stop=threading.Event(), emit=[].append, new_tag=Tags(new_run_tag()).new, hide=[].append)
-        place = Backends(LocalHost(), [], untrusted).of(runner).prepare("one", suite, task, None)
+        place = Backends(LocalHost(), [], untrusted).of(runner).prepare("one", suite, task, BuildKey())
         channel = place.start(cardless(task))
         bench = Bench.open(channel, task, place.python, lambda own: {**own, **place.environment(own)})
         script = "cat /made; find /c $ACCELCI_CACHE -type f; touch /c/mark $ACCELCI_CACHE/mark"

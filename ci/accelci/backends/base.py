@@ -54,6 +54,14 @@ def cardless(task: Task) -> Launch:
     return Launch(tag=task.new_tag(), access=ContainerAccess(), env={}, remember=lambda note: None)
 
 
+@dataclass(frozen=True)
+class BuildKey:
+    """What tells a cell's build from others in the same environment."""
+
+    recipe: Hashable = None  # cells with another must not see what it installs
+    variant: Hashable = None  # cells with another get a copy of the source of their own, where there are copies
+
+
 class Workplace(Protocol):
     """A runner made ready for one suite."""
 
@@ -75,5 +83,5 @@ class Backend(Protocol):
     def note(self) -> Message:
         """What `remove_leftovers` needs in order to find this backend's."""
 
-    def prepare(self, name: str, suite: Suite, task: Task, build_key: Hashable) -> Workplace:
-        """Suites with another `build_key` must not see what this one's build installs. Also raises StepError."""
+    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Workplace:
+        """Also raises StepError."""

@@ -15,7 +15,7 @@ from pathlib import Path
 from accelci.agent import tree
 from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS, Message
 from accelci.backends import network, shelf
-from accelci.backends.base import Launch, Task, Workplace, cardless
+from accelci.backends.base import BuildKey, Launch, Task, Workplace, cardless
 from accelci.backends.credentials import without_credentials
 from accelci.backends.environments.bench import Bench, on_path
 from accelci.backends.environments.recipe import Recipe
@@ -37,7 +37,7 @@ class LocalBackend:
     def note(self) -> Message:
         return {}
 
-    def prepare(self, name: str, suite: Suite, task: Task, build_key: Hashable) -> Workplace:
+    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Workplace:
         written = self.runner.env | suite.env
         for secret in network.secrets_of(self.shared.settings, os.environ, written):
             task.hide(secret)
@@ -48,7 +48,7 @@ class LocalBackend:
         place = _LocalWorkplace(python=self.runner.python, settings=self.shared.settings, written=written)
         with shelf.writing():
             if found and (suite.requirements or suite.setup or suite.build):
-                place = self._with_environment(name, suite, place, found, task, suite.build and build_key)
+                place = self._with_environment(name, suite, place, found, task, suite.build and build.recipe)
             basis = place.venvs[0] if suite.requirements or suite.setup else found
             what = f"{CACHE_VARIABLE} of {suite.source}"
             place.cache = take_cache(self.shared.key(suite.source, basis, found and os.path.realpath(found)), what)

@@ -1,8 +1,9 @@
 """Files that a cell hands on: fetching them, and choosing and delivering them for the cells that need it."""
 
+import contextlib
 import filecmp
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from pathlib import Path
 
 from accelci.errors import MachineError
@@ -10,6 +11,8 @@ from accelci.model import Attempt
 from accelci.plan.cells import Cell
 from accelci.results.folder import RunFolder, file_name
 from accelci.suites.site import Site
+
+Stamped = tuple[Path, int]  # a file, and its time of change
 
 
 class Ambiguous(Exception):
@@ -20,15 +23,23 @@ def artifacts_of(folder: RunFolder, cell: str) -> Path:
     return folder.path / "artifacts" / file_name(cell)
 
 
-def fetch(site: Site, into: Path, stale_before: float) -> list[str]:
+def present(site: Site) -> set[Stamped]:
+    with contextlib.suppress(OSError):  # fetching will tell
+        files = site.link.list_files(site.suite.root, site.suite.artifacts)
+        return {(site.suite.root / name, changed) for name, (_, _, changed) in files.items()}
+    return set()
+
+
+def fetch(site: Site, into: Path, of_others: Collection[Stamped], stale_before: float) -> list[str]:
     """Returns the globs that matched nothing."""
-    unmatched = []
+    root, unmatched = site.suite.root, []
     for pattern in site.suite.artifacts:
         try:
-            files = site.link.list_files(site.suite.root, [pattern])
+            files = site.link.list_files(root, [pattern])
+            files = {name: stamp for name, stamp in files.items() if (root / name, stamp[2]) not in of_others}
             # The names come from where the code under test runs.
             for name in (name for name in files if (into / name).resolve().is_relative_to(into.resolve())):
-                site.link.get(site.suite.root / name, into / name)
+                site.link.get(root / name, into / name)
                 (into / name).chmod(files[name][0] & 0o755 | 0o600)
         except OSError as error:
             if error.errno is None:  # the agent could not read it
@@ -40,6 +51,18 @@ def fetch(site: Site, into: Path, stale_before: float) -> list[str]:
             site.record.notice("warning", f"the artifact {stale} is older than this run: it may be another commit's")
         unmatched += [] if files else [pattern]
     return unmatched
+
+
+def globs_of(cell: Cell) -> set[Path]:
+    return {cell.suite.root / pattern for pattern in cell.suite.artifacts}
+
+
+def contents(cell: Cell, suppliers: Sequence[Cell], given: Mapping[Path, Path]) -> dict[Path, Hashable]:
+    """By path or glob, whose files must stay there while the cell runs."""
+    makers: dict[Path, tuple[str, ...]] = {}
+    for supplier in suppliers:
+        makers |= {glob: (*makers.get(glob, ()), supplier.name) for glob in globs_of(supplier)}
+    return {**makers, **given, **dict.fromkeys(globs_of(cell), cell.name)}
 
 
 def choose(folder: RunFolder, cell: Cell, suppliers: Sequence[Cell]) -> dict[Path, Path]:

@@ -1,14 +1,13 @@
 """A cell from start to finish: preparation, needs, build, listing, tests, artifacts."""
 
 import threading
-from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from accelci import events
 from accelci.backends.base import StepError
-from accelci.dispatch import artifacts, steps
 from accelci.dispatch.allotment import Unfit
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext, Visit
@@ -17,7 +16,8 @@ from accelci.dispatch.enrolment import Enrolment
 from accelci.dispatch.fleet import Fleet
 from accelci.dispatch.roster import named
 from accelci.dispatch.shapes import Shape, Unit
-from accelci.dispatch.trees import Spot, Trees
+from accelci.dispatch.tenancy import Tenancy, Waiting
+from accelci.dispatch.trees import Trees
 from accelci.errors import MachineError
 from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
@@ -28,7 +28,6 @@ from accelci.vendors.requirements import requirements_of, unmet_by_versions
 
 _T = TypeVar("_T")
 _Host = TypeVar("_Host", bound=str | None)
-_Waiting = Generator[None, None, _T]  # each `yield` waits for the run's next change
 
 
 class _GivenUp(Exception):
@@ -47,6 +46,7 @@ class Course:
         self._kind.stands_by &= run.plan.selection.repeat == 1 and not beside_tests
         self.crew = Crew(run, cell, self._kind)
         self.enrolment = Enrolment(run, cell, self._kind, self.crew, fleet)
+        self._tenancy = Tenancy(run, cell, self.crew, trees, self._step)
         self._stop = threading.Event()
         self._halted: _GivenUp | None = None
         self._preparing = 0
@@ -57,6 +57,8 @@ class Course:
         ledger = self.crew.ledger
         if ledger and ledger.open and self.crew.max_failures and ledger.failures >= self.crew.max_failures:
             self.halt("stopped", f"the suite's own options stop it after {self.crew.max_failures} failure(s)")
+        if why := self._run.spoilage.why_stop(self.cell, self.crew.berths):
+            self.halt("stopped", why)
         if self._halted and not self.finished:
             self._run.scheduler.withdraw(self.cell.name)
             if not self.crew.present and not self._preparing:
@@ -101,9 +103,9 @@ class Course:
         if not self.enrolment.unasked:
             emit(events.CellFinished(cell=name))
 
-    def _live(self) -> _Waiting[None]:
+    def _live(self) -> Waiting[None]:
         try:
-            if (yield from self._prepare()) and (yield from self._move_in()):
+            if (yield from self._prepare()) and (yield from self._tenancy.move_in((yield from self._await_needs()))):
                 listing = yield from self._list()
                 if listing and (visit := self._run.options.visit) and visit.cell == self.cell.name:
                     yield from self._await_crew()
@@ -117,7 +119,7 @@ class Course:
             yield from self._await_crew()
             self._finish(None)
 
-    def _await_crew(self) -> _Waiting[None]:
+    def _await_crew(self) -> Waiting[None]:
         while True:
             for worker in self.crew.standbys.settle():
                 self.crew.start(worker)
@@ -127,7 +129,7 @@ class Course:
 
     # Before the tests.
 
-    def _prepare(self) -> _Waiting[bool]:
+    def _prepare(self) -> Waiting[bool]:
         self._preparing = self._fleet.prepare(self.cell, self._stop, self._on_prepared)
         while self._preparing:
             yield
@@ -160,7 +162,7 @@ class Course:
             self.enrolment.host_down |= not isinstance(result, Unfit)
             self._passed_over.append(str(result))
 
-    def _await_needs(self) -> _Waiting[list[Cell]]:
+    def _await_needs(self) -> Waiting[list[Cell]]:
         suites = self.cell.suite.needs
         while not all(other.finished for other in self._others if other.cell.info.suite in suites):
             yield
@@ -171,49 +173,7 @@ class Course:
                 raise _GivenUp("needs", f"it needs {cell.name}, which {'' if verdict == 'failed' else 'was '}{verdict}")
         return needed
 
-    def _move_in(self) -> _Waiting[bool]:
-        """Waits for its needs and for its turn in the source, and then puts their artifacts and its build there."""
-        name, suite, needed = self.cell.name, self.cell.suite, (yield from self._await_needs())
-        try:
-            given = artifacts.choose(self._run.recording.folder, self.cell, needed)
-        except artifacts.Ambiguous as why:
-            self.crew.on_step_failed("artifacts", Attempt(outcome="error", message=str(why)))
-            return False
-        trees = {host: berth.workplace.tree for host, berth in self.crew.berths.items()}
-        key = self._run.plan.build_key(self.cell)
-        builds = {host: (key, berth.workplace.python) for host, berth in self.crew.berths.items() if suite.build}
-        contents = {**given, **{suite.root / pattern: name for pattern in suite.artifacts}}
-        wants: dict[Spot, Hashable] = {(*tree, path): what for tree in trees.items() for path, what in contents.items()}
-        roots = {host: (host, trees[host], suite.root) for host in builds}
-        while other := self._trees.enter(name, wants | {roots[host]: builds[host] for host in builds}):
-            self._run.say_once("info", f"{name} waits for {other}, whose build or artifacts are in the same place")
-            yield
-        if given:
-            yield from self._step("artifacts", 0, lambda site: artifacts.deliver(site, given), self.crew.berths)
-        yield from self._build({host: roots[host] for host in roots if host in self.crew.berths}, builds)
-        return not self.crew.step_failures
-
-    def _build(self, roots: Mapping[str, Spot], builds: Mapping[str, Hashable]) -> _Waiting[None]:
-        trees, ours = self._trees, list[str]()
-        while any(map(trees.is_building, roots.values())):
-            yield
-        for host, root in roots.items():
-            if (failures := trees.failures_of(root, builds[host])) is None:
-                trees.note_build(root, builds[host], None)
-                ours.append(host)
-            for failure in failures or ():
-                self.crew.on_step_failed(failure.step, failure.attempt)
-        try:
-            built = yield from self._step("build", self.cell.suite.build_devices, steps.build, ours)
-        finally:
-            for host in ours:
-                trees.forget_build(roots[host])
-        for host in built:
-            failures = tuple(each for each in self.crew.step_failures if each.attempt.host == host)
-            trees.note_build(roots[host], builds[host], failures)
-        self._run.changed = True
-
-    def _list(self) -> _Waiting[Listing | None]:
+    def _list(self) -> Waiting[Listing | None]:
         if self._kind.listing == "known":
             return self._kind.known()
         berths = self.crew.berths
@@ -244,7 +204,7 @@ class Course:
         hosts: Iterable[_Host],
         shown: Sequence[str] | None = None,
         outdated: Callable[[], bool] = lambda: False,
-    ) -> _Waiting[dict[_Host, _T]]:
+    ) -> Waiting[dict[_Host, _T]]:
         """Runs it once on each host; None is any. A host where the machine fails it is not used again."""
         done: dict[_Host, _T] = {}
         hosts, berths = list(hosts), dict(self.crew.berths)
@@ -279,7 +239,7 @@ class Course:
 
     # The tests.
 
-    def _visit(self, listing: Listing, visit: Visit) -> _Waiting[None]:
+    def _visit(self, listing: Listing, visit: Visit) -> Waiting[None]:
         asked = self._run.plan.selection.tests
         chosen = named(listing.tests, asked)
         tests = [test for test in listing.tests if test.id in chosen] if asked else [Test(id="")]
@@ -287,17 +247,13 @@ class Course:
             host = visit.host if visit.host in self._fleet.hosts_for(self.crew.usable_berths, entry.width) else None
             yield from self._step("shell", entry.width, visit.job, [host])
 
-    def _test(self) -> _Waiting[None]:
+    def _test(self) -> Waiting[None]:
         assert self.crew.ledger
         yield from self._await_crew()
         self.crew.ledger.pass_over(self.crew.ledger.open, "needs", "it waits for tests that in turn wait for it")
         if self.cell.suite.artifacts and self.crew.hosts_used:
-            into = artifacts.artifacts_of(self._run.recording.folder, self.cell.name)
             hosts = sorted(self.crew.hosts_used)
-            # Only there can files of earlier runs lie about, and only there is the clock ours.
-            stale_before = self._run.began if self.cell.runner.backend == "local" else 0
-            fetch = partial(artifacts.fetch, into=into, stale_before=stale_before)
-            missing = yield from self._step("artifacts", 0, fetch, hosts)
+            missing = yield from self._tenancy.fetch_artifacts(hosts)
             nowhere = set.intersection(*map(set, missing.values())) if missing else set()
             if unfetched := ", ".join(sorted(self.crew.hosts_with_results.intersection(hosts) - missing.keys())):
                 why = f"its artifacts on {unfetched} could not be fetched: {self.crew.trouble}"

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 
+from accelci.dispatch.artifacts import Stamped
 from accelci.events import StepFailed
 
 Spot = tuple[str, str, Path]  # a host, a tree, and a path or glob in it
@@ -12,6 +13,7 @@ class Trees:
     def __init__(self) -> None:
         self._users: dict[str, Mapping[Spot, Hashable]] = {}
         self._builds: dict[Spot, tuple[Hashable, tuple[StepFailed, ...] | None]] = {}
+        self.written: set[Stamped] = set()  # the artifacts that tests have made
 
     def enter(self, cell: str, wants: Mapping[Spot, Hashable]) -> str | None:
         """All or nothing. Returns instead a cell that must leave first, since it needs something else in a spot."""

@@ -1,8 +1,10 @@
 """A workflow, expanded into the cells to run."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from accelci.backends.base import BuildKey
 from accelci.config.settings import Runner, Suite
 from accelci.model import CellInfo, Selection
 
@@ -39,8 +41,16 @@ class Plan:
     def selected(self) -> tuple[Cell, ...]:
         return tuple(cell for cell in self.cells if cell.info.selected)
 
-    def build_key(self, cell: Cell) -> tuple[object, ...]:
-        """What its build depends on besides its environment. Cells with the same may share one."""
+    def build_key(self, cell: Cell) -> BuildKey:
+        return BuildKey(self._recipe_of(cell), tuple(sorted(cell.axes.items())) if self._builds_vary else ())
+
+    @cached_property
+    def _builds_vary(self) -> bool:
+        """By a further axis. `make` would take the files of one such build for those of the next."""
+        builds = {(c.info.suite, c.info.runner, self._recipe_of(c)) for c in self.cells if c.suite.build}
+        return len(builds) > len({(suite, runner) for suite, runner, _ in builds})
+
+    def _recipe_of(self, cell: Cell) -> tuple[object, ...]:
         suite, runner, closest = cell.suite, cell.runner, list[str]()
         for needed in suite.needs:
             suppliers = [other for other in self.cells if other.info.suite == needed and other.suite.artifacts]

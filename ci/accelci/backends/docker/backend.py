@@ -1,7 +1,6 @@
 """Getting an engine ready for a suite: the image, the environment, the source and the caches."""
 
 import threading
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from docker.types import Mount
 
 from accelci.agent.wire import Message
 from accelci.backends import network
-from accelci.backends.base import Task, Workplace
+from accelci.backends.base import BuildKey, Task, Workplace
 from accelci.backends.docker.caches import archive_of, cache_mount, cache_targets, folders_above, moved
 from accelci.backends.docker.copies import Fill, SourceCopies, create_idle, fill, home_of, new_volume, owner_of
 from accelci.backends.docker.engine import Engine
@@ -37,7 +36,7 @@ class DockerBackend:
     def note(self) -> Message:
         return {"engine": self._host.engine_address()}
 
-    def prepare(self, name: str, suite: Suite, task: Task, build_key: Hashable) -> Workplace:
+    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Workplace:
         with self._lock:
             engine, image = self._ready = self._ready or self._connect_and_pull(task)
         runner, self._copies.any_made = self._runner, True
@@ -57,18 +56,14 @@ class DockerBackend:
             recipe = Recipe(name, suite, runner, [engine.address, image, runner.python, runner.mounts], self._shared)
             place = replace(place, image=obtain(recipe, ImageStore(place, send, task), task))
         place.owner = owner_of(engine, place.image, runner.user, task)
-        toolchain = digest_of(place.image, runner.python, runner.vendor, runner.env, runner.mounts)
-        if (
-            suite.build
-            and self._shared.once(("first build", toolchain, suite.root), task, lambda: build_key) != build_key
-        ):
-            toolchain = digest_of(toolchain, build_key)
+        flavour = [runner.python, runner.vendor, runner.env, runner.mounts, build.variant]
+        toolchain = digest_of(place.image, flavour)
         place.mounts = self._copies.mounts_for(engine, send, place.owner, toolchain, suite, task)
         place.tree = place.mounts[0]["Source"]
         if suite.build:
-            layer = self._shared.once(("layer", place.tree, build_key), task, lambda: _make_layer(place, task))
+            layer = self._shared.once(("layer", place.tree, build.recipe), task, lambda: _make_layer(place, task))
             place = replace(place, mounts=[*place.mounts, layer], layer=_LAYER, python=str(_LAYER / "bin/python"))
-        return self._with_caches(place, suite, task)
+        return self._with_caches(place, suite, [*flavour, suite.requirements, suite.setup], task)
 
     def _plain(self, engine: Engine, image: str, suite: Suite, task: Task) -> DockerWorkplace:
         runner, settings = self._runner, self._shared.settings
@@ -90,7 +85,8 @@ class DockerBackend:
             place.variables = {"APT_CONFIG": str(_APT)}
         return place
 
-    def _with_caches(self, place: DockerWorkplace, suite: Suite, task: Task) -> DockerWorkplace:
+    def _with_caches(self, place: DockerWorkplace, suite: Suite, copy: object, task: Task) -> DockerWorkplace:
+        """`copy` names its copy of the source from run to run. A cache inside that may hold its build."""
         engine, owner, key = place.engine, place.owner, self._shared.key
         home, variables = _HOME, {CACHE_VARIABLE: str(_CACHE)}
         if any(written.startswith("~") for written in suite.caches):
@@ -100,7 +96,9 @@ class DockerBackend:
         whose = f"of {suite.source} on {self._runner.image}"
         mounts = [cache_mount(_CACHE, key(suite.source, owner, place.image), f"{CACHE_VARIABLE} {whose}")]
         # These hold downloads and the like, which are worth keeping when the image's tag moves on.
-        mounts += [cache_mount(to, key(suite.source, owner, self._runner.image, to), f"{to} {whose}") for to in targets]
+        for to in targets:
+            name = key(suite.source, owner, self._runner.image, to, to.is_relative_to(suite.source) and copy)
+            mounts.append(cache_mount(to, name, f"{to} {whose}"))
 
         def hold() -> None:
             """Until the run ends. The folder's new time tells `clean` that it was used."""
