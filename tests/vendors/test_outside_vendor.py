@@ -47,3 +47,22 @@ def test_a_broken_one_is_named_with_its_cause(project, monkeypatch, module, old,
 def test_a_built_in_one_needs_no_search(monkeypatch):
     monkeypatch.setattr(importlib.metadata, "entry_points", lambda **_: pytest.fail("it searched"))
     assert "cpu" in Registry([Cpu()])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("rows = [", "[][0]\n        rows = [", "`discover`: IndexError"),
+        ("id=int(number)", "id=number", "`discover`: it must return a tuple of Device"),
+        ('"acme"\n', '"acme"\n    def log_variables(self, folder): return {}[0]\n', "`log_variables`: KeyError"),
+    ],
+)
+def test_a_bug_in_one_is_an_error_of_the_machine(project, fake_tools, old, new, cause):
+    fake_tools.answer("acme-smi", {"--list": "2,A100X,ok\n"})
+    site = install(project, EXAMPLE.replace(old, new))
+    project.env |= {"PYTHONPATH": site, "PATH": f"{fake_tools.path}:{project.env['PATH']}"}
+    project.runner = {"vendor": "acme"}
+    project.workflow({"job": {"kind": "command", "command": "true"}})
+    job = project.accelci("run").expect(3).test("job")
+    assert (job["outcome"], job["reason"]) == ("not_run", "machine")
+    assert f"the vendor 'acme' failed in {cause}" in job["message"]

@@ -1,13 +1,23 @@
 """Which of a host's devices a cell may use, whole or in slices."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from accelci.config.settings import Requires, Runner
-from accelci.dispatch.resources import device_name, fits_beside, slice_name
+from accelci.dispatch.resources import (
+    chip_of,
+    device_name,
+    fits_beside,
+    id_of,
+    is_dynamic_slice,
+    slice_name,
+    static_slice_name,
+    vendor_of,
+)
 from accelci.dispatch.shapes import Reach
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
+from accelci.hosts.locks import LockFolder
 from accelci.model import Device
 from accelci.plan.cells import Cell
 from accelci.vendors.base import StaticSlice, Vendor
@@ -39,21 +49,42 @@ class Allotment:
         return self.reach.topology.widest([*self.devices])
 
 
-def devices_of(runner: Runner, host: Host, found: Sequence[Device]) -> tuple[Device, ...]:
-    """Those of a host's devices that a runner may use."""
-    if runner.devices is None:
-        return tuple(found)
+def devices_of(
+    runner: Runner, host: Host, found: Sequence[Device], quarantined: Collection[str] = ()
+) -> tuple[Device, ...]:
+    """Those of a host's devices that a runner may use.
+
+    A card that has fallen off the bus still counts for the runner's width, if its list or a quarantine tells of it.
+    """
     if isinstance(runner.devices, int):
         return tuple(Device(id=slot, logical_id=slot, model="cpu") for slot in range(runner.devices))
     by_id = {device.id: device for device in found}
+    if runner.devices is None:
+        ours = {id_of(name) for name in quarantined if vendor_of(name) == runner.vendor != "cpu"}
+        return tuple(by_id.get(number) or _missing(number) for number in sorted(by_id.keys() | ours))
     if by_id.keys().isdisjoint(runner.devices):
         raise MachineError(
             f"{host.name} has none of the runner's {runner.vendor} devices {list(runner.devices)}, "
             f"but {sorted(by_id)}. See `accelci devices`."
         )
-    # A card that has fallen off the bus still counts for the runner's width.
-    missing = {n: Device(id=n, logical_id=n, model="", health="missing", sick=True) for n in runner.devices}
-    return tuple(by_id.get(number, missing[number]) for number in sorted(runner.devices))
+    return tuple(by_id.get(number) or _missing(number) for number in sorted(runner.devices))
+
+
+def _missing(number: int) -> Device:
+    return Device(id=number, logical_id=number, model="", health="missing", sick=True)
+
+
+def _as_when_healthy(devices: Sequence[Device]) -> list[Device]:
+    """A bad card may show no memory. It has that of the others of its model."""
+    sizes = {device.model: device.memory_total_mb for device in devices if device.memory_total_mb}
+    return [replace(d, memory_total_mb=d.memory_total_mb or sizes.get(d.model, d.memory_total_mb)) for d in devices]
+
+
+def _unmet(requires: Requires, device: Device) -> str | None:
+    """What a sick card does not show is not held against it, or it would drop out of the runner's width."""
+    if device.sick and not device.memory_total_mb:
+        requires = requires.model_copy(update={"memory": None})
+    return unmet_by_device(requires, device) if device.model else None
 
 
 def fit_for(cell: Cell, host: Host, devices: Sequence[Device], driver: str | None) -> list[Device]:
@@ -64,7 +95,8 @@ def fit_for(cell: Cell, host: Host, devices: Sequence[Device], driver: str | Non
             raise Unfit(f"{host.name} is passed over: {why}")
     if cell.suite.memory and any(device.memory_total_mb for device in devices):
         required.append(Requires.model_construct(memory=cell.suite.memory))
-    unmet = {d.id: why for d in devices if d.model for requires in required if (why := unmet_by_device(requires, d))}
+    devices = _as_when_healthy(devices)
+    unmet = {d.id: why for d in devices for requires in required if (why := _unmet(requires, d))}
     if unmet and all(device.id in unmet for device in devices if device.model):
         raise Unfit(f"{host.name} is passed over: {next(iter(unmet.values()))}")
     return [device for device in devices if device.id not in unmet]
@@ -78,8 +110,7 @@ def allot(
     runtimes: Collection[str] | None,
 ) -> Allotment:
     """`runtimes` are the engine's; None where tests do not run in containers."""
-    static = [piece for piece in vendor.static_slices(host, devices) if not piece.in_use]
-    split = {piece.device for piece in static}
+    split, static = _found_slices(host, vendor, devices)
     whole = [device for device in devices if device.id not in split]
     slices: dict[str, Slice] = {}
     singles: list[str] = []
@@ -103,13 +134,33 @@ def allot(
     return Allotment(devices={device.id: device for device in devices}, slices=slices, reach=reach, warning=warning)
 
 
+def _found_slices(host: Host, vendor: Vendor, devices: Sequence[Device]) -> tuple[set[int], list[StaticSlice]]:
+    """The chips that are split, and those of their slices that no stranger has.
+
+    The tool also lists what the runtime has made for a container, and only the leases tell the two apart.
+    """
+    if type(vendor).static_slices is Vendor.static_slices:
+        return set(), []
+    leased = _leased(host)
+    if found := vendor.static_slices(host, devices):
+        leased |= _leased(host)  # a lease may have begun or ended while the tool ran
+    passing = {chip_of(name) for name in leased if is_dynamic_slice(name)}
+    chips = {piece: chip for piece in found if (chip := device_name(vendor.name, piece.device)) not in passing}
+    usable = [piece for piece, chip in chips.items() if not piece.in_use or static_slice_name(chip, piece.id) in leased]
+    return {piece.device for piece in chips}, usable
+
+
+def _leased(host: Host) -> set[str]:
+    return {name for record in LockFolder(host).survey() if record.kind == "leases" for name in record.resources}
+
+
 def _static_slices(cell: Cell, device: Device, static: Sequence[StaticSlice]) -> dict[str, Slice]:
     spec, chip = spec_for(device.model, cell.runner.hami_config), device_name(cell.runner.vendor, device.id)
     large_enough = {
         each.name for each in (spec.templates if spec else ()) if each.memory_mb >= (cell.suite.memory or 0)
     }
     return {
-        slice_name(chip, (0, 0, 0), (0, 0, 0), piece.id): Slice(static=piece.id)
+        static_slice_name(chip, piece.id): Slice(static=piece.id)
         for piece in static
         if piece.device == device.id and piece.template in large_enough
     }

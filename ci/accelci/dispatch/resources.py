@@ -17,6 +17,15 @@ def slice_name(chip: str, need: Sequence[int], capacity: Sequence[int], number: 
     return f"{chip}/{'.'.join(map(str, need))}/{'.'.join(map(str, capacity))}/{number}"
 
 
+def static_slice_name(chip: str, number: int) -> str:
+    """It exists already, so it needs no room."""
+    return slice_name(chip, (0, 0, 0), (0, 0, 0), number)
+
+
+def is_dynamic_slice(name: str) -> bool:
+    return "/" in name and any(_amounts(name, 1))
+
+
 def vendor_of(resource: str) -> str:
     return resource.partition(":")[0]
 

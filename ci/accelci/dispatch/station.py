@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -17,11 +18,13 @@ from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.janitor import Janitor
 from accelci.dispatch.keeper import Keeper, Sighting
-from accelci.dispatch.recovery import review_quarantines
+from accelci.dispatch.recovery import note_relapses, review_quarantines
+from accelci.dispatch.resources import device_name, id_of, vendor_of
 from accelci.dispatch.shapes import Claim
 from accelci.errors import MachineError
 from accelci.events import DevicesFound
 from accelci.hosts.base import Host
+from accelci.hosts.quarantines import Quarantines
 from accelci.plan.cells import Cell
 from accelci.results.folder import REPORTS
 from accelci.vendors import VENDORS
@@ -66,6 +69,21 @@ class HostStation:
         self._opened = False
         self._failed: dict[str, MachineError] = {}  # a tool that hangs is not waited for once per cell
         self._reviewed: set[str] = set()
+        self._lifting = [runner for runner in runners if runner.lift_quarantine_after and not run.options.untrusted]
+        self._allotted: set[str] = set()  # the cards that some berth has
+
+    def _report(self, sighting: Sighting) -> None:
+        """A quarantine that this run may yet lift is no news until a cell could lease the card."""
+        open_cases = {name for name in sighting.quarantined - self._allotted if self._may_lift(name)}
+        view = replace(sighting.view, withheld=sighting.view.withheld - open_cases)
+        self._on_sight(replace(sighting, view=view, quarantined=sighting.quarantined - open_cases))
+
+    def _may_lift(self, name: str) -> bool:
+        return any(
+            runner.vendor == vendor_of(name)
+            and (not isinstance(runner.devices, tuple) or id_of(name) in runner.devices)
+            for runner in self._lifting
+        )
 
     def _watch(self, vendor: str) -> CardWatch:
         with self._lock:
@@ -73,7 +91,7 @@ class HostStation:
                 self._run.post(self._run.scheduler.add_host, self.host.name, self.host.cores())
                 self._note = {key: value for backend in self._in_use for key, value in backend.note().items()}
                 self._janitor = self._janitor or Janitor(self.host, self._run.tags.run, self._note)
-                self.keeper.open(self._note, self._on_sight, self._on_trouble)
+                self.keeper.open(self._note, self._report, self._on_trouble)
                 self._opened = True
             if vendor not in self.keeper.watches and vendor not in self._failed:
                 try:
@@ -88,7 +106,11 @@ class HostStation:
         host, runner, watch = self.host, cell.runner, self._watch(cell.runner.vendor)
         vendor, found = watch.vendor, watch.devices
         driver = vendor.driver_version(host, found)
-        devices = fit_for(cell, host, devices_of(runner, host, found), driver)
+        lifts = runner in self._lifting
+        quarantined = Quarantines(host).all() if lifts or (runner.devices is None and vendor.name != "cpu") else {}
+        if lifts:
+            note_relapses(host, watch, quarantined)
+        devices = fit_for(cell, host, devices_of(runner, host, found, quarantined), driver)
         ids = tuple(device.id for device in devices)
         task.emit(DevicesFound(runner=cell.info.runner, host=host.name, vendor=vendor.name, devices=ids))
         watch.expect(devices)
@@ -107,9 +129,13 @@ class HostStation:
             allotment=allotment,
             versions={name: version for name, version in versions.items() if version},
         )
-        if runner.lift_quarantine_after and not self._run.options.untrusted:
+        if lifts:
             with self._lock, contextlib.suppress(MachineError):
                 review_quarantines(berth, task, self._reviewed)
+        if self._lifting:
+            self.keeper.report()  # or a sighting from before the review could be taken for its result
+            self._allotted.update([device_name(vendor.name, device) for device in ids])
+            self.keeper.look_again()
         self.keeper.report()
         return berth
 

@@ -139,6 +139,10 @@ class LockFolder:
     def put(self, kind: str, tag: str, note: Message) -> None:
         self._run("put", kind, tag, json.dumps(note))
 
+    def swap(self, kind: str, tag: str, old: Message | None, new: Message | None) -> bool:
+        """Does nothing unless the record is still `old`. None stands for no record."""
+        return self._run("swap", kind, tag, *(json.dumps(note) if note else "" for note in (old, new))) != b"refused\n"
+
     def forget(self, kind: str, tag: str) -> None:
         self._run("forget", kind, tag)
 

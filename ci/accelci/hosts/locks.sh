@@ -2,6 +2,7 @@
 #   hold KIND TAG PATIENCE BLOCK NOTE RESOURCE...   keep a record alive until told to release it
 #   survey SKIP                                     print the records, but not those whose tag starts with SKIP
 #   put KIND TAG NOTE                               write a record that has no holder
+#   swap KIND TAG OLD NEW                           put NEW only if the note is OLD; an empty one means no record
 #   forget KIND TAG                                 remove a record whose holder and processes are gone
 set -eu
 folder=${ACCELCI_LOCKS:-/var/tmp/accelci}
@@ -41,12 +42,16 @@ END
   [ $memory -ge 0 ] && [ $cores -ge 0 ] && [ $cpus -ge 0 ]
 }
 
+lock() {
+  exec 8<format
+  flock -w 20 8 || { echo "another process has kept $folder/format locked for 20 s"; exit 1; }
+}
+
 hold() {
   kind=$1 tag=$2 patience=$3 block=$4 note=$5
   shift 5
   resources=$*
-  exec 8<format
-  flock -w 20 8 || { echo "another process has kept $folder/format locked for 20 s"; exit 1; }
+  lock
   if [ "$kind" = leases ]; then
     taken=' '
     for record in leases/*; do
@@ -95,11 +100,24 @@ survey() {
   done
 }
 
-put() {
+write() {
   printf '%s\n%s\n' "$2" "$3" >"$1/.$2.$$"
   mv -T "$1/.$2.$$" "$1/$2"
 }
 
-forget() { rm -f "$1/$2"; }
+put() { lock; write "$@"; }
+
+swap() {
+  lock
+  note=
+  if [ -e "$1/$2" ]; then note=$(tail -n +2 "$1/$2") note=${note:-unreadable}; fi
+  [ "$note" = "$3" ] || { echo refused; exit; }
+  if [ -n "$4" ]; then write "$1" "$2" "$4"; else rm -f "$1/$2"; fi
+}
+
+forget() {
+  [ "$1" != quarantine ] || lock
+  rm -f "$1/$2"
+}
 
 "$@"

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 from accelci.hosts.base import Host
 from accelci.hosts.locks import LockFolder, Record
 
 _KIND = "quarantine"
+_TRIES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +48,19 @@ class Quarantines:
         return quarantines_in(self._folder.survey())
 
     def impose(self, name: str, reason: str, by: str) -> None:
-        self._folder.put(_KIND, name, asdict(Quarantine(reason=reason, since=time.time(), by=by)))
+        """A run's finding never makes a quarantine easier to lift than it was."""
+        if by == "hand":
+            self._folder.put(_KIND, name, asdict(Quarantine(reason=reason, since=time.time(), by=by)))
+            return
+        for _ in range(_TRIES):
+            old = self.all().get(name)
+            new = Quarantine(reason=reason, since=time.time(), by="probe" if old and old.by == "probe" else by)
+            if (old and old.by == "hand") or self.amend(name, old, new):
+                return
 
-    def count_checks(self, name: str, quarantine: Quarantine, clean_checks: int) -> None:
-        self._folder.put(_KIND, name, asdict(replace(quarantine, clean_checks=clean_checks)))
+    def amend(self, name: str, old: Quarantine | None, new: Quarantine | None) -> bool:
+        """Does nothing where someone has changed it since `old` was read. None stands for no quarantine."""
+        return self._folder.swap(_KIND, name, asdict(old) if old else None, asdict(new) if new else None)
 
     def lift(self, name: str) -> None:
         self._folder.forget(_KIND, name)

@@ -65,7 +65,7 @@ def _device(row: dict[str, str]) -> Device:
     return Device(
         id=index,
         logical_id=index,
-        model=row["name"],
+        model="" if row["name"] in _FAULTS else row["name"],
         health=fault,
         sick=fault is not None,
         memory_used_mb=optional_number(row["memory.used"].removesuffix(" MiB")),

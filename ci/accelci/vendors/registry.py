@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from accelci.errors import UsageError
 from accelci.vendors.base import Vendor
+from accelci.vendors.guard import guard
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -39,10 +40,10 @@ class Registry(Mapping[str, Vendor]):
 
 
 def _load(entry: "EntryPoint") -> Vendor:
+    package = f"the package {entry.dist.name}" if entry.dist else "its package"
     try:
-        return _instance(entry)
+        return guard(_instance(entry), package)
     except (Exception, SystemExit) as error:
-        package = f"the package {entry.dist.name}" if entry.dist else "its package"
         raise UsageError(
             f"the vendor '{entry.name}' cannot be loaded from {entry.value}: {type(error).__name__}: {error}. "
             f"Repair or uninstall {package}."
