@@ -172,6 +172,14 @@ def test_two_runs_get_even_shares_and_a_low_priority_run_yields_all():
         assert sum(began <= 40 < ended for _, _, began, ended in second.done) == expected
 
 
+def test_a_unit_that_waits_for_a_lock_does_not_keep_its_run_from_claiming_cards():
+    reach, lock = {"one": Reach(CARDS[:2])}, frozenset(["lock:x"])
+    holder, busy = SimulatedRun("A", units(1, 0, 100, locks=lock), reach), SimulatedRun("B", units(200, 1), reach)
+    late = SimulatedRun("C", units(1, 2, locks=lock) | units(1, 1), reach, arrives=5)
+    Simulation([holder, busy, late]).run()
+    assert late.done[0][2] < 15
+
+
 def test_a_retry_waits_for_other_cards_unless_there_are_none():
     avoid = frozenset(("one", card) for card in CARDS[:2])
     for cards, expected in ((CARDS[:4], CARDS[2:4]), (CARDS[:3], [CARDS[0], CARDS[2]])):

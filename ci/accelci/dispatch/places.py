@@ -1,7 +1,7 @@
 """A host that can hold a shape: the devices that it gets there now, or those that it must wait for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
 
 from accelci.dispatch.resources import chip_of
 from accelci.dispatch.shapes import Reach, Shape
@@ -32,21 +32,22 @@ class Place:
         wanted = self._attainable(kept | host.view.busy)
         if wanted is None or kept & shape.locks:
             return False  # only our own work or a stranger's can make room here, and gathering would idle cards
-        count = wanted.count if host.can_lock(shape) else 0
         has_nothing = starved and kept.isdisjoint(map(chip_of, self.candidates))
-        host.claim(replace(wanted, count=count), 0 if has_nothing else host.share_of(wanted.chips), now)
-        if not starved or not count:
+        can_lock, held = host.can_lock(shape), 0 if has_nothing else host.share_of(wanted.chips)
+        host.claim(wanted if can_lock else Gathering(shape, frozenset(), 0), held, now)
+        if not starved or not can_lock:
             return False
         if host.low_priority or not has_nothing:  # other runs may never make way
-            wanted = self._attainable(kept.union(host.view.busy, map(chip_of, host.view.taken)))
+            wanted = self._attainable(kept.union(host.view.busy, map(chip_of, host.view.taken)), host.off_limits)
         return wanted is not None and host.gather(wanted)
 
-    def _attainable(self, beyond: set[str]) -> Gathering | None:
-        width, free = self.shape.width, self.host.free(self.candidates)
-        nearest_first = [*free, *(name for name in self.candidates if name not in free and chip_of(name) not in beyond)]
+    def _attainable(self, beyond: set[str], owed: Container[str] = ()) -> Gathering | None:
+        candidates = [name for name in self.candidates if chip_of(name) not in owed]
+        width, free = self.shape.width, self.host.free(candidates)
+        nearest_first = [*free, *(name for name in candidates if name not in free and chip_of(name) not in beyond)]
         lease = self.reach.choose(nearest_first, width)
         if lease is None:
             return None
         # Where the wiring matters, any free cards will not do.
-        chips = lease if width != 1 and self.reach.topology.rule else self.candidates if lease else ()
+        chips = lease if width != 1 and self.reach.topology.rule else candidates if lease else ()
         return Gathering(self.shape, frozenset(map(chip_of, chips)), len(lease))

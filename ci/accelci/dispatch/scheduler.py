@@ -59,7 +59,7 @@ class Scheduler:
 
     def granted(self, worker: Worker) -> None:
         worker.granted, worker.pending = True, False
-        self._hosts[worker.host].waiting_since.pop(worker.shape, None)
+        self._hosts[worker.host].spend_turn(worker)
 
     def refused(self, worker: Worker) -> None:
         """Another run was quicker. Until the next view says which resource it was, all count as taken."""

@@ -34,7 +34,9 @@ class HostState:
     view: HostView = field(default_factory=HostView)
     workers: dict[int, Worker] = field(default_factory=dict)
     claims: dict[Shape, Claim] = field(default_factory=dict)  # our own
-    waiting_since: dict[Shape, float] = field(default_factory=dict)  # a claim's place in line
+    in_line: dict[Shape, Claim] = field(
+        default_factory=dict
+    )  # those that keep their place from one decision to the next
     gathering: list[Gathering] = field(default_factory=list)
     off_limits: set[str] = field(default_factory=set)  # during one decision
     held: set[str] = field(default_factory=set)  # the chips that our workers are on
@@ -71,7 +73,7 @@ class HostState:
             return
         claim = Claim(
             run=self.run,
-            since=self.waiting_since.get(shape, now) if held == 0 else 0.0,
+            since=0.0 if held else self.in_line[shape].since if shape in self.in_line else now,
             held=held,
             count=wanted.count,
             candidates=wanted.chips,
@@ -81,12 +83,17 @@ class HostState:
         if not any(claim.competes_with(ours) for ours in self.claims.values()):
             self.claims[shape] = claim
             if held == 0:
-                self.waiting_since[shape] = claim.since
+                self.in_line[shape] = claim
 
     def forget_met_claims(self) -> None:
         """A lease that is not granted yet may still be refused."""
-        if self.waiting_since and all(worker.granted for worker in self.workers.values()):
-            self.waiting_since = {shape: since for shape, since in self.waiting_since.items() if shape in self.claims}
+        if self.in_line and all(worker.granted for worker in self.workers.values()):
+            self.in_line = {shape: claim for shape, claim in self.in_line.items() if shape in self.claims}
+
+    def spend_turn(self, worker: Worker) -> None:
+        """Also that of another shape whose cards it took, or one old claim would win them again and again."""
+        kept = ((shape, claim) for shape, claim in self.in_line.items() if claim.candidates.isdisjoint(worker.chips))
+        self.in_line = {shape: claim for shape, claim in kept if shape != worker.shape}
 
     def gather(self, wanted: Gathering) -> bool:
         """Returns False where some of the chips are being gathered already."""
