@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from accelci.config.settings import Requires, Runner
+from accelci.dispatch.phrases import PASSED_OVER
 from accelci.dispatch.resources import (
     chip_of,
     device_name,
@@ -92,13 +93,13 @@ def fit_for(cell: Cell, host: Host, devices: Sequence[Device], driver: str | Non
     required = [*requirements_of(cell.runner, cell.suite)]
     for requires in required:
         if why := unmet_by_versions(Requires.model_construct(driver=requires.driver), {"driver": driver or ""}):
-            raise Unfit(f"{host.name} is passed over: {why}")
+            raise Unfit(f"{host.name}{PASSED_OVER}{why}")
     if cell.suite.memory and any(device.memory_total_mb for device in devices):
         required.append(Requires.model_construct(memory=cell.suite.memory))
     devices = _as_when_healthy(devices)
     unmet = {d.id: why for d in devices for requires in required if (why := _unmet(requires, d))}
     if unmet and all(device.id in unmet for device in devices if device.model):
-        raise Unfit(f"{host.name} is passed over: {next(iter(unmet.values()))}")
+        raise Unfit(f"{host.name}{PASSED_OVER}{next(iter(unmet.values()))}")
     return [device for device in devices if device.id not in unmet]
 
 

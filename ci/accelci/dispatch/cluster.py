@@ -16,6 +16,7 @@ from accelci.dispatch.berths import Berth
 from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.keeper import Keeper, Sighting
+from accelci.dispatch.phrases import PASSED_OVER, UNCHECKED
 from accelci.dispatch.resources import device_name, slice_name
 from accelci.dispatch.shapes import Claim, HostView, Reach
 from accelci.errors import UsageError
@@ -173,10 +174,10 @@ class ClusterStation:
         """The toolkit is checked where the tests run."""
         for requires in requirements_of(cell.runner, cell.suite):
             if card.model and (why := unmet_by_device(requires, card)):
-                raise Unfit(f"{self.name} is passed over: {why.replace('device 0', cell.runner.resource or 'a slot')}")
+                raise Unfit(f"{self.name}{PASSED_OVER}{why.replace('device 0', cell.runner.resource or 'a slot')}")
             for key in ("driver",) if card.model else ("driver", "model", "memory"):
                 if getattr(requires, key):
-                    self._warn(f"{cell.name}: the required {key} cannot be checked here. Use a `node_selector`")
+                    self._warn(f"{cell.name}: the required {key} {UNCHECKED}. Use a `node_selector`")
 
     def _warn(self, text: str) -> None:
         self._run.post(self._run.say_once, "warning", text)

@@ -14,6 +14,7 @@ from accelci.dispatch.context import RunContext, Visit
 from accelci.dispatch.crew import Crew, Step
 from accelci.dispatch.enrolment import Enrolment
 from accelci.dispatch.fleet import Fleet
+from accelci.dispatch.phrases import PASSED_OVER
 from accelci.dispatch.roster import named
 from accelci.dispatch.shapes import Shape, Unit
 from accelci.dispatch.tenancy import Tenancy, Waiting
@@ -138,7 +139,7 @@ class Course:
             yield from self._step("versions", 0, lambda site: None, self.crew.berths)
             for host, berth in [*self.crew.berths.items()]:
                 if why := next(filter(None, (unmet_by_versions(each, berth.versions) for each in required)), None):
-                    self._passed_over.append(f"{host} is passed over: {why}")
+                    self._passed_over.append(f"{host}{PASSED_OVER}{why}")
                     self._drop(host)
         if not self.crew.berths and not self.crew.step_failures:
             raise _GivenUp("machine", "; ".join(self._passed_over) or "no host could be prepared")

@@ -9,6 +9,7 @@ from accelci.backends.kubernetes import require_client
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.keeper import Sighting
+from accelci.dispatch.phrases import SET_ASIDE
 from accelci.dispatch.resources import chip_of, device_name, id_of
 from accelci.dispatch.station import HostStation, Station
 from accelci.errors import MachineError
@@ -123,7 +124,7 @@ class Fleet:
             faults += [
                 f"{name} on {host} is busy with {seen.holders[name]}" for name in names if name in seen.view.busy
             ]
-            faults += [f"{name} on {host} is set aside: {why}" for name, why in berth.set_aside.items()]
+            faults += [f"{name} on {host}{SET_ASIDE}{why}" for name, why in berth.set_aside.items()]
             split = [name for name in names if name not in berth.allotment.reach.devices and name not in seen.holders]
             faults += [f"{name} on {host} is split into vNPUs" for name in split]
         return "; ".join(faults)

@@ -6,10 +6,10 @@ from accelci.cli.doctor.findings import Finding
 from accelci.cli.doctor.rehearsal import Part, cause_of, rehearse
 from accelci.cli.inventory import stock_of
 from accelci.config.settings import Runner
+from accelci.dispatch.phrases import SET_ASIDE
 from accelci.hosts.base import Host
 
 _SECONDS = 180  # a probe has 120
-_SICK = " is sick: "
 
 
 def probe_cards(host: Host, runner: Runner, memory: int | None) -> Iterator[Finding]:
@@ -24,13 +24,13 @@ def probe_cards(host: Host, runner: Runner, memory: int | None) -> Iterator[Find
     if passed := [card for card in free if card not in causes]:
         yield Finding("ok", "probe", f"it passes on device{'s' * (len(passed) > 1)} {', '.join(map(str, passed))}")
     for card, cause in causes.items():
-        if _SICK not in cause:
+        if SET_ASIDE not in cause:
             missed[card] = cause
             continue
         where = f" --host {host.address}" * host.remote
         remedy = f"Keep runs off it: accelci quarantine {card} --vendor {runner.vendor}{where} --reason probe"
         if not passed:
             remedy = "It passes on no card, so check the `probe` itself. Here it has none of a suite's `requirements`."
-        yield Finding("problem", "probe", f"device {card}: {cause.partition(_SICK)[2]}", remedy)
+        yield Finding("problem", "probe", f"device {card}: {cause.partition(SET_ASIDE)[2]}", remedy)
     for card, why in sorted(missed.items()):
         yield Finding("note", "probe", f"device {card} was not probed: {why}", "Run doctor again once it is free.")

@@ -6,10 +6,9 @@ from typing import Any
 from accelci.cli.doctor.findings import Finding
 from accelci.cli.doctor.rehearsal import Part, cause_of, never_started, rehearse
 from accelci.config.settings import Requires, Runner
+from accelci.dispatch.phrases import PASSED_OVER, UNCHECKED
 from accelci.plan.cells import Cell
 from accelci.vendors.requirements import requirements_of
-
-_PASSED_OVER = " is passed over: "
 
 
 def check_requirements(
@@ -22,7 +21,7 @@ def check_requirements(
     distinct = [each for number, each in enumerate(needs) if each not in needs[:number]]
     run = rehearse([Part(runner, {"devices": 0, **each}) for each in distinct])
     results = [run.cells[distinct.index(each)] for each in needs]
-    if broken := [each for each in results if each.verdict != "passed" and _PASSED_OVER not in cause_of(each)]:
+    if broken := [each for each in results if each.verdict != "passed" and PASSED_OVER not in cause_of(each)]:
         yield never_started(broken[0])
         return [], None
     fitting = [cell for cell, result in zip(cells, results, strict=True) if result.verdict == "passed"]
@@ -30,7 +29,7 @@ def check_requirements(
         yield Finding("ok", "requires", f"met for {', '.join(met)}")
     for cell, result in zip(cells, results, strict=True):
         if cell not in fitting:
-            why = cause_of(result).partition(_PASSED_OVER)[2]
+            why = cause_of(result).partition(PASSED_OVER)[2]
             remedy = "Install what it needs, add a host that has it, or change the suite's or the runner's `requires`."
             if cell in last_chance:
                 yield Finding("problem", "requires", f"{cell.name} can run on none of its hosts. Here {why}", remedy)
@@ -39,7 +38,7 @@ def check_requirements(
     yield from (
         Finding("note", "requires", warning.partition(": ")[2], "See docs/kubernetes.md.")
         for warning in run.warnings
-        if "cannot be checked here" in warning
+        if UNCHECKED in warning
     )
     return fitting, {device for cards in run.cards for device in cards.devices}
 

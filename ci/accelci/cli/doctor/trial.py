@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from accelci.cli.doctor import programs
 from accelci.cli.doctor.findings import Finding, State
-from accelci.cli.doctor.rehearsal import Part, never_started, rehearse
+from accelci.cli.doctor.rehearsal import Part, cause_of, never_started, rehearse
 from accelci.config.settings import Runner
+from accelci.dispatch.phrases import SET_ASIDE
 from accelci.suites.endings import Ending, last_line
 from accelci.suites.site import Site
 from accelci.vendors import VENDORS
@@ -40,7 +41,7 @@ def try_out(runner: Runner, memory: int | None, installs: bool) -> Trial:
 
     run = rehearse([Part(runner, {"memory": memory})], job=job, files=programs.FILES)
     [result] = run.cells
-    trial.probe_failed = any("is sick: the probe" in warning for warning in run.warnings)
+    trial.probe_failed = SET_ASIDE in cause_of(result)
     started = bool(trial.findings) and not result.tests
     for versions in filter(None, result.versions.values()):
         text = ", ".join(map(" ".join, versions.items()))
