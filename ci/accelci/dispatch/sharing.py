@@ -34,9 +34,7 @@ class HostState:
     view: HostView = field(default_factory=HostView)
     workers: dict[int, Worker] = field(default_factory=dict)
     claims: dict[Shape, Claim] = field(default_factory=dict)  # our own
-    in_line: dict[Shape, Claim] = field(
-        default_factory=dict
-    )  # those that keep their place from one decision to the next
+    in_line: dict[Shape, Claim] = field(default_factory=dict)  # they keep their place between decisions
     gathering: list[Gathering] = field(default_factory=list)
     off_limits: set[str] = field(default_factory=set)  # during one decision
     held: set[str] = field(default_factory=set)  # the chips that our workers are on
