@@ -7,7 +7,7 @@ from pathlib import Path
 
 from accelci.cli.planning import DEFAULT_WORKFLOW, plan_for
 from accelci.config.settings import Runner
-from accelci.dispatch.allotment import devices_of
+from accelci.dispatch.allotment import devices_of, missing_device
 from accelci.dispatch.cards import use_of
 from accelci.dispatch.resources import chip_of, device_name
 from accelci.errors import MachineError, ToolMissing, UsageError
@@ -96,8 +96,7 @@ def _stock_of(host: Host, asked: list[Runner] | None) -> Stock:
     unlimited = {runner.vendor for runner in runners if runner.devices is None} & {name for name, _ in found}
     for name, _, number in (each.partition(":") for each in quarantines_in(records)):
         if name in unlimited and number.isdecimal():
-            gone = Device(id=int(number), logical_id=int(number), model="", health="missing", sick=True)
-            found.setdefault((name, gone.id), gone)
+            found.setdefault((name, int(number)), missing_device(int(number)))
     return [_row(host.name, name, device, records) for (name, _), device in found.items()], troubles
 
 

@@ -62,16 +62,16 @@ def devices_of(
     by_id = {device.id: device for device in found}
     if runner.devices is None:
         ours = {id_of(name) for name in quarantined if vendor_of(name) == runner.vendor != "cpu"}
-        return tuple(by_id.get(number) or _missing(number) for number in sorted(by_id.keys() | ours))
+        return tuple(by_id.get(number) or missing_device(number) for number in sorted(by_id.keys() | ours))
     if by_id.keys().isdisjoint(runner.devices):
         raise MachineError(
             f"{host.name} has none of the runner's {runner.vendor} devices {list(runner.devices)}, "
             f"but {sorted(by_id)}. See `accelci devices`."
         )
-    return tuple(by_id.get(number) or _missing(number) for number in sorted(runner.devices))
+    return tuple(by_id.get(number) or missing_device(number) for number in sorted(runner.devices))
 
 
-def _missing(number: int) -> Device:
+def missing_device(number: int) -> Device:
     return Device(id=number, logical_id=number, model="", health="missing", sick=True)
 
 

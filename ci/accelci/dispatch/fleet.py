@@ -10,7 +10,7 @@ from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.keeper import Sighting
 from accelci.dispatch.phrases import SET_ASIDE
-from accelci.dispatch.resources import chip_of, device_name, id_of
+from accelci.dispatch.resources import chip_of, device_name, id_of, vendor_of
 from accelci.dispatch.station import HostStation, Station
 from accelci.errors import MachineError
 from accelci.events import CardWithheld, Notice
@@ -85,13 +85,13 @@ class Fleet:
 
     def _tell_of_withheld(self, host: str, name: str, sighting: Sighting) -> None:
         self._run.say_once("warning", f"{name} on {host} is not used: it is {sighting.holders[name]}")
-        if (vendor := name.partition(":")[0]) in VENDORS:
+        if (vendor := vendor_of(name)) in VENDORS:
             card = Withheld(host=host, vendor=vendor, device=id_of(name), quarantined=name in sighting.quarantined)
             self._run.emit(CardWithheld(card=card))
 
     def _matters(self, host: str, name: str) -> bool:
         """A card that no runner of this run may use is none of its concern."""
-        kind = name.partition(":")[0]
+        kind = vendor_of(name)
         return kind not in VENDORS or any(
             runner.vendor == kind
             and (not isinstance(runner.devices, tuple) or name in (device_name(kind, n) for n in runner.devices))

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from accelci.agent.wire import Message
@@ -15,7 +15,6 @@ _CARD_FILTERS = {"ascend": "ASCEND_RT_VISIBLE_DEVICES", "mlu": "MLU_VISIBLE_DEVI
 _OP_SOURCES = ("csrc", "op_builder")
 
 
-@dataclass(kw_only=True)
 class DeepSpeed(Pytest):
     plugin = "deepspeed_plugin"
     start_up = "deepspeed_site"
