@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import overheads, packing
-from benchmarks.measure import Bench, Figure
+from benchmarks.measure import EnvironmentBuilder, Figure
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -21,7 +21,7 @@ BENCHMARKS = {
 
 def _sample(name: str, seed: int) -> list[Figure]:
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-        return list(BENCHMARKS[name](Bench(Path(folder)), seed))
+        return list(BENCHMARKS[name](EnvironmentBuilder(Path(folder)), seed))
 
 
 def main() -> int:

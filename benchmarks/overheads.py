@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import BIN, Bench, Cost, Figure, check_junit
+from benchmarks.measure import BIN, Cost, EnvironmentBuilder, Figure, check_junit
 
 REPOSITORY = Path(__file__).parents[1]
 _TURNS = 5
@@ -24,12 +24,12 @@ def _in_turn(row: str, ours: Callable[[], Cost], theirs: Callable[[], Cost], bar
     return _ratio(row, our_median, their_median, bar), our_median
 
 
-def _first_run(bench: Bench, passed: int) -> Cost:
+def _first_run(bench: EnvironmentBuilder, passed: int) -> Cost:
     shutil.rmtree(bench.env["ACCELCI_STATE"], ignore_errors=True)
     return bench.accelci("run", passed=passed)
 
 
-def _peer(bench: Bench, *argv: object, passed: int) -> Cost:
+def _peer(bench: EnvironmentBuilder, *argv: object, passed: int) -> Cost:
     """It is to write peer.xml."""
     cost = bench.time(*argv)
     check_junit(bench.root / "peer.xml", passed)
@@ -37,18 +37,18 @@ def _peer(bench: Bench, *argv: object, passed: int) -> Cost:
     return cost
 
 
-def _workflow(bench: Bench, slots: int = 2, **suite: object) -> None:
+def _workflow(bench: EnvironmentBuilder, slots: int = 2, **suite: object) -> None:
     bench.write("accelci.yaml", json.dumps({"runners": {"box": {"devices": slots}}, "suites": {"unit": suite}}))
 
 
-def _empty_tests(bench: Bench, count: int) -> None:
+def _empty_tests(bench: EnvironmentBuilder, count: int) -> None:
     for file in range(count // 100):
         bench.write(f"test_{file}.py", "".join(f"def test_{n}(): pass\n" for n in range(100)))
     _workflow(bench, kind="pytest")
     bench.time(BIN / "pytest", "--collect-only")  # so that neither side pays for compiling them
 
 
-def empty_tests(bench: Bench, seed: int) -> Iterator[Figure]:
+def empty_tests(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     _empty_tests(bench, 2000)
     xdist = partial(_peer, bench, BIN / "pytest", "-n2", "--junitxml=peer.xml", passed=2000)
     figure, ours = _in_turn("2,000 empty tests / pytest -n2", partial(_first_run, bench, 2000), xdist, 1.0)
@@ -57,14 +57,14 @@ def empty_tests(bench: Bench, seed: int) -> Iterator[Figure]:
     yield _ratio("20,000 empty tests / 2,000", _first_run(bench, 20_000), ours, 10)
 
 
-def ctest_entries(bench: Bench, seed: int) -> Iterator[Figure]:
+def ctest_entries(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     bench.write("CTestTestfile.cmake", "".join(f"add_test(t{n} /bin/true)\n" for n in range(2000)))
     _workflow(bench, kind="ctest")
     ctest = partial(_peer, bench, "ctest", "-j2", "--output-junit", "peer.xml", passed=2000)
     yield _in_turn("2,000 CTest entries / ctest -j2", partial(_first_run, bench, 2000), ctest, 1.25)[0]
 
 
-def _merge(bench: Bench, seed: int, count: int) -> Callable[[], Cost]:
+def _merge(bench: EnvironmentBuilder, seed: int, count: int) -> Callable[[], Cost]:
     """Writes the cases, and returns what merges them."""
     failing = set(random.Random(seed).sample(range(count), count // 50))
     traceback = "".join(f"  File &quot;model/layer_{n}.py&quot;, line {n}, in forward\n" for n in range(12))
@@ -77,7 +77,7 @@ def _merge(bench: Bench, seed: int, count: int) -> Callable[[], Cost]:
     return partial(bench.accelci, "merge", "cases.xml", passed=count - len(failing), failed=len(failing))
 
 
-def merge(bench: Bench, seed: int) -> Iterator[Figure]:
+def merge(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     junit2html = partial(bench.time, BIN / "junit2html", "cases.xml", "cases.html")
     figure, ours = _in_turn("merge of 100,000 / junit2html", _merge(bench, seed, 100_000), junit2html, 0.75)
     if "test_99999" not in (bench.root / "cases.html").read_text():
@@ -87,12 +87,12 @@ def merge(bench: Bench, seed: int) -> Iterator[Figure]:
     yield _ratio("merge of 1,000,000 / 100,000", _merge(bench, seed, 1_000_000)(), ours, 12)
 
 
-def help_text(bench: Bench, seed: int) -> Iterator[Figure]:
+def help_text(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     ours, theirs = partial(bench.time, BIN / "accelci", "--help"), partial(bench.time, BIN / "pytest", "--help")
     yield _in_turn("--help / pytest --help", ours, theirs, 1.0)[0]
 
 
-def deepspeed(bench: Bench, seed: int) -> Iterator[Figure]:
+def deepspeed(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     frameworks, suite = REPOSITORY / ".venv-frameworks/bin", REPOSITORY / "testsuites/deepspeed"
     if not frameworks.exists():
         raise SystemExit("this row needs what `make frameworks` installs")

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from accelci.dispatch.shapes import Reach, Shape, Unit
-from benchmarks.measure import Bench, Figure, check_junit
+from accelci.scheduler.shapes import Reach, Shape, Unit
+from benchmarks.measure import EnvironmentBuilder, Figure, check_junit
 from rig.host import Rig
 from support.simulation import SimulatedRun, Simulation
 
@@ -19,7 +19,7 @@ def _seconds(rng: random.Random) -> float:
     return round(min(6.0, rng.lognormvariate(0.2, 0.7)), 3)
 
 
-def _write_suite(bench: Bench, seed: int, **runner: object) -> tuple[list[tuple[int, float]], float]:
+def _write_suite(bench: EnvironmentBuilder, seed: int, **runner: object) -> tuple[list[tuple[int, float]], float]:
     """Returns each test's width and seconds, and the limit."""
     rng = random.Random(seed)
     tests = [(width, _seconds(rng)) for width in rng.sample(WIDTHS, len(WIDTHS))]
@@ -40,7 +40,7 @@ def _over_limit(row: str, seconds: float, limit: float, bar: float | None) -> Fi
     return Figure(f"{row} / limit", seconds / limit, bar, f"{seconds:.1f} s / {limit:.1f} s")
 
 
-def packing(bench: Bench, seed: int) -> Iterator[Figure]:
+def packing(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     _, limit = _write_suite(bench, seed)
     for row, bar in (("Packing, first run", 1.35), ("Packing, with history", 1.20)):
         yield _over_limit(row, bench.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
@@ -49,7 +49,7 @@ def packing(bench: Bench, seed: int) -> Iterator[Figure]:
     yield _over_limit("Packing, two runs at once", max(cost.seconds for cost in costs), 2 * limit, 1.35)
 
 
-def containers(bench: Bench, seed: int) -> Iterator[Figure]:
+def containers(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     with Rig.start() as rig:
         bench.env["DOCKER_HOST"] = rig.docker_host
         _, limit = _write_suite(bench, seed, backend="docker", image=rig.image, network="none")
@@ -57,7 +57,7 @@ def containers(bench: Bench, seed: int) -> Iterator[Figure]:
             yield _over_limit(row, bench.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
 
 
-def ctest_packing(bench: Bench, seed: int) -> Iterator[Figure]:
+def ctest_packing(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     """Each entry is one test in a pytest of its own, with its true cost."""
     tests, limit = _write_suite(bench, seed)
     entries = (
@@ -73,7 +73,7 @@ def ctest_packing(bench: Bench, seed: int) -> Iterator[Figure]:
     yield _over_limit("Packing by CTest", cost.seconds, limit, None)
 
 
-def crowd(bench: Bench, seed: int) -> Iterator[Figure]:
+def crowd(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     """Runs that meet on one simulated host. Each lists on all its cards for 20 s, and a worker takes 8 s to start."""
     rng, reach = random.Random(seed), {"host": Reach([f"npu:{n}" for n in range(SLOTS)])}
 
@@ -93,7 +93,7 @@ def crowd(bench: Bench, seed: int) -> Iterator[Figure]:
         yield _over_limit(f"Simulated host, {count} runs", simulated.now, limit, None)
 
 
-def simulation(bench: Bench, seed: int) -> Iterator[Figure]:
+def simulation(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
     """The packing row's tests on 64 hosts. A worker takes 1.5 s to start, and history knows each time to 10%."""
     rng, hosts = random.Random(seed), 64
     shapes = {width: Shape(cell="cell", width=width) for width in WIDTHS}

@@ -5,18 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from accelci.causes import Cause
 from accelci.model import (
     RUN_FORMAT,
     Attempt,
     Cards,
     Comparison,
+    LeasePeriod,
     Lineage,
     NotRunReason,
     Quarantine,
     RunInfo,
     Share,
     SkipReason,
-    Tenure,
     TestResult,
     Withheld,
 )
@@ -115,6 +116,7 @@ class PassedOver(_Event):
     outcome: Literal["skipped", "not_run"]
     reason: NotRunReason | SkipReason | None
     message: str
+    cause: Cause | None = None  # what `message` says in English
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -169,6 +171,7 @@ class Notice(_Event):
     event: Literal["notice"] = "notice"
     level: Literal["progress", "info", "warning"]
     text: str
+    cause: Cause | None = None  # what `text` says in English
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -209,7 +212,7 @@ class CardsImported(_Event):
 
     event: Literal["cards_imported"] = "cards_imported"
     cards: tuple[Cards, ...]
-    leases: tuple[Tenure, ...]
+    leases: tuple[LeasePeriod, ...]
     quarantines: tuple[Quarantine, ...]
     withheld: tuple[Withheld, ...] = ()
 

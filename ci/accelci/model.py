@@ -233,7 +233,7 @@ class Cards:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Tenure(Cards):
+class LeasePeriod(Cards):
     """Devices that a worker held, and when."""
 
     cell: str
@@ -270,7 +270,7 @@ class Run:
     warnings: tuple[str, ...] = ()
     cells: tuple[CellResult, ...]  # the selected ones
     cards: tuple[Cards, ...] = ()
-    leases: tuple[Tenure, ...] = ()
+    leases: tuple[LeasePeriod, ...] = ()
     quarantines: tuple[Quarantine, ...] = ()
     withheld: tuple[Withheld, ...] = ()
     comparison: Comparison = field(default_factory=Comparison)

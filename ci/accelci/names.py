@@ -4,6 +4,9 @@ import difflib
 import re
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
+
+DEFAULT_WORKFLOW = Path("accelci.yaml")
 
 
 @cache

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from accelci.dispatch.resources import chip_of, id_of, slice_name
-from accelci.dispatch.shapes import Reach, Shape, Unit
+from accelci.scheduler.resources import chip_of, id_of, slice_name
+from accelci.scheduler.shapes import Reach, Shape, Unit
 from accelci.vendors.topology import Fours, Groups, Topology, pairs
 from support.simulation import SimulatedRun, Simulation
 

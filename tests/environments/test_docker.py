@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from accelci.backends.base import BuildKey, Task, cardless
-from accelci.backends.environments.bench import Bench
+from accelci.backends.environments.builder import EnvironmentBuilder
 from accelci.backends.registry import Backends
 from accelci.config.settings import Runner, Suite
 from accelci.dispatch.keeper import Tags
@@ -118,7 +118,7 @@ def test_nothing_passes_from_an_untrusted_run_to_a_trusted_one(project, engine, 
         task = Task(stop=threading.Event(), emit=[].append, new_tag=Tags(new_run_tag()).new, hide=[].append)
         place = Backends(LocalHost(), [], untrusted).of(runner).prepare("one", suite, task, BuildKey())
         channel = place.start(cardless(task))
-        bench = Bench.open(channel, task, place.python, lambda own: {**own, **place.environment(own)})
+        bench = EnvironmentBuilder.open(channel, task, place.python, lambda own: {**own, **place.environment(own)})
         script = "cat /made; find /c $ACCELCI_CACHE -type f; touch /c/mark $ACCELCI_CACHE/mark"
         output = bench.run(["sh", "-c", script], project.root, 60).exit.output
         channel.close()

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelci.config.addresses import ssh_address
-from accelci.dispatch.pins import Pins
-from accelci.dispatch.roster import Entry
+from accelci.dispatch.cell.affinity import HostAffinity
+from accelci.dispatch.cell.selected import SelectedTest
 from accelci.suites.base import Test
 
 SUITES = {"job": {"kind": "command", "command": "true"}}
@@ -49,8 +49,10 @@ def test_no_address_becomes_an_option_of_ssh(text):
 def test_a_group_goes_where_its_widest_fits_and_moves_only_before_any_has_ended():
     hosts = {"narrow": 1, "wide": 2, "spare": 2}
     tests = [(Test(id="up"), 1), (Test(id="use", requires=("up",), brings=("down",)), 2), (Test(id="down"), 1)]
-    entries = [Entry(test=test, width=width, muted=False, skip=None) for test, width in [*tests, (Test(id="free"), 1)]]
-    pins = Pins(entries, lambda width: {host: cards for host, cards in hosts.items() if cards >= width})
+    entries = [
+        SelectedTest(test=test, width=width, muted=False, skip=None) for test, width in [*tests, (Test(id="free"), 1)]
+    ]
+    pins = HostAffinity(entries, lambda width: {host: cards for host, cards in hosts.items() if cards >= width})
     assert [pins.host_of(test) for test in ("up", "use", "down", "free")] == ["wide", "wide", "wide", None]
     del hosts["wide"]
     assert not pins.move("use", "wide", ended={"up"})

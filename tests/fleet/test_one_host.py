@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from accelci.hosts import strays
+from accelci.hosts import lease_processes
 from rig.ssh import USER_ID
 from support.places import wait_for_start
 from support.project import wait_until
@@ -117,7 +117,7 @@ def test_what_a_run_on_the_host_left_is_ended_before_its_card_is_used(remote):
     # It ignores SIGTERM, as does its child, which has no tag.
     stray = start(f"trap '' TERM; env -i sh -c 'echo $$ >{scratch}; exec sleep 90' & wait", tag)
     bystander = start("exec sleep 90", f"{tag}0")
-    note = strays.note_on(stray.pid)
+    note = lease_processes.note_on(stray.pid)
     note["session"][1] = USER_ID
     (host.locks / "leases" / tag).write_text(f"ascend:4\n{json.dumps(note)}\n")
     try:

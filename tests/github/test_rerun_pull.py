@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from accelci.cli.planning import plan_for
-from accelci.cli.rerunning_image import on_recorded_image
+from accelci.app.plan import plan_for
+from accelci.app.rerun_image import on_recorded_image
 from accelci.errors import UsageError
 from accelci.github import archive
 from accelci.model import CellResult, Selection

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from accelci import events
-from accelci.cli.finishing import finish
+from accelci.app.finalize import finish
 from accelci.model import Lineage
 from support.runs import Story
 

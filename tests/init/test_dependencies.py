@@ -1,6 +1,6 @@
 import pytest
 
-from accelci.cli.starter.survey import first_workflow
+from accelci.app.init.survey import first_workflow
 from environments.conftest import BACKEND, wheel
 
 PIP = "python3 -m pip install"

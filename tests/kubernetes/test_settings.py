@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
+from accelci.app.plan import plan_for
 from accelci.backends.kubernetes.manifest import runners_pod
 from accelci.backends.kubernetes.nodes import Node, nodes_for
-from accelci.cli.planning import plan_for
 from accelci.errors import UsageError
 from accelci.model import Selection
 from support.project import REPOSITORY

@@ -5,9 +5,9 @@ import itertools
 import time
 from dataclasses import dataclass, field
 
-from accelci.dispatch.resources import chip_of, fits_beside
-from accelci.dispatch.scheduler import Scheduler
-from accelci.dispatch.shapes import HostView
+from accelci.scheduler.resources import chip_of, fits_beside
+from accelci.scheduler.scheduler import Scheduler
+from accelci.scheduler.shapes import HostView
 
 
 @dataclass

@@ -9,8 +9,8 @@ from typing import Protocol
 from accelci.agent.wire import Message
 from accelci.config.settings import Suite
 from accelci.events import Emit
-from accelci.link import Channel
 from accelci.model import Attempt
+from accelci.protocol.client import Channel
 from accelci.vendors.base import ContainerAccess
 
 
@@ -62,7 +62,7 @@ class BuildKey:
     variant: Hashable = None  # cells with another get a copy of the source of their own, where there are copies
 
 
-class Workplace(Protocol):
+class Launcher(Protocol):
     """A runner made ready for one suite."""
 
     python: str
@@ -83,5 +83,5 @@ class Backend(Protocol):
     def note(self) -> Message:
         """What `remove_leftovers` needs in order to find this backend's."""
 
-    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Workplace:
+    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
         """Also raises StepError."""

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from accelci.agent import tree
 from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS, Message
-from accelci.backends import network, shelf
-from accelci.backends.base import BuildKey, Launch, Task, Workplace, cardless
+from accelci.backends import folder_cache, network
+from accelci.backends.base import BuildKey, Launch, Launcher, Task, cardless
 from accelci.backends.credentials import without_credentials
-from accelci.backends.environments.bench import Bench, on_path
+from accelci.backends.environments.builder import EnvironmentBuilder, on_path
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.environments.store import obtain
 from accelci.backends.local_store import LocalStore, link_cache, make_layer, take_cache
@@ -25,8 +25,8 @@ from accelci.backends.shared import CACHE_VARIABLE, Shared
 from accelci.config.host import HostSettings
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
-from accelci.hosts import strays
-from accelci.link import AGENT_ARGUMENTS, LEASE_VARIABLE, Channel
+from accelci.hosts import lease_processes
+from accelci.protocol.client import AGENT_ARGUMENTS, LEASE_VARIABLE, Channel
 
 
 @dataclass
@@ -37,7 +37,7 @@ class LocalBackend:
     def note(self) -> Message:
         return {}
 
-    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Workplace:
+    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
         written = self.runner.env | suite.env
         for secret in network.secrets_of(self.shared.settings, os.environ, written):
             task.hide(secret)
@@ -45,8 +45,8 @@ class LocalBackend:
         if not found and (suite.kind in ("pytest", "torchrun") or suite.requirements or suite.setup):
             python = self.runner.python
             raise MachineError(f"the tests' interpreter {python} was not found. Set the runner's `python`.")
-        place = _LocalWorkplace(python=self.runner.python, settings=self.shared.settings, written=written)
-        with shelf.writing():
+        place = _LocalLauncher(python=self.runner.python, settings=self.shared.settings, written=written)
+        with folder_cache.writing():
             if found and (suite.requirements or suite.setup or suite.build):
                 place = self._with_environment(name, suite, place, found, task, suite.build and build.recipe)
             basis = place.venvs[0] if suite.requirements or suite.setup else found
@@ -56,24 +56,24 @@ class LocalBackend:
         return place
 
     def _with_environment(
-        self, name: str, suite: Suite, plain: "_LocalWorkplace", python: str, task: Task, build: Hashable
-    ) -> "_LocalWorkplace":
+        self, name: str, suite: Suite, plain: "_LocalLauncher", python: str, task: Task, build: Hashable
+    ) -> "_LocalLauncher":
         shared, below = self.shared, None
-        bench = partial(plain.bench, self.runner.vendor, task)
+        builder = partial(plain.builder, self.runner.vendor, task)
 
         def identify() -> object:
-            with bench() as opened:
+            with builder() as opened:
                 return opened.ask("identify")
 
         def layer() -> Path:
-            with bench() as opened:
+            with builder() as opened:
                 return make_layer(
                     opened, shared.key(suite.source, python, suite.requirements, suite.setup, build), below
                 )
 
         if suite.requirements or suite.setup:
             recipe = Recipe(name, suite, self.runner, shared.once(("interpreter", python), task, identify), shared)
-            below = Path(obtain(recipe, LocalStore(bench, task), task))
+            below = Path(obtain(recipe, LocalStore(builder, task), task))
         own = shared.once(("layer", python, below, build), task, layer)
         venvs = (below, own) if below else (own,)
         return replace(plain, python=str(own / "bin/python"), venvs=venvs)
@@ -90,7 +90,7 @@ class LocalBackend:
 
 
 @dataclass(kw_only=True)
-class _LocalWorkplace:
+class _LocalLauncher:
     python: str
     settings: HostSettings
     written: Mapping[str, str]  # the runner's and the suite's `env`
@@ -111,13 +111,13 @@ class _LocalWorkplace:
         return added | ({CACHE_VARIABLE: str(self.cache)} if self.cache else {})
 
     @contextlib.contextmanager
-    def bench(self, vendor: str, task: Task) -> Iterator[Bench]:
+    def builder(self, vendor: str, task: Task) -> Iterator[EnvironmentBuilder]:
         def variables(own: Mapping[str, str]) -> dict[str, str]:
             base = {**own, **self.written, "ACCELCI_VENDOR": vendor}
             return base | self.environment(base)
 
         with contextlib.closing(self.start(cardless(task))) as channel:
-            yield Bench.open(channel, task, self.python, variables)
+            yield EnvironmentBuilder.open(channel, task, self.python, variables)
 
 
 class LocalChannel:
@@ -141,7 +141,7 @@ class LocalChannel:
         assert self._agent.stdout
         self._input, self._output = self._agent.stdin, self._agent.stdout
         os.set_blocking(self._input.fileno(), False)
-        self._note = strays.note_on(self._agent.pid)
+        self._note = lease_processes.note_on(self._agent.pid)
         launch.remember(self._note)
 
     def read(self, timeout: float) -> bytes | None:
@@ -166,7 +166,7 @@ class LocalChannel:
         with contextlib.suppress(subprocess.TimeoutExpired):
             if self._agent.wait(tree.TERM_SECONDS + 1) == 0:
                 return None
-        survivors = strays.end(self._tag, self._note, ours=True)
+        survivors = lease_processes.end(self._tag, self._note, ours=True)
         self._agent.poll()
         return survivors
 

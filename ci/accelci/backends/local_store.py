@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelci.agent.guard import remove_folder
-from accelci.backends import shelf
+from accelci.backends import folder_cache
 from accelci.backends.base import Task
-from accelci.backends.environments.bench import Bench
+from accelci.backends.environments.builder import EnvironmentBuilder
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.environments.steps import placed
 from accelci.backends.environments.store import Draft, Record
@@ -25,27 +25,27 @@ from accelci.backends.shared import pause
 class LocalStore:
     """An environment's name is the path of its virtual environment."""
 
-    bench: Callable[[], AbstractContextManager[Bench]]
+    builder: Callable[[], AbstractContextManager[EnvironmentBuilder]]
     task: Task
 
     def records(self, key: str) -> dict[str, Record]:
         records = {}
-        for file in shelf.shelf("environments").glob(f"{key}-*/{shelf.RECORD}"):
+        for file in folder_cache.folder_of("environments").glob(f"{key}-*/{folder_cache.RECORD}"):
             with contextlib.suppress(OSError, ValueError):
                 records[str(file.parent / "venv")] = Record.model_validate_json(file.read_bytes())
         return records
 
     def take(self, name: str) -> bool:
         folder = Path(name).parent
-        if shelf.lock(folder, fcntl.LOCK_SH) is None or not (folder / shelf.RECORD).exists():
+        if folder_cache.lock(folder, fcntl.LOCK_SH) is None or not (folder / folder_cache.RECORD).exists():
             return False
-        shelf.mark_used(folder)
+        folder_cache.mark_used(folder)
         return True
 
     @contextlib.contextmanager
     def turn(self, key: str) -> Iterator[bool]:
-        folder = shelf.shelf("environments") / key
-        handle = shelf.claim(folder, "the turn to make an environment", alone=True)
+        folder = folder_cache.folder_of("environments") / key
+        handle = folder_cache.claim(folder, "the turn to make an environment", alone=True)
         try:
             yield handle is not None
         finally:
@@ -56,7 +56,7 @@ class LocalStore:
     @contextlib.contextmanager
     def draft(self, recipe: Recipe) -> Iterator[Draft]:
         # A virtual environment cannot be moved, so each attempt has a folder of its own.
-        folder = shelf.shelf("environments") / f"{recipe.key}-{self.task.new_tag()}"
+        folder = folder_cache.folder_of("environments") / f"{recipe.key}-{self.task.new_tag()}"
         copy, venv = folder / "copy", folder / "venv"
 
         def keep(record: Record) -> str:
@@ -66,16 +66,16 @@ class LocalStore:
                 if not os.path.lexists(link := placed(copy, top)):
                     link.parent.mkdir(parents=True, exist_ok=True)
                     link.symlink_to(top)
-            (folder / shelf.RECORD).write_text(record.model_dump_json())
+            (folder / folder_cache.RECORD).write_text(record.model_dump_json())
             return str(venv)
 
         try:
-            shelf.claim(folder, f"{recipe.name} of {recipe.suite.source}")
+            folder_cache.claim(folder, f"{recipe.name} of {recipe.suite.source}")
             self._copy(recipe, copy)
-            with self.bench() as bench:
-                bench.ask("layer", venv)
-                bench.enter(venv)
-                yield Draft(bench=bench, copy=copy, keep=keep)
+            with self.builder() as builder:
+                builder.ask("layer", venv)
+                builder.enter(venv)
+                yield Draft(builder=builder, copy=copy, keep=keep)
         except BaseException:
             remove_folder(str(folder))
             raise
@@ -92,14 +92,14 @@ class LocalStore:
                 placed(copy, target).mkdir(parents=True, exist_ok=True)
 
 
-def make_layer(bench: Bench, key: str, below: Path | None) -> Path:
+def make_layer(builder: EnvironmentBuilder, key: str, below: Path | None) -> Path:
     """Takes what this run installs. Its path is the same in the next run, since build tools remember it."""
-    folders = (shelf.shelf("layers") / f"{key}-{slot}" for slot in itertools.count())
-    venv = next(f for f in folders if shelf.claim(f, "what a run installed", alone=True) is not None) / "venv"
+    folders = (folder_cache.folder_of("layers") / f"{key}-{slot}" for slot in itertools.count())
+    venv = next(f for f in folders if folder_cache.claim(f, "what a run installed", alone=True) is not None) / "venv"
     remove_folder(str(venv))
     if below:
-        bench.enter(below)
-    bench.ask("layer", venv)
+        builder.enter(below)
+    builder.ask("layer", venv)
     for entry in below.iterdir() if below else ():  # data that is looked for under sys.prefix
         if entry.name not in ("bin", "lib", "lib64") and entry.is_dir():
             shutil.copytree(entry, venv / entry.name, symlinks=True, copy_function=os.symlink, dirs_exist_ok=True)
@@ -109,19 +109,19 @@ def make_layer(bench: Bench, key: str, below: Path | None) -> Path:
 
 
 def take_cache(key: str, what: str) -> Path:
-    folder = shelf.shelf("caches") / key
-    shelf.claim(folder, what)
+    folder = folder_cache.folder_of("caches") / key
+    folder_cache.claim(folder, what)
     (folder / "files").mkdir(exist_ok=True)
     return folder / "files"
 
 
 def link_cache(place: Path, key: str, what: str) -> None:
     """A checkout is often wiped between runs, so the folder lies elsewhere. One that is there already is left alone."""
-    ours = place.is_symlink() and place.readlink().is_relative_to(shelf.shelf("caches"))
+    ours = place.is_symlink() and place.readlink().is_relative_to(folder_cache.folder_of("caches"))
     if os.path.lexists(place) and not ours:
         return
-    folder = shelf.shelf("caches") / key
-    handle = shelf.claim(folder, what)
+    folder = folder_cache.folder_of("caches") / key
+    handle = folder_cache.claim(folder, what)
     assert handle is not None
     (folder / "files").mkdir(exist_ok=True)
     if ours and place.readlink() != folder / "files":

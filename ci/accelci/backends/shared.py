@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from accelci.backends.base import StepError, Task
 from accelci.config.host import HostSettings
 from accelci.errors import MachineError
-from accelci.link import Stopped
+from accelci.protocol.client import Stopped
 
 _T = TypeVar("_T")
 
@@ -29,7 +29,7 @@ def pause(task: Task, seconds: float) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kept:
+class CacheEntry:
     """Something that outlives runs, as `accelci clean` sees it."""
 
     kind: str

@@ -31,6 +31,6 @@ def live_statuses(
         if report_url:
             raise UsageError("--report-url is where the statuses link to, so it needs --publish.")
         return None
-    from accelci.cli.publishing import Destination
+    from accelci.app.publish import Destination
 
     return Destination(known.repository if known else repo, report_url).live(info, known)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from accelci.cli.planning import DEFAULT_WORKFLOW
+from accelci.names import DEFAULT_WORKFLOW
 
 _YAML = (".yaml", ".yml")
 

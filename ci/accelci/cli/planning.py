@@ -1,7 +1,6 @@
 """What the commands that read a workflow share: their options, and the way to a plan."""
 
 import os
-from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,10 +9,8 @@ import typer
 from accelci.errors import UsageError
 
 if TYPE_CHECKING:
-    from accelci.model import Selection
     from accelci.plan.cells import Plan
 
-DEFAULT_WORKFLOW = Path("accelci.yaml")
 
 WorkflowArgument = Annotated[Path, typer.Argument(metavar="[WORKFLOW]", help="The workflow file.")]
 SuiteOption = Annotated[
@@ -65,20 +62,3 @@ def shard_of(plan: "Plan", shard: str | None, durations: Path | None) -> "Plan":
     except UsageError as error:
         raise UsageError(f"--durations: {error}") from None
     return sharded(plan, parse_shard(shard), record)
-
-
-def plan_for(
-    workflow: Path, selection: "Selection", done: Collection[str] = (), trusted_ref: str | None = None
-) -> "Plan":
-    """`done` names the suites or cells that an earlier run holds. `trusted_ref` makes the plan an untrusted one."""
-    from accelci.plan.load import load_plan
-    from accelci.suites import PRESET_KINDS
-    from accelci.vendors import VENDORS
-
-    if workflow == DEFAULT_WORKFLOW and not workflow.exists():
-        raise UsageError(f"there is no {workflow} in this folder. Write one, or give the path of a workflow.")
-    if trusted_ref is not None:
-        # The one hook that reading a checkout can start. The host's settings may point it at a file of the fork's.
-        settings = os.environ.get("GIT_CONFIG_PARAMETERS", "")
-        os.environ["GIT_CONFIG_PARAMETERS"] = f"{settings} 'core.fsmonitor=false'".lstrip()
-    return load_plan(workflow, selection, vendors=VENDORS, presets=PRESET_KINDS, done=done, trusted_ref=trusted_ref)

@@ -5,25 +5,25 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from accelci.backends.base import Launch, Workplace
+from accelci.backends.base import Launch, Launcher
 from accelci.backends.credentials import without_credentials
-from accelci.dispatch.allotment import Allotment
-from accelci.dispatch.cards import CardWatch
+from accelci.dispatch.health.monitor import CardWatch
 from accelci.dispatch.keeper import Keeper
-from accelci.dispatch.resources import chip_of, id_of
-from accelci.dispatch.shapes import Reach
+from accelci.dispatch.providers.devices import Allotment
 from accelci.hosts.locks import Hold
-from accelci.link import Link
 from accelci.model import Device
 from accelci.plan.cells import Cell
+from accelci.protocol.client import AgentClient
+from accelci.scheduler.resources import chip_of, id_of
+from accelci.scheduler.shapes import Reach
 from accelci.suites.base import Kind
 from accelci.vendors.base import ContainerAccess, Vendor
 
 TEST_PORTS, LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own
 
 
-def device_logs(link: Link) -> str:
-    return f"{link.folder}/device-logs"
+def device_logs(agent: AgentClient) -> str:
+    return f"{agent.folder}/device-logs"
 
 
 @dataclass(kw_only=True)
@@ -31,7 +31,7 @@ class Berth:
     cell: Cell
     keeper: Keeper
     watch: CardWatch
-    workplace: Workplace
+    launcher: Launcher
     allotment: Allotment
     versions: dict[str, str]
     toolkit: dict[str, str] | None = None  # the variables that load CANN or Neuware, once a worker has found them
@@ -66,13 +66,13 @@ class Berth:
         return Launch(tag=tag, access=self.access(names), env=self._pointers(names), remember=hold.add_note)
 
     def _pointers(self, names: Sequence[str]) -> dict[str, str]:
-        variables = self.vendor.environment(self.devices(names), sees_host=self.workplace.sees_host)
+        variables = self.vendor.environment(self.devices(names), sees_host=self.launcher.sees_host)
         return variables | (dict(self.access(names).env) if self.cell.runner.backend != "local" else {})
 
-    def base_environment(self, link: Link) -> dict[str, str]:
+    def base_environment(self, agent: AgentClient) -> dict[str, str]:
         defaults = {"MASTER_ADDR": "127.0.0.1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-        env = link.environ | defaults | self.vendor.log_variables(device_logs(link)) | self._users
-        return env | self.workplace.environment(env)
+        env = agent.environ | defaults | self.vendor.log_variables(device_logs(agent)) | self._users
+        return env | self.launcher.environment(env)
 
     @property
     def _users(self) -> dict[str, str]:
@@ -80,10 +80,10 @@ class Berth:
         host = without_credentials(os.environ) if runner.secrets else {}
         return {name: host[name] for name in runner.secrets if name in host} | runner.env | self.cell.suite.env
 
-    def environment(self, kind: Kind, link: Link, names: Sequence[str], ports: range) -> dict[str, str]:
+    def environment(self, kind: Kind, agent: AgentClient, names: Sequence[str], ports: range) -> dict[str, str]:
         """A test's variables. The lease's own win, since a hard-coded card or port would break it."""
         devices, users = self.devices(names), self._users
-        env = self.base_environment(link)
+        env = self.base_environment(agent)
         env |= {name: value for name, value in (self.toolkit or {}).items() if users.get(name, "") in value}
         env |= self._pointers(names) | self.vendor.port_variables(ports[LIBRARY_PORTS], devices)
         env |= {
@@ -96,6 +96,6 @@ class Berth:
         env.pop("MASTER_PORT", None)  # the agent picks a free one from the lease's block
         if not env.get("PYTHONHASHSEED", "").isdigit():
             env["PYTHONHASHSEED"] = "0"  # or ids that come from sets would differ between workers
-        watcher = f"{link.folder}/accelci_agent/site"
+        watcher = f"{agent.folder}/accelci_agent/site"
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [watcher, env.get("PYTHONPATH")]))
         return env

@@ -6,25 +6,25 @@ from dataclasses import dataclass, field, replace
 
 from accelci.backends.base import Task
 from accelci.backends.kubernetes.backend import KubernetesBackend
-from accelci.backends.kubernetes.workplace import PodWorkplace
+from accelci.backends.kubernetes.launcher import PodLauncher
 from accelci.backends.network import without_logins
 from accelci.backends.shared import Shared
 from accelci.config.host import load_host_settings
 from accelci.config.settings import Runner
-from accelci.dispatch.allotment import Allotment, Unfit
 from accelci.dispatch.berths import Berth
-from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.context import RunContext
+from accelci.dispatch.health.monitor import CardWatch
 from accelci.dispatch.keeper import Keeper, Sighting
 from accelci.dispatch.phrases import PASSED_OVER, UNCHECKED
-from accelci.dispatch.resources import device_name, slice_name
-from accelci.dispatch.shapes import Claim, HostView, Reach
+from accelci.dispatch.providers.devices import Allotment, Unfit
 from accelci.errors import UsageError
 from accelci.hosts.locks import Hold
 from accelci.model import Device
 from accelci.plan.cells import Cell
 from accelci.results.folder import REPORTS
 from accelci.results.state import state_folder
+from accelci.scheduler.resources import device_name, slice_name
+from accelci.scheduler.shapes import Claim, HostView, Reach
 from accelci.vendors import VENDORS
 from accelci.vendors.base import Vendor
 from accelci.vendors.requirements import requirements_of, unmet_by_device
@@ -99,7 +99,7 @@ class _PodReach(Reach):
 
 @dataclass(kw_only=True)
 class ClusterBerth(Berth):
-    workplace: PodWorkplace
+    launcher: PodLauncher
     limits: _OneNode
     largest_node: int | None
 
@@ -158,7 +158,7 @@ class ClusterStation:
             cell=cell,
             keeper=_NoLocks(),
             watch=_NoTool(VENDORS[runner.vendor]),
-            workplace=self._backend.prepare(cell.info.suite, cell.suite, task),
+            launcher=self._backend.prepare(cell.info.suite, cell.suite, task),
             allotment=Allotment(
                 devices={n: replace(card, id=n, logical_id=n) for n in range(total)},
                 slices={},

@@ -4,42 +4,19 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Literal, ParamSpec
 
 from accelci.dispatch.keeper import Tags
+from accelci.dispatch.options import Options
 from accelci.dispatch.recording import Recording
-from accelci.dispatch.scheduler import Scheduler
 from accelci.dispatch.spoilage import Spoilage
 from accelci.events import Notice
 from accelci.hosts.locks import new_run_tag
 from accelci.plan.cells import Plan
-from accelci.plan.shards import Portion
-from accelci.suites.site import Site
+from accelci.scheduler.scheduler import Scheduler
 
 _P = ParamSpec("_P")
-
-
-@dataclass(frozen=True)
-class Visit:
-    """A job that takes the place of a cell's tests, on a lease like that of the first."""
-
-    cell: str
-    job: Callable[[Site], None]
-    host: str | None = None  # by preference
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    visit: Visit | None = None
-    max_failures: int | None = None
-    expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds
-    untrusted: bool = False
-    low_priority: bool = False  # it gives its cards to any other run that wants them
-    enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold
-    settled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that an earlier run answered
-    portions: Mapping[str, Portion] = field(default_factory=dict)  # by cell: what this shard held in that run
 
 
 class RunContext:

@@ -8,23 +8,24 @@ from typing import TypeVar
 
 from accelci import events
 from accelci.backends.base import StepError
-from accelci.dispatch.allotment import Unfit
 from accelci.dispatch.berths import Berth
-from accelci.dispatch.context import RunContext, Visit
+from accelci.dispatch.cell.selected import named
+from accelci.dispatch.context import RunContext
 from accelci.dispatch.crew import Crew, Step
 from accelci.dispatch.enrolment import Enrolment
 from accelci.dispatch.fleet import Fleet
+from accelci.dispatch.options import CustomJob
 from accelci.dispatch.phrases import PASSED_OVER
-from accelci.dispatch.roster import named
-from accelci.dispatch.shapes import Shape, Unit
+from accelci.dispatch.providers.devices import Unfit
 from accelci.dispatch.tenancy import Tenancy, Waiting
 from accelci.dispatch.trees import Trees
 from accelci.errors import MachineError
 from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
+from accelci.scheduler.shapes import Shape, Unit
 from accelci.suites.base import Listing, Test
+from accelci.suites.context import LeaseContext
 from accelci.suites.registry import kind_of
-from accelci.suites.site import Site
 from accelci.vendors.requirements import requirements_of, unmet_by_versions
 
 _T = TypeVar("_T")
@@ -108,7 +109,7 @@ class Course:
         try:
             if (yield from self._prepare()) and (yield from self._tenancy.move_in((yield from self._await_needs()))):
                 listing = yield from self._list()
-                if listing and (visit := self._run.options.visit) and visit.cell == self.cell.name:
+                if listing and (visit := self._run.options.custom_job) and visit.cell == self.cell.name:
                     yield from self._await_crew()
                     yield from self._visit(listing, visit)
                 elif listing and self.enrolment.enrol(listing):
@@ -136,7 +137,7 @@ class Course:
             yield
         required = requirements_of(self.cell.runner, self.cell.suite)
         if self.crew.berths and any(each.toolkit or each.cann or each.neuware for each in required):
-            yield from self._step("versions", 0, lambda site: None, self.crew.berths)
+            yield from self._step("versions", 0, lambda context: None, self.crew.berths)
             for host, berth in [*self.crew.berths.items()]:
                 if why := next(filter(None, (unmet_by_versions(each, berth.versions) for each in required)), None):
                     self._passed_over.append(f"{host}{PASSED_OVER}{why}")
@@ -201,7 +202,7 @@ class Course:
         self,
         name: str,
         width: int,
-        job: Callable[[Site], _T],
+        job: Callable[[LeaseContext], _T],
         hosts: Iterable[_Host],
         shown: Sequence[str] | None = None,
         outdated: Callable[[], bool] = lambda: False,
@@ -210,8 +211,8 @@ class Course:
         done: dict[_Host, _T] = {}
         hosts, berths = list(hosts), dict(self.crew.berths)
 
-        def do(host: _Host, site: Site) -> None:
-            done[host] = job(site)
+        def do(host: _Host, context: LeaseContext) -> None:
+            done[host] = job(context)
 
         for host in hosts:
             shape = Shape(cell=self.cell.name, job=name, width=width, host=host)
@@ -240,7 +241,7 @@ class Course:
 
     # The tests.
 
-    def _visit(self, listing: Listing, visit: Visit) -> Waiting[None]:
+    def _visit(self, listing: Listing, visit: CustomJob) -> Waiting[None]:
         asked = self._run.plan.selection.tests
         chosen = named(listing.tests, asked)
         tests = [test for test in listing.tests if test.id in chosen] if asked else [Test(id="")]

@@ -12,8 +12,6 @@ from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault
 from accelci.dispatch.ledger import Ledger
-from accelci.dispatch.resources import device_name
-from accelci.dispatch.shapes import TESTS, Shape, Worker
 from accelci.dispatch.shift import Shift
 from accelci.dispatch.spoilage import SECOND_CARD
 from accelci.dispatch.standbys import Standbys
@@ -21,8 +19,10 @@ from accelci.dispatch.worker import Departure, WorkerThread
 from accelci.errors import Unplaceable
 from accelci.model import Attempt, Withheld
 from accelci.plan.cells import Cell
+from accelci.scheduler.resources import device_name
+from accelci.scheduler.shapes import TESTS, Shape, Worker
 from accelci.suites.base import Kind, Order, Test
-from accelci.suites.site import Site
+from accelci.suites.context import LeaseContext
 
 _START_DELAYS = (0.0, 1.0, 4.0)  # before each try on a host that has been failing; after the last it is given up
 _FRUITLESS_ORDERS = 3
@@ -30,7 +30,7 @@ _FRUITLESS_ORDERS = 3
 
 @dataclass(kw_only=True)
 class Step:
-    job: Callable[[Site], None]
+    job: Callable[[LeaseContext], None]
     shown: Sequence[str] | None = None  # devices that it is told of without holding them
 
 

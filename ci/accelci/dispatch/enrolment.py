@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import cache
 
 from accelci import events
+from accelci.dispatch.cell.affinity import HostAffinity
+from accelci.dispatch.cell.selected import Roster, named, patterns_used, with_companions
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.crew import Crew
 from accelci.dispatch.fleet import Fleet
 from accelci.dispatch.ledger import Ledger
-from accelci.dispatch.pins import Pins
-from accelci.dispatch.roster import Roster, named, patterns_used, with_companions
 from accelci.plan.cells import Cell
 from accelci.plan.shards import portion_of
 from accelci.suites.base import Kind, Listing, Test
@@ -100,7 +100,7 @@ class Enrolment:
             if all(reach.topology.granted(width) > width for reach in reaches):
                 self._run.say_once("info", f"{self._cell.name}: {reaches[0].topology.why(width)}")
         self._crew.max_failures = listing.max_failures
-        pins = Pins(
+        pins = HostAffinity(
             entries if len(reaches) > 1 else (), lambda width: self._fleet.hosts_for(self._crew.usable_berths, width)
         )
         self._crew.ledger = Ledger(self._run, roster, entries, leases_at, pins)

@@ -11,7 +11,7 @@ from accelci.agent.output import BoundedOutput
 from accelci.dispatch.berths import Berth, device_logs
 from accelci.errors import MachineError
 from accelci.model import Device
-from accelci.suites.site import Site, in_shell
+from accelci.suites.context import LeaseContext, in_shell
 
 _PROBE_SECONDS = 120
 _PROBE_NOT_FOUND = (126, 127)
@@ -29,15 +29,15 @@ class Finding:
     by_probe: bool = False
 
 
-def probe(berth: Berth, site: Site, devices: Sequence[Device]) -> list[Finding]:
+def probe(berth: Berth, context: LeaseContext, devices: Sequence[Device]) -> list[Finding]:
     """Runs the runner's probe on each device in turn, away from the source. No job may be running."""
     findings = []
     for position, device in enumerate(devices if berth.cell.runner.probe else ()):
-        seen_as = device if berth.workplace.sees_host else replace(device, logical_id=position)
+        seen_as = device if berth.launcher.sees_host else replace(device, logical_id=position)
         env = berth.vendor.environment([seen_as], sees_host=True)
         env |= {"ACCELCI_DEVICES": str(device.id), "ACCELCI_DEVICE_COUNT": "1"}
-        site.spawn(in_shell(berth.cell.runner.probe or ""), cwd="/", env=env)
-        ending = site.wait(_PROBE_SECONDS)
+        context.spawn(in_shell(berth.cell.runner.probe or ""), cwd="/", env=env)
+        ending = context.wait(_PROBE_SECONDS)
         if ending.exit.status in _PROBE_NOT_FOUND:
             raise MachineError(f"the runner's `probe` cannot be run: {ending.in_words('it')}")
         if not ending.clean:
@@ -45,16 +45,16 @@ def probe(berth: Berth, site: Site, devices: Sequence[Device]) -> list[Finding]:
     return findings
 
 
-def examine(berth: Berth, site: Site, devices: Sequence[Device]) -> list[Finding]:
+def examine(berth: Berth, context: LeaseContext, devices: Sequence[Device]) -> list[Finding]:
     """Raises MachineError where the tool fails or the ids have moved: then nobody can say whose fault it was."""
     berth.watch.read(time.monotonic())
     findings = [Finding(device, why) for device in devices if (why := berth.watch.sickness(device.id))]
-    if not findings and berth.workplace.sees_host:
+    if not findings and berth.launcher.sees_host:
         for device in devices:
             if berth.watch.latest(device).logical_id != device.logical_id:
                 raise CardFault(f"the logical id of {berth.vendor.name} device {device.id} moved under its worker")
-    link = site.link
-    return findings or ([] if link.busy or link.keeping or link.survivors else probe(berth, site, devices))
+    agent = context.agent
+    return findings or ([] if agent.busy or agent.keeping or agent.survivors else probe(berth, context, devices))
 
 
 def missing_nodes(berth: Berth, devices: Sequence[Device]) -> list[Finding]:
@@ -71,17 +71,17 @@ class DeviceLogs:
         self._globs = berth.vendor.log_globs
         self._seen: dict[str, list[int]] = {}
 
-    def changed(self, site: Site) -> bytes:
+    def changed(self, context: LeaseContext) -> bytes:
         """The newest of those that were written to since the last call."""
         if not self._globs:
             return b""
-        folder, kept = Path(device_logs(site.link)), BoundedOutput()
+        folder, kept = Path(device_logs(context.agent)), BoundedOutput()
         with contextlib.suppress(OSError), TemporaryDirectory(prefix="accelci-") as scratch:
-            before, self._seen = self._seen, site.link.list_files(folder, self._globs)
+            before, self._seen = self._seen, context.agent.list_files(folder, self._globs)
             changed = [
                 name for name, stamp in self._seen.items() if stamp != before.get(name) and stamp[1] < _LARGEST_LOG
             ]
             for name in sorted(changed, key=lambda name: self._seen[name][2])[-_MOST_LOGS:]:
-                site.link.get(folder / name, copy := Path(scratch, "log"))
+                context.agent.get(folder / name, copy := Path(scratch, "log"))
                 kept.write(f"==> {name} <==\n".encode(errors="replace") + copy.read_bytes())
         return kept.take()

@@ -10,14 +10,14 @@ from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.keeper import Sighting
 from accelci.dispatch.phrases import SET_ASIDE
-from accelci.dispatch.resources import chip_of, device_name, id_of, vendor_of
 from accelci.dispatch.station import HostStation, Station
 from accelci.errors import MachineError
 from accelci.events import CardWithheld, Notice
 from accelci.hosts.registry import hosts_of, hosts_serving
-from accelci.link import Stopped
 from accelci.model import Withheld
 from accelci.plan.cells import Cell
+from accelci.protocol.client import Stopped
+from accelci.scheduler.resources import chip_of, device_name, id_of, vendor_of
 from accelci.vendors import VENDORS
 
 Prepared = Berth | MachineError | StepError | None

@@ -9,8 +9,8 @@ import sys
 import time
 
 from accelci.agent.wire import Message
-from accelci.backends.leftovers import remove_leftovers
-from accelci.dispatch.dead_hand import DeadHand
+from accelci.cleanup.exit_guard import ExitGuard
+from accelci.cleanup.reaper import remove_leftovers
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
 from accelci.hosts.locks import LockFolder
@@ -19,7 +19,7 @@ from accelci.hosts.registry import host_at
 _SETTLE_SECONDS = 1.5  # a request that was under way at the kill may still make a container
 
 
-class Janitor(DeadHand):
+class Janitor(ExitGuard):
     def __init__(self, host: Host, run_tag: str, note: Message) -> None:
         super().__init__(__name__, host.address, run_tag, json.dumps(note))
 

@@ -12,14 +12,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from accelci.agent.wire import PING_SECONDS, Message
-from accelci.backends.leftovers import remove_leftovers
-from accelci.dispatch.cards import CardWatch
-from accelci.dispatch.resources import chip_of, id_of
-from accelci.dispatch.shapes import Claim, HostView
+from accelci.cleanup.reaper import remove_leftovers
+from accelci.dispatch.health.monitor import CardWatch
 from accelci.errors import MachineError
 from accelci.hosts.base import Host, HostLost
 from accelci.hosts.locks import Hold, LockFolder, Record
 from accelci.hosts.quarantines import Quarantines, quarantines_in
+from accelci.scheduler.resources import chip_of, id_of
+from accelci.scheduler.shapes import Claim, HostView
 
 _SURVEY_SECONDS, _REMOTE_SURVEY_SECONDS = 0.2, 1.0
 _REAP_AGAIN_SECONDS = 10.0

@@ -8,12 +8,12 @@ from functools import cache, partial
 from typing import Literal
 
 from accelci import events
+from accelci.dispatch.cell.affinity import HostAffinity
+from accelci.dispatch.cell.fixtures import fixture_groups, set_ups_of
+from accelci.dispatch.cell.selected import Roster, SelectedTest, named
 from accelci.dispatch.context import RunContext
-from accelci.dispatch.fixtures import fixture_groups, set_ups_of
-from accelci.dispatch.pins import Pins
-from accelci.dispatch.roster import Entry, Roster, named
-from accelci.dispatch.shapes import Shape, Unit, Worker
 from accelci.model import FAILURES, Attempt, NotRunReason, SkipReason
+from accelci.scheduler.shapes import Shape, Unit, Worker
 from accelci.suites.base import Test
 
 _LEAST_RETRY_CAP = 10
@@ -28,7 +28,12 @@ class _Blocked:
 
 class Ledger:
     def __init__(
-        self, run: RunContext, roster: Roster, entries: Sequence[Entry], leases_at: dict[int, int], pins: Pins
+        self,
+        run: RunContext,
+        roster: Roster,
+        entries: Sequence[SelectedTest],
+        leases_at: dict[int, int],
+        pins: HostAffinity,
     ) -> None:
         """`leases_at` says how many leases of each width the runner can hold at once."""
         self._run, self._roster, self._cell = run, roster, roster.cell
@@ -68,7 +73,7 @@ class Ledger:
         for unit in units * self._repeat:
             self._submit_when_ready(unit)
 
-    def _is_only_needed(self, entries: Sequence[Entry]) -> bool:
+    def _is_only_needed(self, entries: Sequence[SelectedTest]) -> bool:
         """Whether the cell runs for another's sake, and was not asked for itself."""
         plan, info = self._run.plan, self._cell.info
         asked = plan.selection
@@ -78,7 +83,7 @@ class Ledger:
             return not named([entry.test for entry in entries], asked.tests)
         return bool(asked.suites or asked.cells) and info.suite not in asked.suites and info.name not in asked.cells
 
-    def _settle_without_running(self, entries: Sequence[Entry]) -> None:
+    def _settle_without_running(self, entries: Sequence[SelectedTest]) -> None:
         skipped: dict[tuple[SkipReason, str], list[str]] = {}
         for entry in entries:
             if entry.skip:
@@ -130,7 +135,7 @@ class Ledger:
             self.regroup(test.id for test in group)
         return [test for group in groups for test in group]
 
-    def next_in_group(self, unit: Unit, *, serving: bool) -> Entry | None:
+    def next_in_group(self, unit: Unit, *, serving: bool) -> SelectedTest | None:
         """None once it has ended. Or once a step has left no server, which frees the rest to run side by side."""
         left = [name for name in unit.tests if name in self.open]
         if serving or len(left) == len(unit.tests):

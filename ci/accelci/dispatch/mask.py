@@ -10,7 +10,7 @@ _T = TypeVar("_T")
 
 _SHORTEST = 4  # masking less would blot out ordinary text, and hide nothing
 # The fields that tell what kind of thing happened, and to which cell, hold no user's text.
-_STRUCTURAL = {"event", "cell", "outcome", "reason", "level", "log", "host", "vendor", "info"}
+_STRUCTURAL = {"event", "cell", "outcome", "reason", "level", "log", "host", "vendor", "info", "kind"}
 _PIECE_LENGTHS = range(120, 7, -1)  # of what pytest leaves of a long value, on either side of its dots
 
 
@@ -56,6 +56,9 @@ class Mask:
         if isinstance(value, tuple):
             items = tuple(map(self._cleaned, value))
             return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        if isinstance(value, dict):
+            entries = {key: self._cleaned(each) for key, each in value.items()}
+            return value if entries == value else entries
         changes = {}
         for name in getattr(value, "__dataclass_fields__", ()):
             if name not in _STRUCTURAL and (old := getattr(value, name)) and (new := self._cleaned(old)) is not old:

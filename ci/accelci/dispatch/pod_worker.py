@@ -13,15 +13,15 @@ from accelci.backends.kubernetes.pods import OUT_OF_MEMORY
 from accelci.backends.source import tops_of
 from accelci.dispatch.cluster import ClusterBerth
 from accelci.dispatch.recorder import WorkerRecorder
-from accelci.dispatch.resources import device_name
-from accelci.dispatch.shapes import TESTS, Worker
 from accelci.dispatch.worker import Departure, WorkerThread
 from accelci.errors import MachineError, Unplaceable
 from accelci.hosts.locks import Hold
-from accelci.link import Link, Stopped
 from accelci.model import Attempt
+from accelci.protocol.client import AgentClient, Stopped
+from accelci.scheduler.resources import device_name
+from accelci.scheduler.shapes import TESTS, Worker
 from accelci.suites.base import Order
-from accelci.suites.site import Site
+from accelci.suites.context import LeaseContext
 from accelci.vendors.base import ContainerAccess
 from accelci.vendors.slices import hami_requests
 
@@ -55,8 +55,8 @@ class PodWorker(WorkerThread):
             save=self._save,
         )
         self.worker.pending = True
-        self._own_job, self.job = self.job, lambda _, site: self._in_pod(site)
-        self._place, self._suite = self.berth.workplace, self.berth.cell.suite
+        self._own_job, self.job = self.job, lambda _, context: self._in_pod(context)
+        self._place, self._suite = self.berth.launcher, self.berth.cell.suite
         self._may_narrow = self.worker.shape.job == "collection" and self.worker.shape.width > 1
         self._pod: PodChannel | None = None
         self._awaited = False  # whether other tests wait for those of this order
@@ -77,7 +77,7 @@ class PodWorker(WorkerThread):
         killed = self._cut_short(f"it {OUT_OF_MEMORY}, with its whole pod")
         return Departure(cut_short=[(test, replace(attempt, outcome="error")) for test, attempt in killed])
 
-    def _start(self, tag: str, hold: Hold) -> Link:
+    def _start(self, tag: str, hold: Hold) -> AgentClient:
         berth, runner, width = self.berth, self.berth.cell.runner, len(self.worker.devices)
         if berth.largest_node and width > berth.largest_node:
             raise Unplaceable(f"no node has {width} of {runner.resource}: the largest has {berth.largest_node}")
@@ -87,20 +87,20 @@ class PodWorker(WorkerThread):
         wait = Wait(pause=self._pause, tell=self._tell, for_node=_LISTING_SECONDS if self._may_narrow else None)
         launch = Launch(tag=tag, access=ContainerAccess(), env={}, remember=lambda _: None, limits=limits, wait=wait)
         pod = self._channel = self._pod = self._place.start(launch)
-        link = self._link = Link(pod, self.stop)
+        agent = self._agent = AgentClient(pod, self.stop)
         if runner.resource and width:
             count = pod.granted(runner.resource) or width
             self.shown = [device_name(runner.vendor, n) for n in range(count)]
-            self.devices = [replace(self.devices[0], id=n) for n in card_ids(link, runner.vendor, count)]
+            self.devices = [replace(self.devices[0], id=n) for n in card_ids(agent, runner.vendor, count)]
         self.recorder.host, self.recorder.devices = pod.node, self.devices
         berth.versions |= {"image": pod.image} if pod.image else {}
         if ids := tuple(device.id for device in self.devices):
             found = events.DevicesFound(runner=berth.cell.info.runner, host=pod.node, vendor=runner.vendor, devices=ids)
             self.run.post(self.run.emit, found)
         self.run.post(self.supervisor.on_granted, self.worker)
-        self._files = PodFiles(link, runner.python)
-        self._place.furnish(self._files)
-        return link
+        self._files = PodFiles(agent, runner.python)
+        self._place.copy_files_in(self._files)
+        return agent
 
     def _pause(self, seconds: float) -> None:
         if self.stop.wait(seconds) or self.worker.first is None:  # a warm pod has taken its test
@@ -112,8 +112,8 @@ class PodWorker(WorkerThread):
         pod = f"a pod with {self.worker.shape.width} device(s)"
         self.recorder.notice("info", f"{cell.name}: {pod} waits, for up to {seconds:g} s: {why}")
 
-    def _in_pod(self, site: Site) -> None:
-        site = self.recorder.site = replace(site, env=self._with_the_pods_cards(site))
+    def _in_pod(self, context: LeaseContext) -> None:
+        context = self.recorder.context = replace(context, env=self._with_the_pods_cards(context))
         job = self.worker.shape.job
         if job == TESTS:
             self._artifacts = self._matching_artifacts()
@@ -121,34 +121,34 @@ class PodWorker(WorkerThread):
             self._files.add([self._place.outputs] if self._place.outputs.path.stat().st_size else [])
         if builds := job in ("build", "artifacts"):
             self._mark()
-        self._own_job(self, site)
+        self._own_job(self, context)
         if builds:
             self._place.layers.append(self._files.changes())
         self._save()
 
-    def _with_the_pods_cards(self, site: Site) -> dict[str, str]:
+    def _with_the_pods_cards(self, context: LeaseContext) -> dict[str, str]:
         """As elsewhere, a card that the workflow names gives way to the lease."""
-        vendors, own = self.berth.vendor.environment([], sees_host=False), site.link.environ
-        env = {name: value for name, value in site.env.items() if name not in vendors}
+        vendors, own = self.berth.vendor.environment([], sees_host=False), context.agent.environ
+        env = {name: value for name, value in context.env.items() if name not in vendors}
         env |= {name: own[name] for name in vendors if name in own}
         if self.berth.cell.runner.resource:
-            env["ACCELCI_DEVICES"] = ",".join(str(device.id) for device in self.devices[: site.width])
+            env["ACCELCI_DEVICES"] = ",".join(str(device.id) for device in self.devices[: context.width])
         return env
 
     def _become(self, worker: Worker) -> None:
         self._artifacts = self._matching_artifacts()
         super()._become(worker)
 
-    def narrowed(self, site: Site, width: int) -> Site:
-        fewer = super().narrowed(site, width)
-        if fewer is site:
-            return site
+    def narrowed(self, context: LeaseContext, width: int) -> LeaseContext:
+        fewer = super().narrowed(context, width)
+        if fewer is context:
+            return context
         return replace(fewer, env={**fewer.env, **self._with_the_pods_cards(fewer)})
 
     def next_order(self) -> Order | None:
         order = super().next_order()
         self._awaited = False
-        if order and self._link and not self._link.busy:
+        if order and self._agent and not self._agent.busy:
             # Files must not change under a running server, so its set-up takes those that later tests need.
             if not self.serving and (order.sets_up or any(test.after or test.requires for test in order.tests)):
                 self._files.add(self._place.layers)

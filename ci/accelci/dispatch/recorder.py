@@ -10,12 +10,12 @@ from accelci import events
 from accelci.dispatch.berths import Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault, DeviceLogs, Finding, examine, probe
-from accelci.dispatch.resources import device_name
-from accelci.dispatch.shapes import TESTS, Worker
 from accelci.errors import MachineError
 from accelci.hosts.quarantines import lift_command
 from accelci.model import FAILURES, Attempt, Device
-from accelci.suites.site import Site
+from accelci.scheduler.resources import device_name
+from accelci.scheduler.shapes import TESTS, Worker
+from accelci.suites.context import LeaseContext
 
 _SEARCHED_BYTES = 64 * 1024
 
@@ -48,8 +48,8 @@ class WorkerRecorder:
     berth: Berth
     worker: Worker
     devices: Sequence[Device]
-    site: Site = field(init=False)
-    start_afresh: Callable[[], Site] = field(init=False)  # ends the site, and opens a new one on the same lease
+    context: LeaseContext = field(init=False)
+    start_afresh: Callable[[], LeaseContext] = field(init=False)  # ends the site, and opens a new one on the same lease
     running: dict[str, float] = field(default_factory=dict)  # by test, when it began
     held: list[tuple[str, Attempt, bool]] = field(default_factory=list)
     device_error: bool = False  # the process that saw one cannot be trusted with another test
@@ -90,7 +90,7 @@ class WorkerRecorder:
                 self._first_failure = self._first_failure or test
                 self._examine(test)
                 # The probe needs the cards to itself, so it waits until the driver has closed its process.
-                if not (self.berth.cell.runner.probe and self.site.link.busy):
+                if not (self.berth.cell.runner.probe and self.context.agent.busy):
                     self._acquit_cards()
 
     def _with_evidence(self, name: str, attempt: Attempt, output: bytes) -> Attempt:
@@ -100,7 +100,7 @@ class WorkerRecorder:
         return replace(
             attempt,
             fault=f"{fault.kind}: {fault.code}, {fault.meaning}" if fault else None,
-            device_log=self.keep_log(f"{name} device", self._device_logs.changed(self.site)),
+            device_log=self.keep_log(f"{name} device", self._device_logs.changed(self.context)),
         )
 
     def examine_held(self) -> None:
@@ -113,7 +113,7 @@ class WorkerRecorder:
         self._leave_if_spent()
 
     def _examine(self, name: str, failed_step: Attempt | None = None) -> None:
-        findings = examine(self.berth, self.site, self.devices)
+        findings = examine(self.berth, self.context, self.devices)
         if findings and findings[0].by_probe:  # the test may have broken its container, not its card
             self._spent = True
             findings = probe(self.berth, self.start_afresh(), self.devices)

@@ -7,15 +7,15 @@ from typing import cast
 
 from accelci.backends.base import Task
 from accelci.dispatch.berths import TEST_PORTS, Berth
-from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.examiner import probe
-from accelci.dispatch.resources import chip_of, device_name, id_of, vendor_of
+from accelci.dispatch.health.monitor import CardWatch
 from accelci.dispatch.toolkit import load_toolkit
 from accelci.events import Notice
 from accelci.hosts.base import Host
 from accelci.hosts.quarantines import Quarantine, Quarantines
-from accelci.link import Link
-from accelci.suites.site import Recorder, Site
+from accelci.protocol.client import AgentClient
+from accelci.scheduler.resources import chip_of, device_name, id_of, vendor_of
+from accelci.suites.context import LeaseContext, Recorder
 
 
 def note_relapses(host: Host, watch: CardWatch, quarantined: Mapping[str, Quarantine]) -> None:
@@ -59,21 +59,21 @@ def _passes_probe(berth: Berth, chip: str, task: Task) -> bool:
         return False
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: berth.keeper.give_back(tag, hold, resources, survivors))
-        channel = berth.workplace.start(berth.launch(tag, [name], hold))
+        channel = berth.launcher.start(berth.launch(tag, [name], hold))
         try:
-            link = Link(channel, task.stop)
-            site = Site(
-                link=link,
+            agent = AgentClient(channel, task.stop)
+            context = LeaseContext(
+                agent=agent,
                 suite=berth.cell.suite,
                 record=cast(Recorder, None),  # a probe records nothing
-                python=berth.workplace.python,
-                env=(env := berth.base_environment(link)),
+                python=berth.launcher.python,
+                env=(env := berth.base_environment(agent)),
                 width=1,
                 ports=hold.ports[TEST_PORTS],
             )
-            load_toolkit(berth, site)
+            load_toolkit(berth, context)
             env.update(berth.toolkit or {})
             berth.toolkit = None  # so that the first worker still records the versions
-            return not probe(berth, site, berth.devices([name]))
+            return not probe(berth, context, berth.devices([name]))
         finally:
             survivors = channel.close()

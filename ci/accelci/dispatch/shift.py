@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from accelci.dispatch.ledger import Ledger
-from accelci.dispatch.scheduler import Scheduler
-from accelci.dispatch.shapes import Unit
 from accelci.dispatch.worker import WorkerThread
+from accelci.scheduler.scheduler import Scheduler
+from accelci.scheduler.shapes import Unit
 from accelci.suites.base import Order
 
 _QUICK_SECONDS, _LARGEST_BATCH = 0.02, 200  # tests that quick go out in batches

@@ -7,8 +7,8 @@ import time
 from collections.abc import Sequence
 
 from accelci.dispatch.context import RunContext
-from accelci.dispatch.shapes import TESTS, Worker
 from accelci.dispatch.worker import WorkerThread
+from accelci.scheduler.shapes import TESTS, Worker
 
 _MOST = 5  # of one run on a host, without devices. Each takes memory and ports, perhaps for nothing
 

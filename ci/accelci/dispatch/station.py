@@ -9,24 +9,24 @@ from typing import Protocol
 
 from accelci.agent.wire import Message
 from accelci.backends.base import Task
-from accelci.backends.leftovers import remove_containers
 from accelci.backends.registry import Backends
+from accelci.cleanup.reaper import remove_containers
 from accelci.config.settings import Runner
-from accelci.dispatch.allotment import allot, devices_of, fit_for
 from accelci.dispatch.berths import Berth
-from accelci.dispatch.cards import CardWatch
 from accelci.dispatch.context import RunContext
+from accelci.dispatch.health.monitor import CardWatch
 from accelci.dispatch.janitor import Janitor
 from accelci.dispatch.keeper import Keeper, Sighting
+from accelci.dispatch.providers.devices import allot, devices_of, fit_for
 from accelci.dispatch.recovery import note_relapses, review_quarantines
-from accelci.dispatch.resources import device_name, id_of, vendor_of
-from accelci.dispatch.shapes import Claim
 from accelci.errors import MachineError
 from accelci.events import DevicesFound
 from accelci.hosts.base import Host
 from accelci.hosts.quarantines import Quarantines
 from accelci.plan.cells import Cell
 from accelci.results.folder import REPORTS
+from accelci.scheduler.resources import device_name, id_of, vendor_of
+from accelci.scheduler.shapes import Claim
 from accelci.vendors import VENDORS
 
 
@@ -115,17 +115,17 @@ class HostStation:
         task.emit(DevicesFound(runner=cell.info.runner, host=host.name, vendor=vendor.name, devices=ids))
         watch.expect(devices)
         watch.busy_timeout = max(watch.busy_timeout, runner.busy_timeout)
-        workplace = self._backends.of(runner).prepare(cell.info.suite, cell.suite, task, self._run.plan.build_key(cell))
-        allotment = allot(cell, host, vendor, devices, workplace.runtimes)
+        launcher = self._backends.of(runner).prepare(cell.info.suite, cell.suite, task, self._run.plan.build_key(cell))
+        allotment = allot(cell, host, vendor, devices, launcher.runtimes)
         if allotment.warning:
             self._run.post(self._run.say_once, "warning", allotment.warning)
         models = ", ".join(sorted({device.model for device in devices if device.model}))
-        versions = {"model": models, "driver": driver, "image": workplace.image_digest}
+        versions = {"model": models, "driver": driver, "image": launcher.image_digest}
         berth = Berth(
             cell=cell,
             keeper=self.keeper,
             watch=watch,
-            workplace=workplace,
+            launcher=launcher,
             allotment=allotment,
             versions={name: version for name, version in versions.items() if version},
         )

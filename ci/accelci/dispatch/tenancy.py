@@ -4,13 +4,14 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Se
 from functools import partial
 from typing import Protocol, TypeVar
 
-from accelci.dispatch import artifacts, steps
+from accelci.dispatch import steps
+from accelci.dispatch.cell import artifacts
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.crew import Crew
 from accelci.dispatch.trees import Spot, Trees
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
-from accelci.suites.site import Site
+from accelci.suites.context import LeaseContext
 
 _T = TypeVar("_T")
 Waiting = Generator[None, None, _T]  # each `yield` waits for the run's next change
@@ -18,7 +19,7 @@ Waiting = Generator[None, None, _T]  # each `yield` waits for the run's next cha
 
 class RunStep(Protocol):
     def __call__(
-        self, name: str, width: int, job: Callable[[Site], _T], hosts: Iterable[str], /
+        self, name: str, width: int, job: Callable[[LeaseContext], _T], hosts: Iterable[str], /
     ) -> Waiting[dict[str, _T]]: ...
 
 
@@ -34,7 +35,7 @@ class Tenancy:
         except artifacts.Ambiguous as why:
             crew.on_step_failed("artifacts", Attempt(outcome="error", message=str(why)))
             return False
-        places = {host: berth.workplace for host, berth in crew.berths.items()}
+        places = {host: berth.launcher for host, berth in crew.berths.items()}
         recipe, contents = self._run.plan.build_key(cell).recipe, artifacts.contents(cell, needed, given)
         builds = {(host, at.tree, suite.root): (recipe, at.python) for host, at in places.items() if suite.build}
         wants = {(host, at.tree, path): what for host, at in places.items() for path, what in contents.items()}
@@ -76,9 +77,9 @@ class Tenancy:
         stale_before = self._run.began if self._cell.runner.backend == "local" else 0
         of_others = frozenset(self._trees.written)
 
-        def fetch(site: Site) -> tuple[list[str], set[artifacts.Stamped]]:
-            missing = artifacts.fetch(site, into, of_others, stale_before)
-            return missing, set() if self._found is None else artifacts.present(site) - self._found
+        def fetch(context: LeaseContext) -> tuple[list[str], set[artifacts.Stamped]]:
+            missing = artifacts.fetch(context, into, of_others, stale_before)
+            return missing, set() if self._found is None else artifacts.present(context) - self._found
 
         fetched = yield from self._step("artifacts", 0, fetch, hosts)
         self._trees.written.update(*(written for _, written in fetched.values()))

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import replace
 
 from accelci.dispatch.berths import Berth
-from accelci.suites.site import Site, in_shell
+from accelci.suites.context import LeaseContext, in_shell
 
 _SECONDS = 60
 _SHELLS_OWN = {"_", "SHLVL", "PWD", "OLDPWD", "MASTER_PORT"}
@@ -21,20 +21,20 @@ for folder in filter(os.path.isdir, sys.path[:0:-1]):
 """
 
 
-def load_toolkit(berth: Berth, site: Site) -> dict[str, str]:
+def load_toolkit(berth: Berth, context: LeaseContext) -> dict[str, str]:
     """Sets `berth.toolkit`, and returns the versions that it found."""
-    vendor, before = berth.vendor, berth.base_environment(site.link)
+    vendor, before = berth.vendor, berth.base_environment(context.agent)
     script = "\n".join(
         [
             "set +e",
             f"{{ :\n{vendor.toolkit_script}\n}} >/dev/null 2>&1",
             vendor.versions_script,
-            f"{shlex.quote(site.python)} -c {shlex.quote(_LIST_PACKAGES)} 2>/dev/null",
+            f"{shlex.quote(context.python)} -c {shlex.quote(_LIST_PACKAGES)} 2>/dev/null",
             r"printf '\0'; env -0",
         ]
     )
-    replace(site, env=before).spawn(in_shell(script), cwd="/")
-    said, *variables = os.fsdecode(site.wait(_SECONDS).exit.output).split("\0")
+    replace(context, env=before).spawn(in_shell(script), cwd="/")
+    said, *variables = os.fsdecode(context.wait(_SECONDS).exit.output).split("\0")
     after = dict(variable.split("=", 1) for variable in variables if "=" in variable)
     berth.toolkit = {
         name: value for name, value in after.items() if before.get(name) != value and name not in _SHELLS_OWN

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 
-from accelci.dispatch.artifacts import Stamped
+from accelci.dispatch.cell.artifacts import Stamped
 from accelci.events import StepFailed
 
 Spot = tuple[str, str, Path]  # a host, a tree, and a path or glob in it

@@ -13,16 +13,16 @@ from accelci.dispatch.berths import TEST_PORTS, Berth
 from accelci.dispatch.context import RunContext
 from accelci.dispatch.examiner import CardFault, missing_nodes, probe
 from accelci.dispatch.recorder import Listener, WorkerRecorder
-from accelci.dispatch.resources import id_of
-from accelci.dispatch.shapes import TESTS, Worker
 from accelci.dispatch.toolkit import load_toolkit
 from accelci.errors import MachineError
 from accelci.hosts.locks import Hold
-from accelci.link import Channel, Link, Stopped
 from accelci.model import Attempt
+from accelci.protocol.client import AgentClient, Channel, Stopped
+from accelci.scheduler.resources import id_of
+from accelci.scheduler.shapes import TESTS, Worker
 from accelci.suites.base import Kind, Order, Test
+from accelci.suites.context import LeaseContext
 from accelci.suites.hangs import read_hang
-from accelci.suites.site import Site
 
 _SALVAGE_SECONDS, _STACKS_SECONDS = 2.0, 20.0
 _STANDBY_SECONDS = 0.1
@@ -62,7 +62,7 @@ class WorkerThread:
     kind: Kind
     berth: Berth
     worker: Worker
-    job: Callable[["WorkerThread", Site], None]
+    job: Callable[["WorkerThread", LeaseContext], None]
     shown: Sequence[str]  # the devices that its processes are told of
     delay: float = 0.0
 
@@ -74,7 +74,7 @@ class WorkerThread:
             run=self.run, listener=self.supervisor, berth=self.berth, worker=self.worker, devices=self.devices
         )
         self._replies: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
-        self._link: Link | None = None
+        self._agent: AgentClient | None = None
         self._channel: Channel | None = None
         self._hold: Hold | None = None
         self._refused = False
@@ -130,47 +130,47 @@ class WorkerThread:
             return Departure(refused=True)
         self._checked_for = berth.watch.upset_at
         self.devices = self.recorder.devices = berth.devices(names)
-        site = self.recorder.site = self._site(self._start(tag, hold), hold)
+        context = self.recorder.context = self._site(self._start(tag, hold), hold)
         self.recorder.start_afresh = lambda: self._start_afresh(tag, hold)
-        self._probe(site)
-        self.job(self, site)
+        self._probe(context)
+        self.job(self, context)
         return Departure(refused=self._refused)
 
-    def _site(self, link: Link, hold: Hold) -> Site:
+    def _site(self, agent: AgentClient, hold: Hold) -> LeaseContext:
         berth = self.berth
-        site = Site(
-            link=link,
+        context = LeaseContext(
+            agent=agent,
             suite=berth.cell.suite,
             record=self.recorder,
-            python=berth.workplace.python,
+            python=berth.launcher.python,
             env={},
             width=len(self.shown),
             ports=hold.ports[TEST_PORTS],
         )
         while berth.toolkit is None:
             if not berth.loading.acquire(timeout=_STANDBY_SECONDS):
-                link.keep_alive()
+                agent.keep_alive()
                 continue
             try:
                 if berth.toolkit is None:
-                    self._record_versions(load_toolkit(berth, site))
+                    self._record_versions(load_toolkit(berth, context))
             finally:
                 berth.loading.release()
-        return replace(site, env=berth.environment(self.kind, link, self.shown, hold.ports))
+        return replace(context, env=berth.environment(self.kind, agent, self.shown, hold.ports))
 
-    def _start_afresh(self, tag: str, hold: Hold) -> Site:
+    def _start_afresh(self, tag: str, hold: Hold) -> LeaseContext:
         if survivors := self._close():
             raise MachineError(f"{survivors} cannot be ended")
         self._channel = None
         return self._site(self._connect(tag, hold), hold)
 
-    def _start(self, tag: str, hold: Hold) -> Link:
+    def _start(self, tag: str, hold: Hold) -> AgentClient:
         self.run.post(self.supervisor.on_granted, self.worker)
         return self._connect(tag, hold)
 
-    def _connect(self, tag: str, hold: Hold) -> Link:
+    def _connect(self, tag: str, hold: Hold) -> AgentClient:
         try:
-            self._channel = self.berth.workplace.start(self.berth.launch(tag, self.worker.devices, hold))
+            self._channel = self.berth.launcher.start(self.berth.launch(tag, self.worker.devices, hold))
         except MachineError:
             if not (findings := missing_nodes(self.berth, self.devices)):
                 raise
@@ -178,13 +178,13 @@ class WorkerThread:
                 self.berth.watch.condemn(finding.device.id, finding.why)
             self.berth.keeper.report()
             raise CardFault(findings[0].why) from None
-        self._link = Link(self._channel, self.stop)
-        return self._link
+        self._agent = AgentClient(self._channel, self.stop)
+        return self._agent
 
-    def _probe(self, site: Site) -> None:
+    def _probe(self, context: LeaseContext) -> None:
         berth = self.berth
         due = [device for device in self.devices if berth.probed.get(device.id) != self._checked_for]
-        if findings := probe(berth, site, due):
+        if findings := probe(berth, context, due):
             cards = {finding.device.id: finding.why for finding in findings}
             self.run.post(self.supervisor.on_set_aside, self.worker, cards)
             raise CardFault(findings[0].why)
@@ -206,12 +206,12 @@ class WorkerThread:
 
     def _salvage(self) -> tuple[str, bytes]:
         """The stacks and the output of a job that a stop cut short."""
-        link, stacks = self._link, ""
-        if link and link.busy and (self.recorder.running or self.worker.shape.job == "build"):
+        agent, stacks = self._agent, ""
+        if agent and agent.busy and (self.recorder.running or self.worker.shape.job == "build"):
             with contextlib.suppress(Stopped, MachineError):
-                link.outlast_stop(_STACKS_SECONDS if self.want_stacks else _SALVAGE_SECONDS)
-                stacks = read_hang(link.stacks(), 0).stacks if self.want_stacks else ""
-                ended, earlier = link.kill()
+                agent.outlast_stop(_STACKS_SECONDS if self.want_stacks else _SALVAGE_SECONDS)
+                stacks = read_hang(agent.stacks(), 0).stacks if self.want_stacks else ""
+                ended, earlier = agent.kill()
                 return stacks, b"".join(output for _, output in earlier) + ended.output
         return stacks, b""
 
@@ -224,15 +224,15 @@ class WorkerThread:
 
     def stand_by(self) -> Sequence[Test] | None:
         """Waits to become a worker for tests, and returns those that it may be given. None where it is not needed."""
-        assert self._link
+        assert self._agent
         self.run.post(self.supervisor.on_standby, self.worker)
         while True:
             try:
                 answer = self.successor.get(timeout=_STANDBY_SECONDS)
                 break
             except queue.Empty:
-                self._link.keep_alive()
-        if answer is None or self._link.keep_alive():  # a waiting process speaks only by dying
+                self._agent.keep_alive()
+        if answer is None or self._agent.keep_alive():  # a waiting process speaks only by dying
             return None
         worker, peers = answer
         if more := worker.resources - self.worker.resources:
@@ -254,27 +254,27 @@ class WorkerThread:
     @property
     def serving(self) -> bool:
         """Whether a fixture's set-up has left processes here."""
-        return bool(self._link and self._link.keeping)
+        return bool(self._agent and self._agent.keeping)
 
     @property
     def outdated(self) -> bool:
         """Cards fail together, and one that vanishes renumbers the rest. A new worker checks its own afresh."""
         return self._checked_for != self.berth.watch.upset_at and bool(self.devices)
 
-    def narrowed(self, site: Site, width: int) -> Site:
+    def narrowed(self, context: LeaseContext, width: int) -> LeaseContext:
         """For a test that is to see only the first devices of the lease."""
         assert self._hold
         shown = sorted(self.shown, key=id_of)[: width and self.berth.allotment.reach.topology.granted(width)]
-        if len(shown) == site.width:
-            return site
+        if len(shown) == context.width:
+            return context
         return replace(
-            site, env=self.berth.environment(self.kind, site.link, shown, self._hold.ports), width=len(shown)
+            context, env=self.berth.environment(self.kind, context.agent, shown, self._hold.ports), width=len(shown)
         )
 
     def next_order(self) -> Order | None:
-        assert self._link
+        assert self._agent
         # A fixture's server stays for its tests, which each have a new process. Its worker ends after them.
-        if self._link.survivors or (self.recorder.device_error and not self.serving):
+        if self._agent.survivors or (self.recorder.device_error and not self.serving):
             return None  # the cards are not clean, so nothing more runs on this lease
         if not all(hold.alive for _, hold, _ in self._leases):
             raise MachineError("the holder of the lease has died")

@@ -12,9 +12,9 @@ from accelci import events
 from accelci.errors import MachineError, PublishError
 from accelci.github.comment import Comment, comment_body
 from accelci.github.login import connect
+from accelci.github.status_guard import PendingStatusGuard
 from accelci.github.statuses import Contexts, Status, post_status, statuses_of
 from accelci.github.target import Target
-from accelci.github.undertaker import Undertaker
 from accelci.model import Run, RunInfo
 from accelci.report.output import standard_output
 from accelci.results.fold import RunFold
@@ -52,7 +52,7 @@ class LiveStatuses:
 
     def __enter__(self) -> "LiveStatuses":
         try:
-            self._undertaker = Undertaker(self._target, self._link)
+            self._undertaker = PendingStatusGuard(self._target, self._link)
         except OSError as error:
             raise MachineError(f"cannot prepare to publish: {error.strerror}. Check TMPDIR.") from None
         self._thread.start()

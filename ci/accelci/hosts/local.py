@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from accelci.agent.wire import Message
 from accelci.config.addresses import is_local
 from accelci.errors import MachineError
-from accelci.hosts import strays
+from accelci.hosts import lease_processes
 from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, tool_failed, tool_missing, tool_stuck
 
 
@@ -72,4 +72,4 @@ class LocalHost:
         )
 
     def end_processes(self, tag: str, note: Message, *, ours: bool) -> str | None:
-        return strays.end(tag, note, ours=ours)
+        return lease_processes.end(tag, note, ours=ours)

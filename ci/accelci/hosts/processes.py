@@ -12,7 +12,7 @@ from typing import Protocol
 
 from accelci.agent import tree
 from accelci.agent.guard import remove_folder
-from accelci.link import LEASE_VARIABLE
+from accelci.protocol.client import LEASE_VARIABLE
 
 
 @dataclass(frozen=True, kw_only=True)

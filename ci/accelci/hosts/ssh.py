@@ -13,7 +13,7 @@ from functools import cached_property
 from accelci.agent.wire import Message
 from accelci.config.addresses import is_local, ssh_address
 from accelci.errors import MachineError
-from accelci.hosts import strays
+from accelci.hosts import lease_processes
 from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, HostLost, tool_failed, tool_missing, tool_stuck
 from accelci.hosts.connection import Connection, last_words
 from accelci.hosts.processes import ProcessesInShell
@@ -143,4 +143,4 @@ class SshHost:
             return self._routes[engine]
 
     def end_processes(self, tag: str, note: Message, *, ours: bool) -> str | None:
-        return strays.end(tag, note, ours=ours, processes=ProcessesInShell(self._ask))
+        return lease_processes.end(tag, note, ours=ours, processes=ProcessesInShell(self._ask))

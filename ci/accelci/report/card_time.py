@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from accelci.model import FAILURES, Attempt, Run, Tenure
+from accelci.model import FAILURES, Attempt, LeasePeriod, Run
 from accelci.report.text import duration, plural
 
 Use = Literal["test", "failed", "retry", "spoiled", "setup", "waiting", "idle", "quarantined", "withheld"]
@@ -42,7 +42,7 @@ def card_spans(run: Run) -> dict[Card, list[Span]]:
         for device in cards.devices:
             card = Card(cards.host, cards.vendor, device)
             had[card].append((cards.started, cards.ended))
-            if isinstance(cards, Tenure):
+            if isinstance(cards, LeasePeriod):
                 held[card].append((cards.started, cards.ended))
     if not had:
         return {}

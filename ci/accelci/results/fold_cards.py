@@ -1,7 +1,7 @@
 """The part of a run's events that is about its cards: which it had, who held them, and which fell sick."""
 
 from accelci import events
-from accelci.model import Cards, Quarantine, Tenure, Withheld
+from accelci.model import Cards, LeasePeriod, Quarantine, Withheld
 
 
 class CardFold:
@@ -11,7 +11,7 @@ class CardFold:
         self._found: dict[tuple[str, str], set[int]] = {}
         self._imported: list[Cards] = []
         self._held: dict[int, events.WorkerStarted] = {}
-        self._released: list[Tenure] = []
+        self._released: list[LeasePeriod] = []
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -40,12 +40,12 @@ class CardFold:
         )
         return (*self._imported, *own)
 
-    def leases(self, now: float) -> tuple[Tenure, ...]:
+    def leases(self, now: float) -> tuple[LeasePeriod, ...]:
         return (*self._released, *(_tenure(lease, now) for lease in self._held.values()))
 
 
-def _tenure(lease: events.WorkerStarted, ended: float) -> Tenure:
-    return Tenure(
+def _tenure(lease: events.WorkerStarted, ended: float) -> LeasePeriod:
+    return LeasePeriod(
         host=lease.host,
         vendor=lease.vendor,
         devices=lease.devices,

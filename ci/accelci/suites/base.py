@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from accelci.config.settings import NameList, Suite
 from accelci.model import Attempt
 from accelci.names import matches
-from accelci.suites.site import Site
+from accelci.suites.context import LeaseContext
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -80,20 +80,20 @@ class Kind(ABC):
     def known(self) -> Listing:
         return Listing(tests=[Test(id=self.name)])
 
-    def list(self, site: Site) -> Listing | None:
+    def list(self, context: LeaseContext) -> Listing | None:
         """None where it failed, after telling `site.record` why."""
         return self.known()
 
-    def warm_up(self, site: Site) -> None:
+    def warm_up(self, context: LeaseContext) -> None:
         """Readies a process before the tests are known. It reports no failure: a real worker would meet the same."""
         raise NotImplementedError
 
-    def stand_down(self, site: Site) -> None:
+    def stand_down(self, context: LeaseContext) -> None:
         """Ends a process that stood by and is not needed."""
         raise NotImplementedError
 
     @abstractmethod
-    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
+    def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
         """`peers` are all the tests that this worker may be given."""
 
     def environment(self, base: dict[str, str], width: int) -> dict[str, str]:

@@ -10,37 +10,37 @@ from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, TestResult
 from accelci.names import first_match
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, Order, Test
-from accelci.suites.site import Site, in_shell
+from accelci.suites.context import LeaseContext, in_shell
 
 _WORST_FIRST = ("error", "failed", "not_run", "flaky", "passed", "skipped")
 
 
 class Command(Kind):
-    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
-        return _CommandDriver(site)
+    def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
+        return _CommandDriver(context)
 
 
 @dataclass
 class _CommandDriver:
-    site: Site
+    context: LeaseContext
 
     def run(self, order: Order) -> None:
-        site, suite, [test] = self.site, self.site.suite, order.tests
-        before = site.link.list_files(suite.root, suite.results) if suite.results else {}
-        site.record.started(test.id)
-        site.spawn(self._argv())
-        ending = site.wait(suite.timeout or DEFAULT_TIMEOUT)
+        context, suite, [test] = self.context, self.context.suite, order.tests
+        before = context.agent.list_files(suite.root, suite.results) if suite.results else {}
+        context.record.started(test.id)
+        context.spawn(self._argv())
+        ending = context.wait(suite.timeout or DEFAULT_TIMEOUT)
         attempt = ending.as_attempt("the command")
         if suite.results:
             attempt = self._held_against_results(test, attempt, before)
-        site.record.finished(test.id, attempt, ending.exit.output)
-        site.report_leaks(ending, test.id)
+        context.record.finished(test.id, attempt, ending.exit.output)
+        context.report_leaks(ending, test.id)
 
     def close(self) -> None:
         pass
 
     def _argv(self) -> list[str]:
-        suite = self.site.suite
+        suite = self.context.suite
         assert suite.command
         more = [*suite.args, *suite.paths]
         if isinstance(suite.command, str):
@@ -56,9 +56,9 @@ class _CommandDriver:
                 attempts = tuple(each for each in attempts if each.outcome == inner.outcome)[-1:] or attempts
             for each in attempts:
                 counted = replace(each, outcome="error") if each.outcome == "not_run" else each
-                self.site.record.finished(name, counted, again=each is not attempts[-1])
+                self.context.record.finished(name, counted, again=each is not attempts[-1])
         failing = [inner.id for inner in found if inner.outcome in (*FAILURES, "not_run")]
-        muted = [pattern for names in self.site.suite.mute for pattern in names.patterns]
+        muted = [pattern for names in self.context.suite.mute for pattern in names.patterns]
         if attempt.outcome == "error":
             return attempt
         if problems:
@@ -76,11 +76,11 @@ class _CommandDriver:
     def _fresh_results(self, before: dict[str, list[int]]) -> tuple[list[TestResult], list[str]]:
         from accelci.results.foreign import read_results
 
-        link, suite = self.site.link, self.site.suite
+        agent, suite = self.context.agent, self.context.suite
         fresh: dict[str, None] = {}
         problems = []
         for pattern in suite.results:
-            matched = link.list_files(suite.root, [pattern])
+            matched = agent.list_files(suite.root, [pattern])
             written = [name for name, stamp in matched.items() if before.get(name) != stamp]
             fresh.update(dict.fromkeys(written))
             if not written:
@@ -91,7 +91,7 @@ class _CommandDriver:
             with tempfile.TemporaryDirectory(prefix="accelci-") as folder:
                 copy = Path(folder, Path(name).name)
                 try:
-                    link.get(suite.root / name, copy)
+                    agent.get(suite.root / name, copy)
                     results = read_results(copy, name=name)
                 except (UsageError, OSError) as error:
                     problems.append(str(error))

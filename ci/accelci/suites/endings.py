@@ -4,8 +4,8 @@ import re
 import signal
 from dataclasses import dataclass
 
-from accelci.link import Exit
 from accelci.model import Attempt
+from accelci.protocol.client import Exit
 from accelci.suites.hangs import Hang
 
 _FATAL = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL, signal.SIGTERM}

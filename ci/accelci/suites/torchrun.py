@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from accelci.agent.output import clip
 from accelci.config.shell import first_words, with_arguments
-from accelci.link import Exit, Frame
 from accelci.model import FAILURES, Attempt, Case
+from accelci.protocol.client import Exit, Frame
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, Order, Test
+from accelci.suites.context import LeaseContext, in_shell
 from accelci.suites.endings import Ending, last_line
-from accelci.suites.site import Site, in_shell
 
 # The agent picks MASTER_PORT as it starts the job, and torchrun takes each option from a PET_ variable too.
 _ON_THE_LEASED_PORT = 'export PET_MASTER_ADDR="$MASTER_ADDR" PET_MASTER_PORT="$MASTER_PORT"; exec "$@"'
@@ -20,15 +20,15 @@ _DETAILS_BYTES = 8 * 1024
 
 
 class Torchrun(Kind):
-    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
-        return _TorchrunDriver(site)
+    def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
+        return _TorchrunDriver(context)
 
 
-def _rank_command(site: Site) -> list[str]:
+def _rank_command(context: LeaseContext) -> list[str]:
     """A Python script, or `-m MODULE`, needs no interpreter in front."""
-    command, args = site.suite.command or site.suite.paths, site.suite.args
+    command, args = context.suite.command or context.suite.paths, context.suite.args
     at, first = first_words(command)[0] if isinstance(command, str) else (0, command[0])
-    python = [site.python] if first == "-m" or first.endswith(".py") else []
+    python = [context.python] if first == "-m" or first.endswith(".py") else []
     if isinstance(command, str):
         return in_shell(with_arguments(f"{command[:at]}{shlex.join(python)} {command[at:]}", args))
     return [*python, *command, *args]
@@ -36,21 +36,21 @@ def _rank_command(site: Site) -> list[str]:
 
 @dataclass
 class _TorchrunDriver:
-    site: Site
+    context: LeaseContext
 
     def run(self, order: Order) -> None:
-        site, suite, [test] = self.site, self.site.suite, order.tests
-        if site.width == 0:
-            site.record.finished(test.id, Attempt(outcome="error", message="torchrun needs one device or more"))
+        context, suite, [test] = self.context, self.context.suite, order.tests
+        if context.width == 0:
+            context.record.finished(test.id, Attempt(outcome="error", message="torchrun needs one device or more"))
             return
-        torchrun = [site.python, "-m", "torch.distributed.run", f"--nproc_per_node={site.width}", "--no_python"]
-        rank = [*site.helper("rank"), *_rank_command(site)]
-        launch = _Launch(site, test.id)
-        site.record.started(test.id)
-        site.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *rank])
-        ending = site.wait(suite.timeout or DEFAULT_TIMEOUT, launch.hear)
-        site.record.finished(test.id, *launch.result(ending))
-        site.report_leaks(ending, test.id)
+        torchrun = [context.python, "-m", "torch.distributed.run", f"--nproc_per_node={context.width}", "--no_python"]
+        rank = [*context.helper("rank"), *_rank_command(context)]
+        launch = _Launch(context, test.id)
+        context.record.started(test.id)
+        context.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *rank])
+        ending = context.wait(suite.timeout or DEFAULT_TIMEOUT, launch.hear)
+        context.record.finished(test.id, *launch.result(ending))
+        context.report_leaks(ending, test.id)
 
     def close(self) -> None:
         pass
@@ -67,7 +67,7 @@ class _Rank:
 
 @dataclass
 class _Launch:
-    site: Site
+    context: LeaseContext
     test: str
     ranks: dict[int, _Rank] = field(default_factory=dict)  # by lane
     failed: list[_Rank] = field(default_factory=list)  # in the order of their exits
@@ -102,8 +102,8 @@ class _Launch:
             attempt = replace(attempt, outcome="error", message=f"{lost.name}: {lost.message}")
         elif not ending.clean:
             attempt = self._failed_launch(ending)
-        elif sum(rank.status == 0 for rank in cases) != self.site.width:
-            message = f"torchrun exited 0, but not all of its {self.site.width} ranks ran to their end"
+        elif sum(rank.status == 0 for rank in cases) != self.context.width:
+            message = f"torchrun exited 0, but not all of its {self.context.width} ranks ran to their end"
             attempt = replace(attempt, outcome="error", message=message)
         elif all(case.outcome == "skipped" for case in cases.values()):
             attempt = replace(attempt, outcome="skipped", message=next(iter(cases.values())).message)
@@ -114,14 +114,14 @@ class _Launch:
     def _every_rank(self) -> list[_Rank]:
         """One can fail, and torchrun end the others, before those have been heard from."""
         heard = self.ranks.values()
-        unheard = set(range(self.site.width if heard else 0)) - {rank.number for rank in heard}
+        unheard = set(range(self.context.width if heard else 0)) - {rank.number for rank in heard}
         return sorted([*heard, *(_Rank(number, started=False) for number in unheard)], key=lambda rank: rank.number)
 
     def _failed_launch(self, ending: Ending) -> Attempt:
         attempt = ending.as_error("torchrun")
         if "No module named 'torch'" in last_line(ending.exit.output):
             hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
-            return replace(attempt, message=f"{self.site.python} has no torch where the tests run. {hint}")
+            return replace(attempt, message=f"{self.context.python} has no torch where the tests run. {hint}")
         return attempt
 
     def _case(self, rank: _Rank, ending: Ending) -> Case:
@@ -130,7 +130,7 @@ class _Launch:
         name, text = f"rank {rank.number}", rank.output.decode(errors="replace")
         if not rank.started:
             return Case(name=name, outcome="not_run", message="the launch ended before it started")
-        case = Case(name=name, outcome="passed", log=self.site.record.keep_log(f"{self.test} {name}", rank.output))
+        case = Case(name=name, outcome="passed", log=self.context.record.keep_log(f"{self.test} {name}", rank.output))
         if rank.status == 0:
             why = nothing_ran(text)
             return replace(case, outcome="skipped", message=why) if why else case

@@ -9,13 +9,13 @@ from docker.types import Mount
 
 from accelci.agent.wire import Message
 from accelci.backends import network
-from accelci.backends.base import BuildKey, Task, Workplace
+from accelci.backends.base import BuildKey, Launcher, Task
 from accelci.backends.docker.caches import archive_of, cache_mount, cache_targets, folders_above, moved
 from accelci.backends.docker.copies import Fill, SourceCopies, create_idle, fill, home_of, new_volume, owner_of
 from accelci.backends.docker.engine import Engine
 from accelci.backends.docker.images import ImageStore
+from accelci.backends.docker.launcher import BUNDLE, OURS, DockerLauncher
 from accelci.backends.docker.transfer import Transfer
-from accelci.backends.docker.workplace import BUNDLE, OURS, DockerWorkplace
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.environments.store import obtain
 from accelci.backends.shared import CACHE_VARIABLE, Shared, digest_of
@@ -36,7 +36,7 @@ class DockerBackend:
     def note(self) -> Message:
         return {"engine": self._host.engine_address()}
 
-    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Workplace:
+    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
         with self._lock:
             engine, image = self._ready = self._ready or self._connect_and_pull(task)
         runner, self._copies.any_made = self._runner, True
@@ -65,9 +65,9 @@ class DockerBackend:
             place = replace(place, mounts=[*place.mounts, layer], layer=_LAYER, python=str(_LAYER / "bin/python"))
         return self._with_caches(place, suite, [*flavour, suite.requirements, suite.setup], task)
 
-    def _plain(self, engine: Engine, image: str, suite: Suite, task: Task) -> DockerWorkplace:
+    def _plain(self, engine: Engine, image: str, suite: Suite, task: Task) -> DockerLauncher:
         runner, settings = self._runner, self._shared.settings
-        place = DockerWorkplace(
+        place = DockerLauncher(
             engine=engine,
             host=self._host,
             runner=runner,
@@ -85,7 +85,7 @@ class DockerBackend:
             place.variables = {"APT_CONFIG": str(_APT)}
         return place
 
-    def _with_caches(self, place: DockerWorkplace, suite: Suite, copy: object, task: Task) -> DockerWorkplace:
+    def _with_caches(self, place: DockerLauncher, suite: Suite, copy: object, task: Task) -> DockerLauncher:
         """`copy` names its copy of the source from run to run. A cache inside that may hold its build."""
         engine, owner, key = place.engine, place.owner, self._shared.key
         home, variables = _HOME, {CACHE_VARIABLE: str(_CACHE)}
@@ -132,9 +132,9 @@ class DockerBackend:
             return engine, engine.api.inspect_image(runner.image)["Id"]  # the tag may move during the run
 
 
-def _make_layer(place: DockerWorkplace, task: Task) -> Mount:
+def _make_layer(place: DockerLauncher, task: Task) -> Mount:
     """What `build` installs must outlive its container, but not the run."""
     mount = new_volume(place.engine, _LAYER, task)
-    with replace(place, mounts=[*place.mounts, mount], folders={_LAYER}).bench(task) as (bench, _):
-        bench.ask("layer", _LAYER)
+    with replace(place, mounts=[*place.mounts, mount], folders={_LAYER}).builder(task) as (builder, _):
+        builder.ask("layer", _LAYER)
     return mount

@@ -18,7 +18,7 @@ from accelci.backends.base import Task
 from accelci.errors import MachineError
 from accelci.events import Notice
 from accelci.hosts.base import Host
-from accelci.link import Stopped
+from accelci.protocol.client import Stopped
 
 RUN_LABEL, LEASE_LABEL = "accelci.run", "accelci.lease"
 CACHE_LABEL = "accelci.cache"

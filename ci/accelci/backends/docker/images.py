@@ -13,10 +13,10 @@ from docker.types import Mount
 from accelci.backends.base import Task
 from accelci.backends.docker.copies import Fill, create_idle, new_volume
 from accelci.backends.docker.engine import LEASE_LABEL, RUN_LABEL, Engine
-from accelci.backends.docker.workplace import DockerWorkplace
+from accelci.backends.docker.launcher import DockerLauncher
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.environments.store import Draft, Record
-from accelci.link import LEASE_VARIABLE
+from accelci.protocol.client import LEASE_VARIABLE
 
 REPOSITORY = "accelci-environment"
 WHAT_LABEL, BASE_SIZE_LABEL = "accelci.environment.of", "accelci.environment.base-size"
@@ -37,7 +37,7 @@ def own_names(engine: Engine, label: str) -> Iterator[tuple[str, dict[str, str]]
 
 @dataclass
 class ImageStore:
-    plain: DockerWorkplace  # on the runner's own image, with no volume
+    plain: DockerLauncher  # on the runner's own image, with no volume
     send: Fill
     task: Task
     _holder_seen: float | None = None
@@ -100,14 +100,14 @@ class ImageStore:
                 files = {to: path for to, path in recipe.files.items() if to.is_relative_to(top)}
                 self.send(mounts[-1], files, (0, 0))
             extras = plain.extras | {to: path.read_bytes() for to, path in outside.items()}
-            with replace(plain, mounts=mounts, extras=extras).bench(self.task, to_commit=True) as (bench, channel):
-                bench.env = _AS_ROOT | {"PIP_NO_CACHE_DIR": "1"} | bench.env
+            with replace(plain, mounts=mounts, extras=extras).builder(self.task, to_commit=True) as (builder, channel):
+                builder.env = _AS_ROOT | {"PIP_NO_CACHE_DIR": "1"} | builder.env
 
                 def keep(record: Record) -> str:
                     channel.hang_up()
                     return self._commit(channel.container, recipe, record)
 
-                yield Draft(bench=bench, copy=Path("/"), keep=keep)
+                yield Draft(builder=builder, copy=Path("/"), keep=keep)
         finally:
             for mount in mounts:
                 engine.remove_volume(mount["Source"])

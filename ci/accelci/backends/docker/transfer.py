@@ -18,7 +18,7 @@ from accelci.backends import source as source_tree
 from accelci.backends.base import Task
 from accelci.backends.docker.caches import cache_mount
 from accelci.backends.docker.channel import ContainerChannel
-from accelci.backends.docker.workplace import OURS, DockerWorkplace
+from accelci.backends.docker.launcher import OURS, DockerLauncher
 from accelci.backends.shared import Shared, pause
 from accelci.errors import MachineError
 
@@ -27,7 +27,7 @@ _STORE = OURS / "store"
 
 @dataclass
 class Transfer:
-    plain: DockerWorkplace  # on the runner's own image. No other container mounts the store, so no test can change it
+    plain: DockerLauncher  # on the runner's own image. No other container mounts the store, so no test can change it
     shared: Shared
     task: Task
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from accelci.backends.base import StepError, Task
-from accelci.backends.environments.bench import Bench, disk_was_full
+from accelci.backends.environments.builder import EnvironmentBuilder, disk_was_full
 from accelci.backends.environments.recipe import EVERYTHING, Recipe
 from accelci.errors import MachineError
 from accelci.events import Notice
+from accelci.suites.context import in_shell
 from accelci.suites.endings import Ending
-from accelci.suites.site import in_shell
 
 _VENDORS_OWN = ("torch", "torch_npu", "torch_mlu")
 _PIP = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_module('pip', run_name='__main__')"
@@ -36,54 +36,58 @@ def placed(copy: Path, path: Path) -> Path:
     return copy / path.relative_to("/")
 
 
-def set_up(bench: Bench, recipe: Recipe, copy: Path, task: Task) -> Findings:
+def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) -> Findings:
     """`recipe.files` lie below `copy`."""
-    suite, notes = recipe.suite, f"{bench.scratch}/watched.json"
+    suite, notes = recipe.suite, f"{builder.scratch}/watched.json"
     source = str(placed(copy, suite.source))
-    bench.env |= {name: source for name, value in bench.env.items() if value == str(suite.source)}
-    bench.env |= {"ACCELCI_SOURCE": source, "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1"}
-    bench.ask("ensure_pip")
-    before = bench.ask("versions", _VENDORS_OWN)
-    watched = recipe.needs_source and bench.ask("watch", [placed(copy, top) for top in recipe.tops], notes)
+    builder.env |= {name: source for name, value in builder.env.items() if value == str(suite.source)}
+    builder.env |= {"ACCELCI_SOURCE": source, "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1"}
+    builder.ask("ensure_pip")
+    before = builder.ask("versions", _VENDORS_OWN)
+    watched = recipe.needs_source and builder.ask("watch", [placed(copy, top) for top in recipe.tops], notes)
     log, spent = b"", 0.0
-    for subject, argv in _commands(bench, recipe, copy):
+    for subject, argv in _commands(builder, recipe, copy):
         task.emit(Notice(level="progress", text=f"making the environment of {recipe.name}: {subject}"))
-        ending = bench.run(argv, placed(copy, suite.root), suite.setup_timeout, spent)
+        ending = builder.run(argv, placed(copy, suite.root), suite.setup_timeout, spent)
         log, spent = log + ending.exit.output, ending.seconds
         if not ending.clean:
             written = [suite.setup or "", *(line for lines in recipe.lines.values() for line in lines)]
-            blame_the_machine(bench, f"the environment of {recipe.name}", ending, written, only_pip=bool(recipe.lines))
+            blame_the_machine(
+                builder, f"the environment of {recipe.name}", ending, written, only_pip=bool(recipe.lines)
+            )
             attempt = ending.as_error(subject)
             raise StepError("setup", replace(attempt, seconds=round(spent, 4)), log)
-    after = bench.ask("versions", _VENDORS_OWN, after_setup=True)
+    after = builder.ask("versions", _VENDORS_OWN, after_setup=True)
     warnings = tuple(
         f"replaces {name} {version} with {after.get(name, 'nothing')}, which may not fit the vendor's driver and "
         f"plug-ins. To keep it, allow {name}=={version} in the requirements"
         for name, version in before.items()
         if after.get(name) != version
     )
-    return Findings(_inputs(bench, recipe, copy, notes if watched else None), warnings)
+    return Findings(_inputs(builder, recipe, copy, notes if watched else None), warnings)
 
 
-def _commands(bench: Bench, recipe: Recipe, copy: Path) -> Iterator[tuple[str, list[str]]]:
+def _commands(builder: EnvironmentBuilder, recipe: Recipe, copy: Path) -> Iterator[tuple[str, list[str]]]:
     if files := [f"--requirement={placed(copy, file)}" for file in recipe.suite.requirements]:
-        yield "pip install", [bench.python, "-c", _PIP, "install", "--progress-bar=off", *files]
+        yield "pip install", [builder.python, "-c", _PIP, "install", "--progress-bar=off", *files]
     if recipe.suite.setup:
         yield "the setup script", in_shell(recipe.suite.setup)
 
 
-def _inputs(bench: Bench, recipe: Recipe, copy: Path, notes: str | None) -> tuple[str, ...]:
+def _inputs(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, notes: str | None) -> tuple[str, ...]:
     if not recipe.needs_source:
         return ()
     # Where the checkout itself is in reach, a script can get past the copy by an absolute path.
-    origins = [] if copy == Path("/") else map(Path, bench.ask("copied_from", after_setup=True))
+    origins = [] if copy == Path("/") else map(Path, builder.ask("copied_from", after_setup=True))
     if not notes or any(path.is_relative_to(recipe.suite.source) and not path.is_relative_to(copy) for path in origins):
         return (EVERYTHING,)
-    read = bench.ask("read_since", notes, after_setup=True)
+    read = builder.ask("read_since", notes, after_setup=True)
     return recipe.inputs("/" / Path(path).relative_to(copy) for path in read)
 
 
-def blame_the_machine(bench: Bench, what: str, ending: Ending, written: Iterable[str], *, only_pip: bool) -> None:
+def blame_the_machine(
+    builder: EnvironmentBuilder, what: str, ending: Ending, written: Iterable[str], *, only_pip: bool
+) -> None:
     """Raises MachineError where it is to blame. With `only_pip`, a hang may be the index's too."""
     output = ending.exit.output
     if disk_was_full(output):
@@ -93,5 +97,5 @@ def blame_the_machine(bench: Bench, what: str, ending: Ending, written: Iterable
     offline = not used and any("--no-index" in text for text in written)
     if not offline and (_FETCH_FAILED.search(output) or (ending.hang and used and only_pip)):
         indexes = [re.sub(r"(?<=://)[^/]*@", "", index.strip()) for index in used[-1].split(",")] if used else []
-        if trouble := bench.ask("index_trouble", indexes, after_setup=True):
+        if trouble := builder.ask("index_trouble", indexes, after_setup=True):
             raise IndexDown(f"the package index {trouble}")

@@ -10,7 +10,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from accelci.backends.base import Task
-from accelci.backends.environments.bench import Bench
+from accelci.backends.environments.builder import EnvironmentBuilder
 from accelci.backends.environments.recipe import EVERYTHING, Recipe
 from accelci.backends.environments.steps import IndexDown, set_up
 from accelci.backends.shared import pause
@@ -31,7 +31,7 @@ class Record(BaseModel, frozen=True, defer_build=True):
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
-    bench: Bench
+    builder: EnvironmentBuilder
     copy: Path  # the recipe's files lie below it
     keep: Callable[[Record], str]  # finishes the environment, takes it, and returns its name
 
@@ -101,7 +101,7 @@ def _make_patiently(recipe: Recipe, store: Store, task: Task) -> tuple[str, Reco
 def _make(recipe: Recipe, store: Store, task: Task) -> tuple[str, Record]:
     began = time.time()
     with store.draft(recipe) as draft:
-        findings = set_up(draft.bench, recipe, draft.copy, task)
+        findings = set_up(draft.builder, recipe, draft.copy, task)
         inputs, digest = findings.inputs, recipe.digest(findings.inputs)
         edited = recipe.edited_since(recipe.shared.began, inputs)
         record = Record(made=time.time(), inputs=inputs, digest=None if edited else digest, warnings=findings.warnings)

@@ -4,7 +4,7 @@ import threading
 from functools import partial
 from pathlib import Path
 
-from accelci.backends import network, shelf
+from accelci.backends import folder_cache, network
 from accelci.backends import source as source_tree
 from accelci.backends.base import Task
 from accelci.backends.docker.caches import cache_targets
@@ -12,11 +12,11 @@ from accelci.backends.environments.recipe import Recipe
 from accelci.backends.environments.store import obtain
 from accelci.backends.kubernetes.api import Api, Refused
 from accelci.backends.kubernetes.files import Layer, layer_of
+from accelci.backends.kubernetes.launcher import BUNDLE, CACHE, VENV, PodLauncher
 from accelci.backends.kubernetes.manifest import KEPT, runners_pod, suites_pod
 from accelci.backends.kubernetes.nodes import Node, near, nodes_for
 from accelci.backends.kubernetes.pods import Pods
 from accelci.backends.kubernetes.store import LayerStore, archive_of
-from accelci.backends.kubernetes.workplace import BUNDLE, CACHE, VENV, PodWorkplace
 from accelci.backends.shared import Shared, digest_of
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
@@ -57,11 +57,11 @@ class KubernetesBackend:
             raise MachineError(f"no node {which} offers {runner.resource or 'a core'}. {hint}")
         return nodes
 
-    def prepare(self, name: str, suite: Suite, task: Task) -> PodWorkplace:
+    def prepare(self, name: str, suite: Suite, task: Task) -> PodLauncher:
         runner, shared, pods = self._runner, self._shared, self.connect()
         tops = source_tree.tops_of(suite.source, suite.root)
         manifest = suites_pod(near(self._pod, self.nodes), tops, runner.cache_volume, shared.key(suite.source))
-        place = PodWorkplace(
+        place = PodLauncher(
             pods=pods,
             manifest=manifest,
             runner=runner,
@@ -93,16 +93,16 @@ class KubernetesBackend:
         image, kept = self._runner.image, self._runner.cache_volume
         return {place: KEPT / digest_of(image, self._runner.user, place) if kept else None for place in places}
 
-    def _environment(self, name: str, suite: Suite, place: PodWorkplace, task: Task) -> Layer:
+    def _environment(self, name: str, suite: Suite, place: PodLauncher, task: Task) -> Layer:
         """With only a `build`, it is an empty one, for that to install into."""
         runner = self._runner
 
         def identify() -> object:
-            with place.bench(task) as (bench, channel):
-                return [channel.image, bench.ask("identify")]
+            with place.builder(task) as (builder, channel):
+                return [channel.image, builder.ask("identify")]
 
         base = [self._shared.once(("pods' image", id(self)), task, identify), runner.user, runner.mounts, runner.pod]
-        with shelf.writing():
+        with folder_cache.writing():
             found = obtain(Recipe(name, suite, runner, base, self._shared), LayerStore(place, task), task)
         kept = KEPT / "environments" / f"{Path(found).parent.name}.tar.gz"
         return Layer(archive_of(found), kept if runner.cache_volume else None)

@@ -11,7 +11,7 @@ from accelci.backends.kubernetes.manifest import CONTAINER
 from accelci.backends.kubernetes.pods import Pods, container_of, fate_of
 from accelci.backends.local import wait_for
 from accelci.errors import MachineError
-from accelci.link import AGENT_ARGUMENTS
+from accelci.protocol.client import AGENT_ARGUMENTS
 
 _STDIN, _STDOUT, _STDERR, _STATUS = (bytes([number]) for number in range(4))  # the first byte of each message
 _MESSAGE_BYTES = 256 * 1024

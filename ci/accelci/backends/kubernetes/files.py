@@ -12,7 +12,7 @@ from typing import IO
 
 from accelci.backends import source as source_tree
 from accelci.errors import MachineError
-from accelci.link import Link
+from accelci.protocol.client import AgentClient
 from accelci.suites.endings import Ending
 
 
@@ -52,20 +52,20 @@ def layer_of(files: dict[Path, Path], top: Path) -> Layer:
 class PodFiles:
     """Those of one pod. Only `matching` and `collect` may be used while a job runs there."""
 
-    link: Link
+    agent: AgentClient
     python: str  # the image's own
     _has: set[Layer] = field(default_factory=set)
 
     def _scratch(self, name: str) -> Path:
-        return Path(self.link.folder, name)
+        return Path(self.agent.folder, name)
 
     def _call(self, function: str, *arguments: object) -> None:
         program, request = Path(__file__).with_name("inside.py").read_text(), [function, *arguments]
         argv = [self.python, "-I", "-S", "-c", program, json.dumps(request, default=str)]
-        self.link.spawn(argv, cwd="/", env=self.link.environ)
-        while frame := self.link.receive(None):
+        self.agent.spawn(argv, cwd="/", env=self.agent.environ)
+        while frame := self.agent.receive(None):
             if frame[0]["op"] == "exited":
-                ending = Ending(exit=self.link.exit_of(frame), seconds=0)
+                ending = Ending(exit=self.agent.exit_of(frame), seconds=0)
                 if not ending.clean:
                     raise MachineError(ending.in_words("copying files in a pod"))
                 return
@@ -74,10 +74,10 @@ class PodFiles:
         """Those that it lacks."""
         for layer in [layer for layer in layers if layer not in self._has]:
             with _moving("files for a pod"):
-                if layer.kept and self.link.list_files(layer.kept.parent, [layer.kept.name]):
+                if layer.kept and self.agent.list_files(layer.kept.parent, [layer.kept.name]):
                     self._call("take_kept", layer.kept)
                 else:
-                    self.link.put(layer.path, self._scratch("layer"))
+                    self.agent.put(layer.path, self._scratch("layer"))
                     self._call("take", self._scratch("layer"), layer.kept)
             self._has.add(layer)
 
@@ -95,13 +95,13 @@ class PodFiles:
         self._call("pack_changes", self._scratch("marks"), self._scratch("changes"))
         with _moving("a pod's files"):
             layer = Layer(into) if into else Layer.temporary()
-            self.link.get(self._scratch("changes"), layer.path)
+            self.agent.get(self._scratch("changes"), layer.path)
         self._has.add(layer)
         return layer
 
     def matching(self, root: Path, patterns: Sequence[str]) -> dict[str, list[int]]:
         with contextlib.suppress(OSError):  # a file went while it was listed, which the next look makes up for
-            return self.link.list_files(root, patterns)
+            return self.agent.list_files(root, patterns)
         return {}
 
     def collect(self, root: Path, modes: Mapping[str, int], into: Layer) -> None:
@@ -109,7 +109,7 @@ class PodFiles:
         with _moving("the artifacts"), tempfile.TemporaryFile() as copy, into.path.open("ab") as archive:
             for name, mode in modes.items():
                 try:
-                    self.link.get(root / name, _path_of(copy))
+                    self.agent.get(root / name, _path_of(copy))
                 except OSError as error:
                     if error.errno is None and "No such file" in str(error):
                         continue

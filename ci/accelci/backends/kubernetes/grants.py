@@ -2,7 +2,7 @@
 
 import re
 
-from accelci.link import Link
+from accelci.protocol.client import AgentClient
 
 # The nodes of whole cards, and the variable that instructs the vendor's container runtime.
 _SIGNS = {
@@ -13,17 +13,17 @@ _SIGNS = {
 _LIST_NODES = "cd /dev; echo *"
 
 
-def card_ids(link: Link, vendor: str, count: int) -> list[int]:
+def card_ids(agent: AgentClient, vendor: str, count: int) -> list[int]:
     """Physical ids. None at all, unless they are as many as were granted."""
     node, variable = _SIGNS.get(vendor, (None, ""))
     found: set[int] = set()
     if node:
-        link.spawn(["/bin/sh", "-c", _LIST_NODES], cwd="/", env={})
-        while (frame := link.receive(None)) and frame[0]["op"] != "exited":
+        agent.spawn(["/bin/sh", "-c", _LIST_NODES], cwd="/", env={})
+        while (frame := agent.receive(None)) and frame[0]["op"] != "exited":
             pass
         assert frame
-        names = link.exit_of(frame).output.decode(errors="replace").split()
+        names = agent.exit_of(frame).output.decode(errors="replace").split()
         found = {int(match[1]) for name in names if (match := re.fullmatch(node, name))}
-    if len(found) != count and re.fullmatch(r"[0-9]{1,6}(,[0-9]{1,6})*", link.environ.get(variable, "")):
-        found = set(map(int, link.environ[variable].split(",")))
+    if len(found) != count and re.fullmatch(r"[0-9]{1,6}(,[0-9]{1,6})*", agent.environ.get(variable, "")):
+        found = set(map(int, agent.environ[variable].split(",")))
     return sorted(found) if len(found) == count else []

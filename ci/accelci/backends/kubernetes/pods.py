@@ -6,9 +6,9 @@ import threading
 import time
 
 from accelci.backends.base import Wait
-from accelci.backends.kubernetes.anchor import Anchor
 from accelci.backends.kubernetes.api import Api, Object, Refused, Unreachable
 from accelci.backends.kubernetes.manifest import CONTAINER
+from accelci.backends.kubernetes.owner_job import OwnerJob
 from accelci.errors import MachineError, Unplaceable
 
 OUT_OF_MEMORY = "was killed by the out-of-memory killer"
@@ -59,7 +59,7 @@ def _never_fits(refusal: str) -> bool:
 class Pods:
     def __init__(self, api: Api, template: Object, most: int, patience: float) -> None:
         self.api = api
-        self._anchor = Anchor(api, template)
+        self._anchor = OwnerJob(api, template)
         self._room = threading.BoundedSemaphore(most)
         self._patience = patience
         self._working: set[str] = set()

@@ -16,6 +16,6 @@ def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be removed.")] = False,
 ) -> None:
     """Bound the disk that environments, caches and old runs take, and clear what dead runs left."""
-    from accelci.cli.cleaning import clean_up
+    from accelci.app.clean import clean_up
 
     clean_up(workflow, older_than, max_size, dry_run=dry_run)

@@ -13,8 +13,8 @@ def devices(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """List devices, their health and their holders."""
-    from accelci.cli.clusters import cluster_runners, offers
-    from accelci.cli.inventory import as_json_text, as_table, take_stock
+    from accelci.app.clusters import cluster_runners, offers
+    from accelci.app.inventory import as_json_text, as_table, take_stock
     from accelci.errors import MachineError
     from accelci.report.output import standard_output
 

@@ -15,7 +15,7 @@ def doctor(
     ] = None,
 ) -> None:
     """Check that runners can run tests, and say how to mend them. Exits 0 if all is well, and 3 if not."""
-    from accelci.cli.doctor.checkup import Checkup, subjects_of
+    from accelci.app.doctor.checkup import Checkup, subjects_of
 
     if bundle and (bundle.is_dir() or not bundle.parent.is_dir()):
         raise UsageError(f"--bundle: {bundle} must name a file in a folder that exists.")

@@ -13,7 +13,7 @@ def init(
     ] = None,
 ) -> None:
     """Write accelci.yaml and the GitHub workflows for this repository and host. Overwrites nothing."""
-    from accelci.cli.starter.write import set_up
+    from accelci.app.init.write import set_up
 
     for line in set_up(action, image):
         print(line)

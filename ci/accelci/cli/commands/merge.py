@@ -20,7 +20,7 @@ def merge(
     import contextlib
     import gc
 
-    from accelci.cli.finishing import check_baseline, finish
+    from accelci.app.finalize import check_baseline, finish
     from accelci.errors import MachineError
     from accelci.report.output import standard_output
     from accelci.report.text import one_line, plural

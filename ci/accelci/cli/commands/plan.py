@@ -4,7 +4,6 @@ from typing import Annotated
 import typer
 
 from accelci.cli.planning import (
-    DEFAULT_WORKFLOW,
     BaseOption,
     CellOption,
     ChangedSinceOption,
@@ -13,9 +12,9 @@ from accelci.cli.planning import (
     SuiteOption,
     UntrustedOption,
     WorkflowArgument,
-    plan_for,
     trusted_ref_of,
 )
+from accelci.names import DEFAULT_WORKFLOW
 
 
 def plan(
@@ -32,7 +31,8 @@ def plan(
     ] = False,
 ) -> None:
     """Show the cells, and why any is left out."""
-    from accelci.cli.estimating import estimate
+    from accelci.app.estimate import estimate
+    from accelci.app.plan import plan_for
     from accelci.model import Selection
     from accelci.plan.jobs import as_matrix, as_step_outputs, jobs_of
     from accelci.plan.show import as_table

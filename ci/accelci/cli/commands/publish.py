@@ -28,7 +28,7 @@ def publish(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be sent, and send nothing.")] = False,
 ) -> None:
     """Post a run to GitHub: statuses, a comment and a check run. Reads GITHUB_TOKEN and GITHUB_API_URL."""
-    from accelci.cli.publishing import Destination
+    from accelci.app.publish import Destination
     from accelci.report.output import standard_output
 
     if missing is not None and (run or not missing.strip()):

@@ -15,11 +15,11 @@ def quarantine(
     lift: Annotated[bool, typer.Option("--lift", help="End its quarantine.")] = False,
 ) -> None:
     """Keep every run off a card, or let them use it again."""
-    from accelci.cli.inventory import host_named, runners_for, stock_of
-    from accelci.dispatch.resources import device_name, id_of
+    from accelci.app.inventory import host_named, runners_for, stock_of
     from accelci.errors import MachineError, UsageError
     from accelci.hosts.local import LocalHost
     from accelci.hosts.quarantines import Quarantines
+    from accelci.scheduler.resources import device_name, id_of
 
     if lift == bool(reason):
         raise UsageError("give either --reason TEXT, to quarantine the card, or --lift.")

@@ -13,7 +13,7 @@ def report(
     """Rebuild a run's reports, and print its summary."""
     import webbrowser
 
-    from accelci.cli.finishing import compare_again
+    from accelci.app.finalize import compare_again
     from accelci.report.summary import print_summary
     from accelci.report.write import write_reports
     from accelci.results.folder import RunFolder

@@ -28,11 +28,11 @@ def rerun(
     """Run what failed or never ran, into a new run that also holds the rest."""
     import contextlib
 
-    from accelci.cli.publishing import rerun_from_comment
-    from accelci.cli.rerunning import Earlier, Rerun
-    from accelci.cli.rerunning_pull import fetched
-    from accelci.cli.running import execute
-    from accelci.dispatch.context import Options
+    from accelci.app.publish import rerun_from_comment
+    from accelci.app.rerun import Earlier, Rerun
+    from accelci.app.rerun_pull import fetched
+    from accelci.app.run import execute
+    from accelci.dispatch.options import Options
 
     if from_comment:
         if any([run, cell, pr, publish, report_url, fail_fast, max_failures, baseline, out]):

@@ -7,7 +7,6 @@ import typer
 from accelci.cli.github_options import PublishOption, ReportUrlOption, live_statuses
 from accelci.cli.options import BaselineOption, FailFastOption, MaxFailuresOption, OutOption, workflow_and_tests
 from accelci.cli.planning import (
-    DEFAULT_WORKFLOW,
     BaseOption,
     CellOption,
     ChangedSinceOption,
@@ -16,10 +15,10 @@ from accelci.cli.planning import (
     SuiteOption,
     UntrustedOption,
     WorkflowArgument,
-    plan_for,
     shard_of,
     trusted_ref_of,
 )
+from accelci.names import DEFAULT_WORKFLOW
 
 
 def run(
@@ -61,9 +60,10 @@ def run(
     out: OutOption = None,
 ) -> None:
     """Run a workflow. Exits 0 if it passed, 1 if it failed, 3 if that cannot be said."""
-    from accelci.cli.earlier import EarlierRuns
-    from accelci.cli.running import execute, info_of
-    from accelci.dispatch.context import Options
+    from accelci.app.plan import plan_for
+    from accelci.app.previous_runs import EarlierRuns
+    from accelci.app.run import execute, info_of
+    from accelci.dispatch.options import Options
     from accelci.model import Selection
 
     workflow, tests = workflow_and_tests(workflow, [*(names or ()), *(test or ())])

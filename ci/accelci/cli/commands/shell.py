@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from accelci.cli.planning import DEFAULT_WORKFLOW, WorkflowArgument
+from accelci.cli.planning import WorkflowArgument
+from accelci.names import DEFAULT_WORKFLOW
 
 
 def shell(
@@ -15,8 +16,8 @@ def shell(
     command: Annotated[str | None, typer.Option("--command", "-c", help="Run this, not an interactive shell.")] = None,
 ) -> None:
     """Open a shell under a lease, with a test's image, environment and width. Exits as the shell does."""
+    from accelci.app.shell import visit
     from accelci.cli.options import workflow_and_tests
-    from accelci.cli.visiting import visit
 
     workflow, tests = workflow_and_tests(workflow, [each for each in (name, test) if each])
     raise typer.Exit(visit(workflow, tests, cell, command))

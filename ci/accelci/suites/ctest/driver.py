@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from accelci.agent.wire import Message
-from accelci.link import Exit
 from accelci.model import FAILURES, Attempt
+from accelci.protocol.client import Exit
 from accelci.suites.base import DEFAULT_TIMEOUT, Order
+from accelci.suites.context import LeaseContext
 from accelci.suites.ctest.entry import Catalogue, Entry, read_catalogue
 from accelci.suites.ctest.launch import command_of, environment_of
 from accelci.suites.ctest.verdict import RULES, judge
 from accelci.suites.endings import Ending
-from accelci.suites.site import Site
 
 _WATCHED = frozenset({*RULES, "REQUIRED_FILES", "TIMEOUT_AFTER_MATCH"})
 _AFTERMATH_SECONDS = 10.0  # for the watcher to see what an entry has left running
@@ -20,46 +20,46 @@ _AFTERMATH_SECONDS = 10.0  # for the watcher to see what an entry has left runni
 
 @dataclass
 class CTestDriver:
-    site: Site
+    context: LeaseContext
     entries: Mapping[str, Entry]
     lost_servers: dict[str, str]  # by fixture: what its set-up left running. The cell's drivers share it
 
     def run(self, order: Order) -> None:
         for test in order.tests:
-            self.site.record.started(test.id)
+            self.context.record.started(test.id)
             self._run(test.id, self.entries[test.id], sets_up=order.sets_up)
 
     def close(self) -> None:
-        for process in self.site.link.end_kept() if self.site.link.keeping else ():
-            self.site.record.leaked("", process)
+        for process in self.context.agent.end_kept() if self.context.agent.keeping else ():
+            self.context.record.leaked("", process)
 
     def _run(self, test_id: str, entry: Entry, *, sets_up: bool) -> None:
-        record = self.site.record
-        if not entry.command and isinstance(again := read_catalogue(self.site), Catalogue):
+        record = self.context.record
+        if not entry.command and isinstance(again := read_catalogue(self.context), Catalogue):
             entry = again.entries.get(test_id, entry)  # an entry that it depends on may have built the program
         if not entry.command:
             record.finished(test_id, entry.without_program())
             return
         try:
-            site = replace(self.site, env=environment_of(entry, self.site))
+            context = replace(self.context, env=environment_of(entry, self.context))
         except ValueError as error:
             record.finished(test_id, Attempt(outcome="error", message=str(error)))
             return
-        command, timeout = command_of(entry, self.site), entry.properties.get("TIMEOUT", 0)
-        timeout = timeout if timeout > 0 else site.suite.timeout or DEFAULT_TIMEOUT
+        command, timeout = command_of(entry, self.context), entry.properties.get("TIMEOUT", 0)
+        timeout = timeout if timeout > 0 else context.suite.timeout or DEFAULT_TIMEOUT
         ending = None
         if _WATCHED.isdisjoint(entry.properties) and not sets_up:
-            site.spawn(command, cwd=str(entry.folder(site.suite.root)))
-            ending = site.wait(timeout)
+            context.spawn(command, cwd=str(entry.folder(context.suite.root)))
+            ending = context.wait(timeout)
         if ending and not ending.exit.unstarted:
             attempt = judge(entry, ending, {})
         else:  # the watcher can also start a script without `#!`
-            ending, attempt = _run_watched(site, entry, command, timeout, sets_up=sets_up)
+            ending, attempt = _run_watched(context, entry, command, timeout, sets_up=sets_up)
         if attempt.outcome == "passed" and attempt.cases:
             text = f"{test_id} passes by CTest's rules, but its output shows {attempt.cases[0].name} failing"
             record.notice("warning", text)
         record.finished(test_id, self._with_lost_servers(test_id, entry, attempt, ending), ending.exit.output)
-        site.report_leaks(ending, test_id)
+        context.report_leaks(ending, test_id)
 
     def _with_lost_servers(self, test_id: str, entry: Entry, attempt: Attempt, ending: Ending) -> Attempt:
         """A set-up that does not share its worker with the fixture's tests cannot keep its processes."""
@@ -69,7 +69,7 @@ class CTestDriver:
                 "Give the fixture a FIXTURES_CLEANUP entry, and it is kept"
             )
             self.lost_servers.update(dict.fromkeys(entry.values("FIXTURES_SETUP"), text))
-            self.site.record.notice("warning", text)
+            self.context.record.notice("warning", text)
         fixtures = [*entry.values("FIXTURES_REQUIRED"), *entry.values("FIXTURES_CLEANUP")]
         lost = next(filter(None, map(self.lost_servers.get, fixtures)), None)
         return (
@@ -78,7 +78,7 @@ class CTestDriver:
 
 
 def _run_watched(
-    site: Site, entry: Entry, command: list[str], timeout: float, *, sets_up: bool
+    context: LeaseContext, entry: Entry, command: list[str], timeout: float, *, sets_up: bool
 ) -> tuple[Ending, Attempt]:
     after_match = entry.properties.get("TIMEOUT_AFTER_MATCH", {})
     spec = {
@@ -89,23 +89,23 @@ def _run_watched(
         "sets_up": sets_up,
         "may_serve": bool(entry.values("FIXTURES_SETUP")),
     }
-    site.spawn(site.helper("ctest_watch"), cwd=str(entry.folder(site.suite.root)), spec=spec)
+    context.spawn(context.helper("ctest_watch"), cwd=str(entry.folder(context.suite.root)), spec=spec)
     said: Message = {}
     began = time.monotonic()
     deadline = began + timeout
-    while (frame := site.link.receive(deadline)) and frame[0]["op"] != "exited":
+    while (frame := context.agent.receive(deadline)) and frame[0]["op"] != "exited":
         said.update(frame[0].get("body", {}))
         if said.get("serving"):
-            return _leave_serving(site, entry, said, time.monotonic() - began)
+            return _leave_serving(context, entry, said, time.monotonic() - began)
         if "status" in said:
             deadline = time.monotonic() + _AFTERMATH_SECONDS
         if said.pop("cue", False) and after_match["timeout"] > 0:
             timeout = after_match["timeout"]
             deadline = time.monotonic() + timeout
     if frame:
-        ending = Ending(exit=site.link.exit_of(frame), seconds=time.monotonic() - began)
+        ending = Ending(exit=context.agent.exit_of(frame), seconds=time.monotonic() - began)
     else:
-        ending = site.time_out(timeout, began, lambda frame: None)
+        ending = context.time_out(timeout, began, lambda frame: None)
     if ending.hang and said.get("lingering") and "status" not in said:
         summary = f"{ending.hang.summary} (it had exited, but a process that it started kept its output open)"
         ending = replace(ending, hang=replace(ending.hang, summary=summary))
@@ -115,10 +115,10 @@ def _run_watched(
     return ending, judge(entry, ending, said.get("found", {}))
 
 
-def _leave_serving(site: Site, entry: Entry, said: Message, seconds: float) -> tuple[Ending, Attempt]:
+def _leave_serving(context: LeaseContext, entry: Entry, said: Message, seconds: float) -> tuple[Ending, Attempt]:
     """A set-up that failed loses its processes, since they would be in the way of its retry."""
     bare = Exit(status=said["status"], output=b"", unstarted=None, out_of_memory=False, leaks=())
     failed = judge(entry, Ending(exit=bare, seconds=seconds), said["found"]).outcome in FAILURES
-    ended = site.link.kill()[0] if failed else site.link.keep()
+    ended = context.agent.kill()[0] if failed else context.agent.keep()
     ending = Ending(exit=replace(ended, status=said["status"]), seconds=seconds)
     return ending, judge(entry, ending, said["found"])

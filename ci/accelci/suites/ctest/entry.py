@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from accelci.model import Attempt
-from accelci.suites.site import Site
+from accelci.suites.context import LeaseContext
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +49,9 @@ class Catalogue:
     entries: Mapping[str, Entry]  # by id
 
 
-def read_catalogue(site: Site) -> Catalogue | tuple[Attempt, bytes]:
+def read_catalogue(context: LeaseContext) -> Catalogue | tuple[Attempt, bytes]:
     """Or why it could not be read, with the log."""
-    said, ending = site.ask("ctest_list", *site.suite.args)
+    said, ending = context.ask("ctest_list", *context.suite.args)
     if said is None:
         return ending.as_error("the listing"), ending.exit.output
     entries: dict[str, Entry] = {}

@@ -10,9 +10,9 @@ from functools import cached_property
 
 from accelci.model import Attempt
 from accelci.suites.base import Driver, Kind, Listing, Test
+from accelci.suites.context import LeaseContext
 from accelci.suites.ctest.driver import CTestDriver
 from accelci.suites.ctest.entry import Catalogue, Entry, read_catalogue
-from accelci.suites.site import Site
 
 _OUR_KEY_FOR = {"--timeout": "timeout", "--repeat": "retries"}
 
@@ -25,15 +25,17 @@ class CTest(Kind):
     def __post_init__(self) -> None:
         self.listing = "anywhere"
 
-    def list(self, site: Site) -> Listing | None:
-        catalogue = read_catalogue(site)
+    def list(self, context: LeaseContext) -> Listing | None:
+        catalogue = read_catalogue(context)
         if not isinstance(catalogue, Catalogue):
-            site.record.step_failed("collection", *catalogue)
+            context.record.step_failed("collection", *catalogue)
             return None
         self.entries = catalogue.entries
         for option in self.suite.args:
             if key := _OUR_KEY_FOR.get(option.partition("=")[0]):
-                site.record.notice("warning", f"{self.name}: CTest's {option} has no effect. Set the suite's `{key}`.")
+                context.record.notice(
+                    "warning", f"{self.name}: CTest's {option} has no effect. Set the suite's `{key}`."
+                )
         named = self._index(lambda entry: [entry.name])
         setups = self._index(lambda entry: entry.values("FIXTURES_SETUP"))
         cleanups = self._index(lambda entry: entry.values("FIXTURES_CLEANUP"))
@@ -67,8 +69,8 @@ class CTest(Kind):
         width = max(Counter(kind for group in entry.groups for kind, _ in group).values(), default=None)
         return Test(id=test_id, width=width, alone=bool(entry.properties.get("RUN_SERIAL")), result=result)
 
-    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
-        return CTestDriver(site, self.entries, self.lost_servers)
+    def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
+        return CTestDriver(context, self.entries, self.lost_servers)
 
     @cached_property
     def _changed_files(self) -> set[str]:

@@ -3,22 +3,22 @@
 import itertools
 from collections import Counter
 
+from accelci.suites.context import LeaseContext
 from accelci.suites.ctest.entry import Entry
-from accelci.suites.site import Site
 
 _SEPARATORS = {"string": "", "path_list": ":", "cmake_list": ";"}
 
 
-def command_of(entry: Entry, site: Site) -> list[str]:
+def command_of(entry: Entry, context: LeaseContext) -> list[str]:
     command = list(entry.command)
     if entry.through_cmake_env:
         settings = itertools.takewhile(lambda word: "=" in word, command[3:])
         for index, (name, _, value) in enumerate((word.partition("=") for word in settings), 3):
-            command[index] = f"{name}={_within_lease(name, value, site)}"
+            command[index] = f"{name}={_within_lease(name, value, context)}"
     return command
 
 
-def environment_of(entry: Entry, site: Site) -> dict[str, str]:
+def environment_of(entry: Entry, context: LeaseContext) -> dict[str, str]:
     """Raises ValueError for a modification that CTest would refuse."""
     base: dict[str, str | None] = {}
     for name, equals, value in (setting.partition("=") for setting in entry.values("ENVIRONMENT")):
@@ -26,13 +26,13 @@ def environment_of(entry: Entry, site: Site) -> dict[str, str]:
     changed = dict(base)
     for modification in entry.values("ENVIRONMENT_MODIFICATION"):
         name = modification.partition("=")[0]
-        original = base.get(name, site.env.get(name))
+        original = base.get(name, context.env.get(name))
         changed[name] = _modified(modification, changed.get(name, original), original)
-    env = {"CTEST_INTERACTIVE_DEBUG_MODE": "1", **site.env, **_resource_groups(entry, site)}
+    env = {"CTEST_INTERACTIVE_DEBUG_MODE": "1", **context.env, **_resource_groups(entry, context)}
     for name, new in changed.items():
         if new is not None and name:
-            env[name] = _within_lease(name, new, site)
-        elif not _selects_cards(name, site):
+            env[name] = _within_lease(name, new, context)
+        elif not _selects_cards(name, context):
             env.pop(name, None)
     return env
 
@@ -47,26 +47,26 @@ def _modified(modification: str, current: str | None, original: str | None) -> s
     return _SEPARATORS[form].join([current, value] if end == "append" else [value, current]) if current else value
 
 
-def _selects_cards(name: str, site: Site) -> bool:
-    return name.endswith("_VISIBLE_DEVICES") and name in site.env and site.env["ACCELCI_VENDOR"] != "cpu"
+def _selects_cards(name: str, context: LeaseContext) -> bool:
+    return name.endswith("_VISIBLE_DEVICES") and name in context.env and context.env["ACCELCI_VENDOR"] != "cpu"
 
 
-def _within_lease(name: str, value: str, site: Site) -> str:
+def _within_lease(name: str, value: str, context: LeaseContext) -> str:
     if name == "PYTHONPATH":  # its first folder lets the agent take the stacks of a hang
-        watcher = site.env[name].partition(":")[0]
+        watcher = context.env[name].partition(":")[0]
         return value if watcher in value.split(":") else ":".join(filter(None, [watcher, value]))
-    if value and _selects_cards(name, site):  # an empty one only hides cards
-        site.record.notice("info", f"CTest entries that set {name} get their lease's value instead")
-        return site.env[name]
+    if value and _selects_cards(name, context):  # an empty one only hides cards
+        context.record.notice("info", f"CTest entries that set {name} get their lease's value instead")
+        return context.env[name]
     return value
 
 
-def _resource_groups(entry: Entry, site: Site) -> dict[str, str]:
+def _resource_groups(entry: Entry, context: LeaseContext) -> dict[str, str]:
     """What CTest tells a test that it has allocated resources to. Each requirement gets a whole device."""
-    if not entry.groups or not site.width:
+    if not entry.groups or not context.width:
         return {}
-    on_slots = site.env["ACCELCI_VENDOR"] == "cpu"
-    ids = site.env["ACCELCI_DEVICES"].split(",") if on_slots else [*map(str, range(site.width))]
+    on_slots = context.env["ACCELCI_VENDOR"] == "cpu"
+    ids = context.env["ACCELCI_DEVICES"].split(",") if on_slots else [*map(str, range(context.width))]
     env = {"CTEST_RESOURCE_GROUP_COUNT": str(len(entry.groups))}
     given: Counter[str] = Counter()
     for number, group in enumerate(entry.groups):

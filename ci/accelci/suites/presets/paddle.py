@@ -10,10 +10,10 @@ from pathlib import PurePath
 from accelci.agent.wire import Message
 from accelci.model import Attempt
 from accelci.suites.base import Driver, Listing, Test
+from accelci.suites.context import LeaseContext
 from accelci.suites.ctest.driver import CTestDriver
 from accelci.suites.ctest.entry import Entry
 from accelci.suites.ctest.kind import CTest
-from accelci.suites.site import Site
 
 _FLAGS = {
     "ascend": {"FLAGS_npu_storage_format": "0"},
@@ -26,13 +26,13 @@ _TEST_FILE = re.compile(r"(?:^|[/.])(?!test_runner\.py$)(test_\w+)(?=$|\.[^/]*$)
 
 
 class Paddle(CTest):
-    def list(self, site: Site) -> Listing | None:
-        if not (listing := super().list(site)):
+    def list(self, context: LeaseContext) -> Listing | None:
+        if not (listing := super().list(context)):
             return None
         unsized = {test.id: self._whereabouts(self.entries[test.id]) for test in listing.tests if test.width is None}
-        said, ending = site.ask("paddle_sources", spec=unsized)
+        said, ending = context.ask("paddle_sources", spec=unsized)
         if said is None:
-            site.record.step_failed("collection", ending.as_error("reading the tests' files"), ending.exit.output)
+            context.record.step_failed("collection", ending.as_error("reading the tests' files"), ending.exit.output)
             return None
         collective = set(said["collective"])
         return replace(listing, tests=[replace(t, width=2) if t.id in collective else t for t in listing.tests])
@@ -60,8 +60,10 @@ class Paddle(CTest):
             "folders": [str(folder / other) for other in ["", *others]],
         }
 
-    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
-        return CTestDriver(site, {test.id: _aloud(self.entries[test.id], site) for test in peers}, self.lost_servers)
+    def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
+        return CTestDriver(
+            context, {test.id: _aloud(self.entries[test.id], context) for test in peers}, self.lost_servers
+        )
 
     def environment(self, base: dict[str, str], width: int) -> dict[str, str]:
         return {"FLAGS_call_stack_level": "2", **_FLAGS.get(self.vendor, {})}
@@ -84,9 +86,9 @@ class Paddle(CTest):
         return not names.isdisjoint(changed) or any(stem in name for stem in kernels for name in names)
 
 
-def _aloud(entry: Entry, site: Site) -> Entry:
+def _aloud(entry: Entry, context: LeaseContext) -> Entry:
     for index, word in enumerate(entry.command[1:], 1):
         if word.endswith("tools/test_runner.py") and os.path.basename(entry.command[index - 1]).startswith("python"):
-            script = f"{site.link.folder}/accelci_agent/unittest_aloud.py"
+            script = f"{context.agent.folder}/accelci_agent/unittest_aloud.py"
             return replace(entry, command=[*entry.command[:index], script, *entry.command[index:]])
     return entry

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from accelci.agent.wire import Message
-from accelci.link import Frame
 from accelci.model import Attempt
+from accelci.protocol.client import Frame
+from accelci.suites.context import LeaseContext
 from accelci.suites.endings import Ending
 from accelci.suites.pytest.process import NO_TESTS, Recipe, failed_to_collect, stated_cause
-from accelci.suites.site import Site
 
 _LOOK_SECONDS = 0.2
 
@@ -25,26 +25,26 @@ class Collector:
 
     def collect(self) -> None:
         """Returns once the process is ready for tests, or has ended."""
-        site, began = self.recipe.site, time.monotonic()
-        timeout = site.suite.collect_timeout
+        context, began = self.recipe.context, time.monotonic()
+        timeout = context.suite.collect_timeout
         self.recipe.spawn("list")
         if not self._await_ready(began, began + timeout):
-            self._ended(site.time_out(timeout, began, self._hear))
+            self._ended(context.time_out(timeout, began, self._hear))
 
     def warm_up(self, too_late: Callable[[], bool]) -> None:
         """The same, but it ends a process that has met any trouble."""
-        link, began = self.recipe.site.link, time.monotonic()
+        agent, began = self.recipe.context.agent, time.monotonic()
         self.recipe.spawn("warm")
         while not self._await_ready(began, time.monotonic() + _LOOK_SECONDS) and not too_late():
             pass
-        if link.busy and (self.has_duties is not False or failed_to_collect(self.said)):
-            link.kill()
+        if agent.busy and (self.has_duties is not False or failed_to_collect(self.said)):
+            agent.kill()
 
     def _await_ready(self, began: float, deadline: float) -> bool:
-        link = self.recipe.site.link
-        while frame := link.receive(deadline):
+        agent = self.recipe.context.agent
+        while frame := agent.receive(deadline):
             if frame[0]["op"] == "exited":
-                self._ended(Ending(exit=link.exit_of(frame), seconds=time.monotonic() - began))
+                self._ended(Ending(exit=agent.exit_of(frame), seconds=time.monotonic() - began))
             else:
                 self._hear(frame)
             if self.ending or self.has_duties is not None:
@@ -60,9 +60,9 @@ class Collector:
                 self.has_duties = has_duties
 
     def end(self) -> None:
-        site = self.recipe.site
-        site.link.tell(self.lane, {})
-        self._ended(site.wait(site.suite.collect_timeout))
+        context = self.recipe.context
+        context.agent.tell(self.lane, {})
+        self._ended(context.wait(context.suite.collect_timeout))
 
     def _ended(self, ending: Ending) -> None:
         self.ending = ending
@@ -70,21 +70,21 @@ class Collector:
 
     def check(self) -> bool:
         """Reports an ending that what it collected does not account for."""
-        site, ending = self.recipe.site, self.ending
+        context, ending = self.recipe.context, self.ending
         if ending is None:
             return True
         if self.said and not ending.hang and (failed_to_collect(self.said) or ending.exit.status in (0, NO_TESTS)):
             return True
-        site.record.step_failed("collection", _failed_listing(site, ending), self.output)
+        context.record.step_failed("collection", _failed_listing(context, ending), self.output)
         return False
 
 
-def _failed_listing(site: Site, ending: Ending) -> Attempt:
+def _failed_listing(context: LeaseContext, ending: Ending) -> Attempt:
     attempt = ending.as_error("pytest")
     output = ending.exit.output.decode(errors="replace")
     if "No module named pytest" in output:
         hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
-        return replace(attempt, message=f"{site.python} has no pytest where the tests run. {hint}")
+        return replace(attempt, message=f"{context.python} has no pytest where the tests run. {hint}")
     if cause := stated_cause(ending, "E |ERROR: |INTERNALERROR> |.*: error: "):
         return replace(attempt, message=f"pytest could not collect: {cause}")
     return attempt

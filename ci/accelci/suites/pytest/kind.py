@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from accelci.agent.wire import Message
-from accelci.link import Link
 from accelci.model import Attempt
+from accelci.protocol.client import AgentClient
 from accelci.suites.base import Driver, Kind, Listing, Test
+from accelci.suites.context import LeaseContext
 from accelci.suites.pytest.collector import Collector
 from accelci.suites.pytest.process import Recipe, failed_to_collect
 from accelci.suites.pytest.warm import Process, WarmDriver, process_key
 from accelci.suites.pytest.xdist import XdistDriver
-from accelci.suites.site import Site
 
 _LEAST_PATIENCE_SECONDS = 2.0
 
@@ -24,7 +24,7 @@ class Pytest(Kind):
     plugin: ClassVar[str | None] = None  # a preset's own, in the agent's package
     start_up: ClassVar[str | None] = None  # a folder there with a sitecustomize for every process of the tests
     _collected: dict[str, Message] = field(init=False, default_factory=dict)
-    _standing: dict[Link, Collector] = field(init=False, default_factory=dict)
+    _standing: dict[AgentClient, Collector] = field(init=False, default_factory=dict)
     _too_late: float = field(init=False, default=math.inf)  # for a head start to be of use
 
     def __post_init__(self) -> None:
@@ -38,44 +38,44 @@ class Pytest(Kind):
         test = Test(id=test_id, file=found["file"], width=found.get("width"), group=found.get("group"), result=fault)
         return replace(test, group=test.file) if process_key(self.suite, test) == test.file else test
 
-    def _recipe(self, site: Site) -> Recipe:
-        return Recipe(site=site, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
+    def _recipe(self, context: LeaseContext) -> Recipe:
+        return Recipe(context=context, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
 
-    def warm_up(self, site: Site) -> None:
-        collector, deadline = Collector(self._recipe(site)), time.monotonic() + self.suite.collect_timeout
+    def warm_up(self, context: LeaseContext) -> None:
+        collector, deadline = Collector(self._recipe(context)), time.monotonic() + self.suite.collect_timeout
         collector.warm_up(lambda: time.monotonic() > min(deadline, self._too_late))
-        if site.link.busy:
-            self._standing[site.link] = collector
+        if context.agent.busy:
+            self._standing[context.agent] = collector
 
-    def stand_down(self, site: Site) -> None:
-        collector = self._standing.pop(site.link)
+    def stand_down(self, context: LeaseContext) -> None:
+        collector = self._standing.pop(context.agent)
         if self.vendor == "cpu":  # tests are running by now, and the end of its session could overwrite their reports
-            site.link.kill()
+            context.agent.kill()
         else:
             collector.end()
             collector.check()
 
-    def _collect(self, site: Site) -> Collector:
-        collector, began = Collector(self._recipe(site)), time.monotonic()
+    def _collect(self, context: LeaseContext) -> Collector:
+        collector, began = Collector(self._recipe(context)), time.monotonic()
         collector.collect()
         self._too_late = time.monotonic() + max(_LEAST_PATIENCE_SECONDS, time.monotonic() - began)
-        if not site.link.busy:
+        if not context.agent.busy:
             return collector
         if not self.stands_by or failed_to_collect(collector.said) or (collector.has_duties and self.vendor == "cpu"):
             collector.end()
         else:
-            self._standing[site.link] = collector
+            self._standing[context.agent] = collector
         return collector
 
-    def list(self, site: Site) -> Listing | None:
-        collector = self._collect(site)
+    def list(self, context: LeaseContext) -> Listing | None:
+        collector = self._collect(context)
         if not collector.check():
             return None
         said, output = collector.said, collector.output
         errors = [entry for entry in said["uncollected"] if entry["outcome"] == "error"]
         if self.suite.workers and not said["asked"]["xdist"]:
-            message = f"`workers` needs pytest-xdist, and {site.python} does not have it"
-            site.record.step_failed("collection", Attempt(outcome="error", message=message))
+            message = f"`workers` needs pytest-xdist, and {context.python} does not have it"
+            context.record.step_failed("collection", Attempt(outcome="error", message=message))
             return None
         disabled_modules = []
         for entry in errors:
@@ -84,15 +84,15 @@ class Pytest(Kind):
             if any(self.names(pattern, module) for names in self.suite.disable for pattern in names.patterns):
                 disabled_modules.append(module)  # it stays an error where the list does not hold
             else:
-                site.record.step_failed(f"collection: {entry['id'] or '.'}", attempt, output)
+                context.record.step_failed(f"collection: {entry['id'] or '.'}", attempt, output)
         if said["asked"]["processes"]:
-            site.record.notice(
+            context.record.notice(
                 "info",
                 f"{self.name}: pytest's own -n is ignored, since accelci spreads the tests over the cards. "
                 "Set `workers` to run pytest-xdist inside each lease.",
             )
         if said["asked"]["coverage"]:
-            site.record.notice(
+            context.record.notice(
                 "warning",
                 f"{self.name}: each worker holds only its own tests against the coverage target, and may miss it. "
                 "Check coverage in a suite of kind `command`, and give this one `--cov-fail-under=0`.",
@@ -114,10 +114,10 @@ class Pytest(Kind):
         size = max(self.suite.workers, math.ceil(len(groups) / leases))
         return [[test for group in groups[n : n + size] for test in group] for n in range(0, len(groups), size)]
 
-    def driver(self, site: Site, peers: Sequence[Test]) -> Driver:
-        recipe = self._recipe(site)
+    def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
+        recipe = self._recipe(context)
         if self.suite.workers:
             return XdistDriver(recipe)
-        ready = self._standing.pop(site.link, None)
+        ready = self._standing.pop(context.agent, None)
         process = Process(None, set(), lane=ready.lane, collected=ready.said) if ready else None
         return WarmDriver(recipe, peers, process)

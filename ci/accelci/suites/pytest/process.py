@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from accelci.agent.wire import Message
 from accelci.model import FAILURES, Attempt, Case
 from accelci.suites.base import DEFAULT_TIMEOUT, Test
+from accelci.suites.context import LeaseContext
 from accelci.suites.endings import Ending
-from accelci.suites.site import Site
 
 _TESTS_FAILED = 1
 NO_TESTS = 5
@@ -18,28 +18,28 @@ _NUMBER = re.compile(r" #\d+$")
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    site: Site
+    context: LeaseContext
     planned: Mapping[str, Message]  # everything that the listing collected, selected or not
     plugin: str | None = None
     start_up: str | None = None
 
     @property
     def timeout(self) -> float:
-        return self.site.suite.timeout or DEFAULT_TIMEOUT
+        return self.context.suite.timeout or DEFAULT_TIMEOUT
 
     def spawn(self, mode: str, tests: Iterable[Test] = (), *options: str) -> None:
-        site, suite, tests = self.site, self.site.suite, list(tests)
+        context, suite, tests = self.context, self.context.suite, list(tests)
         spec = {"mode": mode, "files": sorted(self._with_namesakes({test.file for test in tests}))}
         if mode == "xdist":
             spec["tests"] = [test.id for test in tests]
         # pytest's capture would hold output without bounds, and lose it in a crash.
         ours = ["-p", "accelci_agent.pytest_plugin", "--capture=no", *options]
         ours += ["-p", f"accelci_agent.{self.plugin}"] if self.plugin else []
-        path = [*site.env["PYTHONPATH"].split(os.pathsep), site.link.folder]
+        path = [*context.env["PYTHONPATH"].split(os.pathsep), context.agent.folder]
         if self.start_up:  # behind the agent's own sitecustomize, and ahead of the user's
-            path.insert(1, f"{site.link.folder}/accelci_agent/{self.start_up}")
+            path.insert(1, f"{context.agent.folder}/accelci_agent/{self.start_up}")
         env = {"PYTHONPATH": os.pathsep.join(path)}
-        site.spawn([site.python, "-m", "pytest", *suite.args, *ours, *suite.paths], env=env, spec=spec)
+        context.spawn([context.python, "-m", "pytest", *suite.args, *ours, *suite.paths], env=env, spec=spec)
 
     def _with_namesakes(self, files: set[str]) -> set[str]:
         """A worker numbers a repeated id as the listing did only if it collects every file that has it."""
@@ -52,15 +52,15 @@ class Recipe:
     def record_finished(self, said: Message, output: bytes, open_teardowns: int) -> None:
         fields = dict(said["attempt"])
         fields["shared_teardown"] = open_teardowns > 0 and fields["outcome"] in FAILURES
-        file = fields.get("file") and self.site.relative(fields["file"])
+        file = fields.get("file") and self.context.relative(fields["file"])
         attempt = Attempt(**{**fields, "file": file, "cases": tuple(Case(**case) for case in fields["cases"])})
-        self.site.record.finished(said["test"], attempt, output, again=said["again"])
+        self.context.record.finished(said["test"], attempt, output, again=said["again"])
 
     def check_for_strangers(self, collected: Iterable[str]) -> None:
         if strangers := [test_id for test_id in collected if test_id not in self.planned]:
             message = f"{self._a_worker} collected {len(strangers)} test(s) that the listing did not: {strangers[0]}"
             details = "\n".join([*strangers[:100], "", _WHY_IDS_DIFFER])
-            self.site.record.step_failed("collection", Attempt(outcome="error", message=message, details=details))
+            self.context.record.step_failed("collection", Attempt(outcome="error", message=message, details=details))
 
     def mismatch(self, test: Test, collected: Message) -> Attempt | None:
         """Why this worker cannot run the test as it was planned."""
@@ -77,7 +77,7 @@ class Recipe:
 
     @property
     def _a_worker(self) -> str:
-        return f"a worker with {self.site.width} device(s)"
+        return f"a worker with {self.context.width} device(s)"
 
     def check_exit(self, ending: Ending, *, ran: bool, excused: bool) -> None:
         """pytest's exit status must agree with the results that it gave. `excused`: they account for a failure."""
@@ -86,8 +86,8 @@ class Recipe:
             attempt = ending.as_error("after its tests, pytest")
             if cause := stated_cause(ending, "ERROR: |INTERNALERROR> "):
                 attempt = replace(attempt, message=f"after its tests, pytest failed: {cause}")
-            self.site.record.step_failed("worker exit", attempt, ending.exit.output)
-        self.site.report_leaks(ending, "")
+            self.context.record.step_failed("worker exit", attempt, ending.exit.output)
+        self.context.report_leaks(ending, "")
 
 
 def failed_to_collect(collected: Message) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from accelci.agent.wire import Message
 from accelci.config.settings import Suite
-from accelci.link import Frame
 from accelci.model import Attempt
 from accelci.names import first_match
+from accelci.protocol.client import Frame
 from accelci.suites.base import Order, Test
 from accelci.suites.endings import Ending
 from accelci.suites.pytest.process import Recipe, failed_for_good, failed_to_collect
@@ -41,7 +41,7 @@ class WarmDriver:
     def __init__(self, recipe: Recipe, peers: Sequence[Test], ready: Process | None) -> None:
         """`ready` has collected every file already."""
         self._recipe = recipe
-        self._site = recipe.site
+        self._site = recipe.context
         self._peers = peers
         self._process = ready
         if ready:
@@ -77,7 +77,7 @@ class WarmDriver:
     def close(self) -> None:
         process, self._process = self._process, None
         if process:
-            self._site.link.tell(process.lane, {})
+            self._site.agent.tell(process.lane, {})
             ending = self._site.wait(self._recipe.timeout, lambda frame: self._hear(process, frame))
             self._recipe.check_exit(
                 ending, ran=process.batch > 0, excused=process.excused and not process.session_failed
@@ -99,7 +99,7 @@ class WarmDriver:
         order: Message = {"run": [*process.unstarted], "next": upcoming and upcoming.id}
         if len(tests) > 1:
             order |= {"batch": process.batch, "seconds": _BATCH_SECONDS}
-        self._site.link.tell(process.lane, order)
+        self._site.agent.tell(process.lane, order)
         ending = self._listen(process, self._recipe.timeout, until=tests[-1].id)
         if ending is None:
             return
@@ -116,11 +116,11 @@ class WarmDriver:
 
     def _listen(self, process: Process, timeout: float, until: str | None) -> Ending | None:
         """Until that test has finished, or the plugin waits for an order. Returns the ending if that comes first."""
-        link, began = self._site.link, time.monotonic()
+        agent, began = self._site.agent, time.monotonic()
         deadline = began + timeout
-        while frame := link.receive(deadline):
+        while frame := agent.receive(deadline):
             if frame[0]["op"] == "exited":
-                return Ending(exit=link.exit_of(frame), seconds=time.monotonic() - began)
+                return Ending(exit=agent.exit_of(frame), seconds=time.monotonic() - began)
             said = self._hear(process, frame)
             if said.get("op") == "finished":
                 if said["test"] == until and not said["again"]:
@@ -130,7 +130,7 @@ class WarmDriver:
             elif said.get("op") in ("collected", "paused"):
                 return None
         seconds, hang = time.monotonic() - began, self._site.hang(timeout)
-        ended, earlier = link.kill()
+        ended, earlier = agent.kill()
         # The time is up, so a result that came in meanwhile does not count. Its output does.
         output = b"".join(payload for _, payload in earlier) + ended.output
         return Ending(exit=replace(ended, output=output), seconds=seconds, hang=hang)

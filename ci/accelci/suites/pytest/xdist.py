@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from accelci.agent.wire import Message
-from accelci.link import Frame
 from accelci.model import Attempt
+from accelci.protocol.client import Frame
 from accelci.suites.base import Order, Test
 from accelci.suites.endings import Ending, status_in_words
 from accelci.suites.pytest.process import Recipe, failed_for_good, failed_to_collect
@@ -39,42 +39,42 @@ class _Session:
     session_failed: bool = False  # by a plugin or a conftest, whatever its tests did
 
     def run(self) -> None:
-        site = self.recipe.site
-        workers = min(site.suite.workers or 1, len(self.unfinished))
+        context = self.recipe.context
+        workers = min(context.suite.workers or 1, len(self.unfinished))
         # A crashed worker is not replaced there: what is left comes back to the queue, for a fresh process.
         self.recipe.spawn("xdist", self.unfinished.values(), f"--numprocesses={workers}", "--max-worker-restart=0")
         began = heard = time.monotonic()
         while True:
-            limit = self.recipe.timeout if self.collected else site.suite.collect_timeout
+            limit = self.recipe.timeout if self.collected else context.suite.collect_timeout
             oldest = min(self.running, key=lambda lane: self.running[lane][1], default=None)
             deadline = (heard if oldest is None else self.running[oldest][1]) + limit
-            frame = site.link.receive(deadline) if time.monotonic() < deadline else None
+            frame = context.agent.receive(deadline) if time.monotonic() < deadline else None
             if frame is None:
                 return self._end_hang(oldest, limit)
             if frame[0]["op"] == "exited":
-                return self._check_exit(Ending(exit=site.link.exit_of(frame), seconds=time.monotonic() - began))
+                return self._check_exit(Ending(exit=context.agent.exit_of(frame), seconds=time.monotonic() - began))
             self._hear(frame)
             heard = time.monotonic()
 
     def _end_hang(self, lane: int | None, limit: float) -> None:
-        site = self.recipe.site
-        hang = site.hang(limit, below=lane)
-        ended, earlier = site.link.kill()
+        context = self.recipe.context
+        hang = context.hang(limit, below=lane)
+        ended, earlier = context.agent.kill()
         outputs = [payload for message, payload in earlier if message.get("lane") == lane]
         attempt = Ending(exit=ended, seconds=limit, hang=hang).as_error("pytest")
         if lane is None:
-            site.record.step_failed("worker exit" if self.collected else "worker start", attempt, ended.output)
+            context.record.step_failed("worker exit" if self.collected else "worker start", attempt, ended.output)
         else:
             self._cut_short(lane, attempt, b"".join(outputs))
         for bystander, _ in self.running.values():
-            site.record.abandoned(bystander)
+            context.record.abandoned(bystander)
 
     def _cut_short(self, lane: int, attempt: Attempt, output: bytes) -> None:
         attempt = replace(attempt, shared_teardown=self.open_teardowns[lane] > 0)
-        self.recipe.site.record.finished(self.running.pop(lane)[0], attempt, output)
+        self.recipe.context.record.finished(self.running.pop(lane)[0], attempt, output)
 
     def _check_exit(self, ending: Ending) -> None:
-        record = self.recipe.site.record
+        record = self.recipe.context.record
         if not self.collected:
             record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
         elif (
@@ -83,7 +83,7 @@ class _Session:
             self.recipe.check_exit(ending, ran=self.ran, excused=self.excused and not self.session_failed)
 
     def _hear(self, frame: Frame) -> None:
-        (message, output), record = frame, self.recipe.site.record
+        (message, output), record = frame, self.recipe.context.record
         lane, said = message["lane"], message.get("body", {"op": "lane_closed"})
         match said["op"]:
             case "collected":
@@ -118,4 +118,4 @@ class _Session:
             self.recipe.check_for_strangers(collected["tests"])
             for test in [*self.unfinished.values()]:
                 if mismatch := self.recipe.mismatch(test, collected):
-                    self.recipe.site.record.finished(self.unfinished.pop(test.id).id, mismatch)
+                    self.recipe.context.record.finished(self.unfinished.pop(test.id).id, mismatch)

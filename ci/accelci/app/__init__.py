@@ -1,0 +1,1 @@
+"""The use cases, as plain functions. The command line calls them, and they know nothing of it."""

@@ -1,0 +1,139 @@
+"""What `accelci clean` removes, and in which order."""
+
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from rich.filesize import decimal
+
+from accelci.app.clusters import cluster_runners
+from accelci.app.inventory import workflow_hosts
+from accelci.backends import folder_cache
+from accelci.backends.docker import engine_cache
+from accelci.backends.docker.engine import Engine
+from accelci.backends.shared import CacheEntry
+from accelci.cleanup.reaper import remove_leftovers
+from accelci.config.forms import Duration, Size
+from accelci.errors import MachineError, UsageError
+from accelci.hosts.base import DEFAULT_ENGINE, Host
+from accelci.hosts.locks import LockFolder, Record
+from accelci.hosts.registry import default_host
+from accelci.results.folder import LATEST, REPORTS, RunFolder
+
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_GRACE_SECONDS = 600  # a run has no record in the lock folder as it starts, nor as it writes its reports
+
+
+def clean_up(workflow: Path | None, older_than: str, max_size: str, *, dry_run: bool) -> None:
+    """The limits hold for each host by itself."""
+    age, room = _limit("--older-than", older_than, Duration), _limit("--max-size", max_size, Size)
+    hosts = {host.name: host for host in [default_host(), *workflow_hosts(workflow)]}
+    troubles: list[str] = []
+    live: set[str] = set()  # a run's folder is here, but its records may all be elsewhere
+    for host in sorted(hosts.values(), key=lambda host: not host.remote):
+        if len(hosts) > 1:
+            print(f"{host.name}:")
+        try:
+            troubles += _clean(host, live, time.time() - age, room, dry_run)
+        except MachineError as error:
+            troubles.append(str(error))
+    for name, runner in cluster_runners(workflow).items():
+        kept = f"; its volume {runner.cache_volume} is left as it is" if runner.cache_volume else ""
+        print(f"runner '{name}': the cluster removes a dead run's pods by itself{kept}")
+    if troubles:
+        raise MachineError("; ".join(dict.fromkeys(troubles)))
+
+
+def _clean(host: Host, live: set[str], oldest: float, room: float, dry_run: bool) -> list[str]:
+    records = LockFolder(host).survey()
+    troubles = list(_clear_dead(host, [record for record in records if not record.alive], dry_run))
+    live |= {str(record.note.get("run")) for record in records if record.alive}
+    kept = [] if host.remote else [*folder_cache.everything_kept(), *_runs(live)]
+    address = host.engine_address()
+    if host.remote or address != DEFAULT_ENGINE or os.access(address.removeprefix("unix://"), os.W_OK):
+        try:
+            kept += _in_engine(Engine(host), records, dry_run)
+        except MachineError as error:
+            troubles.append(str(error))
+    _remove_excess(kept, oldest, room, dry_run)
+    return troubles
+
+
+def _limit(flag: str, written: str, form: Any) -> float:
+    try:
+        return 0 if written == "0" else float(TypeAdapter(form).validate_python(written))
+    except ValidationError as invalid:
+        raise UsageError(f"{flag}: {invalid.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _say(verb: str, what: str, dry_run: bool) -> None:
+    printable = "".join(letter if letter.isprintable() else "?" for letter in what)
+    print(f"would remove {printable}" if dry_run else f"{verb} {printable}")
+
+
+def _clear_dead(host: Host, dead: Sequence[Record], dry_run: bool) -> Iterator[str]:
+    """Yields what would not go."""
+    for record in dead:
+        if not dry_run:
+            if record.kind == "leases" and (left := remove_leftovers(host, record.tag, record.note, ours=False)):
+                yield f"{record.holder} left {left}"
+                continue
+            LockFolder(host).forget(record.kind, record.tag)
+        if "-" not in record.tag:
+            _say("removed", f"what the dead run {record.note.get('run', record.tag)} left", dry_run)
+
+
+def _in_engine(engine: Engine, records: Sequence[Record], dry_run: bool) -> list[CacheEntry]:
+    forgotten = engine_cache.forgotten_runs(engine, [record.tag for record in records])
+    for tag in sorted(forgotten):
+        if dry_run or not engine.remove_leftovers(tag):
+            _say("removed", f"the containers and volumes of the forgotten run {tag}", dry_run)
+    return list(
+        engine_cache.everything_kept(engine, forgotten | {record.tag for record in records if not record.alive})
+    )
+
+
+def _runs(live: Collection[str]) -> Iterator[CacheEntry]:
+    for path in sorted(REPORTS.glob("*")):
+        folder = RunFolder(path)
+        written = [file.stat().st_mtime for file in (folder.journal, folder.results) if file.is_file()]
+        if written and _RUN_ID.fullmatch(path.name) and not path.is_symlink():
+            unfinished = not folder.page.exists() and time.time() - max(written) < _GRACE_SECONDS
+            yield CacheEntry(
+                kind="run",
+                what=str(path),
+                size=folder_cache.size_of(path),
+                used=max(written),
+                busy=path.name in live or unfinished or path.resolve() == LATEST.resolve(),
+                remove=partial(_remove_run, path),
+            )
+
+
+def _remove_run(path: Path) -> bool:
+    shutil.rmtree(path, ignore_errors=True)
+    return not path.exists()
+
+
+def _remove_excess(kept: Sequence[CacheEntry], oldest: float, room: float, dry_run: bool) -> None:
+    total = left = sum(item.size for item in kept)
+    for item in sorted(kept, key=lambda item: (item.kind != "leftover", item.used)):
+        if not item.busy and (item.kind == "leftover" or item.used < oldest or left > room):
+            used = time.strftime("%Y-%m-%d %H:%M", time.localtime(item.used))
+            what = f"{item.kind}: {item.what} ({decimal(item.size)}, last used {used})"
+            if dry_run or item.remove():
+                left -= item.size
+                _say("removed", what, dry_run)
+            else:
+                _say("could not remove", what, dry_run)
+    print(f"{'would free' if dry_run else 'freed'} {decimal(total - left)}, leaving {decimal(left)}")
+    if left > room:
+        print(
+            "warning: that is more than --max-size: the latest run stays, as does all that is in use", file=sys.stderr
+        )

@@ -1,0 +1,165 @@
+"""Every runner on every host, and the bundle that tells of it."""
+
+import json
+import os
+import platform
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelci import __version__
+from accelci.app.doctor.findings import Finding
+from accelci.app.doctor.host import check_host
+from accelci.app.doctor.nodes import check_nodes_for
+from accelci.app.doctor.probes import probe_cards
+from accelci.app.doctor.requirements import check_requirements
+from accelci.app.doctor.trial import try_out
+from accelci.app.plan import plan_for
+from accelci.backends.credentials import tokens_in
+from accelci.backends.network import secrets_of
+from accelci.config.host import load_host_settings
+from accelci.config.settings import Runner
+from accelci.dispatch.mask import Mask
+from accelci.errors import MachineError, ToolMissing, UsageError
+from accelci.hosts.base import Host
+from accelci.hosts.local import LocalHost
+from accelci.hosts.registry import hosts_of
+from accelci.model import Device, Selection
+from accelci.names import DEFAULT_WORKFLOW
+from accelci.plan.cells import Cell
+from accelci.report.text import one_line, plural
+from accelci.results.folder import replacing
+from accelci.vendors import VENDORS
+
+# Any other key may hold a secret, as `env` and `probe` can.
+_BUNDLED_KEYS = {"backend", "vendor", "devices", "python", "image", "pull", "network", "runtime", "shm_size", "user"}
+_SECRET_NAME = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH", re.IGNORECASE)
+_NO_TOOL = Finding(
+    "note",
+    "tool",
+    "no vendor's tool is on the PATH, so no card is checked",
+    "If this host has cards, add the folder of npu-smi, cnmon or nvidia-smi to PATH.",
+)
+
+
+@dataclass
+class Subject:
+    name: str
+    runner: Runner
+    cells: list[Cell]
+    remark: Finding | None = None
+
+
+def subjects_of(workflow: Path | None) -> list[Subject]:
+    """Without a workflow, a local runner for each vendor whose tool this host has."""
+    if workflow is None and not DEFAULT_WORKFLOW.exists():
+        vendors = [name for name in VENDORS if name != "cpu" and _has_tool(name)]
+        return [Subject(name, Runner(vendor=name), []) for name in vendors] or [Subject("cpu", Runner(), [], _NO_TOOL)]
+    subjects: list[Subject] = []
+    for cell in plan_for(workflow or DEFAULT_WORKFLOW, Selection()).cells:
+        if same := next((each for each in subjects if each.runner == cell.runner), None):
+            same.cells.append(cell)
+        else:
+            subjects.append(Subject(cell.info.runner, cell.runner, [cell]))
+    return subjects
+
+
+def _has_tool(vendor: str) -> bool:
+    try:
+        VENDORS[vendor].discover(LocalHost())
+    except MachineError as error:
+        return not isinstance(error, ToolMissing)
+    return True
+
+
+class Checkup:
+    def __init__(self, subjects: Sequence[Subject]) -> None:
+        self._subjects = subjects
+        self._said: list[str] = []
+        self._transcript: list[str] = []
+        self._placed: set[str] = set()  # the cells whose requirements some host has met
+        written = [subject.runner.env for subject in subjects]
+        named = {name for subject in subjects for name in subject.runner.secrets}
+        hidden = [value for env in written for name, value in env.items() if _SECRET_NAME.search(name)]
+        hidden += [os.environ.get(name, "") for name in named]
+        self._mask = Mask([*hidden, *tokens_in(os.environ), *secrets_of(load_host_settings(), os.environ, *written)])
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        problems = 0
+        for subject in self._subjects:
+            hosts: Sequence[Host | None] = hosts_of(subject.runner)
+            for host in hosts or [None]:
+                self._say(one_line(f"{subject.name} on {host.name if host else 'its cluster'}"))
+                try:
+                    for finding in self._findings(subject, host, last=not hosts or host is hosts[-1]):
+                        problems += finding.state == "problem"
+                        self._say(str(self._mask.event(finding)))
+                except MachineError as error:
+                    problems += 1
+                    self._say(str(self._mask.event(Finding("problem", "host", str(error)))))
+        self._say(f"Found {plural(problems, 'problem')}." if problems else "All is well.")
+        return MachineError.exit_status if problems else 0
+
+    def _findings(self, subject: Subject, host: Host | None, *, last: bool) -> Iterator[Finding]:
+        runner = subject.runner
+        if subject.remark:
+            yield subject.remark
+        if host is None:
+            yield from self._on_leases(subject, runner, None, (), last)
+            return
+        runner = runner.model_copy(update={"hosts": (host.address,)}) if runner.hosts else runner
+        devices = yield from check_host(host, runner, self._transcript)
+        if runner.backend == "docker":
+            from accelci.app.doctor.engine import check_engine  # the Docker SDK is slow to import
+
+            if not (yield from check_engine(host, runner, slices=any(cell.suite.memory for cell in subject.cells))):
+                return
+            runner = runner.model_copy(update={"pull": "never"})  # it is there by now
+        if devices is not None:
+            yield from self._on_leases(subject, runner, host, devices, last)
+
+    def _on_leases(
+        self, subject: Subject, runner: Runner, host: Host | None, devices: Sequence[Device], last: bool
+    ) -> Iterator[Finding]:
+        last_chance = [cell for cell in subject.cells if last and cell.name not in self._placed]
+        cells, cards = yield from check_requirements(runner, subject.cells, last_chance)
+        self._placed.update(cell.name for cell in cells)
+        if subject.cells and not cells:
+            return
+        if devices and cards:  # an image need not work on a card that no suite would take
+            devices = [device for device in devices if device.id in cards]
+            runner = runner.model_copy(update={"devices": tuple(device.id for device in devices)})
+        memory = min((cell.suite.memory for cell in cells if cell.suite.memory), default=None)
+        installs = any(cell.suite.requirements or re.search(r"\bpip3?\b", str(cell.suite.setup)) for cell in cells)
+        trial = try_out(runner, memory, installs=installs)
+        yield from trial.findings
+        if host and runner.backend == "docker" and trial.uid is not None:
+            yield from check_nodes_for(trial.uid, host, runner, devices)
+        if host and runner.probe and (trial.uid is not None or trial.probe_failed):
+            yield from probe_cards(host, runner, memory)
+
+    def _say(self, text: str) -> None:
+        self._said.append(text)
+        print(text, flush=True)
+
+    def write_bundle(self, path: Path) -> None:
+        about = {
+            "accelci": __version__,
+            "python": platform.python_version(),
+            "platform": platform.platform(),
+            "runners": [
+                {"name": each.name, **each.runner.model_dump(include=_BUNDLED_KEYS), "env": sorted(each.runner.env)}
+                for each in self._subjects
+            ],
+        }
+        files = {"findings.txt": self._said, "tools.txt": self._transcript, "about.json": [json.dumps(about, indent=2)]}
+        try:
+            with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as bundle:
+                for name, lines in files.items():
+                    bundle.writestr(name, self._mask.event("".join(f"{line}\n" for line in lines)))
+        except OSError as error:
+            raise UsageError(f"--bundle: cannot write {path}: {error.strerror}.") from None
+        print(f"Wrote {path}. It names hosts, images and paths: read it before you send it.")

@@ -1,0 +1,141 @@
+"""What of an earlier run is run again, and what is carried over."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from accelci import events
+from accelci.app.plan import plan_for
+from accelci.app.rerun_image import on_recorded_image
+from accelci.app.run import info_of
+from accelci.dispatch.recording import Recording
+from accelci.errors import UsageError
+from accelci.github.target import Target
+from accelci.model import CellResult, Run, Selection, TestResult
+from accelci.names import did_you_mean
+from accelci.plan.cells import Cell
+from accelci.plan.git import top_level
+from accelci.plan.shards import Portion
+from accelci.report.text import spelled
+from accelci.results.folder import RunFolder
+from accelci.results.merge import carry
+from accelci.results.verdict import blocks
+
+
+def workflow_of(run: Run, folder: RunFolder) -> Path:
+    """As it was typed; and where that is not found from here, from where it was typed."""
+    if run.info.workflow_file is None:
+        raise UsageError(f"{folder.path} holds results of other tools only, so there is no workflow to run again.")
+    typed = Path(run.info.workflow_file)
+    for path in (typed, Path(run.info.folder or ".", typed)):
+        if path.is_file():
+            return path
+    raise UsageError(f"the run's workflow {typed} is not here. Start accelci in the folder that holds it.")
+
+
+def _settled(cell: CellResult, fail_on_flaky: bool) -> set[str]:
+    """The tests that need not run again."""
+    # A worker that died at exit casts doubt on every test that it ran. A file that could not be collected does not.
+    if not cell.listed or any(test.step and not test.id.startswith("collection: ") for test in cell.tests):
+        return set()
+    owed = [test for test in cell.tests if test.outcome == "not_run" or blocks(test, fail_on_flaky=fail_on_flaky)]
+    if not owed or any(attempt.shared_teardown for test in owed for attempt in test.attempts):
+        return set()
+    return {test.id for test in cell.tests} - {test.id for test in owed}
+
+
+def _with_needs(names: Collection[str], planned: Mapping[str, Cell], earlier: Run) -> set[str]:
+    """The named cells, and those that they need."""
+    held = {cell.name for cell in earlier.cells}
+    if unknown := [name for name in names if name not in held]:
+        raise UsageError(f"run {spelled(earlier.info.id)} has no cell {unknown[0]!r}. {did_you_mean(unknown[0], held)}")
+    wanted = set(names)
+    for cell in reversed(list(planned.values())):  # a cell comes after those that it needs
+        if cell.name in wanted:
+            wanted |= {other.name for other in planned.values() if other.info.suite in cell.suite.needs}
+    return wanted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Earlier:
+    folder: RunFolder
+    run: Run
+    workflow: Path
+    target: Target | None = None  # the pull request that it was fetched from; `workflow` is then in its own tree
+
+    @classmethod
+    def here(cls, path: Path | None) -> "Earlier":
+        folder = RunFolder.open(path)
+        run = folder.load()
+        return cls(folder=folder, run=run, workflow=workflow_of(run, folder))
+
+
+class Rerun:
+    def __init__(self, source: Earlier, only: Collection[str], out: Path | None) -> None:
+        self._folder, self._earlier = source.folder, source.run
+        earlier, workflow = source.run.info, source.workflow
+        if earlier.untrusted and earlier.trusted_ref is None:
+            raise UsageError("the run is untrusted, and records no base. Start it with `accelci run --untrusted`.")
+        by_change = Selection(changed_since=earlier.selection.changed_since)
+        whole = plan_for(workflow, by_change, trusted_ref=earlier.trusted_ref if earlier.untrusted else None)
+        planned = {cell.name: cell for cell in whole.cells}
+        wanted = _with_needs(only, planned, source.run)
+        unfinished = [c for c in self._earlier.cells if c.verdict != "passed" and (c.name in wanted or not only)]
+        if gone := [cell.name for cell in unfinished if cell.name not in planned]:
+            raise UsageError(f"{workflow} has no cell {gone[0]!r}, which is to be run again. Start a new run instead.")
+        self.settled = {cell.name: _settled(cell, planned[cell.name].info.fail_on_flaky) for cell in unfinished}
+        self.portions = {
+            cell.name: Portion(cell.shares[0], frozenset(test.id for test in cell.tests if not test.step))
+            for cell in unfinished
+            if cell.shares
+        }
+        self._warnings: list[str] = []
+        for result in unfinished if source.target else ():
+            planned[result.name] = on_recorded_image(planned[result.name], result, earlier.untrusted, self._warnings)
+        selection = replace(earlier.selection, repeat=1)
+        cells = (replace(c, info=replace(c.info, selected=c.name in self.settled)) for c in planned.values())
+        self.plan = replace(whole, selection=selection, cells=tuple(cells))
+        now = info_of(self.plan, workflow, out)
+        if source.target:  # a job's untracked files, such as what it downloaded, are no part of the commit
+            digest = now.source_digest if earlier.dirty else earlier.source_digest
+            in_tree = workflow.relative_to(top_level(workflow.parent) or workflow.parent)
+            now = replace(now, source_digest=digest, workflow_file=str(in_tree), folder=str(top_level(Path.cwd())))
+        self._source_changed = now.source_digest != earlier.source_digest
+        # A disabled test that the change had enabled must not now pass for skipped, even if the base is out of reach.
+        attempted = {cell.name: {test.id for test in cell.tests if test.reason != "disabled"} for cell in unfinished}
+        self.enabled = {} if self._source_changed else attempted
+        carries = any(self.settled.values()) or len(unfinished) < len(self._earlier.cells)
+        known = {cell.name for cell in earlier.cells}
+        added = [replace(cell.info, selected=False) for cell in whole.cells if cell.name not in known]
+        self.info = replace(
+            now,
+            cells=(*earlier.cells, *added),
+            mixed=(carries and (earlier.mixed or self._source_changed)) or bool(added),
+        )
+
+    def carry(self, recording: Recording) -> None:
+        earlier = self._earlier
+        for warning in self._warnings:
+            recording.emit(events.Notice(level="warning", text=warning))
+        if self._source_changed:
+            mixed = ": this run mixes results of both, and cannot be published" if self.info.mixed else ""
+            text = f"the source has changed since run {earlier.info.id}{mixed}"
+            recording.emit(events.Notice(level="warning", text=text))
+        if not self.settled:
+            recording.emit(events.Notice(level="info", text=f"nothing in run {earlier.info.id} is left to run again"))
+        for cell in earlier.cells:
+            again = cell.name in self.settled
+            kept = [test for test in cell.tests if not again or self._keeps(cell.name, test)]
+            tests = carry(self._folder, earlier, cell.name, kept, recording.folder)
+            marked = tuple(replace(test, carried_from=test.carried_from or earlier.info.id) for test in tests)
+            recording.emit(events.ResultsImported(cell=cell.name, tests=marked, listed=cell.listed and not again))
+            if cell.shares and (earlier.info.selection.shard or not again):
+                recording.emit(events.CellSharded(cell=cell.name, shares=cell.shares))
+            if not again:
+                for host, versions in cell.versions.items():
+                    recording.emit(events.VersionsRecorded(cell=cell.name, host=host, versions=versions))
+                recording.emit(events.CellFinished(cell=cell.name))
+
+    def _keeps(self, cell: str, test: TestResult) -> bool:
+        """On the same source, a failure stands until a new attempt replaces it, even if it is not collected now."""
+        return not test.step and (test.id in self.settled[cell] or not self._source_changed)

@@ -1,0 +1,107 @@
+"""Why a test did not run, or what a warning is about, in a form that a program can read and a page can translate."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+
+
+class Why(str, Enum):
+    """The kinds of cause. The value is what a run folder stores, and the sentence is its English."""
+
+    sentence: str
+
+    def __new__(cls, name: str, sentence: str = "") -> "Why":
+        kind = str.__new__(cls, name)
+        kind._value_, kind.sentence = name, sentence
+        return kind
+
+    def __call__(self, *because: "Cause | None", **facts: object) -> "Cause":
+        told = {name: str(fact) for name, fact in facts.items()}
+        return Cause(kind=self, facts=told, because=tuple(filter(None, because)))
+
+    # These only hold other causes, or the words of a tool.
+    SEVERAL = "several", ""
+    IN_CELL = "in_cell", "{cell}"
+    MACHINE_ERROR = "machine_error", "{text}"
+
+    # The run or the cell was stopped.
+    CANCELLED = "cancelled", "the run was cancelled by {signal}"
+    ENDED_EARLY = "ended_early", "the run ended before this had a result"
+    RUN_TIMEOUT = "run_timeout", "the run reached its timeout of {seconds} s"
+    RUN_MAX_FAILURES = "run_max_failures", "the run stopped after {count} failure(s)"
+    SUITE_MAX_FAILURES = "suite_max_failures", "the suite's own options stop it after {count} failure(s)"
+    STEP_SICKENS_CARDS = "step_sickens_cards", "it was stopped, since a second card turned sick under its {step}"
+    RUN_SICKENS_CARDS = (
+        "run_sickens_cards",
+        "it was stopped, since cards turned sick under {count} of this run's leases. The last",
+    )
+    WORKERS_FAIL_EARLY = "workers_fail_early", "workers with {width} device(s) keep failing before any test"
+    RETRY_CAP = "retry_cap", "more than {count} tests have failed, so no more are retried"
+
+    # A test or a cell waited for another.
+    NEEDED_CELL_FAILED = "needed_cell_failed", "it needs {cell}, which failed"
+    NEEDED_CELL_UNFINISHED = "needed_cell_unfinished", "it needs {cell}, which was {verdict}"
+    REQUIRED_TEST_FAILED = "required_test_failed", "it requires {test}, which did not pass"
+    DEPENDENCY_CYCLE = "dependency_cycle", "it waits for tests that in turn wait for it"
+    FIXTURE_SERVER_LOST = "fixture_server_lost", "its fixture's server ended with the worker that had it"
+
+    # Selection.
+    DISABLED_BY_SUITE = "disabled_by_suite", "disabled by the suite"
+    DISABLED_BY_LIST = "disabled_by_list", "disabled by {list}"
+    TOO_WIDE = "too_wide", "needs {width} devices, and runner {runner} has {widest}"
+    WIRING = "wiring", "needs {width} devices, which the wiring does not allow: {rule}"
+    NAME_MATCHES_NOTHING = "name_matches_nothing", "no test matches {name}"
+    ENTRY_MATCHES_NOTHING = "entry_matches_nothing", "the entry {name} of {list} matches no test"
+    TESTS_FOR_STALE = "tests_for_stale", "`tests_for` names {name}, which matches no test, so all run"
+    TESTS_FOR_SKIPPED = "tests_for_skipped", "`tests_for` names only tests that are disabled or too wide, so all run"
+    NARROW_LISTING = "narrow_listing", "{cell} is listed on {width} of {widest} devices, so it may miss tests"
+
+    # Hosts and workers.
+    HOST_UNFIT = "host_unfit", "{host} is passed over: {lack}"
+    HOST_LOST = "host_lost", "{host} was lost"
+    NO_HOST_PREPARED = "no_host_prepared", "no host could be prepared"
+    NO_HOST_FOR_STEP = "no_host_for_step", "its {step} needs {width} devices, and no host has them"
+    NO_ROOM = "no_room", "there is no room for more"
+    REQUIREMENT_UNCHECKED = "requirement_unchecked", "the required {key} cannot be checked here. Use a `node_selector`"
+    NO_CACHE_VOLUME = "no_cache_volume", "{cell} keeps no caches between runs, since its runner has no `cache_volume`"
+    NO_SLICES = "no_slices", "{cell} gets whole chips on {host}: slices need the engine's {runtime} runtime"
+    WORKER_LOST_AT_EXIT = "worker_lost_at_exit", "a worker was lost as it ended"
+    WORKER_STOPPED = "worker_stopped", "it was stopped"
+    ARTIFACTS_NOT_FETCHED = "artifacts_not_fetched", "its artifacts on {hosts} could not be fetched"
+    LEAK_OUTSIDE_TESTS = "leak_outside_tests", "outside any test, {process} was left behind and killed"
+    UNKILLABLE = "unkillable", "{process} cannot be killed, so {cards} on {host} is withheld until it is gone"
+
+    # Cards.
+    NEEDS_DEVICES = "needs_devices", "it needs {width} device(s)"
+    NO_USABLE_CARD = "no_usable_card", "no card is usable"
+    CARD_WITHHELD = "card_withheld", "{card} on {host} is {state}"
+    CARD_NOT_USED = "card_not_used", "{card} on {host} is not used: it is {state}"
+    CARD_BUSY = "card_busy", "{card} on {host} is busy with {holder}"
+    CARD_SPLIT = "card_split", "{card} on {host} is split into vNPUs"
+    CARD_FAILED_PROBE = "card_failed_probe", "{card} on {host} is set aside: {output}"
+    CELL_AVOIDS_CARD = "cell_avoids_card", "{cell} does not use {card} on {host}: {output}"
+    CARD_TURNED_SICK = "card_turned_sick", "{vendor} device {device} on {host} turned sick: {symptom}"
+    OUTSIDE_PROCESS = (
+        "outside_process",
+        "pid {pid}, outside accelci, was using {card} on {host} when {test} failed there, and may be the cause",
+    )
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Cause:
+    """One cause, with the facts that its sentence names and the causes behind it. Made by calling a `Why`."""
+
+    kind: Why
+    facts: dict[str, str] = field(default_factory=dict)
+    because: tuple["Cause", ...] = ()
+
+    def __str__(self) -> str:
+        parts = self.kind.sentence.format_map(self.facts), "; ".join(map(str, self.because))
+        return ": ".join(filter(None, parts))
+
+    def find(self, kind: Why) -> Iterator["Cause"]:
+        """Those of that kind, among this cause and all that are behind it."""
+        if self.kind is kind:
+            yield self
+        for cause in self.because:
+            yield from cause.find(kind)

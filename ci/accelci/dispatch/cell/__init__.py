@@ -1,0 +1,1 @@
+"""A cell: its phases, the selection of its tests, their results and their retries."""

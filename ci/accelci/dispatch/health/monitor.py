@@ -1,0 +1,127 @@
+"""What a run knows of the health of one vendor's cards on one host. Used from any thread."""
+
+import math
+import threading
+import time
+from collections.abc import Collection, Iterable
+
+from accelci.hosts.base import Host
+from accelci.model import Device
+from accelci.scheduler.resources import device_name
+from accelci.vendors.base import Vendor
+
+_TRUSTED_SECONDS = 3.0  # a vendor's tool takes a second or two, so leases that start together share one reading
+_SETTLE_SECONDS = (0.0, 0.5, 1.0)  # the last holder's memory takes a moment to come back
+_WATCHFUL_SECONDS, _ROUTINE_SECONDS = 2.0, 30.0
+
+
+def use_of(vendor: Vendor, device: Device) -> str | None:
+    """What shows that something is using the device. The tools omit some processes, such as other containers'."""
+    if device.processes:
+        return f"pid {', '.join(map(str, device.processes))}"
+    if (device.memory_used_mb or 0) > vendor.idle_memory_mb:
+        return f"an unlisted process ({device.memory_used_mb} MB)"
+    return None
+
+
+class CardWatch:
+    upset_at = -math.inf  # when a fault was last confirmed, or logical ids moved. Earlier checks no longer hold
+
+    def __init__(self, host: Host, vendor: Vendor) -> None:
+        """Raises MachineError, as does everything here that asks the vendor's tool."""
+        self.vendor = vendor
+        self.busy_timeout = 0.0
+        self._host = host
+        self._asking = threading.Lock()
+        self._read_at = -math.inf
+        self._known: dict[int, Device] = {}  # also those that have vanished since
+        self._present: dict[int, Device] = {}
+        self._listed: dict[int, Device] = {}  # by any reading of this run
+        self._condemned: dict[int, str] = {}
+        self._strangers: dict[int, tuple[str, float]] = {}  # who uses each, and since when
+        self.read(time.monotonic())
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """With those that have vanished during the run."""
+        return tuple(device for _, device in sorted(self._listed.items()))
+
+    def latest(self, device: Device) -> Device:
+        """Logical ids move when a card vanishes."""
+        return self._present.get(device.id, device) if self._has_tool else device
+
+    @property
+    def _has_tool(self) -> bool:
+        return self.vendor.name != "cpu"
+
+    def read(self, since: float) -> None:
+        """Makes sure of a reading that began no earlier than that."""
+        with self._asking:
+            if self._read_at >= since or (self._present and not self._has_tool):
+                return
+            began = time.monotonic()
+            self._present = {device.id: device for device in self.vendor.discover(self._host)}
+            self._listed = self._listed | self._present
+            if any(self._known.get(n, now).logical_id != now.logical_id for n, now in self._present.items()):
+                self.upset_at = max(self.upset_at, began)
+            self._known, self._read_at = self._known | self._present, began
+            used = {n for n, device in self._present.items() if use_of(self.vendor, device)}
+            self._strangers = {n: stranger for n, stranger in self._strangers.items() if n in used}
+
+    def keep_up(self) -> None:
+        """Sooner where a card may come back."""
+        waiting = self._strangers or any(map(self.sickness, self._known))
+        self.read(time.monotonic() - (_WATCHFUL_SECONDS if waiting else _ROUTINE_SECONDS))
+
+    def expect(self, devices: Iterable[Device]) -> None:
+        """Those that a runner names, whether or not the tool lists them."""
+        self._known = {device.id: device for device in devices} | self._known
+
+    def sickness(self, device: int) -> str | None:
+        found = self._present.get(device)
+        if device in self._condemned or not self._has_tool:
+            return self._condemned.get(device)
+        if found is None:
+            return "the vendor's tool does not list it"
+        return f"its health is {found.health}" if found.sick else None
+
+    def condemn(self, device: int, why: str) -> None:
+        """For the rest of this run."""
+        self._condemned = self._condemned | {device: why}
+        self.upset_at = time.monotonic()
+
+    def admits(self, devices: Collection[int], *, shared: bool) -> bool:
+        """Asked while they are leased and nothing of ours runs on them, so that any use is a stranger's."""
+        self.read(max(self.upset_at, time.monotonic() - _TRUSTED_SECONDS))
+        for pause in _SETTLE_SECONDS:
+            if any(map(self.sickness, devices)) or shared or not self._uses(devices):
+                break
+            time.sleep(pause)
+            self.read(time.monotonic())
+        uses = {} if shared else self._uses(devices)
+        self._strangers = {n: (use, time.monotonic()) for n, use in uses.items()} | self._strangers
+        return not uses and not any(map(self.sickness, devices))
+
+    def strangers_on(self, devices: Collection[int]) -> set[tuple[int, int]]:
+        """Each card and pid. Asked like `admits`, since the tools cannot tell our processes from others."""
+        if self.admits(devices, shared=False) or any(map(self.sickness, devices)):
+            return set()
+        return {(n, pid) for n, device in self._present.items() if n in devices for pid in device.processes}
+
+    def _uses(self, devices: Collection[int]) -> dict[int, str]:
+        uses = {n: use_of(self.vendor, device) for n, device in self._present.items() if n in devices}
+        return {n: use for n, use in uses.items() if use}
+
+    def conditions(self) -> tuple[dict[str, str], dict[str, str]]:
+        """By name, why each card is busy, and why each is withheld."""
+        name = self.vendor.name
+        busy = {}
+        withheld = {device_name(name, n): f"sick: {why}" for n in self._known if (why := self.sickness(n))}
+        for number, (use, since) in self._strangers.items():
+            if time.monotonic() - since < self.busy_timeout:
+                busy[device_name(name, number)] = f"{use}, outside accelci"
+            else:
+                withheld[device_name(name, number)] = (
+                    f"busy for over {self.busy_timeout:g} s with {use}, outside accelci"
+                )
+        return busy, withheld

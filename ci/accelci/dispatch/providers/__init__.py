@@ -1,0 +1,1 @@
+"""Where leases come from: hosts and Kubernetes."""

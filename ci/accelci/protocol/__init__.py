@@ -1,0 +1,1 @@
+"""accelci's end of the stream to an agent."""

@@ -1,0 +1,248 @@
+"""accelci's end of the agent protocol. It is the same for every backend, which only supplies the byte stream."""
+
+import itertools
+import json
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+from accelci import agent
+from accelci.agent import wire
+from accelci.agent.wire import Message
+from accelci.errors import MachineError
+
+Frame = tuple[Message, bytes]
+
+LEASE_VARIABLE = "ACCELCI_LEASE"
+
+_POLL_SECONDS = 0.1
+_START_SECONDS = 120.0
+_BOOT = f"""\
+import json, os, sys, tempfile
+if sys.version_info < (3, 8): sys.exit("accelci needs Python 3.8 or newer here, and found " + sys.version.split()[0])
+sources = json.loads(sys.stdin.buffer.readline())
+scratch = os.path.join(tempfile.gettempdir(), "accelci-" + os.environ["{LEASE_VARIABLE}"])
+os.mkdir(scratch, 0o700)
+for name, text in sources.items():
+    path = os.path.join(scratch, ".agent", "accelci_agent", name)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w", encoding="utf-8") as file: file.write(text)
+sys.path.insert(0, os.path.join(scratch, ".agent"))
+from accelci_agent.guard import main
+main(scratch)
+"""
+AGENT_ARGUMENTS = ("-I", "-S", "-c", _BOOT)
+
+
+class Channel(Protocol):
+    """The standard input and output of `python AGENT_ARGUMENTS`, started with LEASE_VARIABLE set."""
+
+    def read(self, timeout: float) -> bytes | None:
+        """None where nothing came in time, and no bytes at the end."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def last_words(self) -> str:
+        """The end of its standard error."""
+
+    def close(self) -> str | None:
+        """Ends the agent and all that it started. Returns what would not end, if anything."""
+
+
+class Stopped(Exception):
+    """The run wants this work to stop now."""
+
+
+class AgentLost(MachineError):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exit:
+    """How a job ended. By now its whole tree is gone."""
+
+    status: int | None  # negative for a signal; None where accelci killed it
+    output: bytes
+    unstarted: str | None  # why it could not be started
+    out_of_memory: bool
+    leaks: tuple[tuple[str, str], ...]  # the test that started each process, if known, and the process
+
+
+@cache
+def _agent_sources() -> bytes:
+    folder = Path(agent.__file__).parent
+    sources = {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in folder.rglob("*.py")}
+    return json.dumps(sources).encode() + b"\n"
+
+
+class AgentClient:
+    """Used by one thread. Every wait raises Stopped once `stop` is set, and AgentLost if the agent is gone."""
+
+    def __init__(self, channel: Channel, stop: threading.Event) -> None:
+        self._channel = channel
+        self._stop = stop
+        self._frames = wire.Unpacker()
+        self._set_aside: deque[Frame] = deque()
+        self._pinged = self._heard = time.monotonic()
+        self.busy = False
+        self.keeping = False  # whether any job's processes were kept
+        self.survivors: list[str] = []  # processes of the last job that could not be killed
+        self._write(_agent_sources())
+        self._await_greeting()
+        hello = self._await("hello")[0]
+        self.environ: dict[str, str] = hello["environ"]
+        self.folder: str = hello["folder"]  # holds the package `accelci_agent`
+
+    def _lost(self, what: str) -> AgentLost:
+        words = self._channel.last_words().strip()
+        return AgentLost(f"{what}: {words}" if words else what)
+
+    def _write(self, data: bytes) -> None:
+        try:
+            self._channel.write(data)
+        except OSError:
+            raise self._lost("the worker vanished") from None
+
+    def _read(self, timeout: float) -> bytes:
+        if self._stop.is_set():
+            raise Stopped
+        data = self._channel.read(min(timeout, _POLL_SECONDS))
+        if data == b"":
+            raise self._lost("the worker vanished")
+        return data or b""
+
+    def _await_greeting(self) -> None:
+        seen = b""
+        while wire.GREETING not in seen:
+            if time.monotonic() - self._heard > _START_SECONDS:
+                raise self._lost(f"the worker did not answer within {_START_SECONDS:.0f} s")
+            seen = seen[-len(wire.GREETING) :] + self._read(_POLL_SECONDS)
+        self._heard = time.monotonic()
+        self._frames.feed(seen.partition(wire.GREETING)[2])
+
+    def send(self, message: Message, payload: bytes = b"") -> None:
+        self._write(wire.pack(message, payload))
+
+    def _next(self, deadline: float | None) -> Frame | None:
+        while True:
+            now = time.monotonic()
+            if now - self._pinged > wire.PING_SECONDS:
+                self._pinged = now
+                self.send({"op": "ping"})
+            try:
+                frame = self._frames.pop()
+            except ValueError as error:
+                raise self._lost(f"the worker's stream is damaged ({error})") from None
+            if frame:
+                if frame[0]["op"] != "pong":
+                    return frame
+            elif data := self._read(_POLL_SECONDS if deadline is None else max(0.0, deadline - now)):
+                self._heard = time.monotonic()
+                self._frames.feed(data)
+            elif now - self._heard > wire.SILENCE_SECONDS:
+                raise self._lost(f"the worker was silent for {wire.SILENCE_SECONDS:.0f} s")
+            elif deadline is not None and now >= deadline:
+                return None
+
+    def receive(self, deadline: float | None) -> Frame | None:
+        """The running job's next frame, or None once the monotonic clock has passed `deadline`."""
+        return self._set_aside.popleft() if self._set_aside else self._next(deadline)
+
+    def keep_alive(self) -> bool:
+        """For a job that is left waiting. Returns whether it has said anything."""
+        self._set_aside += filter(None, [self._next(0.0)])
+        return bool(self._set_aside)
+
+    def _await(self, *ops: str) -> Frame:
+        while True:
+            frame = self._next(None)
+            assert frame
+            if frame[0]["op"] in ops:
+                return frame
+            self._set_aside.append(frame)
+
+    def spawn(self, argv: Sequence[str], *, cwd: Path | str, env: Mapping[str, str], **options: object) -> None:
+        """Starts the one job. It ends with an `exited` frame, which `exit_of` reads."""
+        self.busy = True
+        self.send({"op": "spawn", "argv": list(argv), "cwd": str(cwd), "env": dict(env), **options})
+
+    def tell(self, lane: int, body: Message) -> None:
+        self.send({"op": "tell", "lane": lane, "body": body})
+
+    def stacks(self) -> list[Message]:
+        self.send({"op": "stacks"})
+        processes: list[Message] = self._await("stacks")[0]["processes"]
+        return processes
+
+    def exit_of(self, frame: Frame) -> Exit:
+        message, output = frame
+        self.busy = False
+        self.survivors = message.get("survivors", [])
+        return Exit(
+            status=message["status"],
+            output=output,
+            unstarted=message.get("unstarted"),
+            out_of_memory=message.get("out_of_memory", False),
+            leaks=tuple((test, process) for test, process in message.get("leaks", ())),
+        )
+
+    def kill(self) -> tuple[Exit, list[Frame]]:
+        """Ends the job. Also returns the frames that were still on their way."""
+        return self._end("kill")
+
+    def keep(self) -> Exit:
+        """Takes the job as ended, but lets its processes run until `end_kept`. Its first must adopt orphans."""
+        self.keeping = True
+        return self._end("keep")[0]
+
+    def end_kept(self) -> list[str]:
+        """Returns those that were still running."""
+        self.send({"op": "end_kept"})
+        left: list[str] = self._await("done")[0]["left"]
+        return left
+
+    def _end(self, op: str) -> tuple[Exit, list[Frame]]:
+        self.send({"op": op})
+        earlier: list[Frame] = []
+        while (frame := self.receive(None)) and frame[0]["op"] != "exited":
+            earlier.append(frame)
+        assert frame
+        return self.exit_of(frame), earlier
+
+    def outlast_stop(self, seconds: float) -> None:
+        """After Stopped, allows a little longer to fetch what the job had printed."""
+        self._stop = threading.Event()
+        timer = threading.Timer(seconds, self._stop.set)
+        timer.daemon = True
+        timer.start()
+
+    def _done(self, frame: Frame) -> Message:
+        if "error" in frame[0]:
+            raise OSError(frame[0]["error"])
+        return frame[0]
+
+    def list_files(self, root: Path, patterns: Sequence[str]) -> dict[str, list[int]]:
+        """The mode, size and time of change of each file that the globs match, by its path below `root`."""
+        self.send({"op": "list", "root": str(root), "patterns": list(patterns)})
+        files: dict[str, list[int]] = self._done(self._await("done"))["files"]
+        return files
+
+    def get(self, remote: Path, local: Path) -> None:
+        self.send({"op": "get", "path": str(remote)})
+        local.parent.mkdir(parents=True, exist_ok=True)
+        with local.open("wb") as file:
+            while (frame := self._await("chunk", "done"))[0]["op"] == "chunk":
+                file.write(frame[1])
+        self._done(frame)
+
+    def put(self, local: Path, remote: Path) -> None:
+        request = {"op": "put", "path": str(remote), "mode": local.stat().st_mode & 0o777}
+        with local.open("rb") as file:
+            for chunk in itertools.chain(iter(lambda: file.read(wire.CHUNK_BYTES), b""), [b""]):  # no bytes end it
+                self.send(request, chunk)
+                self._done(self._await("done"))

@@ -1,0 +1,255 @@
+"""Which worker starts where, and what it runs next. Pure: no I/O and no clock, so that it can be simulated."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from accelci.scheduler.placement import Place
+from accelci.scheduler.queue import UnitQueue
+from accelci.scheduler.resources import chip_of
+from accelci.scheduler.shapes import TESTS, Claim, Decision, HostView, Reach, Shape, Unit, Worker
+from accelci.scheduler.sharing import HostState
+
+_FILLED_SHARE = 0.5  # of a worker's time left that one unit may take, since either estimate can be wrong
+
+
+class Scheduler:
+    def __init__(self, run: str, *, low_priority: bool = False) -> None:
+        self._run = run
+        self._low_priority = low_priority
+        self._hosts: dict[str, HostState] = {}
+        self._reach: dict[str, dict[str, Reach]] = {}
+        self._queues: dict[Shape, UnitQueue] = {}
+        self._workers: dict[str, set[Worker]] = {}  # by cell
+        self._staying: Counter[Shape] = Counter()  # workers that are not retiring
+        self._known_places: dict[Shape, list[Place]] = {}
+        self._ids = itertools.count(1)
+
+    # What the scheduler is told.
+
+    def add_host(self, name: str, cardless_workers: int) -> None:
+        host = HostState(name=name, run=self._run, cardless_workers=cardless_workers, low_priority=self._low_priority)
+        self._hosts.setdefault(name, host)
+
+    def allow(self, cell: str, host: str, reach: Reach) -> None:
+        self._reach.setdefault(cell, {})[host] = reach
+        self._known_places.clear()
+
+    def bar(self, cell: str, host: str) -> None:
+        self._reach.get(cell, {}).pop(host, None)
+        self._known_places.clear()
+
+    def observe(self, name: str, view: HostView) -> None:
+        host = self._hosts[name]
+        if view.withheld != host.view.withheld:
+            self._known_places.clear()
+        host.view = view
+        host.refresh()
+
+    def submit(self, unit: Unit, *, first: bool = False) -> None:
+        if unit.shape not in self._queues:
+            self._queues[unit.shape] = UnitQueue()
+        self._queues[unit.shape].add(unit, first=first)
+
+    def withdraw(self, cell: str, width: int | None = None) -> list[Unit]:
+        shapes = [shape for shape in self._queues if shape.cell == cell and width in (None, shape.width)]
+        return [unit for shape in shapes for unit in self._queues[shape].drain()]
+
+    def granted(self, worker: Worker) -> None:
+        worker.granted, worker.pending = True, False
+        self._hosts[worker.host].spend_turn(worker)
+
+    def refused(self, worker: Worker) -> None:
+        """Another run was quicker. Until the next view says which resource it was, all count as taken."""
+        view = self._hosts[worker.host].view
+        self.observe(worker.host, replace(view, taken=view.taken | worker.resources | worker.chips))
+
+    def ended(self, worker: Worker) -> None:
+        self._retire(worker)
+        host = self._hosts[worker.host]
+        del host.workers[worker.id]
+        host.refresh()
+        self._workers[worker.shape.cell].remove(worker)
+        if worker.first:
+            self.submit(worker.first, first=True)
+
+    def _retire(self, worker: Worker) -> None:
+        if not worker.retiring:
+            worker.retiring = True
+            self._staying[worker.shape] -= 1
+            self._queues[worker.shape].forget(worker.id)
+
+    # What it answers.
+
+    def idle(self, cell: str) -> bool:
+        return not self._workers.get(cell) and not any(q for shape, q in self._queues.items() if shape.cell == cell)
+
+    def has_tests(self, cell: str, width: int) -> bool:
+        return any(queue for s, queue in self._queues.items() if (s.cell, s.width, s.job) == (cell, width, TESTS))
+
+    def spare_cores(self, name: str) -> int:
+        return self._hosts[name].cardless_workers - len(self._hosts[name].workers)
+
+    def is_shared(self, name: str) -> bool:
+        return bool(self._hosts[name].view.taken)
+
+    def unscheduled(self, shape: Shape, host: str, now: float) -> Worker:
+        """A worker that holds no device, and that the scheduler does not count."""
+        return Worker(id=next(self._ids), shape=shape, host=host, devices=(), started=now, first=None)
+
+    def take_over(self, step: Worker, now: float) -> Worker | None:
+        """Ends a step, and starts a worker on its very devices, if tests wait for just such a lease."""
+        self._retire(step)
+        host = self._hosts[step.host]
+        host.off_limits = host.owed()
+        for shape, queue in self._queues.items() if step.chips.isdisjoint(host.off_limits) else ():
+            if not queue or shape.cell != step.shape.cell or shape.alone or not host.can_lock(shape):
+                continue
+            for place in (place for place in self._places(shape) if place.host is host):
+                lease = place.reach.choose([name for name in place.candidates if name in step.devices], shape.width)
+                if shape.job == TESTS and set(lease or ()) == set(step.devices):
+                    self.ended(step)
+                    return self._start(shape, host, step.devices, now)
+        return None
+
+    def claims(self, host: str) -> dict[Shape, Claim]:
+        return self._hosts[host].claims
+
+    def next_unit(self, worker: Worker, now: float) -> tuple[Unit, Unit | None] | None:
+        """The worker's next unit and the one that will probably follow, or None where it should end."""
+        queue = self._queues[worker.shape]
+        unit, worker.first, worker.due = worker.first, None, now
+        if unit is None:
+            if not queue:
+                self._take_back_one(worker.shape)
+            room = self._hosts[worker.host].time_left(worker, now) * _FILLED_SHARE
+            worker.filling = room < math.inf
+            if not queue or not room or (worker.filling and not queue.promise_within(worker.id, room)):
+                self._retire(worker)
+                return None
+            unit = queue.take(worker.id)
+            if worker.filling:
+                queue.promise_within(worker.id, room - unit.seconds * _FILLED_SHARE)
+        worker.due += unit.seconds if unit.timed else 0.0
+        return unit, queue.promise(worker.id)
+
+    def _take_back_one(self, shape: Shape) -> None:
+        """From a worker that may never start. Left without a unit, that one gives up."""
+        for worker in self._workers[shape.cell]:
+            if worker.pending and worker.first and worker.shape == shape:
+                self.submit(worker.first)
+                worker.first = None
+                return
+
+    def more_units(self, worker: Worker, most: int) -> tuple[list[Unit], Unit | None]:
+        """After `next_unit`: further single tests for the same order, up to a share of what waits."""
+        queue, units = self._queues[worker.shape], list[Unit]()
+        following = queue.promise(worker.id)
+        for _ in range(min(most, len(queue) // (2 * self._staying[worker.shape]))):
+            if worker.filling or following is None or len(following.tests) > 1 or following.fresh:
+                break
+            units.append(queue.take(worker.id))
+            following = queue.promise(worker.id)
+        return units, following
+
+    def decide(self, now: float) -> Decision:
+        """To be called after anything but `next_unit` handing out a unit."""
+        decision, owed = Decision(), {host: host.owed() for host in self._hosts.values()}
+        while True:
+            # What is owed is settled first, so that a run whose turn has come takes all that it can use.
+            for host, resources in owed.items():
+                host.off_limits, host.claims, host.gathering = set(resources), {}, []
+            self._decide(decision, now)
+            # Our own new claims may go before some that we have just made way for.
+            before, owed = owed, {host: host.owed() for host in owed}
+            if all(before[host] <= owed[host] for host in owed):
+                return decision
+
+    def _decide(self, decision: Decision, now: float) -> None:
+        for shape, queue in self._queues.items():
+            if queue and not self._places(shape):
+                decision.hopeless += queue.drain()
+        waiting = sorted((shape for shape, q in self._queues.items() if q), key=lambda shape: shape.rank, reverse=True)
+        # Each change of shape costs a start and an import. So every shape first gets as many workers as let it end
+        # with the rest, and they can stay to the end. Only then is what is left over filled.
+        shares = self._shares(waiting)
+        for shape in waiting:
+            decision.start += self._start_up_to(shares[shape], shape, now)
+            if self._queues[shape] and not self._staying[shape] and self._may_start(shape):
+                self._wait(shape, now, starved=True)
+        for shape in waiting:
+            decision.start += self._start_up_to(math.inf, shape, now)
+            if self._queues[shape] and self._staying[shape]:
+                self._wait(shape, now, starved=False)
+        for host in self._hosts.values():
+            host.forget_met_claims()
+
+    def _shares(self, waiting: Sequence[Shape]) -> dict[Shape, float]:
+        """How many workers each shape needs, if all the cards that its cell can reach are to end together."""
+        work: defaultdict[str, float] = defaultdict(float)
+        for shape in waiting:
+            work[shape.cell] += self._queues[shape].seconds * shape.width
+        shares = dict.fromkeys(waiting, math.inf)
+        for shape in waiting:
+            if shape.job == TESTS and shape.width and work[shape.cell] > 0:
+                cards = sum(len(reach.devices) for reach in self._reach[shape.cell].values())
+                shares[shape] = max(1, math.ceil(self._queues[shape].seconds * cards / work[shape.cell] - 0.05))
+        return shares
+
+    def _places(self, shape: Shape) -> list[Place]:
+        if shape not in self._known_places:
+            self._known_places[shape] = self._find_places(shape)
+        return self._known_places[shape]
+
+    def _find_places(self, shape: Shape) -> list[Place]:
+        possible, elsewhere = [], []
+        for name, reach in self._reach.get(shape.cell, {}).items():
+            host = self._hosts[name]
+            if shape.host not in (None, name) or not host.view.withheld.isdisjoint(shape.locks):
+                continue
+            usable = [device for device in reach.candidates(shape.width) if chip_of(device) not in host.view.withheld]
+            others = [device for device in usable if (name, chip_of(device)) not in shape.avoid]
+            if reach.choose(others, shape.width) is not None:
+                elsewhere.append(Place(shape, host, reach, others))
+            elif reach.choose(usable, shape.width) is not None:
+                possible.append(
+                    Place(shape, host, reach, [*others, *(device for device in usable if device not in others)])
+                )
+        return elsewhere or possible
+
+    def _may_start(self, shape: Shape) -> bool:
+        workers = self._workers.get(shape.cell, set())
+        if shape.alone:
+            return not workers and not any(q for s, q in self._queues.items() if s.cell == shape.cell and not s.alone)
+        return not (len(workers) == 1 and next(iter(workers)).shape.alone)
+
+    def _start_up_to(self, most: float, shape: Shape, now: float) -> list[Worker]:
+        started: list[Worker] = []
+        queue = self._queues[shape]
+        for place in self._places(shape):
+            while True:
+                if not queue or self._staying[shape] >= most or not self._may_start(shape):
+                    return started
+                if (devices := place.lease()) is None:
+                    break
+                started.append(self._start(shape, place.host, devices, now))
+        return started
+
+    def _start(self, shape: Shape, host: HostState, devices: tuple[str, ...], now: float) -> Worker:
+        number = next(self._ids)
+        first = self._queues[shape].take(number)
+        worker = Worker(id=number, shape=shape, host=host.name, devices=devices, started=now, first=first)
+        host.workers[number] = worker
+        host.refresh()
+        self._workers.setdefault(shape.cell, set()).add(worker)
+        self._staying[shape] += 1
+        return worker
+
+    def _wait(self, shape: Shape, now: float, *, starved: bool) -> None:
+        """It gathers on one host at the most."""
+        places = [each for each in self._places(shape) if starved or each.host.view.taken or each.host.view.claims]
+        for place in sorted(places, key=lambda place: -len(place.host.free(place.candidates))):
+            if place.wait(now, starved=starved):
+                return

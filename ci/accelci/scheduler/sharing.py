@@ -1,0 +1,167 @@
+"""One host as the scheduler sees it, and the rules by which runs share it.
+
+Every run applies the same rules to the claims that all can read, so there is no arbiter. A worker never waits while it
+holds a lease, so there is no deadlock; the oldest claim of a run that has nothing is always served, so none starves.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from accelci.scheduler.resources import chip_of, fits_beside, vendor_of
+from accelci.scheduler.shapes import Claim, HostView, Shape, Worker
+
+# A worker keeps its lease against other runs for this long, so that taking turns is not all start-up.
+_TURN_SECONDS = 2.0
+_TURN_START_UPS = 5
+
+
+@dataclass(frozen=True)
+class Gathering:
+    """Chips that are kept free, and vacated, for a lease that has no place yet."""
+
+    shape: Shape
+    chips: frozenset[str]
+    count: int
+
+
+@dataclass(kw_only=True, eq=False)
+class HostState:
+    name: str
+    run: str
+    cardless_workers: int  # how many may run at once
+    low_priority: bool
+    view: HostView = field(default_factory=HostView)
+    workers: dict[int, Worker] = field(default_factory=dict)
+    claims: dict[Shape, Claim] = field(default_factory=dict)  # our own
+    in_line: dict[Shape, Claim] = field(default_factory=dict)  # they keep their place between decisions
+    gathering: list[Gathering] = field(default_factory=list)
+    off_limits: set[str] = field(default_factory=set)  # during one decision
+    held: set[str] = field(default_factory=set)  # the chips that our workers are on
+    _unfree: set[str] = field(default_factory=set)
+    _sliced: dict[str, list[str]] = field(default_factory=dict)
+
+    def refresh(self) -> None:
+        """After the view or the workers have changed."""
+        view = self.view
+        leased = view.taken.union(*(worker.resources for worker in self.workers.values()))
+        self.held = {chip for worker in self.workers.values() for chip in worker.chips}
+        self._unfree = {*leased, *view.busy, *view.withheld}
+        self._sliced = {}
+        for name in leased:
+            if "/" in name:
+                self._sliced.setdefault(chip_of(name), []).append(name)
+
+    def free(self, resources: Iterable[str]) -> list[str]:
+        unfree, sliced = self._unfree, self._sliced
+        return [
+            name
+            for name in resources
+            if name not in unfree
+            and name not in sliced
+            and ("/" not in name or (chip_of(name) not in unfree and fits_beside(name, sliced.get(chip_of(name), ()))))
+        ]
+
+    def can_lock(self, shape: Shape) -> bool:
+        return not shape.locks or len(self.free(shape.locks - self.off_limits)) == len(shape.locks)
+
+    def claim(self, wanted: Gathering, held: int, now: float) -> None:
+        shape = wanted.shape
+        if not self.view.claims and (wanted.chips | shape.locks).isdisjoint(map(chip_of, self.view.taken)):
+            return
+        claim = Claim(
+            run=self.run,
+            since=0.0 if held else self.in_line[shape].since if shape in self.in_line else now,
+            held=held,
+            count=wanted.count,
+            candidates=wanted.chips,
+            locks=shape.locks,
+            low_priority=self.low_priority,
+        )
+        if not any(claim.competes_with(ours) for ours in self.claims.values()):
+            self.claims[shape] = claim
+            if held == 0:
+                self.in_line[shape] = claim
+
+    def forget_met_claims(self) -> None:
+        """A lease that is not granted yet may still be refused."""
+        if self.in_line and all(worker.granted for worker in self.workers.values()):
+            self.in_line = {shape: claim for shape, claim in self.in_line.items() if shape in self.claims}
+
+    def spend_turn(self, worker: Worker) -> None:
+        """Also that of another shape whose cards it took, or one old claim would win them again and again."""
+        kept = ((shape, claim) for shape, claim in self.in_line.items() if claim.candidates.isdisjoint(worker.chips))
+        self.in_line = {shape: claim for shape, claim in kept if shape != worker.shape}
+
+    def gather(self, wanted: Gathering) -> bool:
+        """Returns False where some of the chips are being gathered already."""
+        if any(wanted.chips & other.chips for other in self.gathering):
+            return False
+        self.gathering.append(wanted)
+        self.off_limits |= wanted.chips | wanted.shape.locks
+        return True
+
+    def share_of(self, chips: Iterable[str]) -> int:
+        """How many chips of their vendor we hold."""
+        vendors = set(map(vendor_of, chips))
+        return sum(vendor_of(chip) in vendors for chip in self.held)
+
+    def owes(self, claim: Claim) -> bool:
+        """Whether another run's claim goes before our own work."""
+        if claim.low_priority > self.low_priority:
+            return False
+        if any(ours.turn < claim.turn and ours.competes_with(claim) for ours in self.claims.values()):
+            return False
+        if claim.is_urgent:
+            return True
+        free = len(self.free(claim.candidates))
+        if free + len(self.held & claim.candidates) < claim.count:
+            return False
+        if claim.held == 0 or claim.low_priority < self.low_priority:
+            return True
+        return claim.count > 0 and self.share_of(claim.candidates) + free - claim.count >= claim.held + claim.count
+
+    def owed(self) -> set[str]:
+        """The chips and locks that we must leave to other runs."""
+        owed: set[str] = set()
+        for claim in filter(self.owes, self.view.claims):
+            free = self.free(sorted(claim.candidates - owed))
+            # Until enough are free, a new slice on any of the others would only keep the claim waiting.
+            owed.update(free[: claim.count] if len(free) >= claim.count else claim.candidates, claim.locks)
+        return owed
+
+    def time_left(self, worker: Worker, now: float) -> float:
+        """How long the worker can stay without delaying a lease that goes before it."""
+        if not self.view.withheld.isdisjoint(worker.chips):
+            return 0.0
+        wishes = [(wanted.chips, wanted.count) for wanted in self.gathering if wanted.shape.rank > worker.shape.rank]
+        had_its_turn = now - worker.started >= max(_TURN_SECONDS, _TURN_START_UPS * (worker.start_up or 0.0))
+        for claim in self.view.claims:
+            outranked = self.low_priority > claim.low_priority
+            if (had_its_turn or outranked) and self.owes(claim):
+                in_the_way = self._stands_in_the_way(worker, claim.candidates, claim.count)
+                if claim.locks & worker.shape.locks or (outranked and in_the_way):
+                    return 0.0
+                wishes.append((claim.candidates, claim.count))
+        waits = (self._time_to_gather(*wish, now) for wish in wishes if self._stands_in_the_way(worker, *wish))
+        return min(waits, default=math.inf)
+
+    def _time_to_gather(self, chips: frozenset[str], count: int, now: float) -> float:
+        """At the least. A chip whose work has no known end may be free at any moment."""
+        waits = dict.fromkeys(chips, 0.0)
+        for worker in self.workers.values():
+            for chip in worker.chips & chips:
+                waits[chip] = max(waits[chip], worker.due - now)
+        return max(sorted(waits.values())[:count])
+
+    def _stands_in_the_way(self, worker: Worker, chips: frozenset[str], count: int) -> bool:
+        if chips.isdisjoint(worker.chips):
+            return False
+        staying = {chip for other in self.workers.values() if not other.retiring for chip in other.chips}
+        return len(self.free(chips)) + len(chips & (self.held - staying)) < count
+
+    def kept_from(self, shape: Shape) -> set[str]:
+        """The chips and locks that our own workers will not give up for this shape."""
+        staying = [worker for worker in self.workers.values() if not worker.retiring]
+        kept = {chip for worker in staying if worker.shape.rank >= shape.rank for chip in worker.chips}
+        return kept.union(*(worker.shape.locks for worker in staying))
