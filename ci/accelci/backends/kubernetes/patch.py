@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from kubernetes import client
+
 from accelci.errors import UsageError
 from accelci.names import did_you_mean
-from kubernetes import client
 
 
 def typed(written: Any, kind: str, where: str) -> Any:

@@ -1,7 +1,7 @@
 import pytest
 
 from accelci.app.init.survey import first_workflow
-from environments.conftest import BACKEND, wheel
+from support.packages import BACKEND, wheel
 
 PIP = "python3 -m pip install"
 BUILT = '[build-system]\nrequires = ["hatchling"]\n'

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import yaml
 
-from actions import stand_ins
 from rig.needs import require
+from support.actions import stand_ins
 from support.project import REPOSITORY
 
 TOOLS = os.pathsep.join([str(REPOSITORY / ".cache/tools/bin"), str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-FORMATS = sorted(Path(__file__).parent.glob("[0-9]*"))
+from support.project import REPOSITORY
+
+FORMATS = sorted((REPOSITORY / "tests/formats").glob("[0-9]*"))
 OUTCOMES = {
     "test_passes": "passed",
     "test_fails": "failed",

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from actions.rehearsal import Rehearsal
+from support.actions.rehearsal import Rehearsal
 from support.project import REPOSITORY
 from support.runs import Story
 

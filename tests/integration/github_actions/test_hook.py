@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from actions.api import serving
+from support.actions.api import serving
 from support.github import TOKEN, Reply
 from support.project import REPOSITORY
 

@@ -1,0 +1,1 @@
+"""Runs GitHub Actions workflows on this machine, with act."""
