@@ -26,7 +26,7 @@ class Why(str, Enum):
 
     # The run or the cell was stopped.
     CANCELLED = "cancelled", "the run was cancelled by {signal}"
-    ENDED_EARLY = "ended_early", "the run ended before this had a result"
+    ENDED_EARLY = "ended_early", "the run ended before this finished"
     RUN_TIMEOUT = "run_timeout", "the run reached its timeout of {seconds} s"
     RUN_MAX_FAILURES = "run_max_failures", "the run stopped after {count} failure(s)"
     SUITE_MAX_FAILURES = "suite_max_failures", "the suite's own options stop it after {count} failure(s)"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from accelci.causes import Cause
+
 Outcome = Literal["passed", "flaky", "failed", "error", "skipped", "not_run"]
 Verdict = Literal["passed", "failed", "inconclusive", "cancelled"]
 NotRunReason = Literal["machine", "needs", "stopped", "cancelled"]
@@ -72,6 +74,7 @@ class TestResult:
     attempts: tuple[Attempt, ...] = ()
     reason: NotRunReason | SkipReason | None = None
     message: str = ""  # why it has this outcome
+    cause: Cause | None = None  # the same as a record, where accelci itself skipped the test or did not run it
     width: int | None = None
     step: bool = False  # not a test but a step around the tests, such as collection or the build
     muted: bool = False
@@ -268,6 +271,7 @@ class Run:
     seconds: float = 0.0
     signal: int | None = None  # what cancelled it
     warnings: tuple[str, ...] = ()
+    warning_causes: dict[str, Cause] = field(default_factory=dict)  # by the warning's text; not every warning has one
     cells: tuple[CellResult, ...]  # the selected ones
     cards: tuple[Cards, ...] = ()
     leases: tuple[LeasePeriod, ...] = ()

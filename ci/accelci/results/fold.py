@@ -4,13 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from accelci import events
+from accelci.causes import Cause, Why
 from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Run, RunInfo, Share, TestResult
 from accelci.results.comparison_fold import with_comparison
 from accelci.results.fold_cards import CardFold
 from accelci.results.verdict import cell_verdict, outcome_of, run_verdict
 
-_ENDED_EARLY = "the run ended before this finished"
+_ENDED_EARLY = events.PassedOver(
+    cell="", tests=(), outcome="not_run", reason="cancelled", message=str(Why.ENDED_EARLY()), cause=Why.ENDED_EARLY()
+)
 
 
 @dataclass(slots=True)
@@ -21,23 +24,22 @@ class _Test:
     step: bool = True  # until a listing names it
     attempts: list[Attempt] = field(default_factory=list)
     final: bool = False
-    passed_over: events.PassedOver | None = None
+    passed_over: events.PassedOver = _ENDED_EARLY  # why it has no result, if it gets none
     leaks: tuple[str, ...] = ()
 
     def result(self, *, repeated: bool) -> TestResult:
         outcome, message = outcome_of(self.attempts, repeated=repeated)
-        reason = None
+        reason, cause = None, None
         if not self.final and outcome not in FAILURES:
             why = self.passed_over
-            outcome, reason, message = (
-                (why.outcome, why.reason, why.message) if why else ("not_run", "cancelled", _ENDED_EARLY)
-            )
+            outcome, reason, message, cause = why.outcome, why.reason, why.message, why.cause
         return TestResult(
             id=self.id,
             outcome=outcome,
             attempts=tuple(self.attempts),
             reason=reason,
             message=message,
+            cause=cause,
             width=self.width,
             step=self.step,
             muted=self.muted,
@@ -70,7 +72,7 @@ class _Cell:
         if not self.finished and not any(test.outcome == "not_run" for test in tests):
             # Every test may have passed, but nobody saw the workers exit cleanly.
             step = "worker exit" if self.listed else self.stand_in
-            tests.append(TestResult(id=step, outcome="not_run", reason="cancelled", message=_ENDED_EARLY, step=True))
+            tests.append(_Test(step).result(repeated=False))
         verdict = cell_verdict(tests, fail_on_flaky=self.info.fail_on_flaky)
         if all(test.outcome == "skipped" for test in tests) and any(share.tests > len(tests) for share in self.shares):
             verdict = "passed"  # whether anything ran is for the merge to say, which has the other shards
@@ -90,7 +92,7 @@ class RunFold:
     def __init__(self) -> None:
         self._info: RunInfo | None = None
         self._cells: dict[str, _Cell] = {}
-        self._warnings: dict[str, None] = {}
+        self._warnings: dict[str, Cause | None] = {}
         self._end: events.RunFinished | None = None
         self._latest = 0.0
         self._cards = CardFold()
@@ -138,7 +140,7 @@ class RunFold:
                 cells = tuple(left_out if cell.name == event.cell else cell for cell in self._info.cells)
                 self._info = replace(self._info, cells=cells)
             case events.Notice(level="warning"):
-                self._warnings[event.text] = None
+                self._warnings[event.text] = event.cause or self._warnings.get(event.text)
             case events.RunFinished():
                 self._end = event
             case events.VersionsRecorded() if event.cell in self._cells:
@@ -164,6 +166,7 @@ class RunFold:
             seconds=round(max(0.0, self._latest - self._info.started), 3),
             signal=self._end.signal if self._end else None,
             warnings=tuple(self._warnings),
+            warning_causes={text: cause for text, cause in self._warnings.items() if cause},
             cells=cells,
             cards=self._cards.cards(self._info.started, self._latest),
             leases=self._cards.leases(self._latest),

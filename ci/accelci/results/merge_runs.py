@@ -56,8 +56,9 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
     # It keeps its inputs' time, so that in a later merge old results do not pass for new ones.
     ended = max((run.info.started + run.seconds for _, run in runs), default=info.started)
     yield events.RunStarted(at=info.started, info=info)
+    causes = {text: cause for _, run in runs for text, cause in run.warning_causes.items()}
     for warning in warnings:
-        yield events.Notice(at=ended, level="warning", text=warning)
+        yield events.Notice(at=ended, level="warning", text=warning, cause=causes.get(warning))
     for _, run in runs:
         yield events.CardsImported(
             at=ended, cards=run.cards, leases=run.leases, quarantines=run.quarantines, withheld=run.withheld
