@@ -17,7 +17,7 @@ import time
 from typing import Callable
 
 from . import tree
-from .lane import unread_bytes
+from .connection import unread_bytes
 from .output import BoundedOutput
 from .wire import CHUNK_BYTES, Message
 
@@ -39,7 +39,7 @@ class Pipe:
         self, selector: selectors.BaseSelector, handle: int, forward: Callable[[bytes], None] | None = None
     ) -> None:
         self.output = BoundedOutput()
-        self.hear_lanes: Callable[[], bool] | None = None
+        self.read_peers: Callable[[], bool] | None = None
         self._write = forward or self.output.write
         self._selector = selector
         self._handle: int | None = handle
@@ -47,11 +47,11 @@ class Pipe:
         selector.register(handle, selectors.EVENT_READ, self.read)
 
     def read(self) -> bytes:
-        """One read takes all that a pipe holds, but nothing that was written after a message not yet heard."""
+        """One read takes all that a pipe holds, but nothing that was written after a message not yet read."""
         size, heard = CHUNK_BYTES, False
-        while self.hear_lanes and self._handle is not None:
+        while self.read_peers and self._handle is not None:
             size = unread_bytes(self._handle)
-            if not self.hear_lanes():
+            if not self.read_peers():
                 break
             heard = True
         return self._read(size or CHUNK_BYTES) if size or not heard else b""
@@ -82,7 +82,9 @@ class Pipe:
             self._handle = None
 
 
-class _LaneEnd:
+class _Peer:
+    """The agent's end of one process's `AgentConnection`, with that process's own output, if it has any."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self.pid: int = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
@@ -95,16 +97,18 @@ class _LaneEnd:
 
 
 class Job:
+    """Owns a command's process tree, its output, and the connections that its processes open to the agent."""
+
     def __init__(self, selector: selectors.BaseSelector, send: Send, request: Message, kept: set[int]) -> None:
         """`kept` are the first processes of earlier jobs that run on. A failed start is OSError or ValueError."""
         self.kept = kept
         self._selector = selector
         self._send = send
-        self._lanes: dict[int, _LaneEnd] = {}
+        self._peers: dict[int, _Peer] = {}
         self._started_by: dict[int, str] = {}
         self._oom_kills = _oom_kills()
         self._batch: tuple[float, int] | None = None  # when it expires, and its number
-        self.in_a_hurry = False  # results come faster than it pays to wake up for each
+        self.results_come_fast = False  # so it does not pay to wake up for each
         interactive = request.get("interactive")
         source, sink = os.openpty() if interactive == "terminal" else os.pipe()
         stdin, self._input = subprocess.DEVNULL, -1
@@ -143,79 +147,79 @@ class Job:
         with contextlib.suppress(OSError):
             fcntl.ioctl(self._input, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
-    def add_lane(self, connection: socket.socket) -> None:
-        lane = _LaneEnd(connection)
-        self._lanes[lane.pid] = lane
-        self._selector.register(connection, selectors.EVENT_READ, lambda: self._read_lane(lane))
+    def add_peer(self, connection: socket.socket) -> None:
+        peer = _Peer(connection)
+        self._peers[peer.pid] = peer
+        self._selector.register(connection, selectors.EVENT_READ, lambda: self._read_peer(peer))
 
-    def tell(self, lane: int, message: Message) -> None:
+    def tell(self, pid: int, message: Message) -> None:
         """A message with `seconds` is a batch of tests, of which none may start after that time."""
-        self._batch, self.in_a_hurry = None, False
+        self._batch, self.results_come_fast = None, False
         if "seconds" in message:
             message["until"] = time.monotonic() + message["seconds"]
-            self._batch, self.pipe.hear_lanes = (message["until"], message["batch"]), self._hear_lanes
-        if lane in self._lanes:
-            self._lanes[lane].reply(message)
+            self._batch, self.pipe.read_peers = (message["until"], message["batch"]), self._read_peers
+        if pid in self._peers:
+            self._peers[pid].reply(message)
 
     def check_batch(self) -> float | None:
         """Says when a batch has expired, after all that was said in time. Returns how long that is yet."""
         if self._batch and time.monotonic() >= self._batch[0]:
-            self._hear_lanes()
+            self._read_peers()
             self._send({"op": "message", "body": {"op": "expired", "batch": self._batch[1]}}, b"")
             self._batch = None
         return self._batch and self._batch[0] - time.monotonic()
 
-    def _hear_lanes(self) -> bool:
+    def _read_peers(self) -> bool:
         heard = False
-        for lane in list(self._lanes.values()):
-            while self._read_lane(lane):
+        for peer in list(self._peers.values()):
+            while self._read_peer(peer):
                 heard = True
         return heard
 
-    def _read_lane(self, lane: _LaneEnd) -> bool:
+    def _read_peer(self, peer: _Peer) -> bool:
         try:
-            data, passed, _, _ = lane.connection.recvmsg(CHUNK_BYTES, socket.CMSG_SPACE(4), socket.MSG_DONTWAIT)
+            data, passed, _, _ = peer.connection.recvmsg(CHUNK_BYTES, socket.CMSG_SPACE(4), socket.MSG_DONTWAIT)
         except BlockingIOError:
             return False
         except OSError:
             data, passed = b"", []
         if not data:
-            self._close_lane(lane)
+            self._close_peer(peer)
             return False
         for _, _, handle in passed:
-            lane.pipe = Pipe(self._selector, array.array("i", handle)[0])
-        lane.pending += data
+            peer.pipe = Pipe(self._selector, array.array("i", handle)[0])
+        peer.pending += data
         if b"\n" in data:
-            *lines, lane.pending = lane.pending.split(b"\n")
+            *lines, peer.pending = peer.pending.split(b"\n")
             for line in filter(None, lines):
-                self._relay(lane, json.loads(line))
+                self._relay(peer, json.loads(line))
         return True
 
-    def _relay(self, lane: _LaneEnd, body: Message) -> None:
+    def _relay(self, peer: _Peer, body: Message) -> None:
         output, cut = b"", body.pop("cut", None)
-        self.in_a_hurry = cut == "read" or (self.in_a_hurry and body["op"] == "started")
+        self.results_come_fast = cut == "read" or (self.results_come_fast and body["op"] == "started")
         if cut == "read":
             output = self.pipe.output.take()
         elif cut:
-            output = (lane.pipe or self.pipe).take()
+            output = (peer.pipe or self.pipe).take()
             self._note_new_processes(body.get("test", ""))
-            lane.reply({})
-        self._send({"op": "message", "lane": lane.pid, "body": body}, output)
+            peer.reply({})
+        self._send({"op": "message", "pid": peer.pid, "body": body}, output)
 
     def _note_new_processes(self, test: str) -> None:
         """A fixture may keep a process for later tests, so what is a leak only shows when the job ends."""
         self._started_by = {pid: self._started_by.get(pid, test) for pid in tree.descendants([os.getpid()])}
 
-    def _close_lane(self, lane: _LaneEnd) -> None:
-        if self._lanes.pop(lane.pid, None):
-            self._selector.unregister(lane.connection)
-            lane.connection.close()
-            if lane.pipe:
-                self._send({"op": "lane_closed", "lane": lane.pid}, lane.pipe.take())
-                lane.pipe.close()
+    def _close_peer(self, peer: _Peer) -> None:
+        if self._peers.pop(peer.pid, None):
+            self._selector.unregister(peer.connection)
+            peer.connection.close()
+            if peer.pipe:
+                self._send({"op": "peer_closed", "pid": peer.pid}, peer.pipe.take())
+                peer.pipe.close()
 
     def pipes(self) -> list[Pipe]:
-        return [self.pipe, *(lane.pipe for lane in self._lanes.values() if lane.pipe)]
+        return [self.pipe, *(peer.pipe for peer in self._peers.values() if peer.pipe)]
 
     def _pause(self, seconds: float) -> None:
         for pipe in self.pipes():
@@ -225,14 +229,14 @@ class Job:
     def end(self, status: int | None) -> None:
         """Ends the whole tree and reports. `status` is the command's, or None where it is still running."""
         self._process.returncode = status or 0
-        # What the lanes say after this point is the effect of the kill, not a result.
-        self._hear_lanes()
-        self.pipe.hear_lanes = None
+        # What the peers say after this point is the effect of the kill, not a result.
+        self._read_peers()
+        self.pipe.read_peers = None
         left = [] if status is None else tree.await_stragglers(self._pause, self.kept)
         leaks = [[self._started_by.get(pid, ""), tree.describe(pid)] for pid in left]
         survivors = tree.end_descendants(self._pause, self.kept)
-        for lane in list(self._lanes.values()):
-            self._close_lane(lane)
+        for peer in list(self._peers.values()):
+            self._close_peer(peer)
         ending = {
             "op": "exited",
             "status": status,

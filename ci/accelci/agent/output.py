@@ -7,6 +7,8 @@ TAIL_BYTES = 768 * 1024
 
 
 class BoundedOutput:
+    """Keeps the first and the last bytes that are written to it, and counts the rest."""
+
     def __init__(self, head: int = HEAD_BYTES, tail: int = TAIL_BYTES) -> None:
         self._head_limit = head
         self._tail_limit = tail

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 
-from .lane import Lane
+from .connection import AgentConnection
 
 _GRACE_SECONDS = 2  # the rank that caused the trouble may still be on its way out
 
@@ -27,8 +27,8 @@ def main() -> None:
     # First of all: a rank that has said that it started must also say how it ended.
     signal.signal(signal.SIGALRM, stop)
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_GRACE_SECONDS))
-    lane = Lane(own_output=True)
-    lane.send({"op": "rank_started", "rank": int(os.environ["RANK"])})
+    agent = AgentConnection(own_output=True)
+    agent.send({"op": "rank_started", "rank": int(os.environ["RANK"])})
     try:
         # In a session of its own, it gets torchrun's signal only from here.
         process = subprocess.Popen(sys.argv[1:], start_new_session=True)
@@ -37,5 +37,5 @@ def main() -> None:
         print(f"{sys.argv[1]}: {error.strerror}")
         status = 127  # as from a shell
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
-    lane.send_with_output({"op": "rank_ended", "status": status, "stopped": bool(sent)})
+    agent.send_with_output({"op": "rank_ended", "status": status, "stopped": bool(sent)})
     sys.exit(128 - status if status < 0 else status)

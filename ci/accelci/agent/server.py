@@ -13,15 +13,15 @@ import sys
 import time
 
 from . import files, tree, wire
+from .connection import FOLDER_VARIABLE, socket_address
 from .job import Job
-from .lane import FOLDER_VARIABLE, socket_address
 from .wire import Message
 
 _GATHER_SECONDS = 0.005
 
 
 class _Hangup(Exception):
-    pass
+    """The stream to accelci has closed or gone silent."""
 
 
 def _free_port(first: int, count: int) -> int:
@@ -35,6 +35,8 @@ def _free_port(first: int, count: int) -> int:
 
 
 class _Server:
+    """Owns the stream to accelci, the socket that a job's processes connect to, and the one running job."""
+
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -58,7 +60,7 @@ class _Server:
         os.set_blocking(1, False)
         self._selector.register(0, selectors.EVENT_READ, self._read_requests)
         self._selector.register(wakeup, selectors.EVENT_READ, lambda: self._check_exits(wakeup))
-        self._selector.register(self._listener, selectors.EVENT_READ, self._accept_lane)
+        self._selector.register(self._listener, selectors.EVENT_READ, self._accept_peer)
 
     def run(self) -> None:
         self._write(wire.GREETING)
@@ -66,8 +68,8 @@ class _Server:
         while time.monotonic() - self._heard < wire.SILENCE_SECONDS:
             patience = self._job.check_batch() if self._job else None
             self._flush()
-            if self._job and self._job.in_a_hurry:
-                self._job.in_a_hurry = False
+            if self._job and self._job.results_come_fast:
+                self._job.results_come_fast = False
                 time.sleep(_GATHER_SECONDS)
             for key, _ in self._selector.select(1 if patience is None else patience):
                 if self._selector.get_map().get(key.fd) is key:  # an earlier handler may have closed it
@@ -128,7 +130,7 @@ class _Server:
         elif job is None:
             pass  # it ended by itself, and its `exited` is on the way
         elif op == "tell":
-            job.tell(request["lane"], request["body"])
+            job.tell(request["pid"], request["body"])
         elif op == "input":
             job.type_in(payload)
         elif op == "resize":
@@ -158,10 +160,10 @@ class _Server:
             cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
             self._send({"op": "exited", "status": 127, "unstarted": cause})
 
-    def _accept_lane(self) -> None:
+    def _accept_peer(self) -> None:
         connection, _ = self._listener.accept()
         if self._job:
-            self._job.add_lane(connection)
+            self._job.add_peer(connection)
         else:
             connection.close()
 
@@ -172,7 +174,7 @@ class _Server:
         job = self._job
         if job and job.pid in statuses:
             while select.select([self._listener], [], [], 0)[0]:
-                self._accept_lane()
+                self._accept_peer()
             self._job = None
             job.end(statuses[job.pid])
             self._heard = time.monotonic()

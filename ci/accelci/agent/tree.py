@@ -17,6 +17,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Process(NamedTuple):
+    """One process, as /proc shows it."""
+
     pid: int
     parent: int
     session: int

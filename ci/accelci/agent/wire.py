@@ -26,6 +26,8 @@ def pack(message: Message, payload: bytes = b"") -> bytes:
 
 
 class Unpacker:
+    """Buffers a stream's bytes until they make a whole frame."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 

@@ -171,8 +171,8 @@ class AgentClient:
         self.busy = True
         self.send({"op": "spawn", "argv": list(argv), "cwd": str(cwd), "env": dict(env), **options})
 
-    def tell(self, lane: int, body: Message) -> None:
-        self.send({"op": "tell", "lane": lane, "body": body})
+    def tell(self, pid: int, body: Message) -> None:
+        self.send({"op": "tell", "pid": pid, "body": body})
 
     def stacks(self) -> list[Message]:
         self.send({"op": "stacks"})

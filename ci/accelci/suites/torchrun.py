@@ -69,15 +69,15 @@ class _Rank:
 class _Launch:
     context: LeaseContext
     test: str
-    ranks: dict[int, _Rank] = field(default_factory=dict)  # by lane
+    ranks: dict[int, _Rank] = field(default_factory=dict)  # by pid
     failed: list[_Rank] = field(default_factory=list)  # in the order of their exits
 
     def hear(self, frame: Frame) -> None:
         message, output = frame
         said = message.get("body", {})
         if said.get("op") == "rank_started":
-            self.ranks[message["lane"]] = _Rank(said["rank"])
-        elif rank := self.ranks.get(message["lane"]):
+            self.ranks[message["pid"]] = _Rank(said["rank"])
+        elif rank := self.ranks.get(message["pid"]):
             rank.output += output
             if said.get("op") == "rank_ended":
                 rank.stopped = said["stopped"]

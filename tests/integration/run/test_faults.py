@@ -77,9 +77,10 @@ def test_a_worker_that_dies_outside_its_tests_is_never_green(place):
         """
         import os, sys
         def pytest_runtest_logfinish():
-            sys.modules["accelci_agent.lane"].Lane.send = dies_on_start(sys.modules["accelci_agent.lane"].Lane.send)
+            connection = sys.modules["accelci_agent.connection"].AgentConnection
+            connection.send = dies_on_start(connection.send)
         def dies_on_start(send):
-            return lambda lane, message: os._exit(0) if message["op"] == "started" else send(lane, message)
+            return lambda agent, message: os._exit(0) if message["op"] == "started" else send(agent, message)
         """,
     )
     project.write(

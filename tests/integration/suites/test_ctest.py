@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelci.agent.ctest_watch import Search, compile_pattern
+from accelci.agent.ctest.watch import Search, compile_pattern
 
 SUITE = {"ops": {"kind": "ctest", "root": "build"}}
 ENTRY = """

@@ -89,7 +89,7 @@ def _run_watched(
         "sets_up": sets_up,
         "may_serve": bool(entry.values("FIXTURES_SETUP")),
     }
-    context.spawn(context.helper("ctest_watch"), cwd=str(entry.folder(context.suite.root)), spec=spec)
+    context.spawn(context.helper("ctest.watch"), cwd=str(entry.folder(context.suite.root)), spec=spec)
     said: Message = {}
     began = time.monotonic()
     deadline = began + timeout

@@ -51,7 +51,7 @@ class Catalogue:
 
 def read_catalogue(context: LeaseContext) -> Catalogue | tuple[Attempt, bytes]:
     """Or why it could not be read, with the log."""
-    said, ending = context.ask("ctest_list", *context.suite.args)
+    said, ending = context.ask("ctest.listing", *context.suite.args)
     if said is None:
         return ending.as_error("the listing"), ending.exit.output
     entries: dict[str, Entry] = {}

@@ -29,8 +29,10 @@ class Paddle(CTest):
     def list(self, context: LeaseContext) -> Listing | None:
         if not (listing := super().list(context)):
             return None
-        unsized = {test.id: self._whereabouts(self.entries[test.id]) for test in listing.tests if test.width is None}
-        said, ending = context.ask("paddle_sources", spec=unsized)
+        unsized = {
+            test.id: self._file_candidates(self.entries[test.id]) for test in listing.tests if test.width is None
+        }
+        said, ending = context.ask("presets.paddle_sources", spec=unsized)
         if said is None:
             context.record.step_failed("collection", ending.as_error("reading the tests' files"), ending.exit.output)
             return None
@@ -49,7 +51,7 @@ class Paddle(CTest):
             return replace(test, result=Attempt(outcome="skipped", message="it is nightly: set `nightly: true`"))
         return test
 
-    def _whereabouts(self, entry: Entry) -> Message:
+    def _file_candidates(self, entry: Entry) -> Message:
         """What may name an entry's Python file, and the folders that it may be in."""
         settings = [*entry.command, *entry.values("ENVIRONMENT")]
         paths = [word.partition("=")[2] for word in settings if word.startswith("PYTHONPATH=")]
@@ -62,7 +64,9 @@ class Paddle(CTest):
 
     def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
         return CTestDriver(
-            context, {test.id: _aloud(self.entries[test.id], context) for test in peers}, self.lost_servers
+            context,
+            {test.id: _with_printed_report(self.entries[test.id], context) for test in peers},
+            self.lost_servers,
         )
 
     def environment(self, base: dict[str, str], width: int) -> dict[str, str]:
@@ -86,9 +90,9 @@ class Paddle(CTest):
         return not names.isdisjoint(changed) or any(stem in name for stem in kernels for name in names)
 
 
-def _aloud(entry: Entry, context: LeaseContext) -> Entry:
+def _with_printed_report(entry: Entry, context: LeaseContext) -> Entry:
     for index, word in enumerate(entry.command[1:], 1):
         if word.endswith("tools/test_runner.py") and os.path.basename(entry.command[index - 1]).startswith("python"):
-            script = f"{context.agent.folder}/accelci_agent/unittest_aloud.py"
+            script = f"{context.agent.folder}/accelci_agent/presets/paddle_runner.py"
             return replace(entry, command=[*entry.command[:index], script, *entry.command[index:]])
     return entry

@@ -9,45 +9,45 @@ from accelci.model import Attempt
 from accelci.protocol.client import Frame
 from accelci.suites.context import LeaseContext
 from accelci.suites.endings import Ending
-from accelci.suites.pytest.process import NO_TESTS, Recipe, failed_to_collect, stated_cause
+from accelci.suites.pytest.process import NO_TESTS, PytestLauncher, failed_to_collect, stated_cause
 
 _LOOK_SECONDS = 0.2
 
 
 @dataclass(eq=False)
 class Collector:
-    recipe: Recipe
+    launcher: PytestLauncher
     said: Message = field(default_factory=dict)
     output: bytes = b""
-    lane: int = 0
-    has_duties: bool | None = None  # known once it is ready: whether the project acts as its session ends
+    pid: int = 0
+    has_session_hooks: bool | None = None  # known once it is ready: whether the project acts as its session ends
     ending: Ending | None = None
 
     def collect(self) -> None:
         """Returns once the process is ready for tests, or has ended."""
-        context, began = self.recipe.context, time.monotonic()
+        context, began = self.launcher.context, time.monotonic()
         timeout = context.suite.collect_timeout
-        self.recipe.spawn("list")
+        self.launcher.spawn("list")
         if not self._await_ready(began, began + timeout):
             self._ended(context.time_out(timeout, began, self._hear))
 
     def warm_up(self, too_late: Callable[[], bool]) -> None:
         """The same, but it ends a process that has met any trouble."""
-        agent, began = self.recipe.context.agent, time.monotonic()
-        self.recipe.spawn("warm")
+        agent, began = self.launcher.context.agent, time.monotonic()
+        self.launcher.spawn("warm")
         while not self._await_ready(began, time.monotonic() + _LOOK_SECONDS) and not too_late():
             pass
-        if agent.busy and (self.has_duties is not False or failed_to_collect(self.said)):
+        if agent.busy and (self.has_session_hooks is not False or failed_to_collect(self.said)):
             agent.kill()
 
     def _await_ready(self, began: float, deadline: float) -> bool:
-        agent = self.recipe.context.agent
+        agent = self.launcher.context.agent
         while frame := agent.receive(deadline):
             if frame[0]["op"] == "exited":
                 self._ended(Ending(exit=agent.exit_of(frame), seconds=time.monotonic() - began))
             else:
                 self._hear(frame)
-            if self.ending or self.has_duties is not None:
+            if self.ending or self.has_session_hooks is not None:
                 return True
         return False
 
@@ -55,13 +55,13 @@ class Collector:
         message, output = frame
         match message.get("body"):
             case {"op": "collected"}:
-                self.lane, self.said, self.output = message["lane"], message["body"], output
-            case {"op": "ready", "has_duties": has_duties}:
-                self.has_duties = has_duties
+                self.pid, self.said, self.output = message["pid"], message["body"], output
+            case {"op": "ready", "has_session_hooks": has_session_hooks}:
+                self.has_session_hooks = has_session_hooks
 
     def end(self) -> None:
-        context = self.recipe.context
-        context.agent.tell(self.lane, {})
+        context = self.launcher.context
+        context.agent.tell(self.pid, {})
         self._ended(context.wait(context.suite.collect_timeout))
 
     def _ended(self, ending: Ending) -> None:
@@ -70,7 +70,7 @@ class Collector:
 
     def check(self) -> bool:
         """Reports an ending that what it collected does not account for."""
-        context, ending = self.recipe.context, self.ending
+        context, ending = self.launcher.context, self.ending
         if ending is None:
             return True
         if self.said and not ending.hang and (failed_to_collect(self.said) or ending.exit.status in (0, NO_TESTS)):

@@ -12,7 +12,7 @@ from accelci.protocol.client import AgentClient
 from accelci.suites.base import Driver, Kind, Listing, Test
 from accelci.suites.context import LeaseContext
 from accelci.suites.pytest.collector import Collector
-from accelci.suites.pytest.process import Recipe, failed_to_collect
+from accelci.suites.pytest.process import PytestLauncher, failed_to_collect
 from accelci.suites.pytest.warm import Process, WarmDriver, process_key
 from accelci.suites.pytest.xdist import XdistDriver
 
@@ -33,16 +33,16 @@ class Pytest(Kind):
         self.stands_by = self.takes_batches
 
     def test_of(self, test_id: str, found: Message) -> Test:
-        """`found` is what the agent's `pytest_items.describe` said."""
+        """`found` is what the agent's `pytest.items.describe` said."""
         fault = Attempt(outcome="error", message=found["fault"]) if "fault" in found else None
         test = Test(id=test_id, file=found["file"], width=found.get("width"), group=found.get("group"), result=fault)
         return replace(test, group=test.file) if process_key(self.suite, test) == test.file else test
 
-    def _recipe(self, context: LeaseContext) -> Recipe:
-        return Recipe(context=context, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
+    def _launcher(self, context: LeaseContext) -> PytestLauncher:
+        return PytestLauncher(context=context, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
 
     def warm_up(self, context: LeaseContext) -> None:
-        collector, deadline = Collector(self._recipe(context)), time.monotonic() + self.suite.collect_timeout
+        collector, deadline = Collector(self._launcher(context)), time.monotonic() + self.suite.collect_timeout
         collector.warm_up(lambda: time.monotonic() > min(deadline, self._too_late))
         if context.agent.busy:
             self._standing[context.agent] = collector
@@ -56,12 +56,16 @@ class Pytest(Kind):
             collector.check()
 
     def _collect(self, context: LeaseContext) -> Collector:
-        collector, began = Collector(self._recipe(context)), time.monotonic()
+        collector, began = Collector(self._launcher(context)), time.monotonic()
         collector.collect()
         self._too_late = time.monotonic() + max(_LEAST_PATIENCE_SECONDS, time.monotonic() - began)
         if not context.agent.busy:
             return collector
-        if not self.stands_by or failed_to_collect(collector.said) or (collector.has_duties and self.vendor == "cpu"):
+        if (
+            not self.stands_by
+            or failed_to_collect(collector.said)
+            or (collector.has_session_hooks and self.vendor == "cpu")
+        ):
             collector.end()
         else:
             self._standing[context.agent] = collector
@@ -115,9 +119,9 @@ class Pytest(Kind):
         return [[test for group in groups[n : n + size] for test in group] for n in range(0, len(groups), size)]
 
     def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
-        recipe = self._recipe(context)
+        launcher = self._launcher(context)
         if self.suite.workers:
-            return XdistDriver(recipe)
+            return XdistDriver(launcher)
         ready = self._standing.pop(context.agent, None)
-        process = Process(None, set(), lane=ready.lane, collected=ready.said) if ready else None
-        return WarmDriver(recipe, peers, process)
+        process = Process(None, set(), pid=ready.pid, collected=ready.said) if ready else None
+        return WarmDriver(launcher, peers, process)

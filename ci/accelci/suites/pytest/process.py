@@ -17,7 +17,7 @@ _NUMBER = re.compile(r" #\d+$")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class PytestLauncher:
     context: LeaseContext
     planned: Mapping[str, Message]  # everything that the listing collected, selected or not
     plugin: str | None = None
@@ -33,11 +33,11 @@ class Recipe:
         if mode == "xdist":
             spec["tests"] = [test.id for test in tests]
         # pytest's capture would hold output without bounds, and lose it in a crash.
-        ours = ["-p", "accelci_agent.pytest_plugin", "--capture=no", *options]
-        ours += ["-p", f"accelci_agent.{self.plugin}"] if self.plugin else []
+        ours = ["-p", "accelci_agent.pytest.plugin", "--capture=no", *options]
+        ours += ["-p", f"accelci_agent.presets.{self.plugin}"] if self.plugin else []
         path = [*context.env["PYTHONPATH"].split(os.pathsep), context.agent.folder]
         if self.start_up:  # behind the agent's own sitecustomize, and ahead of the user's
-            path.insert(1, f"{context.agent.folder}/accelci_agent/{self.start_up}")
+            path.insert(1, f"{context.agent.folder}/accelci_agent/presets/{self.start_up}")
         env = {"PYTHONPATH": os.pathsep.join(path)}
         context.spawn([context.python, "-m", "pytest", *suite.args, *ours, *suite.paths], env=env, spec=spec)
 
@@ -56,10 +56,10 @@ class Recipe:
         attempt = Attempt(**{**fields, "file": file, "cases": tuple(Case(**case) for case in fields["cases"])})
         self.context.record.finished(said["test"], attempt, output, again=said["again"])
 
-    def check_for_strangers(self, collected: Iterable[str]) -> None:
-        if strangers := [test_id for test_id in collected if test_id not in self.planned]:
-            message = f"{self._a_worker} collected {len(strangers)} test(s) that the listing did not: {strangers[0]}"
-            details = "\n".join([*strangers[:100], "", _WHY_IDS_DIFFER])
+    def check_for_unlisted(self, collected: Iterable[str]) -> None:
+        if unlisted := [test_id for test_id in collected if test_id not in self.planned]:
+            message = f"{self._a_worker} collected {len(unlisted)} test(s) that the listing did not: {unlisted[0]}"
+            details = "\n".join([*unlisted[:100], "", _WHY_IDS_DIFFER])
             self.context.record.step_failed("collection", Attempt(outcome="error", message=message, details=details))
 
     def mismatch(self, test: Test, collected: Message) -> Attempt | None:

@@ -11,7 +11,7 @@ from accelci.names import first_match
 from accelci.protocol.client import Frame
 from accelci.suites.base import Order, Test
 from accelci.suites.endings import Ending
-from accelci.suites.pytest.process import Recipe, failed_for_good, failed_to_collect
+from accelci.suites.pytest.process import PytestLauncher, failed_for_good, failed_to_collect
 
 _BATCH_SECONDS = 0.25  # a batch must not keep tests from idle cards for longer
 
@@ -26,7 +26,7 @@ def process_key(suite: Suite, test: Test) -> str | None:
 class Process:
     key: str | None
     files: set[str]
-    lane: int = 0
+    pid: int = 0
     collected: Message = field(default_factory=dict)
     excused: bool = False
     running: str | None = None
@@ -38,38 +38,42 @@ class Process:
 
 
 class WarmDriver:
-    def __init__(self, recipe: Recipe, peers: Sequence[Test], ready: Process | None) -> None:
+    def __init__(self, launcher: PytestLauncher, peers: Sequence[Test], ready: Process | None) -> None:
         """`ready` has collected every file already."""
-        self._recipe = recipe
-        self._site = recipe.context
+        self._launcher = launcher
+        self._context = launcher.context
         self._peers = peers
         self._process = ready
         if ready:
             files = ready.files = {peer.file for peer in peers}
-            recipe.check_for_strangers(
+            launcher.check_for_unlisted(
                 {name: found for name, found in ready.collected["tests"].items() if found["file"] in files}
             )
 
     def run(self, order: Order) -> None:
         process = self._process
-        if order.batch and process and not any(self._recipe.mismatch(test, process.collected) for test in order.tests):
+        if (
+            order.batch
+            and process
+            and not any(self._launcher.mismatch(test, process.collected) for test in order.tests)
+        ):
             self._run_tests(process, order.tests, order.upcoming)
             return
         if order.batch:
-            self._site.record.hand_back([test.id for test in order.tests[1:]])
+            self._context.record.hand_back([test.id for test in order.tests[1:]])
             order = Order(tests=order.tests[:1], upcoming=order.tests[1])
         for test, upcoming in zip(order.tests, [*order.tests[1:], order.upcoming], strict=True):
-            key = test.id if order.fresh else process_key(self._site.suite, test)
+            key = test.id if order.fresh else process_key(self._context.suite, test)
             process = self._process
             if process is None or process.key != key or test.file not in process.files:
                 self.close()
                 process = self._process = self._start(key, test)
                 if process is None:
                     return
-            if mismatch := self._recipe.mismatch(test, process.collected):
-                self._site.record.finished(test.id, mismatch)
+            if mismatch := self._launcher.mismatch(test, process.collected):
+                self._context.record.finished(test.id, mismatch)
                 continue
-            stays = upcoming and not order.fresh and process_key(self._site.suite, upcoming) == key
+            stays = upcoming and not order.fresh and process_key(self._context.suite, upcoming) == key
             self._run_tests(process, [test], upcoming if stays else None)
             if key == test.id:
                 self.close()
@@ -77,21 +81,21 @@ class WarmDriver:
     def close(self) -> None:
         process, self._process = self._process, None
         if process:
-            self._site.agent.tell(process.lane, {})
-            ending = self._site.wait(self._recipe.timeout, lambda frame: self._hear(process, frame))
-            self._recipe.check_exit(
+            self._context.agent.tell(process.pid, {})
+            ending = self._context.wait(self._launcher.timeout, lambda frame: self._hear(process, frame))
+            self._launcher.check_exit(
                 ending, ran=process.batch > 0, excused=process.excused and not process.session_failed
             )
 
     def _start(self, key: str | None, test: Test) -> Process | None:
-        suite = self._site.suite
+        suite = self._context.suite
         tests = [test, *(peer for peer in self._peers if key is None and process_key(suite, peer) is None)]
         process = Process(key, {each.file for each in tests})
-        self._recipe.spawn("serve", tests)
+        self._launcher.spawn("serve", tests)
         if ending := self._listen(process, suite.collect_timeout, until=None):
-            self._site.record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
+            self._context.record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
             return None
-        self._recipe.check_for_strangers(process.collected["tests"])
+        self._launcher.check_for_unlisted(process.collected["tests"])
         return process
 
     def _run_tests(self, process: Process, tests: Sequence[Test], upcoming: Test | None) -> None:
@@ -99,8 +103,8 @@ class WarmDriver:
         order: Message = {"run": [*process.unstarted], "next": upcoming and upcoming.id}
         if len(tests) > 1:
             order |= {"batch": process.batch, "seconds": _BATCH_SECONDS}
-        self._site.agent.tell(process.lane, order)
-        ending = self._listen(process, self._recipe.timeout, until=tests[-1].id)
+        self._context.agent.tell(process.pid, order)
+        ending = self._listen(process, self._launcher.timeout, until=tests[-1].id)
         if ending is None:
             return
         self._process = None
@@ -110,13 +114,15 @@ class WarmDriver:
                 attempt = replace(attempt, message=f"the test ended pytest's session: {process.interruption}")
             elif ending.exit.status is not None and ending.exit.status >= 0 and not ending.hang:
                 attempt = replace(attempt, message=f"{attempt.message} (before the test had finished)")
-            self._site.record.finished(process.running, attempt, ending.exit.output)
+            self._context.record.finished(process.running, attempt, ending.exit.output)
         else:
-            self._site.record.step_failed("worker exit", ending.as_error("between tests, pytest"), ending.exit.output)
+            self._context.record.step_failed(
+                "worker exit", ending.as_error("between tests, pytest"), ending.exit.output
+            )
 
     def _listen(self, process: Process, timeout: float, until: str | None) -> Ending | None:
         """Until that test has finished, or the plugin waits for an order. Returns the ending if that comes first."""
-        agent, began = self._site.agent, time.monotonic()
+        agent, began = self._context.agent, time.monotonic()
         deadline = began + timeout
         while frame := agent.receive(deadline):
             if frame[0]["op"] == "exited":
@@ -129,7 +135,7 @@ class WarmDriver:
                 deadline = began + timeout
             elif said.get("op") in ("collected", "paused"):
                 return None
-        seconds, hang = time.monotonic() - began, self._site.hang(timeout)
+        seconds, hang = time.monotonic() - began, self._context.hang(timeout)
         ended, earlier = agent.kill()
         # The time is up, so a result that came in meanwhile does not count. Its output does.
         output = b"".join(payload for _, payload in earlier) + ended.output
@@ -140,21 +146,21 @@ class WarmDriver:
         said: Message = message.get("body", {})
         match said.get("op"):
             case "collected":
-                process.lane, process.collected = message["lane"], said
+                process.pid, process.collected = message["pid"], said
                 process.excused = failed_to_collect(said)
             case "started":
                 process.running, process.open_teardowns = said["test"], 0
-                self._site.record.started(said["test"])
+                self._context.record.started(said["test"])
                 process.unstarted.pop(said["test"], None)
             case "expired" if said["batch"] == process.batch and process.running:
-                self._site.record.hand_back([*process.unstarted])
+                self._context.record.hand_back([*process.unstarted])
             case "paused" if process.running:  # announced, but then too late
-                self._site.record.withdrawn(process.running)
+                self._context.record.withdrawn(process.running)
                 process.running = None
             case "finished":
                 process.running = None
                 process.excused |= failed_for_good(said)
-                self._recipe.record_finished(said, output, process.open_teardowns)
+                self._launcher.record_finished(said, output, process.open_teardowns)
             case "shared_teardown":
                 process.open_teardowns += said["change"]
             case "interrupted":
@@ -163,5 +169,5 @@ class WarmDriver:
                 process.session_failed = True
             case "teardown_failed":
                 attempt = Attempt(outcome="error", message=said["message"], details=said["details"])
-                self._site.record.step_failed("teardown", attempt, output)
+                self._context.record.step_failed("teardown", attempt, output)
         return said

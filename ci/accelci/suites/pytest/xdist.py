@@ -10,17 +10,17 @@ from accelci.model import Attempt
 from accelci.protocol.client import Frame
 from accelci.suites.base import Order, Test
 from accelci.suites.endings import Ending, status_in_words
-from accelci.suites.pytest.process import Recipe, failed_for_good, failed_to_collect
+from accelci.suites.pytest.process import PytestLauncher, failed_for_good, failed_to_collect
 
 _FATAL = re.compile(rb"Fatal Python error: ([^\n]{1,100})")
 
 
 @dataclass
 class XdistDriver:
-    recipe: Recipe
+    launcher: PytestLauncher
 
     def run(self, order: Order) -> None:
-        _Session(self.recipe, {test.id: test for test in order.tests}).run()
+        _Session(self.launcher, {test.id: test for test in order.tests}).run()
 
     def close(self) -> None:
         pass
@@ -28,10 +28,10 @@ class XdistDriver:
 
 @dataclass
 class _Session:
-    recipe: Recipe
+    launcher: PytestLauncher
     unfinished: dict[str, Test]
-    running: dict[int, tuple[str, float]] = field(default_factory=dict)  # by lane: the test, and its start
-    open_teardowns: Counter[int] = field(default_factory=Counter)  # by lane, as in `warm.Process`
+    running: dict[int, tuple[str, float]] = field(default_factory=dict)  # by pid: the test, and its start
+    open_teardowns: Counter[int] = field(default_factory=Counter)  # by pid, as in `warm.Process`
     crashed: set[int] = field(default_factory=set)
     collected: bool = False
     ran: bool = False
@@ -39,14 +39,14 @@ class _Session:
     session_failed: bool = False  # by a plugin or a conftest, whatever its tests did
 
     def run(self) -> None:
-        context = self.recipe.context
+        context = self.launcher.context
         workers = min(context.suite.workers or 1, len(self.unfinished))
         # A crashed worker is not replaced there: what is left comes back to the queue, for a fresh process.
-        self.recipe.spawn("xdist", self.unfinished.values(), f"--numprocesses={workers}", "--max-worker-restart=0")
+        self.launcher.spawn("xdist", self.unfinished.values(), f"--numprocesses={workers}", "--max-worker-restart=0")
         began = heard = time.monotonic()
         while True:
-            limit = self.recipe.timeout if self.collected else context.suite.collect_timeout
-            oldest = min(self.running, key=lambda lane: self.running[lane][1], default=None)
+            limit = self.launcher.timeout if self.collected else context.suite.collect_timeout
+            oldest = min(self.running, key=lambda pid: self.running[pid][1], default=None)
             deadline = (heard if oldest is None else self.running[oldest][1]) + limit
             frame = context.agent.receive(deadline) if time.monotonic() < deadline else None
             if frame is None:
@@ -56,66 +56,66 @@ class _Session:
             self._hear(frame)
             heard = time.monotonic()
 
-    def _end_hang(self, lane: int | None, limit: float) -> None:
-        context = self.recipe.context
-        hang = context.hang(limit, below=lane)
+    def _end_hang(self, pid: int | None, limit: float) -> None:
+        context = self.launcher.context
+        hang = context.hang(limit, below=pid)
         ended, earlier = context.agent.kill()
-        outputs = [payload for message, payload in earlier if message.get("lane") == lane]
+        outputs = [payload for message, payload in earlier if message.get("pid") == pid]
         attempt = Ending(exit=ended, seconds=limit, hang=hang).as_error("pytest")
-        if lane is None:
+        if pid is None:
             context.record.step_failed("worker exit" if self.collected else "worker start", attempt, ended.output)
         else:
-            self._cut_short(lane, attempt, b"".join(outputs))
+            self._cut_short(pid, attempt, b"".join(outputs))
         for bystander, _ in self.running.values():
             context.record.abandoned(bystander)
 
-    def _cut_short(self, lane: int, attempt: Attempt, output: bytes) -> None:
-        attempt = replace(attempt, shared_teardown=self.open_teardowns[lane] > 0)
-        self.recipe.context.record.finished(self.running.pop(lane)[0], attempt, output)
+    def _cut_short(self, pid: int, attempt: Attempt, output: bytes) -> None:
+        attempt = replace(attempt, shared_teardown=self.open_teardowns[pid] > 0)
+        self.launcher.context.record.finished(self.running.pop(pid)[0], attempt, output)
 
     def _check_exit(self, ending: Ending) -> None:
-        record = self.recipe.context.record
+        record = self.launcher.context.record
         if not self.collected:
             record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
         elif (
             not self.crashed or ending.crashed or self.session_failed
         ):  # after a worker's crash, xdist's own status says nothing new
-            self.recipe.check_exit(ending, ran=self.ran, excused=self.excused and not self.session_failed)
+            self.launcher.check_exit(ending, ran=self.ran, excused=self.excused and not self.session_failed)
 
     def _hear(self, frame: Frame) -> None:
-        (message, output), record = frame, self.recipe.context.record
-        lane, said = message["lane"], message.get("body", {"op": "lane_closed"})
+        (message, output), record = frame, self.launcher.context.record
+        pid, said = message["pid"], message.get("body", {"op": "peer_closed"})
         match said["op"]:
             case "collected":
                 self._check_collection(said)
             case "started" if said["test"] in self.unfinished:
-                self.running[lane] = said["test"], time.monotonic()
-                self.open_teardowns[lane] = 0
+                self.running[pid] = said["test"], time.monotonic()
+                self.open_teardowns[pid] = 0
                 record.started(said["test"])
-            case "finished" if self.running.pop(lane, None):
+            case "finished" if self.running.pop(pid, None):
                 self.ran = True
                 self.excused |= failed_for_good(said)
-                self.recipe.record_finished(said, output, self.open_teardowns[lane])
+                self.launcher.record_finished(said, output, self.open_teardowns[pid])
             case "finished":
                 self.excused = True  # a test that was not as planned: it has its error already
             case "shared_teardown":
-                self.open_teardowns[lane] += said["change"]
+                self.open_teardowns[pid] += said["change"]
             case "session_failed":
                 self.session_failed = True
-            case "lane_closed" if lane in self.running:
-                self.crashed.add(lane)
+            case "peer_closed" if pid in self.running:
+                self.crashed.add(pid)
                 fatal = _FATAL.findall(output)
                 cause = f": {fatal[-1].decode(errors='replace')}" if fatal else ""
                 attempt = Attempt(outcome="error", message=f"its xdist worker crashed{cause}")
-                self._cut_short(lane, replace(attempt, seconds=time.monotonic() - self.running[lane][1]), output)
-            case "xdist_worker_exited" if said["lane"] not in self.crashed:
+                self._cut_short(pid, replace(attempt, seconds=time.monotonic() - self.running[pid][1]), output)
+            case "xdist_worker_exited" if said["pid"] not in self.crashed:
                 cause = f"outside any test, an xdist worker {status_in_words(said['status'])}"
                 record.step_failed("worker exit", Attempt(outcome="error", message=cause))
 
     def _check_collection(self, collected: Message) -> None:
         if not self.collected:  # xdist itself sees to it that its workers agree
             self.collected, self.excused = True, failed_to_collect(collected)
-            self.recipe.check_for_strangers(collected["tests"])
+            self.launcher.check_for_unlisted(collected["tests"])
             for test in [*self.unfinished.values()]:
-                if mismatch := self.recipe.mismatch(test, collected):
-                    self.recipe.context.record.finished(self.unfinished.pop(test.id).id, mismatch)
+                if mismatch := self.launcher.mismatch(test, collected):
+                    self.launcher.context.record.finished(self.unfinished.pop(test.id).id, mismatch)

@@ -1,4 +1,4 @@
-"""Loaded by every Python process of a `deepspeed` suite. It mends some modules, if and when they are imported."""
+"""Loaded by every Python process of a `deepspeed` suite. It patches some modules, if and when they are imported."""
 
 from __future__ import annotations
 
@@ -63,31 +63,35 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.set_threshold(*before)
 
 
-class _Mender:
+class _PatchFinder:
+    """An import hook that gives the modules of interest a `_PatchingLoader`."""
+
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name == "torch.utils.file_baton":
-            mend = _lock_builds_with_flock
+            patch = _lock_builds_with_flock
         elif name.rpartition(".")[2] == "common":
-            mend = _use_leased_ports
+            patch = _use_leased_ports
         elif name in _HEAVY:
-            mend = None
+            patch = None
         else:
             return None
         specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if _is_another(finder))
         spec = next(filter(None, specs), None)
         if spec and spec.loader:
-            spec.loader = _MendingLoader(spec.loader, mend)  # type: ignore[assignment]
+            spec.loader = _PatchingLoader(spec.loader, patch)  # type: ignore[assignment]
         return spec
 
 
 def _is_another(finder: object) -> bool:
-    return finder is not _Mender and hasattr(finder, "find_spec")
+    return finder is not _PatchFinder and hasattr(finder, "find_spec")
 
 
-class _MendingLoader:
-    def __init__(self, loader: Any, mend: Any) -> None:
-        self._loader, self._mend = loader, mend
+class _PatchingLoader:
+    """Imports a module with garbage collection off, and then patches it."""
+
+    def __init__(self, loader: Any, patch: Any) -> None:
+        self._loader, self._patch = loader, patch
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -96,11 +100,11 @@ class _MendingLoader:
         module.__loader__ = module.__spec__.loader = self._loader
         with _without_garbage_collection():
             self._loader.exec_module(module)
-        if self._mend:
-            self._mend(module)
+        if self._patch:
+            self._patch(module)
 
 
-sys.meta_path.insert(0, _Mender)
+sys.meta_path.insert(0, _PatchFinder)
 
 _hidden = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if "/accelci_agent/" not in entry])
 if _hidden and _hidden.loader:

@@ -2,7 +2,7 @@
 
 - `serve`: collect some files, then run whichever tests accelci hands over;
 - `list`: the same with every file, though it may be handed none;
-- `warm`: as `list`, but beside another process, so it gives up where a session has duties;
+- `warm`: as `list`, but beside another process, so it gives up where the project has session hooks;
 - `xdist`: let pytest-xdist run a fixed set of tests. Each of its workers reports by itself.
 
 PYTEST_DONT_REWRITE
@@ -22,12 +22,12 @@ from typing import Any, Generator
 
 import pytest
 
-from . import pytest_items, pytest_reports
-from .lane import Lane, flush_output, job_spec, unread_bytes
-from .output import clip
-from .pytest_progress import silence_progress
-from .pytest_teardowns import announce_shared_teardowns
-from .wire import Message
+from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
+from ..output import clip
+from ..wire import Message
+from . import reports
+from .items import by_id, describe
+from .patches import announce_shared_teardowns, silence_progress
 
 Wrapper = Generator[None, Any, None]
 
@@ -46,7 +46,7 @@ if int(pytest.__version__.split(".")[0]) < 7:
 def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
     """The outermost hook that sees the parsed options, before pytest-xdist acts on them."""
     spec, option, coverage = job_spec(), config.option, config.pluginmanager.get_plugin("_cov")
-    if spec["mode"] == "warm" and _has_duties(config):
+    if spec["mode"] == "warm" and _has_session_hooks(config):
         os._exit(0)
     asked = {
         "xdist": hasattr(option, "numprocesses"),
@@ -67,7 +67,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
     yield
 
 
-def _has_duties(config: pytest.Config) -> bool:
+def _has_session_hooks(config: pytest.Config) -> bool:
     """Whether the project acts as a session starts or ends, so that one which runs no test could disturb another."""
     hooks = config.hook.pytest_sessionstart, config.hook.pytest_sessionfinish, config.hook.pytest_unconfigure
     own = any(each.plugin_name.endswith("conftest.py") for hook in hooks for each in hook.get_hookimpls())
@@ -87,12 +87,14 @@ class _Status(int):
 
 
 class _Worker:
+    """Owns one pytest session: reports what it collects, runs the tests that accelci sends, and reports each."""
+
     def __init__(self, config: pytest.Config, spec: Message, asked: Message, in_xdist_worker: bool) -> None:
         self._config = config
         self._spec = spec
         self._asked = asked
         self._files = None if spec["mode"] in ("list", "warm") else set(spec["files"])
-        self._lane = Lane(own_output=in_xdist_worker)
+        self._agent = AgentConnection(own_output=in_xdist_worker)
         self._pid = getpid()
         self._standard = [os.dup(1), os.dup(2)]
         self._streams = sys.stdout, sys.stderr
@@ -132,25 +134,23 @@ class _Worker:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         entry = {"id": clip(report.nodeid, 4096)}
         if report.failed:
-            cause, details = pytest_reports.cause_of(report), pytest_reports.text_of(report)
+            cause, details = reports.cause_of(report), reports.text_of(report)
             self._uncollected.append({**entry, "outcome": "error", "message": cause, "details": details})
         elif report.skipped:
-            self._uncollected.append({**entry, "outcome": "skipped", "message": pytest_reports.skip_reason(report)})
+            self._uncollected.append({**entry, "outcome": "skipped", "message": reports.skip_reason(report)})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
         yield
-        self._items = pytest_items.by_id(items)
+        self._items = by_id(items)
         self._ids = {item: name for name, item in self._items.items()}
         if self._spec["mode"] == "xdist":
             items[:] = [self._items[name] for name in self._spec["tests"] if name in self._items]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         _resume_garbage_collection()
-        tests = {
-            name: pytest_items.describe(item) for name, item in self._items.items() if not self._unwanted(item.path)
-        }
-        self._lane.send_with_output(
+        tests = {name: describe(item) for name, item in self._items.items() if not self._unwanted(item.path)}
+        self._agent.send_with_output(
             {"op": "collected", "tests": tests, "uncollected": self._uncollected, "asked": self._asked}
         )
 
@@ -164,9 +164,9 @@ class _Worker:
             return None
         expected: pytest.Item | None = None
         if self._files is None:
-            self._lane.send({"op": "ready", "has_duties": _has_duties(self._config)})
+            self._agent.send({"op": "ready", "has_session_hooks": _has_session_hooks(self._config)})
         while True:
-            order = self._lane.receive()
+            order = self._agent.receive()
             items = [self._items[name] for name in order.get("run", ())]
             first = items[0] if items else None
             if expected is not None and first is not expected:
@@ -193,10 +193,10 @@ class _Worker:
     def _may_start(self, item: pytest.Item, until: float) -> bool:
         """It speaks first and looks at the clock after, so a test unannounced by `until` is sure never to start."""
         if _now() < until:
-            self._lane.send({"op": "started", "test": self._ids[item]})
+            self._agent.send({"op": "started", "test": self._ids[item]})
             self._announced = _now() < until
         if not self._announced:
-            self._lane.send({"op": "paused"})
+            self._agent.send({"op": "paused"})
         return self._announced
 
     def _spawned_since(self) -> bool:
@@ -206,7 +206,7 @@ class _Worker:
 
     def _announce_teardown(self, change: int) -> None:
         if self._running and getpid() == self._pid:
-            self._lane.send({"op": "shared_teardown", "change": change})
+            self._agent.send({"op": "shared_teardown", "change": change})
 
     def _tear_down_for(self, item: pytest.Item | None, session: pytest.Session) -> None:
         """Another worker took the test that was announced, so its fixtures are still standing."""
@@ -214,8 +214,8 @@ class _Worker:
             session._setupstate.teardown_exact(item)
         except BaseException as error:
             message = clip(traceback.format_exception_only(type(error), error)[-1].strip(), 2000)
-            details = clip(traceback.format_exc(), pytest_reports.DETAILS_BYTES)
-            self._lane.send_with_output({"op": "teardown_failed", "message": message, "details": details})
+            details = clip(traceback.format_exc(), reports.DETAILS_BYTES)
+            self._agent.send_with_output({"op": "teardown_failed", "message": message, "details": details})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
@@ -227,7 +227,7 @@ class _Worker:
             os._exit(0)  # a child that the test forked and let fall through must not become a second worker
         if outcome.excinfo:  # such as pytest.exit(): the session is over, and the test has no result
             cause = traceback.format_exception_only(*outcome.excinfo[:2])[-1].strip()
-            self._lane.send({"op": "interrupted", "message": clip(cause, 2000)})
+            self._agent.send({"op": "interrupted", "message": clip(cause, 2000)})
         else:
             self._finish(again=False)
         self._running = None
@@ -236,22 +236,22 @@ class _Worker:
         assert self._running
         self._reports, self._began = [], _now()
         if not self._announced:
-            self._lane.send({"op": "started", "test": self._ids[self._running]})
+            self._agent.send({"op": "started", "test": self._ids[self._running]})
         self._announced = False
 
     def _finish(self, *, again: bool) -> None:
         assert self._running
         start = str(self._config.invocation_params.dir)
-        attempt = pytest_reports.attempt_of(self._reports, str(self._running.path), start)
+        attempt = reports.attempt_of(self._reports, str(self._running.path), start)
         attempt["seconds"] = _now() - self._began
         test = self._ids[self._running]
         result = {"op": "finished", "test": test, "attempt": attempt, "again": again}
         flush_output()
         # Waiting for the agent costs more than a short test, and only unread output or a new process calls for it.
         if self._more_follow and not again and not self._spawned_since() and not unread_bytes(self._standard[0]):
-            self._lane.send_with_next(result)
+            self._agent.send_with_next(result)
         else:
-            self._lane.send_with_output(result)
+            self._agent.send_with_output(result)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
@@ -287,7 +287,7 @@ class _Worker:
         session.exitstatus = for_the_tests = _Status(1)
         yield
         if session.testsfailed > self._failures or (session.exitstatus and session.exitstatus is not for_the_tests):
-            self._lane.send({"op": "session_failed"})
+            self._agent.send({"op": "session_failed"})
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodeready(self, node: Any) -> None:
@@ -296,4 +296,4 @@ class _Worker:
     def pytest_unconfigure(self) -> None:
         for process in filter(None, self._xdist_processes):
             if process.poll():
-                self._lane.send({"op": "xdist_worker_exited", "lane": process.pid, "status": process.returncode})
+                self._agent.send({"op": "xdist_worker_exited", "pid": process.pid, "status": process.returncode})

@@ -1,4 +1,4 @@
-"""Asks CTest for a build folder's entries. Its JSON travels on a lane, since a job's output is cut."""
+"""Asks CTest for a build folder's entries. Its JSON is sent as a message, since a job's output is cut."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import re
 import subprocess
 import sys
 
-from .lane import Lane, agent_folder
-from .wire import Message
+from ..connection import AgentConnection, agent_folder
+from ..wire import Message
 
 _SAVE_ENVIRONMENT = """
 set(CTEST_RUN_CURRENT_SCRIPT OFF)
@@ -96,4 +96,6 @@ def main() -> None:
         }
         for test in listing["tests"]
     ]
-    Lane(own_output=False).send({"project": _project(), "environment": _preset_environment(), "entries": entries})
+    AgentConnection(own_output=False).send(
+        {"project": _project(), "environment": _preset_environment(), "entries": entries}
+    )

@@ -7,8 +7,8 @@ import functools
 import os
 from typing import Iterator, NamedTuple
 
-from .lane import Lane, job_spec
-from .wire import Message
+from ..connection import AgentConnection, job_spec
+from ..wire import Message
 
 # Each starts two trainers, on cards 0 and 1.
 _COLLECTIVE_BASES = {
@@ -22,6 +22,8 @@ _COLLECTIVE_BASES = {
 
 
 class _Outline(NamedTuple):
+    """The classes and imports of one Python file."""
+
     bases: dict[str, list[str]]  # by class, or by another name that the file gives to one
     imports: dict[str, str]  # the full name of whatever is imported
     starred: list[str]  # the modules of `from ... import *`
@@ -106,4 +108,6 @@ def _examine(entry: Message) -> bool:
 
 
 def main() -> None:
-    Lane(own_output=False).send({"collective": [name for name, entry in job_spec().items() if _examine(entry)]})
+    AgentConnection(own_output=False).send(
+        {"collective": [name for name, entry in job_spec().items() if _examine(entry)]}
+    )

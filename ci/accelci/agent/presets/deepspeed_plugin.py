@@ -8,9 +8,9 @@ from typing import Any, Generator
 
 import pytest
 
-from .pytest_items import CONVENTIONS
-from .sweeper import swept
-from .wire import Message
+from ..pytest.items import CONVENTIONS
+from ..wire import Message
+from . import removed_afterwards
 
 _PORTS = 16
 _ALONE = ("sequential", "seq_inference")
@@ -83,7 +83,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, Any, None]:
     # The buffers are named by user and port, and the ports are ours alone.
-    with swept([f"/dev/shm/deepspeed_allreduce_buffer_{os.getuid()}_*_{port}_*" for port in _ports]):
+    with removed_afterwards([f"/dev/shm/deepspeed_allreduce_buffer_{os.getuid()}_*_{port}_*" for port in _ports]):
         yield
         if _reuses_ranks(item) and (nextitem is None or nextitem.parent is not item.parent):
             # DeepSpeed keeps the ranks for the whole session, and at its end closes them but keeps their pool.

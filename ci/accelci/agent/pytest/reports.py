@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from .output import clip
-from .wire import Message
+from ..output import clip
+from ..wire import Message
 
 _MESSAGE_BYTES = 2000
 DETAILS_BYTES = 64 * 1024

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from .wire import Message
+from ..wire import Message
 
 # The key in a test's stash for what a preset's plugin has read from it. pytest 6 must get far enough to be refused.
 CONVENTIONS: Any = object()

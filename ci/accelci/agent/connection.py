@@ -1,4 +1,4 @@
-"""A test process's own line to the agent. Each pytest process and each rank opens one."""
+"""How a process of a job talks to the agent. Each pytest process, rank and helper opens a connection of its own."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def socket_address(folder: str) -> Iterator[str]:
     """A name for the agent's socket that is short enough however deep the folder lies."""
     handle = os.open(folder, os.O_RDONLY)
     try:
-        yield f"/proc/self/fd/{handle}/lanes"
+        yield f"/proc/self/fd/{handle}/socket"
     finally:
         os.close(handle)
 
@@ -49,7 +49,9 @@ def unread_bytes(pipe: int) -> int:
     return count
 
 
-class Lane:
+class AgentConnection:
+    """Owns one process's socket to the agent, which carries a JSON message a line."""
+
     def __init__(self, *, own_output: bool) -> None:
         """With `own_output`, this process's stdout and stderr are kept apart from the rest of the job's."""
         self._socket = socket.socket(socket.AF_UNIX)
@@ -64,7 +66,7 @@ class Lane:
                 os.dup2(sink, standard)
             os.close(source)
             os.close(sink)
-        # A forked child that kept the line open would hide this process's death.
+        # A forked child that kept the socket open would hide this process's death.
         os.register_at_fork(after_in_child=self._close)
 
     def send(self, message: Message) -> None:

@@ -8,8 +8,8 @@ from typing import Any, Generator
 
 import pytest
 
-from .pytest_items import CONVENTIONS
-from .sweeper import swept
+from ..pytest.items import CONVENTIONS
+from . import removed_afterwards
 
 _SCRATCH = ("/dev/shm/checkpoint_engine_tests", "/tmp/checkpoint_engine_tests")
 
@@ -33,5 +33,5 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
         yield
         return
     # A test that fails leaves gigabytes there, in a folder that the next user could not write to.
-    with swept([folder for folder in _SCRATCH if not os.path.lexists(folder)]):
+    with removed_afterwards([folder for folder in _SCRATCH if not os.path.lexists(folder)]):
         yield

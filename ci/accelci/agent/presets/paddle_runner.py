@@ -23,7 +23,7 @@ class _Result(unittest.TextTestResult):
 def main() -> None:
     run = unittest.TextTestRunner.run
 
-    def run_aloud(runner: Any, tests: Any) -> Any:
+    def run_and_print(runner: Any, tests: Any) -> Any:
         report = getattr(runner.stream, "stream", None)
         if isinstance(report, io.StringIO) and runner.resultclass is unittest.TextTestResult:
             runner.resultclass = _Result
@@ -32,7 +32,7 @@ def main() -> None:
             print(report.getvalue(), file=sys.stderr)
         return result
 
-    unittest.TextTestRunner.run = run_aloud  # type: ignore[method-assign, assignment]
+    unittest.TextTestRunner.run = run_and_print  # type: ignore[method-assign, assignment]
     runpy.run_path(sys.argv[0], run_name="__main__")
 
 

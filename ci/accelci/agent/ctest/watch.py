@@ -18,9 +18,9 @@ import threading
 import time
 from typing import Iterator, NoReturn
 
-from . import tree
-from .lane import Lane, job_spec
-from .wire import CHUNK_BYTES, Message
+from .. import tree
+from ..connection import AgentConnection, job_spec
+from ..wire import CHUNK_BYTES, Message
 
 _WINDOW_BYTES = 8 * 1024 * 1024  # longer output is searched in windows that overlap by half
 _LATE_LOG_SECONDS = 0.5
@@ -94,7 +94,7 @@ def _patience(spec: Message, status: int) -> float:
     return _LATE_MATCH_SECONDS if status or spec["may_serve"] else math.inf
 
 
-def _output(process: subprocess.Popen[bytes], source: int, spec: Message, lane: Lane) -> Iterator[bytes]:
+def _output(process: subprocess.Popen[bytes], source: int, spec: Message, agent: AgentConnection) -> Iterator[bytes]:
     """Also after the entry's exit, since a filter such as `tee` may still hold some."""
     deadline = math.inf
     while True:
@@ -102,7 +102,7 @@ def _output(process: subprocess.Popen[bytes], source: int, spec: Message, lane: 
         if process.returncode is None and process.pid in ended:
             process.returncode = ended[process.pid]
             deadline = time.monotonic() + _patience(spec, process.returncode)
-            lane.send({"lingering": True} if deadline == math.inf else {"status": process.returncode})
+            agent.send({"lingering": True} if deadline == math.inf else {"status": process.returncode})
         last = time.monotonic() > deadline
         if select.select([source], [], [], 0.05)[0]:
             if not (data := os.read(source, CHUNK_BYTES)):
@@ -112,21 +112,21 @@ def _output(process: subprocess.Popen[bytes], source: int, spec: Message, lane: 
             return
 
 
-def _watch(spec: Message, lane: Lane) -> None:
+def _watch(spec: Message, agent: AgentConnection) -> None:
     for file in spec["required_files"]:
         if not os.path.exists(file):
-            lane.send({"unstarted": f"its required file {file} does not exist"})
+            agent.send({"unstarted": f"its required file {file} does not exist"})
             return
     if spec["sets_up"]:
         tree.adopt_orphans()
     try:
         process = _start(spec["command"])
     except OSError as error:
-        lane.send({"unstarted": f"{spec['command'][0]}: {error.strerror}"})
+        agent.send({"unstarted": f"{spec['command'][0]}: {error.strerror}"})
         return
     assert process.stdout
     source, search, cue = process.stdout.fileno(), Search(spec["rules"]), Search({"cue": spec["cues"]})
-    for data in _output(process, source, spec, lane):
+    for data in _output(process, source, spec, agent):
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
         search.feed(data)
@@ -134,14 +134,14 @@ def _watch(spec: Message, lane: Lane) -> None:
             cue.feed(data)
             cue.look(final=False)
             if cue.found:
-                lane.send({"cue": True})
+                agent.send({"cue": True})
     while process.returncode is None:  # it has closed its output
         pid, status = os.wait()
         process.returncode = tree.status_of(status) if pid == process.pid else None
     search.look(final=True)
-    lane.send({"status": process.returncode, "found": search.found})
+    agent.send({"status": process.returncode, "found": search.found})
     if spec["sets_up"] and tree.await_stragglers():
-        lane.send({"serving": True})
+        agent.send({"serving": True})
         _stay(source)
 
 
@@ -160,4 +160,4 @@ def _stay(output: int) -> NoReturn:
 
 
 def main() -> None:
-    _watch(job_spec(), Lane(own_output=False))
+    _watch(job_spec(), AgentConnection(own_output=False))

@@ -1,0 +1,1 @@
+"""Helpers that list CTest's entries, and run one under its rules."""
