@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 
 from accelci.errors import UsageError
-from accelci.report.text import duration, one_line, place, plural, shortened, spelled, utc
+from accelci.report.text import duration, one_line, place, plural, shortened, spelled, table, utc
 from accelci.results.comparison_past import RECORD_RUNS
 from accelci.results.history import queries
 
@@ -58,10 +58,5 @@ def record_lines(database: Connection, project: str, pattern: str) -> Iterator[s
 
 def _table(title: str, heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
     yield f"\n{title}"
-    if not rows:
-        yield "  none"
-        return
-    lines = [[shortened(spelled(text), 400) for text in row] for row in (heading, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        yield "  " + "  ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)).rstrip()
+    cut = [[shortened(text, 400) for text in row] for row in (heading, *rows)]
+    yield from table(cut, indent=2) if rows else ["  none"]

@@ -12,7 +12,7 @@ from accelci.report.card_time import card_time_in_words
 from accelci.report.findings import Entry, by_cause, by_reason, findings_of
 from accelci.report.logs import log_tail
 from accelci.report.output import standard_output
-from accelci.report.text import duration, one_line, place, plural, printable, shortened, spelled
+from accelci.report.text import duration, one_line, place, plural, printable, shortened, spelled, table
 from accelci.results.folder import RunFolder
 
 _Item = TypeVar("_Item")
@@ -219,17 +219,15 @@ def _rates(trials: Iterable[tuple[str, bool]]) -> list[str]:
     ]
 
 
-def _cells(run: Run) -> Iterator[str]:
-    rows = [(spelled(cell.name), str(cell.verdict), describe.cell_in_words(cell)) for cell in run.cells]
+def _cells(run: Run) -> list[str]:
+    rows = [(cell.name, str(cell.verdict), describe.cell_in_words(cell)) for cell in run.cells]
     rows += [
-        (spelled(cell.name), "left out", describe.why_left_out(cell))
+        (cell.name, "left out", describe.why_left_out(cell))
         for cell in run.info.cells
         # Whoever narrowed a run knows why the rest is missing.
         if not cell.selected and (cell.unaffected or not run.cells or not run.info.selection.narrowed)
     ]
-    name_width, verdict_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
-    for name, verdict, words in rows:
-        yield f"{name:{name_width}}  {verdict:{verdict_width}}  {words}"
+    return table(rows)
 
 
 def _cancelled_by(run: Run) -> str:

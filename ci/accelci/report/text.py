@@ -1,11 +1,12 @@
-"""Users' text made fit to show, and figures put into words."""
+"""Users' text made fit to show, figures put into words, and tables for a terminal."""
 
+import io
 import math
 import re
 import shlex
 import time
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([B0])")
@@ -15,6 +16,7 @@ _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 # The Actions runner obeys `::name` at the start of a line, and `##[name]` anywhere in it.
 _ACTIONS_COMMAND = re.compile(r"^[^\S\n]*:(?=:)|##(?=\[)", re.MULTILINE)
 _YEAR_10000 = 253_402_300_800
+_UNLIMITED_COLUMNS = 1 << 30
 
 
 def _visible(match: re.Match[str]) -> str:
@@ -91,3 +93,18 @@ def place(host: str, devices: Iterable[int]) -> str:
     runs = [[d for _, d in run] for _, run in groupby(enumerate(sorted(devices)), lambda pair: pair[1] - pair[0])]
     ids = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in runs)
     return f"{spelled(host)} [{ids}]".lstrip() if ids else spelled(host)
+
+
+def table(rows: Iterable[Sequence[str]], *, indent: int = 0) -> list[str]:
+    """One line for each row, in columns that also align where a character is wide. Nothing is wrapped or cut."""
+    # Imported here, since every command loads this module and few draw a table.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table.grid(padding=(0, 2))
+    for row in rows:
+        grid.add_row(*(Text(spelled(text)) for text in row))  # Rich never reads a `Text` as markup
+    drawn = io.StringIO()
+    Console(file=drawn, width=_UNLIMITED_COLUMNS, force_terminal=False, color_system=None).print(grid)
+    return [" " * indent + line.rstrip() for line in drawn.getvalue().splitlines()[: grid.row_count]]
