@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -14,6 +15,13 @@ import yaml
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[2]
+# A frame of the package, or the one at which the agent catches its own bugs. A user's test has neither.
+OWN_FRAME = re.compile(r'File ".*/(accelci/(?!tests)(\w+/)*\w+|accelci_agent/guard)\.py", line \d+, in ')
+
+
+def assert_no_crash(output):
+    """Python exits with 1 after a traceback, as a red run does, so the status cannot tell them apart."""
+    assert not OWN_FRAME.search(output), f"accelci printed a traceback of its own:\n{output}"
 
 
 def wait_until(condition, seconds=60):
@@ -29,6 +37,9 @@ class Finished:
     status: int
     output: str
     folder: Path
+
+    def __post_init__(self):
+        assert_no_crash(self.output)
 
     @cached_property
     def results(self):

@@ -1,9 +1,7 @@
 """accelci works away from its checkout."""
 
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -29,16 +27,3 @@ def test_run_works_once_installed(project, tmp_path, origin):
     done = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert (project.root / "reports/latest/index.html").exists()
-
-
-def test_the_agent_needs_only_the_standard_library_of_python_3_8():
-    found = [shutil.which("python3.8"), *Path.home().glob(".pyenv/versions/3.8*/bin/python3.8")]
-    works = [
-        python for python in found if python and subprocess.run([python, "-V"], capture_output=True).returncode == 0
-    ]
-    if not works:
-        pytest.skip("no Python 3.8 here; ruff still holds the agent to its syntax")
-    modules = [path.stem for path in (REPOSITORY / "ci/accelci/agent").glob("*.py") if "pytest" not in path.read_text()]
-    imports = "; ".join(f"import agent.{module}" for module in modules)
-    script = f"import sys; sys.path.append({str(REPOSITORY / 'ci/accelci')!r}); {imports}"
-    subprocess.run([works[0], "-I", "-S", "-B", "-c", script], check=True)

@@ -12,7 +12,7 @@ import yaml
 
 from rig.needs import require
 from support.actions import stand_ins
-from support.project import REPOSITORY
+from support.project import REPOSITORY, assert_no_crash
 
 TOOLS = os.pathsep.join([str(REPOSITORY / ".cache/tools/bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
 
@@ -70,6 +70,7 @@ class Rehearsal:
                 _reduced(workflow, workflow["jobs"].keys() - {"gate"}), event, payload, file, **settings
             )
             done.stdout = before + done.stdout
+        assert_no_crash(done.stdout)
         done.stdout = "\n".join(line for line in done.stdout.splitlines() if re.search(r" \| |❌|❗|🏁|Error", line))
         return done
 
