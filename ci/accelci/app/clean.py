@@ -3,9 +3,9 @@
 import os
 import re
 import shutil
-import sys
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from rich.filesize import decimal
 
-from accelci.app.clusters import cluster_runners
-from accelci.app.inventory import workflow_hosts
+from accelci.app.devices import cells_of, cluster_runners, hosts_in
 from accelci.backends import folder_cache
 from accelci.backends.docker import engine_cache
 from accelci.backends.docker.engine import Engine
@@ -31,38 +30,52 @@ _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _GRACE_SECONDS = 600  # a run has no record in the lock folder as it starts, nor as it writes its reports
 
 
-def clean_up(workflow: Path | None, older_than: str, max_size: str, *, dry_run: bool) -> None:
+@dataclass(frozen=True)
+class Mode:
+    """Whether `clean` really removes things, and where it tells what it does."""
+
+    dry_run: bool
+    say: Callable[[str], None]
+    warn: Callable[[str], None]
+
+    def report(self, verb: str, what: str) -> None:
+        printable = "".join(letter if letter.isprintable() else "?" for letter in what)
+        self.say(f"{'would remove' if self.dry_run else verb} {printable}")
+
+
+def clean_up(workflow: Path | None, older_than: str, max_size: str, mode: Mode) -> None:
     """The limits hold for each host by itself."""
     age, room = _limit("--older-than", older_than, Duration), _limit("--max-size", max_size, Size)
-    hosts = {host.name: host for host in [default_host(), *workflow_hosts(workflow)]}
+    cells = cells_of(workflow)
+    hosts = {default_host().name: default_host()} | hosts_in(cells)
     troubles: list[str] = []
     live: set[str] = set()  # a run's folder is here, but its records may all be elsewhere
     for host in sorted(hosts.values(), key=lambda host: not host.remote):
         if len(hosts) > 1:
-            print(f"{host.name}:")
+            mode.say(f"{host.name}:")
         try:
-            troubles += _clean(host, live, time.time() - age, room, dry_run)
+            troubles += _clean(host, live, time.time() - age, room, mode)
         except MachineError as error:
             troubles.append(str(error))
-    for name, runner in cluster_runners(workflow).items():
+    for name, runner in cluster_runners(cells).items():
         kept = f"; its volume {runner.cache_volume} is left as it is" if runner.cache_volume else ""
-        print(f"runner '{name}': the cluster removes a dead run's pods by itself{kept}")
+        mode.say(f"runner '{name}': the cluster removes a dead run's pods by itself{kept}")
     if troubles:
         raise MachineError("; ".join(dict.fromkeys(troubles)))
 
 
-def _clean(host: Host, live: set[str], oldest: float, room: float, dry_run: bool) -> list[str]:
+def _clean(host: Host, live: set[str], oldest: float, room: float, mode: Mode) -> list[str]:
     records = LockFolder(host).survey()
-    troubles = list(_clear_dead(host, [record for record in records if not record.alive], dry_run))
+    troubles = list(_clear_dead(host, [record for record in records if not record.alive], mode))
     live |= {str(record.note.get("run")) for record in records if record.alive}
     kept = [] if host.remote else [*folder_cache.everything_kept(), *_runs(live)]
     address = host.engine_address()
     if host.remote or address != DEFAULT_ENGINE or os.access(address.removeprefix("unix://"), os.W_OK):
         try:
-            kept += _in_engine(Engine(host), records, dry_run)
+            kept += _in_engine(Engine(host), records, mode)
         except MachineError as error:
             troubles.append(str(error))
-    _remove_excess(kept, oldest, room, dry_run)
+    _remove_excess(kept, oldest, room, mode)
     return troubles
 
 
@@ -73,28 +86,23 @@ def _limit(flag: str, written: str, form: Any) -> float:
         raise UsageError(f"{flag}: {invalid.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
 
 
-def _say(verb: str, what: str, dry_run: bool) -> None:
-    printable = "".join(letter if letter.isprintable() else "?" for letter in what)
-    print(f"would remove {printable}" if dry_run else f"{verb} {printable}")
-
-
-def _clear_dead(host: Host, dead: Sequence[Record], dry_run: bool) -> Iterator[str]:
+def _clear_dead(host: Host, dead: Sequence[Record], mode: Mode) -> Iterator[str]:
     """Yields what would not go."""
     for record in dead:
-        if not dry_run:
+        if not mode.dry_run:
             if record.kind == "leases" and (left := remove_leftovers(host, record.tag, record.note, ours=False)):
                 yield f"{record.holder} left {left}"
                 continue
             LockFolder(host).forget(record.kind, record.tag)
         if "-" not in record.tag:
-            _say("removed", f"what the dead run {record.note.get('run', record.tag)} left", dry_run)
+            mode.report("removed", f"what the dead run {record.note.get('run', record.tag)} left")
 
 
-def _in_engine(engine: Engine, records: Sequence[Record], dry_run: bool) -> list[CacheEntry]:
+def _in_engine(engine: Engine, records: Sequence[Record], mode: Mode) -> list[CacheEntry]:
     forgotten = engine_cache.forgotten_runs(engine, [record.tag for record in records])
     for tag in sorted(forgotten):
-        if dry_run or not engine.remove_leftovers(tag):
-            _say("removed", f"the containers and volumes of the forgotten run {tag}", dry_run)
+        if mode.dry_run or not engine.remove_leftovers(tag):
+            mode.report("removed", f"the containers and volumes of the forgotten run {tag}")
     return list(
         engine_cache.everything_kept(engine, forgotten | {record.tag for record in records if not record.alive})
     )
@@ -121,19 +129,17 @@ def _remove_run(path: Path) -> bool:
     return not path.exists()
 
 
-def _remove_excess(kept: Sequence[CacheEntry], oldest: float, room: float, dry_run: bool) -> None:
+def _remove_excess(kept: Sequence[CacheEntry], oldest: float, room: float, mode: Mode) -> None:
     total = left = sum(item.size for item in kept)
     for item in sorted(kept, key=lambda item: (item.kind != "leftover", item.used)):
         if not item.busy and (item.kind == "leftover" or item.used < oldest or left > room):
             used = time.strftime("%Y-%m-%d %H:%M", time.localtime(item.used))
             what = f"{item.kind}: {item.what} ({decimal(item.size)}, last used {used})"
-            if dry_run or item.remove():
+            if mode.dry_run or item.remove():
                 left -= item.size
-                _say("removed", what, dry_run)
+                mode.report("removed", what)
             else:
-                _say("could not remove", what, dry_run)
-    print(f"{'would free' if dry_run else 'freed'} {decimal(total - left)}, leaving {decimal(left)}")
+                mode.report("could not remove", what)
+    mode.say(f"{'would free' if mode.dry_run else 'freed'} {decimal(total - left)}, leaving {decimal(left)}")
     if left > room:
-        print(
-            "warning: that is more than --max-size: the latest run stays, as does all that is in use", file=sys.stderr
-        )
+        mode.warn("that is more than --max-size: the latest run stays, as does all that is in use")

@@ -5,13 +5,11 @@ import gc
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Protocol
 
 from accelci.errors import MachineError, UsageError
-from accelci.events import RunCompared
-from accelci.github.job import report_to_job
+from accelci.events import Emit, RunCompared
 from accelci.model import Comparison, Lineage, Run
-from accelci.report.output import standard_output
-from accelci.report.summary import print_summary
 from accelci.report.write import write_reports
 from accelci.results.comparison import compare, inherited
 from accelci.results.comparison_fold import with_comparison
@@ -23,6 +21,17 @@ from accelci.results.history.past import HistoryPast
 from accelci.results.history.recording import record
 from accelci.results.journal import Journal
 from accelci.results.verdict import exit_status
+
+
+class Reporter(Protocol):
+    """Shows a run to the user."""
+
+    def say(self, text: str) -> None: ...
+
+    def progress(self) -> contextlib.AbstractContextManager[Emit]:
+        """Takes the events of a run while it goes."""
+
+    def summary(self, run: Run, folder: RunFolder) -> None: ...
 
 
 def check_baseline(path: Path | None) -> None:
@@ -42,6 +51,7 @@ def _baseline(path: Path) -> RunPast:
 def finish(
     run: Run,
     folder: RunFolder,
+    reporter: Reporter,
     baseline: Path | None,
     inputs: Sequence[Comparison] = (),
     concluded: Callable[[Run, RunFolder], None] | None = None,
@@ -49,14 +59,13 @@ def finish(
     """`inputs` are the comparisons of the runs that this one merges or repeats."""
     gc.freeze()  # the process is about to end, and Python would search all of this for garbage several times
     lineage = lineage_of(run.info)
-    usable = True
+    history_error = None
     try:
         comparison = compare(run, _baseline(baseline)) if baseline else _compare_with_history(run, lineage)
     except HistoryError as error:
-        _warn(error)
-        comparison, usable = compare(run, None), False
+        comparison, history_error = compare(run, None), error
     comparison = inherited(run, comparison, inputs, chosen=baseline is not None)
-    run = _stored(run, folder, RunCompared(comparison=comparison, lineage=lineage))
+    run = _stored(run, folder, RunCompared(comparison=comparison, lineage=lineage), reporter)
     if concluded:
         concluded(run, folder)
     try:
@@ -65,17 +74,23 @@ def finish(
         error.exit_status = exit_status(run) or error.exit_status  # a missing report never hides a red run
         raise
     finally:
-        if usable:
-            _record(run)
-        report_to_job(run, folder)
-        print_summary(run, folder)
+        if history_error := history_error or _record(run):
+            reporter.say(f"warning: the history is left as it is: {history_error}")
+        reporter.summary(run, folder)
     return exit_status(run)
 
 
-def compare_again(run: Run, folder: RunFolder, baseline: Path) -> Run:
-    if run.verdict == "cancelled" and run.signal is None:
-        raise UsageError(f"{folder.path} has no end: it was killed, or is still running. Leave --baseline out.")
-    return _stored(run, folder, RunCompared(comparison=compare(run, _baseline(baseline)), lineage=run.info.lineage))
+def rebuild_reports(folder: RunFolder, reporter: Reporter, baseline: Path | None = None) -> None:
+    run = folder.load()
+    if baseline:
+        if run.verdict == "cancelled" and run.signal is None:
+            raise UsageError(f"{folder.path} has no end: it was killed, or is still running. Leave --baseline out.")
+        compared = RunCompared(comparison=compare(run, _baseline(baseline)), lineage=run.info.lineage)
+        run = _stored(run, folder, compared, reporter)
+    try:
+        write_reports(run, folder)
+    finally:
+        reporter.summary(run, folder)
 
 
 def _compare_with_history(run: Run, lineage: Lineage | None) -> Comparison:
@@ -85,23 +100,20 @@ def _compare_with_history(run: Run, lineage: Lineage | None) -> Comparison:
         return compare(run, HistoryPast(database, run.info, lineage) if database else None)
 
 
-def _stored(run: Run, folder: RunFolder, event: RunCompared) -> Run:
+def _stored(run: Run, folder: RunFolder, event: RunCompared, reporter: Reporter) -> Run:
     """In the journal, so that `report` and `publish` show the same labels anywhere."""
     if folder.journal.is_file():
         try:
             with contextlib.closing(Journal(folder.journal, append=True)) as journal:
                 journal(event)
         except OSError as error:
-            standard_output().say(f"warning: cannot store the labels in {folder.journal}: {error.strerror}")
+            reporter.say(f"warning: cannot store the labels in {folder.journal}: {error.strerror}")
     return with_comparison(run, event)
 
 
-def _record(run: Run) -> None:
+def _record(run: Run) -> HistoryError | None:
     try:
         record(run)
     except HistoryError as error:
-        _warn(error)
-
-
-def _warn(error: HistoryError) -> None:
-    standard_output().say(f"warning: the history is left as it is: {error}")
+        return error
+    return None

@@ -1,16 +1,15 @@
 """`run --with`: earlier runs whose results and artifacts stand in for the cells that this one needs."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from accelci import events
-from accelci.dispatch.cell.artifacts import artifacts_of
-from accelci.dispatch.recording import Recording
+from accelci.app.workspace import Workspace
 from accelci.errors import UsageError
-from accelci.model import RunInfo
+from accelci.model import RunInfo, Selection
 from accelci.plan.cells import Cell, Plan
-from accelci.results.folder import RunFolder
+from accelci.results.folder import RunFolder, file_name
 from accelci.results.merge import carry, oldest_first
 from accelci.results.merge_cells import Holding
 
@@ -28,24 +27,25 @@ def _folders(path: Path) -> list[RunFolder]:
 
 def _serves(held: Holding, cell: Cell) -> bool:
     """A pass counts only if it is of the whole cell, and its artifacts have arrived."""
-    lacks_artifacts = cell.suite.artifacts and not artifacts_of(held.folder, cell.name).is_dir()
+    lacks_artifacts = cell.suite.artifacts and not (held.folder.path / "artifacts" / file_name(cell.name)).is_dir()
     return held.cell.verdict != "passed" or (held.whole and not lacks_artifacts)
 
 
-class EarlierRuns:
+class PreviousRuns:
+    """Owns the runs that `--with` names, and the choice of the cells that the new run takes from them."""
+
     def __init__(self, paths: Iterable[Path]) -> None:
         self._runs = oldest_first((folder, folder.load()) for path in paths for folder in _folders(path))
         self._newest = {cell.name: Holding(folder, run, cell) for folder, run in self._runs for cell in run.cells}
         self._taken: list[Holding] = []
         self._edited = False
 
-    def plan(self, plan_with: Callable[[Collection[str]], Plan]) -> Plan:
-        """`plan_with` takes the names of the cells that need not run."""
-        plan = plan_with(())
+    def plan(self, workspace: Workspace, selection: Selection) -> Plan:
+        plan = workspace.plan(selection)
         if not self._runs:
             return plan
         done = {cell.name for cell in plan.cells if (held := self._newest.get(cell.name)) and _serves(held, cell)}
-        plan = plan_with(done)
+        plan = workspace.plan(selection, done)
         for cell in plan.selected:
             if plan.selection.runners and cell.info.runner not in plan.selection.runners:
                 lack = "has lost its artifacts or ran only some tests" if cell.name in self._newest else "is missing"
@@ -71,20 +71,20 @@ class EarlierRuns:
         )
         return replace(info, cells=cells, mixed=self._edited)
 
-    def carry(self, recording: Recording) -> None:
+    def carry(self, folder: RunFolder) -> Iterator[events.Event]:
         if self._edited:
             text = "uncommitted files have changed since the earlier run: this one mixes both, and cannot be published"
-            recording.emit(events.Notice(level="warning", text=text))
+            yield events.Notice(level="warning", text=text)
         if self._runs and not self._taken:
-            recording.emit(events.Notice(level="info", text="the chosen cells need nothing that --with holds"))
+            yield events.Notice(level="info", text="the chosen cells need nothing that --with holds")
         for held in self._taken:
             name = held.cell.name
-            tests = carry(held.folder, held.run, name, held.cell.tests, recording.folder)
+            tests = carry(held.folder, held.run, name, held.cell.tests, folder)
             marked = tuple(replace(test, carried_from=test.carried_from or held.run.info.id) for test in tests)
-            recording.emit(events.ResultsImported(cell=name, tests=marked, listed=held.cell.listed))
+            yield events.ResultsImported(cell=name, tests=marked, listed=held.cell.listed)
             if held.cell.shares:
-                recording.emit(events.CellSharded(cell=name, shares=held.cell.shares))
-            recording.emit(events.CellFinished(cell=name))
+                yield events.CellSharded(cell=name, shares=held.cell.shares)
+            yield events.CellFinished(cell=name)
 
 
 def _mismatch(earlier: RunInfo, now: RunInfo) -> str:

@@ -1,6 +1,7 @@
 """From a command's flags to what is published, and where."""
 
 import os
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
@@ -16,46 +17,45 @@ from accelci.github.login import connect
 from accelci.github.publisher import Publication
 from accelci.github.rerun_request import answer_comment
 from accelci.github.statuses import check_publishable, posted_statuses, statuses_of, statuses_of_lost_run
-from accelci.github.target import Finder, Target
+from accelci.github.target import Target, TargetFinder
 from accelci.github.workflow_runs import next_attempt
 from accelci.model import RunInfo
 from accelci.plan.revision import is_bare_commit
-from accelci.report.output import standard_output
 from accelci.report.text import spelled
 from accelci.results.folder import RunFolder
 
 
 class Destination:
-    """GitHub is connected to when it is first needed, so most dry runs need no token."""
+    """Owns the repository to publish to. It connects only when it must, so most dry runs need no token."""
 
-    def __init__(self, repo: str | None, report_url: str | None = None) -> None:
+    def __init__(self, repo: str | None, say: Callable[[str], None], report_url: str | None = None) -> None:
+        self.say = say
         self.repository = repository_of(os.environ, repo)
         self.event = Event(os.environ, self.repository)
-        self.api = cache(partial(connect, os.environ, self.repository, standard_output().say))
+        self.api = cache(partial(connect, os.environ, self.repository, say))
         self.link = report_link(os.environ, report_url)
         if self.event.name == "workflow_run" and not report_url:  # the report is with the run that tested
             self.link = run_link(os.environ, self.event.field(int, "workflow_run", "id"))
 
     def target(self, tested: str | None, sha: str | None = None, pr: int | None = None) -> Target:
-        return Finder(event=self.event, repository=self.repository, tested=tested, api=self.api).target(sha, pr)
+        return TargetFinder(event=self.event, repository=self.repository, tested=tested, api=self.api).target(sha, pr)
 
     def of_run(self, path: Path | None, sha: str | None, pr: int | None, *, checks: bool, comment: str) -> Publication:
-        say = standard_output().say
         folder = RunFolder.open(path)
         run = load_as_data(folder) if self.event.name == "workflow_run" else folder.load()
         check_publishable(run.info, in_actions=in_actions(os.environ))
-        _warn_of_untracked_files(run.info)
+        self._warn_of_untracked_files(run.info)
         target = self.target(run.info.commit, sha, pr)
         if sha and run.info.commit not in (None, target.commit, self.event.sha):
-            say(f"warning: the run tested {spelled(run.info.commit or '')[:12]}, and --sha names another commit.")
+            self.say(f"warning: the run tested {spelled(run.info.commit or '')[:12]}, and --sha names another commit.")
         run = Mask(tokens_in(os.environ)).event(run)  # other tools' results were never masked
         selection = run.info.selection
         if selection.tests:
-            say("The run was narrowed by test names, so it posts only the cells that failed, and no comment.")
+            self.say("The run was narrowed by test names, so it posts only the cells that failed, and no comment.")
         elif selection.shard:
-            say("The run is a shard, so it posts only the cells that failed. Merge the shards, and publish that.")
+            self.say("The run is a shard, so it posts only the cells that failed. Merge the shards, and publish that.")
         elif selection.narrowed:
-            say("The run was narrowed, so it posts no overall status and no comment.")
+            self.say("The run was narrowed, so it posts no overall status and no comment.")
         commenting = target.pull and comment != "never" and not selection.narrowed
         return Publication(
             target=target,
@@ -81,30 +81,25 @@ class Destination:
         check_publishable(info, in_actions=in_actions(os.environ))
         live = LiveStatuses(info, known or self.target(info.commit), self.link, comment=known is not None)
         if known is None:  # or else its tree is a fresh one
-            _warn_of_untracked_files(info)
+            self._warn_of_untracked_files(info)
         return live
 
+    def _warn_of_untracked_files(self, info: RunInfo) -> None:
+        """No refusal: most are notes, or what earlier tests wrote. A job's are made by the commit's own steps."""
+        if in_actions(os.environ) or not (info.commit and info.source_digest):
+            return
+        if not is_bare_commit(info.commit, info.source_digest):
+            self.say(
+                "warning: the run's source has untracked files, which the commit lacks. "
+                "If the tests need them, the statuses are wrong: see `git status`."
+            )
 
-def _warn_of_untracked_files(info: RunInfo) -> None:
-    """No refusal: most are notes, or what an earlier run's tests wrote. A job's are made by the commit's own steps."""
-    if in_actions(os.environ) or not (info.commit and info.source_digest):
-        return
-    if not is_bare_commit(info.commit, info.source_digest):
-        standard_output().say(
-            "warning: the run's source has untracked files, which the commit lacks. "
-            "If the tests need them, the statuses are wrong: see `git status`."
-        )
 
-
-def rerun_from_comment(repo: str | None) -> None:
-    output = standard_output()
-    try:
-        where = Destination(repo)
-        unpublished = answer_comment(where.event, where.repository, where.api, output.say)
-        # What a workflow's token starts raises no `workflow_run` event, so a later job of this workflow publishes.
-        if unpublished and os.environ.get("GITHUB_OUTPUT"):
-            output.say("Its own jobs cannot publish, so this one waits for its end.")
-            ended = next_attempt(where.api(), where.repository, unpublished)
-            set_outputs(f"run={ended.id}\nattempt={ended.attempt}\n")
-    finally:
-        output.finish()
+def rerun_from_comment(repo: str | None, say: Callable[[str], None]) -> None:
+    where = Destination(repo, say)
+    unpublished = answer_comment(where.event, where.repository, where.api, say)
+    # What a workflow's token starts raises no `workflow_run` event, so a later job of this workflow publishes.
+    if unpublished and os.environ.get("GITHUB_OUTPUT"):
+        say("Its own jobs cannot publish, so this one waits for its end.")
+        ended = next_attempt(where.api(), where.repository, unpublished)
+        set_outputs(f"run={ended.id}\nattempt={ended.attempt}\n")

@@ -4,12 +4,12 @@ import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from accelci.app.publish import Destination
-from accelci.app.rerun import Earlier
+from accelci.app.rerun import PreviousRun
 from accelci.errors import UsageError
 from accelci.git import GitError, git, git_or_none
 from accelci.github.archive import load_as_data
@@ -19,7 +19,6 @@ from accelci.github.target import Target
 from accelci.github.workflow_runs import download_latest
 from accelci.model import RunInfo
 from accelci.plan.git import top_level
-from accelci.report.output import standard_output
 from accelci.results.folder import RunFolder
 
 # A relative core.hooksPath or core.fsmonitor would name a program in the tree, which may be a fork's.
@@ -28,39 +27,37 @@ _REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)([^/]+/[^/]+?)(?:\.git)?/?")
 
 
 @contextlib.contextmanager
-def fetched(repo: str | None, number: int) -> Iterator[Earlier]:
+def fetched(repo: str | None, number: int, say: Callable[[str], None]) -> Iterator[PreviousRun]:
     top = top_level(Path.cwd())
     if top is None:
         raise UsageError("--pr needs a clone of the repository. Start accelci in one.")
     remotes = _remotes(top)
     repo = repo or os.environ.get("GITHUB_REPOSITORY") or remotes.get("upstream") or remotes.get("origin")
-    output = standard_output()
     with tempfile.TemporaryDirectory(prefix="accelci-pr-", ignore_cleanup_errors=True) as scratch:
         tree = Path(scratch).resolve() / "tree"
         try:
-            yield _prepare(Destination(repo), number, top, tree)
+            yield _prepare(Destination(repo, say), number, top, tree)
         finally:
             git_or_none(top, "worktree", "remove", "--force", "--force", str(tree))
-            output.finish(hurry=True)
 
 
-def _prepare(github: Destination, number: int, top: Path, tree: Path) -> Earlier:
+def _prepare(github: Destination, number: int, top: Path, tree: Path) -> PreviousRun:
     pull = get_pull(github.api(), github.repository, number)
     upload = download_latest(github.api(), pull, tree.with_name("run"))
     folder = RunFolder.open(tree.with_name("run"))
     run = load_as_data(folder)
     untrusted = pull.from_fork or run.info.untrusted
     whose = ", which is untrusted" if untrusted else ""
-    standard_output().say(f"Fetched run {run.info.id[:80]} of #{number}{whose}, from workflow run {upload.id}.")
+    github.say(f"Fetched run {run.info.id[:80]} of #{number}{whose}, from workflow run {upload.id}.")
     if run.info.commit is None or run.info.workflow_file is None:
         raise UsageError(f"the run of #{number} records no commit or no workflow, so it cannot be repeated.")
     try:
-        base = _check_out(pull, commit_id(run.info.commit), top, tree)
+        base = _check_out(pull, commit_id(run.info.commit), top, tree, github.say)
     except GitError as error:
         raise UsageError(
             f"cannot check out {run.info.commit[:12]}, which the run of #{number} tested: {error}"
         ) from None
-    return Earlier(
+    return PreviousRun(
         folder=folder,
         run=replace(run, info=replace(run.info, untrusted=untrusted, trusted_ref=base if untrusted else None)),
         workflow=_workflow(run.info, tree),
@@ -74,7 +71,7 @@ def _remotes(top: Path) -> dict[str, str]:
     return {name: match[1] for name, url in urls.items() if (match := _REMOTE.fullmatch(url or ""))}
 
 
-def _check_out(pull: Pull, commit: str, top: Path, tree: Path) -> str:
+def _check_out(pull: Pull, commit: str, top: Path, tree: Path, say: Callable[[str], None]) -> str:
     """Returns the tip of the base branch."""
     named = [name for name, repository in _remotes(top).items() if repository.lower() == pull.repository.lower()]
     source = named[0] if named else pull.clone_url  # a remote of the user's comes with their way to log in
@@ -94,7 +91,7 @@ def _check_out(pull: Pull, commit: str, top: Path, tree: Path) -> str:
     git(top, *_NO_HOOKS, "worktree", "add", "--quiet", "--detach", str(tree), commit)
     modules = git_or_none(top, "rev-parse", f"{commit}:.gitmodules")
     if modules and pull.from_fork and modules != git_or_none(top, "rev-parse", f"{base}:.gitmodules"):
-        standard_output().say("warning: the fork's .gitmodules is not the base's, so no submodule is fetched")
+        say("warning: the fork's .gitmodules is not the base's, so no submodule is fetched")
     elif modules:
         deeper = [] if pull.from_fork else ["--recursive"]
         git(tree, *_NO_HOOKS, "submodule", "--quiet", "update", "--init", *deeper)

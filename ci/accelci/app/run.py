@@ -1,84 +1,65 @@
-"""What `run` and `rerun` share: from a plan to a finished run folder and an exit status."""
+"""`accelci run`, and what `rerun` shares with it: signals, the run's folder, its history and its reports."""
 
 import contextlib
-import os
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accelci.app.finalize import check_baseline, finish
-from accelci.app.guards import check_untrusted, mask_secrets
+from accelci.app.execute import PlannedRun, prepare_run, run_plan
+from accelci.app.finalize import Reporter, check_baseline, finish
+from accelci.app.previous_runs import PreviousRuns
+from accelci.app.workspace import Workspace
 from accelci.config.host import load_host_settings
 from accelci.dispatch.options import Options
-from accelci.dispatch.recording import Recording
-from accelci.dispatch.run import dispatch
 from accelci.dispatch.signals import Cancellation
-from accelci.events import Notice, RunStarted
-from accelci.github.context import job_number
-from accelci.model import Comparison, RunInfo
+from accelci.errors import UsageError
+from accelci.model import Selection
 from accelci.plan.cells import Plan
-from accelci.plan.git import top_level
-from accelci.plan.revision import describe
-from accelci.report.progress import progress
-from accelci.results.folder import REPORTS, RunFolder, new_run_id
+from accelci.plan.shards import parse_shard, sharded
+from accelci.results.folder import RunFolder
 from accelci.results.history import expected_seconds
 
 if TYPE_CHECKING:
     from accelci.github.live import LiveStatuses
 
 
-def info_of(plan: Plan, workflow: Path, out: Path | None) -> RunInfo:
-    source = top_level(plan.file.parent) or plan.file.parent
-    revision = describe(source, [out or REPORTS])
-    return RunInfo(
-        id=new_run_id(),
-        workflow=plan.name,
-        workflow_file=str(workflow),
-        folder=str(Path.cwd()),
-        started=time.time(),
-        actions_run=job_number(os.environ, "GITHUB_RUN_ID"),
-        actions_attempt=job_number(os.environ, "GITHUB_RUN_ATTEMPT"),
-        commit=revision.commit,
-        branch=revision.branch,
-        dirty=revision.dirty,
-        untrusted=plan.trusted_ref is not None,
-        trusted_ref=plan.trusted_ref,
-        source_digest=revision.digest,
-        cells=tuple(cell.info for cell in plan.cells),
-        selection=plan.selection,
-    )
-
-
-def execute(
-    plan: Plan,
-    info: RunInfo,
+def plan_run(
+    workspace: Workspace,
+    selection: Selection,
     options: Options,
-    out: Path | None,
-    baseline: Path | None,
-    carry: Callable[[Recording], None] | None = None,
-    live: "LiveStatuses | None" = None,
-    compared: Sequence[Comparison] = (),
+    with_runs: Iterable[Path] = (),
+    shard: str | None = None,
+    durations: Path | None = None,
+) -> PlannedRun:
+    previous = PreviousRuns(with_runs)
+    plan = _shard_of(previous.plan(workspace, selection), shard, durations)
+    planned = prepare_run(workspace, plan, options)
+    return replace(planned, info=previous.joined(planned.info), carry=previous.carry)
+
+
+def _shard_of(plan: Plan, shard: str | None, durations: Path | None) -> Plan:
+    if shard is None:
+        if durations:
+            raise UsageError("--durations balances shards, so it needs --shard.")
+        return plan
+    try:
+        record = RunFolder.open(durations).load() if durations else None
+    except UsageError as error:
+        raise UsageError(f"--durations: {error}") from None
+    return sharded(plan, parse_shard(shard), record)
+
+
+def run_and_report(
+    planned: PlannedRun, reporter: Reporter, baseline: Path | None = None, live: "LiveStatuses | None" = None
 ) -> int:
-    """`carry` brings in the results of an earlier run, and `compared` is what that run found against its baseline."""
-    if info.untrusted:
-        check_untrusted(plan, out or REPORTS)
-        options = replace(options, untrusted=True)
+    """Returns the exit status."""
     check_baseline(baseline)
     load_host_settings()  # refuses a bad file before there is a run folder
-    options = replace(options, expected=expected_seconds(info))
+    planned = replace(planned, options=replace(planned.options, expected=expected_seconds(planned.info)))
     cancel = Cancellation()
-    folder = RunFolder.create(info.id, out)
+    folder = RunFolder.create(planned.info.id, planned.workspace.out)
     with live or contextlib.nullcontext():
-        with progress() as display:
-            recording = Recording(folder, live.beside(display) if live else display)
-            warnings = mask_secrets(plan, recording.mask)
-            recording.emit(RunStarted(info=info))
-            for warning in warnings:
-                recording.emit(Notice(level="warning", text=warning))
-            if carry:
-                carry(recording)
-            dispatch(info.id, plan, options, recording, cancel)
-            recording.close()
-        return finish(recording.results.run(), folder, baseline, compared, live.conclude if live else None)
+        with reporter.progress() as display:
+            run = run_plan(planned, cancel, live.beside(display) if live else display, folder)
+        return finish(run, folder, reporter, baseline, planned.compared, live.conclude if live else None)

@@ -1,24 +1,30 @@
-"""The `accelci` command."""
+"""The `accelci` command: arguments in, one call to `app`, text out.
+
+Each command imports what it needs when it runs, so that `--help` stays quick.
+"""
 
 import gc
-import importlib
 import io
-import pkgutil
+import logging
 import sys
 from typing import Annotated
 
 import typer
 
 from accelci import __version__
-from accelci.cli import commands
+from accelci.cli import admin, reporting, running
 from accelci.errors import AccelciError
 from accelci.report.text import inert
 
 _OBJECTS_PER_COLLECTION = 20_000  # modules and results are kept to the end, so there is little garbage to find
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _module in pkgutil.iter_modules(commands.__path__):
-    app.command()(getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), _module.name))
+for _command in (
+    *(running.run, running.plan, running.rerun, running.shell),
+    *(reporting.merge, reporting.report, reporting.history, reporting.publish),
+    *(admin.init, admin.devices, admin.quarantine, admin.doctor, admin.clean, admin.schema),
+):
+    app.command()(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -46,6 +52,9 @@ class _InertStream(io.TextIOWrapper):
 
 def main() -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    # Only `--verbose` shows the log. Python's default handlers would print warnings, and secrets with them.
+    logging.getLogger("accelci").addHandler(logging.NullHandler())
+    logging.getLogger("accelci").propagate = False
     for name in ("stdout", "stderr"):
         if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             buffering = {"line_buffering": bool(stream.line_buffering), "write_through": stream.write_through}

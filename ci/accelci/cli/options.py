@@ -1,31 +1,63 @@
-"""The options of the commands that make or read a run."""
+"""The arguments and options that several commands share."""
 
 import os
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
+from accelci.errors import UsageError
 from accelci.names import DEFAULT_WORKFLOW
 
 _YAML = (".yaml", ".yml")
 
-RunArgument = Annotated[
-    Path | None, typer.Argument(metavar="[RUN]", help="A run's folder, or its id. By default the latest.")
+Workflow = Annotated[Path, Argument(metavar="[WORKFLOW]", help="The workflow file.")]
+Run = Annotated[Path | None, Argument(metavar="[RUN]", help="A run's folder, or its id. By default the latest.")]
+
+Suites = Annotated[
+    list[str] | None, Option("--suite", metavar="NAME", help="Only this suite, and what it needs. Repeatable.")
 ]
-OutOption = Annotated[
-    Path | None, typer.Option("--out", metavar="DIR", help="The new run's folder. By default reports/ID.")
+Runners = Annotated[
+    list[str] | None, Option("--runner", metavar="NAME", help="Only the cells on this runner. Repeatable.")
 ]
-FailFastOption = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first failure.")]
-MaxFailuresOption = Annotated[
-    int | None, typer.Option("--max-failures", metavar="N", min=1, help="Stop after N failures.")
+Cells = Annotated[
+    list[str] | None, Option("--cell", metavar="NAME", help="Only this cell, and what it needs. Repeatable.")
 ]
-BaselineOption = Annotated[
-    Path | None, typer.Option("--baseline", metavar="RUN", help="Compare with this run, not with the history.")
+ChangedSince = Annotated[str | None, Option(metavar="REF", help="Only what the changes since REF affect.")]
+HostedOnly = Annotated[
+    bool, Option("--hosted-only", help="Leave out the cells that need a runner labelled self-hosted.")
 ]
+Untrusted = Annotated[
+    bool, Option("--untrusted", help="The checkout is a fork's: take the runners from the base branch.")
+]
+Base = Annotated[
+    str | None, Option(metavar="REF", help="With --untrusted, the base. By default origin/$GITHUB_BASE_REF.")
+]
+
+Out = Annotated[Path | None, Option(metavar="DIR", help="The new run's folder. By default reports/ID.")]
+FailFast = Annotated[bool, Option("--fail-fast", help="Stop at the first failure.")]
+MaxFailures = Annotated[int | None, Option(metavar="N", min=1, help="Stop after N failures.")]
+Baseline = Annotated[Path | None, Option(metavar="RUN", help="Compare with this run, not with the history.")]
+Verbose = Annotated[bool, Option("--verbose", help="Log each lease, worker, retry and decision to standard error.")]
+
+Repo = Annotated[str | None, Option(metavar="OWNER/NAME", help="The repository. By default GITHUB_REPOSITORY.")]
+Publish = Annotated[bool, Option("--publish", help="Post statuses to GitHub while the run goes.")]
+ReportUrl = Annotated[str | None, Option(metavar="URL", help="Where statuses link to. By default the Actions run.")]
 
 
 def workflow_and_tests(first: Path, tests: list[str]) -> tuple[Path, list[str]]:
     """`accelci run tests/test_comm.py` leaves the workflow out."""
     is_test = first.suffix == ".py" or "::" in str(first) or not (first.suffix in _YAML or os.path.isfile(first))
     return (DEFAULT_WORKFLOW, [str(first), *tests]) if is_test and DEFAULT_WORKFLOW.is_file() else (first, tests)
+
+
+def trusted_ref_of(untrusted: bool, base: str | None) -> str | None:
+    if not untrusted:
+        if base is not None:
+            raise UsageError("--base is for --untrusted. To select by change, use --changed-since.")
+        return None
+    if not base and not os.environ.get("GITHUB_BASE_REF"):
+        raise UsageError(
+            "--untrusted takes the runners from the base branch. Name it with --base, such as origin/main."
+        )
+    return base or f"origin/{os.environ['GITHUB_BASE_REF']}"

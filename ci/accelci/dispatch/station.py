@@ -17,11 +17,12 @@ from accelci.dispatch.context import RunContext
 from accelci.dispatch.health.monitor import CardWatch
 from accelci.dispatch.janitor import Janitor
 from accelci.dispatch.keeper import Keeper, Sighting
-from accelci.dispatch.providers.devices import allot, devices_of, fit_for
+from accelci.dispatch.providers.devices import allot, fit_for
 from accelci.dispatch.recovery import note_relapses, review_quarantines
 from accelci.errors import MachineError
 from accelci.events import DevicesFound
 from accelci.hosts.base import Host
+from accelci.hosts.devices import devices_of
 from accelci.hosts.quarantines import Quarantines
 from accelci.plan.cells import Cell
 from accelci.results.folder import REPORTS

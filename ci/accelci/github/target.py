@@ -25,13 +25,13 @@ class Target:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finder:
-    """`tested` is the commit that the run recorded. `api` is called only where GitHub must be asked."""
+class TargetFinder:
+    """Works out the commit and the pull request that a run's result belongs to."""
 
     event: Event
     repository: str
-    tested: str | None
-    api: Callable[[], Client]
+    tested: str | None  # the commit that the run recorded
+    api: Callable[[], Client]  # called only where GitHub must be asked
 
     def target(self, commit: str | None, pull: int | None) -> Target:
         """`commit` and `pull` are the user's word."""

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from accelci.app.plan import plan_for
-from accelci.app.rerun_image import on_recorded_image
+from accelci.app.rerun import on_recorded_image
+from accelci.app.workspace import Workspace
 from accelci.errors import UsageError
 from accelci.github import archive
-from accelci.model import CellResult, Selection
+from accelci.model import CellResult
 from support.github import Reply
 
 DIGEST = "sha256:" + "0" * 64
@@ -161,7 +161,7 @@ def test_a_cell_is_rerun_with_what_it_needs(project):
 )
 def test_the_recorded_image_is_used_but_a_fork_cannot_choose_another(project, recorded, untrusted, image, pull):
     runner = {"backend": "docker", "image": "reg.example:5000/ci:8", "pull": "always"}
-    [cell] = plan_for(project.workflow({"unit": {"kind": "command", "command": "true"}}, runner), Selection()).cells
+    [cell] = Workspace(project.workflow({"unit": {"kind": "command", "command": "true"}}, runner)).plan().cells
     result, warnings = CellResult(name=cell.name, verdict="failed", tests=(), versions={"h": {"image": recorded}}), []
     runner = on_recorded_image(cell, result, untrusted, warnings).runner
     assert (runner.image, runner.pull, bool(warnings)) == (image, pull, image != recorded)

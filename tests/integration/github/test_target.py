@@ -4,7 +4,7 @@ import pytest
 
 from accelci.errors import UsageError
 from accelci.github.context import Event, report_link, repository_of
-from accelci.github.target import Finder
+from accelci.github.target import TargetFinder
 from support.runs import Story
 
 HEAD, OF_JOB, OTHER, MERGE = "a" * 40, "b" * 40, "c" * 40, "d" * 40
@@ -20,7 +20,9 @@ def find(github, client):
 
     def finding(environ, tested, repo=None, sha=None, pr=None):
         repository = repository_of(environ, repo)
-        finder = Finder(event=Event(environ, repository), repository=repository, tested=tested, api=lambda: client)
+        finder = TargetFinder(
+            event=Event(environ, repository), repository=repository, tested=tested, api=lambda: client
+        )
         target = finder.target(sha, pr)
         return target.commit, target.pull
 

@@ -6,6 +6,7 @@ import pytest
 
 from accelci import events
 from accelci.app.finalize import finish
+from accelci.cli.console import Console
 from accelci.model import Lineage
 from support.runs import Story
 
@@ -27,7 +28,7 @@ class Runs:
         if story:
             story(made)
         self.folder = made.end().save(self.base / f"r{number}")
-        self.status = finish(made.run(), self.folder, baseline, inputs)
+        self.status = finish(made.run(), self.folder, Console(), baseline, inputs)
         return self.folder.load()
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from accelci.app.init.survey import first_workflow
+from accelci.app.init.detect import first_workflow
 from support.packages import BACKEND, wheel
 
 PIP = "python3 -m pip install"

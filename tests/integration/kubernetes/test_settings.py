@@ -3,11 +3,10 @@
 import pytest
 import yaml
 
-from accelci.app.plan import plan_for
+from accelci.app.workspace import Workspace
 from accelci.backends.kubernetes.manifest import runners_pod
 from accelci.backends.kubernetes.nodes import Node, nodes_for
 from accelci.errors import UsageError
-from accelci.model import Selection
 from support.project import REPOSITORY
 
 CARDS = {"backend": "kubernetes", "image": "i", "vendor": "ascend", "resource": "huawei.com/Ascend910B2"}
@@ -16,7 +15,7 @@ CARDS = {"backend": "kubernetes", "image": "i", "vendor": "ascend", "resource": 
 def runner_of(project, runner):
     project.runner = {}
     file = project.workflow({"unit": {"kind": "pytest"}}, runner)
-    return plan_for(file, Selection()).cells[0].runner
+    return Workspace(file).plan().cells[0].runner
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ State = Literal["ok", "note", "problem"]  # a note stops no run
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check, and how to mend what is wrong."""
+
     state: State
     check: str
     text: str

@@ -3,13 +3,13 @@
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
+from accelci.app.devices import devices_on
 from accelci.app.doctor.findings import Finding
 from accelci.app.doctor.nodes import check_nodes
-from accelci.app.inventory import stock_of
 from accelci.config.settings import Runner
-from accelci.dispatch.providers.devices import devices_of
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
+from accelci.hosts.devices import devices_of
 from accelci.hosts.locks import LockFolder, new_run_tag
 from accelci.hosts.quarantines import lift_command
 from accelci.model import Device
@@ -17,15 +17,15 @@ from accelci.vendors import VENDORS
 
 
 @dataclass
-class _Transcribed:
+class _LoggedHost:
     """A host whose tools' answers are kept for the bundle."""
 
     host: Host
-    transcript: list[str]
+    tool_log: list[str]
 
     def run_tool(self, argv: Sequence[str]) -> str:
         output = self.host.run_tool(argv)
-        self.transcript.append(f"{self.host.name}$ {' '.join(argv)}\n{output}")
+        self.tool_log.append(f"{self.host.name}$ {' '.join(argv)}\n{output}")
         return output
 
     def owning_groups(self, paths: Sequence[str]) -> dict[str, int]:
@@ -35,13 +35,13 @@ class _Transcribed:
         return self.host.cores()
 
 
-def check_host(host: Host, runner: Runner, transcript: list[str]) -> Generator[Finding, None, Sequence[Device] | None]:
+def check_host(host: Host, runner: Runner, tool_log: list[str]) -> Generator[Finding, None, Sequence[Device] | None]:
     """Returns the runner's cards, or None where no lease can be had. Raises MachineError where it is out of reach."""
     host.check()
     locks = yield from _lock_folder(host)
     if runner.vendor == "cpu":
         return () if locks else None
-    return (yield from _cards(host, runner, transcript, locks=locks))
+    return (yield from _cards(host, runner, tool_log, locks=locks))
 
 
 def _lock_folder(host: Host) -> Generator[Finding, None, bool]:
@@ -56,9 +56,9 @@ def _lock_folder(host: Host) -> Generator[Finding, None, bool]:
 
 
 def _cards(
-    host: Host, runner: Runner, transcript: list[str], *, locks: bool
+    host: Host, runner: Runner, tool_log: list[str], *, locks: bool
 ) -> Generator[Finding, None, Sequence[Device] | None]:
-    vendor, machine = VENDORS[runner.vendor], _Transcribed(host, transcript)
+    vendor, machine = VENDORS[runner.vendor], _LoggedHost(host, tool_log)
     try:
         found = vendor.discover(machine)
         devices = devices_of(runner, host, found)
@@ -73,8 +73,9 @@ def _cards(
     yield from check_nodes(host, runner, devices)
     if not locks:
         return None
-    rows, troubles = stock_of(host, [runner])
-    yield from (Finding("problem", "cards", str(trouble)) for trouble in troubles)
+    inventory = devices_on(host, [runner])
+    yield from (Finding("problem", "cards", str(error)) for error in inventory.errors)
+    rows = inventory.devices
     for row in rows:
         if row.state == "quarantined":
             lift = lift_command(host, row.vendor, row.id)

@@ -20,6 +20,8 @@ _LASTING = "A udev rule makes that outlast a restart."
 
 @dataclass(frozen=True)
 class _Node:
+    """A device node's owner and permissions."""
+
     path: str
     mode: int
     owner: int

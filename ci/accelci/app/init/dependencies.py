@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from accelci.app.init.clues import Keys, mentions
-
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+Keys = dict[str, Any]  # of a workflow, a runner or a suite
 
 NO_DEPENDENCIES = (
     "No dependency is installed: name what a fresh machine lacks in the suite's `requirements` or `setup`."
@@ -27,8 +27,17 @@ _WRITES_FILES = r"ext[_-]modules|scikit[_-]build|maturin|mesonpy|[Cc]ython|write
 
 @dataclass(frozen=True)
 class Dependencies:
+    """The keys that install them, and what the user must still do."""
+
     keys: Keys = field(default_factory=dict)  # of a suite
     advice: list[str] = field(default_factory=list)
+
+
+def mentions(file: Path, pattern: str) -> bool:
+    try:
+        return re.search(pattern, file.read_text(errors="replace")) is not None
+    except OSError:
+        return False
 
 
 def requirement_files(top: Path) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from accelci.app.init.actions import checked_action, github_workflows, installed_action
-from accelci.app.init.survey import Draft, cards_here, default_branch, first_workflow, has_submodules
+from accelci.app.init.detect import SuggestedWorkflow, cards_here, default_branch, first_workflow, has_submodules
 from accelci.config.files import shown
 from accelci.config.workflow import read_workflow
 from accelci.errors import UsageError
@@ -55,7 +55,7 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
     yield from (f"  - {line}" for line in ["Try `accelci run`.", *advice, f"Require the status accelci/{name}."])
 
 
-def _advice(draft: Draft) -> Iterator[str]:
+def _advice(draft: SuggestedWorkflow) -> Iterator[str]:
     yield from draft.advice
     if not draft.recognised:
         yield f"No tests were found, so the suite in {DEFAULT_WORKFLOW} is a guess: say there what to run."

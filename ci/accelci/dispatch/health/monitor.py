@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterable
 
 from accelci.hosts.base import Host
+from accelci.hosts.devices import use_of
 from accelci.model import Device
 from accelci.scheduler.resources import device_name
 from accelci.vendors.base import Vendor
@@ -13,15 +14,6 @@ from accelci.vendors.base import Vendor
 _TRUSTED_SECONDS = 3.0  # a vendor's tool takes a second or two, so leases that start together share one reading
 _SETTLE_SECONDS = (0.0, 0.5, 1.0)  # the last holder's memory takes a moment to come back
 _WATCHFUL_SECONDS, _ROUTINE_SECONDS = 2.0, 30.0
-
-
-def use_of(vendor: Vendor, device: Device) -> str | None:
-    """What shows that something is using the device. The tools omit some processes, such as other containers'."""
-    if device.processes:
-        return f"pid {', '.join(map(str, device.processes))}"
-    if (device.memory_used_mb or 0) > vendor.idle_memory_mb:
-        return f"an unlisted process ({device.memory_used_mb} MB)"
-    return None
 
 
 class CardWatch:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from accelci.config.settings import Requires, Runner
+from accelci.config.settings import Requires
 from accelci.dispatch.phrases import PASSED_OVER
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
@@ -14,11 +14,9 @@ from accelci.scheduler.resources import (
     chip_of,
     device_name,
     fits_beside,
-    id_of,
     is_dynamic_slice,
     slice_name,
     static_slice_name,
-    vendor_of,
 )
 from accelci.scheduler.shapes import Reach
 from accelci.vendors.base import StaticSlice, Vendor
@@ -48,31 +46,6 @@ class Allotment:
     @property
     def widest(self) -> int:
         return self.reach.topology.widest([*self.devices])
-
-
-def devices_of(
-    runner: Runner, host: Host, found: Sequence[Device], quarantined: Collection[str] = ()
-) -> tuple[Device, ...]:
-    """Those of a host's devices that a runner may use.
-
-    A card that has fallen off the bus still counts for the runner's width, if its list or a quarantine tells of it.
-    """
-    if isinstance(runner.devices, int):
-        return tuple(Device(id=slot, logical_id=slot, model="cpu") for slot in range(runner.devices))
-    by_id = {device.id: device for device in found}
-    if runner.devices is None:
-        ours = {id_of(name) for name in quarantined if vendor_of(name) == runner.vendor != "cpu"}
-        return tuple(by_id.get(number) or missing_device(number) for number in sorted(by_id.keys() | ours))
-    if by_id.keys().isdisjoint(runner.devices):
-        raise MachineError(
-            f"{host.name} has none of the runner's {runner.vendor} devices {list(runner.devices)}, "
-            f"but {sorted(by_id)}. See `accelci devices`."
-        )
-    return tuple(by_id.get(number) or missing_device(number) for number in sorted(runner.devices))
-
-
-def missing_device(number: int) -> Device:
-    return Device(id=number, logical_id=number, model="", health="missing", sick=True)
 
 
 def _as_when_healthy(devices: Sequence[Device]) -> list[Device]:

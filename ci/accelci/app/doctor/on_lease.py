@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from accelci.app.doctor import programs
 from accelci.app.doctor.findings import Finding, State
-from accelci.app.doctor.rehearsal import Part, cause_of, never_started, rehearse
+from accelci.app.doctor.scratch_run import EmptyCell, cause_of, never_started, scratch_run
 from accelci.config.settings import Runner
 from accelci.dispatch.phrases import SET_ASIDE
 from accelci.suites.context import LeaseContext
@@ -26,32 +26,34 @@ _REMEDIES = {
 
 
 @dataclass
-class Trial:
+class LeaseChecks:
+    """What the checks on one lease found."""
+
     findings: list[Finding] = field(default_factory=list)
     uid: int | None = None  # the tests', once their Python has run
     probe_failed: bool = False
 
 
-def try_out(runner: Runner, memory: int | None, installs: bool) -> Trial:
+def check_on_lease(runner: Runner, memory: int | None, installs: bool) -> LeaseChecks:
     """With `memory` it takes a slice, as such a suite would. `installs` says that a suite needs the package index."""
-    trial = Trial()
+    checks = LeaseChecks()
 
     def job(context: LeaseContext) -> None:
-        trial.findings = list(_on_lease(context, runner, installs, trial))
+        checks.findings = list(_on_lease(context, runner, installs, checks))
 
-    run = rehearse([Part(runner, {"memory": memory})], job=job, files=programs.FILES)
+    run = scratch_run([EmptyCell(runner, {"memory": memory})], job=job, files=programs.FILES)
     [result] = run.cells
-    trial.probe_failed = SET_ASIDE in cause_of(result)
-    started = bool(trial.findings) and not result.tests
+    checks.probe_failed = SET_ASIDE in cause_of(result)
+    started = bool(checks.findings) and not result.tests
     for versions in filter(None, result.versions.values()):
         text = ", ".join(map(" ".join, versions.items()))
         if mismatch := VENDORS[runner.vendor].mismatch(versions):
-            trial.findings.append(Finding("note", "versions", f"{text}: {mismatch}", "Install a set that matches."))
+            checks.findings.append(Finding("note", "versions", f"{text}: {mismatch}", "Install a set that matches."))
         else:
-            trial.findings.append(Finding("ok", "versions", text))
+            checks.findings.append(Finding("ok", "versions", text))
     if not started:
-        trial.findings.append(never_started(result))
-    return trial
+        checks.findings.append(never_started(result))
+    return checks
 
 
 def _python(context: LeaseContext, *args: str) -> Ending:
@@ -64,13 +66,13 @@ def _words(ending: Ending) -> str:
     return ending.in_words("it") if ending.crashed else last_line(ending.exit.output)
 
 
-def _on_lease(context: LeaseContext, runner: Runner, installs: bool, trial: Trial) -> Iterator[Finding]:
+def _on_lease(context: LeaseContext, runner: Runner, installs: bool, checks: LeaseChecks) -> Iterator[Finding]:
     ending = _python(context, "describe.py")
     if not (ending.clean and (described := re.fullmatch(r"(\d+) (\d+)", last_line(ending.exit.output)))):
         remedy = "Set the runner's `python` to an interpreter of version 3.8 or newer."
         yield Finding("problem", "test", ending.in_words("the tests' Python"), remedy)
         return
-    trial.uid = int(described[1])
+    checks.uid = int(described[1])
     yield _shared_memory(int(described[2]), runner)
     yield _index(context, runner, installs)
     yield _small_test(context, runner)

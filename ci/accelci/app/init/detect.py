@@ -5,8 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelci.app.init.clues import Keys, mentions
-from accelci.app.init.dependencies import NO_DEPENDENCIES, Dependencies, dependencies_of, requirement_files
+from accelci.app.init.dependencies import (
+    NO_DEPENDENCIES,
+    Dependencies,
+    Keys,
+    dependencies_of,
+    mentions,
+    requirement_files,
+)
 from accelci.errors import MachineError, ToolMissing
 from accelci.git import git_or_none
 from accelci.hosts.local import LocalHost
@@ -16,7 +22,9 @@ _PADDLE_BACKENDS = {"npu": "ascend", "mlu": "mlu"}
 
 
 @dataclass(frozen=True)
-class Draft:
+class SuggestedWorkflow:
+    """A first accelci.yaml, and what the user must still do."""
+
     keys: Keys  # of a workflow
     recognised: bool = True  # whether any tests were found
     advice: Sequence[str] = ()
@@ -48,14 +56,14 @@ def has_submodules(top: Path) -> bool:
     return mentions(top / ".gitmodules", r"\[submodule")
 
 
-def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> Draft:
+def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> SuggestedWorkflow:
     if backends := _paddle_backends(top, vendors):
         keys = {
             "runners": {vendor: _runner(vendor, image) for vendor in backends.values()},
             "suites": {f"ops_{backend}": _paddle_suite(top, backend) for backend in backends},
             "matrix": {"include": [{"suite": f"ops_{b}", "runner": vendor} for b, vendor in backends.items()]},
         }
-        return Draft(keys, advice=[NO_DEPENDENCIES])
+        return SuggestedWorkflow(keys, advice=[NO_DEPENDENCIES])
     found = _suite(top)
     suite = found or {"kind": "pytest"}
     if suite.get("kind") == "ctest":  # its root does not exist yet, and its build is not pip's
@@ -68,7 +76,7 @@ def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> Dr
     runners = {vendor: _runner(vendor, image) for vendor in [*vendors, "cpu"]}  # the last needs no host of the user's
     if vendors and not image:
         runners["cpu"]["env"] = _without_cards(vendors)
-    return Draft({"runners": runners, **_cells(suite, runners)}, found is not None, needs.advice)
+    return SuggestedWorkflow({"runners": runners, **_cells(suite, runners)}, found is not None, needs.advice)
 
 
 def _cells(suite: Keys, vendors: Collection[str]) -> Keys:

@@ -5,18 +5,18 @@ import os
 import platform
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from accelci import __version__
+from accelci.app.devices import cells_of
+from accelci.app.doctor.eligibility import check_requirements, probe_cards
 from accelci.app.doctor.findings import Finding
 from accelci.app.doctor.host import check_host
 from accelci.app.doctor.nodes import check_nodes_for
-from accelci.app.doctor.probes import probe_cards
-from accelci.app.doctor.requirements import check_requirements
-from accelci.app.doctor.trial import try_out
-from accelci.app.plan import plan_for
+from accelci.app.doctor.on_lease import check_on_lease
+from accelci.app.execute import mask_log
 from accelci.backends.credentials import tokens_in
 from accelci.backends.network import secrets_of
 from accelci.config.host import load_host_settings
@@ -26,7 +26,7 @@ from accelci.errors import MachineError, ToolMissing, UsageError
 from accelci.hosts.base import Host
 from accelci.hosts.local import LocalHost
 from accelci.hosts.registry import hosts_of
-from accelci.model import Device, Selection
+from accelci.model import Device
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.cells import Cell
 from accelci.report.text import one_line, plural
@@ -45,25 +45,29 @@ _NO_TOOL = Finding(
 
 
 @dataclass
-class Subject:
+class RunnerCells:
+    """A runner to check, with the cells that use it."""
+
     name: str
     runner: Runner
     cells: list[Cell]
     remark: Finding | None = None
 
 
-def subjects_of(workflow: Path | None) -> list[Subject]:
+def _runners_of(workflow: Path | None) -> list[RunnerCells]:
     """Without a workflow, a local runner for each vendor whose tool this host has."""
     if workflow is None and not DEFAULT_WORKFLOW.exists():
         vendors = [name for name in VENDORS if name != "cpu" and _has_tool(name)]
-        return [Subject(name, Runner(vendor=name), []) for name in vendors] or [Subject("cpu", Runner(), [], _NO_TOOL)]
-    subjects: list[Subject] = []
-    for cell in plan_for(workflow or DEFAULT_WORKFLOW, Selection()).cells:
-        if same := next((each for each in subjects if each.runner == cell.runner), None):
+        return [RunnerCells(name, Runner(vendor=name), []) for name in vendors] or [
+            RunnerCells("cpu", Runner(), [], _NO_TOOL)
+        ]
+    groups: list[RunnerCells] = []
+    for cell in cells_of(workflow):
+        if same := next((each for each in groups if each.runner == cell.runner), None):
             same.cells.append(cell)
         else:
-            subjects.append(Subject(cell.info.runner, cell.runner, [cell]))
-    return subjects
+            groups.append(RunnerCells(cell.info.runner, cell.runner, [cell]))
+    return groups
 
 
 def _has_tool(vendor: str) -> bool:
@@ -74,27 +78,31 @@ def _has_tool(vendor: str) -> bool:
     return True
 
 
-class Checkup:
-    def __init__(self, subjects: Sequence[Subject]) -> None:
-        self._subjects = subjects
+class Doctor:
+    """Checks each runner on each of its hosts. Owns all that it has said, for the bundle, and the secrets to hide."""
+
+    def __init__(self, workflow: Path | None, say: Callable[[str], None]) -> None:
+        self._groups = groups = _runners_of(workflow)
+        self._listener = say
         self._said: list[str] = []
-        self._transcript: list[str] = []
+        self._tool_log: list[str] = []
         self._placed: set[str] = set()  # the cells whose requirements some host has met
-        written = [subject.runner.env for subject in subjects]
-        named = {name for subject in subjects for name in subject.runner.secrets}
+        written = [group.runner.env for group in groups]
+        named = {name for group in groups for name in group.runner.secrets}
         hidden = [value for env in written for name, value in env.items() if _SECRET_NAME.search(name)]
         hidden += [os.environ.get(name, "") for name in named]
         self._mask = Mask([*hidden, *tokens_in(os.environ), *secrets_of(load_host_settings(), os.environ, *written)])
+        mask_log(self._mask)
 
     def run(self) -> int:
         """Returns the exit status."""
         problems = 0
-        for subject in self._subjects:
-            hosts: Sequence[Host | None] = hosts_of(subject.runner)
+        for group in self._groups:
+            hosts: Sequence[Host | None] = hosts_of(group.runner)
             for host in hosts or [None]:
-                self._say(one_line(f"{subject.name} on {host.name if host else 'its cluster'}"))
+                self._say(one_line(f"{group.name} on {host.name if host else 'its cluster'}"))
                 try:
-                    for finding in self._findings(subject, host, last=not hosts or host is hosts[-1]):
+                    for finding in self._findings(group, host, last=not hosts or host is hosts[-1]):
                         problems += finding.state == "problem"
                         self._say(str(self._mask.event(finding)))
                 except MachineError as error:
@@ -103,47 +111,47 @@ class Checkup:
         self._say(f"Found {plural(problems, 'problem')}." if problems else "All is well.")
         return MachineError.exit_status if problems else 0
 
-    def _findings(self, subject: Subject, host: Host | None, *, last: bool) -> Iterator[Finding]:
-        runner = subject.runner
-        if subject.remark:
-            yield subject.remark
+    def _findings(self, group: RunnerCells, host: Host | None, *, last: bool) -> Iterator[Finding]:
+        runner = group.runner
+        if group.remark:
+            yield group.remark
         if host is None:
-            yield from self._on_leases(subject, runner, None, (), last)
+            yield from self._on_leases(group, runner, None, (), last)
             return
         runner = runner.model_copy(update={"hosts": (host.address,)}) if runner.hosts else runner
-        devices = yield from check_host(host, runner, self._transcript)
+        devices = yield from check_host(host, runner, self._tool_log)
         if runner.backend == "docker":
             from accelci.app.doctor.engine import check_engine  # the Docker SDK is slow to import
 
-            if not (yield from check_engine(host, runner, slices=any(cell.suite.memory for cell in subject.cells))):
+            if not (yield from check_engine(host, runner, slices=any(cell.suite.memory for cell in group.cells))):
                 return
             runner = runner.model_copy(update={"pull": "never"})  # it is there by now
         if devices is not None:
-            yield from self._on_leases(subject, runner, host, devices, last)
+            yield from self._on_leases(group, runner, host, devices, last)
 
     def _on_leases(
-        self, subject: Subject, runner: Runner, host: Host | None, devices: Sequence[Device], last: bool
+        self, group: RunnerCells, runner: Runner, host: Host | None, devices: Sequence[Device], last: bool
     ) -> Iterator[Finding]:
-        last_chance = [cell for cell in subject.cells if last and cell.name not in self._placed]
-        cells, cards = yield from check_requirements(runner, subject.cells, last_chance)
+        on_last_host = [cell for cell in group.cells if last and cell.name not in self._placed]
+        cells, cards = yield from check_requirements(runner, group.cells, on_last_host)
         self._placed.update(cell.name for cell in cells)
-        if subject.cells and not cells:
+        if group.cells and not cells:
             return
         if devices and cards:  # an image need not work on a card that no suite would take
             devices = [device for device in devices if device.id in cards]
             runner = runner.model_copy(update={"devices": tuple(device.id for device in devices)})
         memory = min((cell.suite.memory for cell in cells if cell.suite.memory), default=None)
         installs = any(cell.suite.requirements or re.search(r"\bpip3?\b", str(cell.suite.setup)) for cell in cells)
-        trial = try_out(runner, memory, installs=installs)
-        yield from trial.findings
-        if host and runner.backend == "docker" and trial.uid is not None:
-            yield from check_nodes_for(trial.uid, host, runner, devices)
-        if host and runner.probe and (trial.uid is not None or trial.probe_failed):
+        checks = check_on_lease(runner, memory, installs=installs)
+        yield from checks.findings
+        if host and runner.backend == "docker" and checks.uid is not None:
+            yield from check_nodes_for(checks.uid, host, runner, devices)
+        if host and runner.probe and (checks.uid is not None or checks.probe_failed):
             yield from probe_cards(host, runner, memory)
 
     def _say(self, text: str) -> None:
         self._said.append(text)
-        print(text, flush=True)
+        self._listener(text)
 
     def write_bundle(self, path: Path) -> None:
         about = {
@@ -152,14 +160,14 @@ class Checkup:
             "platform": platform.platform(),
             "runners": [
                 {"name": each.name, **each.runner.model_dump(include=_BUNDLED_KEYS), "env": sorted(each.runner.env)}
-                for each in self._subjects
+                for each in self._groups
             ],
         }
-        files = {"findings.txt": self._said, "tools.txt": self._transcript, "about.json": [json.dumps(about, indent=2)]}
+        files = {"findings.txt": self._said, "tools.txt": self._tool_log, "about.json": [json.dumps(about, indent=2)]}
         try:
             with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as bundle:
                 for name, lines in files.items():
                     bundle.writestr(name, self._mask.event("".join(f"{line}\n" for line in lines)))
         except OSError as error:
             raise UsageError(f"--bundle: cannot write {path}: {error.strerror}.") from None
-        print(f"Wrote {path}. It names hosts, images and paths: read it before you send it.")
+        self._listener(f"Wrote {path}. It names hosts, images and paths: read it before you send it.")

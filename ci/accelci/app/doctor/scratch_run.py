@@ -1,7 +1,6 @@
 """A run in a scratch folder. Doctor takes leases and starts containers only this way, so it meets what a run meets."""
 
 import signal
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,33 +8,31 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from accelci import events
 from accelci.app.doctor.findings import Finding
+from accelci.app.execute import prepare_run, run_plan
+from accelci.app.workspace import Workspace
 from accelci.config.settings import Runner, Suite
 from accelci.dispatch.options import CustomJob, Options
-from accelci.dispatch.recording import Recording
-from accelci.dispatch.run import dispatch
 from accelci.dispatch.signals import Cancellation
-from accelci.model import CellInfo, CellResult, Run, RunInfo, Selection
+from accelci.model import CellInfo, CellResult, Run, Selection
 from accelci.plan.cells import Cell, Plan
-from accelci.results.folder import RunFolder
 from accelci.suites.context import LeaseContext
 
 _PULLING_SECONDS = 1800  # a cluster may have to pull the image
-# A check-up neither waits long nor counts towards lifting a quarantine.
-_IN_A_CHECKUP = {"busy_timeout": 10, "lift_quarantine_after": None, "secrets": ()}
+# Doctor neither waits long nor counts towards lifting a quarantine.
+_RUNNER_OVERRIDES = {"busy_timeout": 10, "lift_quarantine_after": None, "secrets": ()}
 
 
 @dataclass(frozen=True)
-class Part:
+class EmptyCell:
     """A cell whose command does nothing. `keys` are its suite's."""
 
     runner: Runner
     keys: Mapping[str, Any] = field(default_factory=dict)
 
 
-def rehearse(
-    parts: Sequence[Part],
+def scratch_run(
+    parts: Sequence[EmptyCell],
     *,
     job: Callable[[LeaseContext], None] | None = None,
     files: Mapping[str, str] = {},
@@ -44,18 +41,13 @@ def rehearse(
 ) -> Run:
     """Its cells are in the order of `parts`. `job` takes the place of the first one's command."""
     with _cancellable() as cancellation, TemporaryDirectory(prefix="accelci-") as scratch:
-        (source := Path(scratch, "source").resolve()).mkdir()
+        source = Path(scratch).resolve()
         for name, text in files.items():
             (source / name).write_text(text)
         cells = tuple(_cell(number, part, source) for number, part in enumerate(parts))
         plan = Plan(name="doctor", file=source / "doctor", timeout=seconds, selection=Selection(), cells=cells)
-        info = RunInfo(id="doctor", workflow=plan.name, started=time.time(), cells=tuple(cell.info for cell in cells))
-        recording = Recording(RunFolder.create(info.id, Path(scratch, "run")), lambda event: None)
-        recording.emit(events.RunStarted(info=info))
         options = Options(custom_job=CustomJob(cells[0].name, job) if job else None, low_priority=low_priority)
-        dispatch(info.id, plan, options, recording, cancellation)
-        recording.close()
-    return recording.results.run()
+        return run_plan(prepare_run(Workspace(plan.file), plan, options, "doctor"), cancellation)
 
 
 @contextmanager
@@ -72,11 +64,11 @@ def _cancellable() -> Iterator[Cancellation]:
         raise SystemExit(128 + cancellation.signal)
 
 
-def _cell(number: int, part: Part, source: Path) -> Cell:
+def _cell(number: int, part: EmptyCell, source: Path) -> Cell:
     return Cell(
         info=CellInfo(name=f"doctor/{number}", suite="doctor", runner=str(number)),
         suite=Suite.model_construct(kind="command", command="true", root=source, source=source, **part.keys),
-        runner=part.runner.model_copy(update=_IN_A_CHECKUP),
+        runner=part.runner.model_copy(update=_RUNNER_OVERRIDES),
     )
 
 

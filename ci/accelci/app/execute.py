@@ -1,0 +1,114 @@
+"""The one way to run a plan in a workspace. Signals, history and `reports/latest` are left to the caller."""
+
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from accelci.app.workspace import Workspace
+from accelci.backends.credentials import without_credentials
+from accelci.config.files import check_inside
+from accelci.dispatch.mask import Mask
+from accelci.dispatch.options import Options
+from accelci.dispatch.recording import Recording
+from accelci.dispatch.run import dispatch
+from accelci.dispatch.signals import Cancellation
+from accelci.errors import UsageError
+from accelci.events import Emit, Event, Notice, RunStarted
+from accelci.model import Comparison, Run, RunInfo
+from accelci.plan.cells import Plan
+from accelci.plan.trust import checkout_of
+from accelci.results.folder import REPORTS, RunFolder, new_run_id
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedRun:
+    """All that is settled about a run before it has a folder."""
+
+    workspace: Workspace
+    plan: Plan
+    info: RunInfo
+    options: Options
+    carry: Callable[[RunFolder], Iterable[Event]] = lambda folder: ()  # copies in the results of earlier runs
+    compared: tuple[Comparison, ...] = ()  # what those runs found against their baselines
+
+
+def prepare_run(workspace: Workspace, plan: Plan, options: Options, run_id: str | None = None) -> PlannedRun:
+    """Raises UsageError where a fork's code would get out of its container."""
+    info = workspace.run_info(plan, run_id or new_run_id())
+    if info.untrusted:
+        _check_untrusted(plan, workspace.out or REPORTS)
+    return PlannedRun(workspace=workspace, plan=plan, info=info, options=replace(options, untrusted=info.untrusted))
+
+
+def run_plan(
+    planned: PlannedRun, cancel: Cancellation, listener: Emit = lambda event: None, folder: RunFolder | None = None
+) -> Run:
+    """Without a `folder`, the run leaves no files."""
+    with contextlib.ExitStack() as stack:
+        if folder is None:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="accelci-"))
+            folder = RunFolder.create(planned.info.id, Path(scratch))
+        recording = stack.enter_context(contextlib.closing(Recording(folder, listener)))
+        warnings = _mask_secrets(planned.plan, recording.mask)
+        mask_log(recording.mask)
+        for cell in planned.plan.cells:
+            why = f": {cell.info.why}" if cell.info.why else ""
+            _log.debug("%s is %s%s", cell.name, "selected" if cell.info.selected else "left out", why)
+        recording.emit(RunStarted(info=planned.info))
+        for warning in warnings:
+            recording.emit(Notice(level="warning", text=warning))
+        for event in planned.carry(folder):
+            recording.emit(event)
+        dispatch(planned.info.id, planned.plan, planned.options, recording, cancel)
+    return recording.results.run()
+
+
+def mask_log(mask: Mask) -> None:
+    """Keeps its secrets out of the `accelci` logger's handlers for good, since a run's threads can outlive the run."""
+
+    def masked(record: logging.LogRecord) -> bool:
+        record.msg = mask.event(logging.Formatter().format(record))  # with its arguments and its traceback
+        record.args = record.exc_info = record.exc_text = record.stack_info = None
+        return True
+
+    for handler in logging.getLogger("accelci").handlers:
+        handler.addFilter(masked)
+
+
+def _check_untrusted(plan: Plan, out: Path) -> None:
+    # A machine of GitHub's is thrown away after the job, so it is the container.
+    local = [cell for cell in plan.selected if cell.runner.backend == "local"]
+    if local and os.environ.get("RUNNER_ENVIRONMENT") != "github-hosted":
+        raise UsageError(
+            f"{local[0].name} would run untrusted code outside a container: the base's runner "
+            f"'{local[0].info.runner}' is local. Give it `backend: docker` there, or leave it to a GitHub-hosted job "
+            "and choose other cells with --cell."
+        )
+    checkout, out = checkout_of(plan.file), Path(os.path.abspath(out))
+    if out.is_relative_to(checkout):
+        check_inside(out, checkout, lambda cause: UsageError(f"the run's folder: {cause} Give --out."))
+
+
+def _mask_secrets(plan: Plan, mask: Mask) -> list[str]:
+    """Masks those of every runner, since local tests inherit them all. Returns what to warn of."""
+    available = without_credentials(os.environ)
+    wanted = {name for cell in plan.selected for name in cell.runner.secrets}
+    warnings = []
+    for name in sorted({name for cell in plan.cells for name in cell.runner.secrets}):
+        value = os.environ.get(name, "")
+        mask.add(value)
+        if name not in wanted:
+            continue
+        if not value:
+            warnings.append(f"the secret {name} is not set where accelci runs")
+        elif name not in available:
+            warnings.append(f"the secret {name} holds a credential of the Actions job, so tests do not get it")
+        elif mask.output(os.fsencode(value)) == os.fsencode(value):
+            warnings.append(f"the secret {name} is too short to be masked")
+    return warnings

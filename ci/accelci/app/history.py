@@ -1,0 +1,43 @@
+"""`accelci history`: the lines that show a project's history, or tell what was added to it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from accelci.errors import UsageError
+from accelci.report.history import overview_lines, record_lines
+from accelci.report.text import plural
+from accelci.results.history.database import history_file, reading
+from accelci.results.history.lineage import project_of
+from accelci.results.history.queries import run_count
+from accelci.results.history.recording import record, runs_in, why_not_recorded
+
+
+def history_lines(test: str | None) -> list[str]:
+
+    project = project_of(Path.cwd())
+    with reading() as database:
+        if database is None or not run_count(database, project):
+            return [f"No run of {project} is recorded in {history_file()}. `--add DIR` records earlier ones."]
+        return list(record_lines(database, project, test) if test else overview_lines(database, project))
+
+
+def add_to_history(paths: list[Path]) -> Iterator[str]:
+    """One damaged run does not keep the others out."""
+
+    added = known = unread = 0
+    for folder in [folder for path in paths for folder in runs_in(path)]:
+        try:
+            run = folder.load()
+        except UsageError as error:
+            unread += 1
+            yield f"Passed over {error}"
+            continue
+        if why := why_not_recorded(run):
+            yield f"Passed over {folder.path}: {why}"
+        elif record(run):
+            added += 1
+        else:
+            known += 1
+    yield f"Recorded {plural(added, 'run')}{f'; {known:,} had nothing new' if known else ''}."
+    if unread:
+        raise UsageError(f"{plural(unread, 'run')} could not be read")

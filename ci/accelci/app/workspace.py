@@ -1,0 +1,73 @@
+"""A workspace: one revision of the source, with the workflow that says how to build and test it."""
+
+import os
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from accelci.errors import UsageError
+from accelci.github.context import job_number
+from accelci.model import RunInfo, Selection
+from accelci.names import DEFAULT_WORKFLOW
+from accelci.plan.cells import Plan
+from accelci.plan.git import top_level
+from accelci.plan.load import load_plan
+from accelci.plan.revision import Revision, describe
+from accelci.results.folder import REPORTS
+from accelci.suites import PRESET_KINDS
+from accelci.vendors import VENDORS
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Owns a workflow's path, and knows the revision of the checkout around it. It never changes a file there."""
+
+    workflow: Path  # as it was typed
+    trusted_ref: str | None = None  # for a fork's checkout: where the runners come from
+    out: Path | None = None  # the run's folder, if not in `reports/`. It is no part of the revision
+
+    def __post_init__(self) -> None:
+        if self.trusted_ref is not None:
+            # The one hook that reading a checkout can start. The host's settings may point it at a file of the fork's.
+            settings = os.environ.get("GIT_CONFIG_PARAMETERS", "")
+            os.environ["GIT_CONFIG_PARAMETERS"] = f"{settings} 'core.fsmonitor=false'".lstrip()
+
+    @cached_property
+    def revision(self) -> Revision:
+        """As it was when first asked for."""
+        return describe(top_level(self.workflow.parent) or self.workflow.parent, [self.out or REPORTS])
+
+    def plan(self, selection: Selection | None = None, done: Collection[str] = ()) -> Plan:
+        """By default of every cell. `done` names the suites or cells that an earlier run holds."""
+        if self.workflow == DEFAULT_WORKFLOW and not self.workflow.exists():
+            raise UsageError(f"there is no {self.workflow} in this folder. Write one, or give the path of a workflow.")
+        return load_plan(
+            self.workflow,
+            selection or Selection(),
+            vendors=VENDORS,
+            presets=PRESET_KINDS,
+            done=done,
+            trusted_ref=self.trusted_ref,
+        )
+
+    def run_info(self, plan: Plan, run_id: str) -> RunInfo:
+        """What a run of the plan that starts now records of itself."""
+        return RunInfo(
+            id=run_id,
+            workflow=plan.name,
+            workflow_file=str(self.workflow),
+            folder=str(Path.cwd()),
+            started=time.time(),
+            actions_run=job_number(os.environ, "GITHUB_RUN_ID"),
+            actions_attempt=job_number(os.environ, "GITHUB_RUN_ATTEMPT"),
+            commit=self.revision.commit,
+            branch=self.revision.branch,
+            dirty=self.revision.dirty,
+            untrusted=plan.trusted_ref is not None,
+            trusted_ref=plan.trusted_ref,
+            source_digest=self.revision.digest,
+            cells=tuple(cell.info for cell in plan.cells),
+            selection=plan.selection,
+        )

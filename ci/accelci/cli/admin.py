@@ -1,0 +1,133 @@
+"""The commands that set up a project, and that look after hosts and their cards."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from accelci.cli import options
+from accelci.errors import MachineError, UsageError
+from accelci.report.text import inert_json
+
+if TYPE_CHECKING:
+    from accelci.app.devices import DeviceStatus
+
+
+def init(
+    action: Annotated[
+        str | None, Option(metavar="OWNER/REPO@REF", help="accelci on GitHub. By default where pip installed it from.")
+    ] = None,
+    image: Annotated[
+        str | None, Option(metavar="NAME", help="Run the tests in containers of this image, not in place.")
+    ] = None,
+) -> None:
+    """Write accelci.yaml and the GitHub workflows for this repository and host. Overwrites nothing."""
+    from accelci.app.init.write import set_up
+
+    for line in set_up(action, image):
+        print(line)
+
+
+def schema() -> None:
+    """Print the JSON Schema of a workflow, for editors."""
+    from accelci.config.schema import workflow_schema
+    from accelci.suites import PRESET_KINDS
+    from accelci.vendors import VENDORS
+
+    print(json.dumps(workflow_schema(VENDORS, PRESET_KINDS), indent=2))
+
+
+def devices(
+    workflow: Annotated[
+        Path | None, Argument(metavar="[WORKFLOW]", help="Only the devices that its runners may use.")
+    ] = None,
+    vendor: Annotated[str | None, Option(metavar="V", help="Only this vendor's.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False,
+) -> None:
+    """List devices, their health and their holders."""
+    from accelci.app.devices import list_devices
+    from accelci.cli.console import Console
+
+    found = list_devices(workflow, vendor)
+    for line in found.clusters:
+        print(line, file=sys.stderr if as_json else sys.stdout, flush=True)
+    if as_json and (found.devices or not found.errors):
+        print(inert_json(json.dumps(list(map(asdict, found.devices)), indent=2)))
+    elif found.devices:
+        with Console() as console:
+            console.say(device_table(found.devices))
+    if found.errors:
+        raise MachineError("\n".join(dict.fromkeys(map(str, found.errors))))
+
+
+def device_table(rows: list["DeviceStatus"]) -> str:
+    lines = [("HOST", "VENDOR", "ID", "MODEL", "HEALTH", "MEMORY (MB)", "STATE", "HOLDER OR REASON")]
+    for row in rows:
+        memory = "/".join("?" if mb is None else str(mb) for mb in (row.memory_used_mb, row.memory_total_mb))
+        shown = (row.health or "-", "-" if memory == "?/?" else memory, row.state, row.quarantine or row.holder or "")
+        lines.append((row.host, row.vendor, str(row.id), row.model, *shown))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def quarantine(
+    device: Annotated[int, Argument(metavar="ID", min=0, help="The card's physical id.")],
+    vendor: Annotated[str | None, Option(metavar="V", help="Needed where two vendors have that id.")] = None,
+    host: Annotated[
+        str | None, Option(metavar="NAME", help="A host of accelci.yaml, or any ssh:// address; by default this one.")
+    ] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Why no run may use it.")] = None,
+    lift: Annotated[bool, Option("--lift", help="End its quarantine.")] = False,
+) -> None:
+    """Keep every run off a card, or let them use it again."""
+    from accelci.app.devices import set_quarantine
+
+    if lift == bool(reason):
+        raise UsageError("give either --reason TEXT, to quarantine the card, or --lift.")
+    print(set_quarantine(device, vendor, host, reason, _warn))
+
+
+def doctor(
+    workflow: Annotated[
+        Path | None, Argument(metavar="[WORKFLOW]", help="By default accelci.yaml, or else this host's cards.")
+    ] = None,
+    bundle: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a zip file for a bug report, free of secrets.")
+    ] = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Check that runners can run tests, and say how to mend them. Exits 0 if all is well, and 3 if not."""
+    from accelci.app.doctor.runners import Doctor
+    from accelci.cli.console import Console
+
+    if bundle and (bundle.is_dir() or not bundle.parent.is_dir()):
+        raise UsageError(f"--bundle: {bundle} must name a file in a folder that exists.")
+    with Console(verbose) as console:
+        checks = Doctor(workflow, console.say)
+        status = checks.run()
+        if bundle:
+            checks.write_bundle(bundle)
+    raise Exit(status)
+
+
+def clean(
+    workflow: Annotated[
+        Path | None, Argument(metavar="[WORKFLOW]", help="Also clean its hosts; by default those of accelci.yaml.")
+    ] = None,
+    older_than: Annotated[str, Option(metavar="AGE", help="Remove what was last used longer ago.")] = "30d",
+    max_size: Annotated[
+        str, Option(metavar="SIZE", help="Then remove the least recently used, until the rest fits.")
+    ] = "100g",
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be removed.")] = False,
+) -> None:
+    """Bound the disk that environments, caches and old runs take, and clear what dead runs left."""
+    from accelci.app.clean import Mode, clean_up
+
+    clean_up(workflow, older_than, max_size, Mode(dry_run, print, _warn))
+
+
+def _warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)

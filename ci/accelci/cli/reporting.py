@@ -1,0 +1,105 @@
+"""The commands that work on finished runs."""
+
+import gc
+import sys
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from accelci.cli import options
+from accelci.errors import UsageError
+
+
+def merge(
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Runs' folders, result files, folders to search, or globs.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The new run's folder. It must be new or empty.")],
+    baseline: options.Baseline = None,
+) -> None:
+    """Make one run of runs and of other tools' result files."""
+    from accelci.app.merge import merge_and_report
+    from accelci.cli.console import Console
+
+    # Nearly all that is made lives to the end, so looking for garbage among it only costs time.
+    gc.set_threshold(100_000, 50, 100)
+    with Console() as console:
+        raise Exit(merge_and_report(inputs, out, console, baseline))
+
+
+def report(
+    run: options.Run = None,
+    baseline: options.Baseline = None,
+    show: Annotated[bool, Option("--open", help="Show the page in a browser.")] = False,
+) -> None:
+    """Rebuild a run's reports, and print its summary."""
+    import webbrowser
+
+    from accelci.app.finalize import rebuild_reports
+    from accelci.cli.console import Console
+    from accelci.results.folder import RunFolder
+
+    folder = RunFolder.open(run)
+    with Console(annotate_job=False) as console:
+        rebuild_reports(folder, console, baseline)
+    if show and not webbrowser.open(folder.page.resolve().as_uri()):
+        hint = f"Copy {folder.page} to a machine that has one: it needs nothing else."
+        print(f"No browser was found here. {hint}", file=sys.stderr)
+
+
+def history(
+    test: Annotated[str | None, Argument(metavar="[TEST]", help="Show the record of this name or glob.")] = None,
+    add: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="Record this run, or the runs in this folder. Repeatable.")
+    ] = None,
+) -> None:
+    """Show this project's flakiest and slowest tests, and its failures by card."""
+    from accelci.app.history import add_to_history, history_lines
+    from accelci.cli.console import Console
+
+    if add and test:
+        raise UsageError(f"--add takes one folder, and no test. Repeat it for more: --add {add[0]} --add {test}")
+    with Console() as console:
+        for line in add_to_history(add) if add else history_lines(test):
+            console.say(line)
+
+
+class When(str, Enum):
+    """The values of `--comment`."""
+
+    always = "always"
+    failures = "failures"
+    never = "never"
+
+
+def publish(
+    run: options.Run = None,
+    repo: options.Repo = None,
+    sha: Annotated[str | None, Option(help="The commit. By default the event's, or else the run's.")] = None,
+    pr: Annotated[int | None, Option(metavar="N", min=1, help="The pull request. By default the event's.")] = None,
+    checks: Annotated[bool, Option("--checks", help="Also post a check run, with annotations.")] = False,
+    comment: Annotated[When, Option(help="When to comment on the pull request.")] = When.always,
+    report_url: options.ReportUrl = None,
+    missing: Annotated[
+        str | None, Option(metavar="WORKFLOW_NAME", help="There is no run: post that its results were lost.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print what would be sent, and send nothing.")] = False,
+) -> None:
+    """Post a run to GitHub: statuses, a comment and a check run. Reads GITHUB_TOKEN and GITHUB_API_URL."""
+    from accelci.app.publish import Destination
+    from accelci.cli.console import Console
+
+    if missing is not None and (run or not missing.strip()):
+        raise UsageError("--missing takes a workflow's name, and stands for a run, so give no RUN with it.")
+    with Console() as console:
+        to = Destination(repo, console.say, report_url)
+        if missing is None:
+            publication = to.of_run(run, sha, pr, checks=checks, comment=comment.value)
+        else:
+            publication = to.of_lost_run(missing, sha, pr, commenting=comment != When.never)
+        if dry_run:
+            console.say("\n".join(publication.preview()))
+        else:
+            publication.post(to.api(), console.say)

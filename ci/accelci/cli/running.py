@@ -1,0 +1,180 @@
+"""The commands that plan and run tests."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from accelci.cli import options
+from accelci.errors import UsageError
+from accelci.names import DEFAULT_WORKFLOW
+
+
+def run(
+    workflow: options.Workflow = DEFAULT_WORKFLOW,
+    names: Annotated[
+        list[str] | None, Argument(metavar="[TEST]...", help="Only the tests with these names or globs.")
+    ] = None,
+    suite: options.Suites = None,
+    runner: options.Runners = None,
+    cell: options.Cells = None,
+    test: Annotated[list[str] | None, Option(metavar="NAME", help="The same as TEST. Repeatable.")] = None,
+    changed_since: options.ChangedSince = None,
+    hosted_only: options.HostedOnly = False,
+    with_runs: Annotated[
+        list[Path] | None,
+        Option("--with", metavar="RUN", help="Take what is needed from this run, or folder of runs. Repeatable."),
+    ] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Run the I-th of N parts of each cell. `merge` joins them.")
+    ] = None,
+    durations: Annotated[
+        Path | None, Option(metavar="RUN", help="With --shard, balance by this run. Give every shard the same.")
+    ] = None,
+    untrusted: options.Untrusted = False,
+    base: options.Base = None,
+    low_priority: Annotated[
+        bool, Option("--low-priority", help="Yield the cards to any other run that wants them.")
+    ] = False,
+    repeat: Annotated[
+        int, Option(metavar="N", min=1, help="Run each test N times, and show how often it fails on each card.")
+    ] = 1,
+    publish: options.Publish = False,
+    report_url: options.ReportUrl = None,
+    fail_fast: options.FailFast = False,
+    max_failures: options.MaxFailures = None,
+    baseline: options.Baseline = None,
+    out: options.Out = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Run a workflow. Exits 0 if it passed, 1 if it failed, 3 if that cannot be said."""
+    from accelci.app.run import plan_run, run_and_report
+    from accelci.app.workspace import Workspace
+    from accelci.cli.console import Console
+    from accelci.dispatch.options import Options
+    from accelci.model import Selection
+
+    _check_report_url(report_url, publish)
+    workflow, tests = options.workflow_and_tests(workflow, [*(names or ()), *(test or ())])
+    selection = Selection(
+        suites=tuple(suite or ()),
+        runners=tuple(runner or ()),
+        cells=tuple(cell or ()),
+        tests=tuple(tests),
+        changed_since=changed_since,
+        hosted_only=hosted_only,
+        repeat=repeat,
+    )
+    how = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority)
+    with Console(verbose) as console:
+        workspace = Workspace(workflow, options.trusted_ref_of(untrusted, base), out)
+        planned, live = plan_run(workspace, selection, how, with_runs or (), shard, durations), None
+        if publish:
+            from accelci.app.publish import Destination  # `requests` is slow to import
+
+            live = Destination(None, console.say, report_url).live(planned.info, None)
+        raise Exit(run_and_report(planned, console, baseline, live))
+
+
+def rerun(
+    run: options.Run = None,
+    cell: options.Cells = None,
+    pr: Annotated[
+        int | None, Option(metavar="N", min=1, help="Fetch this pull request's latest run, and use its tree.")
+    ] = None,
+    repo: options.Repo = None,
+    publish: options.Publish = False,
+    report_url: options.ReportUrl = None,
+    from_comment: Annotated[
+        bool, Option("--from-comment", help="In a job: act on the comment `/accelci rerun [CELL]`.")
+    ] = False,
+    fail_fast: options.FailFast = False,
+    max_failures: options.MaxFailures = None,
+    baseline: options.Baseline = None,
+    out: options.Out = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Run what failed or never ran, into a new run that also holds the rest."""
+    from accelci.app.publish import Destination, rerun_from_comment
+    from accelci.app.rerun import PreviousRun, Rerun
+    from accelci.app.rerun_pull import fetched
+    from accelci.app.run import run_and_report
+    from accelci.cli.console import Console
+    from accelci.dispatch.options import Options
+
+    if from_comment and any([run, cell, pr, publish, report_url, fail_fast, max_failures, baseline, out]):
+        raise UsageError("--from-comment takes everything from the comment, so give it no other option.")
+    if pr and run:
+        raise UsageError("--pr fetches the run, so give no RUN with it.")
+    _check_report_url(report_url, publish)
+    with Console(verbose) as console:
+        if from_comment:
+            return rerun_from_comment(repo, console.say)
+        with fetched(repo, pr, console.say) if pr else contextlib.nullcontext(PreviousRun.open(run)) as previous:
+            planned = Rerun(previous, cell or (), Options(max_failures=1 if fail_fast else max_failures), out).planned
+            repo = previous.target.repository if previous.target else repo
+            live = Destination(repo, console.say, report_url).live(planned.info, previous.target) if publish else None
+            raise Exit(run_and_report(planned, console, baseline, live))
+
+
+def _check_report_url(report_url: str | None, publish: bool) -> None:
+    if report_url and not publish:
+        raise UsageError("--report-url is where the statuses link to, so it needs --publish.")
+
+
+def shell(
+    workflow: options.Workflow = DEFAULT_WORKFLOW,
+    name: Annotated[str | None, Argument(metavar="[TEST]", help="The test whose width the lease gets.")] = None,
+    test: Annotated[str | None, Option(metavar="NAME", help="The same as TEST.")] = None,
+    cell: Annotated[
+        str | None, Option(metavar="NAME", help="By default the one where the test failed in the latest run.")
+    ] = None,
+    command: Annotated[str | None, Option("--command", "-c", help="Run this, not an interactive shell.")] = None,
+) -> None:
+    """Open a shell under a lease, with a test's image, environment and width. Exits as the shell does."""
+    from accelci.app.shell import open_shell
+    from accelci.app.workspace import Workspace
+    from accelci.cli.shell_session import attach, show_event
+
+    workflow, tests = options.workflow_and_tests(workflow, [each for each in (name, test) if each])
+    raise Exit(open_shell(Workspace(workflow), tests, cell, lambda context: attach(context, command), show_event))
+
+
+def plan(
+    workflow: options.Workflow = DEFAULT_WORKFLOW,
+    suite: options.Suites = None,
+    runner: options.Runners = None,
+    cell: options.Cells = None,
+    changed_since: options.ChangedSince = None,
+    hosted_only: options.HostedOnly = False,
+    untrusted: options.Untrusted = False,
+    base: options.Base = None,
+    github_matrix: Annotated[
+        bool, Option("--github-matrix", help="Print a matrix for GitHub Actions: one job per runner.")
+    ] = False,
+) -> None:
+    """Show the cells, and why any is left out."""
+    from accelci.app.estimate import estimate
+    from accelci.app.workspace import Workspace
+    from accelci.model import Selection
+    from accelci.plan.jobs import as_matrix, as_step_outputs, jobs_of
+    from accelci.plan.show import as_table
+    from accelci.report.text import inert_json
+
+    selection = Selection(
+        suites=tuple(suite or ()),
+        runners=tuple(runner or ()),
+        cells=tuple(cell or ()),
+        changed_since=changed_since,
+        hosted_only=hosted_only,
+    )
+    planned = Workspace(workflow, options.trusted_ref_of(untrusted, base)).plan(selection)
+    print(inert_json(as_matrix(jobs_of(planned))) if github_matrix else as_table(planned))
+    if not github_matrix and (expected := estimate(planned, workflow)):
+        print(expected)
+    if github_matrix and os.environ.get("GITHUB_OUTPUT"):
+        from accelci.github.job import set_outputs
+
+        set_outputs(as_step_outputs(planned))
