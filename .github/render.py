@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from accelci.app.init.actions import github_workflows
+from accelci.app.init.write import github_workflows
 
 WORKFLOWS = github_workflows(
     workflow="workflows/pr.yaml",

@@ -1,6 +1,7 @@
 """Running git."""
 
 import os
+import re
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,3 +41,17 @@ def git_or_none(folder: Path, *args: str) -> str | None:
         return git(folder, *args)
     except GitError:
         return None
+
+
+def file_at(top: Path, commit: str, path: str) -> bytes:
+    """Links are followed as far as they stay within that commit."""
+    question = os.fsencode(f"{commit}:{path}\n")
+    header, _, rest = git_bytes(top, ("cat-file", "--batch", "--follow-symlinks"), question).partition(b"\n")
+    if not (found := re.fullmatch(rb"[0-9a-f]+ blob ([0-9]+)", header)):
+        raise GitError("it has no such file")
+    return rest[: int(found[1])]
+
+
+def top_level(folder: Path) -> Path | None:
+    top = git_or_none(folder, "rev-parse", "--show-toplevel")
+    return Path(top) if top else None

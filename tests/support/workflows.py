@@ -8,13 +8,10 @@ from accelci.errors import UsageError
 from accelci.model import Selection
 from accelci.plan.load import load_plan
 
-VENDORS = ("cpu", "ascend", "mlu", "nvidia")
-PRESETS = {"deepspeed": "pytest", "checkpoint-engine": "pytest", "paddle": "ctest"}
-
 
 def plan(project, text=None, done=(), **selection):
     file = project.root / "accelci.yaml" if text is None else project.write("accelci.yaml", text)
-    return load_plan(file, Selection(**selection), vendors=VENDORS, presets=PRESETS, done=done)
+    return load_plan(file, Selection(**selection), done=done)
 
 
 def refusal(project, text=None, **selection):

@@ -68,7 +68,7 @@ def _clean(host: Host, live: set[str], oldest: float, room: float, mode: Mode) -
     records = LockFolder(host).survey()
     troubles = list(_clear_dead(host, [record for record in records if not record.alive], mode))
     live |= {str(record.note.get("run")) for record in records if record.alive}
-    kept = [] if host.remote else [*folder_cache.everything_kept(), *_runs(live)]
+    kept = [] if host.remote else [*folder_cache.cache_entries(), *_runs(live)]
     address = host.engine_address()
     if host.remote or address != DEFAULT_ENGINE or os.access(address.removeprefix("unix://"), os.W_OK):
         try:
@@ -103,9 +103,7 @@ def _in_engine(engine: Engine, records: Sequence[Record], mode: Mode) -> list[Ca
     for tag in sorted(forgotten):
         if mode.dry_run or not engine.remove_leftovers(tag):
             mode.report("removed", f"the containers and volumes of the forgotten run {tag}")
-    return list(
-        engine_cache.everything_kept(engine, forgotten | {record.tag for record in records if not record.alive})
-    )
+    return list(engine_cache.cache_entries(engine, forgotten | {record.tag for record in records if not record.alive}))
 
 
 def _runs(live: Collection[str]) -> Iterator[CacheEntry]:

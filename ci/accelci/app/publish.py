@@ -15,10 +15,10 @@ from accelci.github.job import set_outputs
 from accelci.github.live import LiveStatuses
 from accelci.github.login import connect
 from accelci.github.publisher import Publication
+from accelci.github.pulls import next_attempt
 from accelci.github.rerun_request import answer_comment
 from accelci.github.statuses import check_publishable, posted_statuses, statuses_of, statuses_of_lost_run
 from accelci.github.target import Target, TargetFinder
-from accelci.github.workflow_runs import next_attempt
 from accelci.model import RunInfo
 from accelci.plan.revision import is_bare_commit
 from accelci.report.text import spelled

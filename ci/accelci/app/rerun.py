@@ -10,11 +10,11 @@ from accelci.app.execute import prepare_run
 from accelci.app.workspace import Workspace
 from accelci.dispatch.options import Options
 from accelci.errors import UsageError
+from accelci.git import top_level
 from accelci.github.target import Target
 from accelci.model import CellResult, Run, Selection, TestResult
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell
-from accelci.plan.git import top_level
 from accelci.plan.shards import Portion
 from accelci.report.text import spelled
 from accelci.results.folder import RunFolder

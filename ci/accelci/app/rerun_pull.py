@@ -11,14 +11,12 @@ from pathlib import Path, PurePosixPath
 from accelci.app.publish import Destination
 from accelci.app.rerun import PreviousRun
 from accelci.errors import UsageError
-from accelci.git import GitError, git, git_or_none
+from accelci.git import GitError, git, git_or_none, top_level
 from accelci.github.archive import load_as_data
 from accelci.github.context import commit_id
-from accelci.github.pulls import Pull, get_pull
+from accelci.github.pulls import Pull, download_latest, get_pull
 from accelci.github.target import Target
-from accelci.github.workflow_runs import download_latest
 from accelci.model import RunInfo
-from accelci.plan.git import top_level
 from accelci.results.folder import RunFolder
 
 # A relative core.hooksPath or core.fsmonitor would name a program in the tree, which may be a fork's.

@@ -8,16 +8,14 @@ from functools import cached_property
 from pathlib import Path
 
 from accelci.errors import UsageError
+from accelci.git import top_level
 from accelci.github.context import job_number
 from accelci.model import RunInfo, Selection
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.cells import Plan
-from accelci.plan.git import top_level
 from accelci.plan.load import load_plan
 from accelci.plan.revision import Revision, describe
 from accelci.results.folder import REPORTS
-from accelci.suites import PRESET_KINDS
-from accelci.vendors import VENDORS
 
 
 @dataclass(frozen=True)
@@ -43,14 +41,7 @@ class Workspace:
         """By default of every cell. `done` names the suites or cells that an earlier run holds."""
         if self.workflow == DEFAULT_WORKFLOW and not self.workflow.exists():
             raise UsageError(f"there is no {self.workflow} in this folder. Write one, or give the path of a workflow.")
-        return load_plan(
-            self.workflow,
-            selection or Selection(),
-            vendors=VENDORS,
-            presets=PRESET_KINDS,
-            done=done,
-            trusted_ref=self.trusted_ref,
-        )
+        return load_plan(self.workflow, selection or Selection(), done=done, trusted_ref=self.trusted_ref)
 
     def run_info(self, plan: Plan, run_id: str) -> RunInfo:
         """What a run of the plan that starts now records of itself."""

@@ -14,14 +14,14 @@ from accelci.backends.shared import CacheEntry
 from accelci.errors import MachineError
 from accelci.results.state import state_folder
 
-Shelf = Literal["environments", "caches", "layers"]
+CacheKind = Literal["environments", "caches", "layers"]
 
 RECORD = "record.json"  # an environment's last file: without it, it does not count
 _LABEL = "label"  # says what the folder is for, and by its time when it was last used
 _NAME = re.compile(r"[0-9a-f]{20}(-[0-9a-f]+)*")
 
 
-def folder_of(name: Shelf) -> Path:
+def folder_of(name: CacheKind) -> Path:
     return state_folder() / name
 
 
@@ -98,8 +98,8 @@ def size_of(folder: Path) -> int:
     return size
 
 
-def everything_kept() -> Iterator[CacheEntry]:
-    for name in get_args(Shelf):
+def cache_entries() -> Iterator[CacheEntry]:
+    for name in get_args(CacheKind):
         for folder in sorted(folder_of(name).glob("*")):
             if not _NAME.fullmatch(folder.name) or folder.is_symlink():
                 continue

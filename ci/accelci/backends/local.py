@@ -31,6 +31,8 @@ from accelci.protocol.client import AGENT_ARGUMENTS, LEASE_VARIABLE, Channel
 
 @dataclass
 class LocalBackend:
+    """Makes a suite's virtual environment and caches on this machine."""
+
     runner: Runner
     shared: Shared
 
@@ -45,15 +47,15 @@ class LocalBackend:
         if not found and (suite.kind in ("pytest", "torchrun") or suite.requirements or suite.setup):
             python = self.runner.python
             raise MachineError(f"the tests' interpreter {python} was not found. Set the runner's `python`.")
-        place = _LocalLauncher(python=self.runner.python, settings=self.shared.settings, written=written)
+        launcher = _LocalLauncher(python=self.runner.python, settings=self.shared.settings, written=written)
         with folder_cache.writing():
             if found and (suite.requirements or suite.setup or suite.build):
-                place = self._with_environment(name, suite, place, found, task, suite.build and build.recipe)
-            basis = place.venvs[0] if suite.requirements or suite.setup else found
+                launcher = self._with_environment(name, suite, launcher, found, task, suite.build and build.recipe)
+            basis = launcher.venvs[0] if suite.requirements or suite.setup else found
             what = f"{CACHE_VARIABLE} of {suite.source}"
-            place.cache = take_cache(self.shared.key(suite.source, basis, found and os.path.realpath(found)), what)
+            launcher.cache = take_cache(self.shared.key(suite.source, basis, found and os.path.realpath(found)), what)
             self._make_caches(suite, task)
-        return place
+        return launcher
 
     def _with_environment(
         self, name: str, suite: Suite, plain: "_LocalLauncher", python: str, task: Task, build: Hashable
@@ -91,6 +93,8 @@ class LocalBackend:
 
 @dataclass(kw_only=True)
 class _LocalLauncher:
+    """Owns the interpreter and variables of one suite's agents, and starts them."""
+
     python: str
     settings: HostSettings
     written: Mapping[str, str]  # the runner's and the suite's `env`
@@ -121,6 +125,8 @@ class _LocalLauncher:
 
 
 class LocalChannel:
+    """Owns one agent process and its pipes."""
+
     def __init__(self, launch: Launch) -> None:
         self._tag = launch.tag
         try:

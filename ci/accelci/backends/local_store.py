@@ -23,7 +23,7 @@ from accelci.backends.shared import pause
 
 @dataclass
 class LocalStore:
-    """An environment's name is the path of its virtual environment."""
+    """The `Store` that keeps each environment as a virtual environment, whose path is its name."""
 
     builder: Callable[[], AbstractContextManager[EnvironmentBuilder]]
     task: Task
@@ -43,7 +43,7 @@ class LocalStore:
         return True
 
     @contextlib.contextmanager
-    def turn(self, key: str) -> Iterator[bool]:
+    def build_lock(self, key: str) -> Iterator[bool]:
         folder = folder_cache.folder_of("environments") / key
         handle = folder_cache.claim(folder, "the turn to make an environment", alone=True)
         try:

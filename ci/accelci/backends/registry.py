@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Backends:
-    """Those of one run on one host. Equal runners share one, and so one pull."""
+    """Owns the backends of one run on one host. Equal runners share one, and so one pull."""
 
     def __init__(self, host: Host, run_folders: Collection[Path], untrusted: bool) -> None:
         """Raises UsageError where the host's settings are wrong."""

@@ -42,6 +42,8 @@ class CacheEntry:
 
 @dataclass(kw_only=True)
 class Shared:
+    """Owns the host's settings for one run, and the results of work that its cells need only once."""
+
     settings: HostSettings
     untrusted: bool
     run_folders: Collection[Path]  # no part of the source, though they may lie in it

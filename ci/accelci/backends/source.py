@@ -1,5 +1,6 @@
 """The source tree as a container gets it: tracked and unignored files, with git data that works there."""
 
+import hashlib
 import io
 import os
 import re
@@ -13,6 +14,7 @@ from accelci.errors import MachineError
 from accelci.git import GitError, GitMissing, git, git_or_none
 
 _PLACE_BOUND = re.compile(rb"(?im)^[ \t]*(worktree|bare)[ \t]*=.*\n?")
+_GIT_FOLDERS = ("--git-dir", "--git-common-dir")
 _NOT_SOURCE = {"__pycache__", ".pytest_cache"}
 
 
@@ -60,9 +62,6 @@ def _git_data(source: Path) -> dict[Path, Path]:
     data = {source / to / path.relative_to(origin): path for origin, to in layers for path in _everything(origin)}
     left_out = [source / ".git" / name for name in ("commondir", "gitdir", "worktrees", "objects/info/alternates")]
     return {target: path for target, path in data.items() if not any(map(target.is_relative_to, left_out))}
-
-
-_GIT_FOLDERS = ("--git-dir", "--git-common-dir")
 
 
 def tops_of(source: Path, root: Path) -> list[Path]:
@@ -126,3 +125,11 @@ def write_tar(files: dict[Path, Path], top: Path, owner: tuple[int, int], into: 
 
 def opened(content: Path | bytes) -> IO[bytes]:
     return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
+
+
+def sha256_of(content: Path | bytes) -> str:
+    digest = hashlib.sha256()
+    with opened(content) as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

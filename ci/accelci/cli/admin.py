@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from accelci.cli import options
 from accelci.errors import MachineError, UsageError
-from accelci.report.text import inert_json
+from accelci.report.text import inert_json, table
 
 if TYPE_CHECKING:
     from accelci.app.devices import DeviceStatus
@@ -69,8 +69,7 @@ def device_table(rows: list["DeviceStatus"]) -> str:
         memory = "/".join("?" if mb is None else str(mb) for mb in (row.memory_used_mb, row.memory_total_mb))
         shown = (row.health or "-", "-" if memory == "?/?" else memory, row.state, row.quarantine or row.holder or "")
         lines.append((row.host, row.vendor, str(row.id), row.model, *shown))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join(table(lines))
 
 
 def quarantine(

@@ -156,11 +156,10 @@ def plan(
     ] = False,
 ) -> None:
     """Show the cells, and why any is left out."""
-    from accelci.app.estimate import estimate
+    from accelci.app.plan import as_table, estimate
     from accelci.app.workspace import Workspace
     from accelci.model import Selection
     from accelci.plan.jobs import as_matrix, as_step_outputs, jobs_of
-    from accelci.plan.show import as_table
     from accelci.report.text import inert_json
 
     selection = Selection(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from accelci.backends.base import StepError
 from accelci.backends.environments.builder import EnvironmentBuilder
-from accelci.backends.environments.steps import blame_the_machine
+from accelci.backends.environments.steps import raise_if_machine_fault
 from accelci.dispatch.worker import WorkerThread
 from accelci.errors import MachineError
 from accelci.suites.base import Test
@@ -47,7 +47,7 @@ def build(context: LeaseContext) -> None:
     try:
         with contextlib.suppress(StepError):  # an interpreter that cannot probe the index clears nobody
             builder = EnvironmentBuilder(context.agent, context.python, context.env)
-            blame_the_machine(builder, "the build", ending, [context.suite.build], only_pip=False)
+            raise_if_machine_fault(builder, "the build", ending, [context.suite.build], only_pip=False)
     except MachineError:
         context.record.keep_log("build", ending.exit.output)
         raise

@@ -18,6 +18,8 @@ _PATH_CHARACTERS = 1_000
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Annotation:
+    """A failure, and the line where it happened."""
+
     path: str | None  # in the repository
     line: int
     title: str

@@ -30,6 +30,8 @@ _WRITE = "checks: write"
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Check:
+    """A check run, in the API's form."""
+
     body: dict[str, Any]  # without the annotations
     annotations: list[dict[str, Any]]
 
@@ -83,13 +85,15 @@ def post_check(client: Client, target: Target, check: Check) -> str:
         return {"output": check.body["output"] | {"annotations": check.annotations[start : start + _PER_REQUEST]}}
 
     def append(path: str, start: int) -> None:
-        client.write("PATCH", path, output(start), permission=_WRITE, landed=lambda: holding(start + 1))
+        client.write("PATCH", path, output(start), permission=_WRITE, find_earlier=lambda: holding(start + 1))
 
     if made := holding(0):
         have = _count(made)
     else:
         body = check.body | output(0)
-        made = client.write("POST", f"{repository}/check-runs", body, permission=_WRITE, landed=lambda: holding(0))
+        made = client.write(
+            "POST", f"{repository}/check-runs", body, permission=_WRITE, find_earlier=lambda: holding(0)
+        )
         have = _PER_REQUEST
     for start in range(have, len(check.annotations), _PER_REQUEST):
         append(f"{repository}/check-runs/{at(made, 'id')}", start)

@@ -11,7 +11,7 @@ import requests
 
 from accelci import __version__
 from accelci.errors import PublishError, UsageError
-from accelci.github.replies import Transient, at, fault_of, message_of, root_cause
+from accelci.github.replies import TransientError, at, fault_of, message_of, root_cause
 from accelci.report.text import duration, one_line
 
 _T = TypeVar("_T")
@@ -28,6 +28,8 @@ _MOST_PAGES = 100
 
 
 class Login(Protocol):
+    """Supplies the token for each request."""
+
     source: str  # the variables that it comes from
 
     def token(self) -> str: ...
@@ -37,7 +39,7 @@ class Login(Protocol):
 
 
 class Client:
-    """`permission` is what a call needs, and is named when GitHub refuses it."""
+    """Owns the HTTP session and the pace of writes. A call's `permission` is named if GitHub refuses it."""
 
     def __init__(
         self,
@@ -92,13 +94,13 @@ class Client:
         body: Mapping[str, Any] | None,
         *,
         permission: str,
-        landed: Callable[[], Any] | None = None,
+        find_earlier: Callable[[], Any] | None = None,
     ) -> Any:
-        """A reply can be lost. What must not be done twice gives `landed`, which finds what an attempt has made."""
+        """A reply can be lost. What must not be done twice gives `find_earlier`, to find what an attempt has made."""
         attempts = itertools.count()
 
         def attempt() -> Any:
-            if next(attempts) and landed and (made := landed()):
+            if next(attempts) and find_earlier and (made := find_earlier()):
                 return made
             self._pace()
             response = self._call(method, self._api + path, body, permission)
@@ -116,7 +118,7 @@ class Client:
                             raise PublishError(f"the download is larger than {most_bytes >> 20:,} MiB.")
                         into.write(block)
                 except requests.RequestException as error:
-                    raise Transient(f"the download broke off: {one_line(root_cause(error))}") from None
+                    raise TransientError(f"the download broke off: {one_line(root_cause(error))}") from None
 
         self._retrying(attempt)
 
@@ -132,7 +134,7 @@ class Client:
             number += 1
             try:
                 return attempt()
-            except Transient as fault:
+            except TransientError as fault:
                 seconds = fault.backoff * 2 ** (number - 1) if fault.seconds is None else fault.seconds
                 waited += seconds
                 if number == _ATTEMPTS:
@@ -176,14 +178,14 @@ class Client:
                 method, url, json=body, auth=authorise, timeout=self._timeout, allow_redirects=False, stream=stream
             )
         except requests.Timeout:
-            raise Transient(f"{where} did not answer in {duration(self._timeout)}") from None
+            raise TransientError(f"{where} did not answer in {duration(self._timeout)}") from None
         except requests.exceptions.SSLError as error:
             raise PublishError(
                 f"no secure connection to {where}: {one_line(root_cause(error))}. "
                 "For a private authority, name its certificate in REQUESTS_CA_BUNDLE."
             ) from None
         except (OSError, ValueError) as error:
-            raise Transient(f"cannot reach {where}: {one_line(root_cause(error).replace(token, '***'))}") from None
+            raise TransientError(f"cannot reach {where}: {one_line(root_cause(error).replace(token, '***'))}") from None
 
     def _within_api(self, url: str) -> str:
         if _origin(url) != _origin(self._api):

@@ -31,6 +31,8 @@ class _Marker:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class _Posted:
+    """A comment on the pull request that starts with a marker."""
+
     id: int
     author: str
     body: str
@@ -61,6 +63,8 @@ def _marker(body: str) -> _Marker | None:
 
 
 class Comment:
+    """Owns one text for a pull request, and posts it as a new comment or over our earlier one."""
+
     def __init__(self, client: Client, repository: str, pull: int, body: str) -> None:
         marker = _marker(body)
         assert marker
@@ -92,14 +96,14 @@ class Comment:
         return [each for each in found if each and each.marker.workflow == self._marker.workflow]
 
     def _create(self, author: str) -> str:
-        def landed() -> dict[str, Any] | None:
+        def find_earlier() -> dict[str, Any] | None:
             for each in self._posted():
                 if each.author == author:
                     return {"id": each.id, "user": {"login": author}}
             return None
 
         path = f"{self._issues}/{self._pull}/comments"
-        made = self._client.write("POST", path, {"body": self._body}, permission=_WRITE, landed=landed)
+        made = self._client.write("POST", path, {"body": self._body}, permission=_WRITE, find_earlier=find_earlier)
         # Another job may have commented at the same moment, and only now is it certain whose the token is.
         ours = [each for each in self._posted() if each.author == at(made, "user", "login")]
         if not ours or ours[0].id == at(made, "id"):

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from accelci.errors import MachineError
 from accelci.github.annotations import annotation_of, causes_of
@@ -25,16 +25,16 @@ _GROUPS = 20
 _GROUP_BYTES = 16_000
 
 
-def report_to_job(run: Run, folder: RunFolder, environ: Mapping[str, str] = os.environ) -> None:
+def report_to_job(run: Run, folder: RunFolder) -> None:
     """Does nothing outside Actions. A fault here costs a warning, and never the verdict."""
-    if not in_actions(environ):
+    if not in_actions(os.environ):
         return
     output = standard_output()
     for variable, text in (("GITHUB_OUTPUT", _outputs), ("GITHUB_STEP_SUMMARY", _summary)):
         try:
-            if path := environ.get(variable):
+            if path := os.environ.get(variable):
                 with open(path, "a", encoding="utf-8", errors="backslashreplace") as file:
-                    file.write(text(run, folder, environ))
+                    file.write(text(run, folder))
         except OSError as error:
             output.say(f"warning: cannot write to {variable}: {error.strerror}")
     causes = causes_of(run)
@@ -43,9 +43,9 @@ def report_to_job(run: Run, folder: RunFolder, environ: Mapping[str, str] = os.e
     output.write("".join(_annotations(causes)))
 
 
-def set_outputs(lines: str, environ: Mapping[str, str] = os.environ) -> None:
+def set_outputs(lines: str) -> None:
     """For outputs that later jobs cannot do without. Does nothing outside a step."""
-    if path := environ.get("GITHUB_OUTPUT"):
+    if path := os.environ.get("GITHUB_OUTPUT"):
         try:
             with open(path, "a", encoding="utf-8") as file:
                 file.write(lines)
@@ -53,7 +53,7 @@ def set_outputs(lines: str, environ: Mapping[str, str] = os.environ) -> None:
             raise MachineError(f"cannot write the step's outputs to {path}: {error.strerror}") from None
 
 
-def _outputs(run: Run, folder: RunFolder, environ: Mapping[str, str]) -> str:
+def _outputs(run: Run, folder: RunFolder) -> str:
     counts = Counter(test.outcome for cell in run.cells for test in cell.tests)
     end = secrets.token_hex(16)
     lines = [f"verdict={run.verdict}", f"tests={counts.total()}", *(f"{name}={counts[name]}" for name in OUTCOMES)]
@@ -61,12 +61,12 @@ def _outputs(run: Run, folder: RunFolder, environ: Mapping[str, str]) -> str:
     return "\n".join([*lines, f"folder={path}" if path.isprintable() else f"folder<<{end}\n{path}\n{end}", ""])
 
 
-def _summary(run: Run, folder: RunFolder, environ: Mapping[str, str]) -> str:
-    room = min(_RUN_SUMMARY_BYTES, _SUMMARY_BYTES - os.path.getsize(environ["GITHUB_STEP_SUMMARY"]) - 2)
+def _summary(run: Run, folder: RunFolder) -> str:
+    room = min(_RUN_SUMMARY_BYTES, _SUMMARY_BYTES - os.path.getsize(os.environ["GITHUB_STEP_SUMMARY"]) - 2)
     if room < _LEAST_SUMMARY_BYTES:
         standard_output().say("warning: this step's summary is full, so the run is left out of it")
         return ""
-    return f"\n{as_markdown(run, folder, commit=None, link=report_link(environ, None), most_bytes=room)}\n"
+    return f"\n{as_markdown(run, folder, commit=None, link=report_link(os.environ, None), most_bytes=room)}\n"
 
 
 def _log_group(entry: Entry, folder: RunFolder) -> str:

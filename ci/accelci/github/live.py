@@ -13,7 +13,7 @@ from accelci.errors import MachineError, PublishError
 from accelci.github.comment import Comment, comment_body
 from accelci.github.login import connect
 from accelci.github.status_guard import PendingStatusGuard
-from accelci.github.statuses import Contexts, Status, post_status, statuses_of
+from accelci.github.statuses import Status, StatusContexts, post_status, statuses_of
 from accelci.github.target import Target
 from accelci.model import Run, RunInfo
 from accelci.report.output import standard_output
@@ -28,13 +28,13 @@ _CANCELLED = "Cancelled: the run was cancelled"
 
 
 class LiveStatuses:
-    """A context manager around the whole run. With `comment`, a comment of ours is brought up to date at the end."""
+    """Owns the statuses of one run, and the thread that posts them. With `comment`, it updates our comment last."""
 
     def __init__(self, info: RunInfo, target: Target, link: str | None, *, comment: bool = False) -> None:
         self._client = connect(os.environ, target.repository, self._warn)
         self._target = target
         self._link = link
-        self._contexts = Contexts(info)
+        self._contexts = StatusContexts(info)
         self._undecided = {cell.name for cell in info.cells if cell.fail_on_new_skips}  # until the run is compared
         self._wants_comment = comment
         self._results = RunFold()
@@ -43,7 +43,7 @@ class LiveStatuses:
         self._wanted: dict[str, Status] = {}
         self._posted: dict[str, Status] = {}
         self._comment: Comment | None = None
-        self._news = False  # since the last failure, so there is a reason to try again
+        self._retry_due = False  # since the last failure, so there is a reason to try again
         self._ended = False
         self._done = False
         self._fault: str | None = None
@@ -52,7 +52,7 @@ class LiveStatuses:
 
     def __enter__(self) -> "LiveStatuses":
         try:
-            self._undertaker = PendingStatusGuard(self._target, self._link)
+            self._guard = PendingStatusGuard(self._target, self._link)
         except OSError as error:
             raise MachineError(f"cannot prepare to publish: {error.strerror}. Check TMPDIR.") from None
         self._thread.start()
@@ -80,11 +80,11 @@ class LiveStatuses:
             self._ended = True
             self._changed.notify_all()
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: self._hurry(_IN_A_HURRY_SECONDS))
+            signal.signal(number, lambda *_: self._set_deadline(_IN_A_HURRY_SECONDS))
         while self._thread.is_alive() and time.monotonic() < self._deadline:
             self._thread.join(0.05)
         done = self._done
-        self._undertaker.leave(dismissed=done)
+        self._guard.close(dismissed=done)
         output = standard_output()
         if not done:
             output.say("The last statuses are not posted yet. They follow in the background.")
@@ -110,10 +110,10 @@ class LiveStatuses:
 
     def _cancel(self, seconds: float) -> None:
         """At the first sign, while the workers are still being stopped."""
-        self._hurry(seconds)
+        self._set_deadline(seconds)
         self._close_pending(_CANCELLED)
 
-    def _hurry(self, seconds: float) -> None:
+    def _set_deadline(self, seconds: float) -> None:
         self._client.paced = False
         self._deadline = min(self._deadline, time.monotonic() + seconds)
 
@@ -128,8 +128,8 @@ class LiveStatuses:
                 if self._wanted.get(status.context) != status:
                     self._wanted[status.context] = status
                     pending = status.state == "pending"
-                    self._undertaker.owe(replace(status, state="error", description=_DIED) if pending else status)
-                    self._news = True
+                    self._guard.add(replace(status, state="error", description=_DIED) if pending else status)
+                    self._retry_due = True
             self._changed.notify_all()
 
     def _next(self) -> Status | None:
@@ -146,10 +146,10 @@ class LiveStatuses:
         last_round = False
         while not last_round:
             with self._changed:
-                self._changed.wait_for(lambda: self._news or self._ended)
-                self._news, last_round = False, self._ended
+                self._changed.wait_for(lambda: self._retry_due or self._ended)
+                self._retry_due, last_round = False, self._ended
             try:
-                self._catch_up()
+                self._post_due()
                 self._fault = None
                 if last_round and self._comment:
                     standard_output().say(self._comment.post(create=False))
@@ -159,7 +159,7 @@ class LiveStatuses:
                     self._warn(f"{self._fault} The run goes on.")
         self._done = True
 
-    def _catch_up(self) -> None:
+    def _post_due(self) -> None:
         while True:
             with self._changed:
                 if (status := self._next()) is None:
@@ -170,7 +170,7 @@ class LiveStatuses:
             with self._changed:
                 self._posted[status.context] = status
                 if status.state != "pending" and self._wanted[status.context] == status:
-                    self._undertaker.paid(status.context)
+                    self._guard.remove(status.context)
 
     def _warn(self, text: str) -> None:
         """Through the run's display while there is one, since that may own the terminal."""

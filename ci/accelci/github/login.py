@@ -19,6 +19,8 @@ def connect(environ: Mapping[str, str], repository: str, say: Callable[[str], No
 
 
 class Token:
+    """The login by GITHUB_TOKEN."""
+
     source = "GITHUB_TOKEN"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -70,6 +72,8 @@ class _App:
 
 
 class _Installation:
+    """Owns an App's token for one repository, and renews it before it expires."""
+
     source = _App.source
 
     def __init__(self, app: Client, repository: str) -> None:

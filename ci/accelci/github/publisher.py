@@ -16,6 +16,8 @@ from accelci.report.text import plural
 
 @dataclass(frozen=True, kw_only=True)
 class Publication:
+    """The statuses, check run and comment of one run, ready to post."""
+
     target: Target
     link: str | None
     statuses: Sequence[Status]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # every run reads its job's environment, and few need the API
 _RATE_LIMIT_SECONDS = 60.0
 
 
-class Transient(Exception):
+class TransientError(Exception):
     """Worth another try: after `seconds`, where GitHub says how long."""
 
     def __init__(self, cause: str, *, seconds: float | None = None, backoff: float = 1.0) -> None:
@@ -23,6 +23,8 @@ class Transient(Exception):
 
 
 class Refused(PublishError):
+    """GitHub said no, and would say so again."""
+
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
@@ -39,11 +41,11 @@ def fault_of(response: requests.Response, answer: str, permission: str, credenti
     """`answer` is what GitHub said, fit to show. `credentials` names the variables that it may not have liked."""
     status = response.status_code
     if status >= 500:
-        return Transient(answer, seconds=_number(response, "Retry-After"))
+        return TransientError(answer, seconds=_number(response, "Retry-After"))
     if status in (403, 429):
         seconds = _rate_limit_seconds(response)
         if status == 429 or seconds is not None or "rate limit" in answer.lower():
-            return Transient(f"rate limit: {answer}", seconds=seconds, backoff=_RATE_LIMIT_SECONDS)
+            return TransientError(f"rate limit: {answer}", seconds=seconds, backoff=_RATE_LIMIT_SECONDS)
     needed = response.headers.get("X-Accepted-GitHub-Permissions", "").replace("_", "-").replace("=", ": ")
     needed = needed.replace(";", " or") if needed and needed.isprintable() else permission
     advice = {

@@ -8,11 +8,10 @@ from urllib.parse import quote
 from accelci.errors import PublishError, UsageError
 from accelci.github.client import Client
 from accelci.github.context import Event
-from accelci.github.pulls import Pull, get_pull
+from accelci.github.pulls import Pull, WorkflowRun, artifacts_of, get_pull, get_run, runs_of
 from accelci.github.replies import Refused, at
 from accelci.github.statuses import posted_statuses
 from accelci.github.target import Target
-from accelci.github.workflow_runs import WorkflowRun, artifacts_of, get_run, runs_of
 from accelci.report.markdown_text import code
 
 _COMMAND = re.compile(r"/accelci[ \t]+rerun(?:[ \t]+(\S.*))?")
@@ -53,6 +52,8 @@ def answer_comment(
 
 
 class _Request:
+    """Owns the API calls for one comment: its checks, the re-run and the answer."""
+
     def __init__(self, client: Client, repository: str, event: Event, say: Callable[[str], None]) -> None:
         self._client = client
         self._repository = repository
@@ -88,7 +89,9 @@ class _Request:
         def started() -> bool:
             return get_run(self._client, self._repository, run.id).attempt > run.attempt
 
-        self._client.write("POST", f"{self._path}/actions/{what}", None, permission="actions: write", landed=started)
+        self._client.write(
+            "POST", f"{self._path}/actions/{what}", None, permission="actions: write", find_earlier=started
+        )
         which = f"the job {at(job, 'name')}" if job else "the failed jobs"
         self._say(f"GitHub re-runs {which} of workflow run {run.id}.")
         return pull, run
@@ -131,14 +134,14 @@ class _Request:
     def reply(self, text: str) -> None:
         path, marker = f"{self._path}/issues/{self._number}/comments", f"<!-- accelci answers={self._comment} -->"
 
-        def landed() -> bool:
+        def find_earlier() -> bool:
             return any(str(at(each, "body")).startswith(marker) for each in self._client.pages(path, permission=_WRITE))
 
-        self._answer(path, {"body": f"{marker}\n{text}"}, landed)
+        self._answer(path, {"body": f"{marker}\n{text}"}, find_earlier)
 
-    def _answer(self, path: str, body: dict[str, str], landed: Callable[[], bool] | None) -> None:
+    def _answer(self, path: str, body: dict[str, str], find_earlier: Callable[[], bool] | None) -> None:
         try:
-            self._client.write("POST", path, body, permission=_WRITE, landed=landed)
+            self._client.write("POST", path, body, permission=_WRITE, find_earlier=find_earlier)
         except PublishError as error:
             self._say(f"warning: cannot answer the comment: {error}")
 

@@ -1,4 +1,4 @@
-"""Posts the statuses that a run still owes when accelci ends, even by SIGKILL, so that none stays pending."""
+"""Posts the last statuses of a run when accelci ends before it could, even by SIGKILL, so that none stays pending."""
 
 import contextlib
 import json
@@ -19,32 +19,32 @@ _SETTLE_SECONDS = 0.5  # a `pending` that was under way at the kill must arrive 
 
 
 class PendingStatusGuard:
-    """The debts are in a file that has no name."""
+    """Owns a nameless file of the statuses still to post, and the process that posts them if accelci ends first."""
 
     def __init__(self, target: Target, link: str | None) -> None:
-        self._debts = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives until leave()
-        descriptor = self._debts.fileno()
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives until close()
+        descriptor = self._file.fileno()
         args = (str(descriptor), target.repository, target.commit, link or "")
-        self._standby = ExitGuard(__name__, *args, pass_fds=[descriptor])
+        self._guard = ExitGuard(__name__, *args, pass_fds=[descriptor])
 
-    def owe(self, status: Status) -> None:
+    def add(self, status: Status) -> None:
         self._note(status.context, status)
 
-    def paid(self, context: str) -> None:
+    def remove(self, context: str) -> None:
         self._note(context, None)
 
     def _note(self, context: str, status: Status | None) -> None:
         with contextlib.suppress(OSError, ValueError):  # a full disk must not cost the run
-            self._debts.write(f"{json.dumps([context, status and asdict(status)])}\n".encode())
+            self._file.write(f"{json.dumps([context, status and asdict(status)])}\n".encode())
 
-    def leave(self, *, dismissed: bool) -> None:
+    def close(self, *, dismissed: bool) -> None:
         """One that is not dismissed starts when this process has ended, and can send nothing more."""
-        self._debts.close()
+        self._file.close()
         if dismissed:
-            self._standby.dismiss()
+            self._guard.dismiss()
 
 
-def _owed(lines: Iterable[bytes]) -> list[Status]:
+def _unposted(lines: Iterable[bytes]) -> list[Status]:
     latest = {}
     for line in lines:
         with contextlib.suppress(ValueError):  # torn by the kill
@@ -53,15 +53,15 @@ def _owed(lines: Iterable[bytes]) -> list[Status]:
     return sorted((Status(**status) for status in latest.values() if status), key=lambda each: each.state == "success")
 
 
-def _pay(descriptor: str, repository: str, commit: str, link: str) -> None:
+def _post(descriptor: str, repository: str, commit: str, link: str) -> None:
     time.sleep(_SETTLE_SECONDS)
-    with open(int(descriptor), "rb") as debts, contextlib.suppress(AccelciError):
-        debts.seek(0)
+    with open(int(descriptor), "rb") as file, contextlib.suppress(AccelciError):
+        file.seek(0)
         client = connect(os.environ, repository, print)
         client.paced = False
-        for status in _owed(debts):
+        for status in _unposted(file):
             post_status(client, Target(repository=repository, commit=commit), status, link or None)
 
 
 if __name__ == "__main__":
-    _pay(*sys.argv[1:])
+    _post(*sys.argv[1:])

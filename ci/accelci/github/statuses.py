@@ -30,6 +30,8 @@ _FOUR_BYTES = re.compile("[\U00010000-\U0010ffff]")  # GitHub refuses these in a
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Status:
+    """A commit status."""
+
     context: str
     state: State
     description: str
@@ -51,7 +53,7 @@ def check_publishable(info: RunInfo, *, in_actions: bool) -> None:
 
 def statuses_of(run: Run) -> list[Status]:
     """In the order to post them: bad news first and an overall pass last, so that a cut never leaves a false green."""
-    contexts = Contexts(run.info)
+    contexts = StatusContexts(run.info)
     found = [*filter(None, map(contexts.of_result, run.cells)), *contexts.left_out()]
     cells = sorted(found, key=lambda status: status.state == "success")
     if contexts.overall is None:
@@ -64,7 +66,7 @@ def overall_words(run: Run) -> str:
     return _description(f"{run.verdict.capitalize()}: {run_in_words(run)}")
 
 
-class Contexts:
+class StatusContexts:
     """The statuses that a run may post."""
 
     def __init__(self, info: RunInfo) -> None:

@@ -16,6 +16,8 @@ PULL_EVENTS = ("pull_request", "pull_request_target", "pull_request_review", "pu
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Target:
+    """The commit, and maybe the pull request, that results are posted to."""
+
     repository: str
     commit: str
     pull: int | None = None

@@ -17,16 +17,17 @@ class HostLost(MachineError):
 
 
 class Host(Machine, Protocol):
+    """Runs commands on one machine, and knows the way to its Docker engine."""
+
     name: str
+    address: str  # from which `registry.host_at` makes it again
+    remote: bool
 
     def shell(self, script: str, args: Sequence[str]) -> "subprocess.Popen[bytes]":
         """Starts `sh` there, out of reach of the terminal's signals, with pipes for its input and output."""
 
     def end_processes(self, tag: str, note: Message, *, ours: bool) -> str | None:
         """Ends what a lease left behind. Returns what would not end, if anything."""
-
-    address: str  # from which `registry.host_at` makes it again
-    remote: bool
 
     def check(self) -> None:
         """Raises HostLost unless it answers."""

@@ -25,7 +25,7 @@ _SETTINGS = (
     *("RemoteCommand=none", "RequestTTY=no", "PermitLocalCommand=no"),
 )
 # The shell becomes ssh. Its child waits for our end of the pipe to close, as it does even when we are killed.
-_TETHER = """\
+_ENDS_WITH_US = """\
 exec 3<&0
 (trap '' TERM; read -r _ <&3; kill 0; rm -rf -- "$0") >/dev/null 2>&1 &
 exec "$@" </dev/null 3<&-
@@ -40,6 +40,8 @@ def last_words(errors: IO[bytes]) -> str:
 
 
 class Connection:
+    """Owns one `ssh` master process, its sessions and its forwarded sockets."""
+
     def __init__(self, address: SshAddress) -> None:
         """Raises OSError, also from every method, with ssh's own words."""
         if not shutil.which("ssh"):
@@ -55,7 +57,7 @@ class Connection:
         self._host = address.host.strip("[]")
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as ssh
         self._master = subprocess.Popen(
-            ["/bin/sh", "-c", _TETHER, self._folder, "ssh", "-M", "-N", *self._options, "--", self._host],
+            ["/bin/sh", "-c", _ENDS_WITH_US, self._folder, "ssh", "-M", "-N", *self._options, "--", self._host],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=self._errors,

@@ -16,6 +16,8 @@ from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, tool_failed, tool_m
 
 
 class LocalHost:
+    """The `Host` that starts its commands as child processes."""
+
     remote = False
 
     def __init__(self, engine: str | None = None) -> None:

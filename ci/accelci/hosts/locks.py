@@ -18,7 +18,7 @@ from accelci.hosts.base import Host
 
 RecordKind = Literal["leases", "claims"]
 
-_PATIENCE_SECONDS = 25  # longer than an agent's, so that its processes end before its lease does
+_HEARTBEAT_TIMEOUT_SECONDS = 25  # longer than an agent's, so that its processes end before its lease does
 _TAG = re.compile(r"(?:leases|claims)/[0-9a-f]{12}(?:-\d+)?|quarantine/[\w.-]+:\d+")
 _FIRST_PORT, _PORTS_IN_BLOCK, _BLOCKS = 20000, 64, 80  # below the ephemeral range, and the frameworks' defaults
 
@@ -34,6 +34,8 @@ def _script() -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
+    """A lease, a claim or a quarantine, as read from the lock folder."""
+
     kind: str
     tag: str
     alive: bool  # whether its holder is; the processes of a dead one may still be
@@ -47,7 +49,7 @@ class Record:
 
 
 class Hold:
-    """A record that stays alive while it gets heartbeats."""
+    """Owns the process that keeps one record alive, as long as it gets heartbeats."""
 
     def __init__(self, holder: "subprocess.Popen[bytes]", block: str) -> None:
         self._holder = holder
@@ -81,6 +83,8 @@ class Hold:
 
 
 class LockFolder:
+    """Reads and writes the records in one host's lock folder."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
 
@@ -107,8 +111,8 @@ class LockFolder:
         but on another host it needs heartbeats too: there, a lost link looks no different.
         """
         block = str(secrets.randbelow(_BLOCKS)) if kind == "leases" and not whole_run and "extends" not in note else "-"
-        patience = "0" if whole_run and not self._host.remote else str(_PATIENCE_SECONDS)
-        holder = self._host.shell(_script(), ["hold", kind, tag, patience, block, json.dumps(note), *sorted(resources)])
+        timeout = "0" if whole_run and not self._host.remote else str(_HEARTBEAT_TIMEOUT_SECONDS)
+        holder = self._host.shell(_script(), ["hold", kind, tag, timeout, block, json.dumps(note), *sorted(resources)])
         assert holder.stdout
         answer = holder.stdout.readline()
         if answer.startswith(b"held "):

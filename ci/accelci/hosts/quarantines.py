@@ -13,6 +13,8 @@ _TRIES = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Quarantine:
+    """Why a card is out of use, since when, and who decided it."""
+
     reason: str
     since: float
     by: str  # "tool", "probe" or "hand"
@@ -41,6 +43,8 @@ def lift_command(host: Host, vendor: str, device: int) -> str:
 
 
 class Quarantines:
+    """Reads and changes the quarantines in one host's lock folder."""
+
     def __init__(self, host: Host) -> None:
         self._folder = LockFolder(host)
 

@@ -16,7 +16,6 @@ from accelci.errors import MachineError
 from accelci.hosts import lease_processes
 from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, HostLost, tool_failed, tool_missing, tool_stuck
 from accelci.hosts.connection import Connection, last_words
-from accelci.hosts.processes import ProcessesInShell
 
 _SESSIONS = 8  # on one connection: sshd allows 10 by default, and frees an ended one a moment after we see it end
 _READY = b"accelci-ready\n"  # what the user's start-up files print comes before it
@@ -27,6 +26,8 @@ _GROUPS = 'for path; do stat -L -c %g -- "$path" 2>/dev/null || echo -; done'
 
 
 class SshHost:
+    """Owns the connections to one machine. Once one is lost, the host stays lost."""
+
     remote = True
 
     def __init__(self, address: str) -> None:
@@ -52,7 +53,7 @@ class SshHost:
     def _watch(self, connection: Connection) -> None:
         self._lose(f"{self.name} was lost: {connection.wait()}")
 
-    def _with_room(self) -> Connection:
+    def _free_connection(self) -> Connection:
         if self._lost:
             raise HostLost(self._lost)
         for connection in self._connections:
@@ -70,7 +71,7 @@ class SshHost:
         command = f"exec {shlex.join(['sh', '-c', script, 'accelci-lock', *args])} 2>&1".encode(errors="replace")
         with tempfile.TemporaryFile() as errors:
             with self._lock:
-                session = self._with_room().session(_START, errors)
+                session = self._free_connection().session(_START, errors)
             assert session.stdin
             assert session.stdout
             with contextlib.suppress(BrokenPipeError):
@@ -135,7 +136,7 @@ class SshHost:
         with self._lock:
             if engine not in self._routes:
                 try:
-                    near = self._with_room().forward(f"engine-{len(self._routes)}", target)
+                    near = self._free_connection().forward(f"engine-{len(self._routes)}", target)
                 except OSError as error:
                     self.check()
                     raise MachineError(f"{engine} on {self.name} cannot be forwarded: {error}") from None
@@ -143,4 +144,4 @@ class SshHost:
             return self._routes[engine]
 
     def end_processes(self, tag: str, note: Message, *, ours: bool) -> str | None:
-        return lease_processes.end(tag, note, ours=ours, processes=ProcessesInShell(self._ask))
+        return lease_processes.end(tag, note, ours=ours, processes=lease_processes.RemoteProcesses(self._ask))

@@ -11,6 +11,8 @@ from accelci.model import CellInfo, Selection
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
+    """One suite on one runner, with one value of each further axis."""
+
     info: CellInfo
     suite: Suite
     runner: Runner
@@ -29,6 +31,8 @@ class Cell:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """A workflow's cells in the order of their needs, each marked as selected or not."""
+
     name: str
     file: Path
     timeout: float

@@ -16,6 +16,8 @@ MOST_JOBS = 256  # in one matrix
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """The cells that one job of Actions runs."""
+
     name: str
     stage: int  # from 1; it needs results of earlier stages only
     runner: str

@@ -11,32 +11,26 @@ from accelci.config.runner import load_runner, read_runner, runner_section
 from accelci.config.settings import Runner, Suite
 from accelci.config.suite import load_suite, read_suite, suite_section
 from accelci.config.workflow import Workflow, definition, read_workflow
+from accelci.git import top_level
 from accelci.model import CellInfo, Selection
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell, Plan
-from accelci.plan.git import top_level
 from accelci.plan.matrix import Combination, Matrix, expand
 from accelci.plan.selection import select
-from accelci.plan.trust import Base
+from accelci.plan.trust import TrustedBase
+from accelci.suites import PRESET_KINDS
+from accelci.vendors import VENDORS
 
 
-def load_plan(
-    file: Path,
-    selection: Selection,
-    *,
-    vendors: Collection[str],
-    presets: Mapping[str, str],
-    done: Collection[str] = (),
-    trusted_ref: str | None = None,
-) -> Plan:
-    """`presets` gives each preset's kind. `done` names the suites or cells whose results an earlier run holds.
+def load_plan(file: Path, selection: Selection, *, done: Collection[str] = (), trusted_ref: str | None = None) -> Plan:
+    """`done` names the suites or cells whose results an earlier run holds.
 
     With `trusted_ref` the checkout is a fork's, and the runners are those of that commit.
     """
-    base = None if trusted_ref is None else Base(file, trusted_ref)
+    base = None if trusted_ref is None else TrustedBase(file, trusted_ref)
     workflow = base.over(read_workflow(file)) if base else read_workflow(file)
     matrix = expand(workflow)
-    loader = _Loader(workflow, matrix, vendors, presets, base)
+    loader = _Loader(workflow, matrix, base)
     cells = [loader.cell(combination) for combination in matrix.combinations]
     loader.check_unused()
     cells = _in_order(cells, loader.needs)
@@ -52,20 +46,13 @@ def load_plan(
 
 
 class _Loader:
-    def __init__(
-        self,
-        workflow: Workflow,
-        matrix: Matrix,
-        vendors: Collection[str],
-        presets: Mapping[str, str],
-        base: Base | None,
-    ):
+    """Makes the cells of one workflow, and notes which suites each needs and which files define it."""
+
+    def __init__(self, workflow: Workflow, matrix: Matrix, base: TrustedBase | None) -> None:
         self._base = base
         self._within = base.top if base else None
         self._workflow = workflow
         self._matrix = matrix
-        self._vendors = vendors
-        self._presets = presets
         self._source = top_level(workflow.file.parent) or workflow.file.parent
         self._suites: dict[str, tuple[Suite, tuple[Path, ...]]] = {}  # cells share one, and its lists are read once
         self.needs: dict[str, dict[str, Place]] = {name: {} for name in workflow.suites}
@@ -96,22 +83,22 @@ class _Loader:
     def _runner(self, combination: Combination, values: Mapping[str, Node]) -> tuple[Runner, Path]:
         """Also the file that a change to it would touch."""
         if self._base:
-            return self._base.runner(combination, self._vendors), self._workflow.file
+            return self._base.runner(combination), self._workflow.file
         node = substitute(definition(self._workflow.runners[combination.runner], values), values)
-        return load_runner(combination.runner, node, self._vendors), node.place.file
+        return load_runner(combination.runner, node, VENDORS), node.place.file
 
     def check_unused(self) -> None:
         """With no cell there is nothing to substitute. Where that matters, the other keys are checked one by one."""
         combinations = self._matrix.combinations
         for name, node in self._unused({} if self._base else self._workflow.runners, {c.runner for c in combinations}):
             if holds_expression(node):
-                read_runner(runner_section(name, node).without_expressions(), self._vendors)
+                read_runner(runner_section(name, node).without_expressions(), VENDORS)
             else:
-                load_runner(name, node, self._vendors)
+                load_runner(name, node, VENDORS)
         for name, node in self._unused(self._workflow.suites, {c.suite for c in combinations}):
             if holds_expression(node):
                 section = suite_section(name, node).without_expressions()
-                suite, _ = read_suite(section, self._presets, self._source, self._within)
+                suite, _ = read_suite(section, PRESET_KINDS, self._source, self._within)
                 self._note_needs(name, node, suite)
             else:
                 self._suite(name, node)
@@ -129,7 +116,7 @@ class _Loader:
     def _suite(self, name: str, node: Node) -> tuple[Suite, tuple[Path, ...]]:
         key = repr((name, node))
         if key not in self._suites:
-            self._suites[key] = load_suite(name, node, self._presets, self._source, self._within)
+            self._suites[key] = load_suite(name, node, PRESET_KINDS, self._source, self._within)
             self._note_needs(name, node, self._suites[key][0])
         return self._suites[key]
 

@@ -19,6 +19,8 @@ _Values = dict[str, Node]
 
 @dataclass(frozen=True)
 class Combination:
+    """One cell's name and values, before its suite and runner are read."""
+
     name: str
     values: _Values  # by axis, with whatever `include` added
 
@@ -33,6 +35,8 @@ class Combination:
 
 @dataclass(frozen=True)
 class Matrix:
+    """The combinations to run, and those that `exclude` removed."""
+
     combinations: list[Combination]
     excluded: dict[str, str]  # why, by the name that the cell would have had
     blanks: _Values  # an empty value for every key: what a cell gets for one that only other cells have

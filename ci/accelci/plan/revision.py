@@ -1,17 +1,22 @@
-"""Which source a run tested."""
+"""Which source a run tested: its commit, and what differs from that."""
 
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from accelci.git import GitError, git_or_none
-from accelci.plan.git import is_output, top_level, uncommitted
+from accelci.backends.source import sha256_of
+from accelci.git import GitError, git, git_or_none, top_level
+
+_TOOL_FOLDERS = frozenset({"__pycache__", ".pytest_cache"})
 
 
 @dataclass(frozen=True)
 class Revision:
+    """A commit, with any uncommitted edits."""
+
     commit: str | None
     branch: str | None  # None too on a detached HEAD
     digest: str  # changes with the commit, and with any uncommitted edit
@@ -66,10 +71,25 @@ def _fingerprint(path: Path, ignored: Sequence[Path]) -> str:
             return describe(path, ignored).digest
         if not path.is_file():
             return "no file"
-        content = hashlib.sha256()
-        with path.open("rb") as stream:
-            while block := stream.read(1 << 20):
-                content.update(block)
-        return f"{content.hexdigest()} {path.stat().st_mode & 0o100}"
+        return f"{sha256_of(path)} {path.stat().st_mode & 0o100}"
     except OSError:
         return "unreadable"
+
+
+def is_output(path: Path, top: Path) -> bool:
+    """Whether running tests made this, so that it is no edit. A `reports` further down may well be source."""
+    if path.name in _TOOL_FOLDERS or path == top / "reports" or path.parts[-2:] == ("reports", "latest"):
+        return True
+    return os.path.exists(path / "events.jsonl")
+
+
+def uncommitted(top: Path) -> list[str]:
+    """Edited, staged, deleted and untracked files, from the repository's top. What runs wrote is left out."""
+    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none")
+    entries = [(entry[:2], entry[3:].removesuffix("/")) for entry in git(top, "status", *options).split("\0") if entry]
+
+    @cache
+    def in_output(path: Path) -> bool:
+        return path != top and (in_output(path.parent) or is_output(path, top))
+
+    return sorted({name for state, name in entries if state != "??" or not in_output(top / name)})

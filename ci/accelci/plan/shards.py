@@ -20,6 +20,8 @@ _LEAST_WEIGHT = 0.001  # so that tests which took no time are spread too
 
 @dataclass(frozen=True)
 class Portion:
+    """The tests of a cell that one shard runs."""
+
     share: Share
     tests: frozenset[str]
 

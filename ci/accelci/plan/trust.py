@@ -1,7 +1,6 @@
 """Planning for a fork's checkout: its runners are the base branch's, read from git and not from the files."""
 
 import os
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +11,9 @@ from accelci.config.runner import load_runner, read_runner, runner_section
 from accelci.config.settings import Mount, Runner
 from accelci.config.workflow import Workflow, workflow_from
 from accelci.errors import UsageError
-from accelci.git import GitError, git_or_none
-from accelci.plan.git import file_at, top_level
+from accelci.git import GitError, file_at, git_or_none, top_level
 from accelci.plan.matrix import Combination, expand
+from accelci.vendors import VENDORS
 
 
 def checkout_of(file: Path) -> Path:
@@ -32,7 +31,7 @@ def _as_written(path: str, place: Place) -> Path:
     return Path(os.path.normpath(place.file.parent / os.path.expanduser(path)))
 
 
-class Base:
+class TrustedBase:
     """The workflow as the base branch has it."""
 
     def __init__(self, file: Path, ref: str) -> None:
@@ -55,11 +54,11 @@ class Base:
         runners = {name: node for name, node in self._workflow.runners.items() if name in used}
         return replace(workflow, name=self._workflow.name, timeout=self._workflow.timeout, runners=runners)
 
-    def runner(self, combination: Combination, vendors: Collection[str]) -> Runner:
+    def runner(self, combination: Combination) -> Runner:
         name, node = combination.runner, self._definition(self._counterpart(combination))
         section = runner_section(name, node)
-        mounts = tuple(self._mount(mount, node) for mount in read_runner(section, vendors, self._named).mounts)
-        return load_runner(name, node, vendors, self._named).model_copy(update={"mounts": mounts, "secrets": ()})
+        mounts = tuple(self._mount(mount, node) for mount in read_runner(section, VENDORS, self._named).mounts)
+        return load_runner(name, node, VENDORS, self._named).model_copy(update={"mounts": mounts, "secrets": ()})
 
     def _resolve(self, ref: str) -> str:
         # A fork's branch can be named `origin/main`, and git would prefer it.

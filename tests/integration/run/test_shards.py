@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from accelci.github.statuses import Contexts, statuses_of
+from accelci.github.statuses import StatusContexts, statuses_of
 from accelci.results.folder import RunFolder
 
 TESTS = """
@@ -34,7 +34,7 @@ def test_only_shards_that_add_up_are_green(project):
     one, two = shard(project, "1/2", "one").expect(0), shard(project, "2/2", "two").expect(0)
     assert len(one.tests()) == len(two.tests()) == 2
     alone = RunFolder(one.folder).load()
-    assert statuses_of(alone) == Contexts(alone.info).pending() == []
+    assert statuses_of(alone) == StatusContexts(alone.info).pending() == []
 
     assert gap(merge(project, "half", "one")) == "no input lists the tests of shard 2/2"
     whole = merge(project, "whole", "half", "two").expect(0)

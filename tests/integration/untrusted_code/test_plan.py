@@ -7,7 +7,6 @@ import pytest
 from accelci.errors import UsageError
 from accelci.model import Selection
 from accelci.plan.load import load_plan
-from support.workflows import PRESETS, VENDORS
 
 WORKFLOW = """
     name: pr
@@ -38,7 +37,7 @@ def fork(project):
 
 
 def untrusted(project, ref="origin/main", file="ci/pr.yaml"):
-    return load_plan(project.root / file, Selection(), vendors=VENDORS, presets=PRESETS, trusted_ref=ref)
+    return load_plan(project.root / file, Selection(), trusted_ref=ref)
 
 
 def refusal(project, **given):

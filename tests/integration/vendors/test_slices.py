@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accelci.app.plan import as_table
 from accelci.errors import UsageError
 from accelci.model import Device
-from accelci.plan.show import as_table
 from accelci.vendors import VENDORS
 from accelci.vendors.slices import StaticSlice, Template, hami_requests, spec_for
 from rig import smi

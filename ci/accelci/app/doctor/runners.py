@@ -13,8 +13,7 @@ from accelci import __version__
 from accelci.app.devices import cells_of
 from accelci.app.doctor.eligibility import check_requirements, probe_cards
 from accelci.app.doctor.findings import Finding
-from accelci.app.doctor.host import check_host
-from accelci.app.doctor.nodes import check_nodes_for
+from accelci.app.doctor.host import check_host, check_nodes_for
 from accelci.app.doctor.on_lease import check_on_lease
 from accelci.app.execute import mask_log
 from accelci.backends.credentials import tokens_in

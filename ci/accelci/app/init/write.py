@@ -1,27 +1,32 @@
-"""Sets a repository up. A file that exists is never touched."""
+"""Writes accelci.yaml and the workflows for GitHub Actions. A file that exists is never touched."""
 
+import json
 import os
+import re
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
+import jinja2
 import yaml
 
-from accelci.app.init.actions import checked_action, github_workflows, installed_action
 from accelci.app.init.detect import SuggestedWorkflow, cards_here, default_branch, first_workflow, has_submodules
 from accelci.config.files import shown
 from accelci.config.workflow import read_workflow
 from accelci.errors import UsageError
-from accelci.git import git_or_none
+from accelci.git import git_or_none, top_level
 from accelci.names import DEFAULT_WORKFLOW
-from accelci.plan.git import top_level
+from accelci.plan.jobs import STAGES
 
+_FILES = ("accelci.yml", "accelci-job.yml", "accelci-publish.yml", "accelci-rerun.yml")
+_REPOSITORY = r"[A-Za-z0-9][\w-]*/[\w.-]+?"
 _NAME = "ci"
 _HEADER = "# `accelci plan` shows the cells, `accelci run` runs them, and `accelci schema` describes every key.\n"
 
 
 def set_up(action: str | None, image: str | None) -> Iterator[str]:
     """Yields what to tell the user."""
-    action = installed_action() if action is None else checked_action(action)
+    action = installed_action() if action is None else _checked_action(action)
     top = top_level(Path.cwd()) or Path.cwd()
     workflow, name, advice = top / DEFAULT_WORKFLOW, _NAME, list[str]()
     text = ""
@@ -79,3 +84,48 @@ def _create(path: Path, text: str) -> str:
     except OSError as error:
         raise UsageError(f"cannot write {shown(path)}: {error.strerror}. Run init again once that is mended.") from None
     return f"Wrote {shown(path)}"
+
+
+def _checked_action(action: str) -> str:
+    if not re.fullmatch(rf"{_REPOSITORY}@\w[\w./-]*", action, re.ASCII):
+        raise UsageError(f"--action: {action!r} is not an action. Write OWNER/REPOSITORY@REF, best with a commit's id.")
+    return action
+
+
+def installed_action() -> str | None:
+    """Known where pip installed accelci from a repository on GitHub."""
+    try:
+        origin = json.loads(metadata.distribution("accelci").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        return None
+    found = re.fullmatch(rf"\w+://(?:[^/]*@)?github\.com/({_REPOSITORY})(?:\.git)?/?", origin.get("url", ""), re.ASCII)
+    commit = origin.get("vcs_info", {}).get("commit_id")
+    return f"{found[1]}@{commit}" if found and commit else None
+
+
+def github_workflows(
+    *,
+    workflow: str,
+    name: str,
+    branch: str,
+    action: str | None,
+    nightly: tuple[str, str] | None = None,
+    own: bool = False,
+    submodules: bool = False,
+) -> dict[str, str]:
+    """By path. `nightly` is another file and name for the schedule. `own` is for accelci's own repository."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        undefined=jinja2.StrictUndefined,
+        # The usual braces are those of Actions.
+        block_start_string="<%",
+        block_end_string="%>",
+        variable_start_string="<<",
+        variable_end_string=">>",
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    nightly_workflow, nightly_name = nightly or (workflow, name)
+    templates.globals.update(workflow=workflow, name=name, nightly_workflow=nightly_workflow, nightly_name=nightly_name)
+    templates.globals.update(branch=branch, action=action, own=own, submodules=submodules, stages=range(1, STAGES + 1))
+    return {f".github/workflows/{file}": templates.get_template(f"{file}.jinja").render() for file in _FILES}

@@ -11,11 +11,19 @@ from accelci.agent.wire import Message
 from accelci.backends import network
 from accelci.backends.base import BuildKey, Launcher, Task
 from accelci.backends.docker.caches import archive_of, cache_mount, cache_targets, folders_above, moved
-from accelci.backends.docker.copies import Fill, SourceCopies, create_idle, fill, home_of, new_volume, owner_of
+from accelci.backends.docker.copies import (
+    Fill,
+    SourceCopies,
+    SourceTransfer,
+    create_idle,
+    fill,
+    home_of,
+    new_volume,
+    owner_of,
+)
 from accelci.backends.docker.engine import Engine
 from accelci.backends.docker.images import ImageStore
 from accelci.backends.docker.launcher import BUNDLE, OURS, DockerLauncher
-from accelci.backends.docker.transfer import Transfer
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.environments.store import obtain
 from accelci.backends.shared import CACHE_VARIABLE, Shared, digest_of
@@ -28,6 +36,8 @@ _CACHE, _LAYER, _HOME, _APT = (OURS / name for name in ("cache", "layer", "home"
 
 
 class DockerBackend:
+    """Owns one runner's engine and pulled image on one host, and makes a launcher for each suite."""
+
     def __init__(self, runner: Runner, host: Host, copies: SourceCopies, shared: Shared) -> None:
         self._runner, self._host, self._copies, self._shared = runner, host, copies, shared
         self._lock = threading.Lock()
@@ -40,34 +50,36 @@ class DockerBackend:
         with self._lock:
             engine, image = self._ready = self._ready or self._connect_and_pull(task)
         runner, self._copies.any_made = self._runner, True
-        place = self._plain(engine, image, suite, task)
+        launcher = self._plain(engine, image, suite, task)
         send: Fill = (
-            Transfer(replace(place), self._shared, task).fill
+            SourceTransfer(replace(launcher), self._shared, task).fill
             if self._host.remote
             else partial(fill, engine, image, task)
         )
         with engine.doing(f"inspect the image {runner.image}"):
-            place.image_digest = (engine.api.inspect_image(image).get("RepoDigests") or [image])[0]
-            place.runtimes = tuple(engine.api.info().get("Runtimes") or ()) if suite.memory else ()
+            launcher.image_digest = (engine.api.inspect_image(image).get("RepoDigests") or [image])[0]
+            launcher.runtimes = tuple(engine.api.info().get("Runtimes") or ()) if suite.memory else ()
         if runner.privileged:  # it would see the whole chip beside its slice
-            place.runtimes = None
+            launcher.runtimes = None
         if suite.requirements or suite.setup:
             # An image's id stands for its architecture too. What is mounted may be what the set-up builds against.
             recipe = Recipe(name, suite, runner, [engine.address, image, runner.python, runner.mounts], self._shared)
-            place = replace(place, image=obtain(recipe, ImageStore(place, send, task), task))
-        place.owner = owner_of(engine, place.image, runner.user, task)
+            launcher = replace(launcher, image=obtain(recipe, ImageStore(launcher, send, task), task))
+        launcher.owner = owner_of(engine, launcher.image, runner.user, task)
         flavour = [runner.python, runner.vendor, runner.env, runner.mounts, build.variant]
-        toolchain = digest_of(place.image, flavour)
-        place.mounts = self._copies.mounts_for(engine, send, place.owner, toolchain, suite, task)
-        place.tree = place.mounts[0]["Source"]
+        toolchain = digest_of(launcher.image, flavour)
+        launcher.mounts = self._copies.mounts_for(engine, send, launcher.owner, toolchain, suite, task)
+        launcher.tree = launcher.mounts[0]["Source"]
         if suite.build:
-            layer = self._shared.once(("layer", place.tree, build.recipe), task, lambda: _make_layer(place, task))
-            place = replace(place, mounts=[*place.mounts, layer], layer=_LAYER, python=str(_LAYER / "bin/python"))
-        return self._with_caches(place, suite, [*flavour, suite.requirements, suite.setup], task)
+            layer = self._shared.once(("layer", launcher.tree, build.recipe), task, lambda: _make_layer(launcher, task))
+            launcher = replace(
+                launcher, mounts=[*launcher.mounts, layer], layer=_LAYER, python=str(_LAYER / "bin/python")
+            )
+        return self._with_caches(launcher, suite, [*flavour, suite.requirements, suite.setup], task)
 
     def _plain(self, engine: Engine, image: str, suite: Suite, task: Task) -> DockerLauncher:
         runner, settings = self._runner, self._shared.settings
-        place = DockerLauncher(
+        launcher = DockerLauncher(
             engine=engine,
             host=self._host,
             runner=runner,
@@ -77,24 +89,24 @@ class DockerBackend:
             network=settings,
             written=runner.env | suite.env,
         )
-        for secret in network.secrets_of(settings, place.written):
+        for secret in network.secrets_of(settings, launcher.written):
             task.hide(secret)
         if settings.ca_bundle:  # sent, not mounted: the engine may be on another machine
             for_apt = f'Acquire::https::CAInfo "{BUNDLE}";'
-            place.extras = {BUNDLE: settings.ca_bundle.read_bytes(), _APT: for_apt.encode()}
-            place.variables = {"APT_CONFIG": str(_APT)}
-        return place
+            launcher.extras = {BUNDLE: settings.ca_bundle.read_bytes(), _APT: for_apt.encode()}
+            launcher.variables = {"APT_CONFIG": str(_APT)}
+        return launcher
 
-    def _with_caches(self, place: DockerLauncher, suite: Suite, copy: object, task: Task) -> DockerLauncher:
+    def _with_caches(self, launcher: DockerLauncher, suite: Suite, copy: object, task: Task) -> DockerLauncher:
         """`copy` names its copy of the source from run to run. A cache inside that may hold its build."""
-        engine, owner, key = place.engine, place.owner, self._shared.key
+        engine, owner, key = launcher.engine, launcher.owner, self._shared.key
         home, variables = _HOME, {CACHE_VARIABLE: str(_CACHE)}
         if any(written.startswith("~") for written in suite.caches):
-            home = Path("/", place.written.get("HOME") or home_of(engine, place.image, owner[0], task) or _HOME)
+            home = Path("/", launcher.written.get("HOME") or home_of(engine, launcher.image, owner[0], task) or _HOME)
             variables["HOME"] = str(home)
         targets = cache_targets(suite, home)
         whose = f"of {suite.source} on {self._runner.image}"
-        mounts = [cache_mount(_CACHE, key(suite.source, owner, place.image), f"{CACHE_VARIABLE} {whose}")]
+        mounts = [cache_mount(_CACHE, key(suite.source, owner, launcher.image), f"{CACHE_VARIABLE} {whose}")]
         # These hold downloads and the like, which are worth keeping when the image's tag moves on.
         for to in targets:
             name = key(suite.source, owner, self._runner.image, to, to.is_relative_to(suite.source) and copy)
@@ -104,16 +116,16 @@ class DockerBackend:
             """Until the run ends. The folder's new time tells `clean` that it was used."""
             side_by_side = [moved(mount, OURS / str(n)) for n, mount in enumerate(mounts)]
             with engine.doing("create a cache"):
-                container = create_idle(engine, place.image, task, side_by_side)
+                container = create_idle(engine, launcher.image, task, side_by_side)
                 folders = [Path(mount["Target"]) for mount in side_by_side]
                 engine.api.put_archive(container, "/", archive_of(folders, owner, {}))
 
         self._shared.once(tuple(mount["Source"] for mount in mounts), task, hold)
         return replace(
-            place,
-            mounts=[*place.mounts, *mounts],
+            launcher,
+            mounts=[*launcher.mounts, *mounts],
             folders=folders_above(targets, [home, suite.source, suite.root]) if owner[0] else set(),
-            variables=place.variables | variables,
+            variables=launcher.variables | variables,
         )
 
     def _connect_and_pull(self, task: Task) -> tuple[Engine, str]:
@@ -132,9 +144,9 @@ class DockerBackend:
             return engine, engine.api.inspect_image(runner.image)["Id"]  # the tag may move during the run
 
 
-def _make_layer(place: DockerLauncher, task: Task) -> Mount:
+def _make_layer(launcher: DockerLauncher, task: Task) -> Mount:
     """What `build` installs must outlive its container, but not the run."""
-    mount = new_volume(place.engine, _LAYER, task)
-    with replace(place, mounts=[*place.mounts, mount], folders={_LAYER}).builder(task) as (builder, _):
+    mount = new_volume(launcher.engine, _LAYER, task)
+    with replace(launcher, mounts=[*launcher.mounts, mount], folders={_LAYER}).builder(task) as (builder, _):
         builder.ask("layer", _LAYER)
     return mount

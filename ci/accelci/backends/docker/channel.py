@@ -19,6 +19,8 @@ _STDOUT = 1
 
 
 class ContainerChannel:
+    """Owns one container and the socket attached to it."""
+
     def __init__(self, engine: Engine, host: Host, tag: str, settings: dict[str, Any], files: bytes = b"") -> None:
         """`settings` are those of the SDK's `create_container`. The tar archive `files` is unpacked there first."""
         self._engine, self._host, self._tag = engine, host, tag

@@ -32,7 +32,7 @@ _OLDEST, _OLDEST_FOR_GPUS = ("17.06", "1.30"), ("19.03", "1.40")
 
 
 class EngineUnreachable(MachineError):
-    pass
+    """The engine did not answer, so what it holds is not known."""
 
 
 def labels_of(tag: str) -> dict[str, str]:
@@ -40,6 +40,8 @@ def labels_of(tag: str) -> dict[str, str]:
 
 
 class Engine:
+    """Owns the API client of one host's engine, and turns its errors into MachineError."""
+
     def __init__(self, host: Host, address: str | None = None) -> None:
         """The address is as the host knows it; by default that of its own engine."""
         self.host, self.address = host, address or host.engine_address()

@@ -37,7 +37,7 @@ def forgotten_runs(engine: Engine, known: Collection[str]) -> set[str]:
     return {run for run, _ in signs if run} - recent - set(known)
 
 
-def everything_kept(engine: Engine, dead_runs: Collection[str]) -> Iterator[CacheEntry]:
+def cache_entries(engine: Engine, dead_runs: Collection[str]) -> Iterator[CacheEntry]:
     with engine.doing("list its images and volumes"):
         containers = [c for c in engine.api.containers(all=True) if (c["Labels"] or {}).get(RUN_LABEL) not in dead_runs]
         taken = {c["ImageID"] for c in containers} | {m.get("Name") for c in containers for m in c["Mounts"] or ()}

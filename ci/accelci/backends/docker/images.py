@@ -37,6 +37,8 @@ def own_names(engine: Engine, label: str) -> Iterator[tuple[str, dict[str, str]]
 
 @dataclass
 class ImageStore:
+    """The `Store` that keeps each environment as an image in the engine."""
+
     plain: DockerLauncher  # on the runner's own image, with no volume
     send: Fill
     task: Task
@@ -56,13 +58,12 @@ class ImageStore:
     def take(self, name: str) -> bool:
         with self._engine.doing("use an environment"), contextlib.suppress(NotFound):
             create_idle(self._engine, name, self.task, [])  # the engine removes no image that a container has
-            return bool(
-                self._engine.api.tag(name, REPOSITORY, name.partition(":")[2])
-            )  # it notes the time, which `clean` reads
+            # A new tag notes the time, which `clean` reads.
+            return bool(self._engine.api.tag(name, REPOSITORY, name.partition(":")[2]))
         return False
 
     @contextlib.contextmanager
-    def turn(self, key: str) -> Iterator[bool]:
+    def build_lock(self, key: str) -> Iterator[bool]:
         """A container's name is the one lock that an engine offers."""
         name, container = f"accelci-turn-{key}", None
         with self._engine.doing("create a container"):

@@ -30,6 +30,8 @@ _TO_START_PYTHON = ("PATH", "LD_LIBRARY_PATH")
 
 @dataclass(kw_only=True)
 class DockerLauncher:
+    """Owns the image, mounts and variables of one suite's containers, and starts them."""
+
     engine: Engine
     host: Host
     runner: Runner

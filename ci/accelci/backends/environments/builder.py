@@ -24,6 +24,8 @@ def on_path(venv: Path | str, base: Mapping[str, str]) -> dict[str, str]:
 
 
 class EnvironmentBuilder:
+    """Owns the interpreter and the variables that set-up commands get, and runs them through an agent."""
+
     def __init__(self, agent: AgentClient, python: str, env: Mapping[str, str]) -> None:
         self.agent = agent
         self.python = python

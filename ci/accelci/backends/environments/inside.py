@@ -93,31 +93,31 @@ def ensure_pip() -> None:
         importlib.import_module("ensurepip").bootstrap(default_pip=True)
 
 
-def _forget_reading(path: str) -> None:
+def _reset_access_time(path: str) -> None:
     os.utime(path, ns=(_LONG_AGO_NS, os.lstat(path).st_mtime_ns), follow_symlinks=False)
 
 
-def _notes_reading(top: str) -> bool:
-    trial = os.path.join(top, ".accelci-trial")
-    with open(trial, "w") as file:
-        file.write("trial")
-    _forget_reading(trial)
-    _forget_reading(top)
-    with open(trial) as file:
+def _keeps_access_times(top: str) -> bool:
+    probe = os.path.join(top, ".accelci-probe")
+    with open(probe, "w") as file:
+        file.write("probe")
+    _reset_access_time(probe)
+    _reset_access_time(top)
+    with open(probe) as file:
         file.read()
     os.listdir(top)
-    noted = all(os.lstat(path).st_atime_ns != _LONG_AGO_NS for path in (trial, top))
-    os.remove(trial)
+    noted = all(os.lstat(path).st_atime_ns != _LONG_AGO_NS for path in (probe, top))
+    os.remove(probe)
     return noted
 
 
 def watch(tops: list[str], notes: str) -> bool:
     """Sets the times of access back, so that they show what is read. False on a file system that keeps none."""
-    if not all(map(_notes_reading, tops)):
+    if not all(map(_keeps_access_times, tops)):
         return False
     paths = [*tops, *(os.path.join(at, name) for top in tops for at, a, b in os.walk(top) for name in a + b)]
     for path in paths:
-        _forget_reading(path)
+        _reset_access_time(path)
     with open(notes, "w") as file:
         json.dump({path: None if os.path.isdir(path) else os.lstat(path).st_ctime_ns for path in paths}, file)
     return True

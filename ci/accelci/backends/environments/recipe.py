@@ -5,7 +5,6 @@ those are its inputs, and it is used again only while they are the same.
 """
 
 import contextlib
-import hashlib
 import os
 import re
 import shlex
@@ -40,17 +39,15 @@ def _path_in(written: str) -> str:
 
 
 def _content(path: Path) -> str:
-    digest = hashlib.sha256()
     try:
-        with path.open("rb") as file:
-            for chunk in iter(lambda: file.read(1 << 20), b""):
-                digest.update(chunk)
+        return source_tree.sha256_of(path)
     except OSError:
         return "unreadable"
-    return digest.hexdigest()
 
 
 class Recipe:
+    """Owns a suite's requirement files and set-up, and the key that they give its environment."""
+
     def __init__(self, name: str, suite: Suite, runner: Runner, base: object, shared: Shared) -> None:
         """`base` tells the image or interpreter from every other."""
         self.name, self.suite, self.shared = name, suite, shared

@@ -22,11 +22,13 @@ _FETCH_FAILED = re.compile(
 
 
 class IndexDown(MachineError):
-    pass
+    """The package index did not answer, so another try may work."""
 
 
 @dataclass(frozen=True)
-class Findings:
+class SetupResult:
+    """Which files of the source a set-up read, and what to warn of."""
+
     inputs: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -36,7 +38,7 @@ def placed(copy: Path, path: Path) -> Path:
     return copy / path.relative_to("/")
 
 
-def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) -> Findings:
+def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) -> SetupResult:
     """`recipe.files` lie below `copy`."""
     suite, notes = recipe.suite, f"{builder.scratch}/watched.json"
     source = str(placed(copy, suite.source))
@@ -52,7 +54,7 @@ def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) 
         log, spent = log + ending.exit.output, ending.seconds
         if not ending.clean:
             written = [suite.setup or "", *(line for lines in recipe.lines.values() for line in lines)]
-            blame_the_machine(
+            raise_if_machine_fault(
                 builder, f"the environment of {recipe.name}", ending, written, only_pip=bool(recipe.lines)
             )
             attempt = ending.as_error(subject)
@@ -64,7 +66,7 @@ def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) 
         for name, version in before.items()
         if after.get(name) != version
     )
-    return Findings(_inputs(builder, recipe, copy, notes if watched else None), warnings)
+    return SetupResult(_inputs(builder, recipe, copy, notes if watched else None), warnings)
 
 
 def _commands(builder: EnvironmentBuilder, recipe: Recipe, copy: Path) -> Iterator[tuple[str, list[str]]]:
@@ -85,7 +87,7 @@ def _inputs(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, notes: str 
     return recipe.inputs("/" / Path(path).relative_to(copy) for path in read)
 
 
-def blame_the_machine(
+def raise_if_machine_fault(
     builder: EnvironmentBuilder, what: str, ending: Ending, written: Iterable[str], *, only_pip: bool
 ) -> None:
     """Raises MachineError where it is to blame. With `only_pip`, a hang may be the index's too."""

@@ -31,19 +31,23 @@ class Record(BaseModel, frozen=True, defer_build=True):
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
+    """An environment that is being made."""
+
     builder: EnvironmentBuilder
     copy: Path  # the recipe's files lie below it
     keep: Callable[[Record], str]  # finishes the environment, takes it, and returns its name
 
 
 class Store(Protocol):
+    """Keeps finished environments between runs."""
+
     def records(self, key: str) -> dict[str, Record]:
         """By the environment's name."""
 
     def take(self, name: str) -> bool:
         """Guards it against removal until the run ends. False where it is gone already."""
 
-    def turn(self, key: str) -> AbstractContextManager[bool]:
+    def build_lock(self, key: str) -> AbstractContextManager[bool]:
         """Whether this run may make it now, and no other."""
 
     def draft(self, recipe: Recipe) -> AbstractContextManager[Draft]:
@@ -58,9 +62,9 @@ def obtain(recipe: Recipe, store: Store, task: Task) -> str:
 def _obtain(recipe: Recipe, store: Store, task: Task) -> str:
     found, waiting = _find(recipe, store), False
     while not found:
-        with store.turn(recipe.key) as ours:
+        with store.build_lock(recipe.key) as ours:
             if ours:
-                found = _find(recipe, store) or _make_patiently(recipe, store, task)
+                found = _find(recipe, store) or _make_with_retries(recipe, store, task)
                 break
         if not waiting:
             waiting = True
@@ -83,7 +87,7 @@ def _find(recipe: Recipe, store: Store) -> tuple[str, Record] | None:
     return None
 
 
-def _make_patiently(recipe: Recipe, store: Store, task: Task) -> tuple[str, Record]:
+def _make_with_retries(recipe: Recipe, store: Store, task: Task) -> tuple[str, Record]:
     task.emit(Notice(level="info", text=f"making the environment of {recipe.name}"))
     for seconds in _RETRY_PAUSES:
         try:
@@ -101,10 +105,10 @@ def _make_patiently(recipe: Recipe, store: Store, task: Task) -> tuple[str, Reco
 def _make(recipe: Recipe, store: Store, task: Task) -> tuple[str, Record]:
     began = time.time()
     with store.draft(recipe) as draft:
-        findings = set_up(draft.builder, recipe, draft.copy, task)
-        inputs, digest = findings.inputs, recipe.digest(findings.inputs)
+        result = set_up(draft.builder, recipe, draft.copy, task)
+        inputs, digest = result.inputs, recipe.digest(result.inputs)
         edited = recipe.edited_since(recipe.shared.began, inputs)
-        record = Record(made=time.time(), inputs=inputs, digest=None if edited else digest, warnings=findings.warnings)
+        record = Record(made=time.time(), inputs=inputs, digest=None if edited else digest, warnings=result.warnings)
         name = draft.keep(record)
     text = f"made the environment of {recipe.name} in {time.time() - began:.0f} s"
     if inputs:

@@ -1,13 +1,14 @@
-"""How long a plan should take, going by history."""
+"""`accelci plan`: a plan as a table, and how long it should take, going by history."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
 
 from accelci.model import RunInfo
 from accelci.names import first_match
-from accelci.plan.cells import Plan
-from accelci.report.text import duration
+from accelci.plan.cells import Cell, Plan
+from accelci.report.text import duration, plural, table
 from accelci.results.history.estimates import expected_loads
+from accelci.vendors.slices import describe_slice
 
 
 def estimate(plan: Plan, workflow: Path) -> str | None:
@@ -36,3 +37,19 @@ def estimate(plan: Plan, workflow: Path) -> str | None:
         f"By history, the tests take about {duration(seconds)} on free cards ({duration(sum(work.values()))} of card"
         f" time), plus start-up{f' and {unknown} cell(s) with no history' if unknown else ''}."
     )
+
+
+def as_table(plan: Plan) -> str:
+    rows = [("run" if cell.info.selected else "skip", cell.name, _where(cell), _why(cell)) for cell in plan.cells]
+    rows += [("skip", name, "", why) for name, why in plan.excluded.items()]
+    count = f"{len(plan.selected)} of {plural(len(plan.cells), 'cell')}"
+    return "\n".join([f"{plan.name}: {count} to run", *table(rows, indent=2)])
+
+
+def _where(cell: Cell) -> str:
+    return f"{cell.suite.preset or cell.suite.kind} on {cell.runner.vendor}, {cell.runner.backend}"
+
+
+def _why(cell: Cell) -> str:
+    after = f"after {', '.join(cell.suite.needs)}" if cell.info.selected and cell.suite.needs else ""
+    return "; ".join(filter(None, [cell.info.why, describe_slice(cell.runner, cell.suite), after]))
