@@ -32,5 +32,6 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+          fetch-depth: 0 # the compatibility tests run an earlier release
       # It installs system packages, and starts engines in namespaces of their own.
       - run: sudo --preserve-env=PATH .ci/run

@@ -32,6 +32,13 @@ def wait_until(condition, seconds=60):
     return value
 
 
+def holds(now, then):
+    """Whether one run's JSON has all that an earlier one had. A later release may add fields."""
+    if isinstance(then, dict):
+        return all(holds(now[key], value) for key, value in then.items() if key != "format")
+    return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
+
+
 @dataclass
 class Finished:
     status: int
@@ -70,6 +77,7 @@ class Project:
         self.root = base / "project"
         self.root.mkdir()
         self.locks = base / "locks"
+        self.program = [str(BIN / "accelci")]
         self.prefix = []  # put in front of accelci, such as a way into a simulated host
         self.runner = {"devices": 2}
         self.started = []
@@ -113,7 +121,7 @@ class Project:
 
     def start(self, *args, env=None, **popen):
         popen = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **popen}
-        command = [*self.prefix, str(BIN / "accelci"), *map(str, args)]
+        command = [*self.prefix, *self.program, *map(str, args)]
         process = subprocess.Popen(
             command, cwd=self.root, env=self.env | (env or {}), text=True, errors="replace", **popen
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.project import REPOSITORY
+from support.project import REPOSITORY, holds
 
 FORMATS = sorted((REPOSITORY / "tests/formats").glob("[0-9]*"))
 OUTCOMES = {
@@ -19,13 +19,6 @@ OUTCOMES = {
     "after": "not_run",
 }
 every_format = pytest.mark.parametrize("stored", FORMATS, ids=[folder.name for folder in FORMATS])
-
-
-def holds(now, then):
-    """A later release may add fields."""
-    if isinstance(then, dict):
-        return all(holds(now[key], value) for key, value in then.items() if key != "format")
-    return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
 
 
 @every_format
