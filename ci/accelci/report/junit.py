@@ -1,9 +1,11 @@
-"""`junit.xml`, in Surefire's dialect: one suite per cell. Written as text: a tree costs several times as much."""
+"""`junit.xml`, in Surefire's dialect: one suite per cell. Cases are written one at a time, so memory stays flat."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
+
+from junitparser import Element, Error, Failure, JUnitXml, Skipped, SystemOut, TestCase, TestSuite
+from junitparser.xunit2 import FlakyError, FlakyFailure, RerunError, RerunFailure
 
 from accelci.model import FAILURES, Attempt, CellResult, Run, TestResult
 from accelci.report.describe import attempt_in_words, cell_in_words, details_of, failed_attempts, why_not_run
@@ -15,34 +17,30 @@ from accelci.results.verdict import blocks
 _MESSAGE_CHARACTERS = 2_000
 _DETAILS_CHARACTERS = 32_000
 _LOG_BYTES = 8_000
-_RESULT_TAGS = {"failed": "failure", "error": "error", "not_run": "error", "skipped": "skipped"}
-_REFERENCES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
-_SPECIAL_IN_TEXT = re.compile(r"[&<>]")
-_SPECIAL_IN_ATTRIBUTE = re.compile(r'[&<>"\n\t]')
+
+_Result = type[Failure] | type[Error] | type[Skipped] | None
+_RESULTS: dict[str, _Result] = {"failed": Failure, "error": Error, "not_run": Error, "skipped": Skipped}
 
 
 def write_junit(run: Run, folder: RunFolder, file: BinaryIO) -> None:
-    file.writelines(map(str.encode, _lines(run, folder)))
-
-
-def _lines(run: Run, folder: RunFolder) -> Iterator[str]:
+    """Users' text goes through `spelled` or `printable`, which leave nothing that XML forbids."""
     strict = {cell.name for cell in run.info.cells if cell.fail_on_flaky}
-    suites = [(name, tests, [_result_tag(test, name in strict) for test in tests]) for name, tests in _suites(run)]
-    every_tag = [tag for _, _, tags in suites for tag in tags]
-    started = utc(run.info.started, "%Y-%m-%dT%H:%M:%S")
-    yield "<?xml version='1.0' encoding='utf-8'?>\n"
-    yield f"<testsuites {_heading(run.info.workflow, every_tag, run.seconds)}>\n"
-    for name, tests, tags in suites:
-        times = list(map(_seconds, tests))
-        heading = _heading(name, tags, sum(times))
-        yield f'<testsuite {heading} skipped="{tags.count("skipped")}" timestamp="{started}">\n'
-        cell = _name(name)
-        for test, tag, seconds in zip(tests, tags, times, strict=True):
-            case = f'<testcase classname="{cell}" name="{_name(test.id)}" time="{_time(seconds)}"'
-            inside = "" if test.outcome == "passed" else "".join(_children(test, tag, folder))
-            yield f"{case}>{inside}</testcase>\n" if inside else f"{case}/>\n"
-        yield "</testsuite>\n"
-    yield "</testsuites>\n"
+    suites = [(name, tests, [_result(test, name in strict) for test in tests]) for name, tests in _suites(run)]
+    every_result = [result for _, _, results in suites for result in results]
+    file.write(b"<?xml version='1.0' encoding='utf-8'?>\n")
+    file.write(_start_tag(JUnitXml(spelled(run.info.workflow)), every_result, run.seconds))
+    for name, tests, results in suites:
+        suite = TestSuite(cell := spelled(name))
+        suite.skipped = results.count(Skipped)
+        suite.timestamp = utc(run.info.started, "%Y-%m-%dT%H:%M:%S")
+        file.write(_start_tag(suite, results, sum(map(_seconds, tests))))
+        for test, result in zip(tests, results, strict=True):
+            case = TestCase(spelled(test.id), cell, _time(_seconds(test)))
+            if test.outcome != "passed":
+                case.extend(list(_children(test, result, folder)))
+            file.write(_xml(case) + b"\n")
+        file.write(b"</testsuite>\n")
+    file.write(b"</testsuites>\n")
 
 
 def _suites(run: Run) -> Iterator[tuple[str, Sequence[TestResult]]]:
@@ -58,43 +56,33 @@ def _nothing_ran(cell: CellResult) -> Iterator[TestResult]:
         yield TestResult(id="nothing ran", outcome="not_run", message=cell_in_words(cell))
 
 
-def _result_tag(test: TestResult, fail_on_flaky: bool) -> str | None:
+def _result(test: TestResult, fail_on_flaky: bool) -> _Result:
     if test.outcome == "flaky" and blocks(test, fail_on_flaky=fail_on_flaky):
-        return "failure"
-    return _RESULT_TAGS.get(test.outcome)
+        return Failure
+    return _RESULTS.get(test.outcome)
 
 
-def _heading(name: str, tags: Sequence[str | None], seconds: float) -> str:
-    counts = f'tests="{len(tags)}" failures="{tags.count("failure")}" errors="{tags.count("error")}"'
-    return f'name="{_name(name)}" {counts} time="{_time(seconds)}"'
+def _start_tag(element: JUnitXml | TestSuite, results: Sequence[_Result], seconds: float) -> bytes:
+    """junitparser writes whole elements only, so this is an empty one, left open."""
+    element.tests, element.failures, element.errors = len(results), results.count(Failure), results.count(Error)
+    element.time = _time(seconds)
+    return _xml(element).removesuffix(b"/>") + b">\n"
+
+
+def _xml(element: Element) -> bytes:
+    return bytes(element.tostring())
 
 
 def _seconds(test: TestResult) -> float:
-    seconds = 0.0
-    for attempt in test.attempts:
-        seconds += attempt.seconds
-    return seconds
+    return sum([attempt.seconds for attempt in test.attempts])
 
 
-def _time(seconds: float) -> str:
-    return f"{seconds:.3f}" if 0 < seconds < math.inf else "0.000"
-
-
-def _reference(special: re.Match[str]) -> str:
-    return _REFERENCES[special[0]]
-
-
-# Users' text enters the file through these three alone. `spelled` and `printable` leave nothing that XML forbids.
-def _name(name: str) -> str:
-    return _SPECIAL_IN_ATTRIBUTE.sub(_reference, spelled(name))
+def _time(seconds: float) -> float:
+    return round(seconds, 3) if 0 < seconds < math.inf else 0.0
 
 
 def _message(text: str) -> str:
-    return _SPECIAL_IN_ATTRIBUTE.sub(_reference, printable(shortened(text, _MESSAGE_CHARACTERS)))
-
-
-def _text(text: str) -> str:
-    return _SPECIAL_IN_TEXT.sub(_reference, printable(text))
+    return printable(shortened(text, _MESSAGE_CHARACTERS))
 
 
 def _details(attempt: Attempt) -> str:
@@ -102,27 +90,28 @@ def _details(attempt: Attempt) -> str:
     notes = [attempt_in_words(attempt)]
     notes += [f"hint: {attempt.fault}"] if attempt.fault else []
     notes += [f"device log: {attempt.device_log}"] if attempt.device_log else []
-    return _text("\n".join([ends_of(text, _DETAILS_CHARACTERS), "", *notes]).lstrip("\n"))
+    return printable("\n".join([ends_of(text, _DETAILS_CHARACTERS), "", *notes]).lstrip("\n"))
 
 
-def _children(test: TestResult, tag: str | None, folder: RunFolder) -> Iterator[str]:
+def _children(test: TestResult, result: _Result, folder: RunFolder) -> Iterator[Element]:
     earlier = failed_attempts(test)
     last = earlier.pop() if earlier and test.outcome in FAILURES else None
-    if tag:
-        yield _element(tag, *_kind_and_message(test), _details(last) if last else "")
+    if result:
+        kind, message = _kind_and_message(test)
+        final = result(type_=kind)
+        final.message = _message(message)
+        final.text = _details(last) if last else ""
+        yield final
+    failure, error = (FlakyFailure, FlakyError) if test.outcome == "flaky" else (RerunFailure, RerunError)
     for attempt in earlier:
-        name = ("flaky" if test.outcome == "flaky" else "rerun") + (
-            "Error" if attempt.outcome == "error" else "Failure"
-        )
-        inside = f"<stackTrace>{_details(attempt)}</stackTrace>{_output(attempt, folder)}"
-        yield _element(name, attempt.outcome, attempt.message, inside)
-    if last:
-        yield _output(last, folder)
-
-
-def _element(tag: str, kind: str, message: str, inside: str) -> str:
-    start = f'<{tag} type="{kind}" message="{_message(message)}"'
-    return f"{start}>{inside}</{tag}>" if inside else f"{start}/>"
+        retried = (error if attempt.outcome == "error" else failure)(type_=attempt.outcome)
+        retried.message = _message(attempt.message)
+        retried.stack_trace = _details(attempt)
+        if output := _output(attempt, folder):
+            retried.system_out = output
+        yield retried
+    if last and (output := _output(last, folder)):
+        yield SystemOut(output)
 
 
 def _kind_and_message(test: TestResult) -> tuple[str, str]:
@@ -136,7 +125,5 @@ def _kind_and_message(test: TestResult) -> tuple[str, str]:
 
 
 def _output(attempt: Attempt, folder: RunFolder) -> str:
-    if not (tail := log_tail(folder, attempt.log, _LOG_BYTES)):
-        return ""
-    text = _text(f"{tail}\n\n[the whole log is {attempt.log}]")
-    return f"<system-out>{text}</system-out>"
+    tail = log_tail(folder, attempt.log, _LOG_BYTES)
+    return tail and printable(f"{tail}\n\n[the whole log is {attempt.log}]")
