@@ -1,90 +1,83 @@
-"""Bytes to text, piece by piece. The bytes are trusted over what the file declares."""
+"""Bytes to text, piece by piece. What is valid UTF-8 is read as that, and chardet names the encoding of the rest."""
 
 import codecs
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import islice
 from typing import BinaryIO
 
 PIECE_BYTES = 256 << 10
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_SAMPLE_WORDS = 500
+_UTF_16_OR_32 = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|(?:[^\0]\0){4}|(?:\0[^\0]){4}")
+_UTF_8_MARKS = re.compile(rb"\A(?:\xef\xbb\xbf)+")
+_UTF_8_TRAILING = bytes(range(0x80, 0xC0))
+_LEGACY_DECLARATION = re.compile(
+    rb"(?i)\A\s*<\?xml[^>]*=\s*.(?:gb|big5|iso|latin|windows|cp9|cp12|euc|shift|koi)[^>]*>"
 )
-_DECLARED = re.compile(rb"""\s*<\?xml[^>]{0,100}?encoding\s*=\s*["']([\w.-]{1,40})["']""")
-_LEGACY = re.compile(r"gb|big5|cp\d|iso8859|euc_|shift_jis|koi8|mac-")
-_CHINESE_IN_GBK = re.compile(rb"[\xb0-\xf7][\xa1-\xfe]")
-_WIDE_IN_UTF8 = re.compile(rb"[\xe0-\xf4][\x80-\xbf]{2}")
+# A few words are too little to choose among all encodings.
+_UNDECLARED = ("gb18030", "cp1252")
+# A word with a byte outside ASCII. It ends before `]]>` and `[ OK ]`, so that no encoding can swallow a result.
+_WORD = re.compile(rb"([A-Za-z]{0,12}[\x80-\xff](?:(?!\]\]>|\[ )[0-9@-~\x80-\xff])*)")
 
 
 def decoded(stream: BinaryIO) -> Iterator[str]:
     head = stream.read(PIECE_BYTES)
-    rest = iter(partial(stream.read, PIECE_BYTES), b"")
-    if wide := _wide_encoding(head):
-        yield from codecs.iterdecode(chain([head], rest), wide, "replace")
+    if _UTF_16_OR_32.match(head):
+        stream.seek(0)
+        yield from codecs.iterdecode(iter(partial(stream.read, PIECE_BYTES), b""), _detect(head, None), "replace")
         return
-    while head.startswith(codecs.BOM_UTF8):
-        head = head[len(codecs.BOM_UTF8) :]
-    declared = _declared_encoding(head)
-    for piece in _whole_characters(chain([head], rest)):
-        yield _decode(piece, declared)
+    encoding = "utf-8"
+    # chardet is shown only the words in question: the ASCII around them would outweigh them.
+    if words := dict.fromkeys(islice(_words_not_in_utf_8(stream), _SAMPLE_WORDS)):
+        declaration = _LEGACY_DECLARATION.findall(head)
+        encoding = _detect(b" ".join([*declaration, *words]), None if declaration else _UNDECLARED)
+    for piece in _pieces(stream):
+        yield _decode(piece, encoding)
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    if marked := next((encoding for mark, encoding in _MARKS if head.startswith(mark)), None):
-        return marked
-    even, odd = head[0:16:2], head[1:16:2]
-    if odd and all(even) and not any(odd):
-        return "utf-16-le"
-    return "utf-16-be" if odd and all(odd) and not any(even) else None
+def _detect(sample: bytes, among: tuple[str, ...] | None) -> str:
+    import chardet  # slow to import, and few files need it
+
+    return chardet.detect(sample, include_encodings=among, compat_names=False)["encoding"] or "cp1252"
 
 
-def _declared_encoding(head: bytes) -> str | None:
-    """Only one that keeps ASCII as it is, since the declaration itself was legible as ASCII."""
-    declaration = _DECLARED.match(head)
-    try:
-        name = codecs.lookup(declaration[1].decode()).name if declaration else ""
-    except LookupError:
-        return None
-    if not _LEGACY.match(name) or b"<a/>".decode(name, "replace") != "<a/>":
-        return None
-    return "gb18030" if name.startswith("gb") else name
-
-
-def _whole_characters(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    held = b""
-    for piece in pieces:
-        piece = held + piece
-        # No encoding has these bytes inside a character.
-        end = max(map(piece.rfind, b" \n>")) + 1
-        if len(piece) - end > PIECE_BYTES:
-            end = next((at for at in range(len(piece) - 1, len(piece) - 5, -1) if piece[at] >> 6 != 2), len(piece))
-        held = piece[end:]
-        yield piece[:end]
+def _pieces(stream: BinaryIO) -> Iterator[bytes]:
+    """The whole file without its byte order marks, cut between words."""
+    stream.seek(0)
+    held = _UTF_8_MARKS.sub(b"", stream.read(PIECE_BYTES))
+    while more := stream.read(PIECE_BYTES):
+        # A word that is longer than a piece is cut where a character of UTF-8 starts.
+        end = max(map(held.rfind, b" \n>")) + 1 or len(held.rstrip(_UTF_8_TRAILING)) - 1
+        yield held[:end]
+        held = held[end:] + more
     yield held
 
 
-def _decode(piece: bytes, declared: str | None) -> str:
-    if piece.isascii():
-        return piece.decode()
-    # A short Chinese word in GBK can be valid UTF-8 too, but only as characters of two bytes.
-    if declared != "gb18030" or _WIDE_IN_UTF8.search(piece):
-        try:
-            return piece.decode()
-        except UnicodeDecodeError:
-            pass
-    stray = len(piece) - len(piece.decode(errors="ignore").encode())
-    high = len(piece) - len(piece.decode("ascii", "ignore"))
-    if stray * 4 < high and _WIDE_IN_UTF8.search(piece):
+def _as_utf_8(data: bytes) -> str | None:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _words_not_in_utf_8(stream: BinaryIO) -> Iterator[bytes]:
+    for piece in _pieces(stream):
+        if _as_utf_8(piece) is None:
+            yield from (word for word in _WORD.findall(piece) if _as_utf_8(word) is None)
+
+
+def _decode(piece: bytes, encoding: str) -> str:
+    """Word by word, so that a name reads the same wherever it stands, and a stray byte spoils one word."""
+    if encoding == "utf-8" or piece.isascii():
         return piece.decode(errors="backslashreplace")
-    if declared:
-        return piece.decode(declared, "backslashreplace")
-    if len(_CHINESE_IN_GBK.findall(piece)) * 4 >= high:
-        text = piece.decode("gb18030", "backslashreplace")
-        if text.count("]]>") == piece.count(b"]]>"):  # a stray byte can swallow a bracket
-            return text
-    return piece.decode("cp1252" if stray == high else "utf-8", "backslashreplace")
+    return "".join(_decode_word(word, encoding) for word in _WORD.split(piece))
+
+
+def _decode_word(word: bytes, encoding: str) -> str:
+    text = _as_utf_8(word)
+    # A short word in GBK can be valid UTF-8 too, but only as characters of two bytes.
+    if text is None or (encoding == "gb18030" and max(text, default="") < "\u0800"):
+        return word.decode(encoding, "backslashreplace")
+    return text
