@@ -34,9 +34,11 @@ def write_junit(run: Run, folder: RunFolder, file: BinaryIO) -> None:
         suite.skipped = results.count(Skipped)
         suite.timestamp = utc(run.info.started, "%Y-%m-%dT%H:%M:%S")
         file.write(_start_tag(suite, results, sum(map(_seconds, tests))))
+        passed = TestCase(classname=cell)  # one for all: making an element costs more than writing it
         for test, result in zip(tests, results, strict=True):
-            case = TestCase(spelled(test.id), cell, _time(_seconds(test)))
-            if test.outcome != "passed":
+            case = passed if test.outcome == "passed" else TestCase(classname=cell)
+            case.name, case.time = spelled(test.id), _time(_seconds(test))
+            if case is not passed:
                 case.extend(list(_children(test, result, folder)))
             file.write(_xml(case) + b"\n")
         file.write(b"</testsuite>\n")
