@@ -9,7 +9,6 @@ from accelci.results.comparison_fold import NEW_SKIPS
 from accelci.results.verdict import blocks
 
 Language = Literal["en", "zh"]
-LANGUAGES: tuple[Language, ...] = ("en", "zh")
 
 
 class _Phrase(NamedTuple):

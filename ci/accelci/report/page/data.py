@@ -1,14 +1,17 @@
 """A run as the page's script reads it (see `static/run.js`). Tests are columns of numbers, which pack well."""
 
+import contextlib
 import math
 from collections.abc import Hashable
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
+from accelci.causes import Cause
 from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult
 from accelci.report.describe import kind_of, repeat_command
 from accelci.report.findings import Entry, cause_of
-from accelci.report.labels import LANGUAGES, label_in_words
+from accelci.report.labels import label_in_words
+from accelci.report.page.chinese import in_chinese
 from accelci.report.page.excerpts import Excerpts, unchecked_link
 from accelci.report.page.timeline import timeline_data
 from accelci.report.text import one_line, place, shortened, spelled
@@ -53,7 +56,10 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "branch": spelled(info.branch or ""),
         "commit": spelled(info.commit or ""),
         "flags": _flags(run),
-        "warnings": [one_line(warning, 1000) for warning in run.warnings],
+        "warnings": [
+            {"en": one_line(text, 1000), "zh": one_line(_chinese(text, run.warning_causes.get(text)), 1000)}
+            for text in run.warnings
+        ],
         "baseline": comparison.baseline and asdict(comparison.baseline),
         "baseBranch": info.lineage and info.lineage.base_branch,
         "cells": cells,
@@ -62,6 +68,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "names": [shortened(spelled(name), _NAME_CHARACTERS) for name in tests.names],
         "states": list(tests.states),
         "messages": [one_line(message) for message in tests.messages],
+        "chinese": {tests.messages[text]: one_line(chinese, 2000) for text, chinese in tests.chinese.items()},
         "labels": [tests.label(label) for label in tests.labels],
         "places": [place(*where) for where in tests.places],
         "details": tests.details,
@@ -74,6 +81,12 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         ],
         "timeline": timeline_data(run),
     }
+
+
+def _chinese(english: str, cause: Cause | None) -> str:
+    with contextlib.suppress(KeyError):  # another release may have stored other facts
+        return in_chinese(cause) if cause else english
+    return english
 
 
 def _flags(run: Run) -> list[str]:
@@ -116,6 +129,7 @@ class _Tests:
         self.places = _Table[tuple[str, tuple[int, ...]]]()
         self.details: dict[int, Json] = {}  # by the test's place in the run
         self.links: dict[int, str] = {}
+        self.chinese: dict[str, str] = {}  # the messages that have a cause, by their English
 
     def cell(self, info: CellInfo, cell: CellResult) -> Json:
         columns: tuple[list[int], ...] = tuple([] for _ in _COLUMNS)
@@ -129,6 +143,8 @@ class _Tests:
             blocking = blocks(test, fail_on_flaky=info.fail_on_flaky)
             states.append(self.states[kind_of(test), test.reason, test.step, blocking, test.carried_from])
             messages.append(self.messages[test.message])
+            if test.cause and test.message not in self.chinese:
+                self.chinese[test.message] = _chinese(test.message, test.cause)
             labels.append(0 if test.outcome in ("passed", "skipped") else self.labels[self._label_of(cell.name, test)])
             times.append(_ms(last.seconds) if last else 0)
             places.append(self.places[(last.host, last.devices) if last else ("", ())])
@@ -154,7 +170,8 @@ class _Tests:
     def label(self, label: Label | None) -> Json | None:
         if label is None:
             return None
-        wordings: Json = {language: label_in_words(label, self._run.comparison, language) for language in LANGUAGES}
+        comparison, translated = self._run.comparison, replace(label, fault=self.chinese.get(label.fault, label.fault))
+        wordings = {"en": label_in_words(label, comparison), "zh": label_in_words(translated, comparison, "zh")}
         return {"kind": label.kind, "record": label.record, "otherCause": label.other_cause, **wordings}
 
     def _detail(self, cell: str, test: TestResult) -> Json:

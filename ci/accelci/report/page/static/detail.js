@@ -86,7 +86,8 @@ function record(test) {
 
 function body(test) {
   const { label, detail } = test;
-  const message = run.excerpts[detail?.message] || test.message || (test.kind === "not_run" && t(`why_${test.reason}`));
+  const whole = !test.inChinese && run.excerpts[detail?.message];
+  const message = whole || test.message || (test.kind === "not_run" && t(`why_${test.reason}`));
   return [
     label && h("div.verdict", h("p", labelChip(label), evidence(label)), label.record.length > 0 && record(test)),
     test.change && h("p", chip(test.change)),

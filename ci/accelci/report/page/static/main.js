@@ -8,7 +8,7 @@ import { failures } from "./failures.js";
 import { overview } from "./overview.js";
 import { parity } from "./parity.js";
 import { chip, tally } from "./parts.js";
-import { load, run, testIn } from "./run.js";
+import { load, run, testIn, translate } from "./run.js";
 import { skips, tests } from "./tests.js";
 import { timeline } from "./timeline.js";
 import { versions } from "./versions.js";
@@ -86,6 +86,7 @@ function footer() {
 }
 
 function drawFrame() {
+  translate(taste.language);
   document.documentElement.lang = taste.language === "zh" ? "zh-CN" : "en";
   document.documentElement.dataset.theme = taste.theme;
   document.title = `${run.workflow}: ${t(run.verdict)}`;

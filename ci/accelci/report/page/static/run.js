@@ -38,13 +38,15 @@ function unpackTests(cell) {
       change: null,
       searched: "",
     });
+    const chinese = run.chinese[columns.message[row]];
+    if (chinese) run.translated.push([run.tests[number], { en: run.tests[number].message, zh: chinese }]);
     return run.tests[number];
   });
 }
 
 export async function load() {
   const [data, excerpts] = await Promise.all([unpack("data"), unpack("excerpts")]);
-  Object.assign(run, data, { excerpts, tests: [], counts: {} });
+  Object.assign(run, data, { excerpts, tests: [], translated: [], counts: {} });
   for (const cell of run.cells) {
     unpackTests(cell);
     for (const [kind, count] of Object.entries(cell.counts)) run.counts[kind] = (run.counts[kind] ?? 0) + count;
@@ -57,6 +59,13 @@ export async function load() {
     if (!test.change || kind === "now_skipped") test.change = kind;
     return { kind, test, before, now };
   });
+}
+
+/** Puts the messages that have a typed cause into that language. */
+export function translate(language) {
+  for (const [test, message] of run.translated) {
+    Object.assign(test, { message: message[language], inChinese: language === "zh", searched: "" });
+  }
 }
 
 export function testIn(cell, name) {
