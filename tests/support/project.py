@@ -130,9 +130,11 @@ class Project:
 
     def finish(self, process, timeout=120):
         output, _ = process.communicate(timeout=timeout)
-        args = process.args
+        return self.finished(process.args, process.returncode, output or "")
+
+    def finished(self, args, status, output):
         folder = args[args.index("--out") + 1] if "--out" in args else "reports/latest"
-        return Finished(process.returncode, output or "", (self.root / folder).resolve())
+        return Finished(status, output, (self.root / folder).resolve())
 
     def accelci(self, *args, env=None, timeout=120):
         return self.finish(self.start(*args, env=env), timeout)

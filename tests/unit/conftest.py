@@ -5,6 +5,9 @@ import sys
 
 import pytest
 
+from accelci import git
+from support.in_process import InProcessProject
+
 # multiprocessing's `spawn` raises no audit event, so the guard raises this one for it.
 SPAWN = "multiprocessing.spawn"
 STARTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.spawn", "os.system", SPAWN}
@@ -43,3 +46,14 @@ def pytest_runtest_setup():
 
 pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
 sys.addaudithook(refuse_processes)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """It is in no repository, so git need not be asked."""
+
+    def no_repository(*_):
+        raise git.GitError("not a git repository")
+
+    monkeypatch.setattr(git, "git_bytes", no_repository)
+    return InProcessProject(tmp_path)

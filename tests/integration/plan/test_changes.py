@@ -134,6 +134,13 @@ def test_a_shallow_clone_runs_everything(repo, tmp_path):
     assert "shallow" in loaded.cells[0].info.why
 
 
+def test_the_source_is_the_repository(project):
+    project.commit()
+    top = project.root
+    project.root = top / "workflows"
+    assert plan(project, "suites: {unit: {kind: pytest}}").cells[0].suite.source == top
+
+
 def test_no_repository_runs_everything(project):
     assert names(plan(project, "suites: {a: {kind: pytest, when: src/**}}", changed_since="main").selected) == ["a/cpu"]
 

@@ -47,7 +47,7 @@ def test_only_unit_tests_fail_for_starting_a_process(project):
     project.write("unit/package/test_it.py", UNIT_TESTS)
     project.write("other/test_it.py", "import os\ndef test_outside(): assert os.system('true') == 0")
     command = [sys.executable, "-m", "pytest", "--import-mode=importlib", "--junitxml=junit.xml", "unit", "other"]
-    env = project.env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env = project.env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": str(REPOSITORY / "tests")}
     done = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True)
     cases = ElementTree.parse(project.root / "junit.xml").iter("testcase")
     said = {case.get("name"): "".join(each.get("message") for each in case) for case in cases}

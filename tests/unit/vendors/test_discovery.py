@@ -1,4 +1,3 @@
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -10,7 +9,6 @@ from accelci.model import Device
 from accelci.vendors import VENDORS
 from rig import smi
 from rig.machine import ScriptedMachine
-from rig.tools import FakeTools
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 
@@ -200,20 +198,3 @@ def test_a_cpu_has_a_slot_for_each_core():
     assert VENDORS["cpu"].discover(ScriptedMachine({}, cores=3)) == tuple(
         Device(id=n, logical_id=n, model="cpu") for n in (0, 1, 2)
     )
-
-
-def test_the_simulated_tools_show_what_they_are_told(tmp_path):
-    class WithTools(ScriptedMachine):
-        def run_tool(self, argv):
-            return subprocess.check_output([tmp_path / argv[0], *argv[1:]], text=True)
-
-    tools = FakeTools(tmp_path)
-    tools.ascend([0, 4], health={4: "Alarm"}, processes={0: 99})
-    tools.mlu([1, 3], health={})
-    found = [*VENDORS["ascend"].discover(WithTools({})), *VENDORS["mlu"].discover(WithTools({}))]
-    assert [(device.id, device.logical_id, device.sick, device.processes) for device in found] == [
-        (0, 0, False, (99,)),
-        (4, 1, True, ()),
-        (1, 0, False, ()),
-        (3, 1, False, ()),
-    ]

@@ -219,13 +219,6 @@ def test_paths_are_relative_to_the_file_that_holds_them(project):
     assert cell.suite.source == project.root
 
 
-def test_the_source_is_the_repository(project):
-    project.commit()
-    top = project.root
-    project.root = top / "workflows"
-    assert plan(project, workflow()).cells[0].suite.source == top
-
-
 def test_the_workflows_own_keys(project):
     plain = plan(project, "suites: {unit: {kind: pytest, fail_on_flaky: true}}")
     assert (plain.name, plain.timeout, plain.cells[0].name) == ("accelci", 6 * 3600, "unit/cpu")

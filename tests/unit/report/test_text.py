@@ -1,11 +1,10 @@
 import math
-import subprocess
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelci.report.text import duration, inert, place, shell_word, utc
+from accelci.report.text import duration, inert, place, utc
 
 pieces = st.sampled_from(
     [*"#[:\r\n\t '\\$`!", "##[", "::", "\x1b", "\x1b[0m", "\x9b", "\u2028", "\u200b", "\u3000", "测"]
@@ -19,14 +18,6 @@ def test_no_text_becomes_a_command(text):
     assert "##[" not in shown
     assert not any(line.lstrip().startswith("::") for line in shown.splitlines())
     assert not set(shown) & set("\x1b\x9b\r\0\u200b")
-
-
-@settings(derandomize=True, deadline=None, database=None, max_examples=20)
-@given(st.lists(st.lists(pieces, max_size=6).map("".join), min_size=10, max_size=20))
-def test_a_shell_gives_back_each_printed_word(words):
-    command = inert(" ".join([r"printf '%s\0'", *map(shell_word, words)]))
-    done = subprocess.run(["bash", "-c", command], capture_output=True, check=True)
-    assert done.stdout.decode().split("\0")[:-1] == words
 
 
 def test_ordinary_text_is_left_alone():

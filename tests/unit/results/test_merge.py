@@ -53,20 +53,6 @@ def merge(project, *inputs, out="out"):
     return project.accelci("merge", *inputs, "--out", out)
 
 
-def test_files_folders_and_globs(project):
-    project.write("jobs/npu/junit.xml", GREEN)
-    project.write("jobs/mlu/junit.xml", RED)
-    project.write("jobs/mlu/coverage.xml", "<coverage/>")
-    project.write("jobs/mlu/results.json", '{"speed": 3}')
-    project.write("more/lint[1].xml", GREEN)
-    done = merge(project, "jobs", "jobs/*/junit.xml", "more/lint[1].xml").expect(1)
-    verdicts = {cell["name"]: cell["verdict"] for cell in done.results["cells"]}
-    assert verdicts == {"mlu/junit": "failed", "npu/junit": "passed", "lint[1]": "passed"}
-    assert "Passed over 2 files without results: jobs/mlu/coverage.xml, jobs/mlu/results.json" in done.output
-    assert (done.folder / "index.html").stat().st_size
-    assert RunFolder(done.folder).load().verdict == "failed"
-
-
 @pytest.mark.parametrize("bad", ["absent.xml", "none*.xml", "notes.txt", "docs", "died", "zeroed", "damaged"])
 def test_bad_input_makes_no_folder(project, bad):
     project.write("good.xml", GREEN)

@@ -1,0 +1,18 @@
+from accelci.results.folder import RunFolder
+
+GREEN = '<testsuite><testcase name="a"/></testsuite>'
+RED = '<testsuite><testcase name="a"><failure message="boom"/></testcase></testsuite>'
+
+
+def test_files_folders_and_globs(project):
+    project.write("jobs/npu/junit.xml", GREEN)
+    project.write("jobs/mlu/junit.xml", RED)
+    project.write("jobs/mlu/coverage.xml", "<coverage/>")
+    project.write("jobs/mlu/results.json", '{"speed": 3}')
+    project.write("more/lint[1].xml", GREEN)
+    done = project.accelci("merge", "jobs", "jobs/*/junit.xml", "more/lint[1].xml", "--out", "out").expect(1)
+    verdicts = {cell["name"]: cell["verdict"] for cell in done.results["cells"]}
+    assert verdicts == {"mlu/junit": "failed", "npu/junit": "passed", "lint[1]": "passed"}
+    assert "Passed over 2 files without results: jobs/mlu/coverage.xml, jobs/mlu/results.json" in done.output
+    assert (done.folder / "index.html").stat().st_size
+    assert RunFolder(done.folder).load().verdict == "failed"

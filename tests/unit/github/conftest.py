@@ -1,0 +1,1 @@
+from support.github.fixtures import client, github, job  # noqa: F401

@@ -1,0 +1,1 @@
+from support.history import runs  # noqa: F401

@@ -1,0 +1,1 @@
+from support.readers import outcomes, read  # noqa: F401

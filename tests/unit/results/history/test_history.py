@@ -1,0 +1,56 @@
+import contextlib
+import sqlite3
+
+import pytest
+
+from accelci.results.history import database, expected_seconds, seconds_in
+from support.runs import attempt
+
+
+def test_expected_times_come_from_passes(runs):
+    first = runs({"a": attempt("passed", seconds=4), "b": "failed", "c": "skipped"})
+    assert seconds_in(first) == expected_seconds(first.info) == {"unit/box": {"a": 4}}
+    runs({"a": attempt("passed", seconds=8)}, branch=None)
+    runs({"a": attempt("passed", seconds=900)}, untrusted=True)
+    assert expected_seconds(first.info) == {"unit/box": {"a": 6}}
+
+
+def test_old_runs_are_pruned(runs, monkeypatch):
+    runs({"old": "passed"}, days_ago=89)
+    monkeypatch.setattr("accelci.results.history.recording.KEPT_DAYS", 30)
+    assert expected_seconds(runs({"young": "passed"}).info) == {"unit/box": {"young": 1.5}}
+    with database.reading() as held:
+        assert held.execute("SELECT count(*) FROM results").fetchone() == (1,)
+
+
+@pytest.mark.parametrize(
+    ("harm", "said"),
+    [
+        ("BEGIN EXCLUSIVE", "database is locked"),
+        ("PRAGMA user_version = 2", "is in format 2"),
+        ("PRAGMA application_id = 5", "another program's database"),
+        (None, "is damaged"),
+    ],
+)
+def test_a_history_that_cannot_be_used_fails_no_run_and_is_left_alone(runs, harm, said, capfd, monkeypatch):
+    runs({"t": "passed"})
+    path = database.history_file()
+    monkeypatch.setattr(database, "_PATIENCE_SECONDS", 0.1)
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as other:
+        if harm:
+            other.execute(harm)
+        else:
+            path.write_bytes(path.read_bytes()[:5000])
+        before = path.read_bytes()
+        run = runs({"t": "passed"})
+        assert (runs.status, expected_seconds(run.info)) == (0, {})
+    assert said in capfd.readouterr().out
+    assert path.read_bytes() == before
+
+
+def test_damage_inside_a_value_does_not_reach_the_run(runs, capfd):
+    runs({"t": "passed"})
+    path = database.history_file()
+    path.write_bytes(path.read_bytes().replace(b"passed", b"pa??ed"))
+    assert runs({"t": "failed"}).comparison.baseline is None
+    assert "is damaged" in capfd.readouterr().out
