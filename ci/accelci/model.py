@@ -67,6 +67,8 @@ class Attempt:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class TestResult:
+    """One test's outcome, with all of its attempts."""
+
     __test__ = False
 
     id: str
@@ -109,6 +111,8 @@ class Share:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CellResult:
+    """One cell's verdict and tests."""
+
     name: str
     verdict: Verdict
     tests: tuple[TestResult, ...]
@@ -119,6 +123,8 @@ class CellResult:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Shard:
+    """Which part of the workflow `--shard` asked for."""
+
     index: int  # from 1
     count: int
     cells: tuple[str, ...] = ()  # those that are split
@@ -177,6 +183,8 @@ class RunInfo:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Baseline:
+    """Where the results come from that a run is compared with."""
+
     source: Literal["history", "run"]
     run: str  # the newest, where there are several
     branch: str | None = None
@@ -200,6 +208,8 @@ class Label:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Change:
+    """How a test differs from its baseline, other than by failing."""
+
     cell: str
     test: str
     kind: ChangeKind
@@ -209,6 +219,8 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class VersionChange:
+    """A driver, toolkit or other version that differs from the baseline's."""
+
     cell: str
     host: str
     name: str
@@ -218,6 +230,8 @@ class VersionChange:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Comparison:
+    """All that was found by comparing a run with its baseline."""
+
     baseline: Baseline | None = None
     labels: tuple[Label, ...] = ()  # for each test that failed, was lost to a machine, or was flaky here or lately
     changes: tuple[Change, ...] = ()
@@ -245,6 +259,8 @@ class LeasePeriod(Cards):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Quarantine:
+    """A card that the run took out of use."""
+
     host: str
     vendor: str
     device: int
@@ -265,6 +281,8 @@ class Withheld:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Run:
+    """All of a run's results."""
+
     format: int = RUN_FORMAT
     verdict: Verdict
     info: RunInfo

@@ -11,13 +11,13 @@ from accelci.errors import MachineError, UsageError
 from accelci.events import Emit, RunCompared
 from accelci.model import Comparison, Lineage, Run
 from accelci.report.write import write_reports
-from accelci.results.comparison import compare, inherited
-from accelci.results.comparison_fold import with_comparison
-from accelci.results.comparison_past import RunPast
+from accelci.results.compare.baseline import RunBaseline
+from accelci.results.compare.comparison import compare, inherited
+from accelci.results.compare.new_skips import with_comparison
 from accelci.results.folder import RunFolder
+from accelci.results.history.baseline import HistoryBaseline
 from accelci.results.history.database import HistoryError, reading
 from accelci.results.history.lineage import lineage_of
-from accelci.results.history.past import HistoryPast
 from accelci.results.history.recording import record
 from accelci.results.journal import Journal
 from accelci.results.verdict import exit_status
@@ -41,9 +41,9 @@ def check_baseline(path: Path | None) -> None:
 
 
 @cache
-def _baseline(path: Path) -> RunPast:
+def _baseline(path: Path) -> RunBaseline:
     try:
-        return RunPast(RunFolder.open(path).load())
+        return RunBaseline(RunFolder.open(path).load())
     except UsageError as error:
         raise UsageError(f"--baseline: {error}") from None
 
@@ -97,7 +97,7 @@ def _compare_with_history(run: Run, lineage: Lineage | None) -> Comparison:
     if lineage is None or lineage.base_branch is None:
         return compare(run, None)
     with reading() as database:
-        return compare(run, HistoryPast(database, run.info, lineage) if database else None)
+        return compare(run, HistoryBaseline(database, run.info, lineage) if database else None)
 
 
 def _stored(run: Run, folder: RunFolder, event: RunCompared, reporter: Reporter) -> Run:

@@ -9,9 +9,8 @@ from accelci.report.text import one_line, plural
 from accelci.results.fold import RunFold
 from accelci.results.folder import RunFolder, new_run_id
 from accelci.results.journal import Journal
-from accelci.results.merge import oldest_first
-from accelci.results.merge_inputs import read_inputs
-from accelci.results.merge_runs import merged_events
+from accelci.results.merge.inputs import read_inputs
+from accelci.results.merge.runs import merged_events
 
 _PASSED_OVER_SHOWN = 10
 
@@ -35,4 +34,4 @@ def merge_and_report(inputs: list[str], out: Path, reporter: Reporter, baseline:
         names = [one_line(str(path)) for path in skipped[:_PASSED_OVER_SHOWN]]
         more = f" and {len(skipped) - len(names):,} more" if len(skipped) > len(names) else ""
         reporter.say(f"Passed over {plural(len(skipped), 'file')} without results: {', '.join(names)}{more}")
-    return finish(folded.run(), folder, reporter, baseline, [run.comparison for _, run in oldest_first(found.runs)])
+    return finish(folded.run(), folder, reporter, baseline, [run.comparison for _, run in found.runs])

@@ -10,8 +10,9 @@ from accelci.errors import UsageError
 from accelci.model import RunInfo, Selection
 from accelci.plan.cells import Cell, Plan
 from accelci.results.folder import RunFolder, file_name
-from accelci.results.merge import carry, oldest_first
-from accelci.results.merge_cells import Holding
+from accelci.results.merge.carry import carry
+from accelci.results.merge.cells import CellInput
+from accelci.results.merge.inputs import oldest_first
 
 
 def _folders(path: Path) -> list[RunFolder]:
@@ -25,7 +26,7 @@ def _folders(path: Path) -> list[RunFolder]:
         return [RunFolder(folder) for folder in sorted(below)]
 
 
-def _serves(held: Holding, cell: Cell) -> bool:
+def _serves(held: CellInput, cell: Cell) -> bool:
     """A pass counts only if it is of the whole cell, and its artifacts have arrived."""
     lacks_artifacts = cell.suite.artifacts and not (held.folder.path / "artifacts" / file_name(cell.name)).is_dir()
     return held.cell.verdict != "passed" or (held.whole and not lacks_artifacts)
@@ -36,8 +37,8 @@ class PreviousRuns:
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self._runs = oldest_first((folder, folder.load()) for path in paths for folder in _folders(path))
-        self._newest = {cell.name: Holding(folder, run, cell) for folder, run in self._runs for cell in run.cells}
-        self._taken: list[Holding] = []
+        self._newest = {cell.name: CellInput(folder, run, cell) for folder, run in self._runs for cell in run.cells}
+        self._taken: list[CellInput] = []
         self._edited = False
 
     def plan(self, workspace: Workspace, selection: Selection) -> Plan:

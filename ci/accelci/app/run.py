@@ -18,7 +18,7 @@ from accelci.model import Selection
 from accelci.plan.cells import Plan
 from accelci.plan.shards import parse_shard, sharded
 from accelci.results.folder import RunFolder
-from accelci.results.history import expected_seconds
+from accelci.results.history.estimates import expected_seconds
 
 if TYPE_CHECKING:
     from accelci.github.live import LiveStatuses

@@ -14,7 +14,7 @@ import typer
 from accelci import __version__
 from accelci.cli import admin, reporting, running
 from accelci.errors import AccelciError
-from accelci.report.text import inert
+from accelci.report.text import log_safe
 
 _OBJECTS_PER_COLLECTION = 20_000  # modules and results are kept to the end, so there is little garbage to find
 
@@ -46,7 +46,7 @@ class _InertStream(io.TextIOWrapper):
     """Whatever is printed may hold users' text. What is meant as a command goes through `Output.write`."""
 
     def write(self, text: str) -> int:
-        super().write(inert(text))
+        super().write(log_safe(text))
         return len(text)
 
 

@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from accelci.cli import options
 from accelci.errors import MachineError, UsageError
-from accelci.report.text import inert_json, table
+from accelci.report.text import log_safe_json, table
 
 if TYPE_CHECKING:
     from accelci.app.devices import DeviceStatus
@@ -55,7 +55,7 @@ def devices(
     for line in found.clusters:
         print(line, file=sys.stderr if as_json else sys.stdout, flush=True)
     if as_json and (found.devices or not found.errors):
-        print(inert_json(json.dumps(list(map(asdict, found.devices)), indent=2)))
+        print(log_safe_json(json.dumps(list(map(asdict, found.devices)), indent=2)))
     elif found.devices:
         with Console() as console:
             console.say(device_table(found.devices))

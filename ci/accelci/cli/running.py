@@ -160,7 +160,7 @@ def plan(
     from accelci.app.workspace import Workspace
     from accelci.model import Selection
     from accelci.plan.jobs import as_matrix, as_step_outputs, jobs_of
-    from accelci.report.text import inert_json
+    from accelci.report.text import log_safe_json
 
     selection = Selection(
         suites=tuple(suite or ()),
@@ -170,7 +170,7 @@ def plan(
         hosted_only=hosted_only,
     )
     planned = Workspace(workflow, options.trusted_ref_of(untrusted, base)).plan(selection)
-    print(inert_json(as_matrix(jobs_of(planned))) if github_matrix else as_table(planned))
+    print(log_safe_json(as_matrix(jobs_of(planned))) if github_matrix else as_table(planned))
     if not github_matrix and (expected := estimate(planned, workflow)):
         print(expected)
     if github_matrix and os.environ.get("GITHUB_OUTPUT"):

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from accelci.model import Attempt, Run
 from accelci.report.describe import details_of, failed_attempts
-from accelci.report.findings import Entry, by_cause, findings_of
+from accelci.report.findings import CellTest, by_cause, findings_of
 from accelci.report.markdown_text import within_bytes
 from accelci.report.text import printable, spelled
 
@@ -27,11 +27,11 @@ class Annotation:
     details: str
 
 
-def causes_of(run: Run) -> list[list[Entry]]:
+def causes_of(run: Run) -> list[list[CellTest]]:
     return by_cause(findings_of(run).failures)
 
 
-def annotation_of(group: list[Entry]) -> Annotation:
+def annotation_of(group: list[CellTest]) -> Annotation:
     """One for all the failures that share a cause."""
     first, others = group[0], group[1:]
     attempt = next(reversed(failed_attempts(first.test)), Attempt(outcome=first.test.outcome))
@@ -49,7 +49,7 @@ def annotation_of(group: list[Entry]) -> Annotation:
     )
 
 
-def path_of(group: list[Entry]) -> str | None:
+def path_of(group: list[CellTest]) -> str | None:
     """None for a file outside the repository, such as an installed package's."""
     file = next((attempt.file for attempt in reversed(failed_attempts(group[0].test))), None)
     if not file or not file.isprintable() or len(file) > _PATH_CHARACTERS:

@@ -10,11 +10,10 @@ from accelci.github.annotations import annotation_of, causes_of
 from accelci.github.context import in_actions, report_link
 from accelci.model import OUTCOMES, Run
 from accelci.report.describe import details_of, failed_attempts
-from accelci.report.findings import Entry
-from accelci.report.logs import log_tail
+from accelci.report.findings import CellTest
 from accelci.report.markdown import as_markdown
 from accelci.report.output import standard_output
-from accelci.report.text import inert, plural
+from accelci.report.text import log_safe, plural
 from accelci.results.folder import RunFolder
 
 _SUMMARY_BYTES = 1024 * 1024  # of one step; a longer one is dropped whole
@@ -69,16 +68,16 @@ def _summary(run: Run, folder: RunFolder) -> str:
     return f"\n{as_markdown(run, folder, commit=None, link=report_link(os.environ, None), most_bytes=room)}\n"
 
 
-def _log_group(entry: Entry, folder: RunFolder) -> str:
+def _log_group(entry: CellTest, folder: RunFolder) -> str:
     for attempt in failed_attempts(entry.test)[-1:]:
-        parts = [details_of(attempt)[-_GROUP_BYTES:], log_tail(folder, attempt.log, _GROUP_BYTES)]
+        parts = [details_of(attempt)[-_GROUP_BYTES:], folder.log_tail(attempt.log, _GROUP_BYTES)]
         if text := "\n\n".join(filter(None, parts)):
             title = f"The end of the output of {entry.name[:300]}"
-            return f"{_command('group', title)}{inert(text)}\n::endgroup::\n"
+            return f"{_command('group', title)}{log_safe(text)}\n::endgroup::\n"
     return ""
 
 
-def _annotations(causes: list[list[Entry]]) -> Iterator[str]:
+def _annotations(causes: list[list[CellTest]]) -> Iterator[str]:
     for note in map(annotation_of, causes[:_ERRORS_SHOWN]):
         where = {"file": note.path, "line": str(note.line)} if note.path else {}
         yield _command("error", note.message, **where, title=note.title)
@@ -92,7 +91,7 @@ def _command(name: str, message: str, **properties: str) -> str:
 
 
 def _escaped(text: str, also: str = "") -> str:
-    text = inert(text)
+    text = log_safe(text)
     for character in f"%\r\n{also}":
         text = text.replace(character, f"%{ord(character):02X}")
     return text

@@ -12,7 +12,7 @@ from accelci.errors import UsageError
 from accelci.model import Run, Shard, Share
 from accelci.plan.cells import Plan
 from accelci.plan.jobs import MOST_JOBS
-from accelci.results.history import seconds_in
+from accelci.results.history.estimates import seconds_in
 from accelci.suites.base import Test
 
 _LEAST_WEIGHT = 0.001  # so that tests which took no time are spread too

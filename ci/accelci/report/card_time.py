@@ -22,12 +22,16 @@ _ELSEWHERE: dict[Use, str] = {
 
 
 class Card(NamedTuple):
+    """One device of one host."""
+
     host: str
     vendor: str
     device: int
 
 
 class Span(NamedTuple):
+    """A stretch of a card's time, and what it was used for."""
+
     started: float
     ended: float
     use: Use
@@ -69,8 +73,8 @@ def card_spans(run: Run) -> dict[Card, list[Span]]:
             [Span(start, last_start[card[:2]], "waiting")],
             [Span(start, end, "idle")],
         )
-        found[card] = _painted(
-            [(span.started, span.ended) for span in _apart(Span(*p, "idle") for p in periods)], layers
+        found[card] = _overlaid(
+            [(span.started, span.ended) for span in _without_overlap(Span(*p, "idle") for p in periods)], layers
         )
     return found
 
@@ -100,7 +104,7 @@ def _use(attempt: Attempt, again: bool) -> Use:
     return "retry" if again else "failed" if attempt.outcome in FAILURES else "test"
 
 
-def _apart(spans: Iterable[Span]) -> Iterator[Span]:
+def _without_overlap(spans: Iterable[Span]) -> Iterator[Span]:
     """Slices of one chip run side by side. The chip's time counts once."""
     reached = float("-inf")
     for span in spans:
@@ -109,11 +113,11 @@ def _apart(spans: Iterable[Span]) -> Iterator[Span]:
             reached = span.ended
 
 
-def _painted(free: list[_Period], layers: Iterable[Iterable[Span]]) -> list[Span]:
+def _overlaid(free: list[_Period], layers: Iterable[Iterable[Span]]) -> list[Span]:
     """Each layer gets what the ones before it left free."""
-    painted = []
+    taken = []
     for layer in layers:
-        spans = _apart(layer)
+        spans = _without_overlap(layer)
         span = next(spans, None)
         left = []
         for start, end in free:
@@ -121,14 +125,14 @@ def _painted(free: list[_Period], layers: Iterable[Iterable[Span]]) -> list[Span
                 if span.ended > start:
                     if span.started > start:
                         left.append((start, span.started))
-                    painted.append(Span(max(start, span.started), min(end, span.ended), span.use, span.test))
+                    taken.append(Span(max(start, span.started), min(end, span.ended), span.use, span.test))
                     start = span.ended
                 if span.ended <= end:
                     span = next(spans, None)
             if start < end:
                 left.append((start, end))
         free = left
-    return sorted(painted)
+    return sorted(taken)
 
 
 def seconds_by_use(spans: Iterable[Span]) -> dict[Use, float]:

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Run, RunInfo, TestResult
 from accelci.report.text import duration, one_line, place, plural, shell_word
-from accelci.results.merge_cells import NO_INPUT, OTHER_TESTS
-from accelci.results.merge_shards import OTHER_SHARDS
+from accelci.results.merge.cells import NO_INPUT, OTHER_SHARDS, OTHER_TESTS
 
 _DEFAULT_WORKFLOW = "accelci.yaml"
 _KINDS = {

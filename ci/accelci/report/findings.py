@@ -17,7 +17,9 @@ _PYTEST_ORIGIN = re.compile(r"^\S+\.py:\d+: [A-Z]\w*$", re.MULTILINE)
 _FRAME = re.compile(r'File "[^"\n]+", line \d+')
 
 
-class Entry(NamedTuple):
+class CellTest(NamedTuple):
+    """A test's result, with the name of its cell."""
+
     cell: str
     test: TestResult
 
@@ -28,13 +30,15 @@ class Entry(NamedTuple):
 
 @dataclass
 class Findings:
-    failures: list[Entry] = field(default_factory=list)  # whatever makes the run red
-    not_run: list[Entry] = field(default_factory=list)
-    too_wide: list[Entry] = field(default_factory=list)
-    flaky: list[Entry] = field(default_factory=list)
-    muted: list[Entry] = field(default_factory=list)
-    recovered: list[Entry] = field(default_factory=list)  # muted, but they passed
-    leaking: list[Entry] = field(default_factory=list)
+    """A run's notable tests, in one list for each section of a report."""
+
+    failures: list[CellTest] = field(default_factory=list)  # whatever makes the run red
+    not_run: list[CellTest] = field(default_factory=list)
+    too_wide: list[CellTest] = field(default_factory=list)
+    flaky: list[CellTest] = field(default_factory=list)
+    muted: list[CellTest] = field(default_factory=list)
+    recovered: list[CellTest] = field(default_factory=list)  # muted, but they passed
+    leaking: list[CellTest] = field(default_factory=list)
     carried: Counter[str] = field(default_factory=Counter)  # by the run that they come from
 
 
@@ -44,25 +48,25 @@ def findings_of(run: Run) -> Findings:
     for cell in run.cells:
         for test in cell.tests:
             if blocks(test, fail_on_flaky=cell.name in strict):
-                found.failures.append(Entry(cell.name, test))
+                found.failures.append(CellTest(cell.name, test))
             elif test.outcome in FAILURES:
-                found.muted.append(Entry(cell.name, test))
+                found.muted.append(CellTest(cell.name, test))
             elif test.outcome == "not_run":
-                found.not_run.append(Entry(cell.name, test))
+                found.not_run.append(CellTest(cell.name, test))
             elif test.reason == "too_wide":
-                found.too_wide.append(Entry(cell.name, test))
+                found.too_wide.append(CellTest(cell.name, test))
             elif test.outcome == "flaky":
-                found.flaky.append(Entry(cell.name, test))
+                found.flaky.append(CellTest(cell.name, test))
             elif test.muted and test.outcome == "passed":
-                found.recovered.append(Entry(cell.name, test))
+                found.recovered.append(CellTest(cell.name, test))
             if test.leaks:
-                found.leaking.append(Entry(cell.name, test))
+                found.leaking.append(CellTest(cell.name, test))
             if test.carried_from:
                 found.carried[test.carried_from] += 1
     return found
 
 
-def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
+def _grouped(entries: Iterable[CellTest], key: Callable[[CellTest], Hashable]) -> list[list[CellTest]]:
     groups = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)
@@ -77,7 +81,7 @@ def _origin(details: str) -> str | None:
     return frames[-1] if frames else None
 
 
-def cause_of(entry: Entry) -> Hashable:
+def cause_of(entry: CellTest) -> Hashable:
     test = entry.test
     failed = failed_attempts(test)
     if failed and test.message and (origin := _origin(failed[-1].details)):
@@ -87,10 +91,10 @@ def cause_of(entry: Entry) -> Hashable:
     return test.outcome, test.step, _ADDRESS.sub("", test.message) or entry.name, *where
 
 
-def by_cause(failures: Iterable[Entry]) -> list[list[Entry]]:
+def by_cause(failures: Iterable[CellTest]) -> list[list[CellTest]]:
     """Faults outside any test come first, since they often explain the rest; then the largest groups."""
     return sorted(_grouped(failures, cause_of), key=lambda group: not group[0].test.step)
 
 
-def by_reason(entries: Iterable[Entry]) -> list[list[Entry]]:
+def by_reason(entries: Iterable[CellTest]) -> list[list[CellTest]]:
     return _grouped(entries, lambda entry: (entry.test.reason, entry.test.message))

@@ -9,7 +9,6 @@ from junitparser.xunit2 import FlakyError, FlakyFailure, RerunError, RerunFailur
 
 from accelci.model import FAILURES, Attempt, CellResult, Run, TestResult
 from accelci.report.describe import attempt_in_words, cell_in_words, details_of, failed_attempts, why_not_run
-from accelci.report.logs import log_tail
 from accelci.report.text import ends_of, printable, shortened, spelled, utc
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
@@ -127,5 +126,5 @@ def _kind_and_message(test: TestResult) -> tuple[str, str]:
 
 
 def _output(attempt: Attempt, folder: RunFolder) -> str:
-    tail = log_tail(folder, attempt.log, _LOG_BYTES)
+    tail = folder.log_tail(attempt.log, _LOG_BYTES)
     return tail and printable(f"{tail}\n\n[the whole log is {attempt.log}]")

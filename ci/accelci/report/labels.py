@@ -5,13 +5,15 @@ from typing import Literal, NamedTuple
 
 from accelci.model import Change, ChangeKind, Comparison, Label, LabelKind, Run
 from accelci.report.text import duration, one_line, plural, spelled
-from accelci.results.comparison_fold import NEW_SKIPS
+from accelci.results.compare.new_skips import NEW_SKIPS
 from accelci.results.verdict import blocks
 
 Language = Literal["en", "zh"]
 
 
 class _Phrase(NamedTuple):
+    """One sentence in both languages."""
+
     en: str
     zh: str
 

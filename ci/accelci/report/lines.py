@@ -15,11 +15,15 @@ _TEST_LINES_PER_CELL = 200
 
 
 class Line(NamedTuple):
+    """One line of a run's progress, such as a `FAILED` with its test."""
+
     label: str
     text: str
 
 
-class Narrator:
+class EventLines:
+    """Turns events into lines, and counts them so that one cell cannot fill the log."""
+
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
         self._said: Counter[str] = Counter()

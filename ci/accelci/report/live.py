@@ -14,7 +14,7 @@ from accelci.report.describe import counts_in_words
 from accelci.report.lines import PROGRESS, Line, count_line
 from accelci.report.output import Output
 from accelci.report.tally import CellTally, Tally
-from accelci.report.text import duration, inert, place, spelled
+from accelci.report.text import duration, log_safe, place, spelled
 
 _REDRAW_SECONDS = 0.25
 _LABEL_STYLES = {"FAILED": "bold red", "ERROR": "bold red"} | dict.fromkeys(
@@ -35,6 +35,8 @@ class _Screen:
 
 
 class LiveView:
+    """Owns the part of the terminal that is drawn again as the run goes."""
+
     def __init__(self, tally: Tally, output: Output) -> None:
         self._tally = tally
         self._output = output
@@ -54,7 +56,7 @@ class LiveView:
         self._live.update(self._frame(status, time.time()), refresh=True)
         if lines:
             labelled = (_text(f"{line.label:<8} ", _LABEL_STYLES.get(line.label, "dim")) for line in lines)
-            texts = (Text.assemble(label, inert(line.text)) for label, line in zip(labelled, lines, strict=True))
+            texts = (Text.assemble(label, log_safe(line.text)) for label, line in zip(labelled, lines, strict=True))
             self._console.print(Text("\n").join(texts), soft_wrap=True)
 
     def close(self) -> None:
@@ -91,7 +93,7 @@ class LiveView:
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(inert(text), style, no_wrap=True, overflow="ellipsis")
+    return Text(log_safe(text), style, no_wrap=True, overflow="ellipsis")
 
 
 def _without_path(test: str) -> str:

@@ -9,9 +9,8 @@ from accelci.backends.credentials import tokens_in
 from accelci.dispatch.mask import Mask
 from accelci.model import Attempt, CellResult, Quarantine, Run, Verdict
 from accelci.report import describe
-from accelci.report.findings import Entry, by_cause, by_reason, findings_of
+from accelci.report.findings import CellTest, by_cause, by_reason, findings_of
 from accelci.report.labels import baseline_in_words, label_counts_in_words, label_in_words, labels_of
-from accelci.report.logs import log_tail
 from accelci.report.markdown_text import block, code, link_to, size, table_code, within_bytes
 from accelci.report.text import duration, one_line, place, plural, printable
 from accelci.results.folder import RunFolder
@@ -56,7 +55,7 @@ def excerpt_of(attempt: Attempt, folder: RunFolder) -> str:
     """The end of its traceback, or else of its log."""
     text = describe.details_of(attempt)
     if not text:  # another tool's log was never masked
-        text = Mask(tokens_in(os.environ)).event(log_tail(folder, attempt.log, 4 * _EXCERPT_BYTES))
+        text = Mask(tokens_in(os.environ)).event(folder.log_tail(attempt.log, 4 * _EXCERPT_BYTES))
     lines = [line.rstrip() for line in printable(text).split("\n") if line.strip()]
     kept = [within_bytes(line, 400) for line in lines[-_EXCERPT_LINES:]]
     while sum(map(size, kept)) > _EXCERPT_BYTES:
@@ -135,7 +134,7 @@ def _quarantined(card: Quarantine) -> str:
     return f"{code(f'{place(card.host, [card.device])} {card.vendor}')}: {code(one_line(card.reason))}"
 
 
-def _with_reason(group: Sequence[Entry]) -> str:
+def _with_reason(group: Sequence[CellTest]) -> str:
     first = group[0].test
     cells = list(dict.fromkeys(entry.cell for entry in group))
     who = ", ".join(map(code, cells)) if len(cells) <= 3 else plural(len(cells), "cell")
@@ -146,12 +145,14 @@ def _with_reason(group: Sequence[Entry]) -> str:
 
 
 class _Failures:
+    """Writes a run's failures with their labels, in full or in brief."""
+
     def __init__(self, run: Run, folder: RunFolder) -> None:
         self._run = run
         self._folder = folder
         self._labels = labels_of(run)
 
-    def section(self, failures: list[Entry], room: int) -> str:
+    def section(self, failures: list[CellTest], room: int) -> str:
         if not failures:
             return ""
         title = f"### {plural(len(failures), 'failure')}\n\n"
@@ -167,15 +168,15 @@ class _Failures:
         others = [entry for group in causes[len(full) :] for entry in group]
         return "\n\n".join(filter(None, [title, *full, _list("Further failures", others, self.in_brief, brief)]))
 
-    def in_brief(self, entry: Entry) -> str:
+    def in_brief(self, entry: CellTest) -> str:
         cause = code(one_line(entry.test.message, 160) or entry.test.outcome)
         return f"{self._labelled(entry)}: {cause}"
 
-    def _is_old(self, entry: Entry) -> bool:
+    def _is_old(self, entry: CellTest) -> bool:
         label = self._labels.get((entry.cell, entry.test.id))
         return label is not None and label.kind == "already_failing"
 
-    def _labelled(self, entry: Entry) -> str:
+    def _labelled(self, entry: CellTest) -> str:
         name = _named(entry.cell, entry.test.id)
         label = self._labels.get((entry.cell, entry.test.id))
         if label is None or label.kind == "unknown":
@@ -183,7 +184,7 @@ class _Failures:
         wording = label_in_words(label, self._run.comparison)
         return f"**{wording.name}** {name}" + (f" ({code(wording.evidence)})" if wording.evidence else "")
 
-    def _in_full(self, group: list[Entry]) -> str:
+    def _in_full(self, group: list[CellTest]) -> str:
         (cell, test), same = group[0], group[1:]
         message = within_bytes(printable(test.message).strip() or test.outcome, _MESSAGE_BYTES)
         parts, folded = [self._labelled(group[0]), block(message)], []

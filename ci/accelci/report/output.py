@@ -10,7 +10,7 @@ from collections import deque
 from functools import cache
 from typing import TextIO
 
-from accelci.report.text import inert, plural
+from accelci.report.text import log_safe, plural
 
 _BACKLOG_CHARACTERS = 1_000_000
 _PATIENCE_SECONDS = 10.0
@@ -18,11 +18,14 @@ _PATIENCE_IN_A_HURRY = 0.5
 
 
 class Output:
-    """A thread does the writing, on the descriptor: one stuck inside Python's buffer would abort the exit."""
+    """Owns a queue of text and the thread that writes it.
 
-    def __init__(self, stream: TextIO | None, complaints: "Output | None" = None) -> None:
+    The thread writes on the descriptor: one stuck inside Python's buffer would abort the exit.
+    """
+
+    def __init__(self, stream: TextIO | None, warnings: "Output | None" = None) -> None:
         self._stream = stream
-        self._complaints = complaints
+        self._warnings = warnings
         self._changed = threading.Condition()
         self._backlog: deque[str] = deque()
         self._size = 0  # with what is being written
@@ -41,7 +44,7 @@ class Output:
 
     def say(self, text: str) -> None:
         """Lines that may hold users' text."""
-        self.write(f"{inert(text)}\n")
+        self.write(f"{log_safe(text)}\n")
 
     def write(self, text: str) -> None:
         """Text as it is. A reader that falls far behind loses the oldest, since the end matters most."""
@@ -62,12 +65,12 @@ class Output:
     def finish(self, *, hurry: bool = False) -> None:
         """Call before the process ends, or what is still queued is lost."""
         if not self.drain(_PATIENCE_IN_A_HURRY if hurry else _PATIENCE_SECONDS):
-            self._complain("nothing reads it")
+            self._warn("nothing reads it")
 
-    def _complain(self, cause: str) -> None:
-        if self._complaints:
-            self._complaints.say(f"warning: cannot write to standard output: {cause}. The run's folder has everything.")
-            self._complaints.drain(0.2)
+    def _warn(self, cause: str) -> None:
+        if self._warnings:
+            self._warnings.say(f"warning: cannot write to standard output: {cause}. The run's folder has everything.")
+            self._warnings.drain(0.2)
 
     def _work(self) -> None:
         while True:
@@ -80,7 +83,7 @@ class Output:
                     self._send(gap + text)
             except (OSError, ValueError) as error:
                 self._broken = True
-                self._complain(getattr(error, "strerror", None) or str(error))
+                self._warn(getattr(error, "strerror", None) or str(error))
             with self._changed:
                 self._size -= len(text)
                 self._changed.notify_all()
@@ -111,8 +114,8 @@ def _silence(descriptor: int) -> None:
 
 
 @cache
-def _output_for(stream: TextIO | None, complaints: TextIO | None) -> Output:
-    return Output(stream, Output(complaints))
+def _output_for(stream: TextIO | None, warnings: TextIO | None) -> Output:
+    return Output(stream, Output(warnings))
 
 
 def standard_output() -> Output:

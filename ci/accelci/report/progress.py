@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from accelci import events
-from accelci.report.lines import PROGRESS, Line, Narrator, count_line
+from accelci.report.lines import PROGRESS, EventLines, Line, count_line
 from accelci.report.output import Output, standard_output
 from accelci.report.tally import Tally
 
@@ -19,6 +19,8 @@ _PARTING_SECONDS = 1.0
 
 
 class View(Protocol):
+    """Where a run's progress is shown."""
+
     def show(self, lines: Sequence[Line], status: str | None) -> None:
         """Called every tick, with what there is to print and the `progress` notice that still holds."""
 
@@ -26,6 +28,8 @@ class View(Protocol):
 
 
 class _Log:
+    """Prints progress as plain lines, and knows when the next count is due."""
+
     def __init__(self, tally: Tally, output: Output) -> None:
         self._tally = tally
         self._output = output
@@ -62,7 +66,7 @@ def _view(tally: Tally, output: Output) -> View:
 
 def _display(inbox: deque[events.Event], leaving: threading.Event, output: Output) -> None:
     tally = Tally()
-    narrator = Narrator(tally)
+    event_lines = EventLines(tally)
     with contextlib.closing(_view(tally, output)) as view:
         last_round = False
         while not last_round:
@@ -70,11 +74,11 @@ def _display(inbox: deque[events.Event], leaving: threading.Event, output: Outpu
             lines: list[Line] = []
             for _ in range(len(inbox)):
                 event = inbox.popleft()
-                lines += narrator.lines(event)
+                lines += event_lines.lines(event)
                 tally(event)
                 if isinstance(event, events.CellFinished):
-                    lines += narrator.cell_ended(event.cell)
-            view.show(lines, narrator.status)
+                    lines += event_lines.cell_ended(event.cell)
+            view.show(lines, event_lines.status)
 
 
 @contextlib.contextmanager

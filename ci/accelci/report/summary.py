@@ -9,8 +9,7 @@ from typing import TypeVar
 from accelci.model import FAILURES, Attempt, Change, Quarantine, Run, VersionChange
 from accelci.report import describe, labels
 from accelci.report.card_time import card_time_in_words
-from accelci.report.findings import Entry, by_cause, by_reason, findings_of
-from accelci.report.logs import log_tail
+from accelci.report.findings import CellTest, by_cause, by_reason, findings_of
 from accelci.report.output import standard_output
 from accelci.report.text import duration, one_line, place, plural, printable, shortened, spelled, table
 from accelci.results.folder import RunFolder
@@ -38,7 +37,7 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     causes = by_cause(found.failures)
     if len(found.failures) <= _NEVER_GROUPED:
         causes = [[entry] for group in causes for entry in group]
-    labelled = _Labelled(run)
+    labelled = _LabelWords(run)
     causes = sorted(
         (sorted(group, key=labelled.is_old) for group in causes), key=lambda group: labelled.is_old(group[0])
     )
@@ -86,22 +85,22 @@ def _section(title: str, items: Sequence[_Item], line: Callable[[_Item], str], m
             yield f"  and {len(items) - most:,} more"
 
 
-def _name(entry: Entry) -> str:
+def _name(entry: CellTest) -> str:
     return shortened(entry.name, _LINE_CHARACTERS)
 
 
-class _Labelled:
-    """Without a baseline, one line at the end says so, and not every failure."""
+class _LabelWords:
+    """Words each failure's label. Without a baseline, one line at the end says so, and not every failure."""
 
     def __init__(self, run: Run) -> None:
         self._comparison = run.comparison
         self._labels = labels.labels_of(run)
 
-    def is_old(self, entry: Entry) -> bool:
+    def is_old(self, entry: CellTest) -> bool:
         label = self._labels.get((entry.cell, entry.test.id))
         return label is not None and label.kind in ("already_failing", "flaky")
 
-    def words(self, entry: Entry) -> str:
+    def words(self, entry: CellTest) -> str:
         label = self._labels.get((entry.cell, entry.test.id))
         if label is None or (self._comparison.baseline is None and entry.test.outcome == "flaky"):
             return ""
@@ -109,10 +108,10 @@ class _Labelled:
             return ""
         return str(labels.label_in_words(label, self._comparison))
 
-    def beside(self, entry: Entry, line: str) -> str:
+    def beside(self, entry: CellTest, line: str) -> str:
         return f"{line} [{words}]" if (words := self.words(entry)) else line
 
-    def with_cause(self, entry: Entry) -> str:
+    def with_cause(self, entry: CellTest) -> str:
         return self.beside(entry, f"{_name(entry)}: {one_line(entry.test.message, 160) or entry.test.outcome}")
 
 
@@ -130,11 +129,11 @@ def _quarantine(card: Quarantine) -> str:
     return f"{line}\n    {one_line(card.advice, 1000)}" if card.advice else line
 
 
-def _with_leaks(entry: Entry) -> str:
+def _with_leaks(entry: CellTest) -> str:
     return f"{_name(entry)}: {one_line('; '.join(entry.test.leaks))}"
 
 
-def _with_reason(group: Sequence[Entry]) -> str:
+def _with_reason(group: Sequence[CellTest]) -> str:
     first = group[0].test
     cells = list(dict.fromkeys(spelled(entry.cell) for entry in group))
     where = ", ".join(cells) if len(cells) <= 3 else plural(len(cells), "cell")
@@ -150,7 +149,7 @@ def _lines(text: str) -> list[str]:
     return [shortened(line.rstrip(), _LINE_CHARACTERS) for line in printable(text).split("\n") if line.strip()]
 
 
-def _failure(group: Sequence[Entry], run: Run, folder: RunFolder, labelled: _Labelled) -> Iterator[str]:
+def _failure(group: Sequence[CellTest], run: Run, folder: RunFolder, labelled: _LabelWords) -> Iterator[str]:
     """One of them in full, and the names of those with the same cause."""
     cell, test = group[0]
     yield f"{test.outcome.upper()}  {_name(group[0])}"
@@ -180,7 +179,7 @@ def _failure(group: Sequence[Entry], run: Run, folder: RunFolder, labelled: _Lab
 
 
 def _excerpt(attempt: Attempt, folder: RunFolder) -> list[str]:
-    text = describe.details_of(attempt)[-8_000:] or log_tail(folder, attempt.log, 8_000)
+    text = describe.details_of(attempt)[-8_000:] or folder.log_tail(attempt.log, 8_000)
     return _lines(text)[-_EXCERPT_LINES:]
 
 
@@ -190,7 +189,7 @@ def _failure_rates(run: Run) -> Iterator[str]:
     by_card: list[tuple[str, bool]] = []
     for cell in run.cells:
         for test in cell.tests:
-            name = _name(Entry(cell.name, test))
+            name = _name(CellTest(cell.name, test))
             for attempt in test.attempts:
                 if not test.step and attempt.outcome not in ("skipped", "not_run"):
                     failed = attempt.outcome in FAILURES

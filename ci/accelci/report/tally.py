@@ -11,6 +11,8 @@ from accelci.results.fold import RunFold
 
 @dataclass
 class CellTally:
+    """The counts of one cell so far."""
+
     listed: bool = False
     total: int = 0
     counts: Counter[str] = field(default_factory=Counter)
@@ -29,12 +31,16 @@ class CellTally:
 
 @dataclass
 class WorkerTally:
+    """What one worker is doing, and since when."""
+
     lease: events.WorkerStarted
     since: float
     test: str | None = None
 
 
 class Tally:
+    """Takes a run's events, and owns the counts that its progress is drawn from."""
+
     def __init__(self) -> None:
         self.cells: dict[str, CellTally] = {}
         self.cards: dict[tuple[str, str], set[int]] = {}  # by host and vendor

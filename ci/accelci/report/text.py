@@ -36,13 +36,13 @@ def spelled(name: str) -> str:
     return name if name.isprintable() else _UNUSUAL.sub(_visible, name).replace("\n", r"\n").replace("\t", r"\t")
 
 
-def inert(text: str) -> str:
+def log_safe(text: str) -> str:
     """Fit for a terminal or a job's log, neither of which may take it for a command."""
     return _ACTIONS_COMMAND.sub(r"\g<0> ", printable(text))
 
 
-def inert_json(text: str) -> str:
-    """ASCII JSON, spelled so that `inert` leaves it as it is, and a parser gives back every character."""
+def log_safe_json(text: str) -> str:
+    """ASCII JSON, spelled so that `log_safe` leaves it as it is, and a parser gives back every character."""
     return text.replace("##[", r"#\u0023[")
 
 
@@ -63,7 +63,7 @@ def ends_of(text: str, limit: int) -> str:
 
 
 def shell_word(word: str) -> str:
-    """Quoted so that `inert` leaves it as it is, and a shell gives back every character."""
+    """Quoted so that `log_safe` leaves it as it is, and a shell gives back every character."""
     if word.isprintable():
         return shlex.quote(word).replace("##[", "##''[")
     data = word.encode(errors="surrogatepass")

@@ -6,9 +6,21 @@ from dataclasses import dataclass, field, replace
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.errors import UsageError
-from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Run, RunInfo, Share, TestResult
-from accelci.results.comparison_fold import with_comparison
-from accelci.results.fold_cards import CardFold
+from accelci.model import (
+    FAILURES,
+    Attempt,
+    Cards,
+    CellInfo,
+    CellResult,
+    LeasePeriod,
+    Quarantine,
+    Run,
+    RunInfo,
+    Share,
+    TestResult,
+    Withheld,
+)
+from accelci.results.compare.new_skips import with_comparison
 from accelci.results.verdict import cell_verdict, outcome_of, run_verdict
 
 _ENDED_EARLY = events.PassedOver(
@@ -16,8 +28,64 @@ _ENDED_EARLY = events.PassedOver(
 )
 
 
+class _CardFold:
+    """Collects which cards the run had, who held them, and which fell sick."""
+
+    def __init__(self) -> None:
+        self.quarantines: list[Quarantine] = []
+        self.withheld: list[Withheld] = []
+        self._found: dict[tuple[str, str], set[int]] = {}
+        self._imported: list[Cards] = []
+        self._held: dict[int, events.WorkerStarted] = {}
+        self._released: list[LeasePeriod] = []
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.WorkerStarted():
+                self._held[event.worker] = event
+            case events.WorkerEnded() if event.worker in self._held:
+                self._released.append(_lease_period(self._held.pop(event.worker), event.at))
+            case events.DevicesFound():
+                self._found.setdefault((event.host, event.vendor), set()).update(event.devices)
+            case events.CardQuarantined(host=host, vendor=vendor, device=device, reason=reason, advice=advice):
+                self.quarantines.append(
+                    Quarantine(host=host, vendor=vendor, device=device, reason=reason, at=event.at, advice=advice)
+                )
+            case events.CardWithheld() if event.card not in self.withheld:
+                self.withheld.append(event.card)
+            case events.CardsImported():
+                self.withheld += event.withheld
+                self._imported += event.cards
+                self._released += event.leases
+                self.quarantines += event.quarantines
+
+    def cards(self, started: float, ended: float) -> tuple[Cards, ...]:
+        own = (
+            Cards(host=host, vendor=vendor, devices=tuple(sorted(devices)), started=started, ended=ended)
+            for (host, vendor), devices in self._found.items()
+        )
+        return (*self._imported, *own)
+
+    def leases(self, now: float) -> tuple[LeasePeriod, ...]:
+        return (*self._released, *(_lease_period(lease, now) for lease in self._held.values()))
+
+
+def _lease_period(lease: events.WorkerStarted, ended: float) -> LeasePeriod:
+    return LeasePeriod(
+        host=lease.host,
+        vendor=lease.vendor,
+        devices=lease.devices,
+        started=lease.at,
+        ended=ended,
+        cell=lease.cell,
+        job=lease.job,
+    )
+
+
 @dataclass(slots=True)
 class _Test:
+    """Collects what the events say of one test or step."""
+
     id: str
     width: int | None = None
     muted: bool = False
@@ -49,6 +117,8 @@ class _Test:
 
 @dataclass
 class _Cell:
+    """Collects what the events say of one cell."""
+
     info: CellInfo
     tests: dict[str, _Test | TestResult] = field(default_factory=dict)
     listed: bool = False
@@ -63,7 +133,7 @@ class _Cell:
         return test
 
     @property
-    def stand_in(self) -> str:
+    def placeholder(self) -> str:
         """The one entry of a cell whose tests are not known."""
         return self.info.suite or self.info.name
 
@@ -71,7 +141,7 @@ class _Cell:
         tests = [test.result(repeated=repeated) if isinstance(test, _Test) else test for test in self.tests.values()]
         if not self.finished and not any(test.outcome == "not_run" for test in tests):
             # Every test may have passed, but nobody saw the workers exit cleanly.
-            step = "worker exit" if self.listed else self.stand_in
+            step = "worker exit" if self.listed else self.placeholder
             tests.append(_Test(step).result(repeated=False))
         verdict = cell_verdict(tests, fail_on_flaky=self.info.fail_on_flaky)
         if all(test.outcome == "skipped" for test in tests) and any(share.tests > len(tests) for share in self.shares):
@@ -95,7 +165,7 @@ class RunFold:
         self._warnings: dict[str, Cause | None] = {}
         self._end: events.RunFinished | None = None
         self._latest = 0.0
-        self._cards = CardFold()
+        self._cards = _CardFold()
         self._compared: events.RunCompared | None = None
 
     def __call__(self, event: events.Event) -> None:
@@ -121,7 +191,7 @@ class RunFold:
                 self._cells[event.cell].shares = event.shares
             case events.PassedOver():
                 cell = self._cells[event.cell]
-                for test in map(cell.test, event.tests or [cell.stand_in]):
+                for test in map(cell.test, event.tests or [cell.placeholder]):
                     test.passed_over = event
             case events.StepFailed():
                 step = self._cells[event.cell].test(event.step)

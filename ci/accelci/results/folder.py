@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from accelci.errors import UsageError
-from accelci.model import Run
+from accelci.model import CellResult, Run, TestResult
 from accelci.results.fold import fold
 from accelci.results.journal import check_format, read_journal
-from accelci.results.results_file import results_json
 
 REPORTS = Path("reports")
 LATEST = REPORTS / "latest"
+_TESTS_A_PIECE = 1_000
 
 
 def new_run_id() -> str:
@@ -46,6 +47,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 class RunFolder:
+    """Owns the paths in one run's folder, and reads and writes its logs and results."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.journal = path / "events.jsonl"
@@ -100,9 +103,21 @@ class RunFolder:
                 return path
         return None
 
+    def log_tail(self, log: str | None, size: int) -> str:
+        """At most `size` bytes, from the start of a line. Empty if the log is gone or cannot be read."""
+        if (path := self.log_path(log)) is None:
+            return ""
+        try:
+            with path.open("rb") as file:
+                start = file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+                text = file.read(size).decode(errors="replace").rstrip()
+        except OSError:
+            return ""
+        return (text.partition("\n")[2] or text) if start else text
+
     def write_results(self, run: Run) -> None:
         with replacing(self.results) as file:
-            file.writelines(results_json(run))
+            file.writelines(_results_json(run))
 
     def load(self) -> Run:
         """From the journal where there is one, since the journal is the truth."""
@@ -133,3 +148,22 @@ def _point_latest_at(run_id: str) -> None:
         draft.replace(LATEST)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _results_json(run: Run) -> Iterator[bytes]:
+    """In pieces: as one text it would take more memory than the run itself."""
+    tests = TypeAdapter(tuple[TestResult, ...])
+    yield _open_at(run, "cells")
+    for number, cell in enumerate(run.cells):
+        yield b"," if number else b""
+        yield _open_at(cell, "tests")
+        for start in range(0, len(cell.tests), _TESTS_A_PIECE):
+            yield b"," if start else b""
+            yield tests.dump_json(cell.tests[start : start + _TESTS_A_PIECE])[1:-1]
+        yield b"]}"
+    yield b"]}\n"
+
+
+def _open_at(record: Run | CellResult, field: str) -> bytes:
+    """The record's other fields, and then this one up to its opening bracket."""
+    return to_json(record, exclude={field}, inf_nan_mode="null")[:-1] + f',"{field}":['.encode()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from accelci.model import FAILURES, Attempt, Outcome, Run, TestResult, Verdict
 
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive")
+_OUTCOMES_WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "not_run", "flaky", "passed", "skipped")
 _EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "inconclusive": 3}
 _SIGKILL = 9
 
@@ -23,6 +24,14 @@ def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[
     if counted[-1].outcome == "passed" and not repeated and not any(each.shared_teardown for each in failures):
         return "flaky", failures[-1].message
     return failures[-1].outcome, failures[-1].message
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=_OUTCOMES_WORST_FIRST.index)
+
+
+def worst_result(tests: Iterable[TestResult]) -> TestResult:
+    return min(tests, key=lambda test: _OUTCOMES_WORST_FIRST.index(test.outcome))
 
 
 def blocks(test: TestResult, *, fail_on_flaky: bool = False) -> bool:

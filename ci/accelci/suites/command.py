@@ -9,10 +9,9 @@ from accelci.config.shell import with_arguments
 from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, TestResult
 from accelci.names import first_match
+from accelci.results.verdict import worst_result
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, Order, Test
 from accelci.suites.context import LeaseContext, in_shell
-
-_WORST_FIRST = ("error", "failed", "not_run", "flaky", "passed", "skipped")
 
 
 class Command(Kind):
@@ -97,9 +96,5 @@ class _CommandDriver:
                     problems.append(str(error))
                     continue
             for result in results:  # one rank's pass must not hide another's failure
-                found[result.id] = min(found.get(result.id, result), result, key=_severity)
+                found[result.id] = worst_result([found.get(result.id, result), result])
         return [*found.values()], problems
-
-
-def _severity(result: TestResult) -> int:
-    return _WORST_FIRST.index(result.outcome)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelci.report.text import duration, inert, place, utc
+from accelci.report.text import duration, log_safe, place, utc
 
 pieces = st.sampled_from(
     [*"#[:\r\n\t '\\$`!", "##[", "::", "\x1b", "\x1b[0m", "\x9b", "\u2028", "\u200b", "\u3000", "测"]
@@ -14,7 +14,7 @@ pieces = st.sampled_from(
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)
 @given(st.lists(pieces | st.characters()).map("".join))
 def test_no_text_becomes_a_command(text):
-    shown = inert(text)
+    shown = log_safe(text)
     assert "##[" not in shown
     assert not any(line.lstrip().startswith("::") for line in shown.splitlines())
     assert not set(shown) & set("\x1b\x9b\r\0\u200b")
@@ -22,7 +22,7 @@ def test_no_text_becomes_a_command(text):
 
 def test_ordinary_text_is_left_alone():
     text = "tests/通信.py::test_a[😀-#1]\n\tstd::abort，\u3000[red]"
-    assert inert(text) == text
+    assert log_safe(text) == text
 
 
 @pytest.mark.parametrize(

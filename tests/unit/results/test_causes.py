@@ -8,8 +8,8 @@ from accelci import events
 from accelci.causes import Why
 from accelci.results.fold import fold
 from accelci.results.folder import RunFolder
-from accelci.results.merge_inputs import read_inputs
-from accelci.results.merge_runs import merged_events
+from accelci.results.merge.inputs import read_inputs
+from accelci.results.merge.runs import merged_events
 from support.runs import Story
 
 LOST = Why.HOST_LOST(Why.MACHINE_ERROR(text="连接中断 {x}"), host="npu-01")

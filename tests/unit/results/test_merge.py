@@ -7,7 +7,7 @@ from accelci.model import Attempt, Case, CellInfo, RunInfo, Selection, TestResul
 from accelci.results.folder import RunFolder, file_name
 from accelci.results.foreign import read_results
 from accelci.results.journal import Journal
-from accelci.results.merge import carry
+from accelci.results.merge.carry import carry
 
 GREEN = '<testsuite><testcase name="a"/></testsuite>'
 RED = '<testsuite><testcase name="a"><failure message="boom"/></testcase></testsuite>'

@@ -11,8 +11,7 @@ from typing import BinaryIO
 
 from accelci.model import Run
 from accelci.report.describe import run_in_words
-from accelci.report.page.data import page_data
-from accelci.report.page.excerpts import LEAST_CHARACTERS, Excerpts
+from accelci.report.page.data import LEAST_CHARACTERS, Excerpts, page_data
 from accelci.report.text import spelled
 from accelci.results.folder import RunFolder
 

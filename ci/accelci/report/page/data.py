@@ -2,21 +2,27 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Hashable
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from accelci.causes import Cause
 from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult
 from accelci.report.describe import kind_of, repeat_command
-from accelci.report.findings import Entry, cause_of
-from accelci.report.labels import label_in_words
+from accelci.report.findings import CellTest, cause_of
+from accelci.report.labels import label_in_words, labels_of
 from accelci.report.page.chinese import in_chinese
-from accelci.report.page.excerpts import Excerpts, unchecked_link
 from accelci.report.page.timeline import timeline_data
-from accelci.report.text import one_line, place, shortened, spelled
+from accelci.report.text import ends_of, one_line, place, shortened, spelled
+from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
 
+LEAST_CHARACTERS = 160
+_MOST_CHARACTERS = 32_000
+_CHARACTERS_IN_ALL = 8_000_000
+_OWN_LOG = re.compile(r"logs(/\w[\w.-]*)+", re.ASCII)
 _NAME_CHARACTERS = 2_000
 _MOST_ATTEMPTS = 20
 _MOST_CASES = 64
@@ -27,7 +33,38 @@ Json = dict[str, Any]
 _Value = TypeVar("_Value", bound=Hashable)
 
 
-class _Table(dict[_Value, int]):
+class Excerpts:
+    """Hands out numbers first, and cuts the texts once it knows how many there are."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._top = folder.path.resolve()
+        self._numbers: dict[tuple[bool, str], int] = {(False, ""): 0}
+
+    def text(self, text: str) -> int:
+        return self._numbers.setdefault((False, text), len(self._numbers))
+
+    def log(self, log: str | None) -> tuple[int, str]:
+        """The number of its end, and the link to all of it."""
+        if log is None or (path := self._folder.log_path(log)) is None:
+            return 0, ""
+        return self._numbers.setdefault((True, log), len(self._numbers)), quote(bytes(path.relative_to(self._top)))
+
+    def first_limit(self) -> int:
+        return max(LEAST_CHARACTERS, min(_MOST_CHARACTERS, _CHARACTERS_IN_ALL // len(self._numbers)))
+
+    def cut_to(self, limit: int) -> list[str]:
+        return [
+            self._folder.log_tail(text, limit) if is_log else ends_of(text, limit) for is_log, text in self._numbers
+        ]
+
+
+def _unchecked_link(log: str | None) -> str:
+    """For the many tests that passed, looking for each file would take too long."""
+    return log if log and _OWN_LOG.fullmatch(log) else ""
+
+
+class _Numbering(dict[_Value, int]):
     """Gives each distinct value a number."""
 
     def __missing__(self, value: _Value) -> int:
@@ -119,14 +156,16 @@ def _ms(seconds: float | None) -> int:
 
 
 class _Tests:
+    """Owns the page's tables of names, messages and labels, and fills them one cell at a time."""
+
     def __init__(self, run: Run, excerpts: Excerpts) -> None:
         self._run, self._excerpts = run, excerpts
-        self._labels = {(label.cell, label.test): label for label in run.comparison.labels}
-        self._causes = _Table[Hashable]()
+        self._labels = labels_of(run)
+        self._causes = _Numbering[Hashable]()
         self._count = 0
-        self.names, self.states, self.messages = _Table[str](), _Table[Hashable](), _Table[str]()
-        self.labels = _Table[Label | None]({None: 0})
-        self.places = _Table[tuple[str, tuple[int, ...]]]()
+        self.names, self.states, self.messages = _Numbering[str](), _Numbering[Hashable](), _Numbering[str]()
+        self.labels = _Numbering[Label | None]({None: 0})
+        self.places = _Numbering[tuple[str, tuple[int, ...]]]()
         self.details: dict[int, Json] = {}  # by the test's place in the run
         self.links: dict[int, str] = {}
         self.chinese: dict[str, str] = {}  # the messages that have a cause, by their English
@@ -148,10 +187,10 @@ class _Tests:
             labels.append(0 if test.outcome in ("passed", "skipped") else self.labels[self._label_of(cell.name, test)])
             times.append(_ms(last.seconds) if last else 0)
             places.append(self.places[(last.host, last.devices) if last else ("", ())])
-            if _has_a_story(test):
+            if _has_details(test):
                 self.details[number] = self._detail(cell.name, test)
             elif last and last.log:
-                self.links[number] = unchecked_link(last.log)
+                self.links[number] = _unchecked_link(last.log)
         self._count += len(cell.tests)
         tests = dict(zip(_COLUMNS, columns, strict=True))
         return _planned(info) | {"verdict": cell.verdict, "versions": cell.versions, "tests": tests}
@@ -179,7 +218,7 @@ class _Tests:
         if len(attempts) > _MOST_ATTEMPTS:
             attempts = sorted(sorted(attempts, key=lambda pair: pair[1].outcome in FAILURES)[-_MOST_ATTEMPTS:])
         return {
-            "cause": self._causes[cause_of(Entry(cell, test))],
+            "cause": self._causes[cause_of(CellTest(cell, test))],
             "message": self._excerpts.text(test.message if "\n" in test.message or len(test.message) > 300 else ""),
             "command": repeat_command(self._run.info, cell, test),
             "leaks": [one_line(leak) for leak in test.leaks],
@@ -208,7 +247,7 @@ class _Tests:
         return {"outcome": part.outcome, "message": message, "details": details, "tail": tail, "link": link}
 
 
-def _has_a_story(test: TestResult) -> bool:
+def _has_details(test: TestResult) -> bool:
     if len(test.attempts) > 1 or test.leaks or test.outcome in FAILURES or test.outcome == "flaky":
         return True
     return test.outcome == "not_run" and bool(test.attempts)

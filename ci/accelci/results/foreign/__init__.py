@@ -7,7 +7,7 @@ from pathlib import Path
 from accelci.errors import UsageError
 from accelci.model import TestResult
 from accelci.results.foreign import limits
-from accelci.results.foreign.collector import Collector
+from accelci.results.foreign.collector import ResultCollector
 from accelci.results.foreign.console import cases_in_output, nothing_ran, read_console
 from accelci.results.foreign.decoding import decoded
 from accelci.results.foreign.limits import Refused, Unrelated
@@ -23,7 +23,7 @@ class NotResultsError(UsageError):
 def read_results(file: Path, *, name: str | None = None) -> tuple[TestResult, ...]:
     """The tests that a file shows, whatever its format. `name` stands for its path in messages."""
     name = name or str(file)
-    found = Collector(name)
+    found = ResultCollector(name)
     try:
         _read(file, found)
     except Unrelated as why:
@@ -35,7 +35,7 @@ def read_results(file: Path, *, name: str | None = None) -> tuple[TestResult, ..
     return found.results()
 
 
-def _read(file: Path, found: Collector) -> None:
+def _read(file: Path, found: ResultCollector) -> None:
     status = file.stat()
     if not stat.S_ISREG(status.st_mode):
         raise Unrelated("it is not a plain file")

@@ -1,21 +1,16 @@
 """What the readers find, gathered into one result per test, with its texts bounded."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from accelci.agent.output import BoundedOutput, clip
 from accelci.model import FAILURES, Attempt, Outcome, TestResult
 from accelci.results.foreign import limits
-from accelci.results.verdict import outcome_of
+from accelci.results.verdict import outcome_of, worst_result
 
 READING = "reading results"  # the step that a cut-off file fails
 _SLICE = 1 << 20
-_WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "not_run", "flaky", "passed", "skipped")
-
-
-def worst(outcomes: Iterable[Outcome]) -> Outcome:
-    return min(outcomes, key=_WORST_FIRST.index)
 
 
 def shortened(text: str, limit: int = limits.MESSAGE_BYTES) -> str:
@@ -83,7 +78,9 @@ class Text:
         return self._spill().take().decode(errors="replace").strip("\n").rstrip()
 
 
-class Collector:
+class ResultCollector:
+    """Owns the tests found in one file, and the count of the output that is kept for them."""
+
     def __init__(self, name: str) -> None:
         self.name = shortened(name)
         self._first: dict[str, TestResult] = {}
@@ -138,7 +135,7 @@ def _combined(name: str, repeats: Sequence[TestResult]) -> TestResult:
     """Nothing shows these to be retries: they may be ranks or cards, so the worst one stands."""
     if len(repeats) == 1 and repeats[0].id == name:
         return repeats[0]
-    chosen = min(repeats, key=lambda test: _WORST_FIRST.index(test.outcome))
+    chosen = worst_result(repeats)
     attempts = tuple(attempt for test in repeats for attempt in test.attempts)
     if chosen.attempts and all(attempt.cases for attempt in attempts):  # the subtests of one attempt
         cases = tuple(case for attempt in attempts for case in attempt.cases)

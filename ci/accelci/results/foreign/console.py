@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from accelci.model import FAILURES, Attempt, Case, Outcome, TestResult
 from accelci.results.foreign import limits
-from accelci.results.foreign.collector import READING, Collector, result_of, shortened
+from accelci.results.foreign.collector import READING, ResultCollector, result_of, shortened
 from accelci.results.foreign.ctest_log import CTestLog
 from accelci.results.foreign.gtest_log import GoogleTestLog
 from accelci.results.foreign.limits import Refused, Unrelated
@@ -21,7 +21,7 @@ _PYTEST_SUMMARY = re.compile(r"(?:=+ )?(no tests ran|\d+ [a-z]+[a-z\d, ]*) in [\
 _PYTEST_IDLE = re.compile(r"no tests ran|\d+ (?:skipped|subtests skipped|deselected|warnings?)")
 
 
-def read_console(pieces: Iterable[str], found: Collector) -> None:
+def read_console(pieces: Iterable[str], found: ResultCollector) -> None:
     unnamed: Counter[Outcome] = Counter()
     ctest, googletest, unittest = CTestLog(found), GoogleTestLog(found, unnamed), UnittestLog(found, unnamed)
     for line in _lines(pieces):
@@ -63,7 +63,7 @@ class _Output:
     """What one program printed. Its exit status is known elsewhere, so only its cases matter."""
 
     def __init__(self, output: str) -> None:
-        found = Collector("the output")
+        found = ResultCollector("the output")
         self.unnamed: Counter[Outcome] = Counter()
         googletest, unittest = GoogleTestLog(found, self.unnamed), UnittestLog(found, self.unnamed)
         sessions, summaries = 0, []

@@ -1,12 +1,15 @@
-"""CTest's console output. Tests can print results too, so one counts only for an entry that was seen to start."""
+"""CTest's console output, and its words for how an entry ended, which its XML uses too."""
 
 import re
 from dataclasses import dataclass, field
 
 from accelci.model import FAILURES, Attempt, Outcome
-from accelci.results.foreign import ctest_status
-from accelci.results.foreign.collector import Collector, Text, result_of, seconds_in, shortened
+from accelci.results.foreign.collector import ResultCollector, Text, result_of, seconds_in, shortened
 
+_CRASH = re.compile(
+    "timeout|segfault|exception|subprocess|child |illegal|interrupt|numerical|other_fault|bad_command|bus error|sig"
+    "|not run|failed to start"
+)
 _START = re.compile(r" +Start +(\d{1,9}): (.+)")
 _RESULT = re.compile(r" *(?:\d+/(\d{1,9}) +)?(?:Test|MemCheck) +#(\d{1,9}): (.+)")
 _STATUS = re.compile(r"   Passed|\*\*\*")
@@ -17,8 +20,19 @@ _LISTED = re.compile(r"\s+(\d{1,9}) - (.+?) \(([^()]*)\)(?: [^()]*)?")
 _NO_TESTS = "No tests were found!!!"
 
 
+def outcome_of_failure(reason: str) -> Outcome:
+    return "error" if _CRASH.match(reason.lower()) else "failed"
+
+
+def outcome_of_not_run(reason: str) -> Outcome:
+    """CTest reports a missing program, file, fixture or resource in the same way as a skip."""
+    return "skipped" if reason.lower().startswith(("skip", "disabled")) else "error"
+
+
 @dataclass(slots=True)
 class _Entry:
+    """One CTest entry's attempts and output so far."""
+
     name: str
     output: Text
     attempts: list[Attempt] = field(default_factory=list)
@@ -27,14 +41,16 @@ class _Entry:
 
 
 class CTestLog:
-    def __init__(self, found: Collector) -> None:
+    """Reads CTest's console output a line at a time, and holds the entries of the current run."""
+
+    def __init__(self, found: ResultCollector) -> None:
         self.seen = False
         self._found = found
         self._reset()
 
     def _reset(self) -> None:
         self._entries: dict[str, _Entry] = {}
-        self._speaker: _Entry | None = None
+        self._printing: _Entry | None = None
         self._wrapped: _Entry | None = None
         self._active = False
         self._nested = 0
@@ -69,7 +85,7 @@ class CTestLog:
 
     def _quoting(self) -> bool:
         """Whether the output of a failed entry is being shown."""
-        ended = self._speaker.ended if self._speaker and self._failed is None else None
+        ended = self._printing.ended if self._printing and self._failed is None else None
         return ended is not None and ended[0] in FAILURES
 
     def _start(self, number: str, name: str) -> None:
@@ -106,8 +122,8 @@ class CTestLog:
             self._wrapped.ended, self._wrapped = (outcome, f"{message}]", seconds_in(time[1])), None
         elif (verbose := _VERBOSE.match(line)) and (entry := self._entries.get(verbose[1])) and entry.running:
             entry.output.write(f"{line[verbose.end() :]}\n")
-        elif self._speaker:
-            self._speaker.output.write(f"{line}\n")
+        elif self._printing:
+            self._printing.output.write(f"{line}\n")
 
     def _after_summary(self, line: str) -> bool:
         if line.startswith("The following tests "):
@@ -117,16 +133,16 @@ class CTestLog:
             entry = self._entries.setdefault(number, _Entry(name, self._found.text()))
             self._settle(entry)
             if not entry.attempts or entry.attempts[-1].outcome not in FAILURES:
-                entry.running, entry.ended = False, (ctest_status.of_failure(reason), reason, 0.0)
+                entry.running, entry.ended = False, (outcome_of_failure(reason), reason, 0.0)
         else:
             self._listing = False
             return False
         return True
 
     def _speak(self, entry: _Entry) -> None:
-        if self._speaker:
-            self._settle(self._speaker)
-        self._speaker = entry
+        if self._printing:
+            self._settle(self._printing)
+        self._printing = entry
 
     def _settle(self, entry: _Entry) -> None:
         if entry.ended:
@@ -173,4 +189,4 @@ def _outcome(status: str) -> tuple[Outcome, str]:
     message = " ".join(f"{after} {before}".split())
     if after.startswith(("Skipped", "Not Run (Disabled)")):
         return "skipped", message
-    return ctest_status.of_failure(after), message
+    return outcome_of_failure(after), message

@@ -6,8 +6,9 @@ import zlib
 from collections.abc import Iterator
 
 from accelci.model import Attempt, Outcome
-from accelci.results.foreign import ctest_status, limits
-from accelci.results.foreign.collector import Collector, Text, result_of, seconds_in, shortened
+from accelci.results.foreign import limits
+from accelci.results.foreign.collector import ResultCollector, Text, result_of, seconds_in, shortened
+from accelci.results.foreign.ctest_log import outcome_of_failure, outcome_of_not_run
 from accelci.results.foreign.limits import Refused, Unrelated
 
 _FIELDS = ("Name", "Path", "FullCommandLine")
@@ -16,7 +17,9 @@ _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS  # the file says gzip, and holds zlib
 
 
 class DashboardReader:
-    def __init__(self, found: Collector) -> None:
+    """Takes the elements of `Test.xml` in order, and holds the test that is being read."""
+
+    def __init__(self, found: ResultCollector) -> None:
         self._found = found
         self._testing = False
         self._other_part: str | None = None
@@ -106,11 +109,11 @@ def _outcome(test: dict[str, str]) -> tuple[Outcome, str]:
     if status == "failed":
         code, value = test.get("Exit Code", "").strip() or "Failed", test.get("Exit Value", "0").strip()
         exited = f"exit status {value}" if code == "Failed" and value != "0" else code
-        return ctest_status.of_failure(code), test.get("Fail Reason") or exited
+        return outcome_of_failure(code), test.get("Fail Reason") or exited
     if status != "notrun":
         return "error", f"CTest gave it the unknown status {status!r}"
     if completion:
-        return ctest_status.of_not_run(completion), completion
+        return outcome_of_not_run(completion), completion
     # Old releases give no reason, but only a program that was found has a command line.
     first_line = test.get("Output", "").strip().partition("\n")[0]
     started = test.get("FullCommandLine", "").strip() and not first_line.startswith("Unable to find")

@@ -7,13 +7,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from accelci.model import Attempt, Case, Outcome, TestResult
-from accelci.results.foreign import ctest_status, limits
-from accelci.results.foreign.collector import Collector, number_in, result_of, seconds_in, shortened
+from accelci.results.foreign import limits
+from accelci.results.foreign.collector import ResultCollector, number_in, result_of, seconds_in, shortened
+from accelci.results.foreign.ctest_log import outcome_of_failure, outcome_of_not_run
 
 Attributes = dict[str, str]
 
 
 class Finding(NamedTuple):
+    """The worst result element of a case."""
+
     outcome: Outcome
     message: str = ""
     kind: str = ""
@@ -39,7 +42,12 @@ def suite_group(suite: Attributes, outer: str) -> str:
 
 
 def case_result(
-    case: Attributes, finding: Finding | None, texts: Sequence[str], root: Attributes, number: int, found: Collector
+    case: Attributes,
+    finding: Finding | None,
+    texts: Sequence[str],
+    root: Attributes,
+    number: int,
+    found: ResultCollector,
 ) -> TestResult:
     name, owner, status = case.get("name", ""), case.get("classname", ""), case.get("status")
     finding = finding or (_stated(case) if status or "result" in case or "ignored" in case else _PASSED)
@@ -94,9 +102,9 @@ def _nameless(case: Attributes, finding: Finding, root: Attributes, number: int)
 
 def _ctest(finding: Finding, status: str | None) -> Finding:
     if finding.outcome == "failed":
-        return Finding(ctest_status.of_failure(finding.message), finding.message or "Failed")
+        return Finding(outcome_of_failure(finding.message), finding.message or "Failed")
     if finding.outcome == "skipped" and status == "notrun":
-        return finding._replace(outcome=ctest_status.of_not_run(finding.message))
+        return finding._replace(outcome=outcome_of_not_run(finding.message))
     return finding
 
 

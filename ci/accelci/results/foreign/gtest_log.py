@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from accelci.model import Attempt, Outcome
-from accelci.results.foreign.collector import Collector, result_of, shortened
+from accelci.results.foreign.collector import ResultCollector, result_of, shortened
 
 _MARK = re.compile(
     r"\[(==========|----------| RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  | DISABLED )\] (.*)"
@@ -17,7 +17,9 @@ _NOTE = re.compile(r": (?:Failure|Skipped)\n")
 
 
 class GoogleTestLog:
-    def __init__(self, found: Collector, unnamed: Counter[Outcome]) -> None:
+    """Reads GoogleTest's console output a line at a time, and holds the cases of the current run."""
+
+    def __init__(self, found: ResultCollector, unnamed: Counter[Outcome]) -> None:
         self.seen = False
         self._found = found
         self._unnamed = unnamed

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from accelci.model import FAILURES, Attempt, Outcome, TestResult
-from accelci.results.foreign.collector import Collector, Text, number_in, result_of, shortened, worst
+from accelci.results.foreign.collector import ResultCollector, Text, number_in, result_of, shortened
 from accelci.results.foreign.dialects import Attributes, Finding, case_result, suite_group, with_pytest_reruns
+from accelci.results.verdict import worst
 
 _RESULTS: dict[str, Outcome] = {"failure": "failed", "error": "error", "skipped": "skipped"}
 _RETRIES: dict[str, Outcome] = {
@@ -20,6 +21,8 @@ _SUITES = ("testsuite", "testsuites", "testrun")
 
 @dataclass(slots=True)
 class _Suite:
+    """A `<testsuite>` that has not ended yet."""
+
     attributes: Attributes
     group: str
     failures_before: int
@@ -29,6 +32,8 @@ class _Suite:
 
 @dataclass(slots=True)
 class _Case:
+    """A `<testcase>` that has not ended yet."""
+
     attributes: Attributes
     finding: Finding | None = None
     trace: str = ""
@@ -48,7 +53,9 @@ class _Open:
 
 
 class JUnitReader:
-    def __init__(self, found: Collector) -> None:
+    """Takes a JUnit file's elements in order, and holds those that are still open."""
+
+    def __init__(self, found: ResultCollector) -> None:
         self._found = found
         self._root: Attributes = {}
         self._suites: list[_Suite] = []

@@ -8,7 +8,7 @@ from typing import Protocol
 from lxml import etree
 
 from accelci.results.foreign import limits
-from accelci.results.foreign.collector import Collector
+from accelci.results.foreign.collector import ResultCollector
 from accelci.results.foreign.ctest_xml import DashboardReader
 from accelci.results.foreign.junit import JUnitReader
 from accelci.results.foreign.limits import Refused, Unrelated
@@ -24,6 +24,8 @@ _DECLARES = "it has a DOCTYPE that can declare entities, which are never expande
 
 
 class Reader(Protocol):
+    """Takes the elements of one XML format in order."""
+
     def start(self, tag: str, attributes: dict[str, str]) -> None: ...
     def data(self, text: str) -> None: ...
     def end(self, tag: str) -> None: ...
@@ -72,7 +74,7 @@ def is_markup(head: str) -> bool:
     return _START.match(head) is not None
 
 
-def read_markup(head: str, rest: Iterable[str], found: Collector) -> None:
+def read_markup(head: str, rest: Iterable[str], found: ResultCollector) -> None:
     start = 0
     while skipped := _PROLOG.match(head, start):
         start = skipped.end()
@@ -99,7 +101,7 @@ def read_markup(head: str, rest: Iterable[str], found: Collector) -> None:
         reader.finish(whole=True)
 
 
-def _reader_for(root: re.Match[str] | None, found: Collector) -> Reader:
+def _reader_for(root: re.Match[str] | None, found: ResultCollector) -> Reader:
     if root is None or (root.end() == len(root.string) and root[2] not in _JUNIT_ROOTS):
         raise Refused("it is XML that ends or breaks before its first element")
     if root[1]:

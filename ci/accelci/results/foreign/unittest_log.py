@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 
 from accelci.model import FAILURES, Attempt, Case, Outcome
 from accelci.results.foreign import limits
-from accelci.results.foreign.collector import Collector, Text, result_of, shortened, worst
+from accelci.results.foreign.collector import ResultCollector, Text, result_of, shortened
+from accelci.results.verdict import worst
 
 _HEAVY_RULE, _RULE = "=" * 70, "-" * 70
 _DESCRIPTION = re.compile(r" {0,2}(\w+) \(([\w.<>]+)\)")
@@ -33,6 +34,8 @@ _WORDS: dict[str, Outcome] = {
 
 @dataclass(slots=True)
 class _Test:
+    """What the log has shown of one test so far."""
+
     step: bool
     shown: tuple[Outcome, str] | None = None  # the last thing that looked like its result
     blocks: list[Case] = field(default_factory=list)
@@ -40,6 +43,8 @@ class _Test:
 
 @dataclass(slots=True)
 class _Block:
+    """One `FAIL:` or `ERROR:` report, with its traceback."""
+
     test: _Test
     subtest: str
     outcome: Outcome
@@ -47,7 +52,9 @@ class _Block:
 
 
 class UnittestLog:
-    def __init__(self, found: Collector, unnamed: Counter[Outcome]) -> None:
+    """Reads unittest's console output a line at a time, and holds the tests of the current run."""
+
+    def __init__(self, found: ResultCollector, unnamed: Counter[Outcome]) -> None:
         self.seen = False
         self.expected_failures = 0
         self._found = found

@@ -8,6 +8,8 @@ from accelci.names import matches
 
 
 class Flakiness(NamedTuple):
+    """In how many of its runs a test was flaky."""
+
     workflow: str
     cell: str
     test: str
@@ -16,6 +18,8 @@ class Flakiness(NamedTuple):
 
 
 class Slowness(NamedTuple):
+    """How long a test is expected to take."""
+
     workflow: str
     cell: str
     test: str
@@ -23,6 +27,8 @@ class Slowness(NamedTuple):
 
 
 class CardRecord(NamedTuple):
+    """How the attempts on one card ended."""
+
     host: str
     vendor: str
     device: int
@@ -32,6 +38,8 @@ class CardRecord(NamedTuple):
 
 
 class PastResult(NamedTuple):
+    """One recorded result of a test, with where it ran."""
+
     started: float
     outcome: Outcome
     seconds: float

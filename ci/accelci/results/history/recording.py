@@ -9,8 +9,8 @@ from sqlite3 import Connection
 
 from accelci.errors import UsageError
 from accelci.model import FAILURES, CellResult, Run, TestResult
-from accelci.results.comparison_fold import is_new_skips
-from accelci.results.comparison_past import is_whole, trial_of
+from accelci.results.compare.baseline import baseline_result, is_whole
+from accelci.results.compare.new_skips import is_new_skips
 from accelci.results.folder import RunFolder
 from accelci.results.history.database import writing
 
@@ -105,7 +105,7 @@ def full_seconds(test: TestResult) -> float | None:
 
 
 def _result(test: TestResult) -> tuple[object, ...]:
-    trial = trial_of(test, None)
+    trial = baseline_result(test, None)
     last = test.attempts[-1] if test.attempts else None
     place = (last.host, ",".join(map(str, last.devices))) if last else ("", "")
     return trial.outcome, trial.seconds if math.isfinite(trial.seconds) else 0.0, trial.cause, trial.step, *place

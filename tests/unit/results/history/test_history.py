@@ -3,7 +3,8 @@ import sqlite3
 
 import pytest
 
-from accelci.results.history import database, expected_seconds, seconds_in
+from accelci.results.history import database
+from accelci.results.history.estimates import expected_seconds, seconds_in
 from support.runs import attempt
 
 

@@ -4,7 +4,7 @@ import { groupBy, h } from "./dom.js";
 import { output } from "./output.js";
 import { cellPicker, chip, evidence, nothing, paged, picker, searchBox, testRow, tone } from "./parts.js";
 import { counts, filterOf, LABELS, run } from "./run.js";
-import { figure, t, taste } from "./words.js";
+import { figure, preferences, t } from "./words.js";
 
 const GLIMPSE_LINES = 6;
 const MAIN_THREAD = /^((?:rank \d+, )?pid \d+: .*)\n {2}Main thread .*\n( {4}.*(?:\n {4}.*)*)/m;
@@ -39,7 +39,7 @@ function cause(tests) {
   const [first] = tests;
   const labels = [...groupBy(tests, (test) => test.label.kind)];
   const name = ([kind, some]) =>
-    chip(kind, some[0].label[taste.language][0], labels.length > 1 && ` ${figure(some.length)}`);
+    chip(kind, some[0].label[preferences.language][0], labels.length > 1 && ` ${figure(some.length)}`);
   const row = (test) => {
     const note = [
       test.label.kind !== "machine" && h("span", evidence(test.label)),

@@ -12,7 +12,7 @@ import { load, run, testIn, translate } from "./run.js";
 import { skips, tests } from "./tests.js";
 import { timeline } from "./timeline.js";
 import { versions } from "./versions.js";
-import { choose, duration, moment, t, taste } from "./words.js";
+import { choose, duration, moment, preferences, t } from "./words.js";
 
 // A view has `draw(address)`, and may have `tools()` above it and a `count()` for its tab.
 const VIEWS = { overview, failures, changes, parity, timeline, skips, tests, versions };
@@ -42,7 +42,7 @@ function masthead() {
     moment(run.started),
     run.ms > 0 && duration(run.ms),
   ];
-  const [english, light] = [taste.language === "en", taste.theme === "light"];
+  const [english, light] = [preferences.language === "en", preferences.theme === "light"];
   return h(
     "div.masthead",
     h("a.brand", { href: linkTo({}) }, icon("chip"), h("span.faint", "accelci"), h("b", run.workflow)),
@@ -86,9 +86,9 @@ function footer() {
 }
 
 function drawFrame() {
-  translate(taste.language);
-  document.documentElement.lang = taste.language === "zh" ? "zh-CN" : "en";
-  document.documentElement.dataset.theme = taste.theme;
+  translate(preferences.language);
+  document.documentElement.lang = preferences.language === "zh" ? "zh-CN" : "en";
+  document.documentElement.dataset.theme = preferences.theme;
   document.title = `${run.workflow}: ${t(run.verdict)}`;
   const tabs = h("nav", { "aria-label": t("views") }, Object.entries(VIEWS).map(tab));
   fill(

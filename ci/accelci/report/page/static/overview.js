@@ -19,7 +19,7 @@ import {
 } from "./parts.js";
 import { counts, LABELS, run } from "./run.js";
 import { cardShares } from "./timeline.js";
-import { figure, percent, t, taste } from "./words.js";
+import { figure, percent, preferences, t } from "./words.js";
 
 const labelled = (kind) => run.failures.filter((test) => test.label.kind === kind);
 const changed = (kind) => run.changes.filter((change) => change.kind === kind);
@@ -181,7 +181,7 @@ function notices() {
   const to = (view, words) => h("a", { href: linkTo({ view }) }, words);
   const all = [
     ...run.quarantines.map(([card, reason]) => ["violet", "chip", to("timeline", t("quarantine", card, reason))]),
-    ...run.warnings.map((warning) => ["amber", "alert", warning[taste.language]]),
+    ...run.warnings.map((warning) => ["amber", "alert", warning[preferences.language]]),
     run.versionChanges.length > 0 && [
       "amber",
       "alert",

@@ -3,7 +3,7 @@
 import { address, amend, linkToTest } from "./address.js";
 import { fill, h, icon } from "./dom.js";
 import { KINDS, run } from "./run.js";
-import { duration, figure, t, taste } from "./words.js";
+import { duration, figure, preferences, t } from "./words.js";
 
 // Every state has a shape and a word as well as a colour.
 const LOOKS = {
@@ -33,8 +33,8 @@ export const tone = (kind) => LOOKS[kind][0];
 export const shape = (kind) => icon(LOOKS[kind][1]);
 export const state = (kind) => h(`span.state.${tone(kind)}`, shape(kind), t(kind));
 export const chip = (kind, ...words) => h(`span.chip.${tone(kind)}`, shape(kind), words.length ? words : t(kind));
-export const labelChip = (label) => chip(label.kind, label[taste.language][0]);
-export const evidence = (label) => label[taste.language][1];
+export const labelChip = (label) => chip(label.kind, label[preferences.language][0]);
+export const evidence = (label) => label[preferences.language][1];
 
 export function mark(kind) {
   return h(`span.state.${tone(kind)}`, { role: "img", title: t(kind), "aria-label": t(kind) }, shape(kind));

@@ -13,7 +13,7 @@ function remembered(key) {
 }
 
 export function choose(key, value) {
-  taste[key] = value;
+  preferences[key] = value;
   try {
     localStorage.setItem(`accelci.${key}`, value);
   } catch {
@@ -26,7 +26,7 @@ function preferredLanguage() {
   return known?.slice(0, 2) ?? "en";
 }
 
-export const taste = {
+export const preferences = {
   language: preferredLanguage(),
   theme: remembered("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"),
 };
@@ -39,7 +39,7 @@ export function figure(count) {
 
 /** A phrase, with its `{0}`, `{1}` filled in. `{0|test|tests}` chooses by the number. */
 export function t(key, ...values) {
-  const phrase = (taste.language === "zh" ? CHINESE : ENGLISH)[key];
+  const phrase = (preferences.language === "zh" ? CHINESE : ENGLISH)[key];
   return phrase.replace(/\{(\d)(?:\|([^|}]*)\|([^}]*))?\}/g, (_, place, one, many) => {
     const value = values[place];
     if (many !== undefined) return value === 1 ? one : many;
@@ -65,5 +65,8 @@ export function percent(share) {
 export function moment(ms) {
   const date = new Date(ms);
   if (Number.isNaN(date.getTime())) return "";
-  return date.toLocaleString(taste.language === "zh" ? "zh-CN" : "en-GB", { dateStyle: "medium", timeStyle: "short" });
+  return date.toLocaleString(preferences.language === "zh" ? "zh-CN" : "en-GB", {
+    dateStyle: "medium",
+    timeStyle: "short",
+  });
 }

@@ -12,18 +12,18 @@ from accelci import events
 from accelci.model import CellInfo, Run, RunInfo, Selection, TestResult
 from accelci.results.folder import RunFolder
 from accelci.results.foreign.collector import shortened
-from accelci.results.merge import carry, oldest_first
-from accelci.results.merge_cells import (
+from accelci.results.merge.carry import carry
+from accelci.results.merge.cells import (
     NO_INPUT,
+    OTHER_SHARDS,
     OTHER_TESTS,
-    Holding,
-    in_order_of_weight,
+    CellInput,
+    in_order_of_precedence,
+    kept_results,
     shard_gap,
     shares_of,
-    standing,
 )
-from accelci.results.merge_inputs import Inputs
-from accelci.results.merge_shards import OTHER_SHARDS
+from accelci.results.merge.inputs import Inputs
 
 _BATCH_TESTS = 1_000
 _BATCH_TEXT = 1 << 20
@@ -31,26 +31,28 @@ _BATCH_TEXT = 1 << 20
 
 @dataclass
 class _Cell:
+    """One cell of the merged run, with the runs or the file that its results come from."""
+
     info: CellInfo
-    holdings: list[Holding] = field(default_factory=list)
+    inputs: list[CellInput] = field(default_factory=list)
     foreign: tuple[TestResult, ...] | None = None
 
     @property
     def partial(self) -> bool:
         """Only runs of some of its tests hold it."""
-        return any(held.cell.listed for held in self.holdings) and not any(held.unnamed for held in self.holdings)
+        return any(held.cell.listed for held in self.inputs) and not any(held.unfiltered for held in self.inputs)
 
     @cached_property
     def gap(self) -> str | None:
         """What its shards leave unproven, where no other run holds it whole."""
-        if not shares_of(self.holdings) or any(held.whole and not held.cell.shares for held in self.holdings):
+        if not shares_of(self.inputs) or any(held.whole and not held.cell.shares for held in self.inputs):
             return None
-        return shard_gap(self.holdings)
+        return shard_gap(self.inputs)
 
 
 def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[events.Event]:
     """Copies logs and artifacts into the folder as it goes."""
-    runs = oldest_first(inputs.runs)
+    runs = inputs.runs
     cells = _cells(runs, inputs.files)
     info, warnings = _info(run_id, [run for _, run in runs], cells)
     # It keeps its inputs' time, so that in a later merge old results do not pass for new ones.
@@ -67,13 +69,13 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
         name = cell.info.name
         if not cell.info.selected:
             continue
-        for held in cell.holdings:
+        for held in cell.inputs:
             for host, versions in held.cell.versions.items():
                 yield events.VersionsRecorded(at=ended, cell=name, host=host, versions=versions)
         if cell.gap:  # kept, so that a later merge can add the rest
-            yield events.CellSharded(at=ended, cell=name, shares=shares_of(cell.holdings))
-        listed = cell.foreign is not None or any(held.cell.listed for held in cell.holdings)
-        if cell.foreign is None and not cell.holdings:
+            yield events.CellSharded(at=ended, cell=name, shares=shares_of(cell.inputs))
+        listed = cell.foreign is not None or any(held.cell.listed for held in cell.inputs)
+        if cell.foreign is None and not cell.inputs:
             yield events.PassedOver(
                 at=ended, cell=name, tests=(), outcome="not_run", reason="stopped", message=NO_INPUT
             )
@@ -85,8 +87,8 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
 
 
 def _tests(cell: _Cell, into: RunFolder) -> Iterator[TestResult]:
-    holdings = in_order_of_weight(cell.holdings)
-    for held, tests in zip(holdings, standing(holdings), strict=True):
+    inputs = in_order_of_precedence(cell.inputs)
+    for held, tests in zip(inputs, kept_results(inputs), strict=True):
         if tests:
             yield from carry(held.folder, held.run, held.cell.name, tests, into, renamed=cell.info.name)
     if cell.gap:
@@ -122,12 +124,12 @@ def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tu
                 fail_on_new_skips=planned.fail_on_new_skips or cell.info.fail_on_new_skips,
             )
             if planned.name in results:
-                cell.holdings.append(Holding(folder, run, results[planned.name]))
+                cell.inputs.append(CellInput(folder, run, results[planned.name]))
     uses = Counter(name for _, name in cells)
     taken: dict[str, int] = {}
     for (owner, name), cell in cells.items():
         name = _unique(f"{owner}/{name}" if uses[name] > 1 and cell.info.suite else name, taken)
-        if cell.holdings or not cell.info.unaffected:
+        if cell.inputs or not cell.info.unaffected:
             why = cell.info.why if cell.info.selected else ""
             cell.info = replace(cell.info, selected=True, unaffected=False, why=why)
         cell.info = replace(cell.info, name=name)
@@ -177,7 +179,7 @@ def _info(run_id: str, runs: Sequence[Run], cells: Sequence[_Cell]) -> tuple[Run
     if differ:
         sources = f"commits ({', '.join(c[:12] for c in commits)})" if len(commits) > 1 else "uncommitted edits"
         warnings.append(f"the inputs ran different {sources}, so this run speaks for no commit")
-    named = (test for cell in cells if cell.partial for held in cell.holdings for test in held.run.info.selection.tests)
+    named = (test for cell in cells if cell.partial for held in cell.inputs for test in held.run.info.selection.tests)
     since = {info.selection.changed_since for info in ours} - {None}
     selection = Selection(
         tests=tuple(dict.fromkeys(named)),

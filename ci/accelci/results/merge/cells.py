@@ -1,18 +1,19 @@
-"""Which results stand where several runs hold one cell."""
+"""Which results stand where several runs hold one cell, and whether its shards add up to all of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from accelci.model import FAILURES, CellResult, Run, Share, TestResult
 from accelci.results.folder import RunFolder
-from accelci.results.merge_shards import OTHER_SHARDS, gap_in
 
 NO_INPUT = "no input holds this cell's results"
 OTHER_TESTS = "other tests"  # stands for those that no input was asked to run
+OTHER_SHARDS = "other shards"  # stands for the tests that the shards at hand do not prove to have run
+_NAMED = 10
 
 
 @dataclass(frozen=True)
-class Holding:
+class CellInput:
     """One run's results for a cell."""
 
     folder: RunFolder
@@ -22,7 +23,7 @@ class Holding:
     @property
     def whole(self) -> bool:
         """Whether it accounts for every test of the cell."""
-        return self.unnamed and not (self.cell.shares and gap_in(self.cell.shares)) and not self.unproven
+        return self.unfiltered and not (self.cell.shares and gap_in(self.cell.shares)) and not self.unproven
 
     @property
     def unproven(self) -> bool:
@@ -30,7 +31,7 @@ class Holding:
         return any(test.step and test.id == OTHER_SHARDS for test in self.cell.tests[-2:])
 
     @property
-    def unnamed(self) -> bool:
+    def unfiltered(self) -> bool:
         """Whether it was listed, and no names of tests narrowed it."""
         if not self.run.info.selection.tests:
             return self.cell.listed
@@ -39,9 +40,9 @@ class Holding:
 
     @property
     def complete(self) -> bool:
-        return self.unnamed and all(test.outcome != "not_run" for test in self.cell.tests)
+        return self.unfiltered and all(test.outcome != "not_run" for test in self.cell.tests)
 
-    def repeats(self, other: "Holding") -> bool:
+    def repeats(self, other: "CellInput") -> bool:
         """Whether it was asked for all that the other was."""
         if self.whole:
             return True
@@ -52,27 +53,27 @@ class Holding:
         return bool(shard and split and any((each.index, each.count) == (shard.index, shard.count) for each in ours))
 
 
-def in_order_of_weight(holdings: Sequence[Holding]) -> list[Holding]:
+def in_order_of_precedence(inputs: Sequence[CellInput]) -> list[CellInput]:
     """Oldest first, except that where several shards each ran the whole cell, one's pass is no re-run of another."""
 
     def still_failing(at: int) -> bool:
-        held, shard = holdings[at], holdings[at].run.info.selection.shard
+        held, shard = inputs[at], inputs[at].run.info.selection.shard
         if not shard or held.cell.shares:
             return False
-        later = (other.run.info.selection.shard for other in holdings[at + 1 :])
+        later = (other.run.info.selection.shard for other in inputs[at + 1 :])
         failed = any(test.outcome in FAILURES and not test.carried_from for test in held.cell.tests)
         return failed and all(other and other.count == shard.count and other.index != shard.index for other in later)
 
-    return [holdings[at] for at in sorted(range(len(holdings)), key=still_failing)]
+    return [inputs[at] for at in sorted(range(len(inputs)), key=still_failing)]
 
 
-def shares_of(holdings: Sequence[Holding]) -> tuple[Share, ...]:
-    return tuple(dict.fromkeys(share for held in holdings for share in held.cell.shares))
+def shares_of(inputs: Sequence[CellInput]) -> tuple[Share, ...]:
+    return tuple(dict.fromkeys(share for held in inputs for share in held.cell.shares))
 
 
-def shard_gap(holdings: Sequence[Holding]) -> str | None:
+def shard_gap(inputs: Sequence[CellInput]) -> str | None:
     """Why the shards among them do not prove that every test of the plan is accounted for."""
-    shards = [held for held in holdings if held.cell.shares]
+    shards = [held for held in inputs if held.cell.shares]
     shares = shares_of(shards)
     if gap := gap_in(shares):
         return gap
@@ -88,14 +89,12 @@ def _marked(cell: CellResult) -> bool:
     return any(test.step and test.id == OTHER_TESTS for test in cell.tests[-1:])
 
 
-def standing(holdings: Sequence[Holding]) -> list[list[TestResult]]:
+def kept_results(inputs: Sequence[CellInput]) -> list[list[TestResult]]:
     """For each holding, oldest first, those of its results that go into the merged cell."""
     # A complete run settles what went wrong around the tests before it, and what earlier runs left undone.
-    complete = [(at, holding) for at, holding in enumerate(holdings) if holding.complete]
+    complete = [(at, given) for at, given in enumerate(inputs) if given.complete]
     settled = {
-        at
-        for at, holding in enumerate(holdings)
-        if any(later > at and other.repeats(holding) for later, other in complete)
+        at for at, given in enumerate(inputs) if any(later > at and other.repeats(given) for later, other in complete)
     }
     winners: dict[str, tuple[int, TestResult]] = {}
 
@@ -104,21 +103,41 @@ def standing(holdings: Sequence[Holding]) -> list[list[TestResult]]:
         if rival is None or test.outcome != "not_run" or rival[1].outcome == "not_run":
             winners[test.id] = at, test
 
-    for at, holding in enumerate(holdings):
-        for test in holding.cell.tests:
+    for at, given in enumerate(inputs):
+        for test in given.cell.tests:
             undone = test.outcome == "not_run"
             if not (test.step and undone) and (at not in settled or not (test.step or undone)):
                 offer(at, test)
     # A step that never ended, such as the workers' exit, matters as long as a result of its run is used.
     used = {at for at, test in winners.values() if test.outcome != "not_run"}
-    for at, holding in enumerate(holdings):
-        steps = (test for test in holding.cell.tests if test.step and test.id not in (OTHER_TESTS, OTHER_SHARDS))
+    for at, given in enumerate(inputs):
+        steps = (test for test in given.cell.tests if test.step and test.id not in (OTHER_TESTS, OTHER_SHARDS))
         unfinished = [test for test in steps if test.outcome == "not_run" and at not in settled]
-        others = [other for other in holdings if other is not holding]
+        others = [other for other in inputs if other is not given]
         if unfinished and (at in used or not (any(other.whole for other in others) or shard_gap(others) is None)):
             for test in unfinished:
                 offer(at, test)
-    kept: list[list[TestResult]] = [[] for _ in holdings]
+    kept: list[list[TestResult]] = [[] for _ in inputs]
     for at, test in winners.values():
         kept[at].append(test)
     return kept
+
+
+def gap_in(shares: Collection[Share]) -> str | None:
+    """Why they do not, if they do not."""
+    if not shares:
+        return "no shard has listed its tests"
+    if len(counts := sorted({share.count for share in shares})) > 1:
+        return f"the shards are of different splits: into {' and into '.join(map(str, counts))}"
+    if len({share.listing for share in shares}) > 1:
+        return "the shards are of different plans: their listings differ. Give every job the same source and devices"
+    if len({share.split for share in shares}) > 1:
+        return "the shards are of different splits. Give every job the same --durations and the same selection"
+    [count], held = counts, {share.index for share in shares}
+    missing = [f"{index}/{count}" for index in range(1, min(count, len(held) + _NAMED) + 1) if index not in held]
+    more = count - len(held) - len(missing)
+    return (
+        f"no input lists the tests of shard {', '.join(missing)}{f' and {more} more' if more else ''}"
+        if missing
+        else None
+    )

@@ -18,8 +18,15 @@ from accelci.model import (
     TestResult,
     VersionChange,
 )
-from accelci.results.comparison_fold import NEW_SKIPS, is_new_skips
-from accelci.results.comparison_past import CellPast, Past, Trial, asks_for_whole_cells, trial_of, unsteady
+from accelci.results.compare.baseline import (
+    BaselineResult,
+    BaselineSource,
+    CellBaseline,
+    asks_for_whole_cells,
+    baseline_result,
+    failed_and_passed,
+)
+from accelci.results.compare.new_skips import NEW_SKIPS, is_new_skips
 
 _SLOWER_TIMES = 2.0
 _SLOWER_SECONDS = 2.0
@@ -33,8 +40,8 @@ _STILL_HOLDS: dict[ChangeKind, Container[str | None]] = {
 _FIGURES = re.compile(r"0x[0-9a-f]+|\d+")
 
 
-def compare(run: Run, past: Past | None) -> Comparison:
-    """Without a past, only what the run itself proves is labelled: `machine` and `flaky`."""
+def compare(run: Run, past: BaselineSource | None) -> Comparison:
+    """Without a baseline, only what the run itself proves is labelled: `machine` and `flaky`."""
     strict = {cell.name for cell in run.info.cells if cell.fail_on_new_skips}
     baseline = None
     labels: list[Label] = []
@@ -113,19 +120,21 @@ def _with_skips(run: Run, comparison: Comparison, skips: Sequence[Change]) -> Co
     return replace(comparison, labels=tuple(dict.fromkeys(labels)), changes=tuple(dict.fromkeys(changes)))
 
 
-def flaky_runs(record: Sequence[Trial]) -> list[bool]:
-    """For each trial, whether it failed on a commit on which the test also passed."""
-    passed_on = {trial.commit for trial in record if trial.outcome in ("passed", "flaky")} - {None}
-    return [trial.outcome == "flaky" or (trial.outcome in FAILURES and trial.commit in passed_on) for trial in record]
+def flaky_runs(record: Sequence[BaselineResult]) -> list[bool]:
+    """For each result, whether it failed on a commit on which the test also passed."""
+    passed_on = {result.commit for result in record if result.outcome in ("passed", "flaky")} - {None}
+    return [
+        result.outcome == "flaky" or (result.outcome in FAILURES and result.commit in passed_on) for result in record
+    ]
 
 
-def _needs_a_label(test: TestResult, past: CellPast | None) -> bool:
-    if past and test.outcome in ("passed", "skipped") and test.id in past.shaky:
+def _needs_a_label(test: TestResult, past: CellBaseline | None) -> bool:
+    if past and test.outcome in ("passed", "skipped") and test.id in past.recently_flaky:
         return True  # no report shows it, but this run may be the next one's baseline
     return (test.outcome in FAILURES or test.outcome == "flaky" or test.reason == "machine") and not is_new_skips(test)
 
 
-def _label(cell: str, test: TestResult, past: CellPast | None) -> Label:
+def _label(cell: str, test: TestResult, past: CellBaseline | None) -> Label:
     if test.outcome == "not_run":
         return Label(cell=cell, test=test.id, kind="machine", fault=test.message)
     record = past.record(test.id) if past and test.id in past.latest else []
@@ -134,17 +143,17 @@ def _label(cell: str, test: TestResult, past: CellPast | None) -> Label:
         cell=cell,
         test=test.id,
         kind="unknown",
-        record=tuple(trial.outcome for trial in record),
+        record=tuple(result.outcome for result in record),
         commit=record[-1].commit if record else None,
         flaky_runs=sum(flaky),
-        retried=unsteady(test),
+        retried=failed_and_passed(test),
     )
     if label.retried:
         return replace(label, kind="flaky")
     if test.outcome in FAILURES and record and record[-1].outcome in FAILURES and not flaky[-1]:
-        streak = list(takewhile(lambda trial: trial.outcome in FAILURES, reversed(record)))
-        since = next((trial.commit for trial in reversed(streak) if trial.commit), None)
-        other_cause = _FIGURES.sub("", trial_of(test, None).cause) != _FIGURES.sub("", record[-1].cause)
+        streak = list(takewhile(lambda result: result.outcome in FAILURES, reversed(record)))
+        since = next((result.commit for result in reversed(streak) if result.commit), None)
+        other_cause = _FIGURES.sub("", baseline_result(test, None).cause) != _FIGURES.sub("", record[-1].cause)
         return replace(label, kind="already_failing", commit=since, other_cause=other_cause)
     if label.flaky_runs:
         return replace(label, kind="flaky")
@@ -155,7 +164,7 @@ def _label(cell: str, test: TestResult, past: CellPast | None) -> Label:
     return label
 
 
-def _changes(cell: CellResult, info: RunInfo, past: CellPast) -> Iterator[Change]:
+def _changes(cell: CellResult, info: RunInfo, past: CellBaseline) -> Iterator[Change]:
     for test in cell.tests:
         if test.step:
             continue
@@ -179,26 +188,26 @@ def _much_slower(seconds: float, before: float) -> bool:
     return seconds >= max(before * _SLOWER_TIMES, before + _SLOWER_SECONDS)
 
 
-def _usual(record: Sequence[Trial]) -> float:
-    times = sorted(trial.seconds for trial in record if trial.outcome in ("passed", "flaky") and trial.seconds)
+def _usual(record: Sequence[BaselineResult]) -> float:
+    times = sorted(result.seconds for result in record if result.outcome in ("passed", "flaky") and result.seconds)
     return times[len(times) // 2] if times else 0.0
 
 
-def _removed(cell: CellResult, info: RunInfo, past: CellPast) -> list[str]:
+def _removed(cell: CellResult, info: RunInfo, past: CellBaseline) -> list[str]:
     """Only where the test would have been listed, had it been there."""
     selection = info.selection
     hidden = any(test.step and not is_new_skips(test) for test in cell.tests)
     if hidden or not (cell.listed and past.whole and asks_for_whole_cells(replace(selection, changed_since=None))):
         return []
     now = {test.id for test in cell.tests}
-    gone = [test for test, trial in past.latest.items() if test not in now and not trial.step]
+    gone = [test for test, result in past.latest.items() if test not in now and not result.step]
     if selection.changed_since is None:
         return gone
     files = {test.partition("::")[0] for test in now}  # selection by change leaves out whole files
     return [test for test in gone if test.partition("::")[0] in files]
 
 
-def _version_changes(cell: CellResult, past: CellPast) -> Iterator[VersionChange]:
+def _version_changes(cell: CellResult, past: CellBaseline) -> Iterator[VersionChange]:
     """A host that the baseline did not use is compared with those that it did."""
     for host, versions in cell.versions.items():
         earlier = [past.versions[host]] if host in past.versions else past.versions.values()

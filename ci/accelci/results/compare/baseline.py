@@ -1,4 +1,4 @@
-"""What a run is compared with: a cell's past on the base branch, here as another run's folder tells it."""
+"""What a run is compared with: each cell's earlier results, from the history or from another run's folder."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ RECORD_RUNS = 20
 _CAUSE_CHARACTERS = 200
 
 
-class Trial(NamedTuple):
+class BaselineResult(NamedTuple):
     """A test's result in one run. `not_run` is no result."""
 
     outcome: Outcome
@@ -21,33 +21,37 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CellPast:
+class CellBaseline:
+    """One cell's results on the base branch."""
+
     baseline: Baseline
-    latest: Mapping[str, Trial]
+    latest: Mapping[str, BaselineResult]
     whole: bool  # whether a test that `latest` lacks did not exist
     versions: Mapping[str, Mapping[str, str]]
-    record: Callable[[str], Sequence[Trial]]  # a test's latest results, oldest first
-    shaky: Container[str] = ()  # tests whose flakiness is forgotten unless this run's labels keep it
+    record: Callable[[str], Sequence[BaselineResult]]  # a test's latest results, oldest first
+    recently_flaky: Container[str] = ()  # tests whose flakiness is forgotten unless this run's labels keep it
 
 
-class Past(Protocol):
-    def cell(self, cell: CellResult) -> CellPast | None: ...
+class BaselineSource(Protocol):
+    """Finds each cell's baseline."""
+
+    def cell(self, cell: CellResult) -> CellBaseline | None: ...
 
 
-def unsteady(test: TestResult) -> bool:
+def failed_and_passed(test: TestResult) -> bool:
     """It both failed and passed: on a retry, or under `--repeat`."""
     return test.outcome == "flaky" or (
         test.outcome in FAILURES and any(attempt.outcome == "passed" for attempt in test.attempts)
     )
 
 
-def trial_of(test: TestResult, commit: str | None) -> Trial:
+def baseline_result(test: TestResult, commit: str | None) -> BaselineResult:
     passes = [attempt.seconds for attempt in test.attempts if attempt.outcome == "passed"]
     seconds = passes[-1] if passes else test.attempts[-1].seconds if test.attempts else 0.0
     if test.outcome == "passed":
-        return Trial("passed", seconds, commit, "", test.step)
+        return BaselineResult("passed", seconds, commit, "", test.step)
     cause = test.message.strip().partition("\n")[0][:_CAUSE_CHARACTERS]
-    return Trial("flaky" if unsteady(test) else test.outcome, seconds, commit, cause, test.step)
+    return BaselineResult("flaky" if failed_and_passed(test) else test.outcome, seconds, commit, cause, test.step)
 
 
 def asks_for_whole_cells(selection: Selection) -> bool:
@@ -60,7 +64,7 @@ def is_whole(cell: CellResult, info: RunInfo) -> bool:
     return cell.listed and not hidden and asks_for_whole_cells(info.selection)
 
 
-class RunPast:
+class RunBaseline:
     """One run. What that run's own labels say of the runs before it is kept, so a chain of baselines has a memory."""
 
     def __init__(self, run: Run) -> None:
@@ -71,24 +75,28 @@ class RunPast:
         self._cells = {cell.name: cell for cell in run.cells}
         self._labels = {(label.cell, label.test): label for label in run.comparison.labels}
 
-    def cell(self, cell: CellResult) -> CellPast | None:
+    def cell(self, cell: CellResult) -> CellBaseline | None:
         held = self._cells.get(cell.name) or self._only_foreign_cell(cell)
         if held is None:
             return None
-        latest = {test.id: trial_of(test, self._run.info.commit) for test in held.tests}
+        latest = {test.id: baseline_result(test, self._run.info.commit) for test in held.tests}
 
-        def record(test: str) -> list[Trial]:
-            if (trial := latest.get(test)) is None or trial.outcome == "not_run":
+        def record(test: str) -> list[BaselineResult]:
+            if (result := latest.get(test)) is None or result.outcome == "not_run":
                 return []
             label = self._labels.get((held.name, test))
             since = label.commit if label and label.kind == "already_failing" else None
             earlier = (
-                [Trial(outcome, 0, since if outcome in FAILURES else None) for outcome in label.record] if label else []
+                [BaselineResult(outcome, 0, since if outcome in FAILURES else None) for outcome in label.record]
+                if label
+                else []
             )
-            return [*earlier, trial][-RECORD_RUNS:]
+            return [*earlier, result][-RECORD_RUNS:]
 
-        shaky = {test for test in latest if any(trial.outcome == "flaky" for trial in record(test))}
-        return CellPast(self.baseline, latest, is_whole(held, self._run.info), held.versions, record, shaky)
+        recently_flaky = {test for test in latest if any(result.outcome == "flaky" for result in record(test))}
+        return CellBaseline(
+            self.baseline, latest, is_whole(held, self._run.info), held.versions, record, recently_flaky
+        )
 
     def _only_foreign_cell(self, cell: CellResult) -> CellResult | None:
         """Another tool's cell is named after its file, and `before.xml` is the baseline of `after.xml`."""

@@ -1,4 +1,4 @@
-"""A comparison, put into its run."""
+"""Puts a comparison into its run, where `fail_on_new_skips` can change the verdict."""
 
 from dataclasses import replace
 

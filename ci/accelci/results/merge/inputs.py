@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ _SEARCHED = (".xml", ".log", ".txt", ".out")
 
 @dataclass
 class Inputs:
+    """All that a merge has read. The runs are in order, oldest first."""
+
     runs: list[tuple[RunFolder, Run]] = field(default_factory=list)
     files: list[tuple[Path, tuple[TestResult, ...]]] = field(default_factory=list)
     passed_over: list[Path] = field(default_factory=list)
@@ -26,8 +29,18 @@ def read_inputs(names: Iterable[str]) -> Inputs:
     for name in names:
         for path in _expanded(name):
             search.take(path)
+    search.inputs.runs = oldest_first(search.inputs.runs)
     search.inputs.passed_over = search.passed_over()
     return search.inputs
+
+
+def oldest_first(runs: Iterable[tuple[RunFolder, Run]]) -> list[tuple[RunFolder, Run]]:
+    """By the hosts' clocks, but those of one workflow run share their places out by attempt: clocks can be wrong."""
+    by_clock = sorted(runs, key=lambda held: held[1].info.started)
+    attempts: dict[int | None, deque[tuple[RunFolder, Run]]] = defaultdict(deque)
+    for held in sorted(by_clock, key=lambda held: held[1].info.actions_attempt or 0):
+        attempts[held[1].info.actions_run].append(held)
+    return [attempts[run.info.actions_run].popleft() for _, run in by_clock]
 
 
 def _expanded(name: str) -> list[Path]:
@@ -54,6 +67,8 @@ def _is_run(path: Path) -> bool:
 
 
 class _Search:
+    """Searches the named paths, and remembers what it has read so that nothing is read twice."""
+
     def __init__(self) -> None:
         self.inputs = Inputs()
         self._runs: set[str] = set()

@@ -2,22 +2,12 @@
 
 import os
 import shutil
-from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from accelci.model import Attempt, Run, TestResult
 from accelci.results.folder import RunFolder, file_name
-
-
-def oldest_first(runs: Iterable[tuple[RunFolder, Run]]) -> list[tuple[RunFolder, Run]]:
-    """By the hosts' clocks, but those of one workflow run share their places out by attempt: clocks can be wrong."""
-    by_clock = sorted(runs, key=lambda held: held[1].info.started)
-    attempts: dict[int | None, deque[tuple[RunFolder, Run]]] = defaultdict(deque)
-    for held in sorted(by_clock, key=lambda held: held[1].info.actions_attempt or 0):
-        attempts[held[1].info.actions_run].append(held)
-    return [attempts[run.info.actions_run].popleft() for _, run in by_clock]
 
 
 def carry(

@@ -1,0 +1,1 @@
+"""A run, held against the results of its base branch."""

@@ -1,0 +1,1 @@
+"""One run, made of other runs and of other tools' files."""
