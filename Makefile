@@ -4,6 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 FRAMEWORKS := $(CURDIR)/.venv-frameworks/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 SUITE_REQUIREMENTS := $(wildcard testsuites/*/requirements.txt)
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 WITH_TESTS := PYTHONPATH=tests $(BIN)/python -m
 unexport PYTHONDONTWRITEBYTECODE # or each of the tests' runs compiles accelci again
 export PATH := $(BIN):$(PATH)
@@ -13,14 +14,13 @@ export PATH := $(BIN):$(PATH)
 demo: .venv/.product
 	$(BIN)/accelci run workflows/demo.yaml
 
-# With ALL=1, a test that lacks root, an engine or a tool fails where it would skip.
 test: .venv/.development
-	ACCELCI_TEST_STRICT=$(ALL) $(BIN)/pytest -n 2 --dist loadgroup $(if $(ALL),,--quick) $(ARGS)
+	$(PYTEST) -m '(unit or smoke) and not (slow or engine or samples)' $(ARGS)
 
-# As root, on Debian or Ubuntu.
+# As root, on Debian or Ubuntu. A test that lacks root, an engine or a tool fails where it would skip.
 test-all: .venv/.development
 	.ci/set-up
-	$(MAKE) test ALL=1
+	ACCELCI_TEST_STRICT=1 $(PYTEST) $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check

@@ -7,18 +7,14 @@ from support.project import Project
 
 pytest_plugins = ["rig.fixtures"]
 
-
-HEAVY = ("root", "engine", "frameworks", "slow")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help=f"Skip the tests marked {', '.join(HEAVY)}.")
+UNIT = Path(__file__).with_name("unit")
 
 
-def pytest_collection_modifyitems(config, items):
-    for item in items if config.getoption("--quick") else ():
-        if heavy := next((mark for mark in HEAVY if item.get_closest_marker(mark)), None):
-            item.add_marker(pytest.mark.skip(f"marked `{heavy}`: `make test-all` runs it"))
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(UNIT):
+            item.add_marker("unit")
 
 
 @pytest.fixture

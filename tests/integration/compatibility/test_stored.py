@@ -23,6 +23,7 @@ every_format = pytest.mark.parametrize("stored", FORMATS, ids=[folder.name for f
 
 @every_format
 @pytest.mark.parametrize("without", ["results.json", "events.jsonl"])
+@pytest.mark.smoke
 def test_a_run_opens_whole(project, stored, without):
     shutil.copytree(stored / "run", project.root / "reports/latest", ignore=shutil.ignore_patterns(without))
     run = project.accelci("report").expect(0)

@@ -33,6 +33,7 @@ def green_and_red(*more, **info):
     return Story("a/box", "b/box", *more, **info).tests({"t": "passed"}, "a/box").tests({"t": "failed"}, "b/box").end()
 
 
+@pytest.mark.smoke
 def test_each_cell_and_the_run_get_a_status(publish, github):
     story = Story("good/box", "bad/box", "sick/box", "empty/box", UNAFFECTED)
     story.tests({"t": "passed"}, "good/box").tests({"t": "failed"}, "bad/box").tests({}, "empty/box")

@@ -1,9 +1,12 @@
+import pytest
+
 from accelci.results.folder import RunFolder
 
 GREEN = '<testsuite><testcase name="a"/></testsuite>'
 RED = '<testsuite><testcase name="a"><failure message="boom"/></testcase></testsuite>'
 
 
+@pytest.mark.smoke
 def test_files_folders_and_globs(project):
     project.write("jobs/npu/junit.xml", GREEN)
     project.write("jobs/mlu/junit.xml", RED)

@@ -25,7 +25,7 @@ with progress() as emit:
         emit(event)
     sys.stdin.read()
 print_summary(folder.load(), folder)
-sys.exit(7 if ("rich" in sys.modules) == sys.stdout.isatty() else 8)
+sys.exit(7 if ("rich.live" in sys.modules) == sys.stdout.isatty() else 8)
 """
 
 

@@ -166,6 +166,7 @@ def test_a_closed_pipe_changes_neither_the_results_nor_the_exit_status(project):
     assert project.finish(process).expect(1).outcomes() == {"test_good": "passed", "test_bad": "failed"}
 
 
+@pytest.mark.smoke
 def test_a_build_that_is_cut_short_keeps_its_log(project):
     project.workflow({"job": {"kind": "command", "command": "true", "build": "echo compiling; touch began; sleep 600"}})
     process = project.start("run")

@@ -9,6 +9,7 @@ def command(script, **keys):
     return {"kind": "command", "command": script, **keys}
 
 
+@pytest.mark.smoke
 def test_the_exit_status_decides(project):
     project.workflow(
         {
@@ -113,6 +114,7 @@ def test_a_missing_tool_engine_or_interpreter_is_the_machines_fault(project, run
     assert list(project.locks.glob("leases/*")) == []
 
 
+@pytest.mark.smoke
 def test_local_tests_get_logical_ids_and_devices_lists_the_cards(project, fake_tools):
     fake_tools.ascend([1, 4, 6, 7], health={6: "Critical"}, processes={7: 4242})
     project.env["PATH"] = f"{fake_tools.path}:{project.env['PATH']}"

@@ -166,6 +166,7 @@ def test_collection_and_the_build_have_timeouts(place):
 
 
 @pytest.mark.everywhere
+@pytest.mark.smoke
 def test_the_whole_tree_ends_and_a_leak_is_named(place):
     place.project.pytest_suite(
         """

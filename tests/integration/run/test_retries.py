@@ -20,6 +20,7 @@ def test_flaky():
 """
 
 
+@pytest.mark.smoke
 def test_a_retry_gets_a_fresh_process_on_other_cards(place):
     place.project.pytest_suite(FLAKY + "def test_broken(): assert False", retries=1)
     run = place.project.accelci("run").expect(1)

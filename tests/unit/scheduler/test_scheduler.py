@@ -22,6 +22,11 @@ WIRINGS = [
 ]
 
 
+def seeds(count):
+    """`make test` tries the first tenth."""
+    return [pytest.param(seed, marks=pytest.mark.slow if seed >= count // 10 else ()) for seed in range(count)]
+
+
 def units(count, width, seconds=1.0, **shape):
     return {Unit(shape=Shape(cell="cell", width=width, **shape)): seconds for _ in range(count)}
 
@@ -54,7 +59,7 @@ def check_holders(simulation, _):
             assert all(sum(need) <= most for need, most in zip(zip(*needs, strict=True), CAPACITY, strict=True))
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", seeds(150))
 def test_every_unit_runs_once_on_a_lease_that_breaks_no_rule(seed):
     rng = random.Random(seed)
     hosts, (topology, allowed) = ["one", "two"][: rng.randint(1, 2)], rng.choice(WIRINGS)
@@ -77,7 +82,7 @@ def test_every_unit_runs_once_on_a_lease_that_breaks_no_rule(seed):
                 assert unit.shape.cell not in {other.shape.cell for other in beside}
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_no_card_idles_while_a_unit_that_fits_waits_except_to_gather(seed):
     rng = random.Random(seed)
     work = {}
@@ -108,7 +113,7 @@ def busy_run(rng, name, topology):
     return SimulatedRun(name, work, reach, arrives=rng.uniform(0, 20), low_priority=rng.random() < 0.15)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(60))
 def test_runs_that_share_a_host_keep_no_card_idle_for_longer_than_a_few_turns(seed):
     rng = random.Random(seed)
     topology, _ = rng.choice(WIRINGS)
