@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import overheads, packing
-from benchmarks.measure import EnvironmentBuilder, Figure
+from benchmarks.measure import Figure, Harness
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -21,7 +21,7 @@ BENCHMARKS = {
 
 def _sample(name: str, seed: int) -> list[Figure]:
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-        return list(BENCHMARKS[name](EnvironmentBuilder(Path(folder)), seed))
+        return list(BENCHMARKS[name](Harness(Path(folder)), seed))
 
 
 def main() -> int:

@@ -32,7 +32,7 @@ class Cost:
     peak_mib: float
 
 
-class EnvironmentBuilder:
+class Harness:
     """A scratch folder with a state and a lock folder of its own."""
 
     def __init__(self, folder: Path) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import BIN, Cost, EnvironmentBuilder, Figure, check_junit
+from benchmarks.measure import BIN, Cost, Figure, Harness, check_junit
 
 REPOSITORY = Path(__file__).parents[1]
 _TURNS = 5
@@ -24,79 +24,79 @@ def _in_turn(row: str, ours: Callable[[], Cost], theirs: Callable[[], Cost], bar
     return _ratio(row, our_median, their_median, bar), our_median
 
 
-def _first_run(bench: EnvironmentBuilder, passed: int) -> Cost:
-    shutil.rmtree(bench.env["ACCELCI_STATE"], ignore_errors=True)
-    return bench.accelci("run", passed=passed)
+def _first_run(harness: Harness, passed: int) -> Cost:
+    shutil.rmtree(harness.env["ACCELCI_STATE"], ignore_errors=True)
+    return harness.accelci("run", passed=passed)
 
 
-def _peer(bench: EnvironmentBuilder, *argv: object, passed: int) -> Cost:
+def _peer(harness: Harness, *argv: object, passed: int) -> Cost:
     """It is to write peer.xml."""
-    cost = bench.time(*argv)
-    check_junit(bench.root / "peer.xml", passed)
-    (bench.root / "peer.xml").unlink()
+    cost = harness.time(*argv)
+    check_junit(harness.root / "peer.xml", passed)
+    (harness.root / "peer.xml").unlink()
     return cost
 
 
-def _workflow(bench: EnvironmentBuilder, slots: int = 2, **suite: object) -> None:
-    bench.write("accelci.yaml", json.dumps({"runners": {"box": {"devices": slots}}, "suites": {"unit": suite}}))
+def _workflow(harness: Harness, slots: int = 2, **suite: object) -> None:
+    harness.write("accelci.yaml", json.dumps({"runners": {"box": {"devices": slots}}, "suites": {"unit": suite}}))
 
 
-def _empty_tests(bench: EnvironmentBuilder, count: int) -> None:
+def _empty_tests(harness: Harness, count: int) -> None:
     for file in range(count // 100):
-        bench.write(f"test_{file}.py", "".join(f"def test_{n}(): pass\n" for n in range(100)))
-    _workflow(bench, kind="pytest")
-    bench.time(BIN / "pytest", "--collect-only")  # so that neither side pays for compiling them
+        harness.write(f"test_{file}.py", "".join(f"def test_{n}(): pass\n" for n in range(100)))
+    _workflow(harness, kind="pytest")
+    harness.time(BIN / "pytest", "--collect-only")  # so that neither side pays for compiling them
 
 
-def empty_tests(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
-    _empty_tests(bench, 2000)
-    xdist = partial(_peer, bench, BIN / "pytest", "-n2", "--junitxml=peer.xml", passed=2000)
-    figure, ours = _in_turn("2,000 empty tests / pytest -n2", partial(_first_run, bench, 2000), xdist, 1.0)
+def empty_tests(harness: Harness, seed: int) -> Iterator[Figure]:
+    _empty_tests(harness, 2000)
+    xdist = partial(_peer, harness, BIN / "pytest", "-n2", "--junitxml=peer.xml", passed=2000)
+    figure, ours = _in_turn("2,000 empty tests / pytest -n2", partial(_first_run, harness, 2000), xdist, 1.0)
     yield figure
-    _empty_tests(bench, 20_000)
-    yield _ratio("20,000 empty tests / 2,000", _first_run(bench, 20_000), ours, 10)
+    _empty_tests(harness, 20_000)
+    yield _ratio("20,000 empty tests / 2,000", _first_run(harness, 20_000), ours, 10)
 
 
-def ctest_entries(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
-    bench.write("CTestTestfile.cmake", "".join(f"add_test(t{n} /bin/true)\n" for n in range(2000)))
-    _workflow(bench, kind="ctest")
-    ctest = partial(_peer, bench, "ctest", "-j2", "--output-junit", "peer.xml", passed=2000)
-    yield _in_turn("2,000 CTest entries / ctest -j2", partial(_first_run, bench, 2000), ctest, 1.25)[0]
+def ctest_entries(harness: Harness, seed: int) -> Iterator[Figure]:
+    harness.write("CTestTestfile.cmake", "".join(f"add_test(t{n} /bin/true)\n" for n in range(2000)))
+    _workflow(harness, kind="ctest")
+    ctest = partial(_peer, harness, "ctest", "-j2", "--output-junit", "peer.xml", passed=2000)
+    yield _in_turn("2,000 CTest entries / ctest -j2", partial(_first_run, harness, 2000), ctest, 1.25)[0]
 
 
-def _merge(bench: EnvironmentBuilder, seed: int, count: int) -> Callable[[], Cost]:
+def _merge(harness: Harness, seed: int, count: int) -> Callable[[], Cost]:
     """Writes the cases, and returns what merges them."""
     failing = set(random.Random(seed).sample(range(count), count // 50))
     traceback = "".join(f"  File &quot;model/layer_{n}.py&quot;, line {n}, in forward\n" for n in range(12))
-    with (bench.root / "cases.xml").open("w") as file:
+    with (harness.root / "cases.xml").open("w") as file:
         file.write('<testsuites><testsuite name="ops">')
         for n in range(count):
             failure = f'<failure message="off by {n % 40}">{traceback}</failure>' if n in failing else ""
             file.write(f'<testcase classname="ops.Test{n // 100}" name="test_{n}" time="0.01">{failure}</testcase>')
         file.write("</testsuite></testsuites>")
-    return partial(bench.accelci, "merge", "cases.xml", passed=count - len(failing), failed=len(failing))
+    return partial(harness.accelci, "merge", "cases.xml", passed=count - len(failing), failed=len(failing))
 
 
-def merge(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
-    junit2html = partial(bench.time, BIN / "junit2html", "cases.xml", "cases.html")
-    figure, ours = _in_turn("merge of 100,000 / junit2html", _merge(bench, seed, 100_000), junit2html, 0.75)
-    if "test_99999" not in (bench.root / "cases.html").read_text():
+def merge(harness: Harness, seed: int) -> Iterator[Figure]:
+    junit2html = partial(harness.time, BIN / "junit2html", "cases.xml", "cases.html")
+    figure, ours = _in_turn("merge of 100,000 / junit2html", _merge(harness, seed, 100_000), junit2html, 0.75)
+    if "test_99999" not in (harness.root / "cases.html").read_text():
         raise SystemExit("junit2html left cases out")
     yield figure
     yield Figure("merge of 100,000, MiB", ours.peak_mib, 250)
-    yield _ratio("merge of 1,000,000 / 100,000", _merge(bench, seed, 1_000_000)(), ours, 12)
+    yield _ratio("merge of 1,000,000 / 100,000", _merge(harness, seed, 1_000_000)(), ours, 12)
 
 
-def help_text(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
-    ours, theirs = partial(bench.time, BIN / "accelci", "--help"), partial(bench.time, BIN / "pytest", "--help")
+def help_text(harness: Harness, seed: int) -> Iterator[Figure]:
+    ours, theirs = partial(harness.time, BIN / "accelci", "--help"), partial(harness.time, BIN / "pytest", "--help")
     yield _in_turn("--help / pytest --help", ours, theirs, 1.0)[0]
 
 
-def deepspeed(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
+def deepspeed(harness: Harness, seed: int) -> Iterator[Figure]:
     frameworks, suite = REPOSITORY / ".venv-frameworks/bin", REPOSITORY / "testsuites/deepspeed"
     if not frameworks.exists():
         raise SystemExit("this row needs what `make frameworks` installs")
-    bench.env["PATH"] = f"{frameworks}:{bench.env['PATH']}"
+    harness.env["PATH"] = f"{frameworks}:{harness.env['PATH']}"
     lease = ["ACCELCI_VENDOR=cpu", "ACCELCI_DEVICES=0,1,2,3", "ACCELCI_DEVICE_COUNT=4", "LOCAL_SIZE=4"]
     lease += ["DS_ACCELERATOR=cpu", "MASTER_ADDR=127.0.0.1", "MASTER_PORT=29500"]
     # The suite imports DeepSpeed only in its ranks. Most suites import it in pytest's process too.
@@ -104,10 +104,10 @@ def deepspeed(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
         ("testsuites/deepspeed", "", 1.0),
         ("The same, imported early", "-p deepspeed", None),
     ):
-        bench.env["PYTEST_ADDOPTS"] = options
-        shutil.rmtree(bench.env["ACCELCI_STATE"], ignore_errors=True)
-        theirs = bench.time("env", *lease, "pytest", f"--junitxml={bench.root}/plain.xml", cwd=suite)
-        count = (bench.root / "plain.xml").read_text().count("<testcase ")
-        check_junit(bench.root / "plain.xml", count)
-        ours = bench.accelci("run", REPOSITORY / "workflows/frameworks.yaml", "--suite", "deepspeed", passed=count)
+        harness.env["PYTEST_ADDOPTS"] = options
+        shutil.rmtree(harness.env["ACCELCI_STATE"], ignore_errors=True)
+        theirs = harness.time("env", *lease, "pytest", f"--junitxml={harness.root}/plain.xml", cwd=suite)
+        count = (harness.root / "plain.xml").read_text().count("<testcase ")
+        check_junit(harness.root / "plain.xml", count)
+        ours = harness.accelci("run", REPOSITORY / "workflows/frameworks.yaml", "--suite", "deepspeed", passed=count)
         yield _ratio(f"{row} / pytest", ours, theirs, bar)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from accelci.scheduler.shapes import Reach, Shape, Unit
-from benchmarks.measure import EnvironmentBuilder, Figure, check_junit
+from benchmarks.measure import Figure, Harness, check_junit
 from rig.host import Rig
 from support.simulation import SimulatedRun, Simulation
 
@@ -19,20 +19,20 @@ def _seconds(rng: random.Random) -> float:
     return round(min(6.0, rng.lognormvariate(0.2, 0.7)), 3)
 
 
-def _write_suite(bench: EnvironmentBuilder, seed: int, **runner: object) -> tuple[list[tuple[int, float]], float]:
+def _write_suite(harness: Harness, seed: int, **runner: object) -> tuple[list[tuple[int, float]], float]:
     """Returns each test's width and seconds, and the limit."""
     rng = random.Random(seed)
     tests = [(width, _seconds(rng)) for width in rng.sample(WIDTHS, len(WIDTHS))]
-    bench.write("framework.py", f"import time\ntime.sleep({IMPORT_SECONDS})\n")
+    harness.write("framework.py", f"import time\ntime.sleep({IMPORT_SECONDS})\n")
     for file in range(FILES):
         bodies = (
             f"@pytest.mark.devices({width})\ndef test_{n}():\n    time.sleep({seconds})\n"
             for n, (width, seconds) in enumerate(tests)
             if n % FILES == file
         )
-        bench.write(f"test_{file}.py", "import time, pytest, framework\n" + "".join(bodies))
+        harness.write(f"test_{file}.py", "import time, pytest, framework\n" + "".join(bodies))
     workflow = {"runners": {"box": {"devices": SLOTS, **runner}}, "suites": {"unit": {"kind": "pytest"}}}
-    bench.write("accelci.yaml", json.dumps(workflow))
+    harness.write("accelci.yaml", json.dumps(workflow))
     return tests, sum(width * seconds for width, seconds in tests) / SLOTS
 
 
@@ -40,40 +40,40 @@ def _over_limit(row: str, seconds: float, limit: float, bar: float | None) -> Fi
     return Figure(f"{row} / limit", seconds / limit, bar, f"{seconds:.1f} s / {limit:.1f} s")
 
 
-def packing(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
-    _, limit = _write_suite(bench, seed)
+def packing(harness: Harness, seed: int) -> Iterator[Figure]:
+    _, limit = _write_suite(harness, seed)
     for row, bar in (("Packing, first run", 1.35), ("Packing, with history", 1.20)):
-        yield _over_limit(row, bench.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
+        yield _over_limit(row, harness.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
     with ThreadPoolExecutor(2) as both:
-        costs = list(both.map(lambda _: bench.accelci("run", passed=len(WIDTHS)), range(2)))
+        costs = list(both.map(lambda _: harness.accelci("run", passed=len(WIDTHS)), range(2)))
     yield _over_limit("Packing, two runs at once", max(cost.seconds for cost in costs), 2 * limit, 1.35)
 
 
-def containers(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
+def containers(harness: Harness, seed: int) -> Iterator[Figure]:
     with Rig.start() as rig:
-        bench.env["DOCKER_HOST"] = rig.docker_host
-        _, limit = _write_suite(bench, seed, backend="docker", image=rig.image, network="none")
+        harness.env["DOCKER_HOST"] = rig.docker_host
+        _, limit = _write_suite(harness, seed, backend="docker", image=rig.image, network="none")
         for row, bar in (("Packing in containers, first run", None), ("Packing in containers, with history", 1.35)):
-            yield _over_limit(row, bench.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
+            yield _over_limit(row, harness.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
 
 
-def ctest_packing(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
+def ctest_packing(harness: Harness, seed: int) -> Iterator[Figure]:
     """Each entry is one test in a pytest of its own, with its true cost."""
-    tests, limit = _write_suite(bench, seed)
+    tests, limit = _write_suite(harness, seed)
     entries = (
         f"add_test(t{n} {sys.executable} -m pytest -q -W ignore test_{n % FILES}.py::test_{n})\n"
         f'set_tests_properties(t{n} PROPERTIES RESOURCE_GROUPS "{width},cards:1" COST {seconds * width})\n'
         for n, (width, seconds) in enumerate(tests)
     )
-    bench.write("CTestTestfile.cmake", "".join(entries))
+    harness.write("CTestTestfile.cmake", "".join(entries))
     cards = [{"cards": [{"id": str(n)} for n in range(SLOTS)]}]
-    bench.write("cards.json", json.dumps({"version": {"major": 1, "minor": 0}, "local": cards}))
-    cost = bench.time("ctest", f"-j{SLOTS}", "--resource-spec-file", "cards.json", "--output-junit", "ctest.xml")
-    check_junit(bench.root / "ctest.xml", len(tests))
+    harness.write("cards.json", json.dumps({"version": {"major": 1, "minor": 0}, "local": cards}))
+    cost = harness.time("ctest", f"-j{SLOTS}", "--resource-spec-file", "cards.json", "--output-junit", "ctest.xml")
+    check_junit(harness.root / "ctest.xml", len(tests))
     yield _over_limit("Packing by CTest", cost.seconds, limit, None)
 
 
-def crowd(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
+def crowd(harness: Harness, seed: int) -> Iterator[Figure]:
     """Runs that meet on one simulated host. Each lists on all its cards for 20 s, and a worker takes 8 s to start."""
     rng, reach = random.Random(seed), {"host": Reach([f"npu:{n}" for n in range(SLOTS)])}
 
@@ -93,7 +93,7 @@ def crowd(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
         yield _over_limit(f"Simulated host, {count} runs", simulated.now, limit, None)
 
 
-def simulation(bench: EnvironmentBuilder, seed: int) -> Iterator[Figure]:
+def simulation(harness: Harness, seed: int) -> Iterator[Figure]:
     """The packing row's tests on 64 hosts. A worker takes 1.5 s to start, and history knows each time to 10%."""
     rng, hosts = random.Random(seed), 64
     shapes = {width: Shape(cell="cell", width=width) for width in WIDTHS}
