@@ -1,5 +1,7 @@
 """The errors that a user can expect. Anything else that escapes is a bug."""
 
+from accelci.causes import Cause, Why
+
 
 class AccelciError(Exception):
     """Says what happened and what to try; the entry point prints it without a traceback."""
@@ -15,6 +17,11 @@ class UsageError(AccelciError):
 
 class MachineError(AccelciError):
     """The host, its tools or its engine failed. Never the fault of the code under test."""
+
+    @property
+    def cause(self) -> Cause:
+        """It is raised with a `Cause`, or else with a sentence."""
+        return self.args[0] if isinstance(self.args[0], Cause) else Why.MACHINE_ERROR(text=self)
 
 
 class ToolMissing(MachineError):

@@ -18,7 +18,7 @@ from accelci.backends import folder_cache
 from accelci.backends.docker import engine_cache
 from accelci.backends.docker.engine import Engine
 from accelci.backends.shared import CacheEntry
-from accelci.cleanup.reaper import remove_leftovers
+from accelci.cleanup.reaper import reap
 from accelci.config.forms import Duration, Size
 from accelci.errors import MachineError, UsageError
 from accelci.hosts.base import DEFAULT_ENGINE, Host
@@ -89,12 +89,9 @@ def _limit(flag: str, written: str, form: Any) -> float:
 def _clear_dead(host: Host, dead: Sequence[Record], mode: Mode) -> Iterator[str]:
     """Yields what would not go."""
     for record in dead:
-        if not mode.dry_run:
-            if record.kind == "leases" and (left := remove_leftovers(host, record.tag, record.note, ours=False)):
-                yield f"{record.holder} left {left}"
-                continue
-            LockFolder(host).forget(record.kind, record.tag)
-        if "-" not in record.tag:
+        if not mode.dry_run and (left := reap(host, record)):
+            yield f"{record.holder} left {left}"
+        elif "-" not in record.tag:
             mode.report("removed", f"what the dead run {record.note.get('run', record.tag)} left")
 
 

@@ -81,7 +81,7 @@ class Backend(Protocol):
     """One for each runner of a run. Its methods are called from several threads, and raise MachineError."""
 
     def note(self) -> Message:
-        """What `remove_leftovers` needs in order to find this backend's."""
+        """What the reaper needs in order to find this backend's."""
 
     def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
         """Also raises StepError."""

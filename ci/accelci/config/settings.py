@@ -146,6 +146,9 @@ class Runner(Settings):
     pod: forms.FreeMapping = {}
     """A `metadata` and a `spec` to lay over each pod's. The tests' container is named `worker`."""
 
+    def may_use(self, vendor: str, device: int) -> bool:
+        return vendor == self.vendor and (not isinstance(self.devices, tuple) or device in self.devices)
+
 
 class Suite(Settings):
     """What to run."""

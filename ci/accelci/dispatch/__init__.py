@@ -1,1 +1,1 @@
-"""The scheduler, leases, retries, and the loop that owns a run."""
+"""Runs a plan. The loop decides, and the executor does the work."""

@@ -1,107 +1,138 @@
-"""The one loop that owns a run's state. Workers, hosts and signals only post to it."""
+"""The loop makes every decision of a run. It has no thread, no I/O and no clock of its own."""
 
-import contextlib
-import queue
+import logging
 import signal
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping, Sequence
 
 from accelci import events
-from accelci.dispatch.context import RunContext
-from accelci.dispatch.course import Course
-from accelci.dispatch.fleet import Fleet
-from accelci.dispatch.signals import Cancellation
-from accelci.dispatch.trees import Trees
-from accelci.errors import MachineError
+from accelci.causes import Cause, Why
+from accelci.dispatch import messages
+from accelci.dispatch.cell.runner import CellRunner
+from accelci.dispatch.cell.workspace import SourceTrees
+from accelci.dispatch.hosts import HostTracker
+from accelci.dispatch.options import Options
+from accelci.dispatch.state import Clock, RunState
 from accelci.model import NotRunReason
+from accelci.plan.cells import Plan
 
-# Actions allows 7.5 s after a cancel. What has not ended by these times is left to the janitor.
+_log = logging.getLogger(__name__)
+
+# Actions allows 7.5 s after a cancel. What has not ended by these times is left to the exit guard.
 _WORKERS_SECONDS = 4.5
-_CLEARING_SECONDS = 5.5
-_BATCH = 200
+_CLOSING_SECONDS = 5.5
+
+# These come with every test. They give the cells nothing to do, unless a test fails or the scheduler's queues change.
+_ROUTINE = (messages.Tick, messages.OrderRequested, messages.TestStarted, messages.TestFinished)
 
 
 class Loop:
-    def __init__(self, run: RunContext, cancel: Cancellation) -> None:
-        self._run, self._cancel = run, cancel
-        self._fleet = Fleet(run, self._lose_host)
-        self._courses: list[Course] = []
-        trees = Trees()
-        self._courses += [Course(run, cell, self._fleet, trees, self._courses) for cell in run.plan.selected]
-        self._by_name = {course.cell.name: course for course in self._courses}
-        self._deadline = time.monotonic() + run.plan.timeout
+    """Owns the state of a run. `handle` takes one message, and returns the commands that follow from it."""
 
-    def run(self) -> None:
-        """Returns with the journal finished."""
-        while self._settle():
-            for handler in self._mail():
-                handler()
-            self._check_limits()
-        self._finish_unasked()
-        clearing = threading.Thread(target=self._fleet.close, daemon=True)
-        clearing.start()
-        while clearing.is_alive() and not self._cancel.older_than(_CLEARING_SECONDS):
-            clearing.join(0.05)
-        self._run.emit(events.RunFinished(signal=self._cancel.signal))
+    def __init__(
+        self, plan: Plan, options: Options, run_tag: str, hosts_of: Mapping[str, Sequence[str]], clock: Clock
+    ) -> None:
+        """`hosts_of` names the providers of each selected cell."""
+        self.finished = False  # the last event has been emitted
+        self._run = RunState(plan, options, run_tag, clock)
+        self._hosts = HostTracker(self._run, hosts_of)
+        self._cells: dict[str, CellRunner] = {}
+        trees = SourceTrees()
+        for cell in plan.selected:
+            self._cells[cell.name] = CellRunner(self._run, cell, hosts_of[cell.name], trees, self._cells.values())
+        self._deadline = clock.monotonic() + plan.timeout
+        self._cancel: messages.Cancelled | None = None
+        self._halted = self._closing = False
 
-    def _mail(self) -> Iterator[Callable[[], None]]:
-        with contextlib.suppress(queue.Empty):
-            yield self._run.inbox.get(timeout=0.1)
-            for _ in range(_BATCH):
-                if self._run.changed:
-                    return
-                yield self._run.inbox.get_nowait()
+    def handle(self, message: messages.Message) -> list[messages.Command]:
+        run, failures = self._run, self._run.failures
+        if isinstance(message, messages.Cancelled):
+            self._cancel = message
+        if not self._closing:
+            self._deliver(message)
+            halted = self._check_limits()
+            if halted or run.scheduler.changed or run.failures > failures or not isinstance(message, _ROUTINE):
+                self._advance()
+        elif isinstance(message, messages.ProvidersClosed) or self._cancelled_for(_CLOSING_SECONDS):
+            run.emit(events.RunFinished(signal=self._cancel.signal if self._cancel else None))
+            self.finished = True
+        return run.take_commands()
 
-    def _settle(self) -> bool:
-        """Acts on what has changed, until nothing more follows from it. Returns whether any cell is unfinished."""
-        run = self._run
-        while run.changed:
-            run.changed = False
-            for course in self._courses:
-                course.advance()
-            decision = run.scheduler.decide(time.time())
-            for worker in decision.start:
-                self._by_name[worker.shape.cell].crew.start(worker)
-            for unit in decision.hopeless:
-                self._by_name[unit.shape.cell].hopeless(unit)
-                run.changed = True
-            # A claim stands until its lease is really held, or another run could slip in between.
-            if not any(course.crew.taking_leases for course in self._courses):
-                self._fleet.post_claims()
-        return not all(course.finished for course in self._courses)
+    def _deliver(self, message: messages.Message) -> None:
+        match message:
+            case messages.LeaseMessage(lease):
+                if isinstance(message, messages.CardsTurnedSick):
+                    self._hosts.on_cards_sick(message)
+                self._cells[lease.cell].on_lease_message(message)
+            case messages.CellPrepared(cell):
+                self._cells[cell].on_prepared(message)
+            case messages.NeedsResolved(cell):
+                self._cells[cell].needs = message
+            case messages.HostSurveyed():
+                self._hosts.on_survey(message)
+            case messages.HostLost(host, cause):
+                for runner in self._cells.values():
+                    runner.pool.lose_host(host, cause)
+            case messages.Reported(event):
+                self._run.emit(event)
+            case messages.Noticed(level, what):
+                self._run.notify(level, what)
+            case messages.DiskFull(cause):
+                self._run.notify("warning", cause)
+                self._halt("machine", cause)
+            case messages.Cancelled(number):
+                self._halt("cancelled", Why.CANCELLED(signal=signal.Signals(number).name))
 
-    def _check_limits(self) -> None:
+    def _cancelled_for(self, seconds: float) -> bool:
+        return self._cancel is not None and self._run.clock.monotonic() > self._cancel.at + seconds
+
+    def _check_limits(self) -> bool:
+        """Returns whether it has stopped any cell."""
         run, most = self._run, self._run.options.max_failures
-        if self._cancel.signal:
-            self._halt("cancelled", f"the run was cancelled by {signal.Signals(self._cancel.signal).name}")
-            for course in self._courses:
-                if not course.finished and self._cancel.older_than(_WORKERS_SECONDS):
-                    course.give_up()
-        elif run.recording.trouble:
-            run.say_once("warning", run.recording.trouble)
-            self._halt("machine", run.recording.trouble)
+        if self._cancelled_for(_WORKERS_SECONDS):
+            for cell in self._cells.values():
+                cell.abandon()
+        elif self._halted:
+            return False
         elif most and run.failures >= most:
-            self._halt("stopped", f"the run stopped after {most} failure(s)")
-        elif time.monotonic() > self._deadline:
-            self._halt("stopped", f"the run reached its timeout of {run.plan.timeout:g} s", want_stacks=True)
+            self._halt("stopped", Why.RUN_MAX_FAILURES(count=most))
+        elif run.clock.monotonic() > self._deadline:
+            self._halt("stopped", Why.RUN_TIMEOUT(seconds=f"{run.plan.timeout:g}"), want_stacks=True)
+        return self._halted
 
-    def _halt(self, reason: NotRunReason, message: str, *, want_stacks: bool = False) -> None:
-        for course in self._courses:
-            course.halt(reason, message, want_stacks=want_stacks)
+    def _halt(self, reason: NotRunReason, cause: Cause, *, want_stacks: bool = False) -> None:
+        self._halted = True
+        for cell in self._cells.values():
+            cell.halt(reason, cause, want_stacks=want_stacks)
 
-    def _lose_host(self, host: str, trouble: MachineError) -> None:
-        for course in self._courses:
-            course.crew.lose_host(host, str(trouble))
+    def _advance(self) -> None:
+        """Lets the cells and the scheduler act in turn, until nothing more follows."""
+        run, cells = self._run, self._cells
+        while True:
+            moved = [cell.advance() for cell in cells.values()]
+            decision = run.scheduler.decide(run.clock.time())
+            for worker in decision.start:
+                cells[worker.shape.cell].start(worker)
+            for unit in decision.hopeless:
+                cells[unit.shape.cell].on_no_host(unit)
+            if not any(moved) and not decision.hopeless:
+                break
+        # A claim stays until its lease is really held, or another run could take the cards in between.
+        if not any(cell.pool.acquiring for cell in cells.values()):
+            self._hosts.post_claims()
+        if all(cell.finished for cell in cells.values()):
+            self._finish_unasked_cells()
+            _log.debug("all cells have finished, so the hosts are cleared")
+            self._closing = True
+            run.send(messages.CloseProviders())
 
-    def _finish_unasked(self) -> None:
+    def _finish_unasked_cells(self) -> None:
         """A cell without the named tests is left out. If no cell has any, they stay, and show that nothing ran."""
-        run = self._run
-        all_listed = all(course.enrolment.unasked or course.crew.ledger for course in self._courses)
+        run, cells = self._run, self._cells
+        all_listed = all(cell.unasked or cell.tracker for cell in cells.values())
         for name in run.plan.selection.tests:
             if all_listed and name not in run.names_used:
-                run.say_once("warning", f"no test matches {name!r}")
-        for name in (course.cell.name for course in self._courses if course.enrolment.unasked):
+                run.notify("warning", Why.NAME_MATCHES_NOTHING(name=repr(name)))
+        for name in (name for name, cell in cells.items() if cell.unasked):
             if run.names_used:
                 run.emit(events.CellLeftOut(cell=name, why="it has none of the named tests"))
             else:

@@ -23,6 +23,8 @@ def _masked(text: AnyStr, secret: AnyStr, dots: AnyStr, stars: AnyStr) -> AnyStr
 
 
 class Mask:
+    """Owns the secrets that a run knows of, in each form in which they may be printed."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets: list[str] = []
         for secret in secrets:

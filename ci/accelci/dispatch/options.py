@@ -1,23 +1,16 @@
 """How a plan is to be run."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from accelci.dispatch.jobs import CustomJob
 from accelci.plan.shards import Portion
-from accelci.suites.context import LeaseContext
-
-
-@dataclass(frozen=True)
-class CustomJob:
-    """A job that takes the place of a cell's tests, on a lease like that of the first."""
-
-    cell: str
-    job: Callable[[LeaseContext], None]
-    host: str | None = None  # by preference
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """What the command line and earlier runs add to a plan."""
+
     custom_job: CustomJob | None = None
     max_failures: int | None = None
     expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds

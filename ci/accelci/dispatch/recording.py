@@ -16,12 +16,12 @@ _SPARE_BYTES = 2 * 1024 * 1024
 
 
 class Recording:
-    """Keeps some disk in reserve, so that a run that fills the disk can still say how it ended."""
+    """Owns what a run writes into its folder. Keeps some disk in reserve, to say how it ended if it fills the disk."""
 
     def __init__(self, folder: RunFolder, display: Emit) -> None:
         self.folder = folder
         self.results = RunFold()
-        self.trouble: str | None = None
+        self.trouble: str | None = None  # why the folder cannot be written
         self.mask = Mask(tokens_in(os.environ))
         self._display = display
         try:
@@ -47,11 +47,19 @@ class Recording:
         try:
             journal(event)
         except OSError as error:
-            self.failed(error)
+            self._failed(error)
             return False
         return True
 
-    def failed(self, error: OSError) -> None:
+    def keep_log(self, cell: str, name: str, output: bytes) -> str | None:
+        """From any thread. Returns its path in the run's folder."""
+        try:
+            return self.folder.write_log(cell, self.mask.event(name), self.mask.output(output)) if output else None
+        except OSError as error:
+            self._failed(error)
+            return None
+
+    def _failed(self, error: OSError) -> None:
         self.trouble = self.trouble or self._in_words(error)
         self._spare.close()
 

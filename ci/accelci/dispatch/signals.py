@@ -5,16 +5,15 @@ import time
 
 
 class Cancellation:
+    """Owns the handlers of SIGINT, SIGTERM and SIGHUP, and keeps the first signal that came."""
+
     def __init__(self) -> None:
         self.signal: int | None = None
-        self._at = 0.0
+        self.at = 0.0  # on the monotonic clock
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # under nohup
                 signal.signal(number, self._note)
 
     def _note(self, number: int, frame: object) -> None:
         if self.signal is None:
-            self._at, self.signal = time.monotonic(), number
-
-    def older_than(self, seconds: float) -> bool:
-        return self.signal is not None and time.monotonic() > self._at + seconds
+            self.at, self.signal = time.monotonic(), number

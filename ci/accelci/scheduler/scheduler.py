@@ -16,7 +16,10 @@ _FILLED_SHARE = 0.5  # of a worker's time left that one unit may take, since eit
 
 
 class Scheduler:
+    """Owns the queues of one run and its workers' places on the hosts."""
+
     def __init__(self, run: str, *, low_priority: bool = False) -> None:
+        self.changed = True  # whether `decide` may have something new to say
         self._run = run
         self._low_priority = low_priority
         self._hosts: dict[str, HostState] = {}
@@ -34,10 +37,12 @@ class Scheduler:
         self._hosts.setdefault(name, host)
 
     def allow(self, cell: str, host: str, reach: Reach) -> None:
+        self.changed = True
         self._reach.setdefault(cell, {})[host] = reach
         self._known_places.clear()
 
     def bar(self, cell: str, host: str) -> None:
+        self.changed = True
         self._reach.get(cell, {}).pop(host, None)
         self._known_places.clear()
 
@@ -45,20 +50,22 @@ class Scheduler:
         host = self._hosts[name]
         if view.withheld != host.view.withheld:
             self._known_places.clear()
-        host.view = view
+        self.changed, host.view = True, view
         host.refresh()
 
     def submit(self, unit: Unit, *, first: bool = False) -> None:
+        self.changed = True
         if unit.shape not in self._queues:
             self._queues[unit.shape] = UnitQueue()
         self._queues[unit.shape].add(unit, first=first)
 
     def withdraw(self, cell: str, width: int | None = None) -> list[Unit]:
+        self.changed = True
         shapes = [shape for shape in self._queues if shape.cell == cell and width in (None, shape.width)]
         return [unit for shape in shapes for unit in self._queues[shape].drain()]
 
     def granted(self, worker: Worker) -> None:
-        worker.granted, worker.pending = True, False
+        self.changed, worker.granted, worker.pending = True, True, False
         self._hosts[worker.host].spend_turn(worker)
 
     def refused(self, worker: Worker) -> None:
@@ -68,6 +75,7 @@ class Scheduler:
 
     def ended(self, worker: Worker) -> None:
         self._retire(worker)
+        self.changed = True
         host = self._hosts[worker.host]
         del host.workers[worker.id]
         host.refresh()
@@ -77,7 +85,7 @@ class Scheduler:
 
     def _retire(self, worker: Worker) -> None:
         if not worker.retiring:
-            worker.retiring = True
+            self.changed = worker.retiring = True
             self._staying[worker.shape] -= 1
             self._queues[worker.shape].forget(worker.id)
 
@@ -88,6 +96,9 @@ class Scheduler:
 
     def has_tests(self, cell: str, width: int) -> bool:
         return any(queue for s, queue in self._queues.items() if (s.cell, s.width, s.job) == (cell, width, TESTS))
+
+    def has_queue(self, shape: Shape) -> bool:
+        return bool(self._queues[shape])
 
     def spare_cores(self, name: str) -> int:
         return self._hosts[name].cardless_workers - len(self._hosts[name].workers)
@@ -155,7 +166,8 @@ class Scheduler:
         return units, following
 
     def decide(self, now: float) -> Decision:
-        """To be called after anything but `next_unit` handing out a unit."""
+        """To be called while `changed` is set."""
+        self.changed = False
         decision, owed = Decision(), {host: host.owed() for host in self._hosts.values()}
         while True:
             # What is owed is settled first, so that a run whose turn has come takes all that it can use.

@@ -7,9 +7,8 @@ from accelci.backends.base import BuildKey, Task, cardless
 from accelci.backends.environments.builder import EnvironmentBuilder
 from accelci.backends.registry import Backends
 from accelci.config.settings import Runner, Suite
-from accelci.dispatch.keeper import Tags
+from accelci.dispatch.providers.base import Tags
 from accelci.hosts.local import LocalHost
-from accelci.hosts.locks import new_run_tag
 from support.project import wait_until
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
@@ -115,7 +114,7 @@ def test_nothing_passes_from_an_untrusted_run_to_a_trusted_one(project, engine, 
     )
 
     def seen(untrusted):
-        task = Task(stop=threading.Event(), emit=[].append, new_tag=Tags(new_run_tag()).new, hide=[].append)
+        task = Task(stop=threading.Event(), emit=[].append, new_tag=Tags().new, hide=[].append)
         place = Backends(LocalHost(), [], untrusted).of(runner).prepare("one", suite, task, BuildKey())
         channel = place.start(cardless(task))
         bench = EnvironmentBuilder.open(channel, task, place.python, lambda own: {**own, **place.environment(own)})

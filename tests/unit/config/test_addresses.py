@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from accelci.config.addresses import ssh_address
 from accelci.dispatch.cell.affinity import HostAffinity
-from accelci.dispatch.cell.selected import SelectedTest
+from accelci.dispatch.cell.selection import SelectedTest
 from accelci.suites.base import Test
 
 SUITES = {"job": {"kind": "command", "command": "true"}}

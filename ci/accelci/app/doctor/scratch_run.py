@@ -12,7 +12,8 @@ from accelci.app.doctor.findings import Finding
 from accelci.app.execute import prepare_run, run_plan
 from accelci.app.workspace import Workspace
 from accelci.config.settings import Runner, Suite
-from accelci.dispatch.options import CustomJob, Options
+from accelci.dispatch.jobs import CustomJob
+from accelci.dispatch.options import Options
 from accelci.dispatch.signals import Cancellation
 from accelci.model import CellInfo, CellResult, Run, Selection
 from accelci.plan.cells import Cell, Plan

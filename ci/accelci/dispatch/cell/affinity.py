@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from accelci.dispatch.cell.selected import SelectedTest
+from accelci.dispatch.cell.selection import SelectedTest
 
 
 @dataclass(eq=False)
@@ -14,6 +14,8 @@ class _Group:
 
 
 class HostAffinity:
+    """Owns the groups of tests that depend on one another, and the host of each group."""
+
     def __init__(self, entries: Sequence[SelectedTest], hosts_for: Callable[[int], Mapping[str, int]]) -> None:
         """`hosts_for` gives the hosts that can hold a width now, each with its number of devices."""
         self._entries = {entry.test.id: entry for entry in entries if not entry.skip}

@@ -1,4 +1,4 @@
-"""What a run knows of the health of one vendor's cards on one host. Used from any thread."""
+"""What a run knows of the health of one vendor's cards on one host."""
 
 import math
 import threading
@@ -13,11 +13,13 @@ from accelci.vendors.base import Vendor
 
 _TRUSTED_SECONDS = 3.0  # a vendor's tool takes a second or two, so leases that start together share one reading
 _SETTLE_SECONDS = (0.0, 0.5, 1.0)  # the last holder's memory takes a moment to come back
-_WATCHFUL_SECONDS, _ROUTINE_SECONDS = 2.0, 30.0
+_WAITING_SECONDS, _ROUTINE_SECONDS = 2.0, 30.0
 
 
-class CardWatch:
-    upset_at = -math.inf  # when a fault was last confirmed, or logical ids moved. Earlier checks no longer hold
+class CardMonitor:
+    """Owns the readings of the vendor's tool, which all leases on the host share. Any thread may use it."""
+
+    changed_at = -math.inf  # when a fault was last confirmed, or logical ids moved. Earlier checks no longer hold
 
     def __init__(self, host: Host, vendor: Vendor) -> None:
         """Raises MachineError, as does everything here that asks the vendor's tool."""
@@ -29,8 +31,8 @@ class CardWatch:
         self._known: dict[int, Device] = {}  # also those that have vanished since
         self._present: dict[int, Device] = {}
         self._listed: dict[int, Device] = {}  # by any reading of this run
-        self._condemned: dict[int, str] = {}
-        self._strangers: dict[int, tuple[str, float]] = {}  # who uses each, and since when
+        self._marked_sick: dict[int, str] = {}
+        self._outside_use: dict[int, tuple[str, float]] = {}  # who uses each, and since when
         self.read(time.monotonic())
 
     @property
@@ -55,15 +57,15 @@ class CardWatch:
             self._present = {device.id: device for device in self.vendor.discover(self._host)}
             self._listed = self._listed | self._present
             if any(self._known.get(n, now).logical_id != now.logical_id for n, now in self._present.items()):
-                self.upset_at = max(self.upset_at, began)
+                self.changed_at = max(self.changed_at, began)
             self._known, self._read_at = self._known | self._present, began
             used = {n for n, device in self._present.items() if use_of(self.vendor, device)}
-            self._strangers = {n: stranger for n, stranger in self._strangers.items() if n in used}
+            self._outside_use = {n: use for n, use in self._outside_use.items() if n in used}
 
-    def keep_up(self) -> None:
+    def refresh(self) -> None:
         """Sooner where a card may come back."""
-        waiting = self._strangers or any(map(self.sickness, self._known))
-        self.read(time.monotonic() - (_WATCHFUL_SECONDS if waiting else _ROUTINE_SECONDS))
+        waiting = self._outside_use or any(map(self.sickness, self._known))
+        self.read(time.monotonic() - (_WAITING_SECONDS if waiting else _ROUTINE_SECONDS))
 
     def expect(self, devices: Iterable[Device]) -> None:
         """Those that a runner names, whether or not the tool lists them."""
@@ -71,30 +73,30 @@ class CardWatch:
 
     def sickness(self, device: int) -> str | None:
         found = self._present.get(device)
-        if device in self._condemned or not self._has_tool:
-            return self._condemned.get(device)
+        if device in self._marked_sick or not self._has_tool:
+            return self._marked_sick.get(device)
         if found is None:
             return "the vendor's tool does not list it"
         return f"its health is {found.health}" if found.sick else None
 
-    def condemn(self, device: int, why: str) -> None:
+    def mark_sick(self, device: int, why: str) -> None:
         """For the rest of this run."""
-        self._condemned = self._condemned | {device: why}
-        self.upset_at = time.monotonic()
+        self._marked_sick = self._marked_sick | {device: why}
+        self.changed_at = time.monotonic()
 
     def admits(self, devices: Collection[int], *, shared: bool) -> bool:
-        """Asked while they are leased and nothing of ours runs on them, so that any use is a stranger's."""
-        self.read(max(self.upset_at, time.monotonic() - _TRUSTED_SECONDS))
+        """Asked while they are leased and nothing of ours runs on them, so that any use is from outside."""
+        self.read(max(self.changed_at, time.monotonic() - _TRUSTED_SECONDS))
         for pause in _SETTLE_SECONDS:
             if any(map(self.sickness, devices)) or shared or not self._uses(devices):
                 break
             time.sleep(pause)
             self.read(time.monotonic())
         uses = {} if shared else self._uses(devices)
-        self._strangers = {n: (use, time.monotonic()) for n, use in uses.items()} | self._strangers
+        self._outside_use = {n: (use, time.monotonic()) for n, use in uses.items()} | self._outside_use
         return not uses and not any(map(self.sickness, devices))
 
-    def strangers_on(self, devices: Collection[int]) -> set[tuple[int, int]]:
+    def outside_processes(self, devices: Collection[int]) -> set[tuple[int, int]]:
         """Each card and pid. Asked like `admits`, since the tools cannot tell our processes from others."""
         if self.admits(devices, shared=False) or any(map(self.sickness, devices)):
             return set()
@@ -109,7 +111,7 @@ class CardWatch:
         name = self.vendor.name
         busy = {}
         withheld = {device_name(name, n): f"sick: {why}" for n in self._known if (why := self.sickness(n))}
-        for number, (use, since) in self._strangers.items():
+        for number, (use, since) in self._outside_use.items():
             if time.monotonic() - since < self.busy_timeout:
                 busy[device_name(name, number)] = f"{use}, outside accelci"
             else:

@@ -1,10 +1,11 @@
 """Which of a host's devices a cell may use, whole or in slices."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from accelci.causes import Cause, Why
 from accelci.config.settings import Requires
-from accelci.dispatch.phrases import PASSED_OVER
+from accelci.dispatch.targets import EligibleDevices, Slice
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
 from accelci.hosts.locks import LockFolder
@@ -26,28 +27,6 @@ from accelci.vendors.slices import spec_for
 _UNLIMITED = 1 << 20
 
 
-class Unfit(MachineError):
-    """The host works, but lacks what is required."""
-
-
-@dataclass(frozen=True)
-class Slice:
-    template: str | None = None  # to be made by the container runtime
-    static: int | None = None  # exists already
-
-
-@dataclass(frozen=True, kw_only=True)
-class Allotment:
-    devices: dict[int, Device]  # the sick ones too: they count for the runner's width
-    slices: dict[str, Slice]
-    reach: Reach
-    warning: str | None
-
-    @property
-    def widest(self) -> int:
-        return self.reach.topology.widest([*self.devices])
-
-
 def _as_when_healthy(devices: Sequence[Device]) -> list[Device]:
     """A bad card may show no memory. It has that of the others of its model."""
     sizes = {device.model: device.memory_total_mb for device in devices if device.memory_total_mb}
@@ -66,24 +45,20 @@ def fit_for(cell: Cell, host: Host, devices: Sequence[Device], driver: str | Non
     required = [*requirements_of(cell.runner, cell.suite)]
     for requires in required:
         if why := unmet_by_versions(Requires.model_construct(driver=requires.driver), {"driver": driver or ""}):
-            raise Unfit(f"{host.name}{PASSED_OVER}{why}")
+            raise MachineError(Why.HOST_UNFIT(host=host.name, lack=why))
     if cell.suite.memory and any(device.memory_total_mb for device in devices):
         required.append(Requires.model_construct(memory=cell.suite.memory))
     devices = _as_when_healthy(devices)
     unmet = {d.id: why for d in devices for requires in required if (why := _unmet(requires, d))}
     if unmet and all(device.id in unmet for device in devices if device.model):
-        raise Unfit(f"{host.name}{PASSED_OVER}{next(iter(unmet.values()))}")
+        raise MachineError(Why.HOST_UNFIT(host=host.name, lack=next(iter(unmet.values()))))
     return [device for device in devices if device.id not in unmet]
 
 
-def allot(
-    cell: Cell,
-    host: Host,
-    vendor: Vendor,
-    devices: Sequence[Device],
-    runtimes: Collection[str] | None,
-) -> Allotment:
-    """`runtimes` are the engine's; None where tests do not run in containers."""
+def eligible_devices(
+    cell: Cell, host: Host, vendor: Vendor, devices: Sequence[Device], runtimes: Collection[str] | None
+) -> tuple[EligibleDevices, Cause | None]:
+    """With a warning, if there is one. `runtimes` are the engine's; None where tests do not run in containers."""
     split, static = _found_slices(host, vendor, devices)
     whole = [device for device in devices if device.id not in split]
     slices: dict[str, Slice] = {}
@@ -95,7 +70,7 @@ def allot(
             if template := next((piece.template for piece in pieces.values() if piece.template), None):
                 runtime = vendor.container_access([device], template=template).runtime
                 if runtime not in runtimes:
-                    warning = f"{cell.name} gets whole chips on {host.name}: slices need the engine's {runtime} runtime"
+                    warning = Why.NO_SLICES(cell=cell.name, host=host.name, runtime=runtime)
                     pieces = {}
             slices |= pieces
             singles += pieces or ([] if device.id in split else [device_name(vendor.name, device.id)])
@@ -105,11 +80,11 @@ def allot(
         topology=vendor.topology(devices, cell.runner.topology),
         singles=singles if slices else None,
     )
-    return Allotment(devices={device.id: device for device in devices}, slices=slices, reach=reach, warning=warning)
+    return EligibleDevices(devices={device.id: device for device in devices}, slices=slices, reach=reach), warning
 
 
 def _found_slices(host: Host, vendor: Vendor, devices: Sequence[Device]) -> tuple[set[int], list[StaticSlice]]:
-    """The chips that are split, and those of their slices that no stranger has.
+    """The chips that are split, and those of their slices that nothing outside accelci uses.
 
     The tool also lists what the runtime has made for a container, and only the leases tell the two apart.
     """

@@ -3,9 +3,9 @@
 import os
 import re
 import shlex
-from dataclasses import replace
 
-from accelci.dispatch.berths import Berth
+from accelci.dispatch.providers.base import Lease
+from accelci.dispatch.targets import Toolkit
 from accelci.suites.context import LeaseContext, in_shell
 
 _SECONDS = 60
@@ -21,23 +21,20 @@ for folder in filter(os.path.isdir, sys.path[:0:-1]):
 """
 
 
-def load_toolkit(berth: Berth, context: LeaseContext) -> dict[str, str]:
-    """Sets `berth.toolkit`, and returns the versions that it found."""
-    vendor, before = berth.vendor, berth.base_environment(context.agent)
+def load_toolkit(lease: Lease, bare: LeaseContext) -> Toolkit:
+    vendor, before = lease.vendor, bare.env
     script = "\n".join(
         [
             "set +e",
             f"{{ :\n{vendor.toolkit_script}\n}} >/dev/null 2>&1",
             vendor.versions_script,
-            f"{shlex.quote(context.python)} -c {shlex.quote(_LIST_PACKAGES)} 2>/dev/null",
+            f"{shlex.quote(bare.python)} -c {shlex.quote(_LIST_PACKAGES)} 2>/dev/null",
             r"printf '\0'; env -0",
         ]
     )
-    replace(context, env=before).spawn(in_shell(script), cwd="/")
-    said, *variables = os.fsdecode(context.wait(_SECONDS).exit.output).split("\0")
-    after = dict(variable.split("=", 1) for variable in variables if "=" in variable)
-    berth.toolkit = {
-        name: value for name, value in after.items() if before.get(name) != value and name not in _SHELLS_OWN
-    }
+    bare.spawn(in_shell(script), cwd="/")
+    said, *lines = os.fsdecode(bare.wait(_SECONDS).exit.output).split("\0")
+    after = dict(line.split("=", 1) for line in lines if "=" in line)
+    variables = {name: value for name, value in after.items() if before.get(name) != value and name not in _SHELLS_OWN}
     packages = {name: version for name, version in _PACKAGE.findall(said) if name in _FRAMEWORKS or "paddle" in name}
-    return vendor.read_versions(said) | packages
+    return Toolkit(variables, {**lease.versions, **vendor.read_versions(said), **packages})

@@ -1,5 +1,6 @@
-"""Which of a cell's tests still owe an outcome, and what follows from each attempt: retries, repeats, dependants."""
+"""Tracks the tests that have no result yet, and decides what follows from each attempt, such as a retry."""
 
+import logging
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,13 +9,16 @@ from functools import cache, partial
 from typing import Literal
 
 from accelci import events
+from accelci.causes import Cause, Why
 from accelci.dispatch.cell.affinity import HostAffinity
 from accelci.dispatch.cell.fixtures import fixture_groups, set_ups_of
-from accelci.dispatch.cell.selected import Roster, SelectedTest, named
-from accelci.dispatch.context import RunContext
+from accelci.dispatch.cell.selection import SelectedTest, TestSelector
+from accelci.dispatch.state import RunState
 from accelci.model import FAILURES, Attempt, NotRunReason, SkipReason
 from accelci.scheduler.shapes import Shape, Unit, Worker
 from accelci.suites.base import Test
+
+_log = logging.getLogger(__name__)
 
 _LEAST_RETRY_CAP = 10
 _SHORT_SECONDS = 0.5
@@ -22,32 +26,29 @@ _SHORT_SECONDS = 0.5
 
 @dataclass(eq=False)
 class _Blocked:
+    """A unit that waits for other tests."""
+
     unit: Unit
     by: set[str]
 
 
-class Ledger:
-    def __init__(
-        self,
-        run: RunContext,
-        roster: Roster,
-        entries: Sequence[SelectedTest],
-        leases_at: dict[int, int],
-        pins: HostAffinity,
-    ) -> None:
-        """`leases_at` says how many leases of each width the runner can hold at once."""
-        self._run, self._roster, self._cell = run, roster, roster.cell
-        self._pins = pins
+class TestTracker:
+    """Owns the selected tests of one cell, and queues each with the scheduler until it has its outcome."""
+
+    def __init__(self, run: RunState, selector: TestSelector) -> None:
+        self._run, self._selector, self._cell = run, selector, selector.cell
+        entries, targets = selector.select(), selector.targets
+        self._affinity = HostAffinity(entries if len(targets.by_host) > 1 else (), targets.hosts_for)
         self._shape = cache(partial(Shape, cell=self._cell.name))
-        self._repeat = 1 if self._is_only_needed(entries) else run.plan.selection.repeat
+        self._repeat = 1 if selector.is_only_needed([entry.test for entry in entries]) else run.plan.selection.repeat
         self.entries = {entry.test.id: entry for entry in entries}
         self.open = dict.fromkeys(self.entries)
         self.failures = 0
         self._attempts: Counter[str] = Counter()
-        self._failed_on: dict[str, frozenset[tuple[str, str]]] = {}
+        self._failed_on: dict[str, frozenset[tuple[str, str]]] = {}  # by test: the hosts and the chips
         self._unusable: set[str] = set()  # ended in a way that stops whatever requires them
-        self._blocked: dict[str, list[_Blocked]] = {}
-        self._found: set[str] = set()
+        self._blocked: dict[str, list[_Blocked]] = {}  # by the test that they wait for
+        self._found: set[str] = set()  # in result files
         cap = self._cell.suite.retry_cap
         self._retry_cap = max(_LEAST_RETRY_CAP, len(entries) // 5) if cap is None else cap
 
@@ -66,33 +67,26 @@ class Ledger:
         units = [
             self._unit_of(group, width)
             for width, tests in self.runnable.items()
-            for group in roster.kind.units([t for t in tests if t.id not in self._grouped], leases_at.get(width) or 1)
+            for group in selector.kind.units(
+                [test for test in tests if test.id not in self._grouped], selector.leases_at_once(width) or 1
+            )
         ]
         # Long ones first, so that the cell does not end on one. Short ones keep their order, and so their fixtures.
         units.sort(key=lambda unit: -unit.seconds if unit.seconds > _SHORT_SECONDS else 0)
         for unit in units * self._repeat:
             self._submit_when_ready(unit)
 
-    def _is_only_needed(self, entries: Sequence[SelectedTest]) -> bool:
-        """Whether the cell runs for another's sake, and was not asked for itself."""
-        plan, info = self._run.plan, self._cell.info
-        asked = plan.selection
-        if not any(info.suite in other.suite.needs for other in plan.selected):
-            return False
-        if asked.tests:
-            return not named([entry.test for entry in entries], asked.tests)
-        return bool(asked.suites or asked.cells) and info.suite not in asked.suites and info.name not in asked.cells
-
     def _settle_without_running(self, entries: Sequence[SelectedTest]) -> None:
-        skipped: dict[tuple[SkipReason, str], list[str]] = {}
+        skipped: dict[str, list[SelectedTest]] = {}
         for entry in entries:
             if entry.skip:
-                skipped.setdefault(entry.skip, []).append(entry.test.id)
+                skipped.setdefault(str(entry.skip[1]), []).append(entry)
             elif result := entry.test.result:
                 self._emit_attempt(0, entry.test.id, result, final=True)
                 self._settle(entry.test.id, failed=result.outcome in FAILURES)
-        for (reason, message), tests in skipped.items():
-            self.pass_over(tests, reason, message, "skipped")
+        for alike in skipped.values():
+            assert alike[0].skip
+            self.pass_over([entry.test.id for entry in alike], *alike[0].skip, "skipped")
 
     def _unit_of(self, tests: Sequence[Test], width: int) -> Unit:
         names = (*self._cell.suite.locks, *(lock for test in tests for lock in test.locks))
@@ -118,7 +112,7 @@ class Ledger:
     def _has_what_it_requires(self, tests: Sequence[Test]) -> bool:
         """Passes them over if not."""
         if failed := [other for test in tests for other in test.requires if other in self._unusable]:
-            self.pass_over([test.id for test in tests], "needs", f"it requires {failed[0]}, which did not pass")
+            self.pass_over([test.id for test in tests], "needs", Why.REQUIRED_TEST_FAILED(test=failed[0]))
         return not failed
 
     def regroup(self, names: Iterable[str]) -> None:
@@ -153,10 +147,10 @@ class Ledger:
     def _repeats_of(self, test: str) -> int:
         return 1 if test in self._only_once else self._repeat
 
-    def give_up(self, unit: Unit, message: str) -> None:
+    def give_up(self, unit: Unit, cause: Cause) -> None:
         """For lack of a lease. A fixture's narrower tests may still get theirs."""
         widest = [name for name in unit.tests if not unit.fixture or self.entries[name].width == unit.shape.width]
-        self.pass_over(widest, "machine", message)
+        self.pass_over(widest, "machine", cause)
         self.regroup(unit.tests)
 
     def is_awaited(self, test: str) -> bool:
@@ -164,16 +158,15 @@ class Ledger:
 
     def requeue(self, unit: Unit, tests: Iterable[str], *, first: bool = True) -> None:
         if left := tuple(test for test in tests if test in self.open):
-            host = self._pins.host_of(left[0])
+            host = self._affinity.host_of(left[0])
             if (left, host) != (unit.tests, unit.shape.host) or self._repeat > 1:  # each queued unit is its own
                 unit = replace(unit, shape=replace(unit.shape, host=host), tests=left, timed=False)
             self._run.scheduler.submit(unit, first=first)
-            self._run.changed = True
 
     def move(self, unit: Unit) -> bool:
         """Queues a unit that its host cannot run for another, where it is free to go."""
         host = unit.shape.host
-        if moved := bool(host and unit.tests and self._pins.move(unit.tests[0], host, self._attempts)):
+        if moved := bool(host and unit.tests and self._affinity.move(unit.tests[0], host, self._attempts)):
             self.requeue(unit, unit.tests)
         return moved
 
@@ -181,14 +174,16 @@ class Ledger:
         self,
         tests: Iterable[str],
         reason: NotRunReason | SkipReason,
-        message: str,
+        cause: Cause,
         outcome: Literal["skipped", "not_run"] = "not_run",
     ) -> None:
         left = tuple(dict.fromkeys(test for test in tests if test in self.open))
         if not left:
             return
+        name = self._cell.name
+        _log.debug("%s: %d test(s) are %s: %s", name, len(left), outcome, cause)
         self._run.emit(
-            events.PassedOver(cell=self._cell.name, tests=left, outcome=outcome, reason=reason, message=message)
+            events.PassedOver(cell=name, tests=left, outcome=outcome, reason=reason, message=str(cause), cause=cause)
         )
         for test in left:
             del self.open[test]
@@ -197,7 +192,7 @@ class Ledger:
             self._release_dependants(test)
 
     def record(self, worker: Worker, test: str, attempt: Attempt, *, again: bool, last: bool = False) -> None:
-        """With `last`, it gets no retry."""
+        """Decides what follows from an attempt. With `last`, the test gets no other."""
         if test not in self.entries:
             self._record_found(worker, test, attempt, again=again)
             return
@@ -209,7 +204,7 @@ class Ledger:
         if failed:
             used = {(worker.host, device) for device in worker.chips}
             self._failed_on[test] = self._failed_on.get(test, frozenset()) | used
-        retry = failed and not last and not attempt.shared_teardown and self._may_retry(test)
+        retry = failed and not last and self._decide_retry(test, attempt)
         final = last or (not retry and self._attempts[test] >= self._repeats_of(test))
         self._emit_attempt(worker.id, test, attempt, final=final)
         if retry and test not in self._grouped:
@@ -226,19 +221,31 @@ class Ledger:
         """A test that only a result file told of."""
         if test not in self._found:
             self._found.add(test)
-            planned = events.PlannedTest(id=test, width=worker.shape.width, muted=self._roster.is_muted(test))
+            planned = events.PlannedTest(id=test, width=worker.shape.width, muted=self._selector.is_muted(test))
             self._run.emit(events.CellListed(cell=self._cell.name, tests=(planned,)))
         self._emit_attempt(worker.id, test, attempt, final=not again)
 
-    def _may_retry(self, test: str) -> bool:
-        repeating = self._run.plan.selection.repeat > 1
-        if repeating or self._attempts[test] > self._cell.suite.retries or self.entries[test].muted:
-            return False
-        if len(self._failed_on) > self._retry_cap:
-            text = f"{self._cell.name}: more than {self._retry_cap} tests have failed, so no more are retried"
-            self._run.say_once("warning", text)
-            return False
-        return True
+    def _decide_retry(self, test: str, attempt: Attempt) -> bool:
+        """The one place that says whether a failed test runs again."""
+        cell, used, retries = self._cell.name, self._attempts[test] - 1, self._cell.suite.retries
+        if attempt.shared_teardown:
+            why_not = "a teardown that it shares with other tests failed"
+        elif self._run.plan.selection.repeat > 1:
+            why_not = "the run repeats its tests"
+        elif used >= retries:
+            why_not = f"it has had {used} of {retries} retries"
+        elif self.entries[test].muted:
+            why_not = "it is muted"
+        elif len(self._failed_on) > self._retry_cap:
+            why_not = f"more than {self._retry_cap} tests have failed"
+            self._run.notify("warning", Why.IN_CELL(Why.RETRY_CAP(count=self._retry_cap), cell=cell))
+        else:
+            _log.debug(
+                "%s: %s gets retry %d of %d, since its outcome was %s", cell, test, used + 1, retries, attempt.outcome
+            )
+            return True
+        _log.debug("%s: %s gets no retry, since %s", cell, test, why_not)
+        return False
 
     def _emit_attempt(self, worker: int, test: str, attempt: Attempt, *, final: bool) -> None:
         cell = self._cell.name
@@ -251,7 +258,6 @@ class Ledger:
         if failed and not self.entries[test].muted:
             self.failures += 1
             self._run.failures += 1
-            self._run.changed = True
         self._release_dependants(test)
 
     def _release_dependants(self, test: str) -> None:

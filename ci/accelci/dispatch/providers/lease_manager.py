@@ -1,46 +1,40 @@
-"""A run's dealings with one host's lock folder: its own records, and watching those of others."""
+"""A run's use of one host's lock folder: its own records, and watching those of other runs."""
 
 import contextlib
 import getpass
-import itertools
+import logging
 import os
-import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from accelci.agent.wire import PING_SECONDS, Message
-from accelci.cleanup.reaper import remove_leftovers
-from accelci.dispatch.health.monitor import CardWatch
+from accelci.cleanup.reaper import reap
+from accelci.dispatch.health.monitor import CardMonitor
+from accelci.dispatch.messages import HostSurveyed
+from accelci.dispatch.providers.base import Tags
 from accelci.errors import MachineError
 from accelci.hosts.base import Host, HostLost
 from accelci.hosts.locks import Hold, LockFolder, Record
-from accelci.hosts.quarantines import Quarantines, quarantines_in
+from accelci.hosts.quarantines import quarantines_in
 from accelci.scheduler.resources import chip_of, id_of
 from accelci.scheduler.shapes import Claim, HostView
+
+_log = logging.getLogger(__name__)
 
 _SURVEY_SECONDS, _REMOTE_SURVEY_SECONDS = 0.2, 1.0
 _REAP_AGAIN_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Sighting:
-    view: HostView
-    holders: Mapping[str, str]  # who has each taken or busy resource, or what a withheld one is
-    quarantined: frozenset[str] = frozenset()
+class LeaseRecord:
+    """One of this run's records in the lock folder."""
 
-
-class Tags:
-    """Names for what a run starts. Each begins with the run's own, so one sweep finds them all."""
-
-    def __init__(self, run: str) -> None:
-        self.run = run
-        self._numbers = itertools.count(1)
-
-    def new(self) -> str:
-        return f"{self.run}-{next(self._numbers)}"
+    tag: str
+    hold: Hold
+    resources: frozenset[str]
 
 
 def _user() -> str:
@@ -50,49 +44,57 @@ def _user() -> str:
         return f"uid {os.getuid()}"
 
 
-class Keeper:
-    def __init__(self, host: Host, tags: Tags, run_id: str) -> None:
-        self.host = host
+class LeaseManager:
+    """Owns a run's records on one host, and keeps them alive. Surveys the host, and reaps what dead runs left there.
+
+    Any thread may use it. What it posts during a call reaches the loop before what that thread posts next.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        tags: Tags,
+        run_id: str,
+        on_survey: Callable[[HostSurveyed], None],
+        on_loss: Callable[[MachineError], None],
+    ) -> None:
+        self.host, self._tags, self._on_survey, self._on_loss = host, tags, on_survey, on_loss
+        self.monitors: dict[str, CardMonitor] = {}  # by vendor
         self._folder = LockFolder(host)
-        self._tags = tags
         user = f"{_user()}@{socket.gethostname()}" if host.remote else _user()
         self._note: Message = {"run": run_id, "user": user, "pid": os.getpid()}
+        self._cores = 0
+        self._run_record: Hold | None = None
         self._holds: set[Hold] = set()
         self._admitted: dict[str, str] = {}  # by tag, the first chip of each lease that is in use
         self._wanted: frozenset[Claim] = frozenset()
         self._posted: dict[Claim, Hold] = {}
         self._reaping: set[str] = set()
         self._stuck: dict[str, tuple[frozenset[str], str]] = {}  # by tag: its resources, and what would not die
-        self.watches: dict[str, CardWatch] = {}  # by vendor
-        self._on_sight: Callable[[Sighting], None] = lambda sighting: None
-        self._on_trouble: Callable[[MachineError], None] = lambda trouble: None
-        self._last: Sighting | None = None
-        self._looking = threading.Lock()
+        self._last: HostSurveyed | None = None
+        self._surveying = threading.Lock()
         self._wake = threading.Event()
         self._closing = threading.Event()
-        self._watcher: threading.Thread | None = None
-        self._run_record: Hold | None = None
-
-    def open(
-        self, note: Message, on_sight: Callable[[Sighting], None], on_trouble: Callable[[MachineError], None]
-    ) -> None:
-        """Raises MachineError. The first sighting is reported before this returns."""
-        self._note |= note
-        self._run_record = self._folder.hold("leases", self._tags.run, (), self._note, whole_run=True)
-        self._on_sight, self._on_trouble = on_sight, on_trouble
-        self.report()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
-        for thread in (
-            self._watcher,
-            *(threading.Thread(target=job, daemon=True) for job in (self._beat, self._check)),
-        ):
-            thread.start()
+
+    @property
+    def is_open(self) -> bool:
+        return self._watcher.ident is not None
+
+    def open(self, note: Message, cores: int) -> None:
+        """Raises MachineError. The first survey is posted before this returns."""
+        self._note, self._cores = self._note | note, cores
+        self._run_record = self._folder.hold("leases", self._tags.run, (), self._note, whole_run=True)
+        self.survey()
+        self._watcher.start()
+        for job in (self._send_heartbeats, self._refresh_monitors):
+            threading.Thread(target=job, daemon=True).start()
 
     def close(self, *, clean: bool) -> None:
         """Unless `clean`, the run's record stays, and tells the next run what to clear away."""
         self._closing.set()
         self._wake.set()
-        if self._watcher:
+        if self.is_open:
             self._watcher.join(1)
         if self._run_record and clean:
             self._run_record.release()
@@ -100,92 +102,92 @@ class Keeper:
             self._run_record.abandon()
 
     def check_host(self) -> None:
-        """From any thread: if the host is lost, the loop has heard so before whatever that thread posts next."""
+        """Posts its loss, if it is lost."""
         try:
             self.host.check()
             if self.host.remote and self._run_record and not self._run_record.alive and not self._closing.is_set():
                 raise HostLost(f"{self.host.name} was lost: it heard nothing from this run for too long")
         except HostLost as lost:
-            self._on_trouble(lost)
+            self._on_loss(lost)
 
-    def lease(self, tag: str, resources: Collection[str], cell: str, *, extends: str | None = None) -> Hold | None:
-        """`extends` is the tag of the lease whose processes will use these resources too."""
-        note = {**self._note, "cell": cell} | ({"extends": extends} if extends else {})
-        hold = self._folder.hold("leases", tag, resources, note)
-        if hold:
-            self._holds.add(hold)
-        return hold
+    # This run's leases.
 
-    def admits(self, tag: str, watch: CardWatch, names: Sequence[str], *, static: bool) -> bool:
-        """Whether a new lease's cards are fit for use. A stranger shows only on a chip where no other slice runs."""
+    def take(self, resources: Collection[str], cell: str, *, extends: LeaseRecord | None = None) -> LeaseRecord | None:
+        """All or nothing. `extends` is the record of the lease whose processes will use these resources too."""
+        tag, note = self._tags.new(), {**self._note, "cell": cell} | ({"extends": extends.tag} if extends else {})
+        if (hold := self._folder.hold("leases", tag, resources, note)) is None:
+            return None
+        self._holds.add(hold)
+        return LeaseRecord(tag, hold, frozenset(resources))
+
+    def admits(self, record: LeaseRecord, monitor: CardMonitor, names: Sequence[str], *, static: bool) -> bool:
+        """Whether a new lease's cards are fit for use. Outside use shows only on a chip where no other slice runs."""
         chip, shared = chip_of(names[0]), static
         if chip != names[0] and not static:
-            records = (record for record in self._folder.survey(but_run=self._tags.run) if record.kind == "leases")
-            theirs = (chip_of(name) for record in records for name in record.resources)
+            others = (other for other in self._folder.survey(but_run=self._tags.run) if other.kind == "leases")
+            theirs = (chip_of(name) for other in others for name in other.resources)
             shared = chip in theirs or chip in self._admitted.copy().values()
-        if admitted := watch.admits([*map(id_of, names)], shared=shared):
-            self._admitted[tag] = chip
+        if admitted := monitor.admits([*map(id_of, names)], shared=shared):
+            self._admitted[record.tag] = chip
         return admitted
 
-    def give_back(self, tag: str, hold: Hold, resources: frozenset[str], survivors: str | None) -> None:
-        self._holds.discard(hold)
-        self._admitted.pop(tag, None)
+    def give_back(self, record: LeaseRecord, survivors: str | None) -> None:
+        self._holds.discard(record.hold)
+        self._admitted.pop(record.tag, None)
         if survivors:
-            self._stuck[tag] = resources, survivors
-            hold.abandon()
-        elif hold.alive:
-            hold.release()
+            self._stuck[record.tag] = record.resources, survivors
+            record.hold.abandon()
+        elif record.hold.alive:
+            record.hold.release()
         else:
-            hold.abandon()
+            record.hold.abandon()
             with contextlib.suppress(MachineError):
-                self._folder.forget("leases", tag)
+                self._folder.forget("leases", record.tag)
 
-    def claim(self, claims: Iterable[Claim]) -> None:
-        if (wanted := frozenset(claims)) != self._wanted:
-            self._wanted = wanted
-            self._wake.set()
-
-    def look_again(self) -> None:
-        """Asks for a sighting even if nothing has changed."""
-        self._last = None
-
-    def report(self) -> None:
-        """Looks now. From any thread: whatever that thread posts next, the loop has seen this first."""
-        with self._looking:
-            if (sighting := self._look()) != self._last:
-                self._last = sighting
-                self._on_sight(sighting)
-
-    def quarantine(self, name: str, reason: str, *, by_probe: bool) -> None:
-        Quarantines(self.host).impose(name, reason, "probe" if by_probe else "tool")
-
-    def _check(self) -> None:
-        while not self._closing.wait(1):
-            for watch in self.watches.values():
-                with contextlib.suppress(MachineError):  # the next lease will meet it too, and say so
-                    watch.keep_up()
-
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while not self._closing.wait(PING_SECONDS):
             for hold in filter(None, [self._run_record, *self._holds, *self._posted.copy().values()]):
                 hold.beat()
 
+    # Other runs, and the cards.
+
+    def post_claims(self, claims: frozenset[Claim]) -> None:
+        self._wanted = claims
+        self._wake.set()
+
+    def forget_survey(self) -> None:
+        """The next one is then posted even if nothing has changed."""
+        self._last = None
+
+    def survey(self) -> None:
+        """Looks now, and posts what it sees if that is new."""
+        with self._surveying:
+            if (survey := self._look()) != self._last:
+                self._last = survey
+                self._on_survey(survey)
+
+    def _refresh_monitors(self) -> None:
+        while not self._closing.wait(1):
+            for monitor in self.monitors.values():
+                with contextlib.suppress(MachineError):  # the next lease will meet it too, and say so
+                    monitor.refresh()
+
     def _watch(self) -> None:
         try:
             while not self._closing.is_set():
-                self._post_claims()
-                self.report()
+                self._write_claims()
+                self.survey()
                 if self._run_record and not self._run_record.alive:
                     self.check_host()
                 self._wake.wait(_REMOTE_SURVEY_SECONDS if self.host.remote else _SURVEY_SECONDS)
                 self._wake.clear()
         except MachineError as error:
-            self._on_trouble(error)
+            self._on_loss(error)
         finally:
             for hold in self._posted.values():
                 hold.release()
 
-    def _post_claims(self) -> None:
+    def _write_claims(self) -> None:
         wanted = self._wanted
         for claim in wanted - self._posted.keys():
             note = {**self._note, "since": claim.since, "held": claim.held, "count": claim.count}
@@ -195,7 +197,7 @@ class Keeper:
         for claim in [claim for claim, hold in self._posted.items() if claim not in wanted or not hold.alive]:
             self._posted.pop(claim).release()
 
-    def _look(self) -> Sighting:
+    def _look(self) -> HostSurveyed:
         records = self._folder.survey(but_run=self._tags.run)
         for record in records:
             if not record.alive and record.tag not in self._reaping:
@@ -207,8 +209,8 @@ class Keeper:
             chip_of(name): f"withheld for {why}" for resources, why in self._stuck.copy().values() for name in resources
         }
         withheld = {name: why for name, why in withheld.items() if not name.startswith("ports:")}
-        for watch in self.watches.values():
-            conditions = watch.conditions()
+        for monitor in self.monitors.values():
+            conditions = monitor.conditions()
             busy, withheld = busy | conditions[0], withheld | conditions[1]
         quarantines = quarantines_in(records)
         withheld |= {name: str(quarantine) for name, quarantine in quarantines.items()}
@@ -219,17 +221,20 @@ class Keeper:
             withheld=frozenset(withheld),
             claims=tuple(filter(None, claims)),
         )
-        return Sighting(view, holders | busy | withheld, frozenset(quarantines))
+        return HostSurveyed(
+            host=self.host.name,
+            cores=self._cores,
+            view=view,
+            holders=holders | busy | withheld,
+            quarantined=frozenset(quarantines),
+        )
 
     def _reap(self, record: Record) -> None:
-        """A lock can fall free while its processes live, so a dead record is forgotten only once they are gone."""
-        extends = record.note.get("extends")
-        tag = extends if re.fullmatch(rf"{re.escape(record.tag.partition('-')[0])}-\d+", str(extends)) else record.tag
+        _log.debug("%s: clearing what %s left, since its holder is dead", self.host.name, record.holder)
         with contextlib.suppress(MachineError):
-            while record.kind == "leases" and (left := remove_leftovers(self.host, str(tag), record.note, ours=False)):
+            while left := reap(self.host, record):
                 self._stuck[record.tag] = record.resources, f"{left}, left by {record.holder}"
                 time.sleep(_REAP_AGAIN_SECONDS)
-            self._folder.forget(record.kind, record.tag)
             self._stuck.pop(record.tag, None)
 
 

@@ -1,0 +1,295 @@
+"""A cell from start to finish: preparation, needs, build, listing, tests, artifacts."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from accelci import events
+from accelci.causes import Cause, Why
+from accelci.dispatch import messages
+from accelci.dispatch.cell.feeder import TestFeeder
+from accelci.dispatch.cell.selection import TestSelector, named
+from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
+from accelci.dispatch.cell.tracker import TestTracker
+from accelci.dispatch.cell.workspace import CellWorkspace, SourceTrees
+from accelci.dispatch.health.budget import SECOND_CARD
+from accelci.dispatch.jobs import CustomJob, ListTests, ReadVersions, RunTests
+from accelci.dispatch.state import RunState
+from accelci.dispatch.targets import Target
+from accelci.dispatch.worker.pool import WorkerPool
+from accelci.dispatch.worker.state import WorkerState
+from accelci.dispatch.worker.targets import CellTargets
+from accelci.model import Attempt, NotRunReason
+from accelci.plan.cells import Cell
+from accelci.scheduler.shapes import TESTS, Unit, Worker
+from accelci.suites.base import Listing, Test
+from accelci.suites.registry import kind_of
+from accelci.vendors.requirements import requirements_of, unmet_by_versions
+
+_log = logging.getLogger(__name__)
+
+
+class CellRunner:
+    """Owns one cell: its phases, which `_phases` lists in order, and the parts that do the work of each."""
+
+    def __init__(
+        self, run: RunState, cell: Cell, hosts: Sequence[str], trees: SourceTrees, all_cells: Iterable["CellRunner"]
+    ) -> None:
+        self._run, self.cell, self._hosts, self._all_cells = run, cell, hosts, all_cells
+        self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed)
+        # On slots a process waits beside running tests, without the suite's locks and in the way of a probe.
+        beside_tests = cell.runner.vendor == "cpu" and (cell.runner.probe or cell.suite.locks)
+        self._kind.stands_by &= run.plan.selection.repeat == 1 and not beside_tests
+        self._targets = CellTargets(run, cell)
+        self.pool = WorkerPool(run, cell, self._kind, self._targets)
+        self._steps = StepRunner(run, cell, self._targets, self.pool)
+        self._workspace = CellWorkspace(run, cell, self._targets, self._steps, trees)
+        self.tracker: TestTracker | None = None  # these two, once its tests are selected
+        self._feeder: TestFeeder | None = None
+        self.needs: messages.NeedsResolved | None = None
+        self.finished = False
+        self.unasked = False  # it has none of the tests that the user named
+        self._max_failures: int | None = None  # the project's own limit
+        self._halted: CellStopped | None = None
+        self._preparing = 0  # hosts that have not answered
+        self._unprepared: list[Cause] = []
+        self._draining = False  # all its tests are queued, so prewarmed processes get theirs now or never
+        self._phase = self._phases()
+        self._until: Callable[[], object] = lambda: True
+
+    # The phases.
+
+    def _phases(self) -> Phase[None]:
+        stopped = None
+        try:
+            yield from self._prepare()
+            if not self._steps.failures:
+                yield from self._set_up()
+            if not self._steps.failures and (listing := (yield from self._list())):
+                selector = TestSelector(self._run, self.cell, self._kind, self._targets, listing.tests)
+                if (custom := self._run.options.custom_job) and custom.cell == self.cell.name:
+                    yield from self._run_custom_job(selector, listing, custom)
+                elif self._run.plan.selection.tests and not selector.asked_for and not self._steps.failures:
+                    self.unasked = True
+                else:
+                    yield from self._test(selector, listing)
+        except CellStopped as why:
+            stopped = why
+        yield from self._drain()
+        self._finish(stopped)
+
+    def _prepare(self) -> Phase[None]:
+        targets, self._preparing = self._targets, len(self._hosts)
+        for host in self._hosts:
+            self._run.send(messages.PrepareCell(self.cell, host))
+        yield lambda: not self._preparing
+        required = requirements_of(self.cell.runner, self.cell.suite)
+        if targets.by_host and any(each.toolkit or each.cann or each.neuware for each in required):
+            yield from self._steps.run(ReadVersions(), targets.by_host)
+            for host, state in [*targets.by_host.items()]:
+                assert state.toolkit
+                versions = state.toolkit.versions
+                if lack := next(filter(None, (unmet_by_versions(each, versions) for each in required)), None):
+                    self._unprepared.append(Why.HOST_UNFIT(host=host, lack=lack))
+                    targets.remove(host)
+        if not targets.by_host and not self._steps.failures:
+            raise CellStopped("machine", Why.SEVERAL(*self._unprepared) if self._unprepared else Why.NO_HOST_PREPARED())
+        for cause in self._unprepared:
+            self._run.notify("warning", Why.IN_CELL(cause, cell=self.cell.name))
+
+    def _set_up(self) -> Phase[None]:
+        """Waits for the cells that it needs. Then takes their artifacts, and builds."""
+        suites, name = self.cell.suite.needs, self.cell.name
+        yield lambda: all(other.finished for other in self._all_cells if other.cell.info.suite in suites)
+        needed = [cell for cell in self._run.plan.cells if cell.info.suite in suites]
+        self._run.send(messages.ResolveNeeds(self.cell, needed))
+        yield lambda: self.needs
+        assert self.needs
+        for other, verdict in self.needs.verdicts.items():
+            if verdict == "failed":
+                raise CellStopped("needs", Why.NEEDED_CELL_FAILED(cell=other))
+            if verdict != "passed":
+                raise CellStopped("needs", Why.NEEDED_CELL_UNFINISHED(cell=other, verdict=verdict))
+        if self.needs.conflict:
+            self._steps.fail("artifacts", Attempt(outcome="error", message=self.needs.conflict))
+            return
+        _log.debug("%s is prepared on %s", name, ", ".join(self._targets.by_host))
+        suppliers = [cell for cell in needed if cell.name in self.needs.verdicts]
+        yield from self._workspace.set_up(suppliers, self.needs.artifacts)
+
+    def _list(self) -> Phase[Listing | None]:
+        targets = self._targets
+        if self._kind.listing == "known":
+            return self._kind.known()
+        if self._kind.listing == "anywhere" or self.cell.runner.vendor == "cpu":
+            # Slots are only numbers, so there is no need to hold them.
+            widest = max(targets.all, key=lambda target: target.eligible.widest)
+            shown = widest.eligible.reach.devices if self._kind.listing == "widest" else ()
+            self.pool.prewarm(widest.host)
+            return (yield from self._steps.run(ListTests(), [None], shown=shown))[None]
+        while width := targets.listing_width():
+            outdated = partial(lambda old: targets.listing_width() != old, width)
+            if listings := (yield from self._steps.run(ListTests(), [None], width=width, outdated=outdated)):
+                if width < targets.widest:
+                    why = targets.card_problems() or targets.problems() or [Why.NO_ROOM()]
+                    narrow = Why.NARROW_LISTING(*why, cell=self.cell.name, width=width, widest=targets.widest)
+                    self._run.notify("warning", narrow)
+                return listings[None]
+        raise CellStopped("machine", Why.NO_USABLE_CARD(*targets.card_problems() or targets.problems()))
+
+    def _run_custom_job(self, selector: TestSelector, listing: Listing, custom: CustomJob) -> Phase[None]:
+        yield from self._drain()
+        asked = self._run.plan.selection.tests
+        chosen = named(listing.tests, asked)
+        tests = [test for test in listing.tests if test.id in chosen] if asked else [Test(id="")]
+        for entry in selector.describe(tests[:1]):
+            host = custom.host if custom.host in self._targets.hosts_for(entry.width) else None
+            yield from self._steps.run(custom, [host], width=entry.width)
+
+    def _test(self, selector: TestSelector, listing: Listing) -> Phase[None]:
+        run, self._max_failures = self._run, listing.max_failures
+        # There are no batches where a failure must stop what follows it.
+        batches = self._kind.takes_batches and not (run.options.max_failures or listing.max_failures)
+        tracker = self.tracker = TestTracker(run, selector)
+        feeder = self._feeder = TestFeeder(run, self.cell, self._targets, tracker, batches=batches)
+        _log.debug("%s runs %d of its %d listed tests", self.cell.name, len(tracker.open), len(listing.tests))
+        yield from self._drain()
+        tracker.pass_over(tracker.open, "needs", Why.DEPENDENCY_CYCLE())
+        if not self.cell.suite.artifacts or not feeder.hosts_used:
+            return
+        unmatched = yield from self._workspace.fetch_artifacts(sorted(feeder.hosts_used))
+        if unfetched := ", ".join(sorted((feeder.hosts_with_results & feeder.hosts_used) - unmatched.keys())):
+            raise CellStopped("machine", Why.ARTIFACTS_NOT_FETCHED(self._targets.last_fault, hosts=unfetched))
+        nowhere = set.intersection(*map(set, unmatched.values())) if unmatched else set()
+        if nowhere and not tracker.failures and not selector.partial:
+            self._steps.fail(
+                "artifacts", Attempt(outcome="error", message=f"no file matches the artifact {min(nowhere)}")
+            )
+
+    def _drain(self) -> Phase[None]:
+        self._draining = True
+        yield lambda: self.pool.idle
+
+    def _finish(self, stopped: CellStopped | None) -> None:
+        name, tracker = self.cell.name, self.tracker
+        if not stopped and self._feeder and self._feeder.unseen_exit:
+            stopped = CellStopped("machine", Why.WORKER_LOST_AT_EXIT(self._feeder.unseen_exit))
+        if stopped and tracker and tracker.open:
+            tracker.pass_over(tracker.open, stopped.reason, stopped.cause)
+        elif stopped and not (tracker and stopped.reason == "stopped" and tracker.failures):
+            tests, reason, cause = ("worker exit",) if tracker else (), stopped.reason, stopped.cause
+            self._run.emit(
+                events.PassedOver(
+                    cell=name, tests=tests, outcome="not_run", reason=reason, message=str(cause), cause=cause
+                )
+            )
+        _log.debug("%s has finished: %s", name, stopped.cause if stopped else "nothing is left to run")
+        self._workspace.leave()
+        self.finished = True
+        if not self.unasked:
+            self._run.emit(events.CellFinished(cell=name))
+
+    # What the loop asks of it.
+
+    def advance(self) -> bool:
+        """Goes on with its phases as far as it can. Returns whether it has moved."""
+        if self.finished:
+            return False
+        tracker, most = self.tracker, self._max_failures
+        if tracker and tracker.open and most and tracker.failures >= most:
+            self.halt("stopped", Why.SUITE_MAX_FAILURES(count=most))
+        if cause := self._run.fault_budget.why_stop(self.cell, self._targets.by_host):
+            self.halt("stopped", cause)
+        if self._halted:
+            self._run.scheduler.withdraw(self.cell.name)
+            if not self.pool.states and not self._preparing:
+                self.abandon()
+            return self.finished
+        moved = False
+        while not self.finished and self._until():
+            moved, self._until = True, next(self._phase, self._until)
+        for worker in self.pool.prewarmed.find_successors() if self._draining else ():
+            self.start(worker)
+        return moved
+
+    def start(self, worker: Worker) -> None:
+        if worker.shape.job != TESTS:
+            self._steps.start(worker)
+        else:
+            assert self.tracker
+            self.pool.start(worker, RunTests(self.tracker.runnable.get(worker.shape.width, ())))
+
+    def on_no_host(self, unit: Unit) -> None:
+        """The scheduler has found that no usable host can hold the unit."""
+        if self.tracker and not self.tracker.move(unit):
+            problems, width = self._targets.problems(), unit.shape.width
+            cause = Why.NEEDS_DEVICES(*problems, width=width) if width or not problems else Why.SEVERAL(*problems)
+            self.tracker.give_up(unit, cause)
+
+    def halt(self, reason: NotRunReason, cause: Cause, *, want_stacks: bool = False) -> None:
+        """Stops its work. It finishes once its workers have exited."""
+        if not self.finished and not self._halted:
+            _log.debug("%s is stopped: %s", self.cell.name, cause)
+            self._halted = CellStopped(reason, cause)
+            self._run.send(messages.StopPreparing(self.cell.name))
+            self.pool.stop(want_stacks=want_stacks)
+
+    def abandon(self) -> None:
+        """Finishes a halted cell, even if workers are left."""
+        if not self.finished:
+            self._phase.close()
+            self.pool.abandon()
+            self._finish(self._halted)
+            self._run.scheduler.withdraw(self.cell.name)
+
+    # What the executor reports.
+
+    def on_prepared(self, message: messages.CellPrepared) -> None:
+        self._preparing -= 1
+        result = message.result
+        if isinstance(result, Target) and message.host in self._targets.lost:
+            result = Why.HOST_LOST(host=message.host)
+        if isinstance(result, Target):
+            self._targets.add(result)
+        elif isinstance(result, events.StepFailed):
+            self._steps.fail(result.step, result.attempt)
+        elif result:
+            _log.debug("%s cannot use %s: %s", self.cell.name, message.host, result)
+            self._targets.last_fault = result
+            self._targets.host_down |= result.kind is not Why.HOST_UNFIT
+            self._unprepared.append(result)
+
+    def on_lease_message(self, message: messages.LeaseMessage) -> None:
+        if (state := self.pool.states.get(message.lease)) is None:
+            return  # it was abandoned
+        match message:
+            case messages.StepDone(result=result):
+                if not state.prewarmed:
+                    self._steps.on_done(state.worker, result)
+            case messages.StepFailed(step=step, attempt=attempt, by_card=False):
+                self._steps.fail(step, attempt)
+            case messages.StepFailed(step=step, attempt=attempt):
+                self._on_card_fault_in_step(state, step, attempt)
+            case messages.ProcessLeaked(test=test, process=process):
+                if self.tracker and test in self.tracker.entries:
+                    self._run.emit(events.LeakFound(cell=self.cell.name, test=test, process=process))
+                else:
+                    leak = Why.LEAK_OUTSIDE_TESTS(process=process)
+                    self._run.notify("warning", Why.IN_CELL(leak, cell=self.cell.name))
+            case _:
+                if self._feeder and state.runs_tests:
+                    self._feeder.handle(state, message)
+                self.pool.handle(state, message)
+
+    def _on_card_fault_in_step(self, state: WorkerState, step: str, attempt: Attempt) -> None:
+        """The first is the machine's. A worker's start counts for its test, or two faults would fail a long cell."""
+        worker, budget = state.worker, self._run.fault_budget
+        work: object = (worker.shape.job, worker.shape.host)
+        began = worker.started
+        if self._feeder and state.runs_tests:
+            assignment = self._feeder.assignments[worker]
+            work, began = next(iter(assignment.unanswered), None), assignment.ordered or began
+        if work and budget.is_second_fault(self.cell, work, began, self._run.clock.time()):
+            budget.stop_for_step(self.cell, step)
+            self._steps.fail(step, replace(attempt, outcome="error", message=f"{SECOND_CARD}: {attempt.message}"))

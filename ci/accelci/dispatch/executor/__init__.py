@@ -1,0 +1,1 @@
+"""Carries out the commands of the loop in threads, and reports to it with messages."""

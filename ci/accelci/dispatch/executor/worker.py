@@ -1,0 +1,193 @@
+"""One worker, in the thread of its lease. It decides nothing about the run: it asks the loop, and reports to it."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from accelci.dispatch import messages
+from accelci.dispatch.executor.artifacts import artifacts_of
+from accelci.dispatch.executor.mailbox import Mailbox
+from accelci.dispatch.executor.recorder import WorkerRecorder
+from accelci.dispatch.executor.steps import run_step
+from accelci.dispatch.health.diagnosis import CardFault
+from accelci.dispatch.jobs import Build, RunTests, Step
+from accelci.dispatch.messages import ExitReason
+from accelci.dispatch.providers.base import Lease
+from accelci.dispatch.providers.toolkit import load_toolkit
+from accelci.dispatch.recording import Recording
+from accelci.dispatch.targets import Toolkit
+from accelci.errors import MachineError, Unplaceable
+from accelci.model import Attempt
+from accelci.protocol.client import AgentClient, Stopped
+from accelci.scheduler.resources import id_of
+from accelci.suites.base import Order
+from accelci.suites.context import LeaseContext
+from accelci.suites.hangs import read_hang
+
+_OUTPUT_SECONDS, _STACKS_SECONDS = 2.0, 20.0  # after a stop, for what the job has printed, or for its stacks too
+
+
+def exit_reason_of(error: MachineError) -> ExitReason:
+    if isinstance(error, CardFault):
+        return ExitReason.CARD_FAULT
+    return ExitReason.UNPLACEABLE if isinstance(error, Unplaceable) else ExitReason.MACHINE_FAULT
+
+
+class WorkerRun:
+    """Owns the agent of one worker and all its processes, from `StartWorker` to `WorkerExited`."""
+
+    def __init__(self, start: messages.StartWorker, lease: Lease, mailbox: Mailbox, recording: Recording) -> None:
+        self._start, self._lease, self._mailbox, self._id = start, lease, mailbox, start.lease
+        self._kind, self._job, self._shown = start.kind, start.job, start.shown or lease.names
+        self._recorder = WorkerRecorder(lease, mailbox, recording, self._restart_agent)
+        self._artifact_folder = artifacts_of(recording.folder, start.lease.cell)
+        self._agent: AgentClient | None = None
+        self._toolkit: Toolkit | None = None
+
+    def run(self) -> messages.WorkerExited:
+        recorder, lease = self._recorder, self._lease
+        reason, cause, cut_short = ExitReason.DONE, None, list[tuple[str, Attempt]]()
+        try:
+            reason = self._work()
+        except Stopped:
+            recorder.send_held()
+            stacks, output = self._last_output()
+            if isinstance(self._job, Step):
+                recorder.keep_log(self._job.name, output)
+            stopped = Attempt(outcome="not_run", message="the run was stopped", details=stacks)
+            reason, cut_short = ExitReason.STOPPED, self._cut_short(stopped, output)
+        except MachineError as error:
+            if (by_tests := lease.diagnose_failure()) and recorder.running:
+                recorder.send_held()
+                cut_short = self._cut_short(Attempt(outcome="error", message=by_tests))
+            else:
+                reason, cause = exit_reason_of(error), error.cause
+                recorder.void_held(str(error), None if reason is ExitReason.CARD_FAULT else "machine")
+                cut_short = self._cut_short(Attempt(outcome="not_run", message=str(error)))
+        survivors = lease.stop_agent()
+        if not survivors and not self._mailbox.stop.is_set():
+            recorder.report_outside_users()
+        serving = bool(self._agent and self._agent.keeping)
+        return messages.WorkerExited(self._id, reason, cause, cut_short, serving, survivors)
+
+    def _work(self) -> ExitReason:
+        context = self._recorder.context = self._start_agent()
+        self._probe(context)
+        if isinstance(self._job, Step):
+            self._run_step(self._job, context)
+            if not context.agent.busy:
+                return ExitReason.DONE
+            # The step has left a process that can run tests. A waiting process sends something only as it dies.
+            hand_over = self._mailbox.ask(messages.ProcessReady(self._id), messages.HandOver, context.agent)
+            job = None if hand_over.job and context.agent.keep_alive() else hand_over.job
+            if not job or not self._lease.extend(hand_over.devices, hand_over.resources):
+                self._kind.stand_down(context)
+                return ExitReason.REFUSED if job else ExitReason.DONE
+            self._job = job
+            self._mailbox.post(messages.HandedOver(self._id, tuple(device.id for device in self._lease.devices)))
+        self._run_tests(self._job, context)
+        return ExitReason.DONE
+
+    # Starting.
+
+    def _start_agent(self) -> LeaseContext:
+        agent = self._agent = self._lease.start_agent(self._mailbox.stop)
+        if not self._toolkit:
+            self._toolkit = self._mailbox.ask(messages.ToolkitWanted(self._id), messages.UseToolkit, agent).toolkit
+        if not self._toolkit:
+            lease = self._lease
+            self._toolkit = load_toolkit(lease, lease.bare_context(agent, self._recorder))
+            self._mailbox.post(messages.ToolkitLoaded(self._id, self._toolkit))
+            if mismatch := lease.vendor.mismatch(self._toolkit.versions):
+                self._recorder.notice("warning", f"{self._id.cell} on {lease.target.host}: {mismatch}")
+        return self._context(agent, self._shown)
+
+    def _restart_agent(self) -> LeaseContext:
+        if survivors := self._lease.stop_agent():
+            raise MachineError(f"{survivors} cannot be ended")
+        return self._start_agent()
+
+    def _context(self, agent: AgentClient, shown: Sequence[str]) -> LeaseContext:
+        assert self._toolkit
+        bare = self._lease.bare_context(agent, self._recorder)
+        env = self._lease.test_variables(bare, self._kind, self._toolkit.variables, shown)
+        return replace(bare, env=env, width=len(shown))
+
+    def _probe(self, context: LeaseContext) -> None:
+        if not (health := self._lease.health) or not health.probe_script:
+            return
+        due = [device for device in self._lease.devices if self._start.probed.get(device.id) != health.checked_for]
+        failed = {finding.device.id: finding.why for finding in health.probe(context, due)}
+        passed = {} if failed else {device.id: health.checked_for for device in due}
+        self._mailbox.post(messages.CardsProbed(self._id, passed, failed))
+        if failed:
+            raise CardFault(next(iter(failed.values())))
+
+    # Working.
+
+    def _run_step(self, step: Step[Any], context: LeaseContext) -> None:
+        if files := self._lease.files:
+            files.before_step(step)
+        result = run_step(step, self._kind, context, self._artifact_folder)
+        if files:
+            files.after_step(step)
+        self._mailbox.post(messages.StepDone(self._id, result))
+
+    def _run_tests(self, job: RunTests, context: LeaseContext) -> None:
+        recorder, health = self._recorder, self._lease.health
+        recorder.runs_tests = True
+        if files := self._lease.files:
+            files.before_tests()
+        driver = self._kind.driver(context, job.peers)
+        while order := self._next_order():
+            if order.width is None:
+                driver.run(order)
+            else:
+                self._kind.driver(self._narrowed(context, order.width), job.peers).run(order)
+            if recorder.held and health and health.probe_script and not context.agent.keeping:
+                driver.close()  # the probe needs the cards to itself
+            if recorder.held:
+                recorder.examine_held()
+        driver.close()
+        if files:
+            files.save()
+
+    def _next_order(self) -> Order | None:
+        agent, lease, order = self._agent, self._lease, None
+        assert agent
+        # Nothing more runs on cards that are not clean. But a fixture's server stays, since each test is a new process.
+        if not agent.survivors and (agent.keeping or not self._recorder.device_error):
+            lease.check_held()
+            outdated = bool(lease.devices and lease.health and lease.health.outdated)
+            order = self._mailbox.ask(
+                messages.OrderRequested(self._id, agent.keeping, outdated), messages.RunOrder
+            ).order
+        if lease.files:
+            lease.files.before_order(order)
+        return order
+
+    def _narrowed(self, context: LeaseContext, width: int) -> LeaseContext:
+        """For a test that is to see only the first devices of the lease."""
+        shown = sorted(self._shown, key=id_of)[: width and self._lease.target.eligible.reach.topology.granted(width)]
+        return context if len(shown) == context.width else self._context(context.agent, shown)
+
+    # Ending early.
+
+    def _last_output(self) -> tuple[str, bytes]:
+        """The stacks and the output of a job that a stop has cut short."""
+        agent, stacks, want_stacks = self._agent, "", self._mailbox.want_stacks
+        if agent and agent.busy and (self._recorder.running or isinstance(self._job, Build)):
+            with contextlib.suppress(Stopped, MachineError):
+                agent.outlast_stop(_STACKS_SECONDS if want_stacks else _OUTPUT_SECONDS)
+                stacks = read_hang(agent.stacks(), 0).stacks if want_stacks else ""
+                ended, earlier = agent.kill()
+                return stacks, b"".join(output for _, output in earlier) + ended.output
+        return stacks, b""
+
+    def _cut_short(self, attempt: Attempt, output: bytes = b"") -> list[tuple[str, Attempt]]:
+        return [
+            (test, self._recorder.filled(test, replace(attempt, seconds=time.time() - began), output))
+            for test, began in self._recorder.running.items()
+        ]

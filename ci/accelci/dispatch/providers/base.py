@@ -1,0 +1,195 @@
+"""A provider prepares a target for a cell, and grants leases there."""
+
+import itertools
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from accelci.backends.base import Launcher, Task
+from accelci.backends.credentials import without_credentials
+from accelci.dispatch.health.diagnosis import CardHealth, device_log_folder
+from accelci.dispatch.jobs import Step
+from accelci.dispatch.messages import AcquireLease, Message
+from accelci.dispatch.options import Options
+from accelci.dispatch.targets import Target
+from accelci.hosts.locks import new_run_tag
+from accelci.model import Device
+from accelci.plan.cells import Cell, Plan
+from accelci.protocol.client import AgentClient
+from accelci.scheduler.resources import id_of
+from accelci.scheduler.shapes import Claim
+from accelci.suites.base import Kind, Order
+from accelci.suites.context import LeaseContext, Recorder
+from accelci.vendors import VENDORS
+
+_TEST_PORTS, _LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own
+
+
+class Tags:
+    """Makes the names for what a run starts. Each begins with the run's own, so the reaper finds them all."""
+
+    def __init__(self) -> None:
+        self.run = new_run_tag()
+        self._numbers = itertools.count(1)
+
+    def new(self) -> str:
+        return f"{self.run}-{next(self._numbers)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext:
+    """What a provider knows of its run."""
+
+    id: str
+    plan: Plan
+    options: Options
+    tags: Tags
+    run_folders: Sequence[Path]  # never part of the source
+    post: Callable[[Message], None]  # to the loop, from any thread
+
+
+class FileTransfer(Protocol):
+    """Carries files between the workers of a cell, where they share no folder."""
+
+    def before_step(self, step: Step[object]) -> None: ...
+
+    def after_step(self, step: Step[object]) -> None: ...
+
+    def before_tests(self) -> None: ...
+
+    def before_order(self, order: Order | None) -> None:
+        """None where no more tests will run."""
+
+    def save(self) -> None:
+        """Fetches what the tests have written. A result counts only after this."""
+
+
+class Lease(ABC):
+    """Owns the use of some devices and a block of ports. It is held until `release`, through any number of workers.
+
+    One thread uses it. Its methods raise MachineError.
+    """
+
+    health: CardHealth | None = None  # where accelci has to watch the cards itself
+    files: FileTransfer | None = None
+
+    def __init__(self, target: Target, launcher: Launcher, names: Sequence[str], ports: range) -> None:
+        self.target, self.launcher, self.ports = target, launcher, ports
+        self.vendor = VENDORS[target.cell.runner.vendor]
+        self.node = target.host  # the machine that has the cards
+        self.names = names  # of the devices, as the scheduler knows them
+        self.devices = self.devices_named(names)
+        self.versions = target.versions
+
+    @abstractmethod
+    def start_agent(self, stop: threading.Event) -> AgentClient:
+        """For a worker."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Cards on which a process has survived stay withheld."""
+
+    def stop_agent(self) -> str | None:
+        """Ends the worker's processes, unless `release` does that. Returns those that would not end."""
+        return None
+
+    def extend(self, names: Sequence[str], resources: Collection[str]) -> bool:
+        """Takes more resources, so that its devices are `names`. False where another holder has any of them."""
+        if not self.names:
+            self.names, self.devices = names, self.devices_named(names)
+        return True
+
+    def check_held(self) -> None:  # noqa: B027 - most leases end only with their workers
+        """Before each order."""
+
+    def diagnose_failure(self) -> str | None:
+        """After the machine has failed a worker. Returns how the running tests caused that, if they did."""
+        return None
+
+    def devices_named(self, names: Sequence[str]) -> list[Device]:
+        known = self.target.eligible.devices
+        return [known.get(n) or Device(id=n, logical_id=n, model="cpu") for n in sorted(map(id_of, names))]
+
+    @abstractmethod
+    def point_at_cards(self, env: dict[str, str], agent: AgentClient, names: Sequence[str]) -> dict[str, str]:
+        """Returns `env` with the variables that tell a test its cards, whatever the workflow has set them to."""
+
+    def bare_context(self, agent: AgentClient, record: Recorder) -> LeaseContext:
+        """With the runner's and the suite's variables, but without those of the toolkit and the cards."""
+        defaults = {"MASTER_ADDR": "127.0.0.1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        env = agent.environ | defaults | self.vendor.log_variables(device_log_folder(agent)) | self._user_variables()
+        return LeaseContext(
+            agent=agent,
+            suite=self.target.cell.suite,
+            record=record,
+            python=self.launcher.python,
+            env=env | self.launcher.environment(env),
+            width=len(self.names),
+            ports=self.ports[_TEST_PORTS],
+        )
+
+    def test_variables(
+        self, bare: LeaseContext, kind: Kind, toolkit: Mapping[str, str], names: Sequence[str]
+    ) -> dict[str, str]:
+        """For a test that is shown these devices. The lease's own win, since a fixed card or port would break it."""
+        devices, users = self.devices_named(names), self._user_variables()
+        env = {**bare.env, **{name: value for name, value in toolkit.items() if users.get(name, "") in value}}
+        env |= self.vendor.port_variables(self.ports[_LIBRARY_PORTS], devices)
+        env |= {
+            "ACCELCI_DEVICES": ",".join(str(device.id) for device in devices),
+            "ACCELCI_DEVICE_COUNT": str(len(devices)),
+            "ACCELCI_VENDOR": self.vendor.name,
+            "ACCELCI_SOURCE": str(bare.suite.source),
+        }
+        env = self.point_at_cards(env, bare.agent, names)
+        env |= {name: value for name, value in kind.environment(env, len(devices)).items() if name not in users}
+        env.pop("MASTER_PORT", None)  # the agent picks a free one from the lease's block
+        if not env.get("PYTHONHASHSEED", "").isdigit():
+            env["PYTHONHASHSEED"] = "0"  # or ids that come from sets would differ between workers
+        watcher = f"{bare.agent.folder}/accelci_agent/site"
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [watcher, env.get("PYTHONPATH")]))
+        return env
+
+    def _user_variables(self) -> dict[str, str]:
+        runner, suite = self.target.cell.runner, self.target.cell.suite
+        host = without_credentials(os.environ) if runner.secrets else {}
+        return {name: host[name] for name in runner.secrets if name in host} | runner.env | suite.env
+
+
+class Provider(ABC):
+    """Owns one source of leases, which the scheduler sees as one host. Making one waits for nothing.
+
+    Each call has a thread of its own, and may raise MachineError, or Stopped soon after `stop` is set.
+    """
+
+    name: str
+
+    @abstractmethod
+    def prepare(self, cell: Cell, task: Task) -> Target:
+        """Posts `HostSurveyed` before it returns. Raises StepError where the project is to blame."""
+
+    @abstractmethod
+    def acquire(self, request: AcquireLease, stop: threading.Event) -> Lease | None:
+        """None where another holder has the cards. Raises Unplaceable where no wait would help."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Once every lease is released."""
+
+
+class SharedProvider(Provider):
+    """A provider with no scheduler of its own, so that the runs which share it must take turns by themselves.
+
+    The loop's thread makes these calls, so they wait for nothing.
+    """
+
+    @abstractmethod
+    def post_claims(self, claims: frozenset[Claim]) -> None: ...
+
+    @abstractmethod
+    def survey_again(self) -> None:
+        """Posts `HostSurveyed` soon, even if nothing has changed."""

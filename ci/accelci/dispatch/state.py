@@ -1,0 +1,53 @@
+"""What all parts of the loop share."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Literal, Protocol
+
+from accelci.causes import Cause
+from accelci.dispatch.health.budget import FaultBudget
+from accelci.dispatch.messages import Command, Emit, HostSurveyed
+from accelci.dispatch.options import Options
+from accelci.events import Event, Notice
+from accelci.plan.cells import Plan
+from accelci.scheduler.scheduler import Scheduler
+
+
+class Clock(Protocol):
+    """The `time` module is one."""
+
+    def time(self) -> float: ...
+
+    def monotonic(self) -> float: ...
+
+
+class RunState:
+    """Owns what the cells of a run have in common, and the commands that wait to be handed to the executor."""
+
+    def __init__(self, plan: Plan, options: Options, run_tag: str, clock: Clock) -> None:
+        self.plan, self.options, self.clock = plan, options, clock
+        self.began = clock.time()
+        self.scheduler = Scheduler(run_tag, low_priority=options.low_priority)
+        self.fault_budget = FaultBudget()
+        self.surveys: dict[str, HostSurveyed] = {}  # the latest of each host
+        self.failures = 0
+        self.names_used: set[str] = set()  # of the test names that the user gave
+        self.prewarmed: Counter[str] = Counter()  # by host, the processes that wait for tests and hold no device
+        self._commands: list[Command] = []
+        self._notified: set[str] = set()
+
+    def send(self, command: Command) -> None:
+        self._commands.append(command)
+
+    def take_commands(self) -> list[Command]:
+        commands, self._commands = self._commands, []
+        return commands
+
+    def emit(self, event: Event) -> None:
+        self.send(Emit(replace(event, at=self.clock.time())))
+
+    def notify(self, level: Literal["info", "warning"], what: str | Cause) -> None:
+        """Tells the user, but each thing only once."""
+        if (text := str(what)) not in self._notified:
+            self._notified.add(text)
+            self.emit(Notice(level=level, text=text, cause=what if isinstance(what, Cause) else None))

@@ -1,0 +1,1 @@
+"""The workers of a cell as the loop knows them: their leases, their hosts, and when to give a host up."""
