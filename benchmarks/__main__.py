@@ -13,7 +13,7 @@ from benchmarks.measure import Figure, Harness
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(packing.packing, packing.containers, packing.ctest_packing, packing.crowd, packing.simulation),
+        *(packing.packing, packing.containers, packing.ctest_packing, packing.shared_host, packing.simulation),
         *(overheads.empty_tests, overheads.ctest_entries, overheads.merge, overheads.help_text, overheads.deepspeed),
     )
 }

@@ -73,7 +73,7 @@ def ctest_packing(harness: Harness, seed: int) -> Iterator[Figure]:
     yield _over_limit("Packing by CTest", cost.seconds, limit, None)
 
 
-def crowd(harness: Harness, seed: int) -> Iterator[Figure]:
+def shared_host(harness: Harness, seed: int) -> Iterator[Figure]:
     """Runs that meet on one simulated host. Each lists on all its cards for 20 s, and a worker takes 8 s to start."""
     rng, reach = random.Random(seed), {"host": Reach([f"npu:{n}" for n in range(SLOTS)])}
 

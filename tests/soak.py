@@ -18,7 +18,7 @@ from pathlib import Path
 import docker
 
 from rig.host import Rig
-from support.places import in_rig, processes_marked
+from support.backends import in_rig, processes_marked
 from support.project import Project
 
 SUITE = """

@@ -49,7 +49,7 @@ def ssh_host(ssh_client, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cluster():
-    """Give its tests the marks `support.places.ON_CLUSTER`."""
+    """Give its tests the marks `support.backends.ON_CLUSTER`."""
     from rig.cluster import Cluster, lacking
 
     reason = lacking()

@@ -85,9 +85,9 @@ class Rig:
 
     @cached_property
     def starts_privileged(self):
-        """Under the runtime `modest`. False where this machine lacks still other capabilities."""
+        """Under the runtime `capped`. False where this machine lacks still other capabilities."""
         container = self.client.containers.create(
-            self.image, "true", privileged=True, network_mode="none", runtime="modest"
+            self.image, "true", privileged=True, network_mode="none", runtime="capped"
         )
         try:
             container.start()
@@ -102,7 +102,7 @@ class Rig:
         self.reset_tools()
         for log in (namespace.GPU_HOOK_LOG, namespace.RUNTIME_LOG):
             (self._folder / log).write_text("")
-        for file in (self._folder / namespace.WITNESSED).glob("*.json"):
+        for file in (self._folder / namespace.RECORDED).glob("*.json"):
             file.unlink()
 
     def reset_tools(self):
@@ -131,9 +131,9 @@ class Rig:
         """The variables of each container that the runtime `ascend` was given."""
         return [json.loads(line) for line in (self._folder / namespace.RUNTIME_LOG).read_text().splitlines()]
 
-    def witnessed_specs(self):
-        """The OCI specification of each container that the runtime `witness` was given."""
-        return [json.loads(file.read_text()) for file in (self._folder / namespace.WITNESSED).glob("*.json")]
+    def recorded_specs(self):
+        """The OCI specification of each container that the runtime `recorder` was given."""
+        return [json.loads(file.read_text()) for file in (self._folder / namespace.RECORDED).glob("*.json")]
 
     def containers(self):
         return self.client.containers.list(all=True, ignore_removed=True)

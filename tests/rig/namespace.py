@@ -31,8 +31,8 @@ DRIVER_FILES = {
 TOOLS = (Path("/usr/local/bin/npu-smi"), Path("/usr/bin/cnmon"))
 ORDINARY_NODES = ("fd", "full", "kmsg", "null", "ptmx", "random", "stderr", "stdin", "stdout", "tty", "urandom", "zero")
 PRIVATE = Path("/run/docker")
-RUNTIME, MODEST = PRIVATE / "ascend-docker-runtime", PRIVATE / "modest-runtime"
-WITNESS, WITNESSED = PRIVATE / "witness-runtime", "witnessed"
+RUNTIME, CAPPED = PRIVATE / "ascend-docker-runtime", PRIVATE / "capped-runtime"
+RECORDER, RECORDED = PRIVATE / "recorder-runtime", "recorded"
 GPU_HOOK_LOG = "gpu-hook.log"
 RUNTIME_LOG = "ascend-runtime.jsonl"
 
@@ -81,7 +81,7 @@ def install_nodes():
 def install_runtime(folder):
     for path, script, *arguments in (
         (RUNTIME, "ascend_runtime.py", folder / RUNTIME_LOG),
-        (MODEST, "modest_runtime.py"),
+        (CAPPED, "capped_runtime.py"),
     ):
         program = [sys.executable, "-IS", Path(__file__).with_name(script), *arguments]
         path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, program))} "$@"\n')
@@ -93,22 +93,22 @@ def install_runtime(folder):
     hook.chmod(0o755)
 
 
-def install_witness(folder):
+def install_recorder(folder):
     """A runtime that keeps each container's specification, and starts none."""
-    (folder / WITNESSED).mkdir()
-    WITNESS.write_text(
+    (folder / RECORDED).mkdir()
+    RECORDER.write_text(
         f"""#!/bin/sh
-        cd {shlex.quote(str(folder / WITNESSED))} || exit
+        cd {shlex.quote(str(folder / RECORDED))} || exit
         while [ $# -gt 1 ] && [ "$1" != --bundle ]; do shift; done
         [ "$1" != --bundle ] || {{ cp "$2/config.json" $$ && mv $$ $$.json; exit 1; }}
         """
     )
-    WITNESS.chmod(0o755)
+    RECORDER.chmod(0o755)
 
 
 def start_engine(dockerd, folder):
     settings = PRIVATE / "daemon.json"
-    runtimes = {"ascend": {"path": str(RUNTIME)}, "witness": {"path": str(WITNESS)}, "modest": {"path": str(MODEST)}}
+    runtimes = {"ascend": {"path": str(RUNTIME)}, "recorder": {"path": str(RECORDER)}, "capped": {"path": str(CAPPED)}}
     settings.write_text(json.dumps({"runtimes": runtimes}))
     # Told to have no bridge, an engine deletes docker0, which would belong to the machine's own engine.
     bridge = "docker0" if Path("/sys/class/net/docker0").exists() else "none"
@@ -146,7 +146,7 @@ def main(dockerd, folder):
     install_drivers(folder / "tools")
     install_nodes()
     install_runtime(folder)
-    install_witness(folder)
+    install_recorder(folder)
     engine = None
     try:
         for line in sys.stdin:

@@ -22,7 +22,7 @@ def _pump(source, sink, change=lambda data: data):
 
 
 @contextmanager
-def stating(api, docker_host):
+def with_api_version(api, docker_host):
     """Gives the relay's address."""
 
     class Relay(socketserver.BaseRequestHandler):

@@ -9,7 +9,7 @@ JOB = {"kind": "command", "command": "true"}
 _FINDING = re.compile(r"^  (ok|note|problem) +(.{14}) (.*)(?:\n +-> (.*))?|^(\S+) on .*", re.MULTILINE)
 
 
-class Said(NamedTuple):
+class Finding(NamedTuple):
     runner: str
     state: str
     check: str
@@ -22,7 +22,7 @@ def findings(done, **wanted):
     said, runner = [], None
     for state, check, text, remedy, heading in _FINDING.findall(done.output):
         runner = heading or runner
-        said += [Said(runner, state, check.strip(), text, remedy)] if state else []
+        said += [Finding(runner, state, check.strip(), text, remedy)] if state else []
     return [each for each in said if all(getattr(each, name) == value for name, value in wanted.items())]
 
 

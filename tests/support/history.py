@@ -8,7 +8,7 @@ from accelci import events
 from accelci.app.finalize import finish
 from accelci.cli.console import Console
 from accelci.model import Lineage
-from support.runs import Story
+from support.runs import RunBuilder
 
 
 class Runs:
@@ -18,15 +18,17 @@ class Runs:
         self.base = base
         self.numbers = itertools.count(1)
 
-    def __call__(self, tests, branch="main", baseline=None, story=None, days_ago=1, cell="unit/box", inputs=(), **info):
+    def __call__(
+        self, tests, branch="main", baseline=None, extend=None, days_ago=1, cell="unit/box", inputs=(), **info
+    ):
         """`commit` is `cN` for the Nth run. A branch of None is a pull request."""
         number = next(self.numbers)
         lineage = Lineage(project="o/r", base_branch="main", branch=branch)
-        made = Story(cell, **{"id": f"r{number}", "commit": f"c{number}", "lineage": lineage, **info})
+        made = RunBuilder(cell, **{"id": f"r{number}", "commit": f"c{number}", "lineage": lineage, **info})
         made.events[0] = events.RunStarted(info=replace(made.info, started=time.time() - days_ago * 86_400))
         made.tests(tests)
-        if story:
-            story(made)
+        if extend:
+            extend(made)
         self.folder = made.end().save(self.base / f"r{number}")
         self.status = finish(made.run(), self.folder, Console(), baseline, inputs)
         return self.folder.load()

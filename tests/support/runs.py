@@ -20,8 +20,8 @@ def attempt(outcome, message="", **keys):
     return Attempt(outcome=outcome, message=message, **{"seconds": 1.5, "host": "npu-01", "devices": (4, 5), **keys})
 
 
-class Story:
-    """Each method adds events, and returns the story."""
+class RunBuilder:
+    """Holds the events of one run. Each method adds some, and returns the builder."""
 
     def __init__(self, *cells, **info):
         cells = tuple(cell(each) if isinstance(each, str) else each for each in cells or ["unit/box"])

@@ -89,7 +89,7 @@ ENGINE = """
 """
 
 
-def play(base, pace=0.02):
+def run_all(base, pace=0.02):
     """Two runs of main, then the pull request. Returns the project, and the last run."""
     project, tools = Project(base), FakeTools(base / "tools")
     tools.ascend(range(2))
@@ -118,7 +118,7 @@ def play(base, pace=0.02):
 
 def main(picture):
     with tempfile.TemporaryDirectory() as base, chromium() as browser:
-        _, run = play(Path(base), pace=0.5)
+        _, run = run_all(Path(base), pace=0.5)
         page = browser.new_page(viewport={"width": 1200, "height": 1000})
         page.goto((run.folder / "index.html").as_uri())
         page.wait_for_selector(".hero")

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support.places import wait_for_start
+from support.backends import wait_for_start
 from support.project import holds
 
 pytestmark = pytest.mark.slow

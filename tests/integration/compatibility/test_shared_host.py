@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from support.places import journal, processes_marked
+from support.backends import journal, processes_marked
 from support.project import wait_until
 
 pytestmark = pytest.mark.slow

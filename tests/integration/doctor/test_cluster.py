@@ -1,5 +1,5 @@
+from support.backends import ON_CLUSTER, on_cluster
 from support.doctor import findings, states, with_runners
-from support.places import ON_CLUSTER, on_cluster
 
 pytestmark = ON_CLUSTER
 

@@ -3,8 +3,8 @@ import zipfile
 
 import pytest
 
+from support.backends import in_rig, over_ssh
 from support.doctor import JOB, states
-from support.places import in_rig, over_ssh
 
 
 @pytest.mark.engine

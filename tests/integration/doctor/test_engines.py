@@ -9,8 +9,8 @@ import pytest
 
 from rig import old_engine
 from rig.registry import Registry
+from support.backends import in_rig
 from support.doctor import JOB, findings, with_runners
-from support.places import in_rig
 
 pytestmark = pytest.mark.engine
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.engine
 def test_the_oldest_api_that_doctor_accepts_is_enough_for_a_test(project, rig):
     in_rig(project, rig)
     project.workflow({"job": JOB})
-    with old_engine.stating("1.30", rig.docker_host) as address:
+    with old_engine.with_api_version("1.30", rig.docker_host) as address:
         done = project.accelci("doctor", env={"DOCKER_HOST": address}).expect(0)
     assert "(API 1.30)" in findings(done, check="engine")[0].text
     assert "on device 0: Python 3" in findings(done, check="test")[0].text
@@ -31,7 +31,7 @@ def test_the_oldest_api_that_doctor_accepts_is_enough_for_a_test(project, rig):
 def test_an_older_engine_is_named_as_the_cause(project, rig, command, api, vendor, release):
     in_rig(project, rig, vendor)
     project.workflow({"job": JOB})
-    with old_engine.stating(api, rig.docker_host) as address:
+    with old_engine.with_api_version(api, rig.docker_host) as address:
         done = project.accelci(command, env={"DOCKER_HOST": address}).expect(3)
     assert f"is too old. Install Docker {release} " in done.output
 

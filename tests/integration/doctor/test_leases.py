@@ -8,8 +8,8 @@ from functools import partial
 
 import pytest
 
+from support.backends import in_rig, wait_for_start
 from support.doctor import JOB, findings, with_runners
-from support.places import in_rig, wait_for_start
 from support.project import REPOSITORY
 
 SITE_PACKAGES = next((REPOSITORY / ".venv-frameworks").glob("lib/*/site-packages"), None)

@@ -7,7 +7,7 @@ import pytest
 
 from support.github import HANG, TOKEN, Reply
 from support.project import wait_until
-from support.runs import Story, attempt
+from support.runs import RunBuilder, attempt
 
 WAIT = "touch started; until [ -e go ]; do sleep 0.05; done"
 OVERALL, QUICK, SLOW = "accelci/ci", "accelci/ci/quick/box", "accelci/ci/slow/box"
@@ -85,7 +85,7 @@ def test_a_cell_that_the_comparison_turns_red_is_never_green(project, github, co
     assert {request.body["state"] for request in github.requests} == {"pending", "failure"}
 
 
-def obeyed(output):
+def workflow_commands(output):
     """The lines that the Actions runner would take for commands."""
     return [line for line in re.split(r"[\r\n]", output) if line.lstrip().startswith("::") or "##[" in line]
 
@@ -106,7 +106,7 @@ def test_a_job_gets_its_summary_annotations_groups_and_outputs(project, job, tmp
     summary, outputs = tmp_path / "summary.md", tmp_path / "outputs"
     env = job("push", {}) | {"GITHUB_STEP_SUMMARY": str(summary), "GITHUB_OUTPUT": str(outputs)}
     done = project.accelci("run", env=env).expect(1)
-    group, end, error = obeyed(done.output)
+    group, end, error = workflow_commands(done.output)
     assert group.startswith("::group::")
     assert end == "::endgroup::"
     assert error.startswith("::error file=test_it.py,line=8,title=unit/box%3A test_it.py%3A%3Atest_bad[a%2Cb%3Ac%25]::")
@@ -119,12 +119,12 @@ def test_a_job_gets_its_summary_annotations_groups_and_outputs(project, job, tmp
 
 def test_a_merge_keeps_the_jobs_limits_and_its_verdict(project, job, tmp_path):
     tests = {f"t{n}": attempt("failed", f"cause {n} " + "测" * 3000) for n in range(30)}
-    Story().tests(tests).end().save(project.root / "run")
+    RunBuilder().tests(tests).end().save(project.root / "run")
     summary = tmp_path / "summary.md"
     summary.write_text("x" * (2**20 - 30_000))
     env = job("push", {}) | {"GITHUB_STEP_SUMMARY": str(summary), "GITHUB_OUTPUT": str(tmp_path / "absent/outputs")}
     output = project.accelci("merge", "run", "--out", "merged", env=env).expect(1).output
-    assert [line.partition(" ")[0] for line in obeyed(output)] == ["::error"] * 10 + ["::notice::The"]
+    assert [line.partition(" ")[0] for line in workflow_commands(output)] == ["::error"] * 10 + ["::notice::The"]
     assert "leave out 20 failures" in output
     assert "cannot write to GITHUB_OUTPUT" in output
     assert "30 failures" in summary.read_text()

@@ -5,15 +5,15 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from accelci.github.statuses import statuses_of
 from accelci.model import Selection
 from support.github import TOKEN, Reply
-from support.runs import COMMIT, Story, cell
+from support.runs import COMMIT, RunBuilder, cell
 
 UNAFFECTED = cell("docs/box", selected=False, unaffected=True, why="nothing under docs/ changed")
 
 
 @pytest.fixture
 def publish(project, github):
-    def publishing(story, *flags):
-        story.save(project.root / "run")
+    def publishing(builder, *flags):
+        builder.save(project.root / "run")
         done = project.accelci("publish", "run", "--repo", "o/r", *flags, env=github.env)
         assert TOKEN not in done.output
         return done
@@ -25,20 +25,25 @@ def posted(github):
     return {context: (body["state"], body["description"]) for context, body in github.statuses["o/r", COMMIT].items()}
 
 
-def states(story):
-    return [(status.context, status.state) for status in statuses_of(story.run())]
+def states(builder):
+    return [(status.context, status.state) for status in statuses_of(builder.run())]
 
 
 def green_and_red(*more, **info):
-    return Story("a/box", "b/box", *more, **info).tests({"t": "passed"}, "a/box").tests({"t": "failed"}, "b/box").end()
+    return (
+        RunBuilder("a/box", "b/box", *more, **info)
+        .tests({"t": "passed"}, "a/box")
+        .tests({"t": "failed"}, "b/box")
+        .end()
+    )
 
 
 @pytest.mark.smoke
 def test_each_cell_and_the_run_get_a_status(publish, github):
-    story = Story("good/box", "bad/box", "sick/box", "empty/box", UNAFFECTED)
-    story.tests({"t": "passed"}, "good/box").tests({"t": "failed"}, "bad/box").tests({}, "empty/box")
-    story.passed_over([], "machine", "no engine", "sick/box").end()
-    publish(story, "--report-url", "https://reports.example/1").expect(0)
+    builder = RunBuilder("good/box", "bad/box", "sick/box", "empty/box", UNAFFECTED)
+    builder.tests({"t": "passed"}, "good/box").tests({"t": "failed"}, "bad/box").tests({}, "empty/box")
+    builder.passed_over([], "machine", "no engine", "sick/box").end()
+    publish(builder, "--report-url", "https://reports.example/1").expect(0)
     assert posted(github) == {
         "accelci/ci": ("failure", "Failed: 1 passed, 1 failed, 1 not run (a machine fault)"),
         "accelci/ci/good/box": ("success", "Passed: 1 passed"),
@@ -52,23 +57,23 @@ def test_each_cell_and_the_run_get_a_status(publish, github):
 
 def test_any_names_are_accepted_and_stay_apart(publish, github):
     names = ["unit/NPU", "unit/npu", "😀/a", "😁/a", "通信" * 200 + "/a", "通信" * 200 + "/b"]
-    story = Story(*names, cell("docs/box", selected=False, unaffected=True, why="改😀\n" * 200))
-    publish(story.end()).expect(0)
+    builder = RunBuilder(*names, cell("docs/box", selected=False, unaffected=True, why="改😀\n" * 200))
+    publish(builder.end()).expect(0)
     assert len(posted(github)) == len(names) + 2
 
 
 def test_a_killed_run_is_an_error():
-    assert states(Story().tests({"t": "passed"})) == [("accelci/ci", "error"), ("accelci/ci/unit/box", "error")]
+    assert states(RunBuilder().tests({"t": "passed"})) == [("accelci/ci", "error"), ("accelci/ci/unit/box", "error")]
 
 
 def test_an_overall_pass_is_posted_last():
-    assert states(Story(UNAFFECTED).end()) == [("accelci/ci/docs/box", "success"), ("accelci/ci", "success")]
+    assert states(RunBuilder(UNAFFECTED).end()) == [("accelci/ci/docs/box", "success"), ("accelci/ci", "success")]
 
 
 @pytest.mark.parametrize("by", ["suites", "runners", "cells"])
 def test_a_narrowed_run_posts_no_overall_status(by):
-    story = green_and_red(cell("c/box", selected=False), selection=Selection(**{by: ("x",)}))
-    assert states(story) == [("accelci/ci/b/box", "failure"), ("accelci/ci/a/box", "success")]
+    builder = green_and_red(cell("c/box", selected=False), selection=Selection(**{by: ("x",)}))
+    assert states(builder) == [("accelci/ci/b/box", "failure"), ("accelci/ci/a/box", "success")]
 
 
 def test_a_run_of_named_tests_turns_nothing_green():

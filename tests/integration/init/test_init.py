@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from support.actions.rehearsal import TOOLS, tool
+from support.actions.act import TOOLS, tool
 from support.project import REPOSITORY
 
 PIN = "0123456789abcdef0123456789abcdef01234567"

@@ -1,6 +1,6 @@
 import pytest
 
-from support.places import on_cluster
+from support.backends import on_cluster
 
 
 @pytest.fixture

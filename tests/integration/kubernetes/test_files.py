@@ -1,6 +1,6 @@
 """Pods share no folder, and yet a suite finds what its set-up, its build and its fixtures have made."""
 
-from support.places import ON_CLUSTER
+from support.backends import ON_CLUSTER
 from support.project import wait_until
 
 pytestmark = ON_CLUSTER

@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from support.places import ON_CLUSTER, journal, wait_for_start
+from support.backends import ON_CLUSTER, journal, wait_for_start
 from support.project import wait_until
 
 pytestmark = ON_CLUSTER

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.report.write import write_reports
-from support.runs import Story
+from support.runs import RunBuilder
 
 WIDE = Why.TOO_WIDE(width=8, runner="<b>box</b>", widest=2)
 
@@ -18,14 +18,14 @@ def passed_over(test, outcome, reason, cause):
 
 def test_the_chinese_page_translates_causes(tmp_path, show):
     lost, split = Why.HOST_LOST(host="npu-01"), Why.CARD_SPLIT(card="ascend:4", host="npu-01")
-    story = Story().tests({"wide": [], "lost": []})
-    story.add(
+    builder = RunBuilder().tests({"wide": [], "lost": []})
+    builder.add(
         passed_over("wide", "skipped", "too_wide", WIDE),
         passed_over("lost", "not_run", "machine", lost),
         events.Notice(level="warning", text=str(split), cause=split),
         events.Notice(level="warning", text="a cause without its facts", cause=Cause(kind=Why.HOST_LOST)),
     )
-    folder = story.end().save(tmp_path)
+    folder = builder.end().save(tmp_path)
     write_reports(folder.load(), folder)
     page = show(folder.page, locale="zh-CN")
     for text in ("npu-01 上的 ascend:4 已被切分为 vNPU", "主机 npu-01 已失联", "a cause without its facts"):
@@ -42,8 +42,8 @@ def test_the_chinese_page_translates_causes(tmp_path, show):
 
 def test_a_rerun_keeps_the_causes_of_what_it_carries_over(project):
     project.pytest_suite("def test_a(): pass\ndef test_wide(): assert False")
-    story = Story().tests({"test_it.py::test_a": "failed", "test_it.py::test_wide": []})
-    story.add(passed_over("test_it.py::test_wide", "skipped", "too_wide", WIDE)).end().save(project.root / "first")
+    builder = RunBuilder().tests({"test_it.py::test_a": "failed", "test_it.py::test_wide": []})
+    builder.add(passed_over("test_it.py::test_wide", "skipped", "too_wide", WIDE)).end().save(project.root / "first")
     again = project.accelci("rerun", "first").expect(0)
     assert again.outcomes() == {"test_a": "passed", "test_wide": "skipped"}
     assert again.test("test_wide")["cause"] == {"kind": "too_wide", "facts": WIDE.facts, "because": []}

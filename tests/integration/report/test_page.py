@@ -13,12 +13,12 @@ from accelci import events
 from accelci.model import Case, Selection
 from accelci.report.write import write_reports
 from accelci.results.folder import RunFolder
-from support.runs import Story, attempt, cell
+from support.runs import RunBuilder, attempt, cell
 
 
-def page_of(story, path):
-    folder = story.save(path)
-    write_reports(story.run(), folder)
+def page_of(builder, path):
+    folder = builder.save(path)
+    write_reports(builder.run(), folder)
     return folder.page
 
 
@@ -59,14 +59,14 @@ def test_hostile_names_and_output_of_a_real_run_stay_text(project, show):
 
 
 def test_a_sick_machine_a_hang_and_versions(project, show):
-    def story(driver):
-        return Story().add(events.VersionsRecorded(cell="unit/box", host="npu-01", versions={"driver": driver}))
+    def builder(driver):
+        return RunBuilder().add(events.VersionsRecorded(cell="unit/box", host="npu-01", versions={"driver": driver}))
 
-    story("23.0").tests({"hang": "passed", "lost": "passed"}).end().save(project.root / "base")
+    builder("23.0").tests({"hang": "passed", "lost": "passed"}).end().save(project.root / "base")
     stacks = "rank 1, pid 8: train\n  in load\n\nrank 0, pid 7: train\n  in barrier"
     ranks = (Case(name="rank 0", outcome="passed"), Case(name="rank 1", outcome="error", log="../../secret"))
     tests = {"hang": [attempt("not_run", "card 4 is Critical"), attempt("error", details=stacks, cases=ranks)]}
-    sick = story("24.1").tests(tests | {"lost": []}).passed_over(["lost"], "machine", "no healthy card is left")
+    sick = builder("24.1").tests(tests | {"lost": []}).passed_over(["lost"], "machine", "no healthy card is left")
     sick.add(events.CardQuarantined(host="npu-01", vendor="ascend", device=4, reason="it is Critical"))
     sick.end().save(project.root / "sick")
     project.write("../secret", "not of this run")
@@ -104,18 +104,18 @@ def test_a_real_hang_shows_its_own_line_and_not_a_background_thread(project, sho
 
 @pytest.mark.slow
 def test_a_run_without_a_clear_result_says_so(tmp_path, show):
-    stories = {
-        "The run was cancelled before it finished": Story().tests({"t": "passed", "u": []}).end(signal=15),
-        "The run has no end: it was killed, or is still running": Story().tests({"t": "failed"}),
-        "Nothing to run: the change affects no cell": Story(cell("a/b", selected=False, unaffected=True)).end(),
-        "Nothing to run: the repository has no self-hosted runner, and the change affects no hosted cell": Story(
+    builders = {
+        "The run was cancelled before it finished": RunBuilder().tests({"t": "passed", "u": []}).end(signal=15),
+        "The run has no end: it was killed, or is still running": RunBuilder().tests({"t": "failed"}),
+        "Nothing to run: the change affects no cell": RunBuilder(cell("a/b", selected=False, unaffected=True)).end(),
+        "Nothing to run: the repository has no self-hosted runner, and the change affects no hosted cell": RunBuilder(
             cell("a/b", selected=False, unaffected=True), selection=Selection(hosted_only=True)
         ).end(),
-        "No verdict: 1 cell ran nothing": Story().tests({}).end(),
-        "No verdict: a machine fault kept 1 test from running": Story().passed_over([], "machine", "down").end(),
+        "No verdict: 1 cell ran nothing": RunBuilder().tests({}).end(),
+        "No verdict: a machine fault kept 1 test from running": RunBuilder().passed_over([], "machine", "down").end(),
     }
-    for number, (headline, story) in enumerate(stories.items()):
-        page = show(page_of(story, tmp_path / str(number)))
+    for number, (headline, builder) in enumerate(builders.items()):
+        page = show(page_of(builder, tmp_path / str(number)))
         expect(page.locator("h1")).to_have_text(headline)
         for key in "2345678":
             page.keyboard.press(key)
@@ -134,7 +134,7 @@ def test_the_page_of_100_000_tests_is_small_and_holds_the_end_of_every_log(tmp_p
             log = folder.write_log("unit/box", name, f"{noise}the end of {n}".encode())
             details = f"{name}\n{noise[:2000]}\nkernels/k{n // 50 % 5}.py:9: ValueError"
             tests[name] = attempt("failed", f"ValueError: shape {n}", details=details, log=log, file="t.py", line=n)
-    index = page_of(Story().tests(tests).end(), tmp_path)
+    index = page_of(RunBuilder().tests(tests).end(), tmp_path)
     assert index.stat().st_size <= 4_000_000
     page = show(index, "view=failures")
     expect(page.locator(".summary")).to_have_text("2,000 tests, 5 causes")

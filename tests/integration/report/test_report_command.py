@@ -8,15 +8,15 @@ from pydantic import TypeAdapter
 
 from accelci.model import OUTCOMES, Run
 from accelci.results.folder import RunFolder
-from support.runs import Story, attempt
+from support.runs import RunBuilder, attempt
 
 
-def saved(project, story):
-    return story.save(project.root / "reports" / "latest")
+def saved(project, builder):
+    return builder.save(project.root / "reports" / "latest")
 
 
 def test_reports_are_rebuilt_from_a_killed_runs_torn_journal(project):
-    folder = saved(project, Story().tests({"done": "passed", "cut": "passed"}))
+    folder = saved(project, RunBuilder().tests({"done": "passed", "cut": "passed"}))
     folder.journal.write_bytes(folder.journal.read_bytes()[:-20])
     done = project.accelci("report").expect(0)
     assert done.outcomes() == {"done": "passed", "cut": "not_run"}
@@ -26,7 +26,7 @@ def test_reports_are_rebuilt_from_a_killed_runs_torn_journal(project):
 
 
 def test_reports_are_rebuilt_from_the_results_alone(project):
-    folder = saved(project, Story().tests({"t": attempt("failed", "why"), "u": ["error", "passed"]}).end())
+    folder = saved(project, RunBuilder().tests({"t": attempt("failed", "why"), "u": ["error", "passed"]}).end())
     first = project.accelci("report").expect(0)
     before = [path.read_bytes() for path in (folder.results, folder.junit, folder.page)]
     for path in (folder.journal, folder.junit, folder.page):
@@ -37,10 +37,10 @@ def test_reports_are_rebuilt_from_the_results_alone(project):
 
 @pytest.mark.parametrize("sizes", [(), (0,), (1000, 0, 2001, 1)])
 def test_results_hold_every_field_whatever_the_size_of_the_cells(tmp_path, sizes):
-    story = Story(*(f"unit/{size}" for size in sizes))
+    builder = RunBuilder(*(f"unit/{size}" for size in sizes))
     for size in sizes:
-        story.tests({f"t{n}": "passed" for n in range(size)}, f"unit/{size}")
-    run, folder = story.end().run(), RunFolder(tmp_path)
+        builder.tests({f"t{n}": "passed" for n in range(size)}, f"unit/{size}")
+    run, folder = builder.end().run(), RunFolder(tmp_path)
     run = replace(run, cells=run.cells[: len(sizes)], seconds=float("nan"))
     folder.write_results(run)
     assert json.loads(folder.results.read_text()) == json.loads(TypeAdapter(Run).dump_json(run))
@@ -53,7 +53,7 @@ def test_a_folder_without_a_run_is_bad_input(project):
 def test_a_report_that_does_not_fit_leaves_the_old_one_and_spares_the_others(project):
     folder = RunFolder(project.root / "reports" / "latest")
     log = folder.write_log("unit/box", "t", b"0123456789\n" * 1000)
-    saved(project, Story().tests({f"t{n}": attempt("failed", "same", log=log) for n in range(40)}).end())
+    saved(project, RunBuilder().tests({f"t{n}": attempt("failed", "same", log=log) for n in range(40)}).end())
     folder.junit.write_text("old")
     project.prefix = ["prlimit", "--fsize=200000"]
     done = project.accelci("report").expect(3)
@@ -66,7 +66,7 @@ def test_a_report_that_does_not_fit_leaves_the_old_one_and_spares_the_others(pro
 
 @pytest.mark.parametrize("cause", ["Broken pipe", "No space left on device"])
 def test_output_that_cannot_be_written_costs_one_line(project, cause):
-    folder = saved(project, Story().tests({"t": "failed"}).end())
+    folder = saved(project, RunBuilder().tests({"t": "failed"}).end())
     if cause == "Broken pipe":
         reader, writer = os.pipe()
         os.close(reader)
@@ -81,7 +81,7 @@ def test_output_that_cannot_be_written_costs_one_line(project, cause):
 
 
 def test_open_hands_the_page_to_the_browser(project):
-    folder = saved(project, Story().tests({"t": "passed"}).end())
+    folder = saved(project, RunBuilder().tests({"t": "passed"}).end())
     browser = project.write("browser", """#!/bin/sh\necho "$1" > opened\n""")
     browser.chmod(0o755)
     project.accelci("report", "--open", env={"BROWSER": str(browser)}).expect(0)
@@ -90,7 +90,7 @@ def test_open_hands_the_page_to_the_browser(project):
 
 def test_our_junit_merges_back_to_the_same_outcomes(project):
     tests = {outcome: outcome for outcome in ("passed", "failed", "error", "skipped")}
-    folder = saved(project, Story().tests(tests | {"flaky": ["failed", "passed"], "not_run": []}).end())
+    folder = saved(project, RunBuilder().tests(tests | {"flaky": ["failed", "passed"], "not_run": []}).end())
     project.accelci("report").expect(0)
     merged = project.accelci("merge", folder.junit, "--out", "merged").expect(1)
     assert merged.outcomes() == {outcome: outcome for outcome in OUTCOMES}

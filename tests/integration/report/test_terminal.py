@@ -8,7 +8,7 @@ import pytest
 
 from accelci import events
 from accelci.report.text import printable
-from support.runs import Story, attempt
+from support.runs import RunBuilder, attempt
 
 # Shows a journal as a run would, waits for its input to close, and exits 7 as a run exits by its verdict.
 REPLAY = """
@@ -29,8 +29,8 @@ sys.exit(7 if ("rich.live" in sys.modules) == sys.stdout.isatty() else 8)
 """
 
 
-def replay(story, path, **popen):
-    command = [sys.executable, "-c", REPLAY, story.save(path).path]
+def replay(builder, path, **popen):
+    command = [sys.executable, "-c", REPLAY, builder.save(path).path]
     return subprocess.Popen(command, **{"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True, **popen})
 
 
@@ -44,7 +44,7 @@ def test_a_closed_or_unread_pipe_changes_nothing(tmp_path, closed, cause):
     reader, writer = os.pipe()
     if closed:
         os.close(reader)
-    process = replay(Story().add(*notices).tests({"t": "passed"}).end(signal=15), tmp_path, stdout=writer)
+    process = replay(RunBuilder().add(*notices).tests({"t": "passed"}).end(signal=15), tmp_path, stdout=writer)
     os.close(writer)
     try:
         [line] = process.communicate(timeout=60)[1].splitlines()
@@ -58,12 +58,12 @@ def test_a_closed_or_unread_pipe_changes_nothing(tmp_path, closed, cause):
 
 def test_a_terminal_shows_cells_cards_and_the_time_left(tmp_path):
     running = "[bold]t[/oops]\x1b]0;x\x07"
-    story = Story().add(cards(0, 1, 2, 3)).tests({"bad": attempt("failed", "[red]why", seconds=60), running: []})
-    story.add(events.WorkerStarted(worker=2, cell="unit/box", host="npu-01", vendor="ascend", devices=(0, 1)))
-    story.add(events.AttemptStarted(worker=2, cell="unit/box", test=running))
+    builder = RunBuilder().add(cards(0, 1, 2, 3)).tests({"bad": attempt("failed", "[red]why", seconds=60), running: []})
+    builder.add(events.WorkerStarted(worker=2, cell="unit/box", host="npu-01", vendor="ascend", devices=(0, 1)))
+    builder.add(events.AttemptStarted(worker=2, cell="unit/box", test=running))
     screen, terminal = pty.openpty()
     env = os.environ | {"TERM": "xterm", "COLUMNS": "120", "LINES": "30"}
-    process = replay(story, tmp_path, stdin=subprocess.PIPE, stdout=terminal, env=env)
+    process = replay(builder, tmp_path, stdin=subprocess.PIPE, stdout=terminal, env=env)
     os.close(terminal)
     seen = b""
     with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as file:

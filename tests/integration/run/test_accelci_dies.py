@@ -8,7 +8,7 @@ import time
 import pytest
 
 from rig.needs import require
-from support.places import in_rig, journal, only_pytest, processes_marked, wait_for_start
+from support.backends import in_rig, journal, only_pytest, processes_marked, wait_for_start
 from support.project import wait_until
 
 STUBBORN = """
@@ -24,21 +24,21 @@ def test_never(): pass
 CUT_SHORT = {"test_done": "passed", "test_stubborn": "not_run", "test_never": "not_run"}
 
 
-def start_stubborn(place):
-    place.project.pytest_suite(STUBBORN, devices=2)
-    process = place.project.start("run")
-    wait_until(lambda: any("sleep 600" in command for command in processes_marked(place.mark).values()))
+def start_stubborn(backend):
+    backend.project.pytest_suite(STUBBORN, devices=2)
+    process = backend.project.start("run")
+    wait_until(lambda: any("sleep 600" in command for command in processes_marked(backend.mark).values()))
     return process
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 @pytest.mark.everywhere
 @pytest.mark.slow
-def test_a_cancel_clears_up_and_reports_in_time(place, number):
-    process = start_stubborn(place)
+def test_a_cancel_clears_up_and_reports_in_time(backend, number):
+    process = start_stubborn(backend)
     began = time.monotonic()
     process.send_signal(number)
-    run = place.project.finish(process).expect(128 + number)
+    run = backend.project.finish(process).expect(128 + number)
     assert time.monotonic() - began < 7.5
     assert run.results["verdict"] == "cancelled"
     assert run.outcomes() == CUT_SHORT
@@ -51,28 +51,28 @@ def test_a_cancel_clears_up_and_reports_in_time(place, number):
 
 @pytest.mark.everywhere
 @pytest.mark.slow
-def test_after_sigkill_nothing_is_left_and_the_journal_gives_the_results(place):
-    before = set(place.leftovers())
-    process = start_stubborn(place)
+def test_after_sigkill_nothing_is_left_and_the_journal_gives_the_results(backend):
+    before = set(backend.leftovers())
+    process = start_stubborn(backend)
     process.kill()
-    wait_until(lambda: set(place.leftovers()) <= before, seconds=30)
-    with (place.project.root / "reports/latest/events.jsonl").open("a") as events:
+    wait_until(lambda: set(backend.leftovers()) <= before, seconds=30)
+    with (backend.project.root / "reports/latest/events.jsonl").open("a") as events:
         events.write('{"at": 1, "event": "attempt_fini')
-    run = place.project.accelci("report").expect(0)
+    run = backend.project.accelci("report").expect(0)
     assert run.results["verdict"] == "cancelled"
     assert run.outcomes() == CUT_SHORT
 
 
 @pytest.mark.slow
-def test_the_next_run_reaps_what_a_run_left_when_all_its_helpers_were_killed(place):
-    project, process = place.project, start_stubborn(place)
-    old_test = only_pytest(place.mark)
+def test_the_next_run_reaps_what_a_run_left_when_all_its_helpers_were_killed(backend):
+    project, process = backend.project, start_stubborn(backend)
+    old_test = only_pytest(backend.mark)
     # Stopped first, so that none of them sees another go.
-    helpers = {pid: c for pid, c in processes_marked(place.mark).items() if "pytest" not in c and "sleep" not in c}
-    if place.rig:
-        helpers |= dict.fromkeys(c.attrs["State"]["Pid"] for c in place.rig.client.containers.list())
+    helpers = {pid: c for pid, c in processes_marked(backend.mark).items() if "pytest" not in c and "sleep" not in c}
+    if backend.rig:
+        helpers |= dict.fromkeys(c.attrs["State"]["Pid"] for c in backend.rig.client.containers.list())
         subprocess.run(["kill", "-STOP", *map(str, helpers)], check=False)
-        [container] = place.rig.client.containers.list()
+        [container] = backend.rig.client.containers.list()
         container.pause()
         del helpers[container.attrs["State"]["Pid"]]
     for number in ("-STOP", "-KILL"):
@@ -81,7 +81,7 @@ def test_the_next_run_reaps_what_a_run_left_when_all_its_helpers_were_killed(pla
     project.workflow({"next": {"kind": "command", "command": "sleep 1", "devices": 2}})
     process = project.start("run", "--out", "second")
     wait_for_start(project, "next", "second")
-    assert old_test not in processes_marked(place.mark)
+    assert old_test not in processes_marked(backend.mark)
     project.finish(process).expect(0)
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from rig import smi
-from support.places import in_rig, journal, wait_for_start
+from support.backends import in_rig, journal, wait_for_start
 from support.project import wait_until
 
 JOB = {"kind": "command", "command": "true"}

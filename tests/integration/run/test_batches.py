@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.places import journal
+from support.backends import journal
 
 
 @pytest.mark.slow

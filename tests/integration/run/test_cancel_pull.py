@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support.places import in_rig
+from support.backends import in_rig
 
 
 @pytest.mark.engine

@@ -45,7 +45,7 @@ def test_needs_waits_for_every_cell_and_axes_are_substituted(project):
     ]
 
 
-def test_credentials_reach_no_test(place):
+def test_credentials_reach_no_test(backend):
     secrets = {
         "GITHUB_TOKEN": "ghs_0123456789",
         "ALIAS": "token ghs_0123456789",
@@ -53,8 +53,8 @@ def test_credentials_reach_no_test(place):
         "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "identity-secret",
         "GITHUB_ENV": "/some/file",
     }
-    place.project.workflow({"job": command("env; cat /proc/$PPID/environ")})
-    log = place.project.accelci("run", env=secrets).expect(0).log("job")
+    backend.project.workflow({"job": command("env; cat /proc/$PPID/environ")})
+    log = backend.project.accelci("run", env=secrets).expect(0).log("job")
     assert "ACCELCI_DEVICES=" in log
     assert [name for name in secrets if f"{name}=" in log] == []
 
@@ -66,8 +66,8 @@ def junit(**outcomes):
 
 
 @pytest.mark.slow
-def test_result_files_must_be_fresh_and_agree_with_the_exit_status(place):
-    project = place.project
+def test_result_files_must_be_fresh_and_agree_with_the_exit_status(backend):
+    project = backend.project
     project.write("stale.xml", "<testsuite><testcase name='old'/></testsuite>")
     scripts = {
         "green": f"{junit(a='passed')} >green.xml",

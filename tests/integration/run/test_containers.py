@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support.places import in_rig
+from support.backends import in_rig
 
 pytestmark = pytest.mark.engine
 

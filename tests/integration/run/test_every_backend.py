@@ -4,8 +4,8 @@ import pytest
 
 
 @pytest.mark.everywhere
-def test_each_test_sees_as_many_devices_as_it_asked_for(place):
-    place.project.pytest_suite(
+def test_each_test_sees_as_many_devices_as_it_asked_for(backend):
+    backend.project.pytest_suite(
         """
         import os, pytest
         def check(width):
@@ -20,7 +20,7 @@ def test_each_test_sees_as_many_devices_as_it_asked_for(place):
         def test_three(): check(3)
         """
     )
-    run = place.project.accelci("run").expect(0)
+    run = backend.project.accelci("run").expect(0)
     assert run.outcomes() == {
         "test_none": "passed",
         "test_one": "passed",
@@ -31,15 +31,15 @@ def test_each_test_sees_as_many_devices_as_it_asked_for(place):
 
 
 @pytest.mark.everywhere
-def test_artifacts_come_back_whole_and_reach_the_suite_that_needs_them(place):
+def test_artifacts_come_back_whole_and_reach_the_suite_that_needs_them(backend):
     make = "mkdir -p out && seq 500000 >out/numbers && echo true >'out/a tool' && chmod +x 'out/a tool'"
-    place.project.workflow(
+    backend.project.workflow(
         {
             "make": {"kind": "command", "command": make, "artifacts": ["out/*"]},
             "use": {"kind": "command", "command": "seq 500000 | cmp - out/numbers && 'out/a tool'", "needs": ["make"]},
         }
     )
-    run = place.project.accelci("run").expect(0)
+    run = backend.project.accelci("run").expect(0)
     assert run.outcomes() == {"make": "passed", "use": "passed"}
     [numbers] = run.folder.glob("artifacts/*/out/numbers")
     assert numbers.read_text().split() == [str(n) for n in range(1, 500001)]

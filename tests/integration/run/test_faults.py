@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from rig.needs import require
-from support.places import only_pytest, wait_for_start
+from support.backends import only_pytest, wait_for_start
 from support.project import BIN
 
 
 @pytest.mark.everywhere
-def test_a_crash_is_that_tests_error_and_the_rest_run(place):
-    place.project.pytest_suite(
+def test_a_crash_is_that_tests_error_and_the_rest_run(backend):
+    backend.project.pytest_suite(
         """
         import ctypes, os, signal, pytest
         def test_before(): pass
@@ -26,7 +26,7 @@ def test_a_crash_is_that_tests_error_and_the_rest_run(place):
         def test_after(): pass
         """
     )
-    run = place.project.accelci("run").expect(1)
+    run = backend.project.accelci("run").expect(1)
     assert run.outcomes() == {
         "test_before": "passed",
         "test_segfault": "error",
@@ -44,8 +44,8 @@ def test_a_crash_is_that_tests_error_and_the_rest_run(place):
 
 
 @pytest.mark.slow
-def test_a_test_that_keeps_killing_its_agent_is_an_error(place):
-    place.project.pytest_suite(
+def test_a_test_that_keeps_killing_its_agent_is_an_error(backend):
+    backend.project.pytest_suite(
         """
         import os, subprocess, time
         def test_parricide():
@@ -55,14 +55,14 @@ def test_a_test_that_keeps_killing_its_agent_is_an_error(place):
         def test_other(): pass
         """
     )
-    run = place.project.accelci("run").expect(1)
+    run = backend.project.accelci("run").expect(1)
     assert run.outcomes() == {"test_parricide": "error", "test_other": "passed"}
     assert [attempt["outcome"] for attempt in run.test("test_parricide")["attempts"]] == ["not_run", "error"]
 
 
 @pytest.mark.slow
-def test_a_worker_that_dies_outside_its_tests_is_never_green(place):
-    project = place.project
+def test_a_worker_that_dies_outside_its_tests_is_never_green(backend):
+    project = backend.project
     faults = {
         "at_exit": "import atexit, os\ndef test_it(): atexit.register(os.abort)",
         "in_collection": "import os\nos._exit(0)\ndef test_it(): pass",
@@ -121,11 +121,11 @@ ODD_ONE_FIRST = "timed out after 2 s: rank 1 is in `load_batch`; ranks 0, 2 and 
 
 @pytest.mark.everywhere
 @pytest.mark.slow
-def test_a_hang_shows_each_ranks_stack_with_the_odd_one_first(place):
+def test_a_hang_shows_each_ranks_stack_with_the_odd_one_first(backend):
     # With no py-spy on the PATH, faulthandler answers.
-    runner = {"python": str(BIN / "python")} if place.name == "local" else {}
-    place.project.pytest_suite(RANKS, runner, timeout="2s")
-    run = place.project.accelci("run", env={"PATH": "/usr/local/bin:/usr/bin:/bin"}).expect(1)
+    runner = {"python": str(BIN / "python")} if backend.name == "local" else {}
+    backend.project.pytest_suite(RANKS, runner, timeout="2s")
+    run = backend.project.accelci("run", env={"PATH": "/usr/local/bin:/usr/bin:/bin"}).expect(1)
     assert run.outcomes() == {"test_hangs": "error", "test_after": "passed"}
     [attempt] = run.test("test_hangs")["attempts"]
     assert attempt["message"] == ODD_ONE_FIRST
@@ -150,8 +150,8 @@ def test_a_process_with_its_own_pythonpath_still_gives_its_stack(project):
 
 
 @pytest.mark.slow
-def test_collection_and_the_build_have_timeouts(place):
-    project = place.project
+def test_collection_and_the_build_have_timeouts(backend):
+    project = backend.project
     project.write("test_it.py", "import time\ndef connect(): time.sleep(600)\nconnect()")
     project.workflow(
         {
@@ -167,8 +167,8 @@ def test_collection_and_the_build_have_timeouts(place):
 
 @pytest.mark.everywhere
 @pytest.mark.smoke
-def test_the_whole_tree_ends_and_a_leak_is_named(place):
-    place.project.pytest_suite(
+def test_the_whole_tree_ends_and_a_leak_is_named(backend):
+    backend.project.pytest_suite(
         """
         import os, subprocess, pytest
         STUBBORN = "trap '' TERM; (while :; do sleep 1; done) &"
@@ -185,15 +185,15 @@ def test_the_whole_tree_ends_and_a_leak_is_named(place):
         """,
         devices=2,
     )
-    run = place.project.accelci("run").expect(0)
+    run = backend.project.accelci("run").expect(0)
     assert run.test("test_tidy")["leaks"] == []
     assert any("trap '' TERM" in leak for leak in run.test("test_leaks")["leaks"])
     assert "test_leaks" in run.output
 
 
 @pytest.mark.everywhere
-def test_output_is_bounded_kept_per_attempt_and_never_an_event(place):
-    place.project.pytest_suite(
+def test_output_is_bounded_kept_per_attempt_and_never_an_event(backend):
+    backend.project.pytest_suite(
         r"""
         import os, sys
         def test_floods():
@@ -212,9 +212,9 @@ def test_output_is_bounded_kept_per_attempt_and_never_an_event(place):
         """,
         devices=2,
     )
-    process = place.project.start("run")
+    process = backend.project.start("run")
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000_000, 100_000_000))
-    run = place.project.finish(process).expect(1)
+    run = backend.project.finish(process).expect(1)
     assert run.outcomes() == {
         "test_floods": "passed",
         "test_bytes": "failed",
@@ -244,9 +244,9 @@ def small_cgroup():
 
 
 @pytest.mark.root
-def test_the_out_of_memory_killer_is_named(place, small_cgroup):
+def test_the_out_of_memory_killer_is_named(backend, small_cgroup):
     # The test waits until it has been put into the cgroup, which a container cannot do for itself.
-    place.project.pytest_suite(
+    backend.project.pytest_suite(
         """
         import time
         def test_greedy():
@@ -257,7 +257,7 @@ def test_the_out_of_memory_killer_is_named(place, small_cgroup):
             assert b"x" * 1_000_000_000
         """
     )
-    process = place.project.start("run")
-    wait_for_start(place.project, "test_greedy")
-    small_cgroup.write_text(str(only_pytest(place.mark)))
-    assert "out-of-memory killer" in place.project.finish(process).expect(1).test("test_greedy")["message"]
+    process = backend.project.start("run")
+    wait_for_start(backend.project, "test_greedy")
+    small_cgroup.write_text(str(only_pytest(backend.mark)))
+    assert "out-of-memory killer" in backend.project.finish(process).expect(1).test("test_greedy")["message"]

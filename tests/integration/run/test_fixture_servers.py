@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from accelci.dispatch.cell.fixtures import fixture_groups
 from accelci.suites.base import Test
 from rig import needs
-from support.places import wait_for_start
+from support.backends import wait_for_start
 from support.project import wait_until
 
 SERVER = """
@@ -77,13 +77,13 @@ ENTRIES = {
 
 @pytest.mark.everywhere
 @pytest.mark.slow
-def test_servers_outlive_a_hang_a_leak_and_a_retry(place):
+def test_servers_outlive_a_hang_a_leak_and_a_retry(backend):
     more = {
         "hangs": client("db", then="sleep 60", rules="TIMEOUT 1"),
         "flaky": client("db", then="(test -e tried || ! touch tried)", rules="DEPENDS hangs"),
     }
-    write_entries(place.project, ENTRIES | more, retries=1, mute=["hangs"])
-    run = place.project.accelci("run").expect(1)
+    write_entries(backend.project, ENTRIES | more, retries=1, mute=["hangs"])
+    run = backend.project.accelci("run").expect(1)
     unusual = {"fails": "failed", "hangs": "error", "flaky": "flaky"}
     assert run.outcomes() == dict.fromkeys(ENTRIES | more, "passed") | unusual
     assert {name for name, test in run.tests().items() if test.get("leaks")} == {"leaks"}
@@ -142,8 +142,8 @@ def test_a_device_error_or_a_probe_does_not_end_the_server(project, fake_tools):
     assert project.accelci("run").expect(0).outcomes() == dict.fromkeys(entries, "passed") | {"flaky": "flaky"}
 
 
-def test_a_failed_set_up_and_an_idle_clean_up_leave_no_server(place):
-    project = place.project
+def test_a_failed_set_up_and_an_idle_clean_up_leave_no_server(backend):
+    project = backend.project
     entries = {
         "broken": ("python3 server.py a && false", "FIXTURES_SETUP a"),
         "needs_broken": client("a"),

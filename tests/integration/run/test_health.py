@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from support.places import in_rig, journal, wait_for_start
+from support.backends import in_rig, journal, wait_for_start
 from support.project import wait_until
 
 pytestmark = pytest.mark.engine

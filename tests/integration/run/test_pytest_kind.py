@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from junitparser import JUnitXml
 
-from support.places import in_rig
+from support.backends import in_rig
 from support.project import BIN
 
 EVERY_OUTCOME = """
@@ -165,8 +165,8 @@ def test_forked_keeps_working(project, rig):
 
 
 @pytest.mark.slow
-def test_xdist_workers_share_one_lease_and_a_crash_or_hang_is_never_green(place):
-    place.project.pytest_suite(
+def test_xdist_workers_share_one_lease_and_a_crash_or_hang_is_never_green(backend):
+    backend.project.pytest_suite(
         """
         import ctypes, os, time, pytest
         def test_crashes(): ctypes.string_at(0)
@@ -179,7 +179,7 @@ def test_xdist_workers_share_one_lease_and_a_crash_or_hang_is_never_green(place)
         devices=2,
         timeout=3,
     )
-    run = place.project.accelci("run").expect(1)
+    run = backend.project.accelci("run").expect(1)
     small = {f"test_small[{n}]": "passed" for n in range(4)}
     assert run.outcomes() == {"test_crashes": "error", "test_hangs": "error", "test_fails": "failed", **small}
     assert run.test("test_crashes")["message"] == "its xdist worker crashed: Segmentation fault"

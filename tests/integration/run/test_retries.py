@@ -21,9 +21,9 @@ def test_flaky():
 
 
 @pytest.mark.smoke
-def test_a_retry_gets_a_fresh_process_on_other_cards(place):
-    place.project.pytest_suite(FLAKY + "def test_broken(): assert False", retries=1)
-    run = place.project.accelci("run").expect(1)
+def test_a_retry_gets_a_fresh_process_on_other_cards(backend):
+    backend.project.pytest_suite(FLAKY + "def test_broken(): assert False", retries=1)
+    run = backend.project.accelci("run").expect(1)
     assert run.outcomes() == {"test_flaky": "flaky", "test_broken": "failed"}
     for name in run.outcomes():
         first, second = run.test(name)["attempts"]
@@ -121,8 +121,8 @@ def test_names_choose_tests_and_repeat_gives_the_rate_on_each_card(project):
     assert "no test matches 'test_typo'" in project.accelci("run", "test_typo").expect(3).output
 
 
-def test_shell_has_the_tests_environment_and_width(place):
-    project = place.project
+def test_shell_has_the_tests_environment_and_width(backend):
+    project = backend.project
     project.pytest_suite("import pytest\n@pytest.mark.devices(2)\ndef test_wide(): assert 0", env={"SHADE": "blue"})
     done = project.accelci("shell", "test_wide", "-c", 'echo "$SHADE $ACCELCI_DEVICE_COUNT $(ls)"; exit 7').expect(7)
     assert "blue 2 " in done.output

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from rig.needs import require
-from support.places import processes_marked, wait_for_start
+from support.backends import processes_marked, wait_for_start
 from support.project import BIN, wait_until
 
 MIXED = """

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.places import Place, over_ssh
+from support.backends import BackendUnderTest, over_ssh
 from support.project import wait_until
 
 
@@ -12,11 +12,11 @@ def _place(project, client, hosts):
     """Nothing may be left on any side. The scratch folder is short enough for ssh's sockets to go in it."""
     with tempfile.TemporaryDirectory() as project.env["TMPDIR"]:
         over_ssh(project, client, *hosts)
-        place = Place("ssh", project, remotes=hosts)
-        yield place
+        backend = BackendUnderTest("ssh", project, remotes=hosts)
+        yield backend
         with contextlib.suppress(AssertionError):
-            wait_until(lambda: not place.leftovers(), seconds=20)
-        assert place.leftovers() == []
+            wait_until(lambda: not backend.leftovers(), seconds=20)
+        assert backend.leftovers() == []
 
 
 @pytest.fixture

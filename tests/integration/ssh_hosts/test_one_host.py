@@ -9,7 +9,7 @@ import pytest
 
 from accelci.hosts import lease_processes
 from rig.ssh import USER_ID
-from support.places import wait_for_start
+from support.backends import wait_for_start
 from support.project import wait_until
 
 pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("ssh")]

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from support.places import journal
+from support.backends import journal
 from support.project import BIN, wait_until
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow, pytest.mark.xdist_group("ssh")]

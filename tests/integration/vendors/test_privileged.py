@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.places import in_rig
+from support.backends import in_rig
 from support.project import wait_until
 
 pytestmark = pytest.mark.engine
@@ -18,12 +18,12 @@ def variables(spec):
 def test_the_runtime_is_given_the_hosts_indices_and_no_slice(project, rig):
     """The stand-in runtime starts nothing, so no test runs."""
     in_rig(project, rig)
-    runner = {"devices": [2, 4, 6], "privileged": True, "runtime": "witness"}
+    runner = {"devices": [2, 4, 6], "privileged": True, "runtime": "recorder"}
     project.workflow({"pair": JOB | {"devices": 2}, "small": JOB | {"memory": "8g"}}, runner)
     process, by_width = project.start("run"), {}
 
     def both_seen():
-        by_width.update({len(variables(s)["ASCEND_VISIBLE_DEVICES"].split(",")): s for s in rig.witnessed_specs()})
+        by_width.update({len(variables(s)["ASCEND_VISIBLE_DEVICES"].split(",")): s for s in rig.recorded_specs()})
         return len(by_width) == 2
 
     wait_until(both_seen)
@@ -42,5 +42,5 @@ def test_a_privileged_test_sees_the_hosts_index(project, rig):
         pytest.skip("this machine cannot start a privileged container")
     in_rig(project, rig)
     job = JOB | {"command": "echo $ASCEND_RT_VISIBLE_DEVICES /dev/davinci[0-9]*"}
-    project.workflow({"job": job}, {"devices": [6], "privileged": True, "runtime": "modest"})
+    project.workflow({"job": job}, {"devices": [6], "privileged": True, "runtime": "capped"})
     assert project.accelci("run").expect(0).log("job").split() == ["4", *(f"/dev/davinci{n}" for n in rig.ascend_ids)]

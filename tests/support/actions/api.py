@@ -6,7 +6,7 @@ import sys
 from unittest import mock
 
 from support.github import GitHub, Reply, server
-from support.github.world import user
+from support.github.state import user
 
 _REPO = "/repos/{owner}/{repo}"
 

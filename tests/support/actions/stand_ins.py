@@ -40,7 +40,7 @@ def write_action(name, folder):
 def checkout(given):
     target = Path(os.environ["GITHUB_WORKSPACE"], given["path"])
     shutil.rmtree(target, ignore_errors=True)
-    subprocess.run(["git", "clone", "-q", "--no-checkout", os.environ["REHEARSAL_ORIGIN"], target], check=True)
+    subprocess.run(["git", "clone", "-q", "--no-checkout", os.environ["ACT_TEST_ORIGIN"], target], check=True)
     commit = given["ref"] or os.environ["GITHUB_SHA"]
     subprocess.run(["git", "-C", target, "checkout", "-q", "--detach", commit], check=True)
 
@@ -52,10 +52,10 @@ def upload(given):
     files = [file for path in map(Path, matches) for file in (path, *path.rglob("*")) if file.is_file()]
     root = Path(patterns[0].partition("*")[0])
     name = root.name if given["archive"] == "false" else given["name"]
-    if fnmatch.fnmatch(name, os.environ.get("REHEARSAL_LOSE", "")):
+    if fnmatch.fnmatch(name, os.environ.get("ACT_TEST_LOSE", "")):
         sys.exit(f"the upload of {name} failed")
     if files:
-        stored = Path(os.environ["REHEARSAL_STORE"], os.environ["GITHUB_RUN_ID"], name)
+        stored = Path(os.environ["ACT_TEST_STORE"], os.environ["GITHUB_RUN_ID"], name)
         stored.mkdir(parents=True)
         for file in files:
             copy = stored / (file.name if file == root else file.relative_to(root))
@@ -66,7 +66,7 @@ def upload(given):
 
 
 def download(given):
-    store = Path(os.environ["REHEARSAL_STORE"], given["run_id"] or os.environ["GITHUB_RUN_ID"])
+    store = Path(os.environ["ACT_TEST_STORE"], given["run_id"] or os.environ["GITHUB_RUN_ID"])
     for stored in [store / given["name"]] if given["name"] else store.glob(given["pattern"]):
         below = "" if given["name"] or given["merge_multiple"] == "true" else stored.name
         shutil.copytree(stored, Path(given["path"], below), dirs_exist_ok=True)

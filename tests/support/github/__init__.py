@@ -2,6 +2,6 @@
 
 from support.github.messages import DROP, HANG, LOST, Reply
 from support.github.server import GitHub
-from support.github.world import BOT, TOKEN
+from support.github.state import BOT, TOKEN
 
 __all__ = ["BOT", "DROP", "HANG", "LOST", "TOKEN", "GitHub", "Reply"]

@@ -3,7 +3,7 @@
 `python -m support.github serve [--port N]` runs the server alone. Its first line of output is JSON: the environment
 that points accelci at it. Beside the API,
   GET  /_state      gives statuses, comments, checks, reactions, reruns, requests and violations
-  POST /_add/THING  calls World.add_THING with the JSON body, as in /_add/pull {"number": 7, "head": SHA}
+  POST /_add/THING  calls GitHubState.add_THING with the JSON body, as in /_add/pull {"number": 7, "head": SHA}
 """
 
 import argparse

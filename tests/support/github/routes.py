@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 from support.github import limits
 from support.github.messages import Refused, Reply
-from support.github.world import user
+from support.github.state import user
 
 ROUTES = []
 _REPO = "/repos/{owner}/{repo}"

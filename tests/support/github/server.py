@@ -13,12 +13,12 @@ from requests.structures import CaseInsensitiveDict
 from support.github import description
 from support.github.messages import DROP, HANG, LOST, Refused, Reply, Request
 from support.github.routes import ROUTES
-from support.github.world import TOKEN, World
+from support.github.state import TOKEN, GitHubState
 
 _PREFIX = "/api/v3"
 
 
-class GitHub(World):
+class GitHub(GitHubState):
     def __init__(self, port=0):
         super().__init__()
         self.requests = []

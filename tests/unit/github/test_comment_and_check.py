@@ -9,7 +9,7 @@ from accelci.github.comment import Comment, comment_body, lost_run_body
 from accelci.github.target import Target
 from accelci.results.folder import RunFolder
 from support.github import BOT, LOST, TOKEN, Reply
-from support.runs import COMMIT, Story, attempt
+from support.runs import COMMIT, RunBuilder, attempt
 
 NEWER = "f" * 40
 TARGET = Target(repository="o/r", commit=COMMIT, pull=7)
@@ -22,13 +22,13 @@ def failing(count, text="boom", **info):
         )
         for n in range(count)
     }
-    return Story(**info).tests(tests).end()
+    return RunBuilder(**info).tests(tests).end()
 
 
 @pytest.fixture
 def body(tmp_path):
-    def made(story, commit=COMMIT, age=0):
-        run = story.run()
+    def made(builder, commit=COMMIT, age=0):
+        run = builder.run()
         run = replace(run, info=replace(run.info, started=time.time() - age))
         return comment_body(run, RunFolder(tmp_path), replace(TARGET, commit=commit), None)
 
@@ -82,7 +82,7 @@ def test_failures_only_stays_silent_until_one_and_then_reports_the_fix(project, 
     github.add_pull(7, COMMIT)
     seen = []
     for number, outcome in enumerate(["passed", "failed", "passed"]):
-        Story().tests({"t": outcome}).end().save(project.root / str(number))
+        RunBuilder().tests({"t": outcome}).end().save(project.root / str(number))
         project.accelci("publish", number, "--repo", "o/r", "--pr", 7, "--comment", "failures", env=github.env).expect(
             0
         )
@@ -117,7 +117,9 @@ def test_annotations_are_never_doubled_and_go_on_where_they_stopped(client, gith
 
 def test_only_a_file_of_the_repository_is_annotated_and_no_result_is_no_pass(tmp_path):
     files = ["./tests/a.py", "/usr/lib/python3/b.py", "../c.py", None]
-    story = Story().tests({str(file): attempt("failed", "boom", file=file, line=3) for file in files}).end()
-    check = check_of(story.run(), RunFolder(tmp_path), TARGET, None)
+    builder = RunBuilder().tests({str(file): attempt("failed", "boom", file=file, line=3) for file in files}).end()
+    check = check_of(builder.run(), RunFolder(tmp_path), TARGET, None)
     assert [note["path"] for note in check.annotations] == ["tests/a.py"]
-    assert check_of(Story().tests({}).end().run(), RunFolder(tmp_path), TARGET, None).body["conclusion"] == "failure"
+    assert (
+        check_of(RunBuilder().tests({}).end().run(), RunFolder(tmp_path), TARGET, None).body["conclusion"] == "failure"
+    )

@@ -5,7 +5,7 @@ import pytest
 from accelci.errors import UsageError
 from accelci.github.context import Event, report_link, repository_of
 from accelci.github.target import TargetFinder
-from support.runs import Story
+from support.runs import RunBuilder
 
 HEAD, OF_JOB, OTHER, MERGE = "a" * 40, "b" * 40, "c" * 40, "d" * 40
 PULL = {"pull_request": {"number": 7, "head": {"sha": HEAD}}}
@@ -85,7 +85,7 @@ def test_a_forks_run_is_published_as_data(project, job, github):
     github.add_commit(MERGE, [OF_JOB, HEAD])
     tested_in = github.add_run(HEAD, "fork/r")
     event = job("workflow_run", {"workflow_run": {"id": tested_in}})
-    folder = Story(commit=MERGE).tests({"t": "passed"}).end().save(project.root / "run")
+    folder = RunBuilder(commit=MERGE).tests({"t": "passed"}).end().save(project.root / "run")
     project.accelci("publish", "run", env=event).expect(0)
     assert github.states(HEAD) == {"accelci/ci": "success", "accelci/ci/unit/box": "success"}
     assert f"(https://git.example/o/r/actions/runs/{tested_in})" in github.comments[0]["body"]
@@ -93,9 +93,9 @@ def test_a_forks_run_is_published_as_data(project, job, github):
     folder.journal.symlink_to(folder.journal.rename(project.root / "elsewhere"))
     assert "is a link" in project.accelci("publish", "run", env=event).expect(2).output
     folder.journal.unlink()
-    folder.write_results(replace(Story(commit=HEAD).end().run(), cells=()))
+    folder.write_results(replace(RunBuilder(commit=HEAD).end().run(), cells=()))
     assert "is damaged" in project.accelci("publish", "run", env=event).expect(2).output
-    Story(*(f"s{n}/box" for n in range(1001)), commit=HEAD).end().save(project.root / "wide")
+    RunBuilder(*(f"s{n}/box" for n in range(1001)), commit=HEAD).end().save(project.root / "wide")
     assert "more than 1,000 cells" in project.accelci("publish", "wide", env=event).expect(2).output
 
 

@@ -7,19 +7,19 @@ from hypothesis import strategies as st
 
 from accelci import events
 from accelci.report.card_time import card_spans, card_time_in_words
-from support.runs import Story, attempt
+from support.runs import RunBuilder, attempt
 
 PLACE = {"host": "npu-01", "vendor": "ascend"}
 
 
 def run_of(attempts, leases, *more):
     """100 seconds on cards 0 and 1."""
-    story = Story().add(events.DevicesFound(runner="box", devices=(0, 1), **PLACE), *more)
-    story.events[0] = events.RunStarted(info=replace(story.info, started=0))
+    builder = RunBuilder().add(events.DevicesFound(runner="box", devices=(0, 1), **PLACE), *more)
+    builder.events[0] = events.RunStarted(info=replace(builder.info, started=0))
     for worker, (start, end) in enumerate(leases):
-        story.add(events.WorkerStarted(at=start, worker=worker, cell="unit/box", devices=(0,), **PLACE))
-        story.add(events.WorkerEnded(at=end, worker=worker))
-    return story.tests(attempts).end().add(events.RunFinished(at=100)).run()
+        builder.add(events.WorkerStarted(at=start, worker=worker, cell="unit/box", devices=(0,), **PLACE))
+        builder.add(events.WorkerEnded(at=end, worker=worker))
+    return builder.tests(attempts).end().add(events.RunFinished(at=100)).run()
 
 
 def on_card(outcome, started, seconds):

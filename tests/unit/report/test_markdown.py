@@ -14,7 +14,7 @@ from accelci.model import Baseline, Change, Comparison, Label
 from accelci.report.markdown import as_markdown
 from accelci.report.markdown_text import size, within_bytes
 from accelci.results.folder import RunFolder
-from support.runs import COMMIT, Story, attempt, cell
+from support.runs import COMMIT, RunBuilder, attempt, cell
 
 OUR_TAGS = {"div", "h2", "h3", "p", "ul", "li", "strong", "code", "pre", "details", "summary"}
 OUR_TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
@@ -43,14 +43,14 @@ def rendered(run, most_bytes=65_000):
 def everything(text, copies=1):
     """A run with this text wherever a user can put some."""
     names = [f"{text}{n}/box" for n in range(copies)]
-    story = Story(*names, cell(f"{text}/out", selected=False, unaffected=True, why=text), workflow=text)
+    builder = RunBuilder(*names, cell(f"{text}/out", selected=False, unaffected=True, why=text), workflow=text)
     labels, changes = [], []
     for name in names:
         bad = attempt("failed", text, details=text, host=text, file=name)
         tests = {f"a{text}": bad, f"b{text}": bad, f"flaky{text}": [bad, "passed"], f"muted{text}": bad}
-        story.tests(tests | {f"lost{text}": []}, name, muted=[f"muted{text}"])
-        story.passed_over([f"lost{text}"], "machine", name, name)
-        story.add(
+        builder.tests(tests | {f"lost{text}": []}, name, muted=[f"muted{text}"])
+        builder.passed_over([f"lost{text}"], "machine", name, name)
+        builder.add(
             events.VersionsRecorded(cell=name, host=text, versions={"model": text}),
             events.CardQuarantined(host=name, vendor=text, device=3, reason=text),
             events.Notice(level="warning", text=name),
@@ -60,7 +60,7 @@ def everything(text, copies=1):
         changes += [Change(cell=name, test=text, kind="now_skipped")]
     baseline = Baseline(source="run", run=text, branch=text, commit=text)
     comparison = Comparison(baseline=baseline, labels=tuple(labels), changes=tuple(changes))
-    return replace(story.end().run(), comparison=comparison)
+    return replace(builder.end().run(), comparison=comparison)
 
 
 @settings(derandomize=True, deadline=None, max_examples=200, database=None)
@@ -84,15 +84,15 @@ def test_every_part_is_there_within_any_limit():
 
 def test_a_failure_has_its_label_its_cause_and_its_command():
     bad = attempt("failed", "assert 3 == 4", details="E   assert 3 == 4")
-    story = Story().tests({"t.py::old": bad, "t.py::broke": bad, "t.py::shaky": [bad, "passed"]})
-    story.add(events.CardQuarantined(host="npu-01", vendor="ascend", device=5, reason="ECC errors")).end()
+    builder = RunBuilder().tests({"t.py::old": bad, "t.py::broke": bad, "t.py::shaky": [bad, "passed"]})
+    builder.add(events.CardQuarantined(host="npu-01", vendor="ascend", device=5, reason="ECC errors")).end()
     labels = (
         Label(cell="unit/box", test="t.py::old", kind="already_failing", record=("passed", "failed"), commit="1" * 40),
         Label(cell="unit/box", test="t.py::broke", kind="new", record=("passed",), commit="2" * 40),
         Label(cell="unit/box", test="t.py::shaky", kind="flaky", retried=True),
     )
     comparison = Comparison(baseline=Baseline(source="history", run="r0", branch="main"), labels=labels)
-    page = rendered(replace(story.run(), comparison=comparison))
+    page = rendered(replace(builder.run(), comparison=comparison))
     assert page.xpath("//strong/text()") == ["new", "already failing", "flaky"]
     for words in (
         "npu-01 [4,5]",

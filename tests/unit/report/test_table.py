@@ -3,7 +3,7 @@ import pytest
 from accelci.report.summary import print_summary
 from accelci.report.text import table
 from accelci.results.folder import RunFolder
-from support.runs import Story
+from support.runs import RunBuilder
 
 
 def test_wide_characters_take_two_columns():
@@ -32,6 +32,6 @@ def test_no_rows_are_no_lines():
 
 
 def test_the_summary_aligns_chinese_cells(tmp_path, capsys):
-    story = Story("算子/昇腾", "unit/box").tests({"t": "passed"}, "算子/昇腾").tests({"t": "passed"}).end()
-    print_summary(story.run(), RunFolder(tmp_path))
+    builder = RunBuilder("算子/昇腾", "unit/box").tests({"t": "passed"}, "算子/昇腾").tests({"t": "passed"}).end()
+    print_summary(builder.run(), RunFolder(tmp_path))
     assert "\n算子/昇腾  passed  1 passed\nunit/box   passed  1 passed\n" in capsys.readouterr().out

@@ -10,7 +10,7 @@ from accelci.results.fold import fold
 from accelci.results.folder import RunFolder
 from accelci.results.merge.inputs import read_inputs
 from accelci.results.merge.runs import merged_events
-from support.runs import Story
+from support.runs import RunBuilder
 
 LOST = Why.HOST_LOST(Why.MACHINE_ERROR(text="连接中断 {x}"), host="npu-01")
 BUSY = Why.CARD_BUSY(card="ascend:4", host="npu-01", holder="pid 7")
@@ -22,7 +22,7 @@ def folder(tmp_path):
         cell="unit/box", tests=("b",), outcome="not_run", reason="machine", message=str(LOST), cause=LOST
     )
     warnings = events.Notice(level="warning", text=str(BUSY), cause=BUSY), events.Notice(level="warning", text="plain")
-    return Story().tests({"a": "failed", "b": []}).add(lost, *warnings).end().save(tmp_path / "run")
+    return RunBuilder().tests({"a": "failed", "b": []}).add(lost, *warnings).end().save(tmp_path / "run")
 
 
 def assert_has_the_causes(run):
@@ -46,11 +46,11 @@ def test_through_results_json(folder):
 
 
 def test_through_a_merge_and_its_journal(folder, tmp_path):
-    merged = Story()
+    merged = RunBuilder()
     merged.events = list(merged_events(read_inputs([str(folder.path)]), "r2", RunFolder(tmp_path / "merged")))
     assert_has_the_causes(merged.save(tmp_path / "merged").load())
 
 
 def test_a_test_that_a_cut_journal_leaves_open_has_a_cause():
-    [test] = fold(Story().tests({"a": []}).events).cells[0].tests
+    [test] = fold(RunBuilder().tests({"a": []}).events).cells[0].tests
     assert (test.cause, test.message) == (Why.ENDED_EARLY(), str(Why.ENDED_EARLY()))

@@ -63,10 +63,10 @@ def test_a_chain_of_baselines_knows_a_flaky_test_for_as_long_as_the_history_does
 
 
 def test_without_a_baseline_only_what_the_run_proves_is_said(runs):
-    def lose(story):
-        story.passed_over(["lost"], "machine", "card 3 is sick")
+    def lose(builder):
+        builder.passed_over(["lost"], "machine", "card 3 is sick")
 
-    run = runs({"red": "failed", "retried": ["failed", "passed"], "lost": []}, story=lose)
+    run = runs({"red": "failed", "retried": ["failed", "passed"], "lost": []}, extend=lose)
     assert labels(run) == {
         "red": "no baseline: nothing to compare with",
         "retried": "flaky: failed and passed in this run",
@@ -98,7 +98,7 @@ def test_a_rerun_that_passes_shows_flakiness_and_what_it_carries_is_not_counted_
     runs({"shaky": "failed", "kept": "passed"})
     kept = TestResult(id="kept", outcome="passed", attempts=(attempt("passed"),), carried_from="r1")
     carried = events.ResultsImported(cell="unit/box", tests=(kept,))
-    runs({"shaky": "passed"}, commit="c1", story=lambda story: story.add(carried))
+    runs({"shaky": "passed"}, commit="c1", extend=lambda builder: builder.add(carried))
     run = runs({"shaky": "failed", "kept": "failed"}, branch=None)
     assert [(label.kind, label.record) for label in run.comparison.labels] == [
         ("flaky", ("failed", "passed")),
@@ -110,9 +110,9 @@ def test_tests_that_were_not_asked_for_or_not_collected_are_neither_removed_nor_
     runs({"a": "passed", "b": "passed"})
     assert changes(runs({"a": "passed"}, selection=Selection(tests=("a",)))) == {}
     broken = events.StepFailed(cell="unit/box", step="collection: b.py", attempt=attempt("error"))
-    run = runs({"a": "passed"}, story=lambda story: story.add(broken))
+    run = runs({"a": "passed"}, extend=lambda builder: builder.add(broken))
     assert (changes(run), labels(run)) == ({}, {"collection: b.py": "new: not seen on main at c2"})
-    again = runs({"a": "passed"}, branch=None, story=lambda story: story.add(broken))
+    again = runs({"a": "passed"}, branch=None, extend=lambda builder: builder.add(broken))
     assert labels(again) == {"collection: b.py": "already failing: fails on main since c3"}
     assert changes(runs({"a": "passed", "b": "passed"}, branch=None)) == {}
 
@@ -135,7 +135,7 @@ def test_new_skips_outlast_a_failure_and_a_baseline_that_leaves_their_cell_red(r
     assert (skipped.verdict, labels(skipped)) == ("failed", {"new skips": "new: these tests used to run"})
     assert strict("skipped", inputs=[skipped.comparison], baseline=lenient).verdict == "passed"
     entry = events.ResultsImported(cell="unit/box", tests=skipped.cells[0].tests[-1:])
-    gate = strict("skipped", inputs=[skipped.comparison], baseline=lenient, story=lambda story: story.add(entry))
+    gate = strict("skipped", inputs=[skipped.comparison], baseline=lenient, extend=lambda builder: builder.add(entry))
     assert changes(gate) == {"t": "now_skipped"}
 
 

@@ -66,7 +66,7 @@ FAULTS = {
 }
 
 
-class Saboteur:
+class FaultInjector:
     def find_spec(self, name, path, target=None):
         faults = [fault for fault in FAULTS.get(name, []) if fault.__name__ in os.environ["FAULTS"].split()]
         if not faults:
@@ -82,4 +82,4 @@ class Saboteur:
         return spec
 
 
-sys.meta_path.insert(0, Saboteur())
+sys.meta_path.insert(0, FaultInjector())

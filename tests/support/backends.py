@@ -48,7 +48,7 @@ def processes_marked(mark):
 
 
 def only_pytest(mark):
-    """The pid of a run's one pytest process, once those that stood by for nothing have gone."""
+    """The pid of a run's one pytest process, once the unused prewarmed ones have gone."""
 
     def alone():
         pids = [pid for pid, command in processes_marked(mark).items() if "-m pytest" in command]
@@ -72,7 +72,7 @@ def wait_for_start(project, test, folder="reports/latest"):
 
 
 @dataclass
-class Place:
+class BackendUnderTest:
     """A project whose runner has two devices on one backend."""
 
     name: str
@@ -93,19 +93,19 @@ class Place:
         return left + (self.rig.containers() + self.rig.volumes() if self.rig else [])
 
 
-def place_of(name, project, request):
+def backend_named(name, project, request):
     project.env["TMPDIR"] = tempfile.mkdtemp(dir=project.root.parent)
     if name == "local":
-        return Place(name, project)
+        return BackendUnderTest(name, project)
     if name == "ssh":
         host = request.getfixturevalue("ssh_host")
         over_ssh(project, request.getfixturevalue("ssh_client"), host)
         project.runner["devices"] = [4, 6]
-        return Place(name, project, remotes=(host,))
+        return BackendUnderTest(name, project, remotes=(host,))
     if name == "kubernetes":  # slots, since no device plugin is there to give cards their ids
         on_cluster(project, cluster := request.getfixturevalue("cluster"), devices=2)
-        return Place(name, project, remotes=(cluster,))
+        return BackendUnderTest(name, project, remotes=(cluster,))
     rig = request.getfixturevalue("rig")
     in_rig(project, rig)
     project.runner["devices"] = [4, 6]
-    return Place(name, project, rig)
+    return BackendUnderTest(name, project, rig)

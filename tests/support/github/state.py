@@ -10,7 +10,7 @@ def user(login):
     return {"login": login, "type": "Bot" if login.endswith("[bot]") else "User"}
 
 
-class World:
+class GitHubState:
     def __init__(self):
         self.ids = itertools.count(1001)
         self.tokens = {TOKEN: BOT}  # whose each is

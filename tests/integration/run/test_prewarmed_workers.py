@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from support.places import journal, processes_marked, wait_for_start
+from support.backends import journal, processes_marked, wait_for_start
 from support.project import wait_until
 
 # `collected` is what this process saw when it imported the file, which must be what its tests see.
@@ -24,8 +24,8 @@ def starts(run):
 
 
 @pytest.mark.everywhere
-def test_the_listings_process_runs_the_widest_tests(place):
-    place.project.pytest_suite(
+def test_the_listings_process_runs_the_widest_tests(backend):
+    backend.project.pytest_suite(
         HEADER
         + """
     first = not os.path.exists("imported")
@@ -35,20 +35,20 @@ def test_the_listings_process_runs_the_widest_tests(place):
     """,
         devices=2,
     )
-    run = place.project.accelci("run").expect(0)
+    run = backend.project.accelci("run").expect(0)
     assert [job for job, _ in starts(run)] == ["collection", "tests"]
     assert run.log("test_wide").split()[-1] == ",".join(map(str, run.test("test_wide")["attempts"][0]["devices"]))
 
 
-def test_each_test_runs_in_a_process_that_collected_on_its_own_devices(place):
-    place.project.pytest_suite(
+def test_each_test_runs_in_a_process_that_collected_on_its_own_devices(backend):
+    backend.project.pytest_suite(
         HEADER
         + """
     @pytest.mark.parametrize("n", [pytest.param(n, marks=pytest.mark.devices(1 + n % 2)) for n in range(6)])
     def test_it(n): note()
     """
     )
-    run = place.project.accelci("run").expect(0)
+    run = backend.project.accelci("run").expect(0)
     for name, test in run.tests().items():
         assert run.log(name).split()[-1] == ",".join(map(str, test["attempts"][0]["devices"]))
 

@@ -16,17 +16,17 @@ VIEWS = ("overview", "failures", "changes", "parity", "timeline", "skips", "test
 
 
 @pytest.fixture(scope="module")
-def story(tmp_path_factory):
-    return showcase.play(tmp_path_factory.mktemp("story"))
+def pull_request(tmp_path_factory):
+    return showcase.run_all(tmp_path_factory.mktemp("showcase"))
 
 
 @pytest.fixture
-def index(story):
-    return story[1].folder / "index.html"
+def index(pull_request):
+    return pull_request[1].folder / "index.html"
 
 
-def test_each_failure_has_its_label_in_the_terminal_the_page_and_the_comment(story, show, tmp_path):
-    project, run = story
+def test_each_failure_has_its_label_in_the_terminal_the_page_and_the_comment(pull_request, show, tmp_path):
+    project, run = pull_request
     first, second, head = project.git("log", "--reverse", "--format=%H").split()
     labels = {
         "test_reduce_scatter[2]": ("new", f"passed on main at {second[:8]}"),
@@ -59,7 +59,7 @@ def test_each_failure_has_its_label_in_the_terminal_the_page_and_the_comment(sto
     expect(page.locator("main")).to_contain_text(f"{in_tests} of the card time")
 
 
-def test_a_link_opens_a_failure_whose_command_repeats_it(story, index, show, tmp_path):
+def test_a_link_opens_a_failure_whose_command_repeats_it(pull_request, index, show, tmp_path):
     page = show(index, "view=failures")
     expect(page.locator(".summary")).to_have_text("5 tests, 3 causes")
     page.keyboard.press("/")
@@ -79,7 +79,7 @@ def test_a_link_opens_a_failure_whose_command_repeats_it(story, index, show, tmp
     sheet.get_by_text("Copy command").click()
     expect(sheet.locator(".command button")).to_have_text("Copied")
     command = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-    again = story[0].accelci(*command[1:], "--out", tmp_path / "again").expect(1)
+    again = pull_request[0].accelci(*command[1:], "--out", tmp_path / "again").expect(1)
     assert again.outcomes() == {"test_reduce_scatter[4]": "failed"}
     page.keyboard.press("Escape")
     expect(page).not_to_have_url(re.compile("test="))

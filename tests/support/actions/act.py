@@ -23,7 +23,7 @@ def tool(name):
     return found
 
 
-class Rehearsal:
+class Act:
     def __init__(self, project):
         self.project, self.base = project, project.root.parent
         self.store = self.base / "artifacts"
@@ -85,8 +85,8 @@ class Rehearsal:
             "GITHUB_RUN_ID": run_id,
             "GITHUB_RUN_ATTEMPT": attempt,
             "GITHUB_WORKFLOW_REF": f"o/r/.github/workflows/{file}@{ref}",
-            "REHEARSAL_ORIGIN": self.project.root,
-            "REHEARSAL_STORE": self.store,
+            "ACT_TEST_ORIGIN": self.project.root,
+            "ACT_TEST_STORE": self.store,
             **env,
         }
         pins = set(re.findall(r"actions/([\w-]+)@(\w{40})", "".join(map(Path.read_text, _files_with_pins()))))
