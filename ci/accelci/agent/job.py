@@ -232,7 +232,7 @@ class Job:
         # What the peers say after this point is the effect of the kill, not a result.
         self._read_peers()
         self.pipe.read_peers = None
-        left = [] if status is None else tree.await_stragglers(self._pause, self.kept)
+        left = [] if status is None else tree.await_leftovers(self._pause, self.kept)
         leaks = [[self._started_by.get(pid, ""), tree.describe(pid)] for pid in left]
         survivors = tree.end_descendants(self._pause, self.kept)
         for peer in list(self._peers.values()):

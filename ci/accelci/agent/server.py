@@ -141,7 +141,7 @@ class _Server:
             job.end(None)
 
     def _end_kept(self) -> None:
-        left = [tree.describe(pid) for pid in tree.await_stragglers() if pid not in self._kept]
+        left = [tree.describe(pid) for pid in tree.await_leftovers() if pid not in self._kept]
         self._kept.clear()
         tree.end_descendants()
         self._send({"op": "done", "left": left})

@@ -43,7 +43,7 @@ def inspect(pid: int) -> Process | None:
     return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]), alive)
 
 
-def everyone() -> list[Process]:
+def all_processes() -> list[Process]:
     found = (inspect(int(name)) for name in os.listdir("/proc") if name.isdigit())
     return [process for process in found if process]
 
@@ -69,7 +69,7 @@ def descendants(roots: Iterable[int], spared: Collection[int] = ()) -> list[int]
     children: Callable[[int], list[int]] = _listed_children
     if not _KERNEL_LISTS_CHILDREN:
         by_parent: dict[int, list[int]] = {}
-        for process in everyone():
+        for process in all_processes():
             by_parent.setdefault(process.parent, []).append(process.pid)
         children = lambda pid: by_parent.get(pid, [])  # noqa: E731
     found = [child for root in roots for child in children(root) if child not in spared]
@@ -87,7 +87,7 @@ def _descendants_but(spared: Collection[int]) -> list[int]:
     return descendants([os.getpid()], spared)
 
 
-def anyone_left(spared: Collection[int] = ()) -> bool:
+def any_process_left(spared: Collection[int] = ()) -> bool:
     # Only waitpid proves that nobody is left: a listing can miss a process that keeps forking.
     return reap()[1] and (not spared or bool(_descendants_but(spared)))
 
@@ -125,10 +125,10 @@ def status_of(waited: int) -> int:
     return -os.WTERMSIG(waited) if os.WIFSIGNALED(waited) else os.WEXITSTATUS(waited)
 
 
-def await_stragglers(pause: Callable[[float], None] = time.sleep, spared: Collection[int] = ()) -> list[int]:
+def await_leftovers(pause: Callable[[float], None] = time.sleep, spared: Collection[int] = ()) -> list[int]:
     """Returns the processes that do not end by themselves."""
     deadline = time.monotonic() + _STRAGGLER_SECONDS
-    while anyone_left(spared):
+    while any_process_left(spared):
         if time.monotonic() > deadline:
             return living_descendants(spared)
         pause(0.005)
@@ -139,7 +139,7 @@ def end_descendants(pause: Callable[[float], None] = time.sleep, spared: Collect
     """Asks, then kills. Returns the processes that would not die."""
     began = time.monotonic()
     signal_all(_descendants_but(spared), signal.SIGTERM, signal.SIGCONT)
-    while anyone_left(spared):
+    while any_process_left(spared):
         waited = time.monotonic() - began
         if waited > TERM_SECONDS + KILL_SECONDS:
             return living_descendants(spared)

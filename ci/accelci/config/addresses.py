@@ -12,6 +12,8 @@ _ON_ITS_OWN_HOST = re.compile(r"unix://[^\0\n]+|tcp://(?:localhost|127(?:\.[0-9]
 
 @dataclass(frozen=True, kw_only=True)
 class SshAddress:
+    """The parts of an `ssh://` address."""
+
     user: str | None
     host: str
     port: int | None

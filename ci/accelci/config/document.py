@@ -20,6 +20,8 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """A YAML value, with the line that it was written on."""
+
     value: "str | list[Node] | dict[str, Node]"
     place: Place  # of its key, if it has one
     null: bool = False  # written as nothing, `~` or `null`

@@ -1,5 +1,6 @@
 """The ways in which a value may be written: each type reads them, and describes them for the JSON Schema."""
 
+import math
 import re
 import shlex
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from accelci.config.patterns import check_pattern
+from accelci.config.versions import check_range
 from accelci.names import did_you_mean
 
 Isolation = Literal["none", "file", "test"]
@@ -23,6 +25,11 @@ _MAX_SECONDS = 3650 * _SECONDS["d"]
 
 TEXT: Schema = {"type": ["string", "number", "boolean"]}
 EXPRESSION: Schema = {"type": "string", "pattern": r"\$\{\{.*\}\}"}
+TopologyName = Literal["none", "box16"]
+TopologySetting = TopologyName | tuple[tuple[int, ...], ...]
+
+_MEMORY = r"([0-9]{1,9}(?:\.[0-9]+)?) *([mgMG])i?[bB]?"
+_MEMORY_FORM: Schema = {"type": "string", "pattern": f"^{_MEMORY}$"}
 
 
 def any_of(*schemas: Schema) -> Schema:
@@ -180,6 +187,31 @@ def read_ulimit(value: object) -> object:
     return {"soft": soft, "hard": hard or soft}
 
 
+def _megabytes(value: object) -> int:
+    match = re.fullmatch(_MEMORY, str(value))
+    if not match or not float(match[1]):
+        raise ValueError(f"{value!r} is not an amount of memory. Write it with its unit, such as 8g or 512m")
+    return math.ceil(float(match[1]) * (1024 if match[2] in "gG" else 1))
+
+
+def _topology(value: object) -> object:
+    if isinstance(value, str):
+        if value not in get_args(TopologyName):
+            raise ValueError(f"{value!r} is not a topology. {did_you_mean(value, get_args(TopologyName))}")
+        return value
+    groups = value if isinstance(value, list | tuple) else []
+    if not groups or not all(isinstance(group, list | tuple) and group for group in groups):
+        raise ValueError("must be 'none', 'box16' or groups of ids, such as [[0, 1], [2, 3]]")
+    if wrong := [n for group in groups for n in group if not _is_count(n)]:
+        raise ValueError(f"{wrong[0]!r} is not a device's id")
+    ids = [int(n) for group in groups for n in group]
+    if len(set(ids)) < len(ids):
+        raise ValueError(f"an id is listed twice in {ids}")
+    if len(set(map(len, groups))) > 1:
+        raise ValueError("the groups must be of one size. List a card that is missing, too")
+    return tuple(tuple(map(int, group)) for group in groups)
+
+
 _TEXTS = any_of(TEXT, list_of(TEXT))
 _MODE = any_of({"enum": list(get_args(Isolation))}, EXPRESSION)
 _FILE_ENTRY = record(["file"], file=TEXT, model=TEXT)
@@ -236,3 +268,20 @@ PathFilter = Annotated[
     AfterValidator(_some_positive),
     ONE_OR_MORE,
 ]
+Megabytes = Annotated[int, BeforeValidator(_megabytes), written(_MEMORY_FORM)]
+VersionRange = Annotated[str, AfterValidator(check_range)]
+Topology = Annotated[
+    TopologySetting,
+    BeforeValidator(_topology),
+    written(
+        {"enum": list(get_args(TopologyName))},
+        list_of(list_of(_whole(0))),
+    ),
+]
+REQUIRES = written(
+    record(
+        [],
+        memory=any_of(_MEMORY_FORM, EXPRESSION),
+        **dict.fromkeys(("model", "driver", "toolkit", "cann", "neuware"), TEXT),
+    )
+)

@@ -1,15 +1,75 @@
-"""Reads a HAMi device config. Keys that accelci has no use for are passed over: each release of HAMi adds some."""
+"""How chips can be sliced, as a HAMi device config states it. Unknown keys are ignored: each release adds some."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelci.config.chips import ChipSpec, HamiConfig, MluResources, Template
 from accelci.config.document import Node, parse_document, read_document
 from accelci.config.files import Place
+from accelci.errors import UsageError
 
 _SECTIONS = ("vnpus", "cambricon")
 _MLU_KEYS = {"count": "resourceCountName", "memory": "resourceMemoryName", "cores": "resourceCoreName"}
+
+
+@dataclass(frozen=True)
+class Template:
+    """One size of vNPU."""
+
+    name: str
+    memory_mb: int
+    ai_cores: int = 0
+    ai_cpus: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChipSpec:
+    """One model of chip: its size, its resource names and its templates."""
+
+    chip_name: str  # as npu-smi shows it
+    common_word: str
+    resource_name: str
+    resource_memory_name: str
+    memory_allocatable_mb: int  # what its slices may add up to
+    memory_capacity_mb: int  # what may be asked of the whole chip
+    ai_cores: int | None = None  # None where the config sets no limit
+    ai_cpus: int | None = None
+    super_pod: bool = False  # HAMi hands out its dies only in pairs
+    templates: tuple[Template, ...] = ()
+
+    def template_for(self, memory_mb: int) -> Template | None:
+        """The smallest that holds this much, or None for the whole chip. Raises UsageError where not even that does."""
+        if memory_mb > self.memory_capacity_mb:
+            raise UsageError(f"'memory' is {memory_mb} MB, but a {self.chip_name} has {self.memory_capacity_mb} MB.")
+        enough = (template for template in self.templates if template.memory_mb >= memory_mb)
+        return min(enough, key=lambda template: template.memory_mb, default=None)
+
+    def fits(self, templates: Iterable[Template]) -> bool:
+        """Whether one chip holds all of these at once."""
+        slices = list(templates)
+        return (
+            sum(template.memory_mb for template in slices) <= self.memory_allocatable_mb
+            and (self.ai_cores is None or sum(template.ai_cores for template in slices) <= self.ai_cores)
+            and (self.ai_cpus is None or sum(template.ai_cpus for template in slices) <= self.ai_cpus)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MluResources:
+    """The names under which HAMi offers Cambricon cards. The defaults are those of its chart."""
+
+    count: str = "cambricon.com/vmlu"
+    memory: str = "cambricon.com/mlu.smlu.vmemory"
+    cores: str = "cambricon.com/mlu.smlu.vcore"
+
+
+@dataclass(frozen=True, kw_only=True)
+class HamiConfig:
+    """The parts of a HAMi device config that accelci uses."""
+
+    chips: tuple[ChipSpec, ...] = ()
+    mlu: MluResources = MluResources()
 
 
 def read_hami_config(file: Path, named_at: Place | None = None) -> HamiConfig:
@@ -39,6 +99,8 @@ def _unwrapped(document: Node) -> Node:
 
 @dataclass(frozen=True)
 class _Entry:
+    """Reads the keys of one mapping, with errors that name their line."""
+
     node: Node
     title: str
 

@@ -13,6 +13,8 @@ from accelci.config.files import absolute
 
 @dataclass(frozen=True, kw_only=True)
 class HostSettings:
+    """A host's proxy, package index and certificates."""
+
     proxy: str | None = None
     no_proxy: tuple[str, ...] = ()
     index: str | None = None

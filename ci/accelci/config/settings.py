@@ -8,14 +8,16 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from accelci.config import forms, hardware
+from accelci.config import forms
 from accelci.config.addresses import checked_hosts
-from accelci.config.chips import HamiConfig
 from accelci.config.forms import Count, Duration, Positive, Text, Texts, Width
 from accelci.config.forms import Isolation as Isolation
+from accelci.config.hami import HamiConfig
 
 
 class Settings(BaseModel):
+    """A frozen record of keys that refuses unknown ones."""
+
     model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
 
 
@@ -28,12 +30,16 @@ class NameList(Settings):
 
 
 class Mount(Settings):
+    """A path of the host, and where a container sees it."""
+
     source: Text
     target: forms.AbsolutePath
     read_only: bool = False
 
 
 class Ulimit(Settings):
+    """One resource limit; -1 is no limit."""
+
     soft: Annotated[int, Field(ge=-1)]
     hard: Annotated[int, Field(ge=-1)]
 
@@ -48,11 +54,11 @@ class Requires(Settings):
     """What a host must have. `cann` and `neuware` stand for `toolkit`, each on its own vendor's runners."""
 
     model: Text | None = None  # a glob
-    memory: hardware.Megabytes | None = None
-    driver: hardware.VersionRange | None = None
-    toolkit: hardware.VersionRange | None = None
-    cann: hardware.VersionRange | None = None
-    neuware: hardware.VersionRange | None = None
+    memory: forms.Megabytes | None = None
+    driver: forms.VersionRange | None = None
+    toolkit: forms.VersionRange | None = None
+    cann: forms.VersionRange | None = None
+    neuware: forms.VersionRange | None = None
 
 
 TOOLKIT_VENDORS = {"cann": "ascend", "neuware": "mlu"}
@@ -85,9 +91,9 @@ class Runner(Settings):
     """The `runs-on` labels for --github-matrix; by default `self-hosted` and the runner's name."""
     shards: Positive = 1
     """The number of jobs in --github-matrix that split its cells between them."""
-    requires: Annotated[Requires, hardware.REQUIRES] = Field(default_factory=Requires)
+    requires: Annotated[Requires, forms.REQUIRES] = Field(default_factory=Requires)
     """What its hosts must have: `model`, `memory`, `driver`, and `toolkit`, `cann` or `neuware`."""
-    topology: hardware.Topology | None = None
+    topology: forms.Topology | None = None
     """Wiring that the tools do not show: `box16`, or groups of ids. `none` switches the rules off."""
     probe: forms.Script | None = None
     """A shell command that fails on a sick card. It runs on a lease of that card alone."""
@@ -173,9 +179,9 @@ class Suite(Settings):
     """Suites whose cells must all pass first."""
     devices: Width = 1
     """Devices per test: 0 takes no card, `all` a whole host."""
-    memory: hardware.Megabytes | None = None
+    memory: forms.Megabytes | None = None
     """Device memory per test, such as `8g`: a test of one device gets the smallest slice that holds it."""
-    requires: Annotated[Requires, hardware.REQUIRES] = Field(default_factory=Requires)
+    requires: Annotated[Requires, forms.REQUIRES] = Field(default_factory=Requires)
     """What a host must have: `model`, `memory`, `driver`, and `toolkit`, `cann` or `neuware`."""
     widths: dict[Text, Width] = {}
     """Devices by test name or glob, overriding marks and presets."""

@@ -23,6 +23,8 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 @dataclass(frozen=True)
 class _Piece:
+    """One token of a shell script."""
+
     start: int
     end: int
     kind: str | None  # a group's name in the patterns; None for text

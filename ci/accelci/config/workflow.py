@@ -19,6 +19,8 @@ MAX_NAME = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Workflow:
+    """A workflow's own keys, with its runners and suites still as written."""
+
     file: Path
     name: str
     timeout: float

@@ -48,7 +48,7 @@ class LocalProcesses:
                 owner=int(uid[1]) if (uid := re.search(rb"Uid:\s*(\d+)", tree.read_proc(each.pid, "status"))) else None,
                 tagged=bool(tagged.search(tree.read_proc(each.pid, "environ"))),
             )
-            for each in tree.everyone()
+            for each in tree.all_processes()
             if each.alive and each.pid != os.getpid()
         ]
 

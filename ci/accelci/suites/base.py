@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Literal, Protocol
+from typing import Literal
 
 from accelci.config.settings import NameList, Suite
 from accelci.model import Attempt
@@ -18,6 +18,8 @@ Width = int | Literal["all"]
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Test:
+    """One test as its kind lists it, with all that the scheduler must respect."""
+
     __test__ = False
 
     id: str
@@ -36,6 +38,8 @@ class Test:
 
 @dataclass(frozen=True, kw_only=True)
 class Listing:
+    """All of a cell's tests."""
+
     tests: Sequence[Test]
     max_failures: int | None = None  # the project's own limit, such as pytest's -x
 
@@ -53,13 +57,14 @@ class Order:
     sets_up: bool = False  # what it leaves running is kept for the tests that follow on this lease
 
 
-class Driver(Protocol):
-    """Runs units on one lease, and tells `site.record` what happens."""
+class Driver(ABC):
+    """Runs units on one lease, and tells `context.record` what happens."""
 
+    @abstractmethod
     def run(self, order: Order) -> None:
         """A test that gets no result here is queued again. After a few orders with no result, the rest are given up."""
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027 - most drivers leave nothing open
         """Called once the last order has run, but not after a stop or a lost agent."""
 
 
@@ -81,7 +86,7 @@ class Kind(ABC):
         return Listing(tests=[Test(id=self.name)])
 
     def list(self, context: LeaseContext) -> Listing | None:
-        """None where it failed, after telling `site.record` why."""
+        """None where it failed, after telling `context.record` why."""
         return self.known()
 
     def warm_up(self, context: LeaseContext) -> None:

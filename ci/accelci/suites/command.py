@@ -15,12 +15,16 @@ from accelci.suites.context import LeaseContext, in_shell
 
 
 class Command(Kind):
+    """A suite that is one test: its command."""
+
     def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
         return _CommandDriver(context)
 
 
 @dataclass
-class _CommandDriver:
+class _CommandDriver(Driver):
+    """Runs the command on a lease, and reads the result files that it wrote."""
+
     context: LeaseContext
 
     def run(self, order: Order) -> None:
@@ -31,12 +35,9 @@ class _CommandDriver:
         ending = context.wait(suite.timeout or DEFAULT_TIMEOUT)
         attempt = ending.as_attempt("the command")
         if suite.results:
-            attempt = self._held_against_results(test, attempt, before)
+            attempt = self._checked_against_results(test, attempt, before)
         context.record.finished(test.id, attempt, ending.exit.output)
         context.report_leaks(ending, test.id)
-
-    def close(self) -> None:
-        pass
 
     def _argv(self) -> list[str]:
         suite = self.context.suite
@@ -46,7 +47,7 @@ class _CommandDriver:
             return in_shell(with_arguments(suite.command, more))
         return [*suite.command, *more]
 
-    def _held_against_results(self, test: Test, attempt: Attempt, before: dict[str, list[int]]) -> Attempt:
+    def _checked_against_results(self, test: Test, attempt: Attempt, before: dict[str, list[int]]) -> Attempt:
         found, problems = self._fresh_results(before)
         for inner in found:
             name = f"{inner.id} (in the results)" if inner.id == test.id else inner.id

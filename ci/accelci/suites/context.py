@@ -50,6 +50,8 @@ class Recorder(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class LeaseContext:
+    """Starts jobs on one lease, with its agent, its environment and its ports."""
+
     agent: AgentClient
     suite: Suite
     record: Recorder
@@ -85,7 +87,7 @@ class LeaseContext:
         """The command that runs one of the agent's modules."""
         return [self.python, "-I", "-S", f"{self.agent.folder}/accelci_agent", module]
 
-    def ask(self, module: str, *args: str, spec: Message | None = None) -> tuple[Message | None, Ending]:
+    def run_helper(self, module: str, *args: str, spec: Message | None = None) -> tuple[Message | None, Ending]:
         """Runs a helper for its one answer, which is None where it failed."""
         said: Message = {}
         self.spawn([*self.helper(module), *args], spec=spec)

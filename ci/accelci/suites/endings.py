@@ -35,6 +35,8 @@ def last_line(output: bytes) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Ending:
+    """How a job ended: its exit, its time, and its stacks if it hung."""
+
     exit: Exit
     seconds: float
     hang: Hang | None = None

@@ -8,19 +8,25 @@ from accelci.agent.output import clip
 from accelci.agent.wire import Message
 
 # Waiting looks alike in all of these, so the place that matters is the caller's.
-_PLUMBING = re.compile(r"^<frozen |/python3\.\d+t?/(?!(site|dist)-packages/)|/(_pytest|pluggy|accelci_agent|execnet)/")
-_HARNESS = re.compile(r"/(_pytest|pluggy|pytest|accelci_agent|execnet|xdist)/|^<frozen runpy>|/runpy\.py$")
+_LIBRARY_FILE = re.compile(
+    r"^<frozen |/python3\.\d+t?/(?!(site|dist)-packages/)|/(_pytest|pluggy|accelci_agent|execnet)/"
+)
+_RUNNER_FILE = re.compile(r"/(_pytest|pluggy|pytest|accelci_agent|execnet|xdist)/|^<frozen runpy>|/runpy\.py$")
 _STACKS_BYTES = 128 * 1024
 
 
 @dataclass(frozen=True)
 class Hang:
+    """Where a job stood when its time was up."""
+
     summary: str
     stacks: str
 
 
 @dataclass(frozen=True)
 class _Process:
+    """One process of a job that hangs, with the stack of each thread."""
+
     pid: int
     parent: int
     rank: int | None
@@ -31,14 +37,14 @@ class _Process:
     def place(self) -> str | None:
         """None for a helper with no code of the user's on its stack."""
         main = self.threads[0] if self.threads else []
-        return next((function for file, _, function in main if not _PLUMBING.search(file)), None)
+        return next((function for file, _, function in main if not _LIBRARY_FILE.search(file)), None)
 
     def stack(self) -> str:
         rank = "" if self.rank is None else f"rank {self.rank}, "
         lines = [f"{rank}pid {self.pid}: {self.command}"]
         for number, frames in enumerate(self.threads):
             lines.append(f"  {f'Thread {number}' if number else 'Main thread'} (most recent call last):")
-            own = [frame for frame in frames if not _HARNESS.search(frame[0])] or frames
+            own = [frame for frame in frames if not _RUNNER_FILE.search(frame[0])] or frames
             lines += [f'    File "{file}", line {line}, in {function}' for file, line, function in reversed(own)]
         return "\n".join(lines if self.threads else [*lines, "  (its stack could not be read)"])
 
@@ -50,7 +56,7 @@ def read_hang(found: Sequence[Message], timeout: float, below: int | None = None
         family.update(process.pid for process in processes if process.parent in family)  # parents come first
         processes = [process for process in processes if process.pid in family]
     places: dict[str, list[_Process]] = {}
-    for process in _main_actors(processes):
+    for process in _relevant_processes(processes):
         places.setdefault(process.place or "", []).append(process)
     groups = sorted(places.items(), key=lambda group: len(group[1]))
     first = [process for _, group in groups for process in group]
@@ -59,7 +65,7 @@ def read_hang(found: Sequence[Message], timeout: float, below: int | None = None
     return Hang(f"timed out after {timeout:g} s" + (f": {where}" if where else ""), clip(stacks, _STACKS_BYTES))
 
 
-def _main_actors(processes: list[_Process]) -> list[_Process]:
+def _relevant_processes(processes: list[_Process]) -> list[_Process]:
     """One process for each rank; without ranks, those that wait for no child."""
     placed = [process for process in processes if process.place]
     by_rank: dict[int, _Process] = {}

@@ -20,6 +20,8 @@ _DETAILS_BYTES = 8 * 1024
 
 
 class Torchrun(Kind):
+    """A suite that is one test: its launch."""
+
     def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
         return _TorchrunDriver(context)
 
@@ -35,7 +37,9 @@ def _rank_command(context: LeaseContext) -> list[str]:
 
 
 @dataclass
-class _TorchrunDriver:
+class _TorchrunDriver(Driver):
+    """Starts the launch on a lease."""
+
     context: LeaseContext
 
     def run(self, order: Order) -> None:
@@ -48,16 +52,15 @@ class _TorchrunDriver:
         launch = _Launch(context, test.id)
         context.record.started(test.id)
         context.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *rank])
-        ending = context.wait(suite.timeout or DEFAULT_TIMEOUT, launch.hear)
+        ending = context.wait(suite.timeout or DEFAULT_TIMEOUT, launch.on_frame)
         context.record.finished(test.id, *launch.result(ending))
         context.report_leaks(ending, test.id)
-
-    def close(self) -> None:
-        pass
 
 
 @dataclass(eq=False)
 class _Rank:
+    """One rank's output and exit."""
+
     number: int
     output: bytes = b""
     status: int | None = None  # None unless it ended by itself
@@ -67,12 +70,14 @@ class _Rank:
 
 @dataclass
 class _Launch:
+    """Collects what the ranks report, and decides the attempt from it."""
+
     context: LeaseContext
     test: str
     ranks: dict[int, _Rank] = field(default_factory=dict)  # by pid
     failed: list[_Rank] = field(default_factory=list)  # in the order of their exits
 
-    def hear(self, frame: Frame) -> None:
+    def on_frame(self, frame: Frame) -> None:
         message, output = frame
         said = message.get("body", {})
         if said.get("op") == "rank_started":

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from accelci.errors import MachineError
 from accelci.model import Device
-from accelci.vendors import codes, toolkits, torch_npu
-from accelci.vendors.base import ContainerAccess, Machine, StaticSlice, Vendor
+from accelci.vendors import codes, toolkits
+from accelci.vendors.base import ContainerAccess, Machine, StaticSlice, Vendor, process_filter, runtime_request
 from accelci.vendors.npu_smi import Chip, read_info, read_map, read_vnpus
-from accelci.vendors.tables import ask
-from accelci.vendors.topology import Fours, Groups, Topology, pairs
-from accelci.vendors.visibility import process_filter, runtime_request
+from accelci.vendors.tables import read_tool
+from accelci.vendors.topology import Groups, GroupsOfFour, Topology, pairs
 
 _MAX_CHIPS = 64
 _RUNTIME = "ascend"
@@ -32,9 +31,19 @@ _ADVICE = (
     "Check that the driver is loaded and that the user may open /dev/davinci_manager (usually group HwHiAiUser); "
     "in a container, error -8005 or -8020 means that another container holds one of its chips."
 )
+_TORCH_NPU_FOR_CANN = {
+    "8.1.RC1": ("2.5.1", "2.4.0.post4"),
+    "8.2.RC1": ("2.6.0", "2.5.1.post1"),
+    "8.3.RC1": ("2.8.0", "2.7.1"),
+    "8.5.0": ("2.9.0", "2.8.0.post2", "2.7.1.post2"),
+    "9.0.0": ("2.9.0.post2", "2.8.0.post4"),
+    "9.1.0": ("2.12.0", "2.11.0", "2.10.0.post4"),
+}
 
 
 class Ascend(Vendor):
+    """Huawei's NPUs, found with `npu-smi`."""
+
     name = "ascend"
     idle_memory_mb = 6144  # an idle 910B shows 3 to 4 GB
     toolkit_script = toolkits.LOAD_CANN
@@ -43,9 +52,9 @@ class Ascend(Vendor):
     faults = codes.ASCEND
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
-        chips = ask(machine, ["npu-smi", "info"], read_info, _ADVICE)
+        chips = read_tool(machine, ["npu-smi", "info"], read_info, _ADVICE)
         if any(chip.logical_id is None for chip in chips):
-            mapped = ask(machine, ["npu-smi", "info", "-m"], read_map, _ADVICE)
+            mapped = read_tool(machine, ["npu-smi", "info", "-m"], read_map, _ADVICE)
             chips = [_with_mapped_ids(chip, mapped) for chip in chips]
         physical = _physical_ids(chips, machine)
         ascending = sorted(physical)
@@ -89,7 +98,7 @@ class Ascend(Vendor):
         if any(map(_is_a3, devices)):
             rule = "an A3 lease has one die, or whole pairs: 0 and 1, 2 and 3, and so on"
             return Groups(pairs(device.id for device in devices), 2, rule)
-        return Fours() if any(map(_is_first_910, devices)) else Topology()
+        return GroupsOfFour() if any(map(_is_first_910, devices)) else Topology()
 
     def static_slices(self, machine: Machine, devices: Sequence[Device]) -> tuple[StaticSlice, ...]:
         nodes = machine.owning_groups([node for device in devices for node in _vnpu_nodes(device)])
@@ -115,12 +124,12 @@ class Ascend(Vendor):
         if devices:
             return super().driver_version(machine, devices)
         try:
-            return ask(machine, ["npu-smi", "info"], read_info, _ADVICE)[0].driver
+            return read_tool(machine, ["npu-smi", "info"], read_info, _ADVICE)[0].driver
         except MachineError:
             return None
 
     def mismatch(self, versions: Mapping[str, str]) -> str | None:
-        return torch_npu.mismatch(versions)
+        return _torch_npu_mismatch(versions)
 
     def reset_command(self, device: Device) -> str | None:
         if device.card is None:  # the tool no longer lists it
@@ -213,3 +222,20 @@ def _device(chip: Chip, physical_id: int, rank: int) -> Device:
         processes=chip.processes,
         driver=chip.driver,
     )
+
+
+def _torch_npu_mismatch(versions: Mapping[str, str]) -> str | None:
+    """Which torch_npu goes with which CANN and torch. Only what is known is reported."""
+    cann, torch, plugin = (versions.get(key, "").partition("+")[0] for key in ("toolkit", "torch", "torch_npu"))
+    problems = []
+    if _release_of(torch) and _release_of(plugin) and _release_of(torch) != _release_of(plugin):
+        problems.append(f"torch_npu {plugin} needs torch {_release_of(plugin)}, not {torch}")
+    meant = next((release for release, plugins in _TORCH_NPU_FOR_CANN.items() if plugin in plugins), None)
+    if meant and (fitting := _TORCH_NPU_FOR_CANN.get(cann.upper())) and plugin not in fitting:
+        problems.append(f"torch_npu {plugin} is made for CANN {meant}; CANN {cann} goes with {' or '.join(fitting)}")
+    return "; ".join(problems) or None
+
+
+def _release_of(version: str) -> str | None:
+    match = re.match(r"[0-9]+\.[0-9]+\.[0-9]+", version)
+    return match[0] if match else None

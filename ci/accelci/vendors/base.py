@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from accelci.config.hardware import TopologySetting
+from accelci.config.forms import TopologySetting
 from accelci.model import Device
 from accelci.vendors import toolkits
 from accelci.vendors.faults import Fault, FaultTable
-from accelci.vendors.topology import Topology, as_set
+from accelci.vendors.topology import Topology, from_setting
 
 
 class Machine(Protocol):
@@ -82,7 +82,7 @@ class Vendor(ABC):
 
     def topology(self, devices: Sequence[Device], setting: TopologySetting | None) -> Topology:
         """The rules among the devices that a runner may use. The runner's setting replaces what their model implies."""
-        return self._topology_of_model(devices) if setting is None else as_set(setting)
+        return self._topology_of_model(devices) if setting is None else from_setting(setting)
 
     def _topology_of_model(self, devices: Sequence[Device]) -> Topology:
         return Topology()
@@ -115,3 +115,17 @@ class Vendor(ABC):
     def reset_command(self, device: Device) -> str | None:
         """For the operator to run, with its warning as a shell comment."""
         return None
+
+
+def process_filter(devices: Sequence[Device], *, sees_host: bool) -> str:
+    """The value of a `*_VISIBLE_DEVICES` that a process obeys: logical ids, ascending. Empty hides every card.
+
+    A container numbers the nodes it was given from 0.
+    """
+    ids = sorted(device.logical_id for device in devices) if sees_host else range(len(devices))
+    return ",".join(map(str, ids))
+
+
+def runtime_request(devices: Sequence[Device]) -> str:
+    """The value that a container runtime obeys: physical ids. Always set, since an image may ask for every card."""
+    return ",".join(map(str, sorted(device.id for device in devices))) or "void"

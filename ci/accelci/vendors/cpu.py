@@ -7,6 +7,8 @@ from accelci.vendors.base import ContainerAccess, Machine, Vendor
 
 
 class Cpu(Vendor):
+    """One slot for each core."""
+
     name = "cpu"
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:

@@ -11,6 +11,8 @@ FaultKind = Literal["hardware", "infrastructure", "setup", "ambiguous", "test"] 
 
 @dataclass(frozen=True, kw_only=True)
 class Fault:
+    """One error code, with its meaning."""
+
     kind: FaultKind
     code: str
     meaning: str

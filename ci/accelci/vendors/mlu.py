@@ -7,10 +7,9 @@ from dataclasses import replace
 from accelci.errors import MachineError
 from accelci.model import Device
 from accelci.vendors import codes, toolkits
-from accelci.vendors.base import ContainerAccess, Machine, Vendor
-from accelci.vendors.tables import Table, ask, check_ids, number, optional_number, tables, usage
+from accelci.vendors.base import ContainerAccess, Machine, Vendor, process_filter, runtime_request
+from accelci.vendors.tables import Table, check_ids, number, optional_number, read_tool, tables, usage
 from accelci.vendors.topology import Boards, Topology
-from accelci.vendors.visibility import process_filter, runtime_request
 
 _CONTROL_NODES = ("/dev/cambricon_ctl", "/dev/cambricon_gdr")
 # Which of these a card has depends on its generation.
@@ -22,13 +21,15 @@ _ADVICE = "Check that the driver is loaded and that the user may open /dev/cambr
 
 
 class Mlu(Vendor):
+    """Cambricon's cards, found with `cnmon`."""
+
     name = "mlu"
     toolkit_script = toolkits.LOAD_NEUWARE
     versions_script = toolkits.NEUWARE_VERSIONS
     faults = codes.MLU
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
-        cards = ask(machine, ["cnmon"], _read_cnmon, _ADVICE)
+        cards = read_tool(machine, ["cnmon"], _read_cnmon, _ADVICE)
         health = _health(machine)
         return tuple(
             replace(card, health=health.get(card.id), sick=health.get(card.id) == "In Problem") for card in cards
@@ -53,7 +54,7 @@ class Mlu(Vendor):
 
     def driver_version(self, machine: Machine, devices: Sequence[Device] = ()) -> str | None:
         try:
-            return super().driver_version(machine, devices or ask(machine, ["cnmon"], _read_cnmon, _ADVICE))
+            return super().driver_version(machine, devices or read_tool(machine, ["cnmon"], _read_cnmon, _ADVICE))
         except MachineError:
             return None
 

@@ -10,6 +10,8 @@ Address = tuple[int, int | None]  # card and chip; the 950 shows no chip
 
 @dataclass(frozen=True, kw_only=True)
 class Chip:
+    """One chip, as `npu-smi` shows it."""
+
     address: Address
     logical_id: int | None
     physical_id: int | None

@@ -6,9 +6,8 @@ from dataclasses import replace
 from accelci.errors import MachineError
 from accelci.model import Device
 from accelci.vendors import codes, toolkits
-from accelci.vendors.base import ContainerAccess, Machine, Vendor
-from accelci.vendors.tables import Unreadable, ask, check_ids, number, optional_number
-from accelci.vendors.visibility import process_filter, runtime_request
+from accelci.vendors.base import ContainerAccess, Machine, Vendor, process_filter, runtime_request
+from accelci.vendors.tables import Unreadable, check_ids, number, optional_number, read_tool
 
 _GPU_FIELDS = ("index", "uuid", "name", "memory.used", "memory.total")
 _PROCESS_FIELDS = ("gpu_uuid", "pid")
@@ -17,13 +16,15 @@ _ADVICE = "Check that the driver is loaded, and that its libraries are of the sa
 
 
 class Nvidia(Vendor):
+    """NVIDIA's GPUs, found with `nvidia-smi`."""
+
     name = "nvidia"
     versions_script = toolkits.CUDA_VERSIONS
     faults = codes.NVIDIA
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
-        gpus = ask(machine, _query("gpu", _GPU_FIELDS), _read_gpus, _ADVICE)
-        processes = ask(machine, _query("compute-apps", _PROCESS_FIELDS), _read_processes, _ADVICE)
+        gpus = read_tool(machine, _query("gpu", _GPU_FIELDS), _read_gpus, _ADVICE)
+        processes = read_tool(machine, _query("compute-apps", _PROCESS_FIELDS), _read_processes, _ADVICE)
         return tuple(
             replace(device, processes=tuple(pid for where, pid in processes if where == uuid)) for uuid, device in gpus
         )

@@ -1,13 +1,16 @@
 """The vendors by name: the built-in ones, and those that installed packages add."""
 
+import functools
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from accelci.errors import UsageError
-from accelci.vendors.base import Vendor
-from accelci.vendors.guard import guard
+from accelci.errors import MachineError, UsageError
+from accelci.model import Device
+from accelci.vendors.base import ContainerAccess, Vendor
+from accelci.vendors.faults import Fault
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -42,7 +45,7 @@ class Registry(Mapping[str, Vendor]):
 def _load(entry: "EntryPoint") -> Vendor:
     package = f"the package {entry.dist.name}" if entry.dist else "its package"
     try:
-        return guard(_instance(entry), package)
+        return _guard(_instance(entry), package)
     except (Exception, SystemExit) as error:
         raise UsageError(
             f"the vendor '{entry.name}' cannot be loaded from {entry.value}: {type(error).__name__}: {error}. "
@@ -62,3 +65,59 @@ def _instance(entry: "EntryPoint") -> Vendor:
     except TypeError:
         raise TypeError("its `container_access` must take (self, devices, **options)") from None
     return vendor
+
+
+def _are_variables(answer: object) -> bool:
+    return isinstance(answer, dict) and all(isinstance(part, str) for pair in answer.items() for part in pair)
+
+
+def _are_devices(answer: object) -> bool:
+    return isinstance(answer, tuple | list) and all(isinstance(d, Device) and isinstance(d.id, int) for d in answer)
+
+
+_ANSWERS: dict[str, tuple[str, Callable[[object], bool]]] = {
+    "discover": ("a tuple of Device, each with an int as its id", _are_devices),
+    "container_access": ("a ContainerAccess", lambda answer: isinstance(answer, ContainerAccess)),
+    **dict.fromkeys(("environment", "port_variables", "log_variables"), ("a dict of strings", _are_variables)),
+    **dict.fromkeys(("driver_version", "reset_command"), ("a string or None", lambda a: isinstance(a, str | None))),
+}
+# These only advise. Raising would cost a test its result, or a sick card its quarantine.
+_IN_PLACE_OF_ADVICE: dict[str, Callable[[str], object]] = {
+    "classify": lambda why: Fault(kind="setup", code="no code", meaning=why),
+    "mismatch": lambda why: why,
+    "reset_command": lambda why: f"# {why}",
+}
+
+
+def _guard(vendor: Vendor, package: str) -> Vendor:
+    """Makes its methods raise only MachineError: a bug in a vendor from outside is a fault of the machine."""
+    for name, member in vars(Vendor).items():
+        if inspect.isfunction(member) and not name.startswith("_"):
+            setattr(vendor, name, _guarded(vendor, name, package))
+    return vendor
+
+
+def _guarded(vendor: Vendor, name: str, package: str) -> Callable[..., Any]:
+    method = getattr(vendor, name)
+
+    def failed(what: str) -> object:
+        why = f"the vendor '{vendor.name}' failed in `{name}`: {what}. Repair {package}."
+        if name in _IN_PLACE_OF_ADVICE:
+            return _IN_PLACE_OF_ADVICE[name](why)
+        raise MachineError(why) from None
+
+    @functools.wraps(method)
+    def call(*args: Any, **options: Any) -> Any:
+        try:
+            answer = method(*args, **options)
+            answer = tuple(answer) if inspect.isgenerator(answer) else answer
+        except MachineError:
+            raise
+        except (Exception, SystemExit) as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            return failed(f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})")
+        if name in _ANSWERS and not _ANSWERS[name][1](answer):
+            return failed(f"it must return {_ANSWERS[name][0]}")
+        return answer
+
+    return call

@@ -4,8 +4,7 @@ import math
 from functools import cache
 from pathlib import Path
 
-from accelci.config.chips import ChipSpec, HamiConfig, Template
-from accelci.config.hami import read_hami_config
+from accelci.config.hami import ChipSpec, HamiConfig, Template, read_hami_config
 from accelci.config.settings import Runner, Suite
 from accelci.vendors.base import StaticSlice
 from accelci.vendors.requirements import model_matches

@@ -23,7 +23,7 @@ class Unreadable(Exception):
     """Says what is wrong with a tool's output."""
 
 
-def ask(machine: Machine, argv: Sequence[str], parse: Callable[[str], T], advice: str) -> T:
+def read_tool(machine: Machine, argv: Sequence[str], parse: Callable[[str], T], advice: str) -> T:
     output = _COLOUR.sub("", machine.run_tool(argv))
     try:
         return parse(output)

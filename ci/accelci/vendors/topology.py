@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from accelci.config.hardware import TopologySetting
+from accelci.config.forms import TopologySetting
 
 REFUSED = 1 << 20  # a count that no host has
 
@@ -66,7 +66,7 @@ class Groups(Topology):
         return len(group) == self._size
 
 
-class Fours(Groups):
+class GroupsOfFour(Groups):
     """The first 910: two groups of four."""
 
     def __init__(self) -> None:
@@ -117,7 +117,7 @@ def pairs(ids: Iterable[int]) -> list[tuple[int, int]]:
     return [(first, first + 1) for first in sorted({device & ~1 for device in ids})]
 
 
-def as_set(setting: TopologySetting) -> Topology:
+def from_setting(setting: TopologySetting) -> Topology:
     """What a runner's `topology` stands for."""
     if isinstance(setting, str):
         return Box16() if setting == "box16" else Topology()

@@ -8,7 +8,7 @@ import pytest
 
 from accelci.scheduler.resources import chip_of, id_of, slice_name
 from accelci.scheduler.shapes import Reach, Shape, Unit
-from accelci.vendors.topology import Fours, Groups, Topology, pairs
+from accelci.vendors.topology import Groups, GroupsOfFour, Topology, pairs
 from support.simulation import SimulatedRun, Simulation
 
 CARDS = [f"npu:{n}" for n in range(8)]
@@ -17,7 +17,7 @@ TEMPLATES = [(8192, 3, 1), (16384, 6, 1), (32768, 12, 3)]
 # Each with its rule, stated apart from the code that chooses.
 WIRINGS = [
     (Topology(), lambda ids: True),
-    (Fours(), lambda ids: len(ids) == 8 or (len(ids) in (0, 1, 2, 4) and len({n // 4 for n in ids}) <= 1)),
+    (GroupsOfFour(), lambda ids: len(ids) == 8 or (len(ids) in (0, 1, 2, 4) and len({n // 4 for n in ids}) <= 1)),
     (Groups(pairs(range(8)), 2, "pairs"), lambda ids: len(ids) == 1 or all(n ^ 1 in ids for n in ids)),
 ]
 

@@ -86,7 +86,7 @@ def _start(command: list[str]) -> subprocess.Popen[bytes]:
     return _start(["/bin/sh", *command])
 
 
-def _patience(spec: Message, status: int) -> float:
+def _seconds_after_exit(spec: Message, status: int) -> float:
     """How long what an entry has left may keep its output open. CTest waits until the entry's time is up."""
     if status < 0 or not any(spec["rules"].values()):
         return _LATE_LOG_SECONDS
@@ -101,7 +101,7 @@ def _output(process: subprocess.Popen[bytes], source: int, spec: Message, agent:
         ended = tree.reap()[0]  # with its orphans, whose end it may be waiting for
         if process.returncode is None and process.pid in ended:
             process.returncode = ended[process.pid]
-            deadline = time.monotonic() + _patience(spec, process.returncode)
+            deadline = time.monotonic() + _seconds_after_exit(spec, process.returncode)
             agent.send({"lingering": True} if deadline == math.inf else {"status": process.returncode})
         last = time.monotonic() > deadline
         if select.select([source], [], [], 0.05)[0]:
@@ -140,12 +140,12 @@ def _watch(spec: Message, agent: AgentConnection) -> None:
         process.returncode = tree.status_of(status) if pid == process.pid else None
     search.look(final=True)
     agent.send({"status": process.returncode, "found": search.found})
-    if spec["sets_up"] and tree.await_stragglers():
+    if spec["sets_up"] and tree.await_leftovers():
         agent.send({"serving": True})
-        _stay(source)
+        _keep_draining(source)
 
 
-def _stay(output: int) -> NoReturn:
+def _keep_draining(output: int) -> NoReturn:
     """Until the last of them has ended. A server must neither block on its output nor find it closed."""
 
     def discard() -> None:

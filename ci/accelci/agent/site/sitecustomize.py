@@ -4,7 +4,7 @@ import os
 import sys
 
 
-def _watch():
+def _enable_stack_dumps():
     # type: () -> None
     import faulthandler
     import posix  # which a test's mocks of `open` and `os` do not reach
@@ -27,7 +27,7 @@ def _watch():
     type(os.environ).__setitem__ = note_rank  # type: ignore[method-assign]
 
 
-def _load_the_one_we_hide():
+def _load_hidden_sitecustomize():
     # type: () -> None
     from importlib.machinery import PathFinder
     from importlib.util import module_from_spec
@@ -41,7 +41,7 @@ def _load_the_one_we_hide():
 
 if sys.version_info[0] > 2:  # noqa: UP036 - a test may start any interpreter
     try:  # noqa: SIM105
-        _watch()
+        _enable_stack_dumps()
     except (KeyError, OSError):
         pass
-    _load_the_one_we_hide()
+    _load_hidden_sitecustomize()

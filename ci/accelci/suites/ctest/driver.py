@@ -7,19 +7,21 @@ from dataclasses import dataclass, replace
 from accelci.agent.wire import Message
 from accelci.model import FAILURES, Attempt
 from accelci.protocol.client import Exit
-from accelci.suites.base import DEFAULT_TIMEOUT, Order
+from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Order
 from accelci.suites.context import LeaseContext
-from accelci.suites.ctest.entry import Catalogue, Entry, read_catalogue
+from accelci.suites.ctest.entry import Entry, EntryList, list_entries
 from accelci.suites.ctest.launch import command_of, environment_of
 from accelci.suites.ctest.verdict import RULES, judge
 from accelci.suites.endings import Ending
 
 _WATCHED = frozenset({*RULES, "REQUIRED_FILES", "TIMEOUT_AFTER_MATCH"})
-_AFTERMATH_SECONDS = 10.0  # for the watcher to see what an entry has left running
+_AFTER_EXIT_SECONDS = 10.0  # for the watcher to see what an entry has left running
 
 
 @dataclass
-class CTestDriver:
+class CTestDriver(Driver):
+    """Runs entries on one lease, and owns the processes that their set-ups leave running."""
+
     context: LeaseContext
     entries: Mapping[str, Entry]
     lost_servers: dict[str, str]  # by fixture: what its set-up left running. The cell's drivers share it
@@ -35,7 +37,7 @@ class CTestDriver:
 
     def _run(self, test_id: str, entry: Entry, *, sets_up: bool) -> None:
         record = self.context.record
-        if not entry.command and isinstance(again := read_catalogue(self.context), Catalogue):
+        if not entry.command and isinstance(again := list_entries(self.context), EntryList):
             entry = again.entries.get(test_id, entry)  # an entry that it depends on may have built the program
         if not entry.command:
             record.finished(test_id, entry.without_program())
@@ -96,9 +98,9 @@ def _run_watched(
     while (frame := context.agent.receive(deadline)) and frame[0]["op"] != "exited":
         said.update(frame[0].get("body", {}))
         if said.get("serving"):
-            return _leave_serving(context, entry, said, time.monotonic() - began)
+            return _keep_server(context, entry, said, time.monotonic() - began)
         if "status" in said:
-            deadline = time.monotonic() + _AFTERMATH_SECONDS
+            deadline = time.monotonic() + _AFTER_EXIT_SECONDS
         if said.pop("cue", False) and after_match["timeout"] > 0:
             timeout = after_match["timeout"]
             deadline = time.monotonic() + timeout
@@ -115,7 +117,7 @@ def _run_watched(
     return ending, judge(entry, ending, said.get("found", {}))
 
 
-def _leave_serving(context: LeaseContext, entry: Entry, said: Message, seconds: float) -> tuple[Ending, Attempt]:
+def _keep_server(context: LeaseContext, entry: Entry, said: Message, seconds: float) -> tuple[Ending, Attempt]:
     """A set-up that failed loses its processes, since they would be in the way of its retry."""
     bare = Exit(status=said["status"], output=b"", unstarted=None, out_of_memory=False, leaks=())
     failed = judge(entry, Ending(exit=bare, seconds=seconds), said["found"]).outcome in FAILURES

@@ -12,6 +12,8 @@ from accelci.suites.context import LeaseContext
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
+    """One `add_test`, with its properties."""
+
     name: str
     command: Sequence[str]  # empty where CTest did not find the program
     missing: str | None  # that program
@@ -44,14 +46,16 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Catalogue:
+class EntryList:
+    """All entries of one build folder."""
+
     project: str
     entries: Mapping[str, Entry]  # by id
 
 
-def read_catalogue(context: LeaseContext) -> Catalogue | tuple[Attempt, bytes]:
+def list_entries(context: LeaseContext) -> EntryList | tuple[Attempt, bytes]:
     """Or why it could not be read, with the log."""
-    said, ending = context.ask("ctest.listing", *context.suite.args)
+    said, ending = context.run_helper("ctest.listing", *context.suite.args)
     if said is None:
         return ending.as_error("the listing"), ending.exit.output
     entries: dict[str, Entry] = {}
@@ -65,4 +69,4 @@ def read_catalogue(context: LeaseContext) -> Catalogue | tuple[Attempt, bytes]:
         if said["environment"]:  # a preset's, which the entry's own overrides
             properties["ENVIRONMENT"] = [*said["environment"], *properties.get("ENVIRONMENT", ())]
         entries[unique] = Entry(**found)
-    return Catalogue(project=said["project"], entries=entries)
+    return EntryList(project=said["project"], entries=entries)

@@ -12,13 +12,15 @@ from accelci.model import Attempt
 from accelci.suites.base import Driver, Kind, Listing, Test
 from accelci.suites.context import LeaseContext
 from accelci.suites.ctest.driver import CTestDriver
-from accelci.suites.ctest.entry import Catalogue, Entry, read_catalogue
+from accelci.suites.ctest.entry import Entry, EntryList, list_entries
 
 _OUR_KEY_FOR = {"--timeout": "timeout", "--repeat": "retries"}
 
 
 @dataclass(kw_only=True)
 class CTest(Kind):
+    """Owns a cell's CTest entries, and turns them into tests."""
+
     entries: Mapping[str, Entry] = field(init=False, default_factory=dict)
     lost_servers: dict[str, str] = field(init=False, default_factory=dict)
 
@@ -26,11 +28,11 @@ class CTest(Kind):
         self.listing = "anywhere"
 
     def list(self, context: LeaseContext) -> Listing | None:
-        catalogue = read_catalogue(context)
-        if not isinstance(catalogue, Catalogue):
-            context.record.step_failed("collection", *catalogue)
+        listed = list_entries(context)
+        if not isinstance(listed, EntryList):
+            context.record.step_failed("collection", *listed)
             return None
-        self.entries = catalogue.entries
+        self.entries = listed.entries
         for option in self.suite.args:
             if key := _OUR_KEY_FOR.get(option.partition("=")[0]):
                 context.record.notice(
@@ -42,7 +44,7 @@ class CTest(Kind):
         tests = [
             replace(
                 self.test_of(test_id, entry),
-                locks=tuple(_lock_name(catalogue.project, lock) for lock in entry.values("RESOURCE_LOCK")),
+                locks=tuple(_lock_name(listed.project, lock) for lock in entry.values("RESOURCE_LOCK")),
                 after=named(entry.values("DEPENDS")),  # CTest has added the order of fixtures to these
                 requires=setups(entry.values("FIXTURES_REQUIRED")),
                 brings=cleanups(entry.values("FIXTURES_REQUIRED")),

@@ -14,6 +14,8 @@ _NO_P2P = "it needs Mooncake's P2P transfer, and the package `mooncake` is not i
 
 
 class CheckpointEngine(Pytest):
+    """pytest, with the widths and the lock that checkpoint-engine's tests need."""
+
     plugin = "checkpoint_engine_plugin"
 
     def test_of(self, test_id: str, found: Message) -> Test:

@@ -1,4 +1,4 @@
-"""Preset `deepspeed`. What it reads from the tests is in the agent's `deepspeed_plugin`."""
+"""Preset `deepspeed`. What it reads from the tests is in the agent's `presets/deepspeed_plugin.py`."""
 
 import hashlib
 import math
@@ -16,6 +16,8 @@ _OP_SOURCES = ("csrc", "op_builder")
 
 
 class DeepSpeed(Pytest):
+    """pytest, with DeepSpeed's world sizes as widths, and the variables that its harness reads."""
+
     plugin = "deepspeed_plugin"
     start_up = "deepspeed_site"
 

@@ -26,13 +26,15 @@ _TEST_FILE = re.compile(r"(?:^|[/.])(?!test_runner\.py$)(test_\w+)(?=$|\.[^/]*$)
 
 
 class Paddle(CTest):
+    """CTest, with Paddle's rules for widths, labels and disable lists."""
+
     def list(self, context: LeaseContext) -> Listing | None:
         if not (listing := super().list(context)):
             return None
         unsized = {
             test.id: self._file_candidates(self.entries[test.id]) for test in listing.tests if test.width is None
         }
-        said, ending = context.ask("presets.paddle_sources", spec=unsized)
+        said, ending = context.run_helper("presets.paddle_sources", spec=unsized)
         if said is None:
             context.record.step_failed("collection", ending.as_error("reading the tests' files"), ending.exit.output)
             return None

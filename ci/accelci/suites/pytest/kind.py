@@ -11,9 +11,9 @@ from accelci.model import Attempt
 from accelci.protocol.client import AgentClient
 from accelci.suites.base import Driver, Kind, Listing, Test
 from accelci.suites.context import LeaseContext
-from accelci.suites.pytest.collector import Collector
-from accelci.suites.pytest.process import PytestLauncher, failed_to_collect
-from accelci.suites.pytest.warm import Process, WarmDriver, process_key
+from accelci.suites.pytest.collection import CollectionProcess
+from accelci.suites.pytest.launcher import PytestLauncher, failed_to_collect
+from accelci.suites.pytest.warm import ProcessState, WarmDriver, process_key
 from accelci.suites.pytest.xdist import XdistDriver
 
 _LEAST_PATIENCE_SECONDS = 2.0
@@ -21,10 +21,12 @@ _LEAST_PATIENCE_SECONDS = 2.0
 
 @dataclass(kw_only=True)
 class Pytest(Kind):
+    """Owns what a cell's listing collected, and the pytest processes that wait for a driver."""
+
     plugin: ClassVar[str | None] = None  # a preset's own, in the agent's package
     start_up: ClassVar[str | None] = None  # a folder there with a sitecustomize for every process of the tests
     _collected: dict[str, Message] = field(init=False, default_factory=dict)
-    _standing: dict[AgentClient, Collector] = field(init=False, default_factory=dict)
+    _prewarmed: dict[AgentClient, CollectionProcess] = field(init=False, default_factory=dict)
     _too_late: float = field(init=False, default=math.inf)  # for a head start to be of use
 
     def __post_init__(self) -> None:
@@ -42,40 +44,40 @@ class Pytest(Kind):
         return PytestLauncher(context=context, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
 
     def warm_up(self, context: LeaseContext) -> None:
-        collector, deadline = Collector(self._launcher(context)), time.monotonic() + self.suite.collect_timeout
-        collector.warm_up(lambda: time.monotonic() > min(deadline, self._too_late))
+        process, deadline = CollectionProcess(self._launcher(context)), time.monotonic() + self.suite.collect_timeout
+        process.warm_up(lambda: time.monotonic() > min(deadline, self._too_late))
         if context.agent.busy:
-            self._standing[context.agent] = collector
+            self._prewarmed[context.agent] = process
 
     def stand_down(self, context: LeaseContext) -> None:
-        collector = self._standing.pop(context.agent)
+        process = self._prewarmed.pop(context.agent)
         if self.vendor == "cpu":  # tests are running by now, and the end of its session could overwrite their reports
             context.agent.kill()
         else:
-            collector.end()
-            collector.check()
+            process.end()
+            process.check()
 
-    def _collect(self, context: LeaseContext) -> Collector:
-        collector, began = Collector(self._launcher(context)), time.monotonic()
-        collector.collect()
+    def _collect(self, context: LeaseContext) -> CollectionProcess:
+        process, began = CollectionProcess(self._launcher(context)), time.monotonic()
+        process.collect()
         self._too_late = time.monotonic() + max(_LEAST_PATIENCE_SECONDS, time.monotonic() - began)
         if not context.agent.busy:
-            return collector
+            return process
         if (
             not self.stands_by
-            or failed_to_collect(collector.said)
-            or (collector.has_session_hooks and self.vendor == "cpu")
+            or failed_to_collect(process.said)
+            or (process.has_session_hooks and self.vendor == "cpu")
         ):
-            collector.end()
+            process.end()
         else:
-            self._standing[context.agent] = collector
-        return collector
+            self._prewarmed[context.agent] = process
+        return process
 
     def list(self, context: LeaseContext) -> Listing | None:
-        collector = self._collect(context)
-        if not collector.check():
+        process = self._collect(context)
+        if not process.check():
             return None
-        said, output = collector.said, collector.output
+        said, output = process.said, process.output
         errors = [entry for entry in said["uncollected"] if entry["outcome"] == "error"]
         if self.suite.workers and not said["asked"]["xdist"]:
             message = f"`workers` needs pytest-xdist, and {context.python} does not have it"
@@ -122,6 +124,6 @@ class Pytest(Kind):
         launcher = self._launcher(context)
         if self.suite.workers:
             return XdistDriver(launcher)
-        ready = self._standing.pop(context.agent, None)
-        process = Process(None, set(), pid=ready.pid, collected=ready.said) if ready else None
+        ready = self._prewarmed.pop(context.agent, None)
+        process = ProcessState(None, set(), pid=ready.pid, collected=ready.said) if ready else None
         return WarmDriver(launcher, peers, process)

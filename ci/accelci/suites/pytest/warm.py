@@ -9,9 +9,9 @@ from accelci.config.settings import Suite
 from accelci.model import Attempt
 from accelci.names import first_match
 from accelci.protocol.client import Frame
-from accelci.suites.base import Order, Test
+from accelci.suites.base import Driver, Order, Test
 from accelci.suites.endings import Ending
-from accelci.suites.pytest.process import PytestLauncher, failed_for_good, failed_to_collect
+from accelci.suites.pytest.launcher import PytestLauncher, failed_for_good, failed_to_collect
 
 _BATCH_SECONDS = 0.25  # a batch must not keep tests from idle cards for longer
 
@@ -23,7 +23,9 @@ def process_key(suite: Suite, test: Test) -> str | None:
 
 
 @dataclass
-class Process:
+class ProcessState:
+    """What one running pytest process has collected, and which test it is in."""
+
     key: str | None
     files: set[str]
     pid: int = 0
@@ -37,8 +39,10 @@ class Process:
     session_failed: bool = False  # by a plugin or a conftest, whatever its tests did
 
 
-class WarmDriver:
-    def __init__(self, launcher: PytestLauncher, peers: Sequence[Test], ready: Process | None) -> None:
+class WarmDriver(Driver):
+    """Owns one pytest process at a time, and sends it tests for as long as they may share it."""
+
+    def __init__(self, launcher: PytestLauncher, peers: Sequence[Test], ready: ProcessState | None) -> None:
         """`ready` has collected every file already."""
         self._launcher = launcher
         self._context = launcher.context
@@ -82,29 +86,29 @@ class WarmDriver:
         process, self._process = self._process, None
         if process:
             self._context.agent.tell(process.pid, {})
-            ending = self._context.wait(self._launcher.timeout, lambda frame: self._hear(process, frame))
+            ending = self._context.wait(self._launcher.timeout, lambda frame: self._on_frame(process, frame))
             self._launcher.check_exit(
                 ending, ran=process.batch > 0, excused=process.excused and not process.session_failed
             )
 
-    def _start(self, key: str | None, test: Test) -> Process | None:
+    def _start(self, key: str | None, test: Test) -> ProcessState | None:
         suite = self._context.suite
         tests = [test, *(peer for peer in self._peers if key is None and process_key(suite, peer) is None)]
-        process = Process(key, {each.file for each in tests})
+        process = ProcessState(key, {each.file for each in tests})
         self._launcher.spawn("serve", tests)
-        if ending := self._listen(process, suite.collect_timeout, until=None):
+        if ending := self._read_until(process, suite.collect_timeout, until=None):
             self._context.record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
             return None
         self._launcher.check_for_unlisted(process.collected["tests"])
         return process
 
-    def _run_tests(self, process: Process, tests: Sequence[Test], upcoming: Test | None) -> None:
+    def _run_tests(self, process: ProcessState, tests: Sequence[Test], upcoming: Test | None) -> None:
         process.unstarted, process.batch = dict.fromkeys(test.id for test in tests), process.batch + 1
         order: Message = {"run": [*process.unstarted], "next": upcoming and upcoming.id}
         if len(tests) > 1:
             order |= {"batch": process.batch, "seconds": _BATCH_SECONDS}
         self._context.agent.tell(process.pid, order)
-        ending = self._listen(process, self._launcher.timeout, until=tests[-1].id)
+        ending = self._read_until(process, self._launcher.timeout, until=tests[-1].id)
         if ending is None:
             return
         self._process = None
@@ -120,14 +124,14 @@ class WarmDriver:
                 "worker exit", ending.as_error("between tests, pytest"), ending.exit.output
             )
 
-    def _listen(self, process: Process, timeout: float, until: str | None) -> Ending | None:
+    def _read_until(self, process: ProcessState, timeout: float, until: str | None) -> Ending | None:
         """Until that test has finished, or the plugin waits for an order. Returns the ending if that comes first."""
         agent, began = self._context.agent, time.monotonic()
         deadline = began + timeout
         while frame := agent.receive(deadline):
             if frame[0]["op"] == "exited":
                 return Ending(exit=agent.exit_of(frame), seconds=time.monotonic() - began)
-            said = self._hear(process, frame)
+            said = self._on_frame(process, frame)
             if said.get("op") == "finished":
                 if said["test"] == until and not said["again"]:
                     return None
@@ -141,7 +145,7 @@ class WarmDriver:
         output = b"".join(payload for _, payload in earlier) + ended.output
         return Ending(exit=replace(ended, output=output), seconds=seconds, hang=hang)
 
-    def _hear(self, process: Process, frame: Frame) -> Message:
+    def _on_frame(self, process: ProcessState, frame: Frame) -> Message:
         message, output = frame
         said: Message = message.get("body", {})
         match said.get("op"):

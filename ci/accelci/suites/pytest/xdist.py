@@ -8,30 +8,31 @@ from dataclasses import dataclass, field, replace
 from accelci.agent.wire import Message
 from accelci.model import Attempt
 from accelci.protocol.client import Frame
-from accelci.suites.base import Order, Test
+from accelci.suites.base import Driver, Order, Test
 from accelci.suites.endings import Ending, status_in_words
-from accelci.suites.pytest.process import PytestLauncher, failed_for_good, failed_to_collect
+from accelci.suites.pytest.launcher import PytestLauncher, failed_for_good, failed_to_collect
 
 _FATAL = re.compile(rb"Fatal Python error: ([^\n]{1,100})")
 
 
 @dataclass
-class XdistDriver:
+class XdistDriver(Driver):
+    """Runs each unit in a pytest-xdist session of its own."""
+
     launcher: PytestLauncher
 
     def run(self, order: Order) -> None:
         _Session(self.launcher, {test.id: test for test in order.tests}).run()
 
-    def close(self) -> None:
-        pass
-
 
 @dataclass
 class _Session:
+    """Owns one pytest-xdist session, and knows which test each of its workers is in."""
+
     launcher: PytestLauncher
     unfinished: dict[str, Test]
     running: dict[int, tuple[str, float]] = field(default_factory=dict)  # by pid: the test, and its start
-    open_teardowns: Counter[int] = field(default_factory=Counter)  # by pid, as in `warm.Process`
+    open_teardowns: Counter[int] = field(default_factory=Counter)  # by pid, as in `warm.ProcessState`
     crashed: set[int] = field(default_factory=set)
     collected: bool = False
     ran: bool = False
@@ -53,7 +54,7 @@ class _Session:
                 return self._end_hang(oldest, limit)
             if frame[0]["op"] == "exited":
                 return self._check_exit(Ending(exit=context.agent.exit_of(frame), seconds=time.monotonic() - began))
-            self._hear(frame)
+            self._on_frame(frame)
             heard = time.monotonic()
 
     def _end_hang(self, pid: int | None, limit: float) -> None:
@@ -82,7 +83,7 @@ class _Session:
         ):  # after a worker's crash, xdist's own status says nothing new
             self.launcher.check_exit(ending, ran=self.ran, excused=self.excused and not self.session_failed)
 
-    def _hear(self, frame: Frame) -> None:
+    def _on_frame(self, frame: Frame) -> None:
         (message, output), record = frame, self.launcher.context.record
         pid, said = message["pid"], message.get("body", {"op": "peer_closed"})
         match said["op"]:

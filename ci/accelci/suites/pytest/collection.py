@@ -9,13 +9,15 @@ from accelci.model import Attempt
 from accelci.protocol.client import Frame
 from accelci.suites.context import LeaseContext
 from accelci.suites.endings import Ending
-from accelci.suites.pytest.process import NO_TESTS, PytestLauncher, failed_to_collect, stated_cause
+from accelci.suites.pytest.launcher import NO_TESTS, PytestLauncher, failed_to_collect, stated_cause
 
 _LOOK_SECONDS = 0.2
 
 
 @dataclass(eq=False)
-class Collector:
+class CollectionProcess:
+    """Owns one pytest process that collects every file, until it ends or a driver takes it over."""
+
     launcher: PytestLauncher
     said: Message = field(default_factory=dict)
     output: bytes = b""
@@ -29,7 +31,7 @@ class Collector:
         timeout = context.suite.collect_timeout
         self.launcher.spawn("list")
         if not self._await_ready(began, began + timeout):
-            self._ended(context.time_out(timeout, began, self._hear))
+            self._ended(context.time_out(timeout, began, self._on_frame))
 
     def warm_up(self, too_late: Callable[[], bool]) -> None:
         """The same, but it ends a process that has met any trouble."""
@@ -46,12 +48,12 @@ class Collector:
             if frame[0]["op"] == "exited":
                 self._ended(Ending(exit=agent.exit_of(frame), seconds=time.monotonic() - began))
             else:
-                self._hear(frame)
+                self._on_frame(frame)
             if self.ending or self.has_session_hooks is not None:
                 return True
         return False
 
-    def _hear(self, frame: Frame) -> None:
+    def _on_frame(self, frame: Frame) -> None:
         message, output = frame
         match message.get("body"):
             case {"op": "collected"}:

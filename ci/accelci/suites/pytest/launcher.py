@@ -18,6 +18,8 @@ _NUMBER = re.compile(r" #\d+$")
 
 @dataclass(frozen=True, kw_only=True)
 class PytestLauncher:
+    """Starts pytest on a lease, and checks what it collects and how it exits against the listing."""
+
     context: LeaseContext
     planned: Mapping[str, Message]  # everything that the listing collected, selected or not
     plugin: str | None = None
