@@ -279,7 +279,7 @@ class FakeExecutor:
         elif isinstance(start.job, jobs.Build) and lease.cell in self.failing_builds:
             post(m.StepFailed(lease, "build", Attempt(outcome="error", host=request.target.host)))
         post(m.StepDone(lease, result))
-        if not (start.kind.stands_by and isinstance(start.job, jobs.ListTests | jobs.WarmUp)):
+        if not (start.kind.can_prewarm and isinstance(start.job, jobs.ListTests | jobs.WarmUp)):
             return None
         hand_over = yield from self._ask(request, m.ProcessReady(lease), m.HandOver, may_take_long=True)
         if not hand_over.job:

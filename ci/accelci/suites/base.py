@@ -80,7 +80,7 @@ class Kind(ABC):
     listing: Literal["known", "anywhere", "widest"] = field(init=False, default="known")
 
     takes_batches: bool = field(init=False, default=False)
-    stands_by: bool = field(init=False, default=False)  # `list` and `warm_up` may leave a process for `driver` to use
+    can_prewarm: bool = field(init=False, default=False)  # `list` and `warm_up` may leave a process for `driver`
 
     def known(self) -> Listing:
         return Listing(tests=[Test(id=self.name)])
@@ -93,8 +93,8 @@ class Kind(ABC):
         """Readies a process before the tests are known. It reports no failure: a real worker would meet the same."""
         raise NotImplementedError
 
-    def stand_down(self, context: LeaseContext) -> None:
-        """Ends a process that stood by and is not needed."""
+    def end_prewarmed(self, context: LeaseContext) -> None:
+        """Ends a process that waited for a driver and is not needed."""
         raise NotImplementedError
 
     @abstractmethod
@@ -122,5 +122,5 @@ class Kind(ABC):
         return bool(test.file) and test.file in changed
 
 
-def holds_on(names: NameList, models: Sequence[str]) -> bool:
+def applies_to(names: NameList, models: Sequence[str]) -> bool:
     return names.model is None or any(fnmatchcase(model.lower(), names.model.lower()) for model in models)

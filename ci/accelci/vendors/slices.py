@@ -4,12 +4,9 @@ import math
 from functools import cache
 from pathlib import Path
 
-from accelci.config.hami import ChipSpec, HamiConfig, Template, read_hami_config
+from accelci.config.hami import ChipSpec, HamiConfig, read_hami_config
 from accelci.config.settings import Runner, Suite
-from accelci.vendors.base import StaticSlice
 from accelci.vendors.requirements import model_matches
-
-__all__ = ["ChipSpec", "HamiConfig", "StaticSlice", "Template", "describe_slice", "hami_requests", "spec_for"]
 
 _MLU_MEMORY_UNIT_MB = 256
 

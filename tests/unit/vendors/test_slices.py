@@ -5,10 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelci.app.plan import as_table
+from accelci.config.hami import Template
 from accelci.errors import UsageError
 from accelci.model import Device
 from accelci.vendors import VENDORS
-from accelci.vendors.slices import StaticSlice, Template, hami_requests, spec_for
+from accelci.vendors.base import StaticSlice
+from accelci.vendors.slices import hami_requests, spec_for
 from rig import smi
 from rig.machine import ScriptedMachine
 from support.workflows import plan, refusal

@@ -40,7 +40,7 @@ class CellRunner:
         self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed)
         # On slots a process waits beside running tests, without the suite's locks and in the way of a probe.
         beside_tests = cell.runner.vendor == "cpu" and (cell.runner.probe or cell.suite.locks)
-        self._kind.stands_by &= run.plan.selection.repeat == 1 and not beside_tests
+        self._kind.can_prewarm &= run.plan.selection.repeat == 1 and not beside_tests
         self._targets = CellTargets(run, cell)
         self.pool = WorkerPool(run, cell, self._kind, self._targets)
         self._steps = StepRunner(run, cell, self._targets, self.pool)

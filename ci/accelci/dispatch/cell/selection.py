@@ -14,7 +14,7 @@ from accelci.model import SkipReason
 from accelci.names import first_match, matches
 from accelci.plan.cells import Cell
 from accelci.plan.shards import portion_of
-from accelci.suites.base import Kind, Test, holds_on
+from accelci.suites.base import Kind, Test, applies_to
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -163,7 +163,7 @@ class TestSelector:
         """By test, the list that names it."""
         found: dict[str, str] = {}
         for names in lists:
-            for pattern in names.patterns if holds_on(names, self._models) else ():
+            for pattern in names.patterns if applies_to(names, self._models) else ():
                 matched = [test.id for test in tests if self.kind.names(pattern, test)]
                 found.update(dict.fromkeys(matched, names.origin))
                 if warn and not matched:

@@ -83,7 +83,7 @@ class WorkerRun:
             hand_over = self._mailbox.ask(messages.ProcessReady(self._id), messages.HandOver, context.agent)
             job = None if hand_over.job and context.agent.keep_alive() else hand_over.job
             if not job or not self._lease.extend(hand_over.devices, hand_over.resources):
-                self._kind.stand_down(context)
+                self._kind.end_prewarmed(context)
                 return ExitReason.REFUSED if job else ExitReason.DONE
             self._job = job
             self._mailbox.post(messages.HandedOver(self._id, tuple(device.id for device in self._lease.devices)))

@@ -8,6 +8,7 @@ from accelci.backends.kubernetes.backend import KubernetesBackend
 from accelci.backends.network import without_logins
 from accelci.backends.shared import Shared
 from accelci.causes import Why
+from accelci.config.hami import ChipSpec
 from accelci.config.host import load_host_settings
 from accelci.config.settings import Runner
 from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed
@@ -21,7 +22,7 @@ from accelci.results.state import state_folder
 from accelci.scheduler.resources import device_name, static_slice_name
 from accelci.scheduler.shapes import Reach
 from accelci.vendors.requirements import requirements_of, unmet_by_device
-from accelci.vendors.slices import ChipSpec, spec_for
+from accelci.vendors.slices import spec_for
 from accelci.vendors.topology import REFUSED, Topology
 
 _CARDLESS_PODS = 4

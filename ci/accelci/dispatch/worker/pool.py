@@ -48,7 +48,7 @@ class WorkerPool:
 
     def prewarm(self, host: str) -> None:
         target, width = self._targets.by_host[host].target, self._cell.suite.devices
-        if not self._kind.stands_by or target.queued or width == "all" or not width:
+        if not self._kind.can_prewarm or target.queued or width == "all" or not width:
             return
         for shown in self.prewarmed.early_slots(host, target.eligible.reach.devices, width):
             shape = Shape(cell=self._cell.name, job=WarmUp.name, width=0)

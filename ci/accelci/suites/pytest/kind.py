@@ -32,7 +32,7 @@ class Pytest(Kind):
     def __post_init__(self) -> None:
         self.listing = "widest"
         self.takes_batches = not self.suite.workers and set(self.suite.isolate.values()) <= {"none"}
-        self.stands_by = self.takes_batches
+        self.can_prewarm = self.takes_batches
 
     def test_of(self, test_id: str, found: Message) -> Test:
         """`found` is what the agent's `pytest.items.describe` said."""
@@ -49,7 +49,7 @@ class Pytest(Kind):
         if context.agent.busy:
             self._prewarmed[context.agent] = process
 
-    def stand_down(self, context: LeaseContext) -> None:
+    def end_prewarmed(self, context: LeaseContext) -> None:
         process = self._prewarmed.pop(context.agent)
         if self.vendor == "cpu":  # tests are running by now, and the end of its session could overwrite their reports
             context.agent.kill()
@@ -64,7 +64,7 @@ class Pytest(Kind):
         if not context.agent.busy:
             return process
         if (
-            not self.stands_by
+            not self.can_prewarm
             or failed_to_collect(process.said)
             or (process.has_session_hooks and self.vendor == "cpu")
         ):
