@@ -18,7 +18,7 @@ class SimulatedRun:
     arrives: float = 0.0
     low_priority: bool = False
     done: list = field(default_factory=list)  # units, with their worker, start and end
-    hopeless: list = field(default_factory=list)
+    unplaceable: list = field(default_factory=list)
     present: bool = False
 
     def __post_init__(self):
@@ -82,7 +82,7 @@ class Simulation:
 
     def _decide(self, run):
         decision = self._timed(run.scheduler.decide, self.now)
-        run.hopeless += decision.hopeless
+        run.unplaceable += decision.unplaceable
         for worker in decision.start:
             if self._conflicts(worker, run):
                 run.scheduler.refused(worker)

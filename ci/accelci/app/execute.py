@@ -14,8 +14,7 @@ from accelci.config.files import check_inside
 from accelci.dispatch.mask import Mask
 from accelci.dispatch.options import Options
 from accelci.dispatch.recording import Recording
-from accelci.dispatch.run import dispatch
-from accelci.dispatch.signals import Cancellation
+from accelci.dispatch.run import Cancellation, dispatch
 from accelci.errors import UsageError
 from accelci.events import Emit, Event, Notice, RunStarted
 from accelci.model import Comparison, Run, RunInfo

@@ -12,7 +12,7 @@ from accelci.app.previous_runs import PreviousRuns
 from accelci.app.workspace import Workspace
 from accelci.config.host import load_host_settings
 from accelci.dispatch.options import Options
-from accelci.dispatch.signals import Cancellation
+from accelci.dispatch.run import Cancellation
 from accelci.errors import UsageError
 from accelci.model import Selection
 from accelci.plan.cells import Plan

@@ -7,7 +7,7 @@ from accelci.app.execute import prepare_run, run_plan
 from accelci.app.workspace import Workspace
 from accelci.dispatch.jobs import CustomJob
 from accelci.dispatch.options import Options
-from accelci.dispatch.signals import Cancellation
+from accelci.dispatch.run import Cancellation
 from accelci.errors import MachineError, UsageError
 from accelci.events import Emit
 from accelci.model import FAILURES, Run, Selection

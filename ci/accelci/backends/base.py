@@ -42,6 +42,8 @@ class Wait:
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """What one start of the agent needs."""
+
     tag: str
     access: ContainerAccess
     env: Mapping[str, str]  # the vendor's variables, which a container runtime reads at creation

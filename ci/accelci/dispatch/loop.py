@@ -112,9 +112,9 @@ class Loop:
             decision = run.scheduler.decide(run.clock.time())
             for worker in decision.start:
                 cells[worker.shape.cell].start(worker)
-            for unit in decision.hopeless:
+            for unit in decision.unplaceable:
                 cells[unit.shape.cell].on_no_host(unit)
-            if not any(moved) and not decision.hopeless:
+            if not any(moved) and not decision.unplaceable:
                 break
         # A claim stays until its lease is really held, or another run could take the cards in between.
         if not any(cell.pool.acquiring for cell in cells.values()):

@@ -1,5 +1,6 @@
 """The way into `dispatch`: it joins the loop to the executor, the real clock and the signals."""
 
+import signal
 import time
 from collections.abc import Iterator
 
@@ -9,10 +10,24 @@ from accelci.dispatch.executor.executor import Executor
 from accelci.dispatch.loop import Loop
 from accelci.dispatch.options import Options
 from accelci.dispatch.recording import Recording
-from accelci.dispatch.signals import Cancellation
 from accelci.plan.cells import Plan
 
 _TICK_SECONDS = 0.1
+
+
+class Cancellation:
+    """Owns the handlers of SIGINT, SIGTERM and SIGHUP, and keeps the first signal that came."""
+
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self.at = 0.0  # on the monotonic clock
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # under nohup
+                signal.signal(number, self._note)
+
+    def _note(self, number: int, frame: object) -> None:
+        if self.signal is None:
+            self.at, self.signal = time.monotonic(), number
 
 
 def dispatch(run_id: str, plan: Plan, options: Options, recording: Recording, cancel: Cancellation) -> None:

@@ -59,7 +59,7 @@ class Stopped(Exception):
 
 
 class AgentLost(MachineError):
-    pass
+    """The agent has vanished, or does not answer."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,11 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from accelci.scheduler.placement import Place
 from accelci.scheduler.queue import UnitQueue
 from accelci.scheduler.resources import chip_of
 from accelci.scheduler.shapes import TESTS, Claim, Decision, HostView, Reach, Shape, Unit, Worker
-from accelci.scheduler.sharing import HostState
+from accelci.scheduler.sharing import HostState, Placement
 
 _FILLED_SHARE = 0.5  # of a worker's time left that one unit may take, since either estimate can be wrong
 
@@ -27,7 +26,7 @@ class Scheduler:
         self._queues: dict[Shape, UnitQueue] = {}
         self._workers: dict[str, set[Worker]] = {}  # by cell
         self._staying: Counter[Shape] = Counter()  # workers that are not retiring
-        self._known_places: dict[Shape, list[Place]] = {}
+        self._known_places: dict[Shape, list[Placement]] = {}
         self._ids = itertools.count(1)
 
     # What the scheduler is told.
@@ -172,7 +171,7 @@ class Scheduler:
         while True:
             # What is owed is settled first, so that a run whose turn has come takes all that it can use.
             for host, resources in owed.items():
-                host.off_limits, host.claims, host.gathering = set(resources), {}, []
+                host.off_limits, host.claims, host.reservations = set(resources), {}, []
             self._decide(decision, now)
             # Our own new claims may go before some that we have just made way for.
             before, owed = owed, {host: host.owed() for host in owed}
@@ -182,7 +181,7 @@ class Scheduler:
     def _decide(self, decision: Decision, now: float) -> None:
         for shape, queue in self._queues.items():
             if queue and not self._places(shape):
-                decision.hopeless += queue.drain()
+                decision.unplaceable += queue.drain()
         waiting = sorted((shape for shape, q in self._queues.items() if q), key=lambda shape: shape.rank, reverse=True)
         # Each change of shape costs a start and an import. So every shape first gets as many workers as let it end
         # with the rest, and they can stay to the end. Only then is what is left over filled.
@@ -210,12 +209,12 @@ class Scheduler:
                 shares[shape] = max(1, math.ceil(self._queues[shape].seconds * cards / work[shape.cell] - 0.05))
         return shares
 
-    def _places(self, shape: Shape) -> list[Place]:
+    def _places(self, shape: Shape) -> list[Placement]:
         if shape not in self._known_places:
             self._known_places[shape] = self._find_places(shape)
         return self._known_places[shape]
 
-    def _find_places(self, shape: Shape) -> list[Place]:
+    def _find_places(self, shape: Shape) -> list[Placement]:
         possible, elsewhere = [], []
         for name, reach in self._reach.get(shape.cell, {}).items():
             host = self._hosts[name]
@@ -224,10 +223,10 @@ class Scheduler:
             usable = [device for device in reach.candidates(shape.width) if chip_of(device) not in host.view.withheld]
             others = [device for device in usable if (name, chip_of(device)) not in shape.avoid]
             if reach.choose(others, shape.width) is not None:
-                elsewhere.append(Place(shape, host, reach, others))
+                elsewhere.append(Placement(shape, host, reach, others))
             elif reach.choose(usable, shape.width) is not None:
                 possible.append(
-                    Place(shape, host, reach, [*others, *(device for device in usable if device not in others)])
+                    Placement(shape, host, reach, [*others, *(device for device in usable if device not in others)])
                 )
         return elsewhere or possible
 
@@ -260,7 +259,7 @@ class Scheduler:
         return worker
 
     def _wait(self, shape: Shape, now: float, *, starved: bool) -> None:
-        """It gathers on one host at the most."""
+        """It reserves cards on one host at the most."""
         places = [each for each in self._places(shape) if starved or each.host.view.taken or each.host.view.claims]
         for place in sorted(places, key=lambda place: -len(place.host.free(place.candidates))):
             if place.wait(now, starved=starved):

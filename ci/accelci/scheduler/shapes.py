@@ -30,6 +30,8 @@ class Shape:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Unit:
+    """Tests that are queued together, or one step."""
+
     shape: Shape
     tests: tuple[str, ...] = ()
     fresh: bool = False
@@ -64,6 +66,8 @@ class Reach:
 
 @dataclass(kw_only=True, eq=False)
 class Worker:
+    """The scheduler's record of a worker: where it is, and how long it should stay."""
+
     id: int
     shape: Shape
     host: str
@@ -124,5 +128,7 @@ class HostView:
 
 @dataclass(kw_only=True)
 class Decision:
+    """The workers to start now."""
+
     start: list[Worker] = field(default_factory=list)
-    hopeless: list[Unit] = field(default_factory=list)  # taken off the queue: no host can hold them
+    unplaceable: list[Unit] = field(default_factory=list)  # taken off the queue: no host can hold them

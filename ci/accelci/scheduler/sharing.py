@@ -5,11 +5,11 @@ holds a lease, so there is no deadlock; the oldest claim of a run that has nothi
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from accelci.scheduler.resources import chip_of, fits_beside, vendor_of
-from accelci.scheduler.shapes import Claim, HostView, Shape, Worker
+from accelci.scheduler.shapes import Claim, HostView, Reach, Shape, Worker
 
 # A worker keeps its lease against other runs for this long, so that taking turns is not all start-up.
 _TURN_SECONDS = 2.0
@@ -17,7 +17,7 @@ _TURN_START_UPS = 5
 
 
 @dataclass(frozen=True)
-class Gathering:
+class Reservation:
     """Chips that are kept free, and vacated, for a lease that has no place yet."""
 
     shape: Shape
@@ -27,6 +27,8 @@ class Gathering:
 
 @dataclass(kw_only=True, eq=False)
 class HostState:
+    """Owns the run's workers, claims and reservations on one host, beside its view of what others hold there."""
+
     name: str
     run: str
     cardless_workers: int  # how many may run at once
@@ -35,7 +37,7 @@ class HostState:
     workers: dict[int, Worker] = field(default_factory=dict)
     claims: dict[Shape, Claim] = field(default_factory=dict)  # our own
     in_line: dict[Shape, Claim] = field(default_factory=dict)  # they keep their place between decisions
-    gathering: list[Gathering] = field(default_factory=list)
+    reservations: list[Reservation] = field(default_factory=list)
     off_limits: set[str] = field(default_factory=set)  # during one decision
     held: set[str] = field(default_factory=set)  # the chips that our workers are on
     _unfree: set[str] = field(default_factory=set)
@@ -65,7 +67,7 @@ class HostState:
     def can_lock(self, shape: Shape) -> bool:
         return not shape.locks or len(self.free(shape.locks - self.off_limits)) == len(shape.locks)
 
-    def claim(self, wanted: Gathering, held: int, now: float) -> None:
+    def claim(self, wanted: Reservation, held: int, now: float) -> None:
         shape = wanted.shape
         if not self.view.claims and (wanted.chips | shape.locks).isdisjoint(map(chip_of, self.view.taken)):
             return
@@ -93,11 +95,11 @@ class HostState:
         kept = ((shape, claim) for shape, claim in self.in_line.items() if claim.candidates.isdisjoint(worker.chips))
         self.in_line = {shape: claim for shape, claim in kept if shape != worker.shape}
 
-    def gather(self, wanted: Gathering) -> bool:
-        """Returns False where some of the chips are being gathered already."""
-        if any(wanted.chips & other.chips for other in self.gathering):
+    def reserve(self, wanted: Reservation) -> bool:
+        """Returns False where some of the chips are reserved already."""
+        if any(wanted.chips & other.chips for other in self.reservations):
             return False
-        self.gathering.append(wanted)
+        self.reservations.append(wanted)
         self.off_limits |= wanted.chips | wanted.shape.locks
         return True
 
@@ -134,7 +136,7 @@ class HostState:
         """How long the worker can stay without delaying a lease that goes before it."""
         if not self.view.withheld.isdisjoint(worker.chips):
             return 0.0
-        wishes = [(wanted.chips, wanted.count) for wanted in self.gathering if wanted.shape.rank > worker.shape.rank]
+        wishes = [(wanted.chips, wanted.count) for wanted in self.reservations if wanted.shape.rank > worker.shape.rank]
         had_its_turn = now - worker.started >= max(_TURN_SECONDS, _TURN_START_UPS * (worker.start_up or 0.0))
         for claim in self.view.claims:
             outranked = self.low_priority > claim.low_priority
@@ -143,10 +145,10 @@ class HostState:
                 if claim.locks & worker.shape.locks or (outranked and in_the_way):
                     return 0.0
                 wishes.append((claim.candidates, claim.count))
-        waits = (self._time_to_gather(*wish, now) for wish in wishes if self._stands_in_the_way(worker, *wish))
+        waits = (self._time_to_free(*wish, now) for wish in wishes if self._stands_in_the_way(worker, *wish))
         return min(waits, default=math.inf)
 
-    def _time_to_gather(self, chips: frozenset[str], count: int, now: float) -> float:
+    def _time_to_free(self, chips: frozenset[str], count: int, now: float) -> float:
         """At the least. A chip whose work has no known end may be free at any moment."""
         waits = dict.fromkeys(chips, 0.0)
         for worker in self.workers.values():
@@ -165,3 +167,50 @@ class HostState:
         staying = [worker for worker in self.workers.values() if not worker.retiring]
         kept = {chip for worker in staying if worker.shape.rank >= shape.rank for chip in worker.chips}
         return kept.union(*(worker.shape.locks for worker in staying))
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """A host that can hold a shape, with the devices there that it may have."""
+
+    shape: Shape
+    host: HostState
+    reach: Reach
+    candidates: Sequence[str]  # the best first
+
+    def lease(self) -> tuple[str, ...] | None:
+        shape, host = self.shape, self.host
+        if not host.can_lock(shape):
+            return None
+        if shape.width == 0:
+            alike = sum(not other.devices and other.shape.job == shape.job for other in host.workers.values())
+            return () if alike < host.cardless_workers else None
+        free = [device for device in host.free(self.candidates) if chip_of(device) not in host.off_limits]
+        return self.reach.choose(free, shape.width) if free else None
+
+    def wait(self, now: float, *, starved: bool) -> bool:
+        """Claims what other runs hold. A shape with no worker at all also reserves cards: returns whether it does."""
+        shape, host = self.shape, self.host
+        kept = host.kept_from(shape)
+        wanted = self._attainable(kept | host.view.busy)
+        if wanted is None or kept & shape.locks:
+            return False  # no other run can make room here, and a reservation would leave cards idle
+        has_nothing = starved and kept.isdisjoint(map(chip_of, self.candidates))
+        can_lock, held = host.can_lock(shape), 0 if has_nothing else host.share_of(wanted.chips)
+        host.claim(wanted if can_lock else Reservation(shape, frozenset(), 0), held, now)
+        if not starved or not can_lock:
+            return False
+        if host.low_priority or not has_nothing:  # other runs may never make way
+            wanted = self._attainable(kept.union(host.view.busy, map(chip_of, host.view.taken)), host.off_limits)
+        return wanted is not None and host.reserve(wanted)
+
+    def _attainable(self, beyond: set[str], owed: Container[str] = ()) -> Reservation | None:
+        candidates = [name for name in self.candidates if chip_of(name) not in owed]
+        width, free = self.shape.width, self.host.free(candidates)
+        nearest_first = [*free, *(name for name in candidates if name not in free and chip_of(name) not in beyond)]
+        lease = self.reach.choose(nearest_first, width)
+        if lease is None:
+            return None
+        # Where the wiring matters, any free cards will not do.
+        chips = lease if width != 1 and self.reach.topology.rule else candidates if lease else ()
+        return Reservation(self.shape, frozenset(map(chip_of, chips)), len(lease))

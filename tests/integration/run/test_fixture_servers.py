@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelci.dispatch.cell.fixtures import fixture_groups
+from accelci.dispatch.cell.dependencies import fixture_groups
 from accelci.suites.base import Test
 from rig import needs
 from support.backends import wait_for_start

@@ -67,9 +67,9 @@ def test_every_unit_runs_once_on_a_lease_that_breaks_no_rule(seed):
     simulation = Simulation(runs, start_up=rng.choice([0.1, 1, 5]), on_decision=check_holders).run()
     assert not any(simulation.leases.values())
     for run in runs:
-        assert Counter([unit for unit, *_ in run.done] + run.hopeless) == Counter(list(run.units))
+        assert Counter([unit for unit, *_ in run.done] + run.unplaceable) == Counter(list(run.units))
         ids = [id_of(card) for card in run.reach[hosts[0]].devices]
-        for unit in run.hopeless:
+        for unit in run.unplaceable:
             wide_enough = (c for n in range(unit.shape.width, 9) for c in itertools.combinations(ids, n))
             assert not any(map(allowed, wide_enough))
         for unit, worker, began, ended in run.done:
@@ -133,7 +133,7 @@ def test_runs_that_share_a_host_keep_no_card_idle_for_longer_than_a_few_turns(se
         idle_since.update(wanted)
 
     Simulation(runs, start_up=0.5, on_decision=check).run()
-    assert all(len(run.done) + len(run.hopeless) == len(run.units) for run in runs)
+    assert all(len(run.done) + len(run.unplaceable) == len(run.units) for run in runs)
 
 
 @pytest.mark.parametrize("topology", [topology for topology, _ in WIRINGS], ids=["any", "fours", "pairs"])

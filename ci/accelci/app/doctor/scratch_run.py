@@ -14,7 +14,7 @@ from accelci.app.workspace import Workspace
 from accelci.config.settings import Runner, Suite
 from accelci.dispatch.jobs import CustomJob
 from accelci.dispatch.options import Options
-from accelci.dispatch.signals import Cancellation
+from accelci.dispatch.run import Cancellation
 from accelci.model import CellInfo, CellResult, Run, Selection
 from accelci.plan.cells import Cell, Plan
 from accelci.suites.context import LeaseContext

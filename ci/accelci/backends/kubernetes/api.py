@@ -26,6 +26,8 @@ _OWN_NAMESPACE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namesp
 
 
 class Refused(MachineError):
+    """The cluster has answered, and said no."""
+
     def __init__(self, doing: str, status: int, why: str) -> None:
         hint = " Does accelci have the role of docs/kubernetes.md?" if " cannot " in why and status == 403 else ""
         super().__init__(f"the cluster refuses to {doing}: {why.rstrip('.')}.{hint}")

@@ -19,8 +19,9 @@ _STATUS_SECONDS = 4.0  # for the node to report what has become of the pod
 
 
 class PodChannel:
+    """Owns a running pod, and the stream of the agent in it."""
+
     def __init__(self, pods: Pods, pod: Object, python: str) -> None:
-        """It takes the running pod over, and ends it."""
         self.name: str = pod["metadata"]["name"]
         self.node: str = pod["spec"]["nodeName"]
         self.image: str = container_of(pod).get("imageID", "")

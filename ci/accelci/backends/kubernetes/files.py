@@ -22,6 +22,8 @@ def _path_of(file: IO[bytes]) -> Path:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """An archive of files to add to a pod."""
+
     path: Path
     kept: Path | None = None  # where the cache volume may have it
     file: IO[bytes] | None = None  # one without a name, which goes with the run, even a killed one

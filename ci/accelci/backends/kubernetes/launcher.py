@@ -30,6 +30,8 @@ _TRUST_SOURCE = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", 
 
 @dataclass(kw_only=True)
 class PodLauncher:
+    """Starts the pods of one cell. Owns the layers of files that each of them gets."""
+
     pods: Pods
     manifest: Object
     runner: Runner

@@ -8,17 +8,71 @@ import time
 from accelci.backends.base import Wait
 from accelci.backends.kubernetes.api import Api, Object, Refused, Unreachable
 from accelci.backends.kubernetes.manifest import CONTAINER
-from accelci.backends.kubernetes.owner_job import OwnerJob
 from accelci.errors import MachineError, Unplaceable
 
+_LIFE_SECONDS, _RENEW_SECONDS = 20, 3  # an agent bears silence no longer
 OUT_OF_MEMORY = "was killed by the out-of-memory killer"
 
 _QUIET_SECONDS = 5.0  # the cards of a pod that has just ended take a moment to come free
 _CUT_OFF_SECONDS = 30.0
 _ENDING_SECONDS = 15.0
-_HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+_PERMANENT = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 _NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")  # another try, or another node, may do better
 _QUOTA = re.compile(r"exceeded quota: .*requested: (\S+), used: \S+, limited: (\S+)")
+
+
+class OwnerJob:
+    """The owner of a run's pods: a Job that starts nothing, and expires unless it is renewed.
+
+    The cluster's own controllers then delete it, and with it the pods. So none outlives a run, however that ended.
+    """
+
+    def __init__(self, api: Api, template: Object) -> None:
+        """`template` is a pod's. It is never used, but the cluster's policies look at it."""
+        self._api, self._template = api, template
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._owner: Object | None = None
+        self._expires = 0.0
+
+    def reference(self, name: str) -> Object:
+        """For a pod's `ownerReferences`. Makes a Job of this name, unless there is a live one."""
+        with self._lock:
+            if self._closed.is_set():
+                raise MachineError("the run has ended")
+            if self._owner is None or time.monotonic() > self._expires:
+                spec = {"parallelism": 0, "activeDeadlineSeconds": _LIFE_SECONDS, "ttlSecondsAfterFinished": 0}
+                metadata = {"name": name, "labels": self._template["metadata"]["labels"]}
+                kind, began = {"apiVersion": "batch/v1", "kind": "Job"}, time.monotonic()
+                job = kind | {"metadata": metadata, "spec": spec | {"template": self._template}}
+                uid = self._api.call("POST", "jobs", job)["metadata"]["uid"]
+                self._extend(name, began)  # a role that forbids this must show now, and not as lost pods
+                self._owner = kind | {"name": name, "uid": uid}
+                threading.Thread(target=self._renew, args=[name, began], daemon=True).start()
+            return self._owner
+
+    def _extend(self, name: str, began: float) -> None:
+        now = time.monotonic()
+        job = self._api.call(
+            "PATCH", f"jobs/{name}", {"spec": {"activeDeadlineSeconds": int(now - began) + _LIFE_SECONDS}}
+        )
+        if not job.get("status", {}).get("conditions"):  # or it expired while we were cut off
+            self._expires = now + _LIFE_SECONDS
+
+    def _renew(self, name: str, began: float) -> None:
+        with contextlib.suppress(Refused):  # it is gone
+            while not self._closed.wait(_RENEW_SECONDS):
+                with contextlib.suppress(Unreachable):
+                    self._extend(name, began)
+        with self._lock:
+            if self._owner and self._owner["name"] == name and not self._closed.is_set():
+                self._owner = None
+
+    def close(self) -> None:
+        with self._lock, contextlib.suppress(MachineError):
+            self._closed.set()
+            if self._owner:
+                self._api.call("DELETE", f"jobs/{self._owner['name']}", propagationPolicy="Background")
 
 
 def container_of(pod: Object) -> Object:
@@ -57,9 +111,11 @@ def _never_fits(refusal: str) -> bool:
 
 
 class Pods:
+    """Owns the pods of one runner in a run, and holds their number to `max_pods`."""
+
     def __init__(self, api: Api, template: Object, most: int, patience: float) -> None:
         self.api = api
-        self._anchor = OwnerJob(api, template)
+        self._owner = OwnerJob(api, template)
         self._room = threading.BoundedSemaphore(most)
         self._patience = patience
         self._working: set[str] = set()
@@ -113,7 +169,7 @@ class Pods:
     def _create(self, manifest: Object) -> str | None:
         """Returns why it must wait."""
         try:
-            owners = [self._anchor.reference(manifest["metadata"]["name"])]
+            owners = [self._owner.reference(manifest["metadata"]["name"])]
             self.api.call("POST", "pods", manifest | {"metadata": manifest["metadata"] | {"ownerReferences": owners}})
         except Refused as refusal:
             if "exceeded quota" in refusal.why:
@@ -129,10 +185,10 @@ class Pods:
 
     def _why_pending(self, pod: Object, *, thoroughly: bool) -> str:
         waiting = container_of(pod)["state"].get("waiting", {})
-        if waiting.get("reason") in (*_HOPELESS, *_NOT_PULLED):
+        if waiting.get("reason") in (*_PERMANENT, *_NOT_PULLED):
             image = pod["spec"]["containers"][0]["image"]
             what = f"the image {image} cannot be pulled" if "Image" in waiting["reason"] else "the pod cannot start"
-            raise (Unplaceable if waiting["reason"] in _HOPELESS else MachineError)(f"{what}: {_words(waiting)}")
+            raise (Unplaceable if waiting["reason"] in _PERMANENT else MachineError)(f"{what}: {_words(waiting)}")
         for condition in pod["status"].get("conditions", ()):
             if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
                 return _words(condition).partition(" preemption:")[0]
@@ -161,7 +217,7 @@ class Pods:
         self._room.release()
 
     def close(self) -> None:
-        self._anchor.close()
+        self._owner.close()
         for ending in self._ending:
             ending.join()
 

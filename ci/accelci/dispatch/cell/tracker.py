@@ -10,8 +10,7 @@ from typing import Literal
 
 from accelci import events
 from accelci.causes import Cause, Why
-from accelci.dispatch.cell.affinity import HostAffinity
-from accelci.dispatch.cell.fixtures import fixture_groups, set_ups_of
+from accelci.dispatch.cell.dependencies import HostAffinity, fixture_groups, set_ups_of
 from accelci.dispatch.cell.selection import SelectedTest, TestSelector
 from accelci.dispatch.state import RunState
 from accelci.model import FAILURES, Attempt, NotRunReason, SkipReason

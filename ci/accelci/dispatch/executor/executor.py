@@ -12,8 +12,8 @@ from accelci import events
 from accelci.backends.base import StepError, Task
 from accelci.causes import Cause
 from accelci.dispatch import messages
-from accelci.dispatch.executor import artifacts
 from accelci.dispatch.executor.mailbox import Mailbox
+from accelci.dispatch.executor.steps import resolve_needs
 from accelci.dispatch.executor.worker import WorkerRun, exit_reason_of
 from accelci.dispatch.messages import ExitReason, LeaseId
 from accelci.dispatch.options import Options
@@ -69,7 +69,7 @@ class Executor:
             case messages.StopPreparing(name):
                 self._stop_preparing[name].set()
             case messages.ResolveNeeds():
-                self._post(artifacts.resolve_needs(self._recording, command))
+                self._post(resolve_needs(self._recording, command))
             case messages.PostClaims(host, claims) if isinstance(shared := self._providers[host], SharedProvider):
                 shared.post_claims(claims)
             case messages.SurveyHost(host) if isinstance(shared := self._providers[host], SharedProvider):

@@ -7,15 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from accelci.dispatch import messages
-from accelci.dispatch.executor.artifacts import artifacts_of
 from accelci.dispatch.executor.mailbox import Mailbox
 from accelci.dispatch.executor.recorder import WorkerRecorder
-from accelci.dispatch.executor.steps import run_step
+from accelci.dispatch.executor.steps import artifacts_of, run_step
 from accelci.dispatch.health.diagnosis import CardFault
 from accelci.dispatch.jobs import Build, RunTests, Step
 from accelci.dispatch.messages import ExitReason
-from accelci.dispatch.providers.base import Lease
-from accelci.dispatch.providers.toolkit import load_toolkit
+from accelci.dispatch.providers.base import Lease, load_toolkit
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.targets import Toolkit
 from accelci.errors import MachineError, Unplaceable

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import re
+import shlex
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,7 +17,7 @@ from accelci.dispatch.health.diagnosis import CardHealth, device_log_folder
 from accelci.dispatch.jobs import Step
 from accelci.dispatch.messages import AcquireLease, Message
 from accelci.dispatch.options import Options
-from accelci.dispatch.targets import Target
+from accelci.dispatch.targets import Target, Toolkit
 from accelci.hosts.locks import new_run_tag
 from accelci.model import Device
 from accelci.plan.cells import Cell, Plan
@@ -23,10 +25,21 @@ from accelci.protocol.client import AgentClient
 from accelci.scheduler.resources import id_of
 from accelci.scheduler.shapes import Claim
 from accelci.suites.base import Kind, Order
-from accelci.suites.context import LeaseContext, Recorder
+from accelci.suites.context import LeaseContext, Recorder, in_shell
 from accelci.vendors import VENDORS
 
 _TEST_PORTS, _LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own
+_SECONDS = 60
+_SHELLS_OWN = {"_", "SHLVL", "PWD", "OLDPWD", "MASTER_PORT"}
+_FRAMEWORKS = ("torch", "torch_npu", "torch_mlu", "deepspeed", "paddlepaddle", "checkpoint_engine")
+_PACKAGE = re.compile(r"^accelci-package (\w+)-(\S+?)(?:-py[\d.]+)?\.(?:dist|egg)-info$", re.MULTILINE)
+# Importing a framework, or even importlib.metadata, would cost more than a short test takes.
+_LIST_PACKAGES = f"""\
+import os, sys
+for folder in filter(os.path.isdir, sys.path[:0:-1]):
+    for name in os.listdir(folder):
+        if name.startswith({_FRAMEWORKS!r} + ("paddle",)): print("accelci-package", name)
+"""
 
 
 class Tags:
@@ -193,3 +206,22 @@ class SharedProvider(Provider):
     @abstractmethod
     def survey_again(self) -> None:
         """Posts `HostSurveyed` soon, even if nothing has changed."""
+
+
+def load_toolkit(lease: Lease, bare: LeaseContext) -> Toolkit:
+    vendor, before = lease.vendor, bare.env
+    script = "\n".join(
+        [
+            "set +e",
+            f"{{ :\n{vendor.toolkit_script}\n}} >/dev/null 2>&1",
+            vendor.versions_script,
+            f"{shlex.quote(bare.python)} -c {shlex.quote(_LIST_PACKAGES)} 2>/dev/null",
+            r"printf '\0'; env -0",
+        ]
+    )
+    bare.spawn(in_shell(script), cwd="/")
+    said, *lines = os.fsdecode(bare.wait(_SECONDS).exit.output).split("\0")
+    after = dict(line.split("=", 1) for line in lines if "=" in line)
+    variables = {name: value for name, value in after.items() if before.get(name) != value and name not in _SHELLS_OWN}
+    packages = {name: version for name, version in _PACKAGE.findall(said) if name in _FRAMEWORKS or "paddle" in name}
+    return Toolkit(variables, {**lease.versions, **vendor.read_versions(said), **packages})

@@ -1,32 +1,177 @@
 """A Kubernetes cluster. The scheduler sees it as one host, whose devices only count how much to ask for at once."""
 
+import contextlib
+import secrets
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from accelci.backends.base import Task
+from accelci.backends.base import Launch, Task, Wait
 from accelci.backends.kubernetes.backend import KubernetesBackend
+from accelci.backends.kubernetes.cards import card_ids
+from accelci.backends.kubernetes.channel import PodChannel
+from accelci.backends.kubernetes.files import PodFiles
+from accelci.backends.kubernetes.launcher import PodLauncher
+from accelci.backends.kubernetes.manifest import OURS
+from accelci.backends.kubernetes.pods import OUT_OF_MEMORY
 from accelci.backends.network import without_logins
 from accelci.backends.shared import Shared
+from accelci.backends.source import tops_of
 from accelci.causes import Why
 from accelci.config.hami import ChipSpec
 from accelci.config.host import load_host_settings
-from accelci.config.settings import Runner
-from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed
-from accelci.dispatch.providers.base import Provider, RunContext
-from accelci.dispatch.providers.pod_lease import ClusterTarget, PodLease
-from accelci.dispatch.targets import EligibleDevices
-from accelci.errors import MachineError, UsageError
+from accelci.config.settings import Runner, Suite
+from accelci.dispatch.jobs import Build, DeliverArtifacts, FetchArtifacts, Step
+from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed, Reported
+from accelci.dispatch.providers.base import Lease, Provider, RunContext
+from accelci.dispatch.targets import EligibleDevices, Target
+from accelci.errors import MachineError, Unplaceable, UsageError
+from accelci.events import DevicesFound
 from accelci.model import Device
 from accelci.plan.cells import Cell
+from accelci.protocol.client import AgentClient, Stopped
 from accelci.results.state import state_folder
 from accelci.scheduler.resources import device_name, static_slice_name
 from accelci.scheduler.shapes import Reach
+from accelci.suites.base import Order
+from accelci.vendors.base import ContainerAccess
 from accelci.vendors.requirements import requirements_of, unmet_by_device
-from accelci.vendors.slices import spec_for
+from accelci.vendors.slices import hami_requests, spec_for
 from accelci.vendors.topology import REFUSED, Topology
 
 _CARDLESS_PODS = 4
 _MOST_SLICES = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterTarget(Target):
+    """With what its leases need."""
+
+    launcher: PodLauncher
+
+
+class PodLease(Lease):
+    """Owns one pod, and the one agent that runs in it for as long as the pod does."""
+
+    def __init__(self, target: ClusterTarget, names: Sequence[str], pod: PodChannel, agent: AgentClient) -> None:
+        first_port = 20000 + 64 * secrets.randbelow(80)  # they matter only on the node's own network
+        super().__init__(target, target.launcher, names, range(first_port, first_port + 64))
+        runner, self._pod, self._agent = target.cell.runner, pod, agent
+        self.node, self.versions = pod.node, {**target.versions, **({"image": pod.image} if pod.image else {})}
+        if runner.resource and names:
+            count = pod.granted(runner.resource) or len(names)
+            self.names = [device_name(runner.vendor, n) for n in range(count)]
+            self.devices = [replace(self.devices[0], id=n) for n in card_ids(agent, runner.vendor, count)]
+        self._transfer = self.files = PodFileTransfer(
+            target.launcher, target.cell.suite, PodFiles(agent, runner.python)
+        )
+
+    @classmethod
+    def start(cls, run: RunContext, request: AcquireLease, stop: threading.Event) -> "PodLease":
+        """Waits until the cluster runs the pod."""
+        target, width = request.target, len(request.devices)
+        assert isinstance(target, ClusterTarget)
+        cell, runner = target.cell, target.cell.runner
+        if target.widest_node and width > target.widest_node:
+            raise Unplaceable(f"no node has {width} of {runner.resource}: the largest has {target.widest_node}")
+
+        def pause(seconds: float) -> None:
+            if stop.wait(seconds):
+                raise Stopped
+
+        def tell(why: str) -> None:
+            seconds = min(request.patience or runner.busy_timeout, runner.busy_timeout)
+            text = f"{cell.name}: a pod with {width} device(s) waits, for up to {seconds:g} s: {why}"
+            run.post(Noticed("info", text))
+
+        launch = Launch(
+            tag=run.tags.new(),
+            access=ContainerAccess(),
+            env={},
+            remember=lambda note: None,
+            limits=hami_requests(runner.resource, width, cell.suite.memory, runner.hami_config)
+            if runner.resource
+            else {},
+            wait=Wait(pause=pause, tell=tell, for_node=request.patience),
+        )
+        with contextlib.ExitStack() as unless_started:
+            pod = unless_started.enter_context(contextlib.closing(target.launcher.start(launch)))
+            lease = cls(target, request.devices, pod, AgentClient(pod, stop))
+            unless_started.pop_all()
+        if ids := tuple(device.id for device in lease.devices):
+            run.post(Reported(DevicesFound(runner=cell.info.runner, host=pod.node, vendor=runner.vendor, devices=ids)))
+        return lease
+
+    def start_agent(self, stop: threading.Event) -> AgentClient:
+        self._transfer.copy_in()
+        return self._agent
+
+    def point_at_cards(self, env: dict[str, str], agent: AgentClient, names: Sequence[str]) -> dict[str, str]:
+        """The device plugin has set them for the pod."""
+        vendors = self.vendor.environment([], sees_host=False)
+        env = {name: value for name, value in env.items() if name not in vendors}
+        env |= {name: agent.environ[name] for name in vendors if name in agent.environ}
+        if self.target.cell.runner.resource:
+            env["ACCELCI_DEVICES"] = ",".join(str(device.id) for device in self.devices[: len(names)])
+        return env
+
+    def diagnose_failure(self) -> str | None:
+        """Under cgroup v2, all of a container's processes are killed together."""
+        return f"it {OUT_OF_MEMORY}, with its whole pod" if self._pod.fate == OUT_OF_MEMORY else None
+
+    def release(self) -> None:
+        self._pod.close()
+
+
+class PodFileTransfer:
+    """Owns what one pod has of its cell's files. Adds what the pod writes to the layers that later pods get."""
+
+    def __init__(self, launcher: PodLauncher, suite: Suite, files: PodFiles) -> None:
+        self._launcher, self._suite, self._files = launcher, suite, files
+        self._awaited = False  # whether other tests wait for those of this order
+        self._artifacts: dict[str, list[int]] = {}
+
+    def copy_in(self) -> None:
+        self._launcher.copy_files_in(self._files)
+
+    def before_step(self, step: Step[object]) -> None:
+        outputs = self._launcher.outputs
+        if isinstance(step, FetchArtifacts) and outputs.path.stat().st_size:
+            self._files.add([outputs])
+        if isinstance(step, Build | DeliverArtifacts):
+            self._mark()
+
+    def after_step(self, step: Step[object]) -> None:
+        if isinstance(step, Build | DeliverArtifacts):
+            self._launcher.layers.append(self._files.changes())
+
+    def before_tests(self) -> None:
+        self._artifacts = self._matching_artifacts()
+
+    def before_order(self, order: Order | None) -> None:
+        agent, self._awaited = self._files.agent, False
+        if order and not agent.busy:
+            # Files must not change under a running server, so its set-up takes those that later tests need.
+            if not agent.keeping and (order.sets_up or any(test.after or test.requires for test in order.tests)):
+                self._files.add(self._launcher.layers)
+            if order.awaited:
+                self._awaited = True
+                self._mark()
+
+    def save(self) -> None:
+        launcher = self._launcher
+        if self._awaited:
+            launcher.layers.append(self._files.changes())
+        before, self._artifacts = self._artifacts, self._matching_artifacts()
+        if written := {name: stamp[0] for name, stamp in self._artifacts.items() if stamp != before.get(name)}:
+            with launcher.collecting:
+                self._files.collect(self._suite.root, written, launcher.outputs)
+
+    def _mark(self) -> None:
+        self._files.mark([*tops_of(self._suite.source, self._suite.root), OURS, *self._launcher.caches])
+
+    def _matching_artifacts(self) -> dict[str, list[int]]:
+        return self._files.matching(self._suite.root, self._suite.artifacts) if self._suite.artifacts else {}
 
 
 @dataclass

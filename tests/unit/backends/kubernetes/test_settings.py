@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from accelci.app.workspace import Workspace
+from accelci.backends.kubernetes.cards import Node, nodes_for
 from accelci.backends.kubernetes.manifest import runners_pod
-from accelci.backends.kubernetes.nodes import Node, nodes_for
 from accelci.errors import UsageError
 from support.project import REPOSITORY
 
