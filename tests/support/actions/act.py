@@ -32,7 +32,7 @@ class Act:
             tool(name)
         require(subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode == 0, "needs root")
         self._server = subprocess.Popen(
-            ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$0" -m actions.api', sys.executable],
+            ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$0" -m support.actions.api', sys.executable],
             cwd=REPOSITORY / "tests",
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
