@@ -5,9 +5,9 @@ from typing import Any
 
 from accelci.app.devices import devices_on
 from accelci.app.doctor.findings import Finding
-from accelci.app.doctor.scratch_run import EmptyCell, cause_of, never_started, scratch_run
+from accelci.app.doctor.scratch_run import EmptyCell, cause_of, failure_of, never_started, scratch_run
+from accelci.causes import Why
 from accelci.config.settings import Requires, Runner
-from accelci.dispatch.phrases import PASSED_OVER, SET_ASIDE, UNCHECKED
 from accelci.hosts.base import Host
 from accelci.plan.cells import Cell
 from accelci.vendors.requirements import requirements_of
@@ -25,24 +25,24 @@ def check_requirements(
     distinct = [each for number, each in enumerate(needs) if each not in needs[:number]]
     run = scratch_run([EmptyCell(runner, {"devices": 0, **each}) for each in distinct])
     results = [run.cells[distinct.index(each)] for each in needs]
-    if broken := [each for each in results if each.verdict != "passed" and PASSED_OVER not in cause_of(each)]:
+    if broken := [each for each in results if each.verdict != "passed" and not cause_of(each, Why.HOST_UNFIT)]:
         yield never_started(broken[0])
         return [], None
     fitting = [cell for cell, result in zip(cells, results, strict=True) if result.verdict == "passed"]
     if met := [cell.name for cell in fitting if _has_requirements(cell)]:
         yield Finding("ok", "requires", f"met for {', '.join(met)}")
     for cell, result in zip(cells, results, strict=True):
-        if cell not in fitting:
-            why = cause_of(result).partition(PASSED_OVER)[2]
+        if unfit := cause_of(result, Why.HOST_UNFIT):
+            why = unfit.facts["lack"]
             remedy = "Install what it needs, add a host that has it, or change the suite's or the runner's `requires`."
             if cell in on_last_host:
                 yield Finding("problem", "requires", f"{cell.name} can run on none of its hosts. Here {why}", remedy)
             else:
                 yield Finding("note", "requires", f"{cell.name} passes this host over: {why}", remedy)
     yield from (
-        Finding("note", "requires", warning.partition(": ")[2], "See docs/kubernetes.md.")
-        for warning in run.warnings
-        if UNCHECKED in warning
+        Finding("note", "requires", str(unchecked), "See docs/kubernetes.md.")
+        for warning in run.warning_causes.values()
+        for unchecked in warning.find(Why.REQUIREMENT_UNCHECKED)
     )
     return fitting, {device for cards in run.cards for device in cards.devices}
 
@@ -67,17 +67,17 @@ def probe_cards(host: Host, runner: Runner, memory: int | None) -> Iterator[Find
     free = [row.id for row in rows if row.state == "free"]
     parts = [EmptyCell(runner.model_copy(update={"devices": (card,)}), {"memory": memory}) for card in free]
     results = scratch_run(parts, seconds=_PROBE_SECONDS, low_priority=True).cells if parts else ()
-    causes = {card: cause_of(cell) for card, cell in zip(free, results, strict=True) if cell.verdict != "passed"}
-    if passed := [card for card in free if card not in causes]:
+    failed = {card: cell for card, cell in zip(free, results, strict=True) if cell.verdict != "passed"}
+    if passed := [card for card in free if card not in failed]:
         yield Finding("ok", "probe", f"it passes on device{'s' * (len(passed) > 1)} {', '.join(map(str, passed))}")
-    for card, cause in causes.items():
-        if SET_ASIDE not in cause:
-            missed[card] = cause
+    for card, cell in failed.items():
+        if not (cause := cause_of(cell, Why.CARD_FAILED_PROBE)):
+            missed[card] = failure_of(cell)
             continue
         where = f" --host {host.address}" * host.remote
         remedy = f"Keep runs off it: accelci quarantine {card} --vendor {runner.vendor}{where} --reason probe"
         if not passed:
             remedy = "It passes on no card, so check the `probe` itself. Here it has none of a suite's `requirements`."
-        yield Finding("problem", "probe", f"device {card}: {cause.partition(SET_ASIDE)[2]}", remedy)
+        yield Finding("problem", "probe", f"device {card}: {cause.facts['output']}", remedy)
     for card, why in sorted(missed.items()):
         yield Finding("note", "probe", f"device {card} was not probed: {why}", "Run doctor again once it is free.")

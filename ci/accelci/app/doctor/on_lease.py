@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from accelci.app.doctor import programs
 from accelci.app.doctor.findings import Finding, State
 from accelci.app.doctor.scratch_run import EmptyCell, cause_of, never_started, scratch_run
+from accelci.causes import Why
 from accelci.config.settings import Runner
-from accelci.dispatch.phrases import SET_ASIDE
 from accelci.suites.context import LeaseContext
 from accelci.suites.endings import Ending, last_line
 from accelci.vendors import VENDORS
@@ -43,7 +43,7 @@ def check_on_lease(runner: Runner, memory: int | None, installs: bool) -> LeaseC
 
     run = scratch_run([EmptyCell(runner, {"memory": memory})], job=job, files=programs.FILES)
     [result] = run.cells
-    checks.probe_failed = SET_ASIDE in cause_of(result)
+    checks.probe_failed = cause_of(result, Why.CARD_FAILED_PROBE) is not None
     started = bool(checks.findings) and not result.tests
     for versions in filter(None, result.versions.values()):
         text = ", ".join(map(" ".join, versions.items()))

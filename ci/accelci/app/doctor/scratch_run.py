@@ -11,6 +11,7 @@ from typing import Any
 from accelci.app.doctor.findings import Finding
 from accelci.app.execute import prepare_run, run_plan
 from accelci.app.workspace import Workspace
+from accelci.causes import Cause, Why
 from accelci.config.settings import Runner, Suite
 from accelci.dispatch.jobs import CustomJob
 from accelci.dispatch.options import Options
@@ -73,10 +74,15 @@ def _cell(number: int, part: EmptyCell, source: Path) -> Cell:
     )
 
 
-def cause_of(cell: CellResult) -> str:
-    """Why it did not pass."""
+def cause_of(cell: CellResult, kind: Why) -> Cause | None:
+    """The first cause of that kind among those that kept the cell's command from running."""
+    return next((found for test in cell.tests if test.cause for found in test.cause.find(kind)), None)
+
+
+def failure_of(cell: CellResult) -> str:
+    """Why it did not pass, in words."""
     return cell.tests[-1].message if cell.tests else "it never started"
 
 
 def never_started(cell: CellResult) -> Finding:
-    return Finding("problem", "test", f"no test could start: {cause_of(cell)}", "Mend that, and run doctor again.")
+    return Finding("problem", "test", f"no test could start: {failure_of(cell)}", "Mend that, and run doctor again.")
