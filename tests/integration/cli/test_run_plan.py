@@ -6,7 +6,7 @@ from accelci.app.execute import prepare_run, run_plan
 from accelci.app.workspace import Workspace
 from accelci.dispatch.options import Options
 
-NEVER_CANCELLED = SimpleNamespace(signal=None, older_than=lambda seconds: False)
+NEVER_CANCELLED = SimpleNamespace(signal=None)
 
 
 def test_two_workspaces_run_in_one_process_and_leave_no_report_history_or_output(project, monkeypatch, capfd):

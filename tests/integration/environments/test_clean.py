@@ -71,3 +71,15 @@ def test_what_a_dead_run_left_is_cleared(project, monkeypatch):
         project.accelci("clean").expect(0)
         assert stray.wait(5) < 0
     assert locks.survey() == []
+
+
+@pytest.mark.parametrize("command", ["clean", "run"])
+def test_a_record_that_extends_a_lease_goes_only_with_the_processes_of_that_lease(project, monkeypatch, command):
+    monkeypatch.setenv("ACCELCI_LOCKS", str(project.locks))
+    project.workflow({"one": {"kind": "command", "command": "true", "devices": "all"}})
+    locks, tag = LockFolder(LocalHost()), new_run_tag()
+    locks.hold("leases", f"{tag}-2", ["cpu:0"], {"extends": f"{tag}-1"}).abandon()
+    with subprocess.Popen(["sleep", "30"], env={"ACCELCI_LEASE": f"{tag}-1"}) as on_the_slot:
+        project.accelci(command).expect(0)
+        assert on_the_slot.poll() is not None
+    assert locks.survey() == []
