@@ -9,9 +9,9 @@ from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.cell.runner import CellRunner
 from accelci.dispatch.cell.workspace import SourceTrees
-from accelci.dispatch.hosts import HostTracker
 from accelci.dispatch.options import Options
 from accelci.dispatch.state import Clock, RunState
+from accelci.dispatch.surveys import HostSurveys
 from accelci.model import NotRunReason
 from accelci.plan.cells import Plan
 
@@ -34,7 +34,7 @@ class Loop:
         """`hosts_of` names the providers of each selected cell."""
         self.finished = False  # the last event has been emitted
         self._run = RunState(plan, options, run_tag, clock)
-        self._hosts = HostTracker(self._run, hosts_of)
+        self._surveys = HostSurveys(self._run, hosts_of)
         self._cells: dict[str, CellRunner] = {}
         trees = SourceTrees()
         for cell in plan.selected:
@@ -61,14 +61,14 @@ class Loop:
         match message:
             case messages.LeaseMessage(lease):
                 if isinstance(message, messages.CardsTurnedSick):
-                    self._hosts.on_cards_sick(message)
+                    self._surveys.on_cards_sick(message)
                 self._cells[lease.cell].on_lease_message(message)
             case messages.CellPrepared(cell):
                 self._cells[cell].on_prepared(message)
             case messages.NeedsResolved(cell):
                 self._cells[cell].needs = message
             case messages.HostSurveyed():
-                self._hosts.on_survey(message)
+                self._surveys.on_survey(message)
             case messages.HostLost(host, cause):
                 for runner in self._cells.values():
                     runner.pool.lose_host(host, cause)
@@ -118,7 +118,7 @@ class Loop:
                 break
         # A claim stays until its lease is really held, or another run could take the cards in between.
         if not any(cell.pool.acquiring for cell in cells.values()):
-            self._hosts.post_claims()
+            self._surveys.post_claims()
         if all(cell.finished for cell in cells.values()):
             self._finish_unasked_cells()
             _log.debug("all cells have finished, so the hosts are cleared")

@@ -206,11 +206,11 @@ class TestStarted(LeaseMessage):
 
 @dataclass(frozen=True)
 class TestFinished(LeaseMessage):
-    """A failure is sent only after its cards have been examined."""
+    """A failure is sent only after its cards have been examined, unless the cell is stopped first."""
 
     test: str
     attempt: Attempt
-    again: bool = False  # the test's own tool is about to retry it
+    tool_retries: bool = False  # the test's own tool is about to retry it
     spoiled_by: Literal["card", "machine"] | None = None  # then the attempt is `not_run`
 
 
@@ -238,7 +238,7 @@ class CardsTurnedSick(LeaseMessage):
 
 @dataclass(frozen=True)
 class WorkerExited(LeaseMessage):
-    """The lease is still held. Its thread waits for `ReleaseLease`, or for another `StartWorker`."""
+    """The lease is still held. The loop answers with `ReleaseLease`, but the executor would also take `StartWorker`."""
 
     reason: ExitReason
     cause: Cause | None = None
@@ -364,6 +364,7 @@ class StopLease(LeaseCommand):
     """Ends the wait for the lease, or the worker that runs on it."""
 
     want_stacks: bool = False
+    fault: Cause | None = None  # of the machine, which then also explains the failures that are not examined yet
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ class UnitQueue:
     def __len__(self) -> int:
         return len(self._units) + len(self._promised)
 
-    def add(self, unit: Unit, *, first: bool = False) -> None:
+    def add(self, unit: Unit, *, at_front: bool = False) -> None:
         self.seconds += unit.seconds
-        if first:
+        if at_front:
             self._units.appendleft(unit)
         else:
             self._units.append(unit)

@@ -52,11 +52,11 @@ class Scheduler:
         self.changed, host.view = True, view
         host.refresh()
 
-    def submit(self, unit: Unit, *, first: bool = False) -> None:
+    def submit(self, unit: Unit, *, at_front: bool = False) -> None:
         self.changed = True
         if unit.shape not in self._queues:
             self._queues[unit.shape] = UnitQueue()
-        self._queues[unit.shape].add(unit, first=first)
+        self._queues[unit.shape].add(unit, at_front=at_front)
 
     def withdraw(self, cell: str, width: int | None = None) -> list[Unit]:
         self.changed = True
@@ -79,8 +79,8 @@ class Scheduler:
         del host.workers[worker.id]
         host.refresh()
         self._workers[worker.shape.cell].remove(worker)
-        if worker.first:
-            self.submit(worker.first, first=True)
+        if worker.first_unit:
+            self.submit(worker.first_unit, at_front=True)
 
     def _retire(self, worker: Worker) -> None:
         if not worker.retiring:
@@ -107,7 +107,7 @@ class Scheduler:
 
     def unscheduled(self, shape: Shape, host: str, now: float) -> Worker:
         """A worker that holds no device, and that the scheduler does not count."""
-        return Worker(id=next(self._ids), shape=shape, host=host, devices=(), started=now, first=None)
+        return Worker(id=next(self._ids), shape=shape, host=host, devices=(), started=now, first_unit=None)
 
     def take_over(self, step: Worker, now: float) -> Worker | None:
         """Ends a step, and starts a worker on its very devices, if tests wait for just such a lease."""
@@ -130,7 +130,7 @@ class Scheduler:
     def next_unit(self, worker: Worker, now: float) -> tuple[Unit, Unit | None] | None:
         """The worker's next unit and the one that will probably follow, or None where it should end."""
         queue = self._queues[worker.shape]
-        unit, worker.first, worker.due = worker.first, None, now
+        unit, worker.first_unit, worker.due = worker.first_unit, None, now
         if unit is None:
             if not queue:
                 self._take_back_one(worker.shape)
@@ -148,9 +148,9 @@ class Scheduler:
     def _take_back_one(self, shape: Shape) -> None:
         """From a worker that may never start. Left without a unit, that one gives up."""
         for worker in self._workers[shape.cell]:
-            if worker.pending and worker.first and worker.shape == shape:
-                self.submit(worker.first)
-                worker.first = None
+            if worker.pending and worker.first_unit and worker.shape == shape:
+                self.submit(worker.first_unit)
+                worker.first_unit = None
                 return
 
     def more_units(self, worker: Worker, most: int) -> tuple[list[Unit], Unit | None]:
@@ -251,7 +251,7 @@ class Scheduler:
     def _start(self, shape: Shape, host: HostState, devices: tuple[str, ...], now: float) -> Worker:
         number = next(self._ids)
         first = self._queues[shape].take(number)
-        worker = Worker(id=number, shape=shape, host=host.name, devices=devices, started=now, first=first)
+        worker = Worker(id=number, shape=shape, host=host.name, devices=devices, started=now, first_unit=first)
         host.workers[number] = worker
         host.refresh()
         self._workers.setdefault(shape.cell, set()).add(worker)

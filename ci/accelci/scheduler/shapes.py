@@ -73,7 +73,7 @@ class Worker:
     host: str
     devices: tuple[str, ...]
     started: float
-    first: Unit | None  # the unit that it was started for, until it asks for it
+    first_unit: Unit | None  # the unit that it was started for, until it asks for it
     granted: bool = False
     pending: bool = False  # a cluster has yet to place it, which may take long
     start_up: float | None = None  # the seconds until its first test began

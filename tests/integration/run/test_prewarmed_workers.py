@@ -53,7 +53,7 @@ def test_each_test_runs_in_a_process_that_collected_on_its_own_devices(backend):
         assert run.log(name).split()[-1] == ",".join(map(str, test["attempts"][0]["devices"]))
 
 
-def test_a_head_start_that_cannot_collect_costs_nothing(project):
+def test_a_prewarmed_worker_that_cannot_collect_costs_nothing(project):
     project.write("test_narrow.py", "def test_narrow(): pass")
     crashes = "import os, pytest\nif os.environ['ACCELCI_DEVICE_COUNT'] == '1': {}\n"
     for fault in ("os.abort()", "raise ImportError"):
@@ -61,7 +61,7 @@ def test_a_head_start_that_cannot_collect_costs_nothing(project):
         assert project.accelci("run").expect(0).outcomes() == {"test_narrow": "passed", "test_wide": "passed"}
 
 
-def test_a_head_start_that_hangs_is_given_up(project):
+def test_a_prewarmed_worker_that_hangs_is_given_up(project):
     project.write("test_narrow.py", "def test_narrow(): pass")
     hangs = "import os, time, pytest\nif os.environ['ACCELCI_DEVICE_COUNT'] == '1': time.sleep(600)\n"
     project.pytest_suite(hangs + "@pytest.mark.devices(2)\ndef test_wide(): pass")
@@ -102,7 +102,7 @@ WIDE_THEN_NARROW = """
 """
 
 
-def test_a_head_start_that_dies_while_it_waits_is_replaced(project):
+def test_a_prewarmed_worker_that_dies_while_it_waits_is_replaced(project):
     project.pytest_suite(WIDE_THEN_NARROW)
     process = project.start("run")
     wait_for_start(project, "test_wide")

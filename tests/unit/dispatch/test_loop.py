@@ -173,6 +173,7 @@ def test_the_tests_of_a_lost_host_move_to_another_with_their_retries():
     run = FakeExecutor(tests, [cell(retries=1)], {"a": FakeHost(), "b": FakeHost()}).run()
     assert run.outcomes() == {"t": "flaky", **dict.fromkeys(passing(6), "passed")}
     assert Why.HOST_LOST in warned(run)
+    assert {command.fault.kind for command in run.sent(m.StopLease)} == {Why.HOST_LOST}
 
 
 def test_losing_the_only_host_is_inconclusive():

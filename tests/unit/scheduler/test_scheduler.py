@@ -92,7 +92,7 @@ def test_no_card_idles_while_a_unit_that_fits_waits_except_to_gather(seed):
 
     def check(simulation, _):
         workers = simulation.leases["one"]
-        handed = {unit for unit, *_ in run.done} | {worker.first for worker in workers}
+        handed = {unit for unit, *_ in run.done} | {worker.first_unit for worker in workers}
         waiting = {unit.shape.width for unit in work if unit not in handed}
         free = 8 - sum(len(worker.devices) for worker in workers)
         without_worker = waiting - {worker.shape.width for worker in workers if not worker.retiring}

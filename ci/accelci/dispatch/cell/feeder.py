@@ -12,8 +12,8 @@ from accelci.dispatch.cell.tracker import TestTracker
 from accelci.dispatch.health.budget import SECOND_CARD
 from accelci.dispatch.messages import ExitReason
 from accelci.dispatch.state import RunState
-from accelci.dispatch.worker.state import WorkerState
-from accelci.dispatch.worker.targets import CellTargets
+from accelci.dispatch.worker.cell_targets import CellTargets
+from accelci.dispatch.worker.worker_state import WorkerState
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import Unit, Worker
@@ -63,21 +63,21 @@ class TestFeeder:
                     worker.start_up = self._run.clock.time() - worker.started
                 self.hosts_used.add(worker.host)
                 self._run.emit(events.AttemptStarted(worker=worker.id, cell=self._cell.name, test=test))
-            case messages.TestFinished(test=test, attempt=attempt, again=again, spoiled_by=None):
-                self._record(worker, test, attempt, again=again)
+            case messages.TestFinished(test=test, attempt=attempt, tool_retries=tool_retries, spoiled_by=None):
+                self._record(worker, test, attempt, tool_retries=tool_retries)
             case messages.TestFinished(test=test, attempt=attempt, spoiled_by="machine"):
                 self._on_worker_lost(worker, test, attempt)
             case messages.TestFinished(test=test, attempt=attempt, spoiled_by="card"):
                 began, now = attempt.started or worker.started, self._run.clock.time()
-                second = self._run.fault_budget.is_second_fault(self._cell, test, began, now)
+                second = self._run.fault_budget.count_fault(self._cell, test, began, now)
                 self._on_spoiled(worker, test, attempt, SECOND_CARD if second else None)
             case messages.TestsHandedBack(tests=tests):
                 self._take_back(worker, tests)
-            case messages.LeaseDenied(reason=ExitReason.UNPLACEABLE, cause=Cause() as cause) if worker.first:
-                units = [worker.first, *self._run.scheduler.withdraw(self._cell.name, worker.shape.width)]
-                worker.first = None
+            case messages.LeaseDenied(reason=ExitReason.UNPLACEABLE, cause=Cause() as cause) if worker.first_unit:
+                units = [worker.first_unit, *self._run.scheduler.withdraw(self._cell.name, worker.shape.width)]
+                worker.first_unit = None
                 for unit in units:
-                    self._tracker.give_up(unit, cause)
+                    self._tracker.pass_over_unplaced(unit, cause)
             case messages.WorkerExited():
                 self._on_exit(state, message)
 
@@ -144,22 +144,26 @@ class TestFeeder:
         if by_unit:
             _log.debug("%s: %d test(s) of worker %d go back to the queue", self._cell.name, len(tests), worker.id)
         for unit, left in reversed(by_unit.items()):
-            self._tracker.requeue(unit, left)
+            self._tracker.enqueue(unit, left, at_front=True)
 
     # Results.
 
-    def _record(self, worker: Worker, test: str, attempt: Attempt, *, again: bool = False, last: bool = False) -> None:
-        if not again and attempt.outcome != "not_run":
+    def _record(
+        self, worker: Worker, test: str, attempt: Attempt, *, tool_retries: bool = False, last: bool = False
+    ) -> None:
+        """A test whose attempt is `not_run` stays unanswered, so it is queued again when its order is closed."""
+        if not tool_retries and attempt.outcome != "not_run":
             assignment = self.assignments[worker]
             assignment.unanswered.pop(test, None)
             assignment.answered += 1
             assignment.has_results = True
             self.hosts_with_results.add(worker.host)
             self._targets.by_host[worker.host].forget_failures()
-        self._tracker.record(worker, test, attempt, again=again, last=last)
+        self._tracker.record(worker, test, attempt, tool_retries=tool_retries, last=last)
 
     def _on_worker_lost(self, worker: Worker, test: str, attempt: Attempt) -> None:
-        self._losses[test] += worker.host not in self._targets.lost
+        if worker.host not in self._targets.lost:  # no test is blamed for the loss of a whole host
+            self._losses[test] += 1
         self._on_spoiled(
             worker, test, attempt, "its worker was lost under it twice" if self._losses[test] > 1 else None
         )

@@ -17,9 +17,9 @@ from accelci.dispatch.health.budget import SECOND_CARD
 from accelci.dispatch.jobs import CustomJob, ListTests, ReadVersions, RunTests
 from accelci.dispatch.state import RunState
 from accelci.dispatch.targets import Target
+from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.dispatch.worker.pool import WorkerPool
-from accelci.dispatch.worker.state import WorkerState
-from accelci.dispatch.worker.targets import CellTargets
+from accelci.dispatch.worker.worker_state import WorkerState
 from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import TESTS, Unit, Worker
@@ -225,7 +225,7 @@ class CellRunner:
         if self.tracker and not self.tracker.move(unit):
             problems, width = self._targets.problems(), unit.shape.width
             cause = Why.NEEDS_DEVICES(*problems, width=width) if width or not problems else Why.SEVERAL(*problems)
-            self.tracker.give_up(unit, cause)
+            self.tracker.pass_over_unplaced(unit, cause)
 
     def halt(self, reason: NotRunReason, cause: Cause, *, want_stacks: bool = False) -> None:
         """Stops its work. It finishes once its workers have exited."""
@@ -277,7 +277,7 @@ class CellRunner:
                 else:
                     leak = Why.LEAK_OUTSIDE_TESTS(process=process)
                     self._run.notify("warning", Why.IN_CELL(leak, cell=self.cell.name))
-            case _:
+            case _:  # some concern both: as a worker exits, the feeder takes its tests and the pool its lease
                 if self._feeder and state.runs_tests:
                     self._feeder.handle(state, message)
                 self.pool.handle(state, message)
@@ -290,6 +290,6 @@ class CellRunner:
         if self._feeder and state.runs_tests:
             assignment = self._feeder.assignments[worker]
             work, began = next(iter(assignment.unanswered), None), assignment.ordered or began
-        if work and budget.is_second_fault(self.cell, work, began, self._run.clock.time()):
+        if work and budget.count_fault(self.cell, work, began, self._run.clock.time()):
             budget.stop_for_step(self.cell, step)
             self._steps.fail(step, replace(attempt, outcome="error", message=f"{SECOND_CARD}: {attempt.message}"))

@@ -9,7 +9,7 @@ from accelci import events
 from accelci.causes import Cause, Why
 from accelci.config.settings import NameList
 from accelci.dispatch.state import RunState
-from accelci.dispatch.worker.targets import CellTargets
+from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.model import SkipReason
 from accelci.names import first_match, matches
 from accelci.plan.cells import Cell

@@ -8,8 +8,8 @@ from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch.jobs import Step
 from accelci.dispatch.state import RunState
+from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.dispatch.worker.pool import WorkerPool
-from accelci.dispatch.worker.targets import CellTargets
 from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import Shape, Unit, Worker

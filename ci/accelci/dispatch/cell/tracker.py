@@ -105,14 +105,14 @@ class TestTracker:
             blocked = _Blocked(unit, blockers)
             for blocker in blockers:
                 self._blocked.setdefault(blocker, []).append(blocked)
-        elif unit.fixture or self._has_what_it_requires(tests):
-            self.requeue(unit, unit.tests, first=False)
+        elif unit.fixture or not self._pass_over_if_unmet(tests):
+            self.enqueue(unit, unit.tests)
 
-    def _has_what_it_requires(self, tests: Sequence[Test]) -> bool:
-        """Passes them over if not."""
+    def _pass_over_if_unmet(self, tests: Sequence[Test]) -> bool:
+        """Returns whether a test that they require has not passed."""
         if failed := [other for test in tests for other in test.requires if other in self._unusable]:
             self.pass_over([test.id for test in tests], "needs", Why.REQUIRED_TEST_FAILED(test=failed[0]))
-        return not failed
+        return bool(failed)
 
     def regroup(self, names: Iterable[str]) -> None:
         """Queues what is left of a fixture's group, for a lease that suits all of it."""
@@ -133,7 +133,7 @@ class TestTracker:
         left = [name for name in unit.tests if name in self.open]
         if serving or len(left) == len(unit.tests):
             for entry in (self.entries[name] for name in left):
-                if self._has_what_it_requires([entry.test]):
+                if not self._pass_over_if_unmet([entry.test]):
                     return entry
         left = [name for name in left if name in self.open]
         self._grouped.difference_update(left)
@@ -146,7 +146,7 @@ class TestTracker:
     def _repeats_of(self, test: str) -> int:
         return 1 if test in self._only_once else self._repeat
 
-    def give_up(self, unit: Unit, cause: Cause) -> None:
+    def pass_over_unplaced(self, unit: Unit, cause: Cause) -> None:
         """For lack of a lease. A fixture's narrower tests may still get theirs."""
         widest = [name for name in unit.tests if not unit.fixture or self.entries[name].width == unit.shape.width]
         self.pass_over(widest, "machine", cause)
@@ -155,18 +155,19 @@ class TestTracker:
     def is_awaited(self, test: str) -> bool:
         return test in self._blocked
 
-    def requeue(self, unit: Unit, tests: Iterable[str], *, first: bool = True) -> None:
+    def enqueue(self, unit: Unit, tests: Iterable[str], *, at_front: bool = False) -> None:
+        """Gives the scheduler those of the unit's tests that still have no outcome."""
         if left := tuple(test for test in tests if test in self.open):
             host = self._affinity.host_of(left[0])
             if (left, host) != (unit.tests, unit.shape.host) or self._repeat > 1:  # each queued unit is its own
                 unit = replace(unit, shape=replace(unit.shape, host=host), tests=left, timed=False)
-            self._run.scheduler.submit(unit, first=first)
+            self._run.scheduler.submit(unit, at_front=at_front)
 
     def move(self, unit: Unit) -> bool:
         """Queues a unit that its host cannot run for another, where it is free to go."""
         host = unit.shape.host
         if moved := bool(host and unit.tests and self._affinity.move(unit.tests[0], host, self._attempts)):
-            self.requeue(unit, unit.tests)
+            self.enqueue(unit, unit.tests, at_front=True)
         return moved
 
     def pass_over(
@@ -190,12 +191,12 @@ class TestTracker:
         for test in left:
             self._release_dependants(test)
 
-    def record(self, worker: Worker, test: str, attempt: Attempt, *, again: bool, last: bool = False) -> None:
+    def record(self, worker: Worker, test: str, attempt: Attempt, *, tool_retries: bool, last: bool = False) -> None:
         """Decides what follows from an attempt. With `last`, the test gets no other."""
         if test not in self.entries:
-            self._record_found(worker, test, attempt, again=again)
+            self._record_found(worker, test, attempt, tool_retries=tool_retries)
             return
-        if again or attempt.outcome == "not_run":
+        if tool_retries or attempt.outcome == "not_run":
             self._emit_attempt(worker.id, test, attempt, final=False)
             return
         self._attempts[test] += 1
@@ -206,26 +207,26 @@ class TestTracker:
         retry = failed and not last and self._decide_retry(test, attempt)
         final = last or (not retry and self._attempts[test] >= self._repeats_of(test))
         self._emit_attempt(worker.id, test, attempt, final=final)
-        if retry and test not in self._grouped:
+        if retry and test not in self._grouped:  # one in a fixture's group stays open, and `next_in_group` takes it
             shape = replace(worker.shape, avoid=self._failed_on[test])
-            self.requeue(Unit(shape=shape, fresh=True, seconds=attempt.seconds), [test], first=False)
+            self.enqueue(Unit(shape=shape, fresh=True, seconds=attempt.seconds), [test])
         elif final and test in self.open:
             passed_on_retry = attempt.outcome == "passed" and self._repeat == 1
             self._settle(test, failed=test in self._failed_on and not passed_on_retry)
             if last and self._repeat > 1:  # its other repeats leave the queue
                 for unit in self._run.scheduler.withdraw(self._cell.name):
-                    self.requeue(unit, unit.tests, first=False)
+                    self.enqueue(unit, unit.tests)
 
-    def _record_found(self, worker: Worker, test: str, attempt: Attempt, *, again: bool) -> None:
+    def _record_found(self, worker: Worker, test: str, attempt: Attempt, *, tool_retries: bool) -> None:
         """A test that only a result file told of."""
         if test not in self._found:
             self._found.add(test)
             planned = events.PlannedTest(id=test, width=worker.shape.width, muted=self._selector.is_muted(test))
             self._run.emit(events.CellListed(cell=self._cell.name, tests=(planned,)))
-        self._emit_attempt(worker.id, test, attempt, final=not again)
+        self._emit_attempt(worker.id, test, attempt, final=not tool_retries)
 
     def _decide_retry(self, test: str, attempt: Attempt) -> bool:
-        """The one place that says whether a failed test runs again."""
+        """Whether a test that has failed by itself gets a further attempt."""
         cell, used, retries = self._cell.name, self._attempts[test] - 1, self._cell.suite.retries
         if attempt.shared_teardown:
             why_not = "a teardown that it shares with other tests failed"

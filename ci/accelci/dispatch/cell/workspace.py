@@ -7,7 +7,7 @@ from pathlib import Path
 from accelci.dispatch.cell.steps import Phase, StepRunner
 from accelci.dispatch.jobs import Build, DeliverArtifacts, FetchArtifacts, FileVersion, FindArtifacts
 from accelci.dispatch.state import RunState
-from accelci.dispatch.worker.targets import CellTargets
+from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.events import StepFailed
 from accelci.plan.cells import Cell
 

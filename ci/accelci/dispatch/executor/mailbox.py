@@ -19,12 +19,12 @@ class Mailbox:
     def __init__(self, lease: messages.LeaseId, post: Callable[[messages.Message], None]) -> None:
         self.lease, self.post = lease, post
         self.stop = threading.Event()
-        self.want_stacks = False
+        self.stopped_by = messages.StopLease(lease)
         self._commands: queue.SimpleQueue[messages.LeaseCommand] = queue.SimpleQueue()
 
     def deliver(self, command: messages.LeaseCommand) -> None:
         if isinstance(command, messages.StopLease):
-            self.want_stacks = command.want_stacks
+            self.stopped_by = command
             self.stop.set()
         else:
             self._commands.put(command)

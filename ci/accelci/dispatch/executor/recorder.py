@@ -79,7 +79,7 @@ class WorkerRecorder:
                 # The probe needs the cards to itself, so it waits until the driver has closed its process.
                 if not (self._has_probe and self.context.agent.busy):
                     self.send_held()
-                    self._end_if_restarted()
+                    self._exit_if_agent_restarted()
 
     def abandoned(self, test: str) -> None:
         self.finished(test, Attempt(outcome="not_run", message="it was ended together with a test that hung"))
@@ -97,7 +97,7 @@ class WorkerRecorder:
             self._examine(step, attempt)
             self.send_held()
         self._post(messages.StepFailed(self._id, step, attempt))
-        self._end_if_restarted()
+        self._exit_if_agent_restarted()
 
     def leaked(self, test: str, process: str) -> None:
         self._post(messages.ProcessLeaked(self._id, test, process))
@@ -124,7 +124,7 @@ class WorkerRecorder:
         """Raises MachineError where the failures that wait are not the tests'."""
         self._examine(self.held[0].test)
         self.send_held()
-        self._end_if_restarted()
+        self._exit_if_agent_restarted()
 
     def _examine(self, name: str, failed_step: Attempt | None = None) -> None:
         lease, cell, vendor = self._lease, self._id.cell, self._lease.vendor.name
@@ -151,7 +151,8 @@ class WorkerRecorder:
         self.void_held(str(cause), "card")
         raise CardFault(cause)
 
-    def _end_if_restarted(self) -> None:
+    def _exit_if_agent_restarted(self) -> None:
+        """The cards are healthy, but the driver has lost its agent, so a new worker must take over."""
         if self._restarted and self.runs_tests:
             raise CardFault("the probe failed in its container, and passed in a new one")
 
@@ -165,7 +166,7 @@ class WorkerRecorder:
         for n, message in enumerate(self.held):
             if (attempt := message.attempt).outcome in FAILURES:
                 void = replace(attempt, outcome="not_run", message=f"{why}. The test had said: {attempt.message}")
-                charged = message.test == self._first_failure and not message.again
+                charged = message.test == self._first_failure and not message.tool_retries
                 self.held[n] = replace(message, attempt=void, spoiled_by=spoiled_by if charged else None)
         self.send_held()
 

@@ -50,6 +50,8 @@ class WorkerRun:
         try:
             reason = self._work()
         except Stopped:
+            if fault := self._mailbox.stopped_by.fault:
+                recorder.void_held(str(fault), None)
             recorder.send_held()
             stacks, output = self._last_output()
             if isinstance(self._job, Step):
@@ -57,7 +59,8 @@ class WorkerRun:
             stopped = Attempt(outcome="not_run", message="the run was stopped", details=stacks)
             reason, cut_short = ExitReason.STOPPED, self._cut_short(stopped, output)
         except MachineError as error:
-            if (by_tests := lease.diagnose_failure()) and recorder.running:
+            lease.check_host()
+            if (by_tests := lease.killed_by_tests()) and recorder.running:
                 recorder.send_held()
                 cut_short = self._cut_short(Attempt(outcome="error", message=by_tests))
             else:
@@ -175,7 +178,7 @@ class WorkerRun:
 
     def _last_output(self) -> tuple[str, bytes]:
         """The stacks and the output of a job that a stop has cut short."""
-        agent, stacks, want_stacks = self._agent, "", self._mailbox.want_stacks
+        agent, stacks, want_stacks = self._agent, "", self._mailbox.stopped_by.want_stacks
         if agent and agent.busy and (self._recorder.running or isinstance(self._job, Build)):
             with contextlib.suppress(Stopped, MachineError):
                 agent.outlast_stop(_STACKS_SECONDS if want_stacks else _OUTPUT_SECONDS)

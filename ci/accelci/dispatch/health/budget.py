@@ -19,8 +19,8 @@ class FaultBudget:
         self._stopped_cells: dict[str, Cause] = {}
         self._stopped_suites: dict[tuple[str, str, str], Cause] = {}  # by host, vendor and suite
 
-    def is_second_fault(self, cell: Cell, work: Hashable, began: float, now: float) -> bool:
-        """Counts a fault under a test or a step. Work that began before the first was known may have met the same."""
+    def count_fault(self, cell: Cell, work: Hashable, began: float, now: float) -> bool:
+        """Returns whether it is the second under this work. Work that began earlier may have met the first again."""
         return self._first_known.setdefault((cell.name, work), now) < began
 
     def stop_for_step(self, cell: Cell, step: str) -> None:

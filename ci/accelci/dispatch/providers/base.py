@@ -119,7 +119,10 @@ class Lease(ABC):
     def check_held(self) -> None:  # noqa: B027 - most leases end only with their workers
         """Before each order."""
 
-    def diagnose_failure(self) -> str | None:
+    def check_host(self) -> None:  # noqa: B027 - a cluster is never lost as a whole
+        """After the machine has failed a worker. Posts `HostLost` if that is why, so the loop hears of it first."""
+
+    def killed_by_tests(self) -> str | None:
         """After the machine has failed a worker. Returns how the running tests caused that, if they did."""
         return None
 

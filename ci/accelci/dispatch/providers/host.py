@@ -128,7 +128,7 @@ class HostLease(Lease):
         if not all(record.hold.alive for record in self._records):
             raise MachineError("the holder of the lease has died")
 
-    def diagnose_failure(self) -> None:
+    def check_host(self) -> None:
         self._manager.check_host()
 
     def release(self) -> None:

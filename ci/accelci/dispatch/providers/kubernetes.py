@@ -115,7 +115,7 @@ class PodLease(Lease):
             env["ACCELCI_DEVICES"] = ",".join(str(device.id) for device in self.devices[: len(names)])
         return env
 
-    def diagnose_failure(self) -> str | None:
+    def killed_by_tests(self) -> str | None:
         """Under cgroup v2, all of a container's processes are killed together."""
         return f"it {OUT_OF_MEMORY}, with its whole pod" if self._pod.fate == OUT_OF_MEMORY else None
 

@@ -9,9 +9,9 @@ from accelci.dispatch import messages
 from accelci.dispatch.jobs import Job, ListTests, RunTests, WarmUp
 from accelci.dispatch.messages import ExitReason, LeaseId
 from accelci.dispatch.state import RunState
+from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.dispatch.worker.prewarmed import PrewarmedWorkers
-from accelci.dispatch.worker.state import WorkerState
-from accelci.dispatch.worker.targets import CellTargets
+from accelci.dispatch.worker.worker_state import WorkerState
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import Shape, Worker
 from accelci.suites.base import Kind
@@ -79,7 +79,7 @@ class WorkerPool:
     def _stop_unneeded(self) -> None:
         """The scheduler may take the test of a worker that is still in a cluster's queue, for one that runs."""
         for state in self.states.values():
-            if state.worker.pending and not state.worker.first:
+            if state.worker.pending and not state.worker.first_unit:
                 self._stop(state, "another worker has taken its test")
 
     def lose_host(self, host: str, cause: Cause) -> None:
@@ -91,13 +91,13 @@ class WorkerPool:
             self._targets.give_up(host, "it was lost")
             for state in self.states.values():
                 if state.host == host:
-                    self._stop(state, "its host was lost")
+                    self._stop(state, "its host was lost", fault=cause)
 
-    def _stop(self, state: WorkerState, why: str, *, want_stacks: bool = False) -> None:
+    def _stop(self, state: WorkerState, why: str, *, want_stacks: bool = False, fault: Cause | None = None) -> None:
         if not state.stopping:
             _log.debug("%s is stopped, since %s", state, why)
             state.stopping = True
-            self._run.send(messages.StopLease(state.lease, want_stacks))
+            self._run.send(messages.StopLease(state.lease, want_stacks, fault))
 
     def abandon(self) -> None:
         """The run does not wait for its workers any longer. Each lease is still released if its worker exits."""
@@ -192,7 +192,7 @@ class WorkerPool:
         self._on_granted(state, devices)
 
     def _step_succeeded(self, state: WorkerState) -> None:
-        state.worker.first = None  # or the scheduler would queue the step again
+        state.worker.first_unit = None  # or the scheduler would queue the step again
         self._targets.by_host[state.host].forget_failures()
 
     def _on_exit(self, state: WorkerState, exited: messages.WorkerExited) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from accelci.dispatch.jobs import RunTests
 from accelci.dispatch.messages import HandOver
 from accelci.dispatch.state import RunState
-from accelci.dispatch.worker.state import WorkerState
+from accelci.dispatch.worker.worker_state import WorkerState
 from accelci.scheduler.shapes import Worker
 
 _log = logging.getLogger(__name__)

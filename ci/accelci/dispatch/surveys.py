@@ -15,7 +15,7 @@ from accelci.vendors import VENDORS
 _log = logging.getLogger(__name__)
 
 
-class HostTracker:
+class HostSurveys:
     """Owns the surveys of the run's hosts and the claims that it has posted there. Tells the user of both."""
 
     def __init__(self, run: RunState, hosts_of: Mapping[str, Sequence[str]]) -> None:
