@@ -69,6 +69,7 @@ class FakeExecutor:
         self.loop = Loop(plan, Options(**options), "run", {each.name: [*self.hosts] for each in cells}, clock=self)
         self.commands, self.events, self.attempts = [], [], Counter()
         self.failing_builds = set()  # by cell
+        self.requires = {}  # by test, the set-ups of its fixtures
         self._fold = RunFold()
         info = RunInfo(id="run", workflow="ci", started=self.now, cells=tuple(each.info for each in cells))
         self._fold(events.RunStarted(info=info))
@@ -275,7 +276,12 @@ class FakeExecutor:
         lease, post, result = request.lease, self._inbox.append, None
         yield from self._wait(request, 1)
         if isinstance(start.job, jobs.ListTests):
-            result = Listing(tests=[Test(id=test, width=self.widths.get(test)) for test in self.tests])
+            result = Listing(
+                tests=[
+                    Test(id=test, width=self.widths.get(test), requires=self.requires.get(test, ()))
+                    for test in self.tests
+                ]
+            )
         elif isinstance(start.job, jobs.Build) and lease.cell in self.failing_builds:
             post(m.StepFailed(lease, "build", Attempt(outcome="error", host=request.target.host)))
         post(m.StepDone(lease, result))

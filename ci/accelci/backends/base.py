@@ -71,6 +71,7 @@ class Launcher(Protocol):
     tree: str  # names the copy of the source that it works on, which others may share
     runtimes: tuple[str, ...] | None  # the container runtimes on offer; None where there are no containers
     image_digest: str | None
+    in_place: bool  # whether tests run in the user's own tree, with no container
     sees_host: bool  # whether a test could open cards that it did not lease
 
     def start(self, launch: Launch) -> Channel: ...

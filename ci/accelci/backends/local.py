@@ -102,6 +102,7 @@ class _LocalLauncher:
     cache: Path | None = None
     tree: str = "the checkout"
     sees_host: bool = True
+    in_place: bool = True
     runtimes: tuple[str, ...] | None = None
     image_digest: str | None = None
 

@@ -1,11 +1,15 @@
 """The real executor, given its commands by hand."""
 
 import contextlib
+from types import SimpleNamespace
 
+from accelci.app.execute import prepare_run, run_plan
+from accelci.app.workspace import Workspace
 from accelci.dispatch import messages as m
 from accelci.dispatch.executor.executor import Executor
 from accelci.dispatch.jobs import CustomJob
 from accelci.dispatch.options import Options
+from accelci.dispatch.providers.host import HostProvider
 from accelci.dispatch.recording import Recording
 from accelci.hosts.local import LocalHost
 from accelci.hosts.locks import LockFolder
@@ -49,3 +53,14 @@ def test_a_lease_stays_held_between_two_workers(project, monkeypatch, tmp_path):
         ask(m.CloseProviders(), m.ProvidersClosed)
     agents, slots = zip(*map(str.split, (project.root / "seen").read_text().splitlines()), strict=True)
     assert (len(set(agents)), slots) == (2, ("1", "1"))
+
+
+def test_a_bug_in_closing_a_host_does_not_lose_the_results(project, monkeypatch, caplog):
+    for name in ("ACCELCI_LOCKS", "ACCELCI_STATE"):
+        monkeypatch.setenv(name, project.env[name])
+    close = HostProvider.close
+    monkeypatch.setattr(HostProvider, "close", lambda provider: close(provider) or 1 / 0)
+    workspace = Workspace(project.workflow({"one": {"kind": "command", "command": "true"}}))
+    run = run_plan(prepare_run(workspace, workspace.plan(), Options()), SimpleNamespace(signal=None))
+    assert run.verdict == "passed"
+    assert "ZeroDivisionError" in caplog.text

@@ -106,6 +106,12 @@ def test_workers_that_give_no_result_are_not_started_for_ever():
     assert (run.result.verdict, run.attempts["unit", "t"]) == ("inconclusive", 3)
 
 
+def test_nor_is_a_fixtures_set_up_that_gives_none():
+    run = FakeExecutor({"set-up": ["vanish"], "t": PASS})
+    run.requires = {"t": ("set-up",)}
+    assert run.run().outcomes() == {"set-up": "not_run", "t": "not_run"}
+
+
 def test_a_host_on_which_workers_fail_to_start_gets_three_tries_with_pauses():
     run = FakeExecutor(passing(2), hosts={"a": FakeHost(broken_starts=99)}).run()
     assert [request.delay for request in run.sent(m.AcquireLease)] == [0, 1, 4]
@@ -198,6 +204,11 @@ def test_a_cluster_that_cannot_place_a_wide_pod_lists_on_a_narrower_one():
     run = FakeExecutor({"wide": PASS, "narrow": PASS}, hosts=hosts, widths={"wide": 4}).run()
     assert [len(request.devices) for request in run.sent(m.AcquireLease) if request.patience] == [8, 4, 2]
     assert run.outcomes() == {"wide": "not_run", "narrow": "passed"}
+
+
+def test_a_cluster_that_places_no_pod_is_not_taken_for_bad_cards():
+    [result] = FakeExecutor(passing(1), hosts={"a": FakeHost(queued=True, unplaceable_from=1)}).run().results().values()
+    assert (result.outcome, result.message) == ("not_run", "no node is free")
 
 
 def test_a_running_worker_takes_the_test_of_a_pod_that_still_waits():

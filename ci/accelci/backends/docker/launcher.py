@@ -38,6 +38,7 @@ class DockerLauncher:
     image: str
     python: str
     sees_host: bool
+    in_place: bool = False
     network: HostSettings
     written: Mapping[str, str]  # the runner's and the suite's `env`
     runtimes: tuple[str, ...] | None = ()

@@ -46,6 +46,7 @@ class PodLauncher:
     runtimes: tuple[str, ...] | None = ()
     image_digest: str | None = None
     sees_host: bool = False
+    in_place: bool = False
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         added = network.variables(self.network, str(BUNDLE), base, self.written) | {CACHE_VARIABLE: str(CACHE)}

@@ -134,7 +134,8 @@ class TestFeeder:
         self._empty_orders[width] = 0 if interrupted or assignment.answered else self._empty_orders[width] + 1
         self._take_back(worker, [*assignment.unanswered])
         if self._empty_orders[width] >= _MOST_EMPTY_ORDERS:
-            tests = [test for unit in self._run.scheduler.withdraw(self._cell.name, width) for test in unit.tests]
+            units = [*self._run.scheduler.withdraw(self._cell.name, width), *filter(None, [assignment.group])]
+            tests = [test for unit in units for test in unit.tests]
             self._tracker.pass_over(tests, "stopped", Why.WORKERS_FAIL_EARLY(width=width))
 
     def _take_back(self, worker: Worker, tests: Sequence[str]) -> None:

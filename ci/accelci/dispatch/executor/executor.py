@@ -1,5 +1,6 @@
 """Carries out the loop's commands. Whatever can wait runs in a thread, which reports with messages."""
 
+import logging
 import queue
 import threading
 import weakref
@@ -26,6 +27,8 @@ from accelci.plan.cells import Cell, Plan
 from accelci.protocol.client import Stopped
 from accelci.results.folder import REPORTS
 
+_log = logging.getLogger(__name__)
+
 
 class Executor:
     """Owns the providers of a run, its threads, and the inbox in which their messages wait for the loop."""
@@ -41,6 +44,7 @@ class Executor:
         self.run_tag = self._tags.run
         self.hosts_of = {cell: [provider.name for provider in providers] for cell, providers in by_cell.items()}
         self._providers = {provider.name: provider for providers in by_cell.values() for provider in providers}
+        self._closing = False
         self._stop_preparing: defaultdict[str, threading.Event] = defaultdict(threading.Event)  # by cell
         self._mailboxes: weakref.WeakValueDictionary[LeaseId, Mailbox] = weakref.WeakValueDictionary()
 
@@ -50,9 +54,14 @@ class Executor:
             message = self._inbox.get(timeout=timeout)
         except queue.Empty:
             return messages.Tick()
-        if isinstance(message, BaseException):
+        if not isinstance(message, BaseException):
+            return message
+        if not self._closing:
             raise message
-        return message
+        _log.error(
+            "a thread failed as the run was closing", exc_info=message
+        )  # the results are whole, and must be kept
+        return messages.Tick()
 
     def execute(self, command: messages.Command) -> None:
         match command:
@@ -75,6 +84,7 @@ class Executor:
             case messages.SurveyHost(host) if isinstance(shared := self._providers[host], SharedProvider):
                 shared.survey_again()
             case messages.CloseProviders():
+                self._closing = True
                 self._in_thread(self._close_providers)
 
     def _in_thread(self, job: Callable[[], None]) -> threading.Thread:

@@ -141,13 +141,13 @@ class WorkerRecorder:
         cause = Why.CARD_TURNED_SICK(
             vendor=vendor, device=findings[0].device.id, host=lease.node, symptom=findings[0].why
         )
+        if failed_step and not self._first_failure:
+            said = replace(failed_step, message=f"{cause}. The step had said: {failed_step.message}")
+            self._post(messages.StepFailed(self._id, name, said, by_card=True))
         cards = [device_name(vendor, finding.device.id) for finding in findings]
         self._post(messages.CardsTurnedSick(self._id, lease.target.host, cards, cause))
         for event in health.quarantine(findings, cell):
             self._post(messages.Reported(event))
-        if failed_step and not self._first_failure:
-            said = replace(failed_step, message=f"{cause}. The step had said: {failed_step.message}")
-            self._post(messages.StepFailed(self._id, name, said, by_card=True))
         self.void_held(str(cause), "card")
         raise CardFault(cause)
 

@@ -92,7 +92,7 @@ class HostLease(Lease):
 
     def _card_variables(self, names: Sequence[str]) -> dict[str, str]:
         variables = self.vendor.environment(self.devices_named(names), sees_host=self.launcher.sees_host)
-        return variables | ({} if self.launcher.runtimes is None else dict(self._access(names).env))
+        return variables | ({} if self.launcher.in_place else dict(self._access(names).env))
 
     def point_at_cards(self, env: dict[str, str], agent: AgentClient, names: Sequence[str]) -> dict[str, str]:
         return env | self._card_variables(names)
@@ -209,7 +209,7 @@ class HostProvider(SharedProvider):
             python=launcher.python,
             tree=launcher.tree,
             versions={name: version for name, version in versions.items() if version},
-            in_place=launcher.runtimes is None,
+            in_place=launcher.in_place,
             launcher=launcher,
             monitor=monitor,
         )

@@ -225,7 +225,7 @@ class WorkerPool:
             return
         self._targets.report_fault(cause)
         if not state.runs_tests:  # tests of other widths may still find room
-            self._targets.give_up(state.host, f"its {state.worker.shape.job} cannot be placed")
+            self._run.scheduler.bar(self._cell.name, state.host)
 
     def _forget(self, state: WorkerState) -> None:
         run = self._run

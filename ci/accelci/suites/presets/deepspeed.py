@@ -34,7 +34,8 @@ class DeepSpeed(Pytest):
         }
         if self.vendor in _CARD_FILTERS:
             # Unless this is set, the harness counts the cards itself: it cannot on MLU, and asks npu-smi on Ascend.
-            env["CUDA_VISIBLE_DEVICES"] = base[_CARD_FILTERS[self.vendor]]
+            # A pod has no filter, since it sees only its own cards.
+            env["CUDA_VISIBLE_DEVICES"] = base.get(_CARD_FILTERS[self.vendor], ",".join(map(str, range(width))))
         if cache := base.get("ACCELCI_CACHE"):
             env["TORCH_EXTENSIONS_DIR"] = f"{cache}/torch_extensions/{self.vendor}-{self._ops_digest}"
         return env
