@@ -60,7 +60,7 @@ class Executor:
             raise message
         _log.error(
             "a thread failed as the run was closing", exc_info=message
-        )  # the results are whole, and must be kept
+        )  # the results must still be kept
         return messages.Tick()
 
     def execute(self, command: messages.Command) -> None:
