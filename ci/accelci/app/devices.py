@@ -10,10 +10,9 @@ from accelci.backends.kubernetes import require_client
 from accelci.config.settings import Runner
 from accelci.errors import MachineError, ToolMissing, UsageError
 from accelci.hosts.base import Host
-from accelci.hosts.devices import devices_of, use_of
+from accelci.hosts.devices import Quarantines, devices_of, quarantines_in, use_of
 from accelci.hosts.local import LocalHost
 from accelci.hosts.locks import LockFolder, Record
-from accelci.hosts.quarantines import Quarantines, quarantines_in
 from accelci.hosts.registry import host_at, hosts_serving
 from accelci.model import Device
 from accelci.names import DEFAULT_WORKFLOW, did_you_mean

@@ -13,7 +13,6 @@ from accelci.results.history.recording import record, runs_in, why_not_recorded
 
 
 def history_lines(test: str | None) -> list[str]:
-
     project = project_of(Path.cwd())
     with reading() as database:
         if database is None or not run_count(database, project):
@@ -23,7 +22,6 @@ def history_lines(test: str | None) -> list[str]:
 
 def add_to_history(paths: list[Path]) -> Iterator[str]:
     """One damaged run does not keep the others out."""
-
     added = known = unread = 0
     for folder in [folder for path in paths for folder in runs_in(path)]:
         try:

@@ -1,27 +1,39 @@
-"""What of an earlier run is run again, and what is carried over."""
+"""`accelci rerun`: what of an earlier run is run again, and what is carried over.
 
+That run is on this machine, or it is a pull request's latest, fetched beside a work tree of the commit that it tested.
+"""
+
+import contextlib
+import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from accelci import events
 from accelci.app.execute import prepare_run
+from accelci.app.publish import Destination
 from accelci.app.workspace import Workspace
 from accelci.dispatch.options import Options
 from accelci.errors import UsageError
-from accelci.git import top_level
+from accelci.git import GitError, git, git_or_none, top_level
+from accelci.github.context import commit_id
+from accelci.github.pulls import Pull, download_latest, get_pull, load_as_data
 from accelci.github.target import Target
-from accelci.model import CellResult, Run, Selection, TestResult
+from accelci.model import CellResult, Run, RunInfo, Selection, TestResult
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell
-from accelci.plan.shards import Portion
+from accelci.plan.shards import ShardTests
 from accelci.report.text import spelled
 from accelci.results.folder import RunFolder
 from accelci.results.merge.carry import carry
 from accelci.results.verdict import blocks
 
 _DIGEST = re.compile(r"(?:(?P<name>[\w][\w./:-]*)@)?sha256:[0-9a-f]{64}", re.ASCII)
+# A relative core.hooksPath or core.fsmonitor would name a program in the tree, which may be a fork's.
+_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+_REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)([^/]+/[^/]+?)(?:\.git)?/?")
 
 
 def _workflow_of(run: Run, folder: RunFolder) -> Path:
@@ -90,8 +102,8 @@ class Rerun:
         if gone := [cell.name for cell in unfinished if cell.name not in planned]:
             raise UsageError(f"{workflow} has no cell {gone[0]!r}, which is to be run again. Start a new run instead.")
         self._settled = {cell.name: _settled(cell, planned[cell.name].info.fail_on_flaky) for cell in unfinished}
-        portions = {
-            cell.name: Portion(cell.shares[0], frozenset(test.id for test in cell.tests if not test.step))
+        shard_tests = {
+            cell.name: ShardTests(cell.shares[0], frozenset(test.id for test in cell.tests if not test.step))
             for cell in unfinished
             if cell.shares
         }
@@ -117,7 +129,7 @@ class Rerun:
         self.planned = replace(
             new,
             info=replace(now, cells=(*earlier.cells, *added), mixed=mixed),
-            options=replace(new.options, settled=self._settled, enabled=enabled, portions=portions),
+            options=replace(new.options, settled=self._settled, enabled=enabled, shard_tests=shard_tests),
             carry=self._carry,
             compared=(source.run.comparison,),
         )
@@ -160,7 +172,7 @@ def on_recorded_image(cell: Cell, result: CellResult, untrusted: bool, warnings:
         warnings.append(f"{cell.name} records no single digest of its image, so it runs on today's {image}")
         return cell
     # A fork wrote the record. It may name a version of the base's image, and no other image.
-    if untrusted and _repository(digest["name"] or "") != _repository(image):
+    if untrusted and _image_repository(digest["name"] or "") != _image_repository(image):
         record = "names another image" if digest["name"] else "has only the id of an image that no registry holds"
         warnings.append(f"{cell.name} is untrusted, and its record {record}, so it runs on today's {image}")
         return cell
@@ -168,6 +180,96 @@ def on_recorded_image(cell: Cell, result: CellResult, untrusted: bool, warnings:
     return replace(cell, runner=cell.runner.model_copy(update={"image": digest[0], "pull": pull}))
 
 
-def _repository(image: str) -> str:
+def _image_repository(image: str) -> str:
     name = re.sub(r":[^:/]*$", "", image.partition("@")[0])
     return name.removeprefix("docker.io/").removeprefix("library/")
+
+
+@contextlib.contextmanager
+def fetched(repo: str | None, number: int, say: Callable[[str], None]) -> Iterator[PreviousRun]:
+    top = top_level(Path.cwd())
+    if top is None:
+        raise UsageError("--pr needs a clone of the repository. Start accelci in one.")
+    remotes = _remotes(top)
+    repo = repo or os.environ.get("GITHUB_REPOSITORY") or remotes.get("upstream") or remotes.get("origin")
+    with tempfile.TemporaryDirectory(prefix="accelci-pr-", ignore_cleanup_errors=True) as scratch:
+        tree = Path(scratch).resolve() / "tree"
+        try:
+            yield _fetch(Destination(repo, say), number, top, tree)
+        finally:
+            git_or_none(top, "worktree", "remove", "--force", "--force", str(tree))
+
+
+def _fetch(github: Destination, number: int, top: Path, tree: Path) -> PreviousRun:
+    pull = get_pull(github.api(), github.repository, number)
+    upload = download_latest(github.api(), pull, tree.with_name("run"))
+    folder = RunFolder.open(tree.with_name("run"))
+    run = load_as_data(folder)
+    untrusted = pull.from_fork or run.info.untrusted
+    whose = ", which is untrusted" if untrusted else ""
+    github.say(f"Fetched run {run.info.id[:80]} of #{number}{whose}, from workflow run {upload.id}.")
+    if run.info.commit is None or run.info.workflow_file is None:
+        raise UsageError(f"the run of #{number} records no commit or no workflow, so it cannot be repeated.")
+    try:
+        base = _check_out(pull, commit_id(run.info.commit), top, tree, github.say)
+    except GitError as error:
+        raise UsageError(
+            f"cannot check out {run.info.commit[:12]}, which the run of #{number} tested: {error}"
+        ) from None
+    return PreviousRun(
+        folder=folder,
+        run=replace(run, info=replace(run.info, untrusted=untrusted, trusted_ref=base if untrusted else None)),
+        workflow=_workflow_in_tree(run.info, tree),
+        target=Target(repository=pull.repository, commit=pull.head, pull=number),
+    )
+
+
+def _remotes(top: Path) -> dict[str, str]:
+    """The repository that each stands for."""
+    urls = {name: git_or_none(top, "config", f"remote.{name}.url") for name in git(top, "remote").split()}
+    return {name: match[1] for name, url in urls.items() if (match := _REMOTE.fullmatch(url or ""))}
+
+
+def _check_out(pull: Pull, commit: str, top: Path, tree: Path, say: Callable[[str], None]) -> str:
+    """Returns the tip of the base branch."""
+    named = [name for name, repository in _remotes(top).items() if repository.lower() == pull.repository.lower()]
+    source = named[0] if named else pull.clone_url  # a remote of the user's comes with their way to log in
+
+    def fetch(ref: str) -> str:
+        git(top, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--", source, ref)
+        return git(top, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
+
+    base = fetch(f"refs/heads/{pull.base_branch}")
+    if git_or_none(top, "cat-file", "-e", f"{commit}^{{commit}}") is None:
+        fetch(commit)
+    if commit != pull.head and not _is_test_merge(top, commit, base, pull.head):
+        raise UsageError(
+            f"the run of #{pull.number} tested {commit[:12]}, which is neither its head nor a merge of that "
+            f"into {pull.base_branch}. Run its workflow again."
+        )
+    git(top, *_NO_HOOKS, "worktree", "add", "--quiet", "--detach", str(tree), commit)
+    modules = git_or_none(top, "rev-parse", f"{commit}:.gitmodules")
+    if modules and pull.from_fork and modules != git_or_none(top, "rev-parse", f"{base}:.gitmodules"):
+        say("warning: the fork's .gitmodules is not the base's, so no submodule is fetched")
+    elif modules:
+        deeper = [] if pull.from_fork else ["--recursive"]
+        git(tree, *_NO_HOOKS, "submodule", "--quiet", "update", "--init", *deeper)
+    return base
+
+
+def _is_test_merge(top: Path, commit: str, base: str, head: str) -> bool:
+    header = git(top, "cat-file", "commit", commit).partition("\n\n")[0]  # a shallow clone hides parents elsewhere
+    parents = re.findall(r"^parent (\w+)$", header, re.MULTILINE)
+    return parents[1:] == [head] and git_or_none(top, "merge-base", "--is-ancestor", parents[0], base) is not None
+
+
+def _workflow_in_tree(info: RunInfo, tree: Path) -> Path:
+    """The run knows where it was on another machine, and not where the repository began there."""
+    typed = PurePosixPath(info.workflow_file or "")
+    parts = PurePosixPath(os.path.normpath(PurePosixPath("/", info.folder or "") / typed)).parts[1:]
+    for start in range(len(parts)):
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            path = tree.joinpath(*parts[start:])
+            if path.is_file() and path.resolve().is_relative_to(tree):
+                return path
+    raise UsageError(f"the commit that the run tested does not hold its workflow, {str(typed)[:200]!r}.")

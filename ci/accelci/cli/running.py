@@ -98,8 +98,7 @@ def rerun(
 ) -> None:
     """Run what failed or never ran, into a new run that also holds the rest."""
     from accelci.app.publish import Destination, rerun_from_comment
-    from accelci.app.rerun import PreviousRun, Rerun
-    from accelci.app.rerun_pull import fetched
+    from accelci.app.rerun import PreviousRun, Rerun, fetched
     from accelci.app.run import run_and_report
     from accelci.cli.console import Console
     from accelci.dispatch.options import Options
@@ -159,7 +158,7 @@ def plan(
     from accelci.app.plan import as_table, estimate
     from accelci.app.workspace import Workspace
     from accelci.model import Selection
-    from accelci.plan.jobs import as_matrix, as_step_outputs, jobs_of
+    from accelci.plan.shards import as_matrix, as_step_outputs, jobs_of
     from accelci.report.text import log_safe_json
 
     selection = Selection(

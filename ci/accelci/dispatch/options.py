@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from accelci.dispatch.jobs import CustomJob
-from accelci.plan.shards import Portion
+from accelci.plan.shards import ShardTests
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,4 +18,4 @@ class Options:
     low_priority: bool = False  # it gives its cards to any other run that wants them
     enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold
     settled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that an earlier run answered
-    portions: Mapping[str, Portion] = field(default_factory=dict)  # by cell: what this shard held in that run
+    shard_tests: Mapping[str, ShardTests] = field(default_factory=dict)  # by cell: what this shard held in that run

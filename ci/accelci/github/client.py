@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, BinaryIO, Protocol, TypeVar
 from urllib.parse import urlencode, urljoin, urlsplit
 
@@ -11,13 +11,17 @@ import requests
 
 from accelci import __version__
 from accelci.errors import PublishError, UsageError
-from accelci.github.replies import TransientError, at, fault_of, message_of, root_cause
+from accelci.github.context import at
 from accelci.report.text import duration, one_line
 
 _T = TypeVar("_T")
 
 _PUBLIC_API = "https://api.github.com"
-_API_VERSION = "2022-11-28"
+_HEADERS = {
+    "Accept": "application/vnd.github+json",
+    "User-Agent": f"accelci/{__version__}",
+    "X-GitHub-Api-Version": "2022-11-28",
+}
 _TIMEOUT_SECONDS = 20.0  # GitHub itself gives up after 10
 _ATTEMPTS = 4
 _REDIRECTS = 5
@@ -25,6 +29,24 @@ _WAIT_IN_A_ROW_SECONDS = 300.0
 # GitHub allows 80 writes a minute: a burst, and then one a second, stay within that.
 _BURST = 20
 _MOST_PAGES = 100
+_RATE_LIMIT_SECONDS = 60.0
+
+
+class TransientError(Exception):
+    """Worth another try: after `seconds`, where GitHub says how long."""
+
+    def __init__(self, cause: str, *, seconds: float | None = None, backoff: float = 1.0) -> None:
+        super().__init__(cause)
+        self.seconds = seconds
+        self.backoff = backoff
+
+
+class Refused(PublishError):
+    """GitHub said no, and would say so again."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Login(Protocol):
@@ -58,16 +80,19 @@ class Client:
         self._timeout = timeout
         self._next_write = -math.inf
         self._session = requests.Session()
-        self._session.headers.update(
-            {
-                "Accept": "application/vnd.github+json",
-                "User-Agent": f"accelci/{__version__}",
-                "X-GitHub-Api-Version": _API_VERSION,
-            }
-        )
+        self._session.headers.update(_HEADERS)
 
     def get(self, path: str, *, permission: str) -> Any:
         return self._retrying(lambda: self._json(self._call("GET", self._api + path, None, permission)))
+
+    def find(self, path: str, *, permission: str, absent: Collection[int] = (404,)) -> Any:
+        """None where GitHub answers with one of the statuses in `absent`."""
+        try:
+            return self.get(path, permission=permission)
+        except Refused as refusal:
+            if refusal.status in absent:
+                return None
+            raise
 
     def pages(self, path: str, key: str | None = None, *, permission: str, **query: str) -> Iterator[Any]:
         """The items of a list, which some replies hold under `key`."""
@@ -118,7 +143,7 @@ class Client:
                             raise PublishError(f"the download is larger than {most_bytes >> 20:,} MiB.")
                         into.write(block)
                 except requests.RequestException as error:
-                    raise TransientError(f"the download broke off: {one_line(root_cause(error))}") from None
+                    raise TransientError(f"the download broke off: {one_line(_root_cause(error))}") from None
 
         self._retrying(attempt)
 
@@ -154,9 +179,9 @@ class Client:
             if response.status_code < 300:
                 return response
             if not response.is_redirect:
-                said = one_line(message_of(response).replace(token, "***"), 500)
+                said = one_line(_message_of(response).replace(token, "***"), 500)
                 answer = f"GitHub answered {response.status_code} ({said})"
-                raise fault_of(response, answer, permission, self.login.source)
+                raise _fault_of(response, answer, permission, self.login.source)
             url = urljoin(url, response.headers["Location"])
             if not anywhere:
                 self._within_api(url)
@@ -181,11 +206,13 @@ class Client:
             raise TransientError(f"{where} did not answer in {duration(self._timeout)}") from None
         except requests.exceptions.SSLError as error:
             raise PublishError(
-                f"no secure connection to {where}: {one_line(root_cause(error))}. "
+                f"no secure connection to {where}: {one_line(_root_cause(error))}. "
                 "For a private authority, name its certificate in REQUESTS_CA_BUNDLE."
             ) from None
         except (OSError, ValueError) as error:
-            raise TransientError(f"cannot reach {where}: {one_line(root_cause(error).replace(token, '***'))}") from None
+            raise TransientError(
+                f"cannot reach {where}: {one_line(_root_cause(error).replace(token, '***'))}"
+            ) from None
 
     def _within_api(self, url: str) -> str:
         if _origin(url) != _origin(self._api):
@@ -216,3 +243,54 @@ def _origin(url: str) -> tuple[str, str | None, int]:
         return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
     except ValueError:
         return "", None, 0
+
+
+def _fault_of(response: requests.Response, answer: str, permission: str, credentials: str) -> Exception:
+    """`answer` is what GitHub said, fit to show. `credentials` names the variables that it may not have liked."""
+    status = response.status_code
+    if status >= 500:
+        return TransientError(answer, seconds=_number(response, "Retry-After"))
+    if status in (403, 429):
+        seconds = _rate_limit_seconds(response)
+        if status == 429 or seconds is not None or "rate limit" in answer.lower():
+            return TransientError(f"rate limit: {answer}", seconds=seconds, backoff=_RATE_LIMIT_SECONDS)
+    needed = response.headers.get("X-Accepted-GitHub-Permissions", "").replace("_", "-").replace("=", ": ")
+    needed = needed.replace(";", " or") if needed and needed.isprintable() else permission
+    advice = {
+        401: f"{credentials} is wrong or has expired.",
+        403: f"The token needs the permission `{needed}`. That of a pull request from a fork is always read-only.",
+        404: f"Check the repository's name and GITHUB_API_URL, and that the token has `{needed}` there.",
+        410: "It is gone for good.",
+        422: "Check that the commit has been pushed to that repository.",
+    }
+    return Refused(f"{answer}. {advice.get(status, 'Check GITHUB_API_URL.')}", status)
+
+
+def _message_of(response: requests.Response) -> str:
+    try:
+        reply = response.json()
+        errors = reply.get("errors", [])
+        details = [errors] if isinstance(errors, str) else errors
+        said = [reply["message"], *(item.get("message", item) if isinstance(item, dict) else item for item in details)]
+    except (ValueError, AttributeError, KeyError, TypeError):
+        return response.reason
+    return "; ".join(map(str, said))
+
+
+def _root_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return str(error)
+
+
+def _number(response: requests.Response, header: str) -> float | None:
+    value = response.headers.get(header, "")
+    return float(value) if value.isdecimal() else None
+
+
+def _rate_limit_seconds(response: requests.Response) -> float | None:
+    if (seconds := _number(response, "Retry-After")) is not None:
+        return seconds
+    if _number(response, "X-RateLimit-Remaining") == 0 and (reset := _number(response, "X-RateLimit-Reset")):
+        return max(reset - time.time(), 0) + 1
+    return None

@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from accelci.github.client import Client
+from accelci.github.client import Client, Refused
+from accelci.github.context import at
 from accelci.github.pulls import get_pull
-from accelci.github.replies import Refused, at
 from accelci.github.target import Target
 from accelci.model import Run
 from accelci.report.markdown import as_markdown
@@ -17,16 +17,10 @@ from accelci.results.folder import RunFolder
 
 _BODY_BYTES = 65_000
 _WRITE = "pull-requests: write"
-_MARKER = re.compile(r"<!-- accelci workflow=(\w+) commit=(\w+) started=(\d{1,12}) -->")
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class _Marker:
-    """Starts the comment, unseen."""
-
-    workflow: str
-    commit: str
-    started: int
+# It starts the comment, unseen.
+_MARKER = re.compile(
+    r"<!-- accelci workflow=(?P<workflow>\w+) commit=(?P<commit>\w+) started=(?P<started>\d{1,12}) -->"
+)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -36,7 +30,7 @@ class _Posted:
     id: int
     author: str
     body: str
-    marker: _Marker
+    marker: re.Match[str]
 
 
 def comment_body(run: Run, folder: RunFolder, target: Target, link: str | None) -> str:
@@ -57,16 +51,11 @@ def _marked(text: str, workflow: str, commit: str, started: float) -> str:
     return f"<!-- accelci workflow={digest} commit={commit} started={int(started)} -->\n{text}"
 
 
-def _marker(body: str) -> _Marker | None:
-    match = _MARKER.match(body)
-    return _Marker(workflow=match[1], commit=match[2], started=int(match[3])) if match else None
-
-
 class Comment:
     """Owns one text for a pull request, and posts it as a new comment or over our earlier one."""
 
     def __init__(self, client: Client, repository: str, pull: int, body: str) -> None:
-        marker = _marker(body)
+        marker = _MARKER.match(body)
         assert marker
         self._client = client
         self._repository = repository
@@ -81,7 +70,7 @@ class Comment:
         before = self._posted()
         # Asked last, to leave a new push the least time to slip in.
         head = get_pull(self._client, self._repository, self._pull).head
-        if head != self._marker.commit:
+        if head != self._marker["commit"]:
             return f"No comment: the head of #{self._pull} is {head[:12]}, so this result is not its latest."
         if ours := [each for each in before if each.author == author]:
             return self._update(ours[0])
@@ -91,9 +80,14 @@ class Comment:
 
     def _posted(self) -> list[_Posted]:
         """Those that claim to be this workflow's, oldest first. Anyone can copy a marker."""
-        comments = self._client.pages(f"{self._issues}/{self._pull}/comments", permission="pull-requests: read")
-        found = (_as_posted(comment) for comment in comments)
-        return [each for each in found if each and each.marker.workflow == self._marker.workflow]
+        found = []
+        for comment in self._client.pages(f"{self._issues}/{self._pull}/comments", permission="pull-requests: read"):
+            body = at(comment, "body") or ""
+            if (marker := _MARKER.match(body)) and marker["workflow"] == self._marker["workflow"]:
+                found.append(
+                    _Posted(id=at(comment, "id"), author=at(comment, "user", "login"), body=body, marker=marker)
+                )
+        return found
 
     def _create(self, author: str) -> str:
         def find_earlier() -> dict[str, Any] | None:
@@ -114,7 +108,8 @@ class Comment:
         return self._update(ours[0])
 
     def _update(self, posted: _Posted) -> str:
-        if posted.marker.commit == self._marker.commit and posted.marker.started > self._marker.started:
+        theirs, ours = posted.marker, self._marker
+        if theirs["commit"] == ours["commit"] and int(theirs["started"]) > int(ours["started"]):
             return f"The comment on #{self._pull} shows a later run, and stays."
         if posted.body != self._body:
             self._client.write("PATCH", f"{self._issues}/comments/{posted.id}", {"body": self._body}, permission=_WRITE)
@@ -126,10 +121,3 @@ class Comment:
         except Refused as refusal:
             if refusal.status != 404:
                 raise
-
-
-def _as_posted(comment: Any) -> _Posted | None:
-    body = at(comment, "body") or ""
-    if (marker := _marker(body)) is None:
-        return None
-    return _Posted(id=at(comment, "id"), author=at(comment, "user", "login"), body=body, marker=marker)

@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from accelci.errors import UsageError
-from accelci.github.replies import at
 
 _T = TypeVar("_T")
 
 _REPOSITORY = re.compile(r"[A-Za-z0-9][\w-]*/(?!\.\.?$)[\w.-]+", re.ASCII)
 _COMMIT = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
+
+
+def at(value: Any, *keys: str) -> Any:
+    """A field of a reply or an event, or None: many that are usually there can be null."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def in_actions(environ: Mapping[str, str]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from accelci.errors import PublishError, UsageError
 from accelci.github.client import Client
-from accelci.github.replies import Refused, at
+from accelci.github.context import at
 
 _RENEW_AFTER_SECONDS = 50 * 60  # an installation's token lasts an hour, and a run may last longer
 _APP_VARIABLES = ("ACCELCI_APP_ID", "ACCELCI_APP_KEY")
@@ -34,11 +34,8 @@ class Token:
         return self._token
 
     def author(self, client: Client) -> str:
-        try:
-            return str(at(client.get("/user", permission="metadata: read"), "login"))
-        except Refused as refusal:
-            if refusal.status not in (403, 404):
-                raise
+        if user := client.find("/user", permission="metadata: read", absent=(403, 404)):
+            return str(at(user, "login"))
         return "github-actions[bot]"  # an installation's token cannot ask whose it is, and most are a workflow's
 
 
@@ -91,12 +88,9 @@ class _Installation:
         return self._app.login.author(self._app)
 
     def _new_token(self) -> str:
-        try:
-            installation = self._app.get(f"/repos/{self._repository}/installation", permission="metadata: read")
-        except Refused as refusal:
-            if refusal.status == 404:
-                raise PublishError(f"the App of ACCELCI_APP_ID is not installed on {self._repository}.") from None
-            raise
+        installation = self._app.find(f"/repos/{self._repository}/installation", permission="metadata: read")
+        if installation is None:
+            raise PublishError(f"the App of ACCELCI_APP_ID is not installed on {self._repository}.")
         path = f"/app/installations/{at(installation, 'id')}/access_tokens"
         only_here = {"repositories": [self._repository.partition("/")[2]]}
         return str(at(self._app.write("POST", path, only_here, permission="metadata: read"), "token"))

@@ -1,17 +1,111 @@
-"""All that there is to post about a run, and the posting of it."""
+"""All that there is to post about a finished run, its check run included, and the posting of it."""
 
+import hashlib
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from accelci.errors import PublishError
-from accelci.github.checks import Check, post_check
-from accelci.github.client import Client
+from accelci.github.annotations import Annotation, annotation_of, causes_of, path_of
+from accelci.github.client import Client, Refused
 from accelci.github.comment import Comment
-from accelci.github.replies import Refused
-from accelci.github.statuses import Status, post_status
+from accelci.github.context import at
+from accelci.github.statuses import Status, as_context, overall_words, post_status
 from accelci.github.target import Target
+from accelci.model import Run, Verdict
+from accelci.report.markdown import as_markdown
 from accelci.report.text import plural
+from accelci.results.folder import RunFolder
+
+# GitHub counts `neutral` as a pass, so a run that proved nothing is a failure.
+_CONCLUSIONS: dict[Verdict, str] = {
+    "passed": "success",
+    "failed": "failure",
+    "inconclusive": "failure",
+    "cancelled": "cancelled",
+}
+_SUMMARY_BYTES = 65_000
+_PER_REQUEST = 50
+_MOST_ANNOTATIONS = 4 * _PER_REQUEST
+_WRITE = "checks: write"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Check:
+    """A check run, in the API's form."""
+
+    body: dict[str, Any]  # without the annotations
+    annotations: list[dict[str, Any]]
+
+
+def check_of(run: Run, folder: RunFolder, target: Target, link: str | None) -> Check:
+    causes = causes_of(run)
+    shown = [group for group in causes if path_of(group)][:_MOST_ANNOTATIONS]
+    summary = as_markdown(run, folder, commit=target.commit, link=link, most_bytes=_SUMMARY_BYTES)
+    if left := sum(map(len, causes)) - sum(map(len, shown)):
+        summary += f"\n\nThe annotations leave out {plural(left, 'failure')}."
+    # A check that shared the required status's name would have to pass too, and only an App can replace one.
+    part = ", ".join(cell.name for cell in run.cells) if run.info.selection.narrowed else "report"
+    if shard := run.info.selection.shard:
+        part += f", shard {shard.index}/{shard.count}"
+    body = {
+        "name": as_context(f"accelci/{run.info.workflow} ({'named tests' if run.info.selection.tests else part})"),
+        "head_sha": target.commit,
+        "status": "completed",
+        "conclusion": _CONCLUSIONS[run.verdict],
+        "output": {"title": overall_words(run), "summary": summary},
+    } | ({"details_url": link} if link else {})
+    annotations = [_in_api_form(annotation_of(group)) for group in shown]
+    digest = hashlib.sha256(json.dumps([run.info.id, body, annotations]).encode()).hexdigest()[:32]
+    return Check(body=body | {"external_id": f"accelci-{digest}"}, annotations=annotations)
+
+
+def _in_api_form(annotation: Annotation) -> dict[str, Any]:
+    return {
+        "path": annotation.path,
+        "start_line": annotation.line,
+        "end_line": annotation.line,
+        "annotation_level": "failure",
+        "title": annotation.title,
+        "message": annotation.message,
+    } | ({"raw_details": annotation.details} if annotation.details else {})
+
+
+def post_check(client: Client, target: Target, check: Check) -> str:
+    """Updates append, so it goes on from as many annotations as GitHub already has."""
+    repository = f"/repos/{target.repository}"
+
+    def holding(annotations: int) -> Any:
+        """The newest check run of its name, if that is this one and has so many annotations."""
+        path = f"{repository}/commits/{target.commit}/check-runs"
+        runs = client.pages(path, "check_runs", permission="checks: read", check_name=check.body["name"], filter="all")
+        newest = max(runs, key=lambda each: at(each, "id"), default=None)
+        same = at(newest, "external_id") == check.body["external_id"]
+        return newest if same and _count(newest) >= annotations else None
+
+    def output(start: int) -> dict[str, Any]:
+        return {"output": check.body["output"] | {"annotations": check.annotations[start : start + _PER_REQUEST]}}
+
+    def append(path: str, start: int) -> None:
+        client.write("PATCH", path, output(start), permission=_WRITE, find_earlier=lambda: holding(start + 1))
+
+    if made := holding(0):
+        have = _count(made)
+    else:
+        body = check.body | output(0)
+        made = client.write(
+            "POST", f"{repository}/check-runs", body, permission=_WRITE, find_earlier=lambda: holding(0)
+        )
+        have = _PER_REQUEST
+    for start in range(have, len(check.annotations), _PER_REQUEST):
+        append(f"{repository}/check-runs/{at(made, 'id')}", start)
+    return f"Posted the check run {check.body['name']}, with {plural(len(check.annotations), 'annotation')}."
+
+
+def _count(check_run: Any) -> int:
+    return at(check_run, "output", "annotations_count") or 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,24 +1,35 @@
-"""Pull requests, the Actions runs of their heads, and the accelci runs that those uploaded."""
+"""Pull requests, the Actions runs of their heads, and the accelci runs that those uploaded.
+
+A fork may have written such a run, so it is taken as data, of a bounded size, with no way out of its folder.
+"""
 
 import re
+import shutil
+import stat
 import tempfile
 import time
+import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
 
-from accelci.errors import UsageError
-from accelci.github.archive import MOST_BYTES, unpack
+from accelci.errors import MachineError, UsageError
 from accelci.github.client import Client
-from accelci.github.context import commit_id
-from accelci.github.replies import Refused, at
+from accelci.github.context import at, commit_id
+from accelci.model import Run
+from accelci.results.folder import RunFolder
 
 _READ = "pull-requests: read"
 _READ_RUNS = "actions: read"
 _EVENTS = ("pull_request", "pull_request_target", "push", "workflow_dispatch")
 _POLL_SECONDS = (1, 60)  # the first wait, and the longest
 _MERGED_RUN = re.compile(r"accelci-run-(\d{1,9})")
+_MOST_BYTES = 4 << 30
+_MOST_FILES = 200_000
+_RESULTS_BYTES = 256 << 20  # these are read into memory
+_MOST_CELLS = 1_000  # each costs a request
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -51,12 +62,7 @@ def stands_for(client: Client, repository: str, tested: str, head: str) -> bool:
     """Whether a run of `tested` is a run of `head`: it is that commit, or GitHub's test merge of it."""
     if commit_id(tested) == head:
         return True
-    try:
-        commit = client.get(f"/repos/{repository}/git/commits/{tested}", permission="contents: read")
-    except Refused as refusal:
-        if refusal.status in (404, 422):
-            return False
-        raise
+    commit = client.find(f"/repos/{repository}/git/commits/{tested}", permission="contents: read", absent=(404, 422))
     return [at(parent, "sha") for parent in at(commit, "parents") or ()][1:] == [head]
 
 
@@ -87,7 +93,7 @@ class WorkflowRun:
     by_dependabot: bool
 
 
-def workflow_run(reply: Any) -> WorkflowRun:
+def _workflow_run(reply: Any) -> WorkflowRun:
     return WorkflowRun(
         id=at(reply, "id"),
         workflow=f"{at(reply, 'name')} {at(reply, 'path')}",
@@ -101,7 +107,7 @@ def workflow_run(reply: Any) -> WorkflowRun:
 
 
 def get_run(client: Client, repository: str, run: int) -> WorkflowRun:
-    return workflow_run(client.get(f"/repos/{repository}/actions/runs/{run}", permission=_READ_RUNS))
+    return _workflow_run(client.get(f"/repos/{repository}/actions/runs/{run}", permission=_READ_RUNS))
 
 
 def next_attempt(client: Client, repository: str, run: WorkflowRun) -> WorkflowRun:
@@ -117,7 +123,7 @@ def runs_of(client: Client, pull: Pull) -> list[WorkflowRun]:
     """Newest first. Another fork can have the same commit, and its runs do not count."""
     path = f"/repos/{pull.repository}/actions/runs"
     ours = (
-        workflow_run(run)
+        _workflow_run(run)
         for run in client.pages(path, "workflow_runs", permission=_READ_RUNS, head_sha=pull.head)
         if at(run, "event") in _EVENTS and at(run, "head_repository", "full_name") == pull.head_repository
     )
@@ -139,10 +145,54 @@ def download_latest(client: Client, pull: Pull, into: Path) -> WorkflowRun:
             raise UsageError(f"the latest run of #{pull.number} has expired on GitHub. Run its workflow again.")
         with tempfile.TemporaryFile(dir=into.parent) as archive:
             path = f"/repos/{pull.repository}/actions/artifacts/{at(artifact, 'id')}/zip"
-            client.download(path, archive, MOST_BYTES, permission=_READ_RUNS)
+            client.download(path, archive, _MOST_BYTES, permission=_READ_RUNS)
             unpack(archive, into, f"the artifact {at(artifact, 'name')} of #{pull.number}")
         return run
     raise UsageError(
         f"no workflow run of #{pull.number}'s head, {pull.head[:12]}, has an artifact accelci-run-ATTEMPT. "
         "Wait for one to finish."
     )
+
+
+def unpack(archive: BinaryIO, into: Path, name: str) -> None:
+    """Makes plain files only."""
+    try:
+        with zipfile.ZipFile(archive) as zipped:
+            members = [member for member in zipped.infolist() if not member.is_dir()]
+            # Reading stops at the size that a member declares, so the declared sizes are a true bound.
+            if len(members) > _MOST_FILES or sum(member.file_size for member in members) > _MOST_BYTES:
+                raise UsageError(f"{name} unpacks to more than {_MOST_BYTES >> 30} GiB or {_MOST_FILES:,} files.")
+            for member in members:
+                path, mode = PurePosixPath(member.filename), member.external_attr >> 16
+                if path.is_absolute() or ".." in path.parts or stat.S_ISLNK(mode):
+                    raise UsageError(
+                        f"{name} holds {member.filename[:200]!r}, a link or a path that leaves its folder."
+                    )
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others inflate unbounded
+                    raise UsageError(f"{name} is compressed in a way that GitHub does not use.")
+                (into / path).parent.mkdir(parents=True, exist_ok=True)
+                with zipped.open(member) as packed, (into / path).open("xb") as file:
+                    shutil.copyfileobj(packed, file)
+                # An upload drops the modes of files, and a built program must still start.
+                if mode & stat.S_IXUSR or path.parts[0] == "artifacts":
+                    (into / path).chmod(0o755)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, IndexError) as error:
+        raise UsageError(f"{name} is not a sound zip file: {error}") from None
+    except (FileExistsError, NotADirectoryError):
+        raise UsageError(f"{name} holds one name twice.") from None
+    except OSError as error:
+        raise MachineError(f"cannot unpack {name} into {into}: {error.strerror}") from None
+
+
+def load_as_data(folder: RunFolder) -> Run:
+    for file in (folder.journal, folder.results):
+        if file.is_symlink():
+            raise UsageError(f"{file} is a link, which a run from an artifact never holds.")
+        if file.is_file() and file.stat().st_size > _RESULTS_BYTES:
+            raise UsageError(f"{file} is larger than {_RESULTS_BYTES >> 20} MiB, the most for a run from an artifact.")
+    run = folder.load()
+    if max(len(run.cells), len(run.info.cells)) > _MOST_CELLS:
+        raise UsageError(f"{folder.path} has more than {_MOST_CELLS:,} cells, the most for a run from an artifact.")
+    if {cell.name for cell in run.cells} != {cell.name for cell in run.info.cells if cell.selected}:
+        raise UsageError(f"{folder.path} is damaged: the cells that it holds are not those that it planned.")
+    return run

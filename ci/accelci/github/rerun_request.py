@@ -6,10 +6,9 @@ from typing import Any
 from urllib.parse import quote
 
 from accelci.errors import PublishError, UsageError
-from accelci.github.client import Client
-from accelci.github.context import Event
+from accelci.github.client import Client, Refused
+from accelci.github.context import Event, at
 from accelci.github.pulls import Pull, WorkflowRun, artifacts_of, get_pull, get_run, runs_of
-from accelci.github.replies import Refused, at
 from accelci.github.statuses import posted_statuses
 from accelci.github.target import Target
 from accelci.report.markdown_text import code
@@ -64,13 +63,8 @@ class _Request:
         self._say = say
 
     def may_write(self, login: str) -> bool:
-        try:
-            path = f"{self._path}/collaborators/{quote(login, safe='')}/permission"
-            return at(self._client.get(path, permission="metadata: read"), "permission") in ("admin", "write")
-        except Refused as refusal:
-            if refusal.status == 404:
-                return False
-            raise
+        path = f"{self._path}/collaborators/{quote(login, safe='')}/permission"
+        return at(self._client.find(path, permission="metadata: read"), "permission") in ("admin", "write")
 
     def rerun(self, cell: str | None) -> tuple[Pull, WorkflowRun]:
         pull = get_pull(self._client, self._repository, self._number)
@@ -128,8 +122,7 @@ class _Request:
         return {context.split("/", 2)[2]: state for context, state in posted if re.match("accelci/.+?/", context)}
 
     def react(self, content: str) -> None:
-        path = f"{self._path}/issues/comments/{self._comment}/reactions"
-        self._answer(path, {"content": content}, None)
+        self._answer(f"{self._path}/issues/comments/{self._comment}/reactions", {"content": content}, None)
 
     def reply(self, text: str) -> None:
         path, marker = f"{self._path}/issues/{self._number}/comments", f"<!-- accelci answers={self._comment} -->"

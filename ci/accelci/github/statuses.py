@@ -9,7 +9,7 @@ from typing import Literal
 
 from accelci.errors import UsageError
 from accelci.github.client import Client
-from accelci.github.replies import at
+from accelci.github.context import at
 from accelci.github.target import Target
 from accelci.model import CellResult, Run, RunInfo, Verdict
 from accelci.report.describe import cell_in_words, run_in_words, why_left_out

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from accelci.errors import UsageError
 from accelci.github.client import Client
-from accelci.github.context import Event, commit_id
+from accelci.github.context import Event, at, commit_id
 from accelci.github.pulls import get_pull, pulls_at, stands_for
-from accelci.github.replies import at
 
 # For these events GITHUB_SHA is a test merge or the default branch, where nobody looks for the result.
 PULL_EVENTS = ("pull_request", "pull_request_target", "pull_request_review", "pull_request_review_comment")

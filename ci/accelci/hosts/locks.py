@@ -48,7 +48,7 @@ class Record:
         return "{cell} of run {run} ({user}, pid {pid})".format_map(who)
 
 
-class Hold:
+class RecordHolder:
     """Owns the process that keeps one record alive, as long as it gets heartbeats."""
 
     def __init__(self, holder: "subprocess.Popen[bytes]", block: str) -> None:
@@ -104,7 +104,7 @@ class LockFolder:
 
     def hold(
         self, kind: RecordKind, tag: str, resources: Collection[str], note: Message, *, whole_run: bool = False
-    ) -> Hold | None:
+    ) -> RecordHolder | None:
         """All or nothing: None where another lease has any of them. A lease gets ports, unless it extends another.
 
         The record of a `whole_run` holds nothing. It lives as long as this process, even a suspended one,
@@ -116,7 +116,7 @@ class LockFolder:
         assert holder.stdout
         answer = holder.stdout.readline()
         if answer.startswith(b"held "):
-            return Hold(holder, answer.split()[1].decode())
+            return RecordHolder(holder, answer.split()[1].decode())
         answer += holder.communicate()[0]
         if answer != b"refused\n":
             raise self._trouble(answer)

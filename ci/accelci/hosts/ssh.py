@@ -1,28 +1,138 @@
-"""A machine that is reached over SSH. It needs only sh, coreutils and flock."""
+"""A machine that is reached through the system's `ssh`, with the user's settings. It needs sh, coreutils and flock."""
 
 import atexit
 import contextlib
+import os
+import re
 import shlex
+import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import IO
 
 from accelci.agent.wire import Message
-from accelci.config.addresses import is_local, ssh_address
+from accelci.config.addresses import SshAddress, is_local, ssh_address
 from accelci.errors import MachineError
 from accelci.hosts import lease_processes
 from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, HostLost, tool_failed, tool_missing, tool_stuck
-from accelci.hosts.connection import Connection, last_words
 
+_LOGIN_SECONDS = 25
+_SETTINGS = (
+    "BatchMode=yes",
+    "ConnectTimeout=10",
+    # Silence ends the connection after 15 s, before any agent or lock holder gives up on us.
+    *("ServerAliveInterval=3", "ServerAliveCountMax=4"),
+    # What suits the user's own logins, but not these.
+    *("ControlPersist=no", "ClearAllForwardings=yes", "ForwardAgent=no", "ForwardX11=no"),
+    *("RemoteCommand=none", "RequestTTY=no", "PermitLocalCommand=no"),
+)
+# The shell becomes ssh. Its child waits for our end of the pipe to close, as it does even when we are killed.
+_ENDS_WITH_US = """\
+exec 3<&0
+(trap '' TERM; read -r _ <&3; kill 0; rm -rf -- "$0") >/dev/null 2>&1 &
+exec "$@" </dev/null 3<&-
+"""
+_FIT_FOR_SOCKETS = re.compile(r"[\w/.-]{1,60}", re.ASCII)  # their paths are short, and ssh expands some signs
 _SESSIONS = 8  # on one connection: sshd allows 10 by default, and frees an ended one a moment after we see it end
 _READY = b"accelci-ready\n"  # what the user's start-up files print comes before it
 # The script follows on the input, so that the login shell, whichever it is, has only this to parse.
 _START = """exec sh -c 'read -r size && script=$(head -c "$size") && echo accelci-ready && eval "$script"'"""
 _TOOL = 'command -v "$2" >/dev/null || { echo missing; exit; }; echo found; exec timeout -s KILL "$@" </dev/null'
 _GROUPS = 'for path; do stat -L -c %g -- "$path" 2>/dev/null || echo -; done'
+
+
+def _last_words(errors: IO[bytes]) -> str:
+    size = os.fstat(errors.fileno()).st_size
+    lines = os.pread(errors.fileno(), 2000, max(0, size - 2000)).decode(errors="replace").strip().splitlines()
+    return " ".join(line.strip() for line in lines[-2:]).rstrip(".")
+
+
+class Connection:
+    """Owns one multiplexing `ssh` master process, its sessions and its forwarded sockets."""
+
+    def __init__(self, address: SshAddress) -> None:
+        """Raises OSError, also from every method, with ssh's own words."""
+        if not shutil.which("ssh"):
+            raise OSError("ssh is not on the PATH")
+        scratch = tempfile.gettempdir()
+        self._folder = Path(
+            tempfile.mkdtemp(prefix="accelci-ssh-", dir=scratch if _FIT_FOR_SOCKETS.fullmatch(scratch) else "/tmp")
+        )
+        self._control = self._folder / "ssh"
+        self._options = ["-S", str(self._control), *(word for setting in _SETTINGS for word in ("-o", setting))]
+        self._options += ["-l", address.user] if address.user else []
+        self._options += ["-p", str(address.port)] if address.port else []
+        self._host = address.host.strip("[]")
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as ssh
+        self._master = subprocess.Popen(
+            ["/bin/sh", "-c", _ENDS_WITH_US, self._folder, "ssh", "-M", "-N", *self._options, "--", self._host],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=self._errors,
+            start_new_session=True,
+        )
+        self._sessions: list[subprocess.Popen[bytes]] = []
+        self._closing = threading.Lock()
+        self._closed = False
+        deadline = time.monotonic() + _LOGIN_SECONDS
+        while not self._control.exists():
+            if self._master.poll() is not None or time.monotonic() > deadline:
+                self.close()
+                raise OSError(_last_words(self._errors) or f"no login within {_LOGIN_SECONDS} s")
+            time.sleep(0.01)
+
+    @property
+    def open_sessions(self) -> int:
+        self._sessions = [session for session in self._sessions if session.poll() is None]
+        return len(self._sessions)
+
+    def session(self, command: str, errors: IO[bytes]) -> "subprocess.Popen[bytes]":
+        """Where sshd refuses one more, ssh makes a connection for it alone."""
+        session = subprocess.Popen(
+            ["ssh", "-o", "ControlMaster=no", *self._options, "--", self._host, command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            bufsize=0,
+            start_new_session=True,
+        )
+        self._sessions.append(session)
+        return session
+
+    def forward(self, name: str, target: str) -> Path:
+        """A socket here that leads to a socket's path, or to HOST:PORT, there."""
+        near = self._folder / name
+        request = ["-F", os.devnull, "-S", str(self._control), "-O", "forward", "-L", f"{near}:{target}"]
+        done = subprocess.run(
+            ["ssh", *request, "--", self._host], stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True
+        )
+        if done.returncode:
+            raise OSError(done.stderr.decode(errors="replace").strip())
+        return near
+
+    def wait(self) -> str:
+        """Until it has ended. Returns why."""
+        self._master.wait()
+        return _last_words(self._errors) or "the connection ended"
+
+    def close(self) -> None:
+        """Done when it returns, whichever thread began it."""
+        with self._closing:
+            if self._closed:
+                return
+            self._closed = True
+            for process in [self._master, *(session for session in self._sessions if session.poll() is None)]:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._master.wait()
 
 
 class SshHost:
@@ -79,7 +189,7 @@ class SshHost:
             if any(line.endswith(_READY) for line in session.stdout):
                 return session
             session.communicate()
-            raise self._unreachable(last_words(errors) or "it did not start `sh`")
+            raise self._unreachable(_last_words(errors) or "it did not start `sh`")
 
     def _call(self, script: str, args: Sequence[str] = (), seconds: float | None = None) -> tuple[int, str]:
         session = self.shell(script, args)

@@ -15,3 +15,12 @@ def test_a_cluster_gets_the_checks_in_a_pod(project, cluster):
     assert (problem.runner, problem.text) == ("cards", "there is no /dev/*davinci[0-9]* where the tests run")
     assert "device plugin" in problem.remedy
     assert set(cluster.leftovers()) <= before
+
+
+def test_a_requirement_that_a_cluster_cannot_check_is_a_note(project, cluster):
+    on_cluster(project, cluster, env={"PIP_NO_INDEX": "1"})
+    with_runners(project, slots={"requires": {"driver": ">=1"}})
+    done = project.accelci("doctor").expect(0)
+    [note] = findings(done, check="requires", state="note")
+    assert note.text == "the required driver cannot be checked here. Use a `node_selector`"
+    assert note.remedy == "See docs/kubernetes.md."

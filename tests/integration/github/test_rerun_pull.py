@@ -10,7 +10,7 @@ import pytest
 from accelci.app.rerun import on_recorded_image
 from accelci.app.workspace import Workspace
 from accelci.errors import UsageError
-from accelci.github import archive
+from accelci.github import pulls
 from accelci.model import CellResult
 from support.github import Reply
 
@@ -186,7 +186,7 @@ def link():
     ids=["parent", "absolute", "link", "twice", "bomb", "cut"],
 )
 def test_a_bad_archive_is_refused(tmp_path, monkeypatch, data, words):
-    monkeypatch.setattr(archive, "MOST_BYTES", 1000)
+    monkeypatch.setattr(pulls, "_MOST_BYTES", 1000)
     with pytest.raises(UsageError, match=words):
-        archive.unpack(io.BytesIO(data), tmp_path / "run", "the artifact")
+        pulls.unpack(io.BytesIO(data), tmp_path / "run", "the artifact")
     assert set(tmp_path.iterdir()) <= {Path(tmp_path, "run")}

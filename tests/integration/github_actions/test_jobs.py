@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from accelci.errors import UsageError
-from accelci.plan.jobs import as_step_outputs, jobs_of
+from accelci.plan.shards import as_step_outputs, jobs_of
 from support.project import REPOSITORY
 from support.workflows import names, plan, refusal
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from accelci.errors import PublishError
-from accelci.github.checks import check_of, post_check
 from accelci.github.comment import Comment, comment_body, lost_run_body
+from accelci.github.publisher import check_of, post_check
 from accelci.github.target import Target
 from accelci.results.folder import RunFolder
 from support.github import BOT, LOST, TOKEN, Reply

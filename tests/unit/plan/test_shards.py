@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from accelci.errors import UsageError
 from accelci.model import Shard
-from accelci.plan.shards import Portion, parse_shard, portion_of, split
+from accelci.plan.shards import ShardTests, parse_shard, select_shard, split
 from accelci.suites.base import Test
 
 
@@ -39,10 +39,10 @@ def test_durations_balance_it_and_a_new_test_counts_as_the_median():
 
 def test_a_shard_that_is_run_again_on_a_changed_listing_keeps_its_old_tests():
     shard, before = Shard(index=1, count=2), [Test(id=name) for name in "bcde"]
-    first, now = portion_of(shard, "cell", before, before), [Test(id="a"), *before]
-    fresh, again = portion_of(shard, "cell", now, now), portion_of(shard, "cell", now, now, first)
+    first, now = select_shard(shard, "cell", before, before), [Test(id="a"), *before]
+    fresh, again = select_shard(shard, "cell", now, now), select_shard(shard, "cell", now, now, first)
     assert first.tests.isdisjoint(fresh.tests)
-    assert again == Portion(fresh.share, first.tests | fresh.tests)
+    assert again == ShardTests(fresh.share, first.tests | fresh.tests)
 
 
 @pytest.mark.parametrize("text", ["", "1", "0/2", "3/2", "1/0", "-1/2", "1/2/3", "a/b", "1/257", "9" * 5000 + "/1"])

@@ -1,17 +1,33 @@
-"""The checks made on one leased card, where they take the place of a cell's tests."""
+"""The checks that need a lease: a small test, the requirements of runners and suites, and the runner's `probe`.
+
+Doctor takes leases and starts containers only through a run in a scratch folder, so it meets what a run meets.
+"""
 
 import re
-from collections.abc import Iterator
+import signal
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from accelci.app.doctor import programs
-from accelci.app.doctor.findings import Finding, State
-from accelci.app.doctor.scratch_run import EmptyCell, cause_of, never_started, scratch_run
-from accelci.causes import Why
-from accelci.config.settings import Runner
+from accelci.app.devices import devices_on
+from accelci.app.doctor import Finding, State, programs
+from accelci.app.execute import prepare_run, run_plan
+from accelci.app.workspace import Workspace
+from accelci.causes import Cause, Why
+from accelci.config.settings import Requires, Runner, Suite
+from accelci.dispatch.jobs import CustomJob
+from accelci.dispatch.options import Options
+from accelci.dispatch.run import Cancellation
+from accelci.hosts.base import Host
+from accelci.model import CellInfo, CellResult, Run, Selection
+from accelci.plan.cells import Cell, Plan
 from accelci.suites.context import LeaseContext
 from accelci.suites.endings import Ending, last_line
 from accelci.vendors import VENDORS
+from accelci.vendors.requirements import requirements_of
 
 _STEP_SECONDS = 180
 _LEAST_SHM_MB = 1024
@@ -23,6 +39,10 @@ _REMEDIES = {
     programs.NO_NODE: "Check the container runtime and, on a cluster, the vendor's device plugin.",
     programs.CLOSED_NODE: "Let its group read and write it, or set the runner's `user` to its owner.",
 }
+_PROBE_SECONDS = 180  # a probe has 120
+_PULLING_SECONDS = 1800  # a cluster may have to pull the image
+# Doctor neither waits long nor counts towards lifting a quarantine.
+_RUNNER_OVERRIDES = {"busy_timeout": 10, "lift_quarantine_after": None, "secrets": ()}
 
 
 @dataclass
@@ -41,9 +61,9 @@ def check_on_lease(runner: Runner, memory: int | None, installs: bool) -> LeaseC
     def job(context: LeaseContext) -> None:
         checks.findings = list(_on_lease(context, runner, installs, checks))
 
-    run = scratch_run([EmptyCell(runner, {"memory": memory})], job=job, files=programs.FILES)
+    run = _scratch_run([(runner, {"memory": memory})], job=job, files=programs.FILES)
     [result] = run.cells
-    checks.probe_failed = cause_of(result, Why.CARD_FAILED_PROBE) is not None
+    checks.probe_failed = _cause_of(result, Why.CARD_FAILED_PROBE) is not None
     started = bool(checks.findings) and not result.tests
     for versions in filter(None, result.versions.values()):
         text = ", ".join(map(" ".join, versions.items()))
@@ -52,7 +72,7 @@ def check_on_lease(runner: Runner, memory: int | None, installs: bool) -> LeaseC
         else:
             checks.findings.append(Finding("ok", "versions", text))
     if not started:
-        checks.findings.append(never_started(result))
+        checks.findings.append(_never_started(result))
     return checks
 
 
@@ -117,3 +137,125 @@ def _index(context: LeaseContext, runner: Runner, installs: bool) -> Finding:
     if installs:
         return Finding("problem", "package index", text, remedy)
     return Finding("note", "package index", f"{text}. No suite installs with pip", remedy)
+
+
+def check_requirements(
+    runner: Runner, cells: Sequence[Cell], on_last_host: Sequence[Cell]
+) -> Generator[Finding, None, tuple[list[Cell], set[int] | None]]:
+    """Returns the cells that can run here and, if any has requirements, their cards."""
+    needs = [_needs_of(cell) for cell in cells]
+    if not any(map(_has_requirements, cells)):
+        return list(cells), None
+    distinct = [each for number, each in enumerate(needs) if each not in needs[:number]]
+    run = _scratch_run([(runner, {"devices": 0, **each}) for each in distinct])
+    results = [run.cells[distinct.index(each)] for each in needs]
+    if broken := [each for each in results if each.verdict != "passed" and not _cause_of(each, Why.HOST_UNFIT)]:
+        yield _never_started(broken[0])
+        return [], None
+    fitting = [cell for cell, result in zip(cells, results, strict=True) if result.verdict == "passed"]
+    if met := [cell.name for cell in fitting if _has_requirements(cell)]:
+        yield Finding("ok", "requires", f"met for {', '.join(met)}")
+    for cell, result in zip(cells, results, strict=True):
+        if unfit := _cause_of(result, Why.HOST_UNFIT):
+            why = unfit.facts["lack"]
+            remedy = "Install what it needs, add a host that has it, or change the suite's or the runner's `requires`."
+            if cell in on_last_host:
+                yield Finding("problem", "requires", f"{cell.name} can run on none of its hosts. Here {why}", remedy)
+            else:
+                yield Finding("note", "requires", f"{cell.name} passes this host over: {why}", remedy)
+    yield from (
+        Finding("note", "requires", str(unchecked), "See docs/kubernetes.md.")
+        for warning in run.warning_causes.values()
+        for unchecked in warning.find(Why.REQUIREMENT_UNCHECKED)
+    )
+    return fitting, {device for cards in run.cards for device in cards.devices}
+
+
+def _has_requirements(cell: Cell) -> bool:
+    return bool(cell.suite.memory) or any(each != Requires() for each in requirements_of(cell.runner, cell.suite))
+
+
+def _needs_of(cell: Cell) -> dict[str, Any]:
+    """A suite's variables can choose among the toolkits of an image."""
+    suite = cell.suite
+    toolkit = any(each.toolkit or each.cann or each.neuware for each in requirements_of(cell.runner, suite))
+    return {"requires": suite.requires, "memory": suite.memory, "env": suite.env if toolkit else {}}
+
+
+def probe_cards(host: Host, runner: Runner, memory: int | None) -> Iterator[Finding]:
+    """Each free card on a lease of its own. At low priority, so that no other run is asked to give a card up."""
+    inventory = devices_on(host, [runner])
+    yield from (Finding("problem", "probe", str(error)) for error in inventory.errors)
+    rows = inventory.devices
+    missed = {row.id: f"it is {row.state}" for row in rows if row.state != "free"}
+    free = [row.id for row in rows if row.state == "free"]
+    parts = [(runner.model_copy(update={"devices": (card,)}), {"memory": memory}) for card in free]
+    results = _scratch_run(parts, seconds=_PROBE_SECONDS, low_priority=True).cells if parts else ()
+    failed = {card: cell for card, cell in zip(free, results, strict=True) if cell.verdict != "passed"}
+    if passed := [card for card in free if card not in failed]:
+        yield Finding("ok", "probe", f"it passes on device{'s' * (len(passed) > 1)} {', '.join(map(str, passed))}")
+    for card, cell in failed.items():
+        if not (cause := _cause_of(cell, Why.CARD_FAILED_PROBE)):
+            missed[card] = _failure_of(cell)
+            continue
+        where = f" --host {host.address}" * host.remote
+        remedy = f"Keep runs off it: accelci quarantine {card} --vendor {runner.vendor}{where} --reason probe"
+        if not passed:
+            remedy = "It passes on no card, so check the `probe` itself. Here it has none of a suite's `requirements`."
+        yield Finding("problem", "probe", f"device {card}: {cause.facts['output']}", remedy)
+    for card, why in sorted(missed.items()):
+        yield Finding("note", "probe", f"device {card} was not probed: {why}", "Run doctor again once it is free.")
+
+
+def _scratch_run(
+    parts: Sequence[tuple[Runner, Mapping[str, Any]]],
+    *,
+    job: Callable[[LeaseContext], None] | None = None,
+    files: Mapping[str, str] = {},
+    seconds: float = _PULLING_SECONDS,
+    low_priority: bool = False,
+) -> Run:
+    """A cell for each runner and keys of a suite, in order. They do nothing, but the first does `job`."""
+    with _cancellable() as cancellation, TemporaryDirectory(prefix="accelci-") as scratch:
+        source = Path(scratch).resolve()
+        for name, text in files.items():
+            (source / name).write_text(text)
+        cells = tuple(
+            Cell(
+                info=CellInfo(name=f"doctor/{number}", suite="doctor", runner=str(number)),
+                suite=Suite.model_construct(kind="command", command="true", root=source, source=source, **keys),
+                runner=runner.model_copy(update=_RUNNER_OVERRIDES),
+            )
+            for number, (runner, keys) in enumerate(parts)
+        )
+        plan = Plan(name="doctor", file=source / "doctor", timeout=seconds, selection=Selection(), cells=cells)
+        options = Options(custom_job=CustomJob(cells[0].name, job) if job else None, low_priority=low_priority)
+        return run_plan(prepare_run(Workspace(plan.file), plan, options, "doctor"), cancellation)
+
+
+@contextmanager
+def _cancellable() -> Iterator[Cancellation]:
+    """Between runs, a signal ends doctor at once."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    cancellation = Cancellation()
+    try:
+        yield cancellation
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if cancellation.signal:
+        raise SystemExit(128 + cancellation.signal)
+
+
+def _cause_of(cell: CellResult, kind: Why) -> Cause | None:
+    """The first cause of that kind among those that kept the cell's command from running."""
+    return next((found for test in cell.tests if test.cause for found in test.cause.find(kind)), None)
+
+
+def _failure_of(cell: CellResult) -> str:
+    """Why it did not pass, in words."""
+    return cell.tests[-1].message if cell.tests else "it never started"
+
+
+def _never_started(cell: CellResult) -> Finding:
+    return Finding("problem", "test", f"no test could start: {_failure_of(cell)}", "Mend that, and run doctor again.")

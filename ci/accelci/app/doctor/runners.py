@@ -11,10 +11,9 @@ from pathlib import Path
 
 from accelci import __version__
 from accelci.app.devices import cells_of
-from accelci.app.doctor.eligibility import check_requirements, probe_cards
-from accelci.app.doctor.findings import Finding
-from accelci.app.doctor.host import check_host, check_nodes_for
-from accelci.app.doctor.on_lease import check_on_lease
+from accelci.app.doctor import Finding
+from accelci.app.doctor.host import check_engine, check_host, check_nodes_for
+from accelci.app.doctor.on_lease import check_on_lease, check_requirements, probe_cards
 from accelci.app.execute import mask_log
 from accelci.backends.credentials import tokens_in
 from accelci.backends.network import secrets_of
@@ -120,8 +119,6 @@ class Doctor:
         runner = runner.model_copy(update={"hosts": (host.address,)}) if runner.hosts else runner
         devices = yield from check_host(host, runner, self._tool_log)
         if runner.backend == "docker":
-            from accelci.app.doctor.engine import check_engine  # the Docker SDK is slow to import
-
             if not (yield from check_engine(host, runner, slices=any(cell.suite.memory for cell in group.cells))):
                 return
             runner = runner.model_copy(update={"pull": "never"})  # it is there by now

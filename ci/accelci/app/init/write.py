@@ -16,7 +16,7 @@ from accelci.config.workflow import read_workflow
 from accelci.errors import UsageError
 from accelci.git import git_or_none, top_level
 from accelci.names import DEFAULT_WORKFLOW
-from accelci.plan.jobs import STAGES
+from accelci.plan.shards import STAGES
 
 _FILES = ("accelci.yml", "accelci-job.yml", "accelci-publish.yml", "accelci-rerun.yml")
 _REPOSITORY = r"[A-Za-z0-9][\w-]*/[\w.-]+?"

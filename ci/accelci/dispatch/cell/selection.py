@@ -13,7 +13,7 @@ from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.model import SkipReason
 from accelci.names import first_match, matches
 from accelci.plan.cells import Cell
-from accelci.plan.shards import portion_of
+from accelci.plan.shards import select_shard
 from accelci.suites.base import Kind, Test, applies_to
 
 
@@ -114,13 +114,13 @@ class TestSelector:
             run.notify("info", f"{name} runs whole in each shard, since another cell needs it")
             return chosen
         tests = _with_companions(self._listed, chosen)
-        portion = portion_of(shard, name, self._listed, tests, run.options.portions.get(name))
-        self.partial = len(portion.tests) < portion.share.tests
-        run.emit(events.CellSharded(cell=name, shares=(portion.share,)))
+        ours = select_shard(shard, name, self._listed, tests, run.options.shard_tests.get(name))
+        self.partial = len(ours.tests) < ours.share.tests
+        run.emit(events.CellSharded(cell=name, shares=(ours.share,)))
         by = "recorded durations" if shard.card_seconds.get(name) else "count"
-        held = f"{len(portion.tests):,} of {portion.share.tests:,} tests"
+        held = f"{len(ours.tests):,} of {ours.share.tests:,} tests"
         run.notify("info", f"{name}: shard {shard.index}/{shard.count} has {held}, split by {by}")
-        return set(portion.tests)
+        return set(ours.tests)
 
     def describe(self, tests: Sequence[Test]) -> list[SelectedTest]:
         suite = self.cell.suite

@@ -58,9 +58,7 @@ class Executor:
             return message
         if not self._closing:
             raise message
-        _log.error(
-            "a thread failed as the run was closing", exc_info=message
-        )  # the results must still be kept
+        _log.error("a thread failed as the run was closing", exc_info=message)  # the results must still be kept
         return messages.Tick()
 
     def execute(self, command: messages.Command) -> None:

@@ -12,7 +12,7 @@ from accelci.dispatch.health.monitor import CardMonitor
 from accelci.errors import MachineError
 from accelci.events import CardQuarantined
 from accelci.hosts.base import Host
-from accelci.hosts.quarantines import Quarantines, lift_command
+from accelci.hosts.devices import Quarantines, lift_command
 from accelci.model import Device
 from accelci.protocol.client import AgentClient
 from accelci.scheduler.resources import device_name

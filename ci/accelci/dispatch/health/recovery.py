@@ -7,7 +7,7 @@ from accelci.dispatch.health.monitor import CardMonitor
 from accelci.dispatch.targets import Target
 from accelci.events import Emit, Notice
 from accelci.hosts.base import Host
-from accelci.hosts.quarantines import Quarantine, Quarantines
+from accelci.hosts.devices import Quarantine, Quarantines
 from accelci.scheduler.resources import chip_of, device_name, id_of, vendor_of
 
 

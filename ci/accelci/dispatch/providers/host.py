@@ -24,8 +24,7 @@ from accelci.dispatch.targets import Target
 from accelci.errors import MachineError
 from accelci.events import DevicesFound
 from accelci.hosts.base import Host
-from accelci.hosts.devices import devices_of
-from accelci.hosts.quarantines import Quarantines
+from accelci.hosts.devices import Quarantines, devices_of
 from accelci.model import Device
 from accelci.plan.cells import Cell
 from accelci.protocol.client import AgentClient, Channel

@@ -17,8 +17,8 @@ from accelci.dispatch.messages import HostSurveyed
 from accelci.dispatch.providers.base import Tags
 from accelci.errors import MachineError
 from accelci.hosts.base import Host, HostLost
-from accelci.hosts.locks import Hold, LockFolder, Record
-from accelci.hosts.quarantines import quarantines_in
+from accelci.hosts.devices import quarantines_in
+from accelci.hosts.locks import LockFolder, Record, RecordHolder
 from accelci.scheduler.resources import chip_of, id_of
 from accelci.scheduler.shapes import Claim, HostView
 
@@ -33,7 +33,7 @@ class LeaseRecord:
     """One of this run's records in the lock folder."""
 
     tag: str
-    hold: Hold
+    hold: RecordHolder
     resources: frozenset[str]
 
 
@@ -64,11 +64,11 @@ class LeaseManager:
         user = f"{_user()}@{socket.gethostname()}" if host.remote else _user()
         self._note: Message = {"run": run_id, "user": user, "pid": os.getpid()}
         self._cores = 0
-        self._run_record: Hold | None = None
-        self._holds: set[Hold] = set()
+        self._run_record: RecordHolder | None = None
+        self._holds: set[RecordHolder] = set()
         self._admitted: dict[str, str] = {}  # by tag, the first chip of each lease that is in use
         self._wanted: frozenset[Claim] = frozenset()
-        self._posted: dict[Claim, Hold] = {}
+        self._posted: dict[Claim, RecordHolder] = {}
         self._reaping: set[str] = set()
         self._stuck: dict[str, tuple[frozenset[str], str]] = {}  # by tag: its resources, and what would not die
         self._last: HostSurveyed | None = None
