@@ -5,8 +5,7 @@ import time
 from accelci import events
 from accelci.model import Attempt, CellInfo, RunInfo
 from accelci.results.fold import fold
-from accelci.results.folder import RunFolder
-from accelci.results.journal import Journal
+from accelci.results.folder import Journal, RunFolder
 
 COMMIT = "1234567890abcdef1234567890abcdef12345678"
 

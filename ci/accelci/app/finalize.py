@@ -11,16 +11,12 @@ from accelci.errors import MachineError, UsageError
 from accelci.events import Emit, RunCompared
 from accelci.model import Comparison, Lineage, Run
 from accelci.report.write import write_reports
-from accelci.results.compare.baseline import RunBaseline
-from accelci.results.compare.comparison import compare, inherited
-from accelci.results.compare.new_skips import with_comparison
-from accelci.results.folder import RunFolder
-from accelci.results.history.baseline import HistoryBaseline
-from accelci.results.history.database import HistoryError, reading
+from accelci.results.comparison import RunBaseline, compare, inherited
+from accelci.results.folder import Journal, RunFolder
+from accelci.results.history.database import HistoryError, reading, record
 from accelci.results.history.lineage import lineage_of
-from accelci.results.history.recording import record
-from accelci.results.journal import Journal
-from accelci.results.verdict import exit_status
+from accelci.results.history.queries import HistoryBaseline
+from accelci.results.verdict import exit_status, with_comparison
 
 
 class Reporter(Protocol):

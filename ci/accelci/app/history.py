@@ -6,10 +6,9 @@ from pathlib import Path
 from accelci.errors import UsageError
 from accelci.report.history import overview_lines, record_lines
 from accelci.report.text import plural
-from accelci.results.history.database import history_file, reading
+from accelci.results.history.database import history_file, reading, record, runs_in, why_not_recorded
 from accelci.results.history.lineage import project_of
 from accelci.results.history.queries import run_count
-from accelci.results.history.recording import record, runs_in, why_not_recorded
 
 
 def history_lines(test: str | None) -> list[str]:

@@ -7,10 +7,8 @@ from accelci.app.finalize import Reporter, check_baseline, finish
 from accelci.errors import MachineError
 from accelci.report.text import one_line, plural
 from accelci.results.fold import RunFold
-from accelci.results.folder import RunFolder, new_run_id
-from accelci.results.journal import Journal
-from accelci.results.merge.inputs import read_inputs
-from accelci.results.merge.runs import merged_events
+from accelci.results.folder import Journal, RunFolder, new_run_id
+from accelci.results.merge.runs import Inputs, merged_events
 
 _PASSED_OVER_SHOWN = 10
 
@@ -18,7 +16,7 @@ _PASSED_OVER_SHOWN = 10
 def merge_and_report(inputs: list[str], out: Path, reporter: Reporter, baseline: Path | None = None) -> int:
     """Returns the exit status."""
     check_baseline(baseline)
-    found = read_inputs(inputs)
+    found = Inputs(inputs)
     run_id = new_run_id()
     folder = RunFolder.create(run_id, out)
     folded = RunFold()

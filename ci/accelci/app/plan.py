@@ -7,7 +7,7 @@ from accelci.model import RunInfo
 from accelci.names import first_match
 from accelci.plan.cells import Cell, Plan
 from accelci.report.text import duration, plural, table
-from accelci.results.history.estimates import expected_loads
+from accelci.results.history.queries import expected_loads
 from accelci.vendors.slices import describe_slice
 
 

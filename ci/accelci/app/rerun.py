@@ -147,7 +147,7 @@ class Rerun:
         for cell in earlier.cells:
             again = cell.name in self._settled
             kept = [test for test in cell.tests if not again or self._keeps(cell.name, test)]
-            tests = carry(self._folder, earlier, cell.name, kept, folder)
+            tests = carry(self._folder, cell.name, kept, folder)
             marked = tuple(replace(test, carried_from=test.carried_from or earlier.info.id) for test in tests)
             yield events.ResultsImported(cell=cell.name, tests=marked, listed=cell.listed and not again)
             if cell.shares and (earlier.info.selection.shard or not again):

@@ -18,10 +18,9 @@ from accelci.model import RunInfo, Selection
 from accelci.plan.cells import Cell, Plan
 from accelci.plan.shards import parse_shard, sharded
 from accelci.results.folder import RunFolder, file_name
-from accelci.results.history.estimates import expected_seconds
+from accelci.results.history.queries import expected_seconds
 from accelci.results.merge.carry import carry
-from accelci.results.merge.cells import CellInput
-from accelci.results.merge.inputs import oldest_first
+from accelci.results.merge.cells import CellInput, oldest_first
 
 if TYPE_CHECKING:
     from accelci.github.live import LiveStatuses
@@ -133,7 +132,7 @@ class PreviousRuns:
             yield events.Notice(level="info", text="the chosen cells need nothing that --with holds")
         for held in self._taken:
             name = held.cell.name
-            tests = carry(held.folder, held.run, name, held.cell.tests, folder)
+            tests = carry(held.folder, name, held.cell.tests, folder)
             marked = tuple(replace(test, carried_from=test.carried_from or held.run.info.id) for test in tests)
             yield events.ResultsImported(cell=name, tests=marked, listed=held.cell.listed)
             if held.cell.shares:

@@ -9,8 +9,7 @@ from accelci.dispatch.mask import Mask
 from accelci.errors import MachineError
 from accelci.events import Emit, Event
 from accelci.results.fold import RunFold
-from accelci.results.folder import RunFolder
-from accelci.results.journal import Journal
+from accelci.results.folder import Journal, RunFolder
 
 _SPARE_BYTES = 2 * 1024 * 1024
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from accelci.model import Attempt, Run
-from accelci.report.describe import details_of, failed_attempts
-from accelci.report.findings import CellTest, by_cause, findings_of
-from accelci.report.markdown_text import within_bytes
+from accelci.report.findings import CellTest, by_cause, details_of, failed_attempts, findings_of
+from accelci.report.markdown import within_bytes
 from accelci.report.text import printable, spelled
 
 _TITLE_BYTES = 255

@@ -11,8 +11,7 @@ from accelci.github.context import at
 from accelci.github.pulls import get_pull
 from accelci.github.target import Target
 from accelci.model import Run
-from accelci.report.markdown import as_markdown
-from accelci.report.markdown_text import code, link_to
+from accelci.report.markdown import as_markdown, code, link_to
 from accelci.results.folder import RunFolder
 
 _BODY_BYTES = 65_000

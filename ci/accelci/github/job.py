@@ -9,8 +9,7 @@ from accelci.errors import MachineError
 from accelci.github.annotations import annotation_of, causes_of
 from accelci.github.context import in_actions, report_link
 from accelci.model import OUTCOMES, Run
-from accelci.report.describe import details_of, failed_attempts
-from accelci.report.findings import CellTest
+from accelci.report.findings import CellTest, details_of, failed_attempts
 from accelci.report.markdown import as_markdown
 from accelci.report.output import standard_output
 from accelci.report.text import log_safe, plural

@@ -11,7 +11,7 @@ from accelci.github.context import Event, at
 from accelci.github.pulls import Pull, WorkflowRun, artifacts_of, get_pull, get_run, runs_of
 from accelci.github.statuses import posted_statuses
 from accelci.github.target import Target
-from accelci.report.markdown_text import code
+from accelci.report.markdown import code
 
 _COMMAND = re.compile(r"/accelci[ \t]+rerun(?:[ \t]+(\S.*))?")
 _OUR_FILE = re.compile(r"[ /]accelci\.ya?ml(@|$)")

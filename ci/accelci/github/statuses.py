@@ -12,7 +12,7 @@ from accelci.github.client import Client
 from accelci.github.context import at
 from accelci.github.target import Target
 from accelci.model import CellResult, Run, RunInfo, Verdict
-from accelci.report.describe import cell_in_words, run_in_words, why_left_out
+from accelci.report.findings import cell_in_words, run_in_words, why_left_out
 from accelci.report.text import one_line, spelled
 
 State = Literal["pending", "success", "failure", "error"]

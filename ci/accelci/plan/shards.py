@@ -16,7 +16,7 @@ from typing import NamedTuple
 from accelci.errors import UsageError
 from accelci.model import Run, Shard, Share
 from accelci.plan.cells import Cell, Plan
-from accelci.results.history.estimates import seconds_in
+from accelci.results.history.queries import seconds_in
 from accelci.suites.base import Test
 
 # A workflow of Actions cannot make `needs` at run time, so it has this many matrices, each after the one before.

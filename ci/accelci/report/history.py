@@ -5,7 +5,7 @@ from sqlite3 import Connection
 
 from accelci.errors import UsageError
 from accelci.report.text import duration, one_line, place, plural, shortened, spelled, table, utc
-from accelci.results.compare.baseline import RECORD_RUNS
+from accelci.results.comparison import RECORD_RUNS
 from accelci.results.history import queries
 
 _TESTS = 10
@@ -14,18 +14,13 @@ _CARDS = 32
 
 def overview_lines(database: Connection, project: str) -> Iterator[str]:
     yield f"{spelled(project)}: {plural(queries.run_count(database, project), 'run')}"
-    flaky = [(f"{row.flaky} of {row.runs}", *row[:3]) for row in queries.flakiest(database, project, _TESTS)]
+    flaky = [(f"{hits} of {runs}", *names) for *names, hits, runs in queries.flakiest(database, project, _TESTS)]
     yield from _table("Flakiest tests", ("flaky runs", "workflow", "cell", "test"), flaky)
-    slow = [(duration(row.seconds), *row[:3]) for row in queries.slowest(database, project, _TESTS)]
+    slow = [(duration(seconds), *names) for *names, seconds in queries.slowest(database, project, _TESTS)]
     yield from _table("Slowest tests", ("time", "workflow", "cell", "test"), slow)
     cards = [
-        (
-            place(card.host, [card.device]),
-            card.vendor,
-            f"{card.failures:,} of {card.attempts:,} ({card.failures / card.attempts:.0%})",
-            f"{card.spoiled:,}",
-        )
-        for card in queries.by_card(database, project)
+        (place(host, [device]), vendor, f"{failures:,} of {attempts:,} ({failures / attempts:.0%})", f"{spoiled:,}")
+        for host, vendor, device, attempts, failures, spoiled in queries.by_card(database, project)
     ]
     yield from _table("Failures by card", ("card", "vendor", "failed attempts", "cut short"), cards[:_CARDS])
     if len(cards) > _CARDS:
@@ -40,13 +35,13 @@ def record_lines(database: Connection, project: str, pattern: str) -> Iterator[s
     for number, names in list(tests.items())[:_TESTS]:
         rows = [
             (
-                utc(result.started, "%Y-%m-%d %H:%M"),
-                result.outcome.replace("_", " "),
-                duration(result.seconds),
-                result.branch or "-",
-                (result.commit or "-")[:8],
-                place(result.host, map(int, filter(None, result.devices.split(",")))),
-                one_line(result.cause, 100),
+                utc(result["started"], "%Y-%m-%d %H:%M"),
+                result["outcome"].replace("_", " "),
+                duration(result["seconds"]),
+                result["branch"] or "-",
+                (result["commit_id"] or "-")[:8],
+                place(result["host"], map(int, filter(None, result["devices"].split(",")))),
+                one_line(result["cause"], 100),
             )
             for result in queries.record_of(database, number, RECORD_RUNS)
         ]

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO
 
 from junitparser import Element, Error, Failure, JUnitXml, Skipped, SystemOut, TestCase, TestSuite
 from junitparser.xunit2 import FlakyError, FlakyFailure, RerunError, RerunFailure
 
-from accelci.model import FAILURES, Attempt, CellResult, Run, TestResult
-from accelci.report.describe import attempt_in_words, cell_in_words, details_of, failed_attempts, why_not_run
+from accelci.model import FAILURES, Attempt, Run, TestResult
+from accelci.report.findings import attempt_in_words, cell_in_words, details_of, failed_attempts, why_not_run
 from accelci.report.text import ends_of, printable, shortened, spelled, utc
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
@@ -21,40 +20,38 @@ _Result = type[Failure] | type[Error] | type[Skipped] | None
 _RESULTS: dict[str, _Result] = {"failed": Failure, "error": Error, "not_run": Error, "skipped": Skipped}
 
 
-def write_junit(run: Run, folder: RunFolder, file: BinaryIO) -> None:
+def junit_xml(run: Run, folder: RunFolder) -> Iterator[bytes]:
     """Users' text goes through `spelled` or `printable`, which leave nothing that XML forbids."""
     strict = {cell.name for cell in run.info.cells if cell.fail_on_flaky}
     suites = [(name, tests, [_result(test, name in strict) for test in tests]) for name, tests in _suites(run)]
     every_result = [result for _, _, results in suites for result in results]
-    file.write(b"<?xml version='1.0' encoding='utf-8'?>\n")
-    file.write(_start_tag(JUnitXml(spelled(run.info.workflow)), every_result, run.seconds))
+    yield b"<?xml version='1.0' encoding='utf-8'?>\n"
+    yield _start_tag(JUnitXml(spelled(run.info.workflow)), every_result, run.seconds)
     for name, tests, results in suites:
         suite = TestSuite(cell := spelled(name))
         suite.skipped = results.count(Skipped)
         suite.timestamp = utc(run.info.started, "%Y-%m-%dT%H:%M:%S")
-        file.write(_start_tag(suite, results, sum(map(_seconds, tests))))
+        yield _start_tag(suite, results, sum(map(_seconds, tests)))
         passed = TestCase(classname=cell)  # one for all: making an element costs more than writing it
         for test, result in zip(tests, results, strict=True):
             case = passed if test.outcome == "passed" else TestCase(classname=cell)
             case.name, case.time = spelled(test.id), _time(_seconds(test))
             if case is not passed:
                 case.extend(list(_children(test, result, folder)))
-            file.write(_xml(case) + b"\n")
-        file.write(b"</testsuite>\n")
-    file.write(b"</testsuites>\n")
+            yield _xml(case) + b"\n"
+        yield b"</testsuite>\n"
+    yield b"</testsuites>\n"
 
 
 def _suites(run: Run) -> Iterator[tuple[str, Sequence[TestResult]]]:
     """JUnit has no verdict, so one that no test accounts for gets a case of its own."""
     for cell in run.cells:
-        yield cell.name, (*cell.tests, *_nothing_ran(cell))
+        tests = cell.tests
+        if cell.verdict != "passed" and all(test.outcome == "skipped" for test in tests):
+            tests += (TestResult(id="nothing ran", outcome="not_run", message=cell_in_words(cell)),)
+        yield cell.name, tests
     if run.verdict == "cancelled" and not any(test.reason == "cancelled" for cell in run.cells for test in cell.tests):
         yield "accelci", [TestResult(id="cancelled", outcome="not_run", reason="cancelled")]
-
-
-def _nothing_ran(cell: CellResult) -> Iterator[TestResult]:
-    if cell.verdict != "passed" and all(test.outcome == "skipped" for test in cell.tests):
-        yield TestResult(id="nothing ran", outcome="not_run", message=cell_in_words(cell))
 
 
 def _result(test: TestResult, fail_on_flaky: bool) -> _Result:

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from accelci.model import Change, ChangeKind, Comparison, Label, LabelKind, Run
-from accelci.report.text import duration, one_line, plural, spelled
-from accelci.results.compare.new_skips import NEW_SKIPS
-from accelci.results.verdict import blocks
+from accelci.model import Comparison, Label, LabelKind, Run
+from accelci.report.findings import Findings
+from accelci.report.text import one_line, plural, spelled
+from accelci.results.verdict import NEW_SKIPS
 
 Language = Literal["en", "zh"]
 
@@ -38,13 +38,6 @@ _NAMES: dict[LabelKind, _Phrase] = {
     "machine": _Phrase("machine", "机器故障"),
     "unknown": _Phrase("no baseline", "无基线"),
 }
-CHANGE_TITLES: dict[ChangeKind, str] = {
-    "now_skipped": "Used to run, now skipped",
-    "fixed": "Fixed",
-    "slower": "Much slower",
-    "added": "Added",
-    "removed": "Removed",
-}
 _THE_BASELINE = _Phrase("the baseline", "基线")
 _AT = _Phrase("{base} at {commit}", "{base} 的 {commit}")
 _PASSED = _Phrase("passed on {at}", "在 {at} 上通过")
@@ -62,11 +55,6 @@ _NEVER = _Phrase(", but not in {runs} on {base}", "；在 {base} 的 {count} 次
 _FAULT = _Phrase("a machine fault kept it from running", "因机器故障未能运行")
 _NO_BASELINE = _Phrase("nothing to compare with", "没有可比较的基线")
 _NO_RESULT = _Phrase("{base} has no result for it", "{base} 上没有它的结果")
-
-
-def labels_of(run: Run) -> dict[tuple[str, str], Label]:
-    """By cell and test."""
-    return {(label.cell, label.test): label for label in run.comparison.labels}
 
 
 def label_in_words(label: Label, comparison: Comparison, language: Language = "en") -> Wording:
@@ -110,28 +98,10 @@ def baseline_in_words(run: Run) -> str:
     return f"Compared with {name}{f' at {spelled(baseline.commit)[:8]}' if baseline.commit else ''}."
 
 
-def label_counts(run: Run) -> Counter[LabelKind]:
-    """Of the tests that keep the run from passing."""
-    labels = labels_of(run)
-    strict = {cell.name for cell in run.info.cells if cell.fail_on_flaky}
-    return Counter(
-        label.kind if (label := labels.get((cell.name, test.id))) else "unknown"
-        for cell in run.cells
-        for test in cell.tests
-        if test.reason == "machine" or blocks(test, fail_on_flaky=cell.name in strict)
-    )
-
-
-def label_counts_in_words(run: Run) -> str:
-    """Such as `1 new, 2 already failing`. Empty if nothing failed."""
-    counts = label_counts(run)
+def label_counts_in_words(found: Findings) -> str:
+    """Such as `1 new, 2 already failing`, of the tests that keep the run from passing. Empty if there are none."""
+    lost = [entry for entry in found.not_run if entry.test.reason == "machine"]
+    counts = Counter(entry.kind for entry in found.failures + lost)
     names = {kind: name.en for kind, name in _NAMES.items()}
     names["unknown"] = "without a baseline"
     return ", ".join(f"{counts[kind]:,} {name}" for kind, name in names.items() if counts[kind])
-
-
-def change_in_words(change: Change) -> str:
-    """What there is to say beside the test's name and `CHANGE_TITLES`. Often nothing."""
-    if change.seconds is None or change.seconds_before is None:
-        return ""
-    return f"{duration(change.seconds_before)} -> {duration(change.seconds)}"

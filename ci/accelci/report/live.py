@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import IO, cast
 
 from rich.console import Console, Group, RenderableType
@@ -10,10 +11,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from accelci.report.describe import counts_in_words
-from accelci.report.lines import PROGRESS, Line, count_line
+from accelci.report.findings import counts_in_words
 from accelci.report.output import Output
-from accelci.report.tally import CellTally, Tally
+from accelci.report.tally import PROGRESS, CellTally, Line, Tally, count_line
 from accelci.report.text import duration, log_safe, place, spelled
 
 _REDRAW_SECONDS = 0.25
@@ -23,24 +23,13 @@ _LABEL_STYLES = {"FAILED": "bold red", "ERROR": "bold red"} | dict.fromkeys(
 _VERDICT_STYLES = {"passed": "green", "failed": "red", "inconclusive": "yellow", "cancelled": "yellow"}
 
 
-class _Screen:
-    """As much of a file as Rich needs."""
-
-    def __init__(self, output: Output) -> None:
-        self.write = output.write
-        self.encoding = output.encoding
-
-    def flush(self) -> None:
-        """The output's own thread does that."""
-
-
 class LiveView:
     """Owns the part of the terminal that is drawn again as the run goes."""
 
     def __init__(self, tally: Tally, output: Output) -> None:
         self._tally = tally
         self._output = output
-        self._console = Console(file=cast(IO[str], _Screen(output)), force_terminal=True)
+        self._console = Console(file=cast(IO[str], output), force_terminal=True)
         self._live = Live(
             console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
@@ -55,9 +44,7 @@ class LiveView:
         self._redraw_due = time.monotonic() + _REDRAW_SECONDS
         self._live.update(self._frame(status, time.time()), refresh=True)
         if lines:
-            labelled = (_text(f"{line.label:<8} ", _LABEL_STYLES.get(line.label, "dim")) for line in lines)
-            texts = (Text.assemble(label, log_safe(line.text)) for label, line in zip(labelled, lines, strict=True))
-            self._console.print(Text("\n").join(texts), soft_wrap=True)
+            self._console.print(Text("\n").join(map(_labelled, lines)), soft_wrap=True)
 
     def close(self) -> None:
         self._live.update("")
@@ -75,12 +62,13 @@ class LiveView:
 
     def _card_rows(self, now: float) -> Iterator[list[RenderableType]]:
         idle = {group: set(cards) for group, cards in self._tally.cards.items()}
-        for worker in sorted(
-            self._tally.workers.values(), key=lambda w: (w.lease.host, w.lease.vendor, w.lease.devices)
-        ):
+        workers = self._tally.workers.values()
+        for worker in sorted(workers, key=attrgetter("lease.host", "lease.vendor", "lease.devices")):
             lease = worker.lease
             idle.get((lease.host, lease.vendor), set()).difference_update(lease.devices)
-            doing = _without_path(worker.test) if worker.test else "starting" if lease.job == "tests" else lease.job
+            doing = "starting" if lease.job == "tests" else lease.job
+            if worker.test:
+                doing = spelled(worker.test.partition("::")[2] or worker.test)  # without its path
             yield [
                 _text(f"{lease.vendor} {place(lease.host, lease.devices)}", "cyan"),
                 _text(duration(now - worker.since), "dim"),
@@ -96,8 +84,8 @@ def _text(text: str, style: str = "") -> Text:
     return Text(log_safe(text), style, no_wrap=True, overflow="ellipsis")
 
 
-def _without_path(test: str) -> str:
-    return spelled(test.partition("::")[2] or test)
+def _labelled(line: Line) -> Text:
+    return Text.assemble(_text(f"{line.label:<8} ", _LABEL_STYLES.get(line.label, "dim")), log_safe(line.text))
 
 
 def _cell_row(name: str, cell: CellTally) -> list[RenderableType]:

@@ -1,20 +1,29 @@
-"""A run in GitHub's Markdown, for the comment, the check run and the job summary."""
+"""A run in GitHub's Markdown, for the comment, the check run and the job summary.
+
+Users' text goes only into code, where no markup, mention or link is live.
+"""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
+from urllib.parse import quote
 
 from accelci.backends.credentials import tokens_in
 from accelci.dispatch.mask import Mask
 from accelci.model import Attempt, CellResult, Quarantine, Run, Verdict
-from accelci.report import describe
-from accelci.report.findings import CellTest, by_cause, by_reason, findings_of
-from accelci.report.labels import baseline_in_words, label_counts_in_words, label_in_words, labels_of
-from accelci.report.markdown_text import block, code, link_to, size, table_code, within_bytes
-from accelci.report.text import duration, one_line, place, plural, printable
+from accelci.report import findings
+from accelci.report.findings import CellTest, Findings
+from accelci.report.labels import baseline_in_words, label_counts_in_words, label_in_words
+from accelci.report.text import duration, one_line, place, plural, printable, spelled
 from accelci.results.folder import RunFolder
 
+# Parsers stop counting backticks somewhere, so no run of them may call for a very long delimiter.
+_LONG_RUN = re.compile(r"`{16}(?=`)")
+_BACKTICKS = re.compile(r"`+")
+_MISSING = " [{:,} more characters]"
 _Item = TypeVar("_Item")
 
 _ICONS: dict[Verdict, str] = {"passed": "✅", "failed": "❌", "inconclusive": "⚠️", "cancelled": "⚠️"}
@@ -31,29 +40,68 @@ _COMMAND_BYTES = 2_000
 _LAST_LINE_BYTES = 100
 
 
+def size(text: str) -> int:
+    return len(text.encode(errors="backslashreplace"))
+
+
+def within_bytes(text: str, limit: int) -> str:
+    """Its head, and how much is missing. GitHub counts its limits in bytes."""
+    if size(text) <= limit:
+        return text
+    room = limit - size(_MISSING.format(len(text)))
+    head = text[:room].encode(errors="backslashreplace")[:room].decode(errors="ignore")
+    return head + _MISSING.format(len(text) - len(head))
+
+
+def _fenced(text: str, shortest: int) -> tuple[str, str]:
+    text = _LONG_RUN.sub(r"\g<0> ", text)
+    return text, "`" * max([shortest, *(len(run) + 1 for run in _BACKTICKS.findall(text))])
+
+
+def code(text: str, limit: int = 400) -> str:
+    """On one line."""
+    text, fence = _fenced(within_bytes(spelled(text), limit).strip() or " ", 1)
+    return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"
+
+
+def table_code(text: str, limit: int = 400) -> str:
+    """A table is split into cells before its code is found."""
+    return code(text, limit).replace("|", r"\|")
+
+
+def block(text: str, language: str = "text") -> str:
+    text, fence = _fenced(printable(text), 3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def link_to(words: str, url: str) -> str:
+    return f"[{words}]({quote(url, safe=':/?#@!$&*+,;=%~', errors='replace')})"
+
+
 def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | None, most_bytes: int) -> str:
     """Each part is cut by whole items, and says how many are missing."""
-    found = findings_of(run)
+    found = findings.findings_of(run)
     head = _head(run, commit, link)
     room = most_bytes - size(head)
-    failing = _Failures(run, folder)
+    in_brief = partial(_in_brief, run)
+    now_skipped = [change for change in run.comparison.changes if change.kind == "now_skipped"]
     small = room // 16
     rest = [
-        _list("Not run", by_reason(found.not_run), _with_reason, small, len),
+        _list("Not run", findings.by_reason(found.not_run), _with_reason, small, len),
         _list("Sick cards, now quarantined", run.quarantines, _quarantined, small),
-        _list("Flaky: passed on a retry", found.flaky, failing.in_brief, small),
-        _list("Muted failures", found.muted, failing.in_brief, small),
-        _list("Used to run, now skipped", _now_skipped(run), lambda names: _named(*names), small),
+        _list("Flaky: passed on a retry", found.flaky, in_brief, small),
+        _list("Muted failures", found.muted, in_brief, small),
+        _list("Used to run, now skipped", now_skipped, lambda change: _named(change.cell, change.test), small),
         _list("Warnings", run.warnings, lambda warning: code(one_line(warning, 1000), 1000), small),
     ]
     matrix = _matrix(run, room // 4)
-    failures = failing.section(found.failures, room - sum(size(part) + 2 for part in [matrix, *rest]) - 4)
+    failures = _failures(run, folder, found, room - sum(size(part) + 2 for part in [matrix, *rest]) - 4)
     return "\n\n".join(filter(None, [head, matrix, failures, *rest]))
 
 
-def excerpt_of(attempt: Attempt, folder: RunFolder) -> str:
+def _excerpt(attempt: Attempt, folder: RunFolder) -> str:
     """The end of its traceback, or else of its log."""
-    text = describe.details_of(attempt)
+    text = findings.details_of(attempt)
     if not text:  # another tool's log was never masked
         text = Mask(tokens_in(os.environ)).event(folder.log_tail(attempt.log, 4 * _EXCERPT_BYTES))
     lines = [line.rstrip() for line in printable(text).split("\n") if line.strip()]
@@ -61,12 +109,12 @@ def excerpt_of(attempt: Attempt, folder: RunFolder) -> str:
     while sum(map(size, kept)) > _EXCERPT_BYTES:
         del kept[0]
     earlier = len(lines) - len(kept)
-    count = f"{earlier:,} earlier lines" if describe.details_of(attempt) else "earlier lines"
+    count = f"{earlier:,} earlier lines" if findings.details_of(attempt) else "earlier lines"
     return "\n".join([f"[{count} left out]", *kept] if earlier else kept)
 
 
 def _head(run: Run, commit: str | None, link: str | None) -> str:
-    facts = [describe.run_in_words(run), f"took {duration(run.seconds)}"]
+    facts = [findings.run_in_words(run), f"took {duration(run.seconds)}"]
     facts += [f"commit {code(commit[:12])}"] if commit else []
     facts += [link_to("full report", link)] if link else []
     return f"## {_ICONS[run.verdict]} accelci {code(run.info.workflow)}: {run.verdict}\n\n{' · '.join(facts)}"
@@ -100,9 +148,9 @@ def _matrix(run: Run, room: int) -> str:
     def rows() -> Iterator[str]:
         for cell in sorted(run.cells, key=lambda cell: cell.verdict == "passed"):
             result = f"{_ICONS[cell.verdict]} {cell.verdict}"
-            yield f"| {table_code(cell.name)} | {result} | {describe.cell_in_words(cell)} | {_hardware(cell)} |"
+            yield f"| {table_code(cell.name)} | {result} | {findings.cell_in_words(cell)} | {_hardware(cell)} |"
         for info in left_out:
-            yield f"| {table_code(info.name)} | left out | {table_code(describe.why_left_out(info))} | |"
+            yield f"| {table_code(info.name)} | left out | {table_code(findings.why_left_out(info))} | |"
 
     left_out = [cell for cell in run.info.cells if cell.unaffected]
     header = "| Cell | Result | Tests | Ran on |\n|---|---|---|---|"
@@ -126,10 +174,6 @@ def _named(cell: str, test: str) -> str:
     return f"{code(test)} in {code(cell)}"
 
 
-def _now_skipped(run: Run) -> list[tuple[str, str]]:
-    return [(change.cell, change.test) for change in run.comparison.changes if change.kind == "now_skipped"]
-
-
 def _quarantined(card: Quarantine) -> str:
     return f"{code(f'{place(card.host, [card.device])} {card.vendor}')}: {code(one_line(card.reason))}"
 
@@ -141,64 +185,54 @@ def _with_reason(group: Sequence[CellTest]) -> str:
     if not all(entry.test.step for entry in group):
         who = f"{code(first.id) if len(group) == 1 else plural(len(group), 'test')} in {who}"
     label = "**machine** " if first.reason == "machine" else ""
-    return f"{label}{who}: {code(one_line(first.message, 600), 800) if first.message else describe.why_not_run(first)}"
+    return f"{label}{who}: {code(one_line(first.message, 600), 800) if first.message else findings.why_not_run(first)}"
 
 
-class _Failures:
-    """Writes a run's failures with their labels, in full or in brief."""
+def _failures(run: Run, folder: RunFolder, found: Findings, room: int) -> str:
+    if not (failures := found.failures):
+        return ""
+    title = f"### {plural(len(failures), 'failure')}\n\n"
+    if run.comparison.baseline:
+        title += f"{label_counts_in_words(found)}. {code(baseline_in_words(run))}"
+    else:
+        title += "There is no baseline, so new failures cannot be told from old ones."
+    causes = [[entry] for entry in failures] if len(failures) <= _NEVER_GROUPED else findings.by_cause(failures)
+    # What was failing before is the least news.
+    causes.sort(key=lambda group: (not group[0].test.step, all(entry.kind == "already_failing" for entry in group)))
+    brief = room // 6
+    full = _fitting((_in_full(run, folder, group) for group in causes[:_CAUSES_IN_FULL]), room - size(title) - brief)
+    others = [entry for group in causes[len(full) :] for entry in group]
+    return "\n\n".join(filter(None, [title, *full, _list("Further failures", others, partial(_in_brief, run), brief)]))
 
-    def __init__(self, run: Run, folder: RunFolder) -> None:
-        self._run = run
-        self._folder = folder
-        self._labels = labels_of(run)
 
-    def section(self, failures: list[CellTest], room: int) -> str:
-        if not failures:
-            return ""
-        title = f"### {plural(len(failures), 'failure')}\n\n"
-        if self._run.comparison.baseline:
-            title += f"{label_counts_in_words(self._run)}. {code(baseline_in_words(self._run))}"
-        else:
-            title += "There is no baseline, so new failures cannot be told from old ones."
-        causes = [[entry] for entry in failures] if len(failures) <= _NEVER_GROUPED else by_cause(failures)
-        # What was failing before is the least news.
-        causes.sort(key=lambda group: (not group[0].test.step, all(map(self._is_old, group))))
-        brief = room // 6
-        full = _fitting(map(self._in_full, causes[:_CAUSES_IN_FULL]), room - size(title) - brief)
-        others = [entry for group in causes[len(full) :] for entry in group]
-        return "\n\n".join(filter(None, [title, *full, _list("Further failures", others, self.in_brief, brief)]))
+def _labelled(run: Run, entry: CellTest) -> str:
+    name = _named(entry.cell, entry.test.id)
+    if entry.label is None or entry.kind == "unknown":
+        return name
+    wording = label_in_words(entry.label, run.comparison)
+    return f"**{wording.name}** {name}" + (f" ({code(wording.evidence)})" if wording.evidence else "")
 
-    def in_brief(self, entry: CellTest) -> str:
-        cause = code(one_line(entry.test.message, 160) or entry.test.outcome)
-        return f"{self._labelled(entry)}: {cause}"
 
-    def _is_old(self, entry: CellTest) -> bool:
-        label = self._labels.get((entry.cell, entry.test.id))
-        return label is not None and label.kind == "already_failing"
+def _in_brief(run: Run, entry: CellTest) -> str:
+    return f"{_labelled(run, entry)}: {code(one_line(entry.test.message, 160) or entry.test.outcome)}"
 
-    def _labelled(self, entry: CellTest) -> str:
-        name = _named(entry.cell, entry.test.id)
-        label = self._labels.get((entry.cell, entry.test.id))
-        if label is None or label.kind == "unknown":
-            return name
-        wording = label_in_words(label, self._run.comparison)
-        return f"**{wording.name}** {name}" + (f" ({code(wording.evidence)})" if wording.evidence else "")
 
-    def _in_full(self, group: list[CellTest]) -> str:
-        (cell, test), same = group[0], group[1:]
-        message = within_bytes(printable(test.message).strip() or test.outcome, _MESSAGE_BYTES)
-        parts, folded = [self._labelled(group[0]), block(message)], []
-        if failed := describe.failed_attempts(test):
-            folded.append(code(describe.attempt_in_words(failed[-1])))
-            if (excerpt := excerpt_of(failed[-1], self._folder)) and excerpt != message:
-                folded.append(block(excerpt))
-        command = describe.repeat_command(self._run.info, cell, test)
-        if command and size(command) <= _COMMAND_BYTES:
-            folded.append(block(command, "sh"))
-        if same:
-            parts.append(f"{len(same):,} more with this cause:")
-            more = [f"- and {len(same) - _SAME_CAUSE_LISTED:,} more"] if len(same) > _SAME_CAUSE_LISTED else []
-            parts.append("\n".join([*(f"- {self._labelled(entry)}" for entry in same[:_SAME_CAUSE_LISTED]), *more]))
-        if folded:
-            parts += ["<details><summary>Where it failed, and how to repeat it</summary>", *folded, "</details>"]
-        return "\n\n".join(parts)
+def _in_full(run: Run, folder: RunFolder, group: list[CellTest]) -> str:
+    first, *same = group
+    test = first.test
+    message = within_bytes(printable(test.message).strip() or test.outcome, _MESSAGE_BYTES)
+    parts, folded = [_labelled(run, first), block(message)], []
+    if failed := findings.failed_attempts(test):
+        folded.append(code(findings.attempt_in_words(failed[-1])))
+        if (excerpt := _excerpt(failed[-1], folder)) and excerpt != message:
+            folded.append(block(excerpt))
+    command = findings.repeat_command(run.info, first.cell, test)
+    if command and size(command) <= _COMMAND_BYTES:
+        folded.append(block(command, "sh"))
+    if same:
+        parts.append(f"{len(same):,} more with this cause:")
+        more = [f"- and {len(same) - _SAME_CAUSE_LISTED:,} more"] if len(same) > _SAME_CAUSE_LISTED else []
+        parts.append("\n".join([*(f"- {_labelled(run, entry)}" for entry in same[:_SAME_CAUSE_LISTED]), *more]))
+    if folded:
+        parts += ["<details><summary>Where it failed, and how to repeat it</summary>", *folded, "</details>"]
+    return "\n\n".join(parts)

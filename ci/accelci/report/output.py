@@ -57,6 +57,9 @@ class Output:
                 self._dropped += oldest.count("\n")
             self._changed.notify_all()
 
+    def flush(self) -> None:
+        """Rich calls this on its file. The thread writes without being asked."""
+
     def drain(self, seconds: float) -> bool:
         """Whether the reader took everything in that time, or has gone."""
         with self._changed:
@@ -103,14 +106,10 @@ class Output:
             except BlockingIOError:
                 select.select([], [descriptor], [])
             except OSError:
-                _silence(descriptor)
+                # Python flushes its streams at exit, and changes the exit status if that fails.
+                with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+                    os.dup2(nowhere.fileno(), descriptor)
                 raise
-
-
-def _silence(descriptor: int) -> None:
-    """Python flushes its streams at exit, and changes the exit status if that fails."""
-    with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), descriptor)
 
 
 @cache

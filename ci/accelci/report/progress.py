@@ -5,26 +5,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
 from accelci import events
-from accelci.report.lines import PROGRESS, EventLines, Line, count_line
 from accelci.report.output import Output, standard_output
-from accelci.report.tally import Tally
+from accelci.report.tally import PROGRESS, EventLines, Line, Tally, count_line
 
 _TICK_SECONDS = 0.1
 _COUNT_EVERY_SECONDS = 30
 _STATUS_EVERY_SECONDS = 5
 _PARTING_SECONDS = 1.0
-
-
-class View(Protocol):
-    """Where a run's progress is shown."""
-
-    def show(self, lines: Sequence[Line], status: str | None) -> None:
-        """Called every tick, with what there is to print and the `progress` notice that still holds."""
-
-    def close(self) -> None: ...
 
 
 class _Log:
@@ -38,6 +27,7 @@ class _Log:
         self._status_said: str | None = None
 
     def show(self, lines: Sequence[Line], status: str | None) -> None:
+        """Called every tick, with what there is to print and the `progress` notice that still holds."""
         now = time.monotonic()
         texts = []
         for label, text in [*lines, Line(PROGRESS, status)] if status else lines:
@@ -52,22 +42,16 @@ class _Log:
         if texts:
             self._output.say("\n".join(texts))
 
-    def close(self) -> None:
-        """A log has nothing to take back."""
-
-
-def _view(tally: Tally, output: Output) -> View:
-    if not output.is_terminal:
-        return _Log(tally, output)
-    from accelci.report.live import LiveView
-
-    return LiveView(tally, output)
-
 
 def _display(inbox: deque[events.Event], leaving: threading.Event, output: Output) -> None:
     tally = Tally()
     event_lines = EventLines(tally)
-    with contextlib.closing(_view(tally, output)) as view:
+    with contextlib.ExitStack() as stack:
+        show = _Log(tally, output).show
+        if output.is_terminal:
+            from accelci.report.live import LiveView
+
+            show = stack.enter_context(contextlib.closing(LiveView(tally, output))).show
         last_round = False
         while not last_round:
             last_round = leaving.wait(_TICK_SECONDS)
@@ -78,7 +62,7 @@ def _display(inbox: deque[events.Event], leaving: threading.Event, output: Outpu
                 tally(event)
                 if isinstance(event, events.CellFinished):
                     lines += event_lines.cell_ended(event.cell)
-            view.show(lines, event_lines.status)
+            show(lines, event_lines.status)
 
 
 @contextlib.contextmanager

@@ -2,14 +2,15 @@
 
 import contextlib
 import signal
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
-from accelci.model import FAILURES, Attempt, Change, Quarantine, Run, VersionChange
-from accelci.report import describe, labels
+from accelci.model import FAILURES, Change, ChangeKind, Quarantine, Run, VersionChange
+from accelci.report import findings, labels
 from accelci.report.card_time import card_time_in_words
-from accelci.report.findings import CellTest, by_cause, by_reason, findings_of
+from accelci.report.findings import CellTest
 from accelci.report.output import standard_output
 from accelci.report.text import duration, one_line, place, plural, printable, shortened, spelled, table
 from accelci.results.folder import RunFolder
@@ -24,6 +25,13 @@ _SAME_CAUSE_LISTED = 5
 _MESSAGE_LINES = 6
 _EXCERPT_LINES = 12
 _LINE_CHARACTERS = 400
+_CHANGE_TITLES: dict[ChangeKind, str] = {
+    "now_skipped": "Used to run, now skipped",
+    "fixed": "Fixed",
+    "slower": "Much slower",
+    "added": "Added",
+    "removed": "Removed",
+}
 
 
 def print_summary(run: Run, folder: RunFolder) -> None:
@@ -33,28 +41,26 @@ def print_summary(run: Run, folder: RunFolder) -> None:
 
 
 def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
-    found = findings_of(run)
-    causes = by_cause(found.failures)
+    found = findings.findings_of(run)
+    causes = findings.by_cause(found.failures)
     if len(found.failures) <= _NEVER_GROUPED:
         causes = [[entry] for group in causes for entry in group]
-    labelled = _LabelWords(run)
-    causes = sorted(
-        (sorted(group, key=labelled.is_old) for group in causes), key=lambda group: labelled.is_old(group[0])
-    )
+    causes = sorted((sorted(group, key=_is_old) for group in causes), key=lambda group: _is_old(group[0]))
     for group in causes[:_CAUSES_IN_FULL]:
         yield ""
-        yield from _failure(group, run, folder, labelled)
+        yield from _failure(group, run, folder)
+    with_cause = partial(_with_cause, run)
     others = [entry for group in causes[_CAUSES_IN_FULL:] for entry in group]
-    yield from _section("Further failures", others, labelled.with_cause)
-    yield from _section("Not run", by_reason(found.not_run), _with_reason)
-    yield from _section("Skipped as too wide", by_reason(found.too_wide), _with_reason)
-    yield from _section("Flaky: passed on a retry", found.flaky, labelled.with_cause)
-    yield from _section("Muted failures", found.muted, labelled.with_cause)
+    yield from _section("Further failures", others, with_cause)
+    yield from _section("Not run", findings.by_reason(found.not_run), _with_reason)
+    yield from _section("Skipped as too wide", findings.by_reason(found.too_wide), _with_reason)
+    yield from _section("Flaky: passed on a retry", found.flaky, with_cause)
+    yield from _section("Muted failures", found.muted, with_cause)
     yield from _section("Muted, but passing again", found.recovered, lambda entry: entry.name)
     yield from _section("Left processes behind", found.leaking, _with_leaks)
     if run.info.selection.repeat > 1:
         yield from _failure_rates(run)
-    for kind, title in labels.CHANGE_TITLES.items():
+    for kind, title in _CHANGE_TITLES.items():
         changes = [change for change in run.comparison.changes if change.kind == kind]
         yield from _section(title, changes, _change, _LISTED if kind == "now_skipped" else _CHANGES_LISTED)
     yield from _section("Versions that differ from the baseline", run.comparison.versions, _version)
@@ -69,11 +75,11 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
         yield "This run is mixed: the source changed between its results, so it cannot be published for a commit."
     if card_time := card_time_in_words(run):
         yield card_time
-    if counts := labels.label_counts_in_words(run):
+    if counts := labels.label_counts_in_words(found):
         yield f"Failures: {counts}. {labels.baseline_in_words(run)}"
     elif run.comparison.baseline:
         yield labels.baseline_in_words(run)
-    yield f"{run.verdict.upper()}{_cancelled_by(run)} in {duration(run.seconds)}: {describe.run_in_words(run)}"
+    yield f"{run.verdict.upper()}{_cancelled_by(run)} in {duration(run.seconds)}: {findings.run_in_words(run)}"
     yield f"Report: {folder.page if folder.page.is_file() else folder.path}"
 
 
@@ -89,35 +95,27 @@ def _name(entry: CellTest) -> str:
     return shortened(entry.name, _LINE_CHARACTERS)
 
 
-class _LabelWords:
-    """Words each failure's label. Without a baseline, one line at the end says so, and not every failure."""
+def _is_old(entry: CellTest) -> bool:
+    return entry.kind in ("already_failing", "flaky")
 
-    def __init__(self, run: Run) -> None:
-        self._comparison = run.comparison
-        self._labels = labels.labels_of(run)
 
-    def is_old(self, entry: CellTest) -> bool:
-        label = self._labels.get((entry.cell, entry.test.id))
-        return label is not None and label.kind in ("already_failing", "flaky")
+def _label(run: Run, entry: CellTest) -> str:
+    """With a space before it. Without a baseline, one line at the end says so, and not every failure."""
+    says_nothing = run.comparison.baseline is None and (entry.kind == "unknown" or entry.test.outcome == "flaky")
+    if entry.label is None or says_nothing:
+        return ""
+    return f" [{labels.label_in_words(entry.label, run.comparison)}]"
 
-    def words(self, entry: CellTest) -> str:
-        label = self._labels.get((entry.cell, entry.test.id))
-        if label is None or (self._comparison.baseline is None and entry.test.outcome == "flaky"):
-            return ""
-        if label.kind == "unknown" and self._comparison.baseline is None:
-            return ""
-        return str(labels.label_in_words(label, self._comparison))
 
-    def beside(self, entry: CellTest, line: str) -> str:
-        return f"{line} [{words}]" if (words := self.words(entry)) else line
-
-    def with_cause(self, entry: CellTest) -> str:
-        return self.beside(entry, f"{_name(entry)}: {one_line(entry.test.message, 160) or entry.test.outcome}")
+def _with_cause(run: Run, entry: CellTest) -> str:
+    return f"{_name(entry)}: {one_line(entry.test.message, 160) or entry.test.outcome}{_label(run, entry)}"
 
 
 def _change(change: Change) -> str:
     name = shortened(f"{spelled(change.cell)}  {spelled(change.test)}", _LINE_CHARACTERS)
-    return f"{name}: {words}" if (words := labels.change_in_words(change)) else name
+    if change.seconds is None or change.seconds_before is None:
+        return name
+    return f"{name}: {duration(change.seconds_before)} -> {duration(change.seconds)}"
 
 
 def _version(change: VersionChange) -> str:
@@ -141,7 +139,7 @@ def _with_reason(group: Sequence[CellTest]) -> str:
         who = where
     else:
         who = _name(group[0]) if len(group) == 1 else f"{plural(len(group), 'test')} in {where}"
-    cause = one_line(first.message, 1000) or describe.why_not_run(first)
+    cause = one_line(first.message, 1000) or findings.why_not_run(first)
     return f"{who}: {cause}{' [machine]' if first.reason == 'machine' else ''}"
 
 
@@ -149,79 +147,64 @@ def _lines(text: str) -> list[str]:
     return [shortened(line.rstrip(), _LINE_CHARACTERS) for line in printable(text).split("\n") if line.strip()]
 
 
-def _failure(group: Sequence[CellTest], run: Run, folder: RunFolder, labelled: _LabelWords) -> Iterator[str]:
+def _failure(group: Sequence[CellTest], run: Run, folder: RunFolder) -> Iterator[str]:
     """One of them in full, and the names of those with the same cause."""
-    cell, test = group[0]
+    cell, test, _ = group[0]
     yield f"{test.outcome.upper()}  {_name(group[0])}"
-    if words := labelled.words(group[0]):
-        yield f"  [{words}]"
+    if label := _label(run, group[0]):
+        yield f" {label}"
     message = _lines(test.message[:20_000])[:_MESSAGE_LINES]
     yield from (f"  {line}" for line in message)
-    if failed := describe.failed_attempts(test):
+    if failed := findings.failed_attempts(test):
         attempt = failed[-1]
-        excerpt = _excerpt(attempt, folder)
+        text = findings.details_of(attempt)[-8_000:] or folder.log_tail(attempt.log, 8_000)
+        excerpt = _lines(text)[-_EXCERPT_LINES:]
         yield from (f"  | {line}" for line in excerpt if excerpt != message)
         tries = f" ({len(failed)} of {len(test.attempts)} attempts failed)" if len(test.attempts) > 1 else ""
-        yield f"  {describe.attempt_in_words(attempt)}{tries}"
+        yield f"  {findings.attempt_in_words(attempt)}{tries}"
         if attempt.log and folder.log_path(attempt.log):
             yield f"  log:    {folder.path / attempt.log}"
         if attempt.device_log and folder.log_path(attempt.device_log):
             yield f"  device: {folder.path / attempt.device_log}"
         if attempt.fault:
             yield f"  hint:   {one_line(attempt.fault)}"
-    if command := describe.repeat_command(run.info, cell, test):
+    if command := findings.repeat_command(run.info, cell, test):
         yield f"  repeat: {command}"
     if same := group[1:]:
         yield f"  {len(same):,} more with this cause:"
-        yield from (f"    {labelled.beside(entry, _name(entry))}" for entry in same[:_SAME_CAUSE_LISTED])
+        yield from (f"    {_name(entry)}{_label(run, entry)}" for entry in same[:_SAME_CAUSE_LISTED])
         if len(same) > _SAME_CAUSE_LISTED:
             yield f"    and {len(same) - _SAME_CAUSE_LISTED:,} more"
 
 
-def _excerpt(attempt: Attempt, folder: RunFolder) -> list[str]:
-    text = describe.details_of(attempt)[-8_000:] or folder.log_tail(attempt.log, 8_000)
-    return _lines(text)[-_EXCERPT_LINES:]
-
-
 def _failure_rates(run: Run) -> Iterator[str]:
     """Skips and attempts that were cut short say nothing about a test or a card, so they do not count."""
-    by_test: list[tuple[str, bool]] = []
-    by_card: list[tuple[str, bool]] = []
+    by_test: dict[str, list[bool]] = defaultdict(list)  # whether each attempt failed
+    by_card: dict[str, list[bool]] = defaultdict(list)
+    # Card 0 of one runner need not be card 0 of another on the same host.
+    runners = {cell.name: f" ({spelled(cell.runner)})" for cell in run.info.cells if cell.runner}
     for cell in run.cells:
         for test in cell.tests:
-            name = _name(CellTest(cell.name, test))
             for attempt in test.attempts:
                 if not test.step and attempt.outcome not in ("skipped", "not_run"):
                     failed = attempt.outcome in FAILURES
-                    by_test.append((name, failed))
-                    by_card += [(_card(run, cell.name, attempt, device), failed) for device in attempt.devices]
+                    by_test[_name(CellTest(cell.name, test))].append(failed)
+                    for device in attempt.devices:
+                        by_card[place(attempt.host, [device]) + runners.get(cell.name, "")].append(failed)
     yield from _section("Failure rate per test", _rates(by_test), str)
     yield from _section("Failure rate per card", _rates(by_card), str)
 
 
-def _card(run: Run, cell: str, attempt: Attempt, device: int) -> str:
-    # Card 0 of one runner need not be card 0 of another on the same host.
-    runner = next((known.runner for known in run.info.cells if known.name == cell), "")
-    return f"{place(attempt.host, [device])}{f' ({spelled(runner)})' if runner else ''}"
-
-
-def _rates(trials: Iterable[tuple[str, bool]]) -> list[str]:
-    tried: Counter[str] = Counter()
-    failed: Counter[str] = Counter()
-    for name, failure in trials:
-        tried[name] += 1
-        failed[name] += failure
-    worst_first = sorted(tried, key=lambda name: (-failed[name] / tried[name], name))
-    return [
-        f"{name}: {failed[name]} of {tried[name]} failed ({100 * failed[name] / tried[name]:.3g}%)"
-        for name in worst_first
-    ]
+def _rates(failed: dict[str, list[bool]]) -> list[str]:
+    percent = {name: 100 * sum(attempts) / len(attempts) for name, attempts in failed.items()}
+    worst_first = sorted(percent, key=lambda name: (-percent[name], name))
+    return [f"{name}: {sum(failed[name])} of {len(failed[name])} failed ({percent[name]:.3g}%)" for name in worst_first]
 
 
 def _cells(run: Run) -> list[str]:
-    rows = [(cell.name, str(cell.verdict), describe.cell_in_words(cell)) for cell in run.cells]
+    rows = [(cell.name, str(cell.verdict), findings.cell_in_words(cell)) for cell in run.cells]
     rows += [
-        (cell.name, "left out", describe.why_left_out(cell))
+        (cell.name, "left out", findings.why_left_out(cell))
         for cell in run.info.cells
         # Whoever narrowed a run knows why the rest is missing.
         if not cell.selected and (cell.unaffected or not run.cells or not run.info.selection.narrowed)

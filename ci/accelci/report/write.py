@@ -1,32 +1,24 @@
 """The reports in a run's folder."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import BinaryIO
-
 from accelci.errors import MachineError
 from accelci.model import Run
-from accelci.report.junit import write_junit
-from accelci.report.page import write_page
-from accelci.results.folder import RunFolder, replacing
+from accelci.report.junit import junit_xml
+from accelci.report.page import page_html
+from accelci.results.folder import RunFolder, replacing, results_json
 
 
 def write_reports(run: Run, folder: RunFolder) -> None:
     """Writes each whole or not at all. One that cannot be written does not stop the others."""
-
-    def render(path: Path, write: Callable[[Run, RunFolder, BinaryIO], None]) -> None:
-        with replacing(path) as file:
-            write(run, folder, file)
-
-    writers: dict[Path, Callable[[], None]] = {
-        folder.results: lambda: folder.write_results(run),
-        folder.junit: lambda: render(folder.junit, write_junit),
-        folder.page: lambda: render(folder.page, write_page),
+    files = {
+        folder.results: results_json(run),
+        folder.junit: junit_xml(run, folder),
+        folder.page: page_html(run, folder),
     }
     faults = []
-    for path, write in writers.items():
+    for path, pieces in files.items():
         try:
-            write()
+            with replacing(path) as file:
+                file.writelines(pieces)
         except OSError as error:
             faults.append(f"{path.name} ({error.strerror or error})")
     if faults:

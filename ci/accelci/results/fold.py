@@ -20,8 +20,7 @@ from accelci.model import (
     TestResult,
     Withheld,
 )
-from accelci.results.compare.new_skips import with_comparison
-from accelci.results.verdict import cell_verdict, outcome_of, run_verdict
+from accelci.results.verdict import cell_verdict, outcome_of, run_verdict, with_comparison
 
 _ENDED_EARLY = events.PassedOver(
     cell="", tests=(), outcome="not_run", reason="cancelled", message=str(Why.ENDED_EARLY()), cause=Why.ENDED_EARLY()
@@ -36,15 +35,17 @@ class _CardFold:
         self.withheld: list[Withheld] = []
         self._found: dict[tuple[str, str], set[int]] = {}
         self._imported: list[Cards] = []
-        self._held: dict[int, events.WorkerStarted] = {}
+        self._held: dict[int, LeasePeriod] = {}  # by worker; each gets its end later
         self._released: list[LeasePeriod] = []
 
     def __call__(self, event: events.Event) -> None:
         match event:
-            case events.WorkerStarted():
-                self._held[event.worker] = event
+            case events.WorkerStarted(host=host, vendor=vendor, devices=devices, cell=cell, job=job):
+                self._held[event.worker] = LeasePeriod(
+                    host=host, vendor=vendor, devices=devices, started=event.at, ended=event.at, cell=cell, job=job
+                )
             case events.WorkerEnded() if event.worker in self._held:
-                self._released.append(_lease_period(self._held.pop(event.worker), event.at))
+                self._released.append(replace(self._held.pop(event.worker), ended=event.at))
             case events.DevicesFound():
                 self._found.setdefault((event.host, event.vendor), set()).update(event.devices)
             case events.CardQuarantined(host=host, vendor=vendor, device=device, reason=reason, advice=advice):
@@ -67,19 +68,7 @@ class _CardFold:
         return (*self._imported, *own)
 
     def leases(self, now: float) -> tuple[LeasePeriod, ...]:
-        return (*self._released, *(_lease_period(lease, now) for lease in self._held.values()))
-
-
-def _lease_period(lease: events.WorkerStarted, ended: float) -> LeasePeriod:
-    return LeasePeriod(
-        host=lease.host,
-        vendor=lease.vendor,
-        devices=lease.devices,
-        started=lease.at,
-        ended=ended,
-        cell=lease.cell,
-        job=lease.job,
-    )
+        return (*self._released, *(replace(lease, ended=now) for lease in self._held.values()))
 
 
 @dataclass(slots=True)

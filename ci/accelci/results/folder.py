@@ -1,4 +1,4 @@
-"""A run's folder. It holds relative paths only, so it can be moved."""
+"""A run's folder and its journal. They hold relative paths only, so the folder can be moved."""
 
 import contextlib
 import hashlib
@@ -8,16 +8,17 @@ import re
 import secrets
 import time
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from accelci.errors import UsageError
-from accelci.model import CellResult, Run, TestResult
+from accelci.events import Event
+from accelci.model import RUN_FORMAT, CellResult, Run, TestResult
 from accelci.results.fold import fold
-from accelci.results.journal import check_format, read_journal
 
 REPORTS = Path("reports")
 LATEST = REPORTS / "latest"
@@ -115,10 +116,6 @@ class RunFolder:
             return ""
         return (text.partition("\n")[2] or text) if start else text
 
-    def write_results(self, run: Run) -> None:
-        with replacing(self.results) as file:
-            file.writelines(_results_json(run))
-
     def load(self) -> Run:
         """From the journal where there is one, since the journal is the truth."""
         try:
@@ -131,7 +128,7 @@ class RunFolder:
     def _read_results(self) -> Run:
         try:
             stored = json.loads(self.results.read_bytes())
-            check_format(self.results, stored.get("format") if isinstance(stored, dict) else None)
+            _check_format(self.results, stored.get("format") if isinstance(stored, dict) else None)
             return TypeAdapter(Run).validate_python(stored)
         except ValidationError as error:
             first = error.errors()[0]
@@ -150,7 +147,7 @@ def _point_latest_at(run_id: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _results_json(run: Run) -> Iterator[bytes]:
+def results_json(run: Run) -> Iterator[bytes]:
     """In pieces: as one text it would take more memory than the run itself."""
     tests = TypeAdapter(tuple[TestResult, ...])
     yield _open_at(run, "cells")
@@ -167,3 +164,53 @@ def _results_json(run: Run) -> Iterator[bytes]:
 def _open_at(record: Run | CellResult, field: str) -> bytes:
     """The record's other fields, and then this one up to its opening bracket."""
     return to_json(record, exclude={field}, inf_nan_mode="null")[:-1] + f',"{field}":['.encode()
+
+
+@cache
+def _reader() -> TypeAdapter[Event]:
+    return TypeAdapter(Annotated[Event, Field(discriminator="event")])
+
+
+@cache
+def _writer(kind: type) -> TypeAdapter[Event]:
+    """One for each kind: a run uses about half of them, and the union takes twice as long over an event."""
+    return TypeAdapter(kind)
+
+
+class Journal:
+    """Unbuffered, so that an event survives the death of the process that wrote it."""
+
+    def __init__(self, path: Path, *, append: bool = False) -> None:
+        self._file = path.open("ab" if append else "xb", buffering=0)
+
+    def __call__(self, event: Event) -> None:
+        kind: type = type(event)
+        line = memoryview(_writer(kind).dump_json(event) + b"\n")
+        size = len(line)
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+        except OSError:  # half a line would spoil the next one
+            self._file.truncate(self._file.seek(len(line) - size, os.SEEK_CUR))
+            raise
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _check_format(path: Path, version: object) -> None:
+    if isinstance(version, int) and version > RUN_FORMAT:
+        raise UsageError(f"{path}: written in format {version}, and this accelci reads up to {RUN_FORMAT}. Upgrade it.")
+
+
+def read_journal(path: Path) -> Iterator[Event]:
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                if number == 1 and isinstance(first := json.loads(line), dict):
+                    _check_format(path, first.get("format"))
+                yield _reader().validate_json(line)
+            except ValueError:
+                if line.endswith(b"\n"):
+                    raise UsageError(f"{path}:{number}: not an event: the journal is damaged") from None
+                return  # torn by a kill or a full disk

@@ -1,13 +1,17 @@
-"""From attempts to an outcome, and from outcomes to a verdict."""
+"""From attempts to an outcome, and from outcomes to a verdict, which `fail_on_new_skips` can change."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from accelci.model import FAILURES, Attempt, Outcome, Run, TestResult, Verdict
+from accelci.events import RunCompared
+from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Outcome, Run, TestResult, Verdict
 
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive")
 _OUTCOMES_WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "not_run", "flaky", "passed", "skipped")
 _EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "inconclusive": 3}
 _SIGKILL = 9
+NEW_SKIPS = "new skips"  # the step that fails under `fail_on_new_skips`
+_NAMED = 5
 
 
 def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[Outcome, str]:
@@ -57,3 +61,30 @@ def run_verdict(cells: Iterable[Verdict]) -> Verdict:
 
 def exit_status(run: Run) -> int:
     return 128 + (run.signal or _SIGKILL) if run.verdict == "cancelled" else _EXIT_STATUS[run.verdict]
+
+
+def is_new_skips(test: TestResult) -> bool:
+    return test.step and test.id == NEW_SKIPS
+
+
+def with_comparison(run: Run, event: RunCompared) -> Run:
+    """New skips turn a cell red through an entry of their own, so that JUnit, `rerun` and `merge` all see them."""
+    run = replace(run, comparison=event.comparison, info=replace(run.info, lineage=event.lineage))
+    strict = {cell.name: cell for cell in run.info.cells if cell.fail_on_new_skips}
+    skips: dict[str, list[str]] = {}
+    for change in event.comparison.changes:
+        if change.kind == "now_skipped" and change.cell in strict:
+            skips.setdefault(change.cell, []).append(change.test)
+    if not skips:
+        return run
+    cells = tuple(_red(cell, strict[cell.name], skips[cell.name]) if cell.name in skips else cell for cell in run.cells)
+    verdict = run.verdict if run.verdict == "cancelled" else run_verdict(cell.verdict for cell in cells)
+    return replace(run, cells=cells, verdict=verdict)
+
+
+def _red(cell: CellResult, info: CellInfo, skips: list[str]) -> CellResult:
+    names = ", ".join(skips[:_NAMED]) + (f" and {len(skips) - _NAMED:,} more" if len(skips) > _NAMED else "")
+    message = f"fail_on_new_skips is set, and what used to run now skips: {names}"
+    step = TestResult(id=NEW_SKIPS, outcome="failed", message=message, step=True)
+    tests = (*(test for test in cell.tests if not is_new_skips(test)), step)
+    return replace(cell, tests=tests, verdict=cell_verdict(tests, fail_on_flaky=info.fail_on_flaky))

@@ -7,7 +7,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from accelci.model import OUTCOMES, Run
-from accelci.results.folder import RunFolder
+from accelci.results.folder import RunFolder, results_json
 from support.runs import RunBuilder, attempt
 
 
@@ -42,7 +42,7 @@ def test_results_hold_every_field_whatever_the_size_of_the_cells(tmp_path, sizes
         builder.tests({f"t{n}": "passed" for n in range(size)}, f"unit/{size}")
     run, folder = builder.end().run(), RunFolder(tmp_path)
     run = replace(run, cells=run.cells[: len(sizes)], seconds=float("nan"))
-    folder.write_results(run)
+    folder.results.write_bytes(b"".join(results_json(run)))
     assert json.loads(folder.results.read_text()) == json.loads(TypeAdapter(Run).dump_json(run))
 
 

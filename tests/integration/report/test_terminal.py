@@ -17,7 +17,7 @@ from pathlib import Path
 from accelci.report.progress import progress
 from accelci.report.summary import print_summary
 from accelci.results.folder import RunFolder
-from accelci.results.journal import read_journal
+from accelci.results.folder import read_journal
 
 folder = RunFolder(Path(sys.argv[1]))
 with progress() as emit:

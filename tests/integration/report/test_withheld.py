@@ -2,9 +2,9 @@
 
 import re
 
-from accelci.report.page.timeline import timeline_data
+from accelci.report.page.data import timeline_data
 from accelci.results.fold import fold
-from accelci.results.journal import read_journal
+from accelci.results.folder import read_journal
 from rig.tools import FakeTools
 
 

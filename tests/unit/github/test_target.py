@@ -5,6 +5,7 @@ import pytest
 from accelci.errors import UsageError
 from accelci.github.context import Event, report_link, repository_of
 from accelci.github.target import TargetFinder
+from accelci.results.folder import results_json
 from support.runs import RunBuilder
 
 HEAD, OF_JOB, OTHER, MERGE = "a" * 40, "b" * 40, "c" * 40, "d" * 40
@@ -93,7 +94,7 @@ def test_a_forks_run_is_published_as_data(project, job, github):
     folder.journal.symlink_to(folder.journal.rename(project.root / "elsewhere"))
     assert "is a link" in project.accelci("publish", "run", env=event).expect(2).output
     folder.journal.unlink()
-    folder.write_results(replace(RunBuilder(commit=HEAD).end().run(), cells=()))
+    folder.results.write_bytes(b"".join(results_json(replace(RunBuilder(commit=HEAD).end().run(), cells=()))))
     assert "is damaged" in project.accelci("publish", "run", env=event).expect(2).output
     RunBuilder(*(f"s{n}/box" for n in range(1001)), commit=HEAD).end().save(project.root / "wide")
     assert "more than 1,000 cells" in project.accelci("publish", "wide", env=event).expect(2).output

@@ -1,4 +1,3 @@
-import io
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from accelci.model import Attempt, Case
-from accelci.report.junit import write_junit
+from accelci.report.junit import junit_xml
 from accelci.report.text import printable, spelled
 from accelci.results.folder import RunFolder
 from support.runs import RunBuilder, attempt, cell
@@ -31,9 +30,7 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=6
 
 
 def junit(builder, folder=None):
-    file = io.BytesIO()
-    write_junit(builder.run(), folder or RunFolder(Path("no-such-run")), file)
-    return file.getvalue()
+    return b"".join(junit_xml(builder.run(), folder or RunFolder(Path("no-such-run"))))
 
 
 def cases(builder, folder=None):

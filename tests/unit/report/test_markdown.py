@@ -11,8 +11,7 @@ from lxml import html
 
 from accelci import events
 from accelci.model import Baseline, Change, Comparison, Label
-from accelci.report.markdown import as_markdown
-from accelci.report.markdown_text import size, within_bytes
+from accelci.report.markdown import as_markdown, size, within_bytes
 from accelci.results.folder import RunFolder
 from support.runs import COMMIT, RunBuilder, attempt, cell
 

@@ -7,9 +7,8 @@ import pytest
 from accelci import events
 from accelci.causes import Why
 from accelci.results.fold import fold
-from accelci.results.folder import RunFolder
-from accelci.results.merge.inputs import read_inputs
-from accelci.results.merge.runs import merged_events
+from accelci.results.folder import RunFolder, results_json
+from accelci.results.merge.runs import Inputs, merged_events
 from support.runs import RunBuilder
 
 LOST = Why.HOST_LOST(Why.MACHINE_ERROR(text="连接中断 {x}"), host="npu-01")
@@ -35,7 +34,7 @@ def test_through_the_journal(folder):
 
 
 def test_through_results_json(folder):
-    folder.write_results(folder.load())
+    folder.results.write_bytes(b"".join(results_json(folder.load())))
     folder.journal.unlink()
     assert_has_the_causes(folder.load())
     assert json.loads(folder.results.read_bytes())["cells"][0]["tests"][1]["cause"] == {
@@ -47,7 +46,7 @@ def test_through_results_json(folder):
 
 def test_through_a_merge_and_its_journal(folder, tmp_path):
     merged = RunBuilder()
-    merged.events = list(merged_events(read_inputs([str(folder.path)]), "r2", RunFolder(tmp_path / "merged")))
+    merged.events = list(merged_events(Inputs([str(folder.path)]), "r2", RunFolder(tmp_path / "merged")))
     assert_has_the_causes(merged.save(tmp_path / "merged").load())
 
 

@@ -4,9 +4,8 @@ import pytest
 
 from accelci import events
 from accelci.model import Attempt, Case, CellInfo, RunInfo, Selection, TestResult
-from accelci.results.folder import RunFolder, file_name
+from accelci.results.folder import Journal, RunFolder, file_name
 from accelci.results.foreign import read_results
-from accelci.results.journal import Journal
 from accelci.results.merge.carry import carry
 
 GREEN = '<testsuite><testcase name="a"/></testsuite>'
@@ -190,7 +189,7 @@ def test_carry_copies_nothing_from_outside_the_run(project, make_run):
         id="a", outcome="failed", attempts=(Attempt(outcome="failed", log="../private/key", cases=(rank,)),)
     )
     into = RunFolder.create("two", project.root / "two")
-    [carried] = carry(source, source.load(), "unit/npu", [test], into)
+    [carried] = carry(source, "unit/npu", [test], into)
     assert carried.attempts[0].log is None
     assert into.log_path(carried.attempts[0].cases[0].log).read_text() == "rank's log"
     copied = into.path / artifacts

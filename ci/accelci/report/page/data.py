@@ -1,25 +1,26 @@
 """A run as the page's script reads it (see `static/run.js`). Tests are columns of numbers, which pack well."""
 
-import contextlib
+import base64
+import json
 import math
 import re
-from collections.abc import Hashable
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 from accelci.causes import Cause
 from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult
-from accelci.report.describe import kind_of, repeat_command
-from accelci.report.findings import CellTest, cause_of
-from accelci.report.labels import label_in_words, labels_of
+from accelci.report.card_time import Span, card_spans, seconds_by_use
+from accelci.report.findings import CellTest, cause_of, kind_of, labels_of, repeat_command
+from accelci.report.labels import label_in_words
 from accelci.report.page.chinese import in_chinese
-from accelci.report.page.timeline import timeline_data
 from accelci.report.text import ends_of, one_line, place, shortened, spelled
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
 
-LEAST_CHARACTERS = 160
+_LEAST_CHARACTERS = 160
 _MOST_CHARACTERS = 32_000
 _CHARACTERS_IN_ALL = 8_000_000
 _OWN_LOG = re.compile(r"logs(/\w[\w.-]*)+", re.ASCII)
@@ -27,41 +28,14 @@ _NAME_CHARACTERS = 2_000
 _MOST_ATTEMPTS = 20
 _MOST_CASES = 64
 _MOST_LINKS_OF_PASSES = 20_000
-_COLUMNS = ("name", "state", "message", "label", "ms", "place")
 
 Json = dict[str, Any]
 _Value = TypeVar("_Value", bound=Hashable)
+_BARS_IN_ALL = 12_000
+_LEAST_BARS_A_CARD, _MOST_BARS_A_CARD = 50, 1_000
+_NOTABLE = ("failed", "retry", "spoiled")
 
-
-class Excerpts:
-    """Hands out numbers first, and cuts the texts once it knows how many there are."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
-        self._top = folder.path.resolve()
-        self._numbers: dict[tuple[bool, str], int] = {(False, ""): 0}
-
-    def text(self, text: str) -> int:
-        return self._numbers.setdefault((False, text), len(self._numbers))
-
-    def log(self, log: str | None) -> tuple[int, str]:
-        """The number of its end, and the link to all of it."""
-        if log is None or (path := self._folder.log_path(log)) is None:
-            return 0, ""
-        return self._numbers.setdefault((True, log), len(self._numbers)), quote(bytes(path.relative_to(self._top)))
-
-    def first_limit(self) -> int:
-        return max(LEAST_CHARACTERS, min(_MOST_CHARACTERS, _CHARACTERS_IN_ALL // len(self._numbers)))
-
-    def cut_to(self, limit: int) -> list[str]:
-        return [
-            self._folder.log_tail(text, limit) if is_log else ends_of(text, limit) for is_log, text in self._numbers
-        ]
-
-
-def _unchecked_link(log: str | None) -> str:
-    """For the many tests that passed, looking for each file would take too long."""
-    return log if log and _OWN_LOG.fullmatch(log) else ""
+_Bar = tuple[int, int, str, int, int]  # from and for how long in ms, its use, its first test, how many tests
 
 
 class _Numbering(dict[_Value, int]):
@@ -70,6 +44,39 @@ class _Numbering(dict[_Value, int]):
     def __missing__(self, value: _Value) -> int:
         number = self[value] = len(self)
         return number
+
+
+class Excerpts:
+    """Hands out numbers first, and cuts the texts once it knows how many there are."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._top = folder.path.resolve()
+        self._numbers = _Numbering[tuple[Callable[[str, int], str], str]]({(ends_of, ""): 0})  # with how to cut each
+
+    def text(self, text: str) -> int:
+        return self._numbers[ends_of, text]
+
+    def log(self, log: str | None) -> tuple[int, str]:
+        """The number of its end, and the link to all of it."""
+        if log is None or (path := self._folder.log_path(log)) is None:
+            return 0, ""
+        return self._numbers[self._folder.log_tail, log], quote(bytes(path.relative_to(self._top)))
+
+    def packed_within(self, room: int) -> str:
+        """Every failure keeps an excerpt: where they do not fit, all get shorter."""
+        limit = max(_LEAST_CHARACTERS, min(_MOST_CHARACTERS, _CHARACTERS_IN_ALL // len(self._numbers)))
+        while True:
+            texts = packed([cut(source, limit) for cut, source in self._numbers])
+            if len(texts) <= room or limit == _LEAST_CHARACTERS:
+                return texts
+            limit = max(_LEAST_CHARACTERS, int(limit * 0.9 * room / len(texts)))
+
+
+def packed(value: object) -> str:
+    """In base 64, nothing that a test says can be taken for markup."""
+    text = json.dumps(value, separators=(",", ":"), check_circular=False, allow_nan=False)
+    return base64.b64encode(zlib.compress(text.encode(), 5)).decode()
 
 
 def page_data(run: Run, excerpts: Excerpts) -> Json:
@@ -121,9 +128,10 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
 
 
 def _chinese(english: str, cause: Cause | None) -> str:
-    with contextlib.suppress(KeyError):  # another release may have stored other facts
+    try:
         return in_chinese(cause) if cause else english
-    return english
+    except KeyError:  # another release may have stored other facts
+        return english
 
 
 def _flags(run: Run) -> list[str]:
@@ -171,8 +179,8 @@ class _Tests:
         self.chinese: dict[str, str] = {}  # the messages that have a cause, by their English
 
     def cell(self, info: CellInfo, cell: CellResult) -> Json:
-        columns: tuple[list[int], ...] = tuple([] for _ in _COLUMNS)
-        names, states, messages, labels, times, places = columns
+        columns: dict[str, list[int]] = {name: [] for name in ("name", "state", "message", "label", "ms", "place")}
+        names, states, messages, labels, times, places = columns.values()
         previous = 0
         for number, test in enumerate(cell.tests, self._count):
             name = self.names[test.id]
@@ -190,10 +198,10 @@ class _Tests:
             if _has_details(test):
                 self.details[number] = self._detail(cell.name, test)
             elif last and last.log:
-                self.links[number] = _unchecked_link(last.log)
+                # For the many tests that passed, looking for each file would take too long.
+                self.links[number] = last.log if _OWN_LOG.fullmatch(last.log) else ""
         self._count += len(cell.tests)
-        tests = dict(zip(_COLUMNS, columns, strict=True))
-        return _planned(info) | {"verdict": cell.verdict, "versions": cell.versions, "tests": tests}
+        return _planned(info) | {"verdict": cell.verdict, "versions": cell.versions, "tests": columns}
 
     def _label_of(self, cell: str, test: TestResult) -> Label | None:
         """Without its cell and test, so that thousands share one. A step's wording depends on its name."""
@@ -251,3 +259,57 @@ def _has_details(test: TestResult) -> bool:
     if len(test.attempts) > 1 or test.leaks or test.outcome in FAILURES or test.outcome == "flaky":
         return True
     return test.outcome == "not_run" and bool(test.attempts)
+
+
+def timeline_data(run: Run) -> dict[str, Any] | None:
+    cards = {card: spans for card, spans in card_spans(run).items() if spans}
+    if not cards:
+        return None
+    start = min(spans[0].started for spans in cards.values())
+    length = max(spans[-1].ended for spans in cards.values()) - start
+    grain = length / max(_LEAST_BARS_A_CARD, min(_MOST_BARS_A_CARD, _BARS_IN_ALL // len(cards)))
+    return {
+        "ms": round(length * 1000),
+        "cards": [
+            {
+                "host": spelled(card.host),
+                "vendor": spelled(card.vendor),
+                "device": card.device,
+                "seconds": {use: round(seconds, 4) for use, seconds in seconds_by_use(spans).items()},
+                "bars": _joined(_bar(group, start) for group in _groups(spans, grain)),
+            }
+            for card, spans in cards.items()
+        ],
+    }
+
+
+def _groups(spans: Sequence[Span], grain: float) -> Iterator[list[Span]]:
+    """Neighbours that are too thin to see become one bar."""
+    group: list[Span] = []
+    for span in spans:
+        if group and span.ended - group[0].started > grain:
+            yield group
+            group = []
+        group.append(span)
+    yield group
+
+
+def _joined(bars: Iterable[_Bar]) -> list[_Bar]:
+    """One stretch of set-up or of waiting is one bar."""
+    joined: list[_Bar] = []
+    for bar in bars:
+        started, length, use, test, _ = bar
+        if joined and joined[-1][2:4] == (use, test) and joined[-1][0] + joined[-1][1] == started:
+            earlier = joined.pop()
+            bar = (earlier[0], earlier[1] + length, *earlier[2:])
+        joined.append(bar)
+    return joined
+
+
+def _bar(group: Sequence[Span], start: float) -> _Bar:
+    """A failure among them stays in sight. Otherwise the bar is whatever took most of its time."""
+    seconds = seconds_by_use(group)
+    use = max(seconds, key=lambda use: (use in _NOTABLE, seconds[use]))
+    tests = [span.test for span in group if span.use == use]
+    started, ended = round((group[0].started - start) * 1000), round((group[-1].ended - start) * 1000)
+    return started, ended - started, use, tests[0], len(tests)

@@ -1,16 +1,22 @@
 """What the readers find, gathered into one result per test, with its texts bounded."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from accelci.agent.output import BoundedOutput, clip
+from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, Outcome, TestResult
 from accelci.results.foreign import limits
 from accelci.results.verdict import outcome_of, worst_result
 
 READING = "reading results"  # the step that a cut-off file fails
 _SLICE = 1 << 20
+
+
+class NotResultsError(UsageError):
+    """The file is in none of the formats, so a search of a folder may pass it over."""
 
 
 def shortened(text: str, limit: int = limits.MESSAGE_BYTES) -> str:
@@ -83,6 +89,7 @@ class ResultCollector:
 
     def __init__(self, name: str) -> None:
         self.name = shortened(name)
+        self.unnamed: Counter[Outcome] = Counter()  # the tests that a log counts without naming them
         self._first: dict[str, TestResult] = {}
         self._group: dict[str, str] = {}
         self._later: dict[str, dict[str, list[TestResult]]] = {}
@@ -102,6 +109,9 @@ class ResultCollector:
         self._others_output += len(details)
         return details if self._others_output <= limits.OTHERS_OUTPUT else ""
 
+    def attempt(self, outcome: Outcome, message: str, output: str, seconds: float = 0.0) -> Attempt:
+        return Attempt(outcome=outcome, seconds=seconds, message=message, details=self.details(outcome, output))
+
     def add(self, test: TestResult, group: str = "") -> None:
         """One name in two groups, such as two suites, is two tests."""
         if test.id in self._first:
@@ -112,8 +122,7 @@ class ResultCollector:
             self._group[test.id] = group
 
     def fault(self, step: str, message: str, details: str = "") -> None:
-        attempt = Attempt(outcome="error", message=shortened(message), details=self.details("error", details))
-        self.add(result_of(step, attempt, step=True))
+        self.add(result_of(step, self.attempt("error", shortened(message), details), step=True))
 
     def cut_off(self, why: str) -> None:
         self.fault(READING, f"{self.name} is cut off or damaged, so results may be missing: {why}")

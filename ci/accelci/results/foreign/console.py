@@ -1,15 +1,14 @@
 """Console logs. One may hold several runs, of several tools, among other output."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from accelci.model import FAILURES, Attempt, Case, Outcome, TestResult
+from accelci.errors import UsageError
+from accelci.model import FAILURES, Attempt, Case, TestResult
 from accelci.results.foreign import limits
-from accelci.results.foreign.collector import READING, ResultCollector, result_of, shortened
-from accelci.results.foreign.ctest_log import CTestLog
+from accelci.results.foreign.collector import READING, NotResultsError, ResultCollector, result_of, shortened
+from accelci.results.foreign.ctest import CTestLog
 from accelci.results.foreign.gtest_log import GoogleTestLog
-from accelci.results.foreign.limits import Refused, Unrelated
 from accelci.results.foreign.unittest_log import UnittestLog
 
 _LINE_END = 8 << 10  # how much is kept of each end of a long line
@@ -22,24 +21,23 @@ _PYTEST_IDLE = re.compile(r"no tests ran|\d+ (?:skipped|subtests skipped|deselec
 
 
 def read_console(pieces: Iterable[str], found: ResultCollector) -> None:
-    unnamed: Counter[Outcome] = Counter()
-    ctest, googletest, unittest = CTestLog(found), GoogleTestLog(found, unnamed), UnittestLog(found, unnamed)
+    ctest, googletest, unittest = CTestLog(found), GoogleTestLog(found), UnittestLog(found)
     for line in _lines(pieces):
         if line.startswith(("=", "Start testing: ")) and not (ctest.seen or googletest.seen or unittest.seen):
             # These quote some tests' output, which must not pass for the whole.
             if _PYTEST.fullmatch(line):
-                raise Unrelated("it is pytest's console output. Have pytest write a file with --junitxml.")
+                raise NotResultsError("it is pytest's console output. Have pytest write a file with --junitxml.")
             if line.startswith("Start testing: "):
-                raise Unrelated("it is CTest's LastTest.log. Have CTest write a file with --output-junit.")
+                raise NotResultsError("it is CTest's LastTest.log. Have CTest write a file with --output-junit.")
         if not ctest.feed(line) and not googletest.feed(line):
             unittest.feed(line)
     for log in (ctest, googletest, unittest):
         log.finish()
     if not (ctest.seen or googletest.seen or unittest.seen):
-        raise Unrelated("it is neither XML nor the console output of CTest, unittest or GoogleTest")
-    if unnamed.total() > limits.UNNAMED_TESTS:
-        raise Refused(f"it counts more tests without naming them than the limit of {limits.UNNAMED_TESTS:,}")
-    for number, outcome in enumerate(unnamed.elements(), 1):
+        raise NotResultsError("it is neither XML nor the console output of CTest, unittest or GoogleTest")
+    if found.unnamed.total() > limits.UNNAMED_TESTS:
+        raise UsageError(f"it counts more tests without naming them than the limit of {limits.UNNAMED_TESTS:,}")
+    for number, outcome in enumerate(found.unnamed.elements(), 1):
         found.add(result_of(f"unnamed test #{number}", Attempt(outcome=outcome)))
 
 
@@ -64,8 +62,8 @@ class _Output:
 
     def __init__(self, output: str) -> None:
         found = ResultCollector("the output")
-        self.unnamed: Counter[Outcome] = Counter()
-        googletest, unittest = GoogleTestLog(found, self.unnamed), UnittestLog(found, self.unnamed)
+        self.unnamed = found.unnamed
+        googletest, unittest = GoogleTestLog(found), UnittestLog(found)
         sessions, summaries = 0, []
         for line in _lines([output.encode(errors="backslashreplace").decode()]):
             sessions += "= test session starts =" in line

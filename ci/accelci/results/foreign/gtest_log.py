@@ -19,10 +19,9 @@ _NOTE = re.compile(r": (?:Failure|Skipped)\n")
 class GoogleTestLog:
     """Reads GoogleTest's console output a line at a time, and holds the cases of the current run."""
 
-    def __init__(self, found: ResultCollector, unnamed: Counter[Outcome]) -> None:
+    def __init__(self, found: ResultCollector) -> None:
         self.seen = False
         self._found = found
-        self._unnamed = unnamed
         self._reset()
 
     def _reset(self) -> None:
@@ -104,14 +103,11 @@ class GoogleTestLog:
             self._failed.add(name[1])
         elif outcome == "skipped" and self._set_up_failed and not message:
             outcome, message = "not_run", "it never started: the set-up of its suite or program failed"
-        details = self._found.details(outcome, output)
-        attempt = Attempt(outcome=outcome, seconds=int(name[2] or 0) / 1000, message=message, details=details)
-        self._found.add(result_of(name[1], attempt))
+        self._found.add(result_of(name[1], self._found.attempt(outcome, message, output, int(name[2] or 0) / 1000)))
 
     def finish(self) -> None:
         if self._running:
-            details = self._found.details("error", self._output.take())
-            attempt = Attempt(outcome="error", message="the output ends while it runs", details=details)
+            attempt = self._found.attempt("error", "the output ends while it runs", self._output.take())
             self._found.add(result_of(self._running, attempt))
         elif self._open or ("ran" in self._counted and "PASSED" not in self._counted):
             self._outside()
@@ -122,12 +118,12 @@ class GoogleTestLog:
         self._reset()
 
     def _count_unnamed(self) -> None:
-        counted, named = self._counted, self._named
+        counted, named, unnamed = self._counted, self._named, self._found.unnamed
         # After a skip in the global set-up, the summary counts every case as passed.
         never_started = self._set_up_skipped and not counted.get("SKIPPED") and not named["passed"]
-        self._unnamed["skipped" if never_started else "passed"] += max(0, counted.get("PASSED", 0) - named["passed"])
-        self._unnamed["skipped"] += max(0, counted.get("SKIPPED", 0) - named["skipped"])
-        self._unnamed["skipped"] += max(0, counted.get("DISABLED", 0) - named["DISABLED"])
+        unnamed["skipped" if never_started else "passed"] += max(0, counted.get("PASSED", 0) - named["passed"])
+        unnamed["skipped"] += max(0, counted.get("SKIPPED", 0) - named["skipped"])
+        unnamed["skipped"] += max(0, counted.get("DISABLED", 0) - named["DISABLED"])
         self._counted, self._named = {}, Counter()
 
 

@@ -1,4 +1,4 @@
-"""How much a foreign file may hold, how much of it is kept, and how a reader refuses one."""
+"""How much a foreign file may hold, and how much of it is kept."""
 
 FILE_BYTES = 2 << 30
 TEXT_CHARACTERS = 256 << 20  # one text, tag or comment
@@ -12,11 +12,3 @@ TEXT_BYTES = 64 << 10
 FAILURES_OUTPUT = 64 << 20
 SHORT_TEXT_BYTES = 1 << 10
 OTHERS_OUTPUT = 8 << 20
-
-
-class Refused(Exception):
-    """Says why a file cannot be read; the caller adds its name."""
-
-
-class Unrelated(Refused):
-    """The file is in none of the formats."""

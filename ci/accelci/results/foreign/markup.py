@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Protocol
 
 from lxml import etree
 
+from accelci.errors import UsageError
 from accelci.results.foreign import limits
-from accelci.results.foreign.collector import ResultCollector
-from accelci.results.foreign.ctest_xml import DashboardReader
+from accelci.results.foreign.collector import NotResultsError, ResultCollector
+from accelci.results.foreign.ctest import DashboardReader
 from accelci.results.foreign.junit import JUnitReader
-from accelci.results.foreign.limits import Refused, Unrelated
 
-_START = re.compile(r"\s*<(?:[?!]|[A-Za-z_][\w.:-]*(?:[\s>/]|$))")
+MARKUP_START = re.compile(r"\s*<(?:[?!]|[A-Za-z_][\w.:-]*(?:[\s>/]|$))")
 _PROLOG = re.compile(r"\s*(?:<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>\[]*>)", re.DOTALL)
 _ROOT = re.compile(r"\s*<(!DOCTYPE\s+)?(?:[\w.-]+:)?([^\s<>/\[]+)")
 _JUNIT_ROOTS = ("testsuites", "testsuite", "testrun")
@@ -23,19 +22,10 @@ _LONGEST_REFERENCE = 12
 _DECLARES = "it has a DOCTYPE that can declare entities, which are never expanded. Remove it."
 
 
-class Reader(Protocol):
-    """Takes the elements of one XML format in order."""
-
-    def start(self, tag: str, attributes: dict[str, str]) -> None: ...
-    def data(self, text: str) -> None: ...
-    def end(self, tag: str) -> None: ...
-    def finish(self, *, whole: bool) -> None: ...
-
-
 class _Target:
     """What lxml calls. It holds the limits, and drops namespaces."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: JUnitReader | DashboardReader) -> None:
         self._reader = reader
         # Text comes in a piece for every `&lt;`, which is too often to run Python code.
         self._text: list[str] = []
@@ -47,7 +37,7 @@ class _Target:
         self.depth += 1
         self.tags += 1
         if self.depth > limits.DEPTH:
-            raise Refused(f"its elements nest deeper than the limit of {limits.DEPTH}")
+            raise UsageError(f"its elements nest deeper than the limit of {limits.DEPTH}")
         if self._text:
             self.flush()
         self._reader.start(tag.rpartition("}")[2], attributes)
@@ -64,14 +54,10 @@ class _Target:
         self._text.clear()
 
     def doctype(self, *_: object) -> None:
-        raise Refused(_DECLARES)
+        raise UsageError(_DECLARES)
 
     def close(self) -> None:
         pass
-
-
-def is_markup(head: str) -> bool:
-    return _START.match(head) is not None
 
 
 def read_markup(head: str, rest: Iterable[str], found: ResultCollector) -> None:
@@ -91,7 +77,7 @@ def read_markup(head: str, rest: Iterable[str], found: ResultCollector) -> None:
             target.flush()
             stretch = stretch + len(piece) if target.tags == tags else 0
             if stretch > limits.TEXT_CHARACTERS:
-                raise Refused(f"it holds a text longer than the limit of {limits.TEXT_CHARACTERS >> 20} MiB")
+                raise UsageError(f"it holds a text longer than the limit of {limits.TEXT_CHARACTERS >> 20} MiB")
         parser.close()
     except etree.XMLSyntaxError as error:
         target.flush()
@@ -101,14 +87,14 @@ def read_markup(head: str, rest: Iterable[str], found: ResultCollector) -> None:
         reader.finish(whole=True)
 
 
-def _reader_for(root: re.Match[str] | None, found: ResultCollector) -> Reader:
+def _reader_for(root: re.Match[str] | None, found: ResultCollector) -> JUnitReader | DashboardReader:
     if root is None or (root.end() == len(root.string) and root[2] not in _JUNIT_ROOTS):
-        raise Refused("it is XML that ends or breaks before its first element")
+        raise UsageError("it is XML that ends or breaks before its first element")
     if root[1]:
-        raise Refused(_DECLARES)
-    if root[2] not in (*_JUNIT_ROOTS, "Site"):
-        raise Unrelated(f"its root is <{root[2][:80]}>, not JUnit's <testsuites> or <testsuite>, nor CTest's <Site>")
-    return JUnitReader(found) if root[2] in _JUNIT_ROOTS else DashboardReader(found)
+        raise UsageError(_DECLARES)
+    if (tag := root[2][:80]) not in (*_JUNIT_ROOTS, "Site"):
+        raise NotResultsError(f"its root is <{tag}>, not JUnit's <testsuites> or <testsuite>, nor CTest's <Site>")
+    return JUnitReader(found) if tag in _JUNIT_ROOTS else DashboardReader(found)
 
 
 def _legal(pieces: Iterable[str]) -> Iterator[str]:

@@ -54,11 +54,10 @@ class _Block:
 class UnittestLog:
     """Reads unittest's console output a line at a time, and holds the tests of the current run."""
 
-    def __init__(self, found: ResultCollector, unnamed: Counter[Outcome]) -> None:
+    def __init__(self, found: ResultCollector) -> None:
         self.seen = False
         self.expected_failures = 0
         self._found = found
-        self._unnamed = unnamed
         self._previous = ""
         self._reset()
 
@@ -174,7 +173,7 @@ class UnittestLog:
         if rest and self._progress.count("s") + self._progress.count("x") == skips and "." in self._progress:
             passed = max(passed, min(rest, self._progress.count(".")))
             skipped = rest - passed if self._subtest_shown() else skipped
-        self._unnamed.update({"passed": passed, "skipped": skipped})
+        self._found.unnamed.update({"passed": passed, "skipped": skipped})
         self._reset()
 
     def _subtest_shown(self) -> bool:

@@ -1,53 +1,26 @@
-"""What `accelci history` asks of one project's history."""
+"""What is asked of the history: a run's baseline, how long tests take, and the tables of `accelci history`."""
 
-from sqlite3 import Connection
-from typing import NamedTuple
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from sqlite3 import Connection, Row
+from typing import Any, TypeVar
 
-from accelci.model import Outcome
+from accelci.model import FAILURES, OUTCOMES, Baseline, CellResult, Lineage, Run, RunInfo
 from accelci.names import matches
+from accelci.results.comparison import RECORD_RUNS, BaselineResult, CellBaseline
+from accelci.results.history.database import HistoryError, began, full_seconds, history_file, reading
+from accelci.results.history.lineage import lineage_of
 
+_Answer = TypeVar("_Answer")
+_CellKey = tuple[str, str, str]  # its project, workflow and name
 
-class Flakiness(NamedTuple):
-    """In how many of its runs a test was flaky."""
-
-    workflow: str
-    cell: str
-    test: str
-    flaky: int
-    runs: int
-
-
-class Slowness(NamedTuple):
-    """How long a test is expected to take."""
-
-    workflow: str
-    cell: str
-    test: str
-    seconds: float
-
-
-class CardRecord(NamedTuple):
-    """How the attempts on one card ended."""
-
-    host: str
-    vendor: str
-    device: int
-    attempts: int
-    failures: int
-    spoiled: int
-
-
-class PastResult(NamedTuple):
-    """One recorded result of a test, with where it ran."""
-
-    started: float
-    outcome: Outcome
-    seconds: float
-    branch: str | None
-    commit: str | None
-    host: str
-    devices: str
-    cause: str
+_PATIENCE_SECONDS = 1.0
+_SECONDS = "SELECT name, seconds FROM tests WHERE project = ? AND workflow = ? AND cell = ? AND seconds IS NOT NULL"
+_LATEST = """SELECT id FROM cells WHERE project = ? AND workflow = ? AND name = ? AND whole
+    ORDER BY started DESC LIMIT 1"""
+_TESTS = """SELECT tests.name, coalesce(tests.seconds, results.seconds), results.devices
+    FROM results JOIN tests ON tests.id = results.test WHERE results.cell = ? AND NOT results.step"""
 
 
 def run_count(database: Connection, project: str) -> int:
@@ -55,9 +28,9 @@ def run_count(database: Connection, project: str) -> int:
     return int(count)
 
 
-def flakiest(database: Connection, project: str, most: int) -> list[Flakiness]:
+def flakiest(database: Connection, project: str, most: int) -> list[Row]:
     """On any branch. A run counts if the test passed on a retry, or failed on a commit on which it also passed."""
-    rows = database.execute(
+    return database.execute(
         """WITH suspects AS (SELECT DISTINCT test FROM results WHERE outcome IN ('flaky', 'failed', 'error')),
         trials AS (
             SELECT test, outcome,
@@ -69,28 +42,25 @@ def flakiest(database: Connection, project: str, most: int) -> list[Flakiness]:
         FROM trials JOIN tests ON id = test GROUP BY test HAVING flaky
         ORDER BY flaky DESC, count(*), cell, name LIMIT ?""",
         (project, most),
-    )
-    return [Flakiness(*row) for row in rows]
+    ).fetchall()
 
 
-def slowest(database: Connection, project: str, most: int) -> list[Slowness]:
-    rows = database.execute(
+def slowest(database: Connection, project: str, most: int) -> list[Row]:
+    return database.execute(
         """SELECT workflow, cell, name, seconds FROM tests WHERE project = ? AND seconds IS NOT NULL
         ORDER BY seconds DESC LIMIT ?""",
         (project, most),
-    )
-    return [Slowness(*row) for row in rows]
+    ).fetchall()
 
 
-def by_card(database: Connection, project: str) -> list[CardRecord]:
+def by_card(database: Connection, project: str) -> list[Row]:
     """The worst first. Cards without a failure are there too, to compare with."""
-    rows = database.execute(
+    return database.execute(
         """SELECT host, vendor, device, sum(attempts), sum(failures), sum(spoiled)
         FROM cells JOIN cards ON cell = id WHERE project = ? GROUP BY host, vendor, device
         ORDER BY 1.0 * sum(failures + spoiled) / sum(attempts) DESC, host, vendor, device""",
         [project],
-    )
-    return [CardRecord(*row) for row in rows]
+    ).fetchall()
 
 
 def tests_named(database: Connection, project: str, pattern: str) -> dict[int, tuple[str, str, str]]:
@@ -99,11 +69,139 @@ def tests_named(database: Connection, project: str, pattern: str) -> dict[int, t
     return {number: (workflow, cell, name) for number, workflow, cell, name in rows if matches(pattern, name)}
 
 
-def record_of(database: Connection, test: int, most: int) -> list[PastResult]:
+def record_of(database: Connection, test: int, most: int) -> list[Row]:
     """Newest first."""
-    rows = database.execute(
-        """SELECT started, outcome, seconds, coalesce(branch, checkout), commit_id, host, devices, cause
+    return database.execute(
+        """SELECT started, outcome, seconds, coalesce(branch, checkout) AS branch, commit_id, host, devices, cause
         FROM cells CROSS JOIN results ON cell = id WHERE test = ? ORDER BY started DESC LIMIT ?""",
         (test, most),
+    ).fetchall()
+
+
+@dataclass(frozen=True)
+class Load:
+    """How much work a cell is expected to be."""
+
+    tests: dict[str, tuple[float, int]]  # the seconds and the width of each
+    cards: int  # how many it last ran on
+
+
+def expected_seconds(info: RunInfo) -> dict[str, dict[str, float]]:
+    """By selected cell and test, from passes on any branch, the newest counting for half."""
+    return _by_cell(info, lambda database, key: {test: float(s) for test, s in database.execute(_SECONDS, key)})
+
+
+def seconds_in(run: Run) -> dict[str, dict[str, float]]:
+    """The same from one run."""
+    return {
+        cell.name: {test.id: seconds for test in cell.tests if (seconds := full_seconds(test)) is not None}
+        for cell in run.cells
+    }
+
+
+def expected_loads(info: RunInfo) -> dict[str, Load]:
+    """By selected cell, for the tests of its latest whole run."""
+    return _by_cell(info, _load)
+
+
+def _load(database: Connection, key: _CellKey) -> Load | None:
+    if not (cell := database.execute(_LATEST, key).fetchone()):
+        return None
+    rows = database.execute(_TESTS, cell)
+    return Load(
+        tests={test: (seconds, len(ids.replace(",", " ").split())) for test, seconds, ids in rows},
+        cards=database.execute("SELECT count(*) FROM cards WHERE cell = ?", cell).fetchone()[0],
     )
-    return [PastResult(*row) for row in rows]
+
+
+def _by_cell(info: RunInfo, query: Callable[[Connection, _CellKey], _Answer | None]) -> dict[str, _Answer]:
+    """A history that is missing or cannot be read gives no estimate."""
+    try:
+        if not (history_file().exists() and (lineage := lineage_of(info))):
+            return {}
+        with reading(_PATIENCE_SECONDS) as database:
+            keys = {cell.name: (lineage.project, info.workflow, cell.name) for cell in info.cells if cell.selected}
+            return {name: answer for name, key in keys.items() if database and (answer := query(database, key))}
+    except (HistoryError, OSError):
+        return {}
+
+
+def _result(execution: Row, outcome: Any, seconds: Any, cause: Any, step: Any = False) -> BaselineResult:
+    """It goes into the run's journal, which must stay readable whatever a damaged history holds."""
+    commit = str(execution["commit_id"])
+    return BaselineResult(OUTCOMES[OUTCOMES.index(outcome)], float(seconds), commit, str(cause), bool(step))
+
+
+class HistoryBaseline:
+    """Finds each cell's baseline among the recorded runs of the base branch. An execution is a row of `cells`."""
+
+    def __init__(self, database: Connection, info: RunInfo, lineage: Lineage) -> None:
+        self._database, self._info, self._lineage = database, info, lineage
+
+    def __call__(self, cell: CellResult) -> CellBaseline | None:
+        key = (self._lineage.project, self._info.workflow, cell.name)
+        executions = self._database.execute(
+            """SELECT id, run, commit_id, whole, versions FROM cells
+            WHERE project = ? AND workflow = ? AND name = ? AND branch = ? AND started < ? AND run != ?
+            ORDER BY started DESC""",
+            (*key, self._lineage.base_branch, self._cutoff(cell), self._info.id),
+        ).fetchall()
+        if not executions:
+            return None
+        newest = executions[0]
+        run, commit = str(newest["run"]), str(newest["commit_id"])
+        latest, whole = self._latest(executions[:RECORD_RUNS])
+        return CellBaseline(
+            Baseline(source="history", run=run, branch=self._lineage.base_branch, commit=commit),
+            latest,
+            whole,
+            json.loads(newest["versions"]),
+            lambda test: self._record(executions, key, test, step=latest[test].step),
+        )
+
+    def _cutoff(self, cell: CellResult) -> float:
+        """A merge is not compared with its own inputs, nor a rerun with what came after the results that it carries."""
+        carried = (attempt.started for test in cell.tests if test.carried_from for attempt in test.attempts)
+        return min(filter(None, (began(cell), *carried)), default=self._info.started)
+
+    def _latest(self, executions: list[Row]) -> tuple[dict[str, BaselineResult], bool]:
+        """The newest whole run says which tests exist. Older ones only fill in for those that it could not run."""
+        latest: dict[str, BaselineResult] = {}
+        whole = False
+        for execution in executions:
+            for name, outcome, seconds, cause, step in self._database.execute(
+                """SELECT name, outcome, results.seconds, cause, step FROM results JOIN tests ON id = test
+                WHERE results.cell = ?""",
+                [execution["id"]],
+            ):
+                if known := latest.get(name):
+                    wanted = known.outcome == "not_run"
+                else:
+                    wanted = execution is executions[0] or not (whole or step)
+                if wanted:
+                    latest[str(name)] = _result(execution, outcome, seconds, cause, step)
+            whole = whole or bool(execution["whole"])
+            if whole and all(result.outcome != "not_run" for result in latest.values()):
+                break
+        return latest, whole
+
+    def _record(self, executions: list[Row], key: tuple[str, ...], test: str, *, step: bool) -> list[BaselineResult]:
+        [[number]] = self._database.execute(
+            "SELECT id FROM tests WHERE project = ? AND workflow = ? AND cell = ? AND name = ?", (*key, test)
+        )
+        record: list[BaselineResult] = []
+        for execution in executions:
+            found = self._database.execute(
+                "SELECT outcome, seconds, cause FROM results WHERE cell = ? AND test = ?", (execution["id"], number)
+            ).fetchone()
+            absent = "passed" if step and execution["whole"] else "not_run"  # a step is recorded only if it fails
+            result = _result(execution, *found) if found else _result(execution, absent, 0, "")
+            if result.outcome == "not_run":
+                continue
+            if len(record) < RECORD_RUNS:
+                record.append(result)
+            elif all(each.outcome in FAILURES for each in (result, *record)):
+                record[-1] = record[-1]._replace(commit=result.commit)  # it has failed for longer than the record
+            else:
+                break
+        return record[::-1]

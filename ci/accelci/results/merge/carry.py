@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from accelci.model import Attempt, Run, TestResult
+from accelci.model import Attempt, TestResult
 from accelci.results.folder import RunFolder, file_name
 
 
 def carry(
-    source: RunFolder, run: Run, cell: str, tests: Iterable[TestResult], into: RunFolder, *, renamed: str | None = None
+    source: RunFolder, cell: str, tests: Iterable[TestResult], into: RunFolder, *, renamed: str | None = None
 ) -> tuple[TestResult, ...]:
-    """Copies the logs of these results of `run`, and its cell's artifacts. Returns the results with their new logs.
+    """Copies the logs of these results, and their cell's artifacts. Returns the results with their new logs.
 
-    `renamed` is the cell's name in the other run, where that differs.
+    `renamed` is the cell's name in the new run, where that differs.
     """
     copies: dict[Path, str] = {}
 
@@ -32,8 +32,7 @@ def carry(
             attempt, log=copied(attempt.log, test), device_log=copied(attempt.device_log, f"{test} device"), cases=cases
         )
 
-    if any(held.name == cell for held in run.cells):
-        _copy_artifacts(source, cell, into.path / "artifacts" / file_name(renamed or cell))
+    _copy_artifacts(source, cell, into.path / "artifacts" / file_name(renamed or cell))
     return tuple(
         replace(test, attempts=tuple(moved(attempt, test.id) for attempt in test.attempts))
         if any(attempt.log or attempt.device_log or attempt.cases for attempt in test.attempts)
@@ -53,10 +52,8 @@ def _copy_artifacts(source: RunFolder, cell: str, destination: Path) -> None:
             copy.unlink()
         copy.mkdir(parents=True, exist_ok=True)
         for name in names:
-            # A link that dangles or loops is no file.
-            if os.path.isfile(found := os.path.join(folder, name)) and (
-                path := source.log_path(os.path.abspath(found))
-            ):
+            found = os.path.abspath(os.path.join(folder, name))
+            if os.path.isfile(found) and (path := source.log_path(found)):  # a link that dangles or loops is no file
                 if (copy / name).is_dir():
                     shutil.rmtree(copy / name)
                 shutil.copyfile(path, copy / name)

@@ -1,6 +1,7 @@
 """Which results stand where several runs hold one cell, and whether its shards add up to all of it."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from accelci.model import FAILURES, CellResult, Run, Share, TestResult
@@ -23,7 +24,7 @@ class CellInput:
     @property
     def whole(self) -> bool:
         """Whether it accounts for every test of the cell."""
-        return self.unfiltered and not (self.cell.shares and gap_in(self.cell.shares)) and not self.unproven
+        return self.unfiltered and not (self.cell.shares and _gap_in(self.cell.shares)) and not self.unproven
 
     @property
     def unproven(self) -> bool:
@@ -53,6 +54,15 @@ class CellInput:
         return bool(shard and split and any((each.index, each.count) == (shard.index, shard.count) for each in ours))
 
 
+def oldest_first(runs: Iterable[tuple[RunFolder, Run]]) -> list[tuple[RunFolder, Run]]:
+    """By the hosts' clocks, but those of one workflow run share their places out by attempt: clocks can be wrong."""
+    by_clock = sorted(runs, key=lambda held: held[1].info.started)
+    attempts: dict[int | None, deque[tuple[RunFolder, Run]]] = defaultdict(deque)
+    for held in sorted(by_clock, key=lambda held: held[1].info.actions_attempt or 0):
+        attempts[held[1].info.actions_run].append(held)
+    return [attempts[run.info.actions_run].popleft() for _, run in by_clock]
+
+
 def in_order_of_precedence(inputs: Sequence[CellInput]) -> list[CellInput]:
     """Oldest first, except that where several shards each ran the whole cell, one's pass is no re-run of another."""
 
@@ -75,7 +85,7 @@ def shard_gap(inputs: Sequence[CellInput]) -> str | None:
     """Why the shards among them do not prove that every test of the plan is accounted for."""
     shards = [held for held in inputs if held.cell.shares]
     shares = shares_of(shards)
-    if gap := gap_in(shares):
+    if gap := _gap_in(shares):
         return gap
     # Untracked files may differ from job to job. That makes the run mixed, as in any merge.
     sources = {(info.commit, info.dirty and info.source_digest) for info in (held.run.info for held in shards)}
@@ -90,7 +100,7 @@ def _marked(cell: CellResult) -> bool:
 
 
 def kept_results(inputs: Sequence[CellInput]) -> list[list[TestResult]]:
-    """For each holding, oldest first, those of its results that go into the merged cell."""
+    """For each input, oldest first, those of its results that go into the merged cell."""
     # A complete run settles what went wrong around the tests before it, and what earlier runs left undone.
     complete = [(at, given) for at, given in enumerate(inputs) if given.complete]
     settled = {
@@ -123,7 +133,7 @@ def kept_results(inputs: Sequence[CellInput]) -> list[list[TestResult]]:
     return kept
 
 
-def gap_in(shares: Collection[Share]) -> str | None:
+def _gap_in(shares: Collection[Share]) -> str | None:
     """Why they do not, if they do not."""
     if not shares:
         return "no shard has listed its tests"
@@ -136,8 +146,6 @@ def gap_in(shares: Collection[Share]) -> str | None:
     [count], held = counts, {share.index for share in shares}
     missing = [f"{index}/{count}" for index in range(1, min(count, len(held) + _NAMED) + 1) if index not in held]
     more = count - len(held) - len(missing)
-    return (
-        f"no input lists the tests of shard {', '.join(missing)}{f' and {more} more' if more else ''}"
-        if missing
-        else None
-    )
+    if not missing:
+        return None
+    return f"no input lists the tests of shard {', '.join(missing)}{f' and {more} more' if more else ''}"

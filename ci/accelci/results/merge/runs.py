@@ -1,5 +1,7 @@
-"""One run out of many inputs, as the events of its journal."""
+"""From what the user names to the events of one merged run. All is read before anything is written."""
 
+import contextlib
+import glob
 import os
 import time
 from collections import Counter, defaultdict
@@ -9,8 +11,10 @@ from functools import cached_property
 from pathlib import Path
 
 from accelci import events
+from accelci.errors import UsageError
 from accelci.model import CellInfo, Run, RunInfo, Selection, TestResult
 from accelci.results.folder import RunFolder
+from accelci.results.foreign import NotResultsError, read_results
 from accelci.results.foreign.collector import shortened
 from accelci.results.merge.carry import carry
 from accelci.results.merge.cells import (
@@ -20,13 +24,103 @@ from accelci.results.merge.cells import (
     CellInput,
     in_order_of_precedence,
     kept_results,
+    oldest_first,
     shard_gap,
     shares_of,
 )
-from accelci.results.merge.inputs import Inputs
 
+_SEARCHED = (".xml", ".log", ".txt", ".out")
 _BATCH_TESTS = 1_000
 _BATCH_TEXT = 1 << 20
+
+
+class Inputs:
+    """Searches the named paths, and owns the runs and files that it has read. Nothing is read twice."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        # Each by its real path.
+        self._runs: dict[str, tuple[RunFolder, Run]] = {}
+        self._files: dict[str, tuple[Path, tuple[TestResult, ...]]] = {}
+        self._others: dict[str, Path] = {}
+        for name in names:
+            for path in _expanded(name):
+                self._take(path)
+        self.runs = oldest_first(self._runs.values())
+        self.files = list(self._files.values())
+        read = self._runs.keys() | self._files.keys()
+        self.passed_over = [path for real, path in self._others.items() if real not in read]
+
+    def _take(self, path: Path) -> None:
+        real = Path(os.path.realpath(path))
+        try:
+            if any(str(parent) in self._runs for parent in real.parents):
+                return  # a glob that matched a run matches its reports too
+            if path.is_dir():
+                if not sum(self._search(path)):
+                    raise UsageError(f"{path}: holds no run and no result file (looked at *{', *'.join(_SEARCHED)})")
+            elif path.name in ("results.json", "events.jsonl") and _is_run(path.parent):
+                self._take_run(path.parent)
+            else:
+                self._take_file(path)
+        except OSError as error:
+            raise UsageError(f"{error.filename or path}: cannot be read: {error.strerror}") from None
+
+    def _search(self, top: Path) -> Iterator[bool]:
+        """Whether each thing that it meets holds results. Links to folders are not followed."""
+        pending = [top]
+        while pending:
+            folder = pending.pop()
+            if _is_run(folder):
+                self._take_run(folder)
+                yield True
+                continue
+            entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+            pending += [path for path in reversed(entries) if path.is_dir() and not path.is_symlink()]
+            for path in entries:
+                if path.is_symlink() or not path.is_dir():
+                    yield self._consider(path)
+
+    def _consider(self, path: Path) -> bool:
+        suffix = path.suffix.lower()
+        # An empty XML file is what a tool leaves when it dies, so it is not passed over.
+        if suffix == ".xml" or (suffix in _SEARCHED and path.is_file() and path.stat().st_size):
+            with contextlib.suppress(NotResultsError):
+                self._take_file(path)
+                return True
+        self._others.setdefault(os.path.realpath(path), path)
+        return False
+
+    def _take_run(self, path: Path) -> None:
+        if (real := os.path.realpath(path)) not in self._runs:
+            folder = RunFolder(path)
+            self._runs[real] = folder, folder.load()
+
+    def _take_file(self, path: Path) -> None:
+        if (real := os.path.realpath(path)) not in self._files:
+            self._files[real] = path, read_results(path)
+
+
+def _expanded(name: str) -> list[Path]:
+    if os.path.lexists(name):
+        return [Path(name)]
+    if not glob.has_magic(name):
+        raise UsageError(f"{name or repr(name)}: no such file or folder")
+    if matches := sorted(glob.glob(name, recursive=True)):
+        return [Path(match) for match in matches]
+    raise UsageError(f"{name}: matches no file or folder")
+
+
+def _is_run(path: Path) -> bool:
+    """Other tools write files of these two names as well."""
+    folder = RunFolder(path)
+    stored = [file for file in (folder.journal, folder.results) if file.is_file()]
+    if len(stored) != 1:
+        return bool(stored)
+    with stored[0].open("rb") as file:
+        head = file.read(4096)
+    if stored[0] == folder.journal:
+        return b'"run_started"' in head or (path / "logs").is_dir()
+    return b'"format"' in head and b'"verdict"' in head
 
 
 @dataclass
@@ -90,7 +184,7 @@ def _tests(cell: _Cell, into: RunFolder) -> Iterator[TestResult]:
     inputs = in_order_of_precedence(cell.inputs)
     for held, tests in zip(inputs, kept_results(inputs), strict=True):
         if tests:
-            yield from carry(held.folder, held.run, held.cell.name, tests, into, renamed=cell.info.name)
+            yield from carry(held.folder, held.cell.name, tests, into, renamed=cell.info.name)
     if cell.gap:
         yield TestResult(id=OTHER_SHARDS, outcome="not_run", reason="stopped", message=cell.gap, step=True)
     if cell.partial:
@@ -116,7 +210,8 @@ def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tu
     cells: dict[tuple[str, str], _Cell] = {}
     for folder, run in runs:
         results = {cell.name: cell for cell in run.cells}
-        for planned in (*run.info.cells, *(CellInfo(name=name) for name in results.keys() - _planned(run))):
+        unplanned = results.keys() - {cell.name for cell in run.info.cells}
+        for planned in (*run.info.cells, *(CellInfo(name=name) for name in unplanned)):
             cell = cells.setdefault((run.info.workflow if planned.suite else run.info.id, planned.name), _Cell(planned))
             cell.info = replace(
                 planned if planned.unaffected or not cell.info.unaffected else cell.info,
@@ -136,10 +231,6 @@ def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tu
     names = _file_cell_names([path for path, _ in files])
     foreign = [_Cell(CellInfo(name=_unique(names[path], taken)), foreign=tests) for path, tests in files]
     return [*cells.values(), *foreign]
-
-
-def _planned(run: Run) -> set[str]:
-    return {cell.name for cell in run.info.cells}
 
 
 def _unique(name: str, taken: dict[str, int]) -> str:

@@ -4,7 +4,7 @@ import sqlite3
 import pytest
 
 from accelci.results.history import database
-from accelci.results.history.estimates import expected_seconds, seconds_in
+from accelci.results.history.queries import expected_seconds, seconds_in
 from support.runs import attempt
 
 
@@ -18,10 +18,10 @@ def test_expected_times_come_from_passes(runs):
 
 def test_old_runs_are_pruned(runs, monkeypatch):
     runs({"old": "passed"}, days_ago=89)
-    monkeypatch.setattr("accelci.results.history.recording.KEPT_DAYS", 30)
+    monkeypatch.setattr("accelci.results.history.database.KEPT_DAYS", 30)
     assert expected_seconds(runs({"young": "passed"}).info) == {"unit/box": {"young": 1.5}}
     with database.reading() as held:
-        assert held.execute("SELECT count(*) FROM results").fetchone() == (1,)
+        assert tuple(held.execute("SELECT count(*) FROM results").fetchone()) == (1,)
 
 
 @pytest.mark.parametrize(

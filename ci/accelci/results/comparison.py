@@ -1,33 +1,31 @@
-"""Whose fault each failure is, and what else a change did to the tests."""
+"""A run, held against its baseline: whose fault each failure is, and what else a change did to the tests."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import NamedTuple
 
 from accelci.model import (
     FAILURES,
     OUTCOMES,
+    Baseline,
     CellResult,
     Change,
     ChangeKind,
     Comparison,
     Label,
+    Outcome,
     Run,
     RunInfo,
+    Selection,
     TestResult,
     VersionChange,
 )
-from accelci.results.compare.baseline import (
-    BaselineResult,
-    BaselineSource,
-    CellBaseline,
-    asks_for_whole_cells,
-    baseline_result,
-    failed_and_passed,
-)
-from accelci.results.compare.new_skips import NEW_SKIPS, is_new_skips
+from accelci.results.verdict import NEW_SKIPS, is_new_skips
 
+RECORD_RUNS = 20
+_CAUSE_CHARACTERS = 200
 _SLOWER_TIMES = 2.0
 _SLOWER_SECONDS = 2.0
 _STILL_HOLDS: dict[ChangeKind, Container[str | None]] = {
@@ -40,6 +38,97 @@ _STILL_HOLDS: dict[ChangeKind, Container[str | None]] = {
 _FIGURES = re.compile(r"0x[0-9a-f]+|\d+")
 
 
+class BaselineResult(NamedTuple):
+    """A test's result in one run. `not_run` is no result."""
+
+    outcome: Outcome
+    seconds: float = 0.0
+    commit: str | None = None
+    cause: str = ""
+    step: bool = False
+
+
+@dataclass(frozen=True)
+class CellBaseline:
+    """One cell's results on the base branch."""
+
+    baseline: Baseline
+    latest: Mapping[str, BaselineResult]
+    whole: bool  # whether a test that `latest` lacks did not exist
+    versions: Mapping[str, Mapping[str, str]]
+    record: Callable[[str], Sequence[BaselineResult]]  # a test's latest results, oldest first
+    recently_flaky: Container[str] = ()  # tests whose flakiness is forgotten unless this run's labels keep it
+
+
+BaselineSource = Callable[[CellResult], CellBaseline | None]
+
+
+def failed_and_passed(test: TestResult) -> bool:
+    """It both failed and passed: on a retry, or under `--repeat`."""
+    return test.outcome == "flaky" or (
+        test.outcome in FAILURES and any(attempt.outcome == "passed" for attempt in test.attempts)
+    )
+
+
+def baseline_result(test: TestResult, commit: str | None) -> BaselineResult:
+    passes = [attempt.seconds for attempt in test.attempts if attempt.outcome == "passed"]
+    seconds = passes[-1] if passes else test.attempts[-1].seconds if test.attempts else 0.0
+    if test.outcome == "passed":
+        return BaselineResult("passed", seconds, commit, "", test.step)
+    cause = test.message.strip().partition("\n")[0][:_CAUSE_CHARACTERS]
+    return BaselineResult("flaky" if failed_and_passed(test) else test.outcome, seconds, commit, cause, test.step)
+
+
+def asks_for_whole_cells(selection: Selection) -> bool:
+    return replace(selection, suites=(), runners=(), cells=(), hosted_only=False, repeat=1) == Selection()
+
+
+def is_whole(cell: CellResult, info: RunInfo) -> bool:
+    """Whether it names every test that the cell has. A step that failed, such as collection, may hide some."""
+    hidden = any(test.step and test.outcome != "failed" for test in cell.tests)
+    return cell.listed and not hidden and asks_for_whole_cells(info.selection)
+
+
+class RunBaseline:
+    """One run. What that run's own labels say of the runs before it is kept, so a chain of baselines has a memory."""
+
+    def __init__(self, run: Run) -> None:
+        info = run.info
+        self._run = run
+        branch = info.lineage.branch if info.lineage else info.branch
+        self._baseline = Baseline(source="run", run=info.id, branch=branch, commit=info.commit)
+        self._cells = {cell.name: cell for cell in run.cells}
+        self._labels = {(label.cell, label.test): label for label in run.comparison.labels}
+
+    def __call__(self, cell: CellResult) -> CellBaseline | None:
+        held = self._cells.get(cell.name) or self._only_foreign_cell(cell)
+        if held is None:
+            return None
+        latest = {test.id: baseline_result(test, self._run.info.commit) for test in held.tests}
+
+        def record(test: str) -> list[BaselineResult]:
+            if (result := latest.get(test)) is None or result.outcome == "not_run":
+                return []
+            if (label := self._labels.get((held.name, test))) is None:
+                return [result]
+            since = label.commit if label.kind == "already_failing" else None
+            earlier = [BaselineResult(outcome, 0, since if outcome in FAILURES else None) for outcome in label.record]
+            return [*earlier, result][-RECORD_RUNS:]
+
+        recently_flaky = {test for test in latest if any(result.outcome == "flaky" for result in record(test))}
+        return CellBaseline(
+            self._baseline, latest, is_whole(held, self._run.info), held.versions, record, recently_flaky
+        )
+
+    def _only_foreign_cell(self, cell: CellResult) -> CellResult | None:
+        """Another tool's cell is named after its file, and `before.xml` is the baseline of `after.xml`."""
+        if self._run.info.workflow_file is None and len(self._run.cells) == 1:
+            [only] = self._run.cells
+            if not {test.id for test in only.tests}.isdisjoint(test.id for test in cell.tests):
+                return only
+        return None
+
+
 def compare(run: Run, past: BaselineSource | None) -> Comparison:
     """Without a baseline, only what the run itself proves is labelled: `machine` and `flaky`."""
     strict = {cell.name for cell in run.info.cells if cell.fail_on_new_skips}
@@ -48,12 +137,11 @@ def compare(run: Run, past: BaselineSource | None) -> Comparison:
     changes: list[Change] = []
     versions: list[VersionChange] = []
     for cell in run.cells:
-        before = past.cell(cell) if past else None
+        before = past(cell) if past else None
         labels += (_label(cell.name, test, before) for test in cell.tests if _needs_a_label(test, before))
         found = list(_changes(cell, run.info, before)) if before else []
-        if any(map(is_new_skips, cell.tests)) or (
-            cell.name in strict and any(change.kind == "now_skipped" for change in found)
-        ):
+        skips = cell.name in strict and any(change.kind == "now_skipped" for change in found)
+        if skips or any(map(is_new_skips, cell.tests)):
             labels.append(Label(cell=cell.name, test=NEW_SKIPS, kind="new"))
         if before:
             baseline = baseline or before.baseline
@@ -92,14 +180,10 @@ def inherited(run: Run, own: Comparison, inputs: Sequence[Comparison], *, chosen
     if not compared:
         return _with_skips(run, own, skips)
     earlier = {(label.cell, label.test): label for comparison in compared for label in comparison.labels}
-    labels = (
-        found
-        if (found := earlier.get((label.cell, label.test)))
-        and found.retried == label.retried
-        and "machine" not in (found.kind, label.kind)
-        else label
-        for label in own.labels
-    )
+    labels = []
+    for label in own.labels:
+        found = earlier.get((label.cell, label.test), label)
+        labels.append(found if found.retried == label.retried and "machine" not in (found.kind, label.kind) else label)
     versions = dict.fromkeys(change for comparison in compared for change in comparison.versions)
     theirs = Comparison(
         baseline=compared[-1].baseline, labels=tuple(labels), changes=tuple(changes.values()), versions=tuple(versions)
@@ -120,7 +204,7 @@ def _with_skips(run: Run, comparison: Comparison, skips: Sequence[Change]) -> Co
     return replace(comparison, labels=tuple(dict.fromkeys(labels)), changes=tuple(dict.fromkeys(changes)))
 
 
-def flaky_runs(record: Sequence[BaselineResult]) -> list[bool]:
+def _flaky_runs(record: Sequence[BaselineResult]) -> list[bool]:
     """For each result, whether it failed on a commit on which the test also passed."""
     passed_on = {result.commit for result in record if result.outcome in ("passed", "flaky")} - {None}
     return [
@@ -138,7 +222,7 @@ def _label(cell: str, test: TestResult, past: CellBaseline | None) -> Label:
     if test.outcome == "not_run":
         return Label(cell=cell, test=test.id, kind="machine", fault=test.message)
     record = past.record(test.id) if past and test.id in past.latest else []
-    flaky = flaky_runs(record)
+    flaky = _flaky_runs(record)
     label = Label(
         cell=cell,
         test=test.id,
@@ -175,7 +259,7 @@ def _changes(cell: CellResult, info: RunInfo, past: CellBaseline) -> Iterator[Ch
         elif test.outcome == "skipped" and before.outcome not in ("skipped", "not_run"):
             yield Change(cell=cell.name, test=test.id, kind="now_skipped")
         elif test.outcome == "passed" and before.outcome in FAILURES:
-            if not flaky_runs(past.record(test.id))[-1]:
+            if not _flaky_runs(past.record(test.id))[-1]:
                 yield Change(cell=cell.name, test=test.id, kind="fixed")
         elif test.outcome == "passed" and before.outcome in ("passed", "flaky") and test.attempts:
             seconds = test.attempts[-1].seconds

@@ -1,1 +1,0 @@
-"""A run, held against the results of its base branch."""
