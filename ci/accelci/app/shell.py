@@ -15,7 +15,7 @@ from accelci.names import first_match
 from accelci.plan.cells import Plan
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import exit_status
-from accelci.suites.context import LeaseContext
+from accelci.suites.base import LeaseContext
 
 
 def open_shell(

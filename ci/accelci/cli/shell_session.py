@@ -11,7 +11,8 @@ import tty
 from collections.abc import Iterator
 
 from accelci import events
-from accelci.suites.context import LeaseContext, in_shell
+from accelci.protocol.client import Exit
+from accelci.suites.base import LeaseContext, in_shell
 
 _INTERACTIVE = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash --norc; exec sh"]
 
@@ -50,10 +51,10 @@ def attach(context: LeaseContext, command: str | None) -> int:
                 typed = os.read(0, 1024)
                 agent.send({"op": "input"}, typed)
                 inputs = inputs if typed else []
-            if frame := agent.receive(time.monotonic() + 0.01):
+            if received := agent.receive(time.monotonic() + 0.01):
                 with contextlib.suppress(OSError):
-                    sys.stdout.buffer.write(frame[1])
+                    sys.stdout.buffer.write(received.output)
                     sys.stdout.buffer.flush()
-                if frame[0]["op"] == "exited":
-                    status = agent.exit_of(frame).status or 0
+                if isinstance(received, Exit):
+                    status = received.status or 0
                     return 128 - status if status < 0 else status

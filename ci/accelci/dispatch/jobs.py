@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from accelci.suites.base import Listing, Test
-from accelci.suites.context import LeaseContext
+from accelci.suites.base import LeaseContext, Listing, Test
 
 _Result = TypeVar("_Result")
 

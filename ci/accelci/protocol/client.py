@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from accelci import agent
 from accelci.agent import wire
 from accelci.agent.wire import Message
 from accelci.errors import MachineError
 
-Frame = tuple[Message, bytes]
+_Frame = tuple[Message, bytes]
 
 LEASE_VARIABLE = "ACCELCI_LEASE"
 
@@ -67,10 +67,18 @@ class Exit:
     """How a job ended. By now its whole tree is gone."""
 
     status: int | None  # negative for a signal; None where accelci killed it
+    output: bytes = b""
+    unstarted: str | None = None  # why it could not be started
+    out_of_memory: bool = False
+    leaks: Sequence[Sequence[str]] = ()  # pairs: the test that started a process, if known, and the process
+
+
+class JobMessage(NamedTuple):
+    """What a process of the running job has said, with the output that belongs to it."""
+
+    pid: int  # 0 where the agent itself says it
+    body: Message
     output: bytes
-    unstarted: str | None  # why it could not be started
-    out_of_memory: bool
-    leaks: tuple[tuple[str, str], ...]  # the test that started each process, if known, and the process
 
 
 @cache
@@ -87,7 +95,7 @@ class AgentClient:
         self._channel = channel
         self._stop = stop
         self._frames = wire.Unpacker()
-        self._set_aside: deque[Frame] = deque()
+        self._set_aside: deque[_Frame] = deque()
         self._pinged = self._heard = time.monotonic()
         self.busy = False
         self.keeping = False  # whether any job's processes were kept
@@ -128,7 +136,7 @@ class AgentClient:
     def send(self, message: Message, payload: bytes = b"") -> None:
         self._write(wire.pack(message, payload))
 
-    def _next(self, deadline: float | None) -> Frame | None:
+    def _next(self, deadline: float | None) -> _Frame | None:
         while True:
             now = time.monotonic()
             if now - self._pinged > wire.PING_SECONDS:
@@ -149,25 +157,43 @@ class AgentClient:
             elif deadline is not None and now >= deadline:
                 return None
 
-    def receive(self, deadline: float | None) -> Frame | None:
-        """The running job's next frame, or None once the monotonic clock has passed `deadline`."""
-        return self._set_aside.popleft() if self._set_aside else self._next(deadline)
+    def receive(self, deadline: float | None) -> JobMessage | Exit | None:
+        """The running job's next message or its exit, or None once the monotonic clock has passed `deadline`."""
+        frame = self._set_aside.popleft() if self._set_aside else self._next(deadline)
+        if frame is None:
+            return None
+        message, output = frame
+        if message["op"] != "exited":
+            return JobMessage(message.get("pid", 0), message.get("body", message), output)
+        del message["op"]
+        self.busy, self.survivors = False, message.pop("survivors", [])
+        return Exit(**message, output=output)
+
+    def await_exit(self) -> tuple[Exit, list[JobMessage]]:
+        """Also returns the messages that came before it."""
+        earlier = []
+        while isinstance(received := self.receive(None), JobMessage):
+            earlier.append(received)
+        assert received
+        return received, earlier
 
     def keep_alive(self) -> bool:
         """For a job that is left waiting. Returns whether it has said anything."""
         self._set_aside += filter(None, [self._next(0.0)])
         return bool(self._set_aside)
 
-    def _await(self, *ops: str) -> Frame:
+    def _await(self, *ops: str) -> _Frame:
         while True:
             frame = self._next(None)
             assert frame
+            if "error" in frame[0]:  # only a request for files can fail
+                raise OSError(frame[0]["error"])
             if frame[0]["op"] in ops:
                 return frame
             self._set_aside.append(frame)
 
     def spawn(self, argv: Sequence[str], *, cwd: Path | str, env: Mapping[str, str], **options: object) -> None:
-        """Starts the one job. It ends with an `exited` frame, which `exit_of` reads."""
+        """Starts the one job. It runs until `receive` returns its exit."""
         self.busy = True
         self.send({"op": "spawn", "argv": list(argv), "cwd": str(cwd), "env": dict(env), **options})
 
@@ -179,40 +205,22 @@ class AgentClient:
         processes: list[Message] = self._await("stacks")[0]["processes"]
         return processes
 
-    def exit_of(self, frame: Frame) -> Exit:
-        message, output = frame
-        self.busy = False
-        self.survivors = message.get("survivors", [])
-        return Exit(
-            status=message["status"],
-            output=output,
-            unstarted=message.get("unstarted"),
-            out_of_memory=message.get("out_of_memory", False),
-            leaks=tuple((test, process) for test, process in message.get("leaks", ())),
-        )
-
-    def kill(self) -> tuple[Exit, list[Frame]]:
-        """Ends the job. Also returns the frames that were still on their way."""
-        return self._end("kill")
+    def kill(self) -> tuple[Exit, list[JobMessage]]:
+        """Ends the job. Also returns the messages that were still on their way."""
+        self.send({"op": "kill"})
+        return self.await_exit()
 
     def keep(self) -> Exit:
         """Takes the job as ended, but lets its processes run until `end_kept`. Its first must adopt orphans."""
         self.keeping = True
-        return self._end("keep")[0]
+        self.send({"op": "keep"})
+        return self.await_exit()[0]
 
     def end_kept(self) -> list[str]:
         """Returns those that were still running."""
         self.send({"op": "end_kept"})
         left: list[str] = self._await("done")[0]["left"]
         return left
-
-    def _end(self, op: str) -> tuple[Exit, list[Frame]]:
-        self.send({"op": op})
-        earlier: list[Frame] = []
-        while (frame := self.receive(None)) and frame[0]["op"] != "exited":
-            earlier.append(frame)
-        assert frame
-        return self.exit_of(frame), earlier
 
     def outlast_stop(self, seconds: float) -> None:
         """After Stopped, allows a little longer to fetch what the job had printed."""
@@ -221,15 +229,10 @@ class AgentClient:
         timer.daemon = True
         timer.start()
 
-    def _done(self, frame: Frame) -> Message:
-        if "error" in frame[0]:
-            raise OSError(frame[0]["error"])
-        return frame[0]
-
     def list_files(self, root: Path, patterns: Sequence[str]) -> dict[str, list[int]]:
         """The mode, size and time of change of each file that the globs match, by its path below `root`."""
         self.send({"op": "list", "root": str(root), "patterns": list(patterns)})
-        files: dict[str, list[int]] = self._done(self._await("done"))["files"]
+        files: dict[str, list[int]] = self._await("done")[0]["files"]
         return files
 
     def get(self, remote: Path, local: Path) -> None:
@@ -238,11 +241,10 @@ class AgentClient:
         with local.open("wb") as file:
             while (frame := self._await("chunk", "done"))[0]["op"] == "chunk":
                 file.write(frame[1])
-        self._done(frame)
 
     def put(self, local: Path, remote: Path) -> None:
         request = {"op": "put", "path": str(remote), "mode": local.stat().st_mode & 0o777}
         with local.open("rb") as file:
             for chunk in itertools.chain(iter(lambda: file.read(wire.CHUNK_BYTES), b""), [b""]):  # no bytes end it
                 self.send(request, chunk)
-                self._done(self._await("done"))
+                self._await("done")

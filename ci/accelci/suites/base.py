@@ -1,19 +1,104 @@
-"""What every kind of suite answers: which tests it has, and how to run some of them on a lease."""
+"""What every kind of suite answers (which tests it has, and how to run some), and what it is given on a lease."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal, Protocol
 
+from accelci.agent.wire import Message
 from accelci.config.settings import NameList, Suite
 from accelci.model import Attempt
 from accelci.names import matches
-from accelci.suites.context import LeaseContext
+from accelci.protocol.client import AgentClient, JobMessage
+from accelci.suites.endings import Ending, wait_for
 
+# As in GitHub Actions: bash where there is one, and the first command that fails ends the script.
+_SHELL = 'command -v bash >/dev/null && exec bash -ec "$1"; exec sh -ec "$1"'
 DEFAULT_TIMEOUT = 600.0
 
 Width = int | Literal["all"]
+
+
+def in_shell(script: str) -> list[str]:
+    return ["/bin/sh", "-c", _SHELL, "sh", script]
+
+
+class Recorder(Protocol):
+    """Fills in an attempt's host, devices, start and log."""
+
+    def started(self, test: str) -> None: ...
+
+    def finished(self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False) -> None:
+        """With `again`, the test's own tool is about to retry it. A test that was never listed joins the cell."""
+
+    def abandoned(self, test: str) -> None:
+        """It was started, and then ended through no fault of its own."""
+
+    def withdrawn(self, test: str) -> None:
+        """It was announced, but never began."""
+
+    def hand_back(self, tests: Sequence[str]) -> None:
+        """These tests of the batch will not start here, so other workers may have them at once."""
+
+    def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None: ...
+
+    def leaked(self, test: str, process: str) -> None: ...
+
+    def notice(self, level: Literal["info", "warning"], text: str) -> None:
+        """Said once a run, however many workers say it."""
+
+    def keep_log(self, name: str, output: bytes) -> str | None: ...
+
+
+@dataclass(kw_only=True)
+class LeaseContext:
+    """Starts jobs on one lease, with its agent, its environment and its ports. Only that lease's thread uses it."""
+
+    agent: AgentClient
+    suite: Suite
+    record: Recorder
+    python: str
+    env: Mapping[str, str]  # the whole environment of a test
+    width: int
+    ports: range
+    prewarmed: JobMessage | None = field(init=False, default=None)  # what the process that waits for tests collected
+
+    def spawn(
+        self, argv: Sequence[str], *, cwd: Path | str | None = None, env: Mapping[str, str] = {}, **options: object
+    ) -> None:
+        ports = [self.ports.start, len(self.ports)]
+        self.agent.spawn(argv, cwd=cwd or self.suite.root, env={**self.env, **env}, ports=ports, **options)
+
+    def wait(self, timeout: float, on_message: Callable[[JobMessage], object] | None = None) -> Ending:
+        return wait_for(self.agent, timeout, on_message)
+
+    def helper(self, module: str) -> list[str]:
+        """The command that runs one of the agent's modules."""
+        return [self.python, "-I", "-S", f"{self.agent.folder}/accelci_agent", module]
+
+    def run_helper(self, module: str, *args: str, spec: Message | None = None) -> tuple[Message | None, Ending]:
+        """Runs a helper for its one answer, which is None where it failed."""
+        said: Message = {}
+        self.spawn([*self.helper(module), *args], spec=spec)
+        ending = self.wait(self.suite.collect_timeout, lambda message: said.update(message.body))
+        return said if said and ending.clean else None, ending
+
+    def lacks(self, package: str) -> str:
+        """The message for a package that the tests' interpreter cannot import."""
+        hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
+        return f"{self.python} has no {package} where the tests run. {hint}"
+
+    def report_leaks(self, ending: Ending, default_test: str) -> None:
+        for test, process in ending.exit.leaks:
+            self.record.leaked(test or default_test, process)
+
+    def relative(self, file: str) -> str:
+        """A file's path within the repository, which is the same on every backend."""
+        path, source = Path(file), self.suite.source
+        top = next((folder for folder in (source, *source.parents) if (folder / ".git").exists()), source)
+        return str(path.relative_to(top) if path.is_relative_to(top) else path)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -34,6 +119,7 @@ class Test:
     brings: tuple[str, ...] = ()  # selected whenever this one is, such as its fixtures' set-up and clean-up
     cleans_up: tuple[str, ...] = ()  # the set-ups whose work it undoes
     result: Attempt | None = None  # already known from the listing, so it is not run
+    listed: Any = field(default=None, compare=False, repr=False)  # what its driver needs of the listing; read-only
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,8 +143,11 @@ class Order:
     sets_up: bool = False  # what it leaves running is kept for the tests that follow on this lease
 
 
+@dataclass
 class Driver(ABC):
     """Runs units on one lease, and tells `context.record` what happens."""
+
+    context: LeaseContext
 
     @abstractmethod
     def run(self, order: Order) -> None:
@@ -70,7 +159,7 @@ class Driver(ABC):
 
 @dataclass(kw_only=True)
 class Kind(ABC):
-    """One for each cell. `list` is called before any driver is made; drivers then run in several threads."""
+    """One for each cell, used by several threads. So it hands what it learns on in the tests, or in the context."""
 
     name: str  # the suite's
     suite: Suite
@@ -80,7 +169,7 @@ class Kind(ABC):
     listing: Literal["known", "anywhere", "widest"] = field(init=False, default="known")
 
     takes_batches: bool = field(init=False, default=False)
-    can_prewarm: bool = field(init=False, default=False)  # `list` and `warm_up` may leave a process for `driver`
+    can_prewarm: bool = field(init=False, default=False)  # `list` and `warm_up` may set `context.prewarmed`
 
     def known(self) -> Listing:
         return Listing(tests=[Test(id=self.name)])

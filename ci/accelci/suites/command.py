@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from accelci.config.shell import with_arguments
@@ -10,8 +10,7 @@ from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, TestResult
 from accelci.names import first_match
 from accelci.results.verdict import worst_result
-from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, Order, Test
-from accelci.suites.context import LeaseContext, in_shell
+from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Order, Test, in_shell
 
 
 class Command(Kind):
@@ -21,11 +20,8 @@ class Command(Kind):
         return _CommandDriver(context)
 
 
-@dataclass
 class _CommandDriver(Driver):
     """Runs the command on a lease, and reads the result files that it wrote."""
-
-    context: LeaseContext
 
     def run(self, order: Order) -> None:
         context, suite, [test] = self.context, self.context.suite, order.tests

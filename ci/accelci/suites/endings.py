@@ -1,16 +1,94 @@
-"""How a process ended, in words."""
+"""How a job ends: waiting for it, its exit in words, and its stacks if it hangs, with the odd rank out first."""
 
 import re
 import signal
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from accelci.agent.output import clip
+from accelci.agent.wire import Message
 from accelci.model import Attempt
-from accelci.protocol.client import Exit
-from accelci.suites.hangs import Hang
+from accelci.protocol.client import AgentClient, Exit, JobMessage
 
+# Waiting looks alike in all of these, so the place that matters is the caller's.
+_LIBRARY_FILE = re.compile(
+    r"^<frozen |/python3\.\d+t?/(?!(site|dist)-packages/)|/(_pytest|pluggy|accelci_agent|execnet)/"
+)
+_RUNNER_FILE = re.compile(r"/(_pytest|pluggy|pytest|accelci_agent|execnet|xdist)/|^<frozen runpy>|/runpy\.py$")
+_STACKS_BYTES = 128 * 1024
 _FATAL = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL, signal.SIGTERM}
 _SHELL_FOUND_NO_PROGRAM = {126, 127}
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Hang:
+    """Where a job stood when its time was up."""
+
+    summary: str
+    stacks: str
+
+
+@dataclass(frozen=True)
+class _Process:
+    """One process of a job that hangs, with the stack of each thread."""
+
+    pid: int
+    parent: int
+    rank: int | None
+    command: str
+    threads: list[list[tuple[str, int, str]]]
+
+    @property
+    def place(self) -> str | None:
+        """None for a helper with no code of the user's on its stack."""
+        main = self.threads[0] if self.threads else []
+        return next((function for file, _, function in main if not _LIBRARY_FILE.search(file)), None)
+
+    def stack(self) -> str:
+        rank = "" if self.rank is None else f"rank {self.rank}, "
+        lines = [f"{rank}pid {self.pid}: {self.command}"]
+        for number, frames in enumerate(self.threads):
+            lines.append(f"  {f'Thread {number}' if number else 'Main thread'} (most recent call last):")
+            own = [frame for frame in frames if not _RUNNER_FILE.search(frame[0])] or frames
+            lines += [f'    File "{file}", line {line}, in {function}' for file, line, function in reversed(own)]
+        return "\n".join(lines if self.threads else [*lines, "  (its stack could not be read)"])
+
+
+def read_hang(found: Sequence[Message], timeout: float, below: int | None = None) -> Hang:
+    processes = [_Process(**entry) for entry in found]
+    if below is not None:
+        family = {below}
+        family.update(process.pid for process in processes if process.parent in family)  # parents come first
+        processes = [process for process in processes if process.pid in family]
+    places: dict[str, list[_Process]] = {}
+    for process in _relevant_processes(processes):
+        places.setdefault(process.place or "", []).append(process)
+    groups = sorted(places.items(), key=lambda group: len(group[1]))
+    first = [process for _, group in groups for process in group]
+    stacks = "\n\n".join(process.stack() for process in [*first, *(p for p in processes if p not in first)])
+    where = "; ".join(_in_words(place, group) for place, group in groups)
+    return Hang(f"timed out after {timeout:g} s" + (f": {where}" if where else ""), clip(stacks, _STACKS_BYTES))
+
+
+def _relevant_processes(processes: list[_Process]) -> list[_Process]:
+    """One process for each rank; without ranks, those that wait for no child."""
+    placed = [process for process in processes if process.place]
+    by_rank: dict[int, _Process] = {}
+    for process in placed:
+        if process.rank is not None:
+            by_rank.setdefault(process.rank, process)  # its data loaders inherit the rank
+    parents = {process.parent for process in placed}
+    return [by_rank[rank] for rank in sorted(by_rank)] or [process for process in placed if process.pid not in parents]
+
+
+def _in_words(place: str, group: list[_Process]) -> str:
+    ranked = group[0].rank is not None
+    *others, last = (str(process.rank if ranked else process.pid) for process in group)
+    if not others:
+        return f"{'rank' if ranked else 'process'} {last} is in `{place}`"
+    return f"{'ranks' if ranked else 'processes'} {', '.join(others)} and {last} wait in `{place}`"
 
 
 def signal_of(status: int) -> int | None:
@@ -74,3 +152,33 @@ class Ending:
         if self.clean:
             return Attempt(outcome="passed", seconds=self.seconds)
         return Attempt(outcome="failed", seconds=self.seconds, message=self.in_words(subject))
+
+
+def wait_for(
+    agent: AgentClient, timeout: float, on_message: Callable[[JobMessage], object] | None = None, spent: float = 0
+) -> Ending:
+    """Sees the running job to its end, or ends it when its time is up. `spent` is the part of that already used."""
+    began = time.monotonic() - spent
+    while isinstance(received := agent.receive(began + timeout), JobMessage):
+        if on_message:
+            on_message(received)
+    return ending_of(agent, received, began, timeout, on_message)
+
+
+def ending_of(
+    agent: AgentClient,
+    ended: Exit | None,
+    began: float,
+    timeout: float,
+    on_message: Callable[[JobMessage], object] | None = None,
+) -> Ending:
+    """A job that has not `ended` is out of time, so this takes its stacks and kills it."""
+    seconds = time.monotonic() - began
+    if ended:
+        return Ending(exit=ended, seconds=seconds)
+    hang = read_hang(agent.stacks(), timeout)
+    ended, earlier = agent.kill()
+    if on_message:
+        for message in earlier:
+            on_message(message)
+    return Ending(exit=ended, seconds=seconds, hang=hang)

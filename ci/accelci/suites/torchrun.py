@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from accelci.agent.output import clip
 from accelci.config.shell import first_words, with_arguments
 from accelci.model import FAILURES, Attempt, Case
-from accelci.protocol.client import Exit, Frame
-from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, Order, Test
-from accelci.suites.context import LeaseContext, in_shell
+from accelci.protocol.client import Exit, JobMessage
+from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Order, Test, in_shell
 from accelci.suites.endings import Ending, last_line
 
 # The agent picks MASTER_PORT as it starts the job, and torchrun takes each option from a PET_ variable too.
@@ -36,11 +35,8 @@ def _rank_command(context: LeaseContext) -> list[str]:
     return [*python, *command, *args]
 
 
-@dataclass
 class _TorchrunDriver(Driver):
     """Starts the launch on a lease."""
-
-    context: LeaseContext
 
     def run(self, order: Order) -> None:
         context, suite, [test] = self.context, self.context.suite, order.tests
@@ -52,7 +48,7 @@ class _TorchrunDriver(Driver):
         launch = _Launch(context, test.id)
         context.record.started(test.id)
         context.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *rank])
-        ending = context.wait(suite.timeout or DEFAULT_TIMEOUT, launch.on_frame)
+        ending = context.wait(suite.timeout or DEFAULT_TIMEOUT, launch.on_message)
         context.record.finished(test.id, *launch.result(ending))
         context.report_leaks(ending, test.id)
 
@@ -77,13 +73,12 @@ class _Launch:
     ranks: dict[int, _Rank] = field(default_factory=dict)  # by pid
     failed: list[_Rank] = field(default_factory=list)  # in the order of their exits
 
-    def on_frame(self, frame: Frame) -> None:
-        message, output = frame
-        said = message.get("body", {})
+    def on_message(self, message: JobMessage) -> None:
+        said = message.body
         if said.get("op") == "rank_started":
-            self.ranks[message["pid"]] = _Rank(said["rank"])
-        elif rank := self.ranks.get(message["pid"]):
-            rank.output += output
+            self.ranks[message.pid] = _Rank(said["rank"])
+        elif rank := self.ranks.get(message.pid):
+            rank.output += message.output
             if said.get("op") == "rank_ended":
                 rank.stopped = said["stopped"]
                 rank.status = None if rank.stopped else said["status"]
@@ -106,7 +101,9 @@ class _Launch:
         elif lost := next((case for case in cases.values() if case.outcome in FAILURES), None):
             attempt = replace(attempt, outcome="error", message=f"{lost.name}: {lost.message}")
         elif not ending.clean:
-            attempt = self._failed_launch(ending)
+            attempt = ending.as_error("torchrun")
+            if "No module named 'torch'" in last_line(ending.exit.output):
+                attempt = replace(attempt, message=self.context.lacks("torch"))
         elif sum(rank.status == 0 for rank in cases) != self.context.width:
             message = f"torchrun exited 0, but not all of its {self.context.width} ranks ran to their end"
             attempt = replace(attempt, outcome="error", message=message)
@@ -121,13 +118,6 @@ class _Launch:
         heard = self.ranks.values()
         unheard = set(range(self.context.width if heard else 0)) - {rank.number for rank in heard}
         return sorted([*heard, *(_Rank(number, started=False) for number in unheard)], key=lambda rank: rank.number)
-
-    def _failed_launch(self, ending: Ending) -> Attempt:
-        attempt = ending.as_error("torchrun")
-        if "No module named 'torch'" in last_line(ending.exit.output):
-            hint = "Install it there, or set the runner's `python` or the suite's `requirements`."
-            return replace(attempt, message=f"{self.context.python} has no torch where the tests run. {hint}")
-        return attempt
 
     def _case(self, rank: _Rank, ending: Ending) -> Case:
         from accelci.results.foreign import nothing_ran
@@ -145,7 +135,6 @@ class _Launch:
             return replace(case, outcome="not_run", message="torchrun ended it")
         if rank.status is None:
             return replace(case, outcome="error", message="it vanished, together with the process that watched it")
-        memory = ending.exit.out_of_memory
-        ended = Exit(status=rank.status, output=rank.output, unstarted=None, out_of_memory=memory, leaks=())
+        ended = Exit(status=rank.status, output=rank.output, out_of_memory=ending.exit.out_of_memory)
         attempt = Ending(exit=ended, seconds=0).as_attempt("it")
         return replace(case, outcome=attempt.outcome, message=attempt.message, details=clip(text, _DETAILS_BYTES))

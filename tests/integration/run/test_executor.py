@@ -16,7 +16,7 @@ from accelci.hosts.locks import LockFolder
 from accelci.model import Selection
 from accelci.plan.load import load_plan
 from accelci.results.folder import RunFolder
-from accelci.suites.context import in_shell
+from accelci.suites.base import in_shell
 from accelci.suites.registry import kind_of
 from support.project import wait_until
 

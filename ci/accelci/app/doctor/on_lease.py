@@ -24,7 +24,7 @@ from accelci.dispatch.run import Cancellation
 from accelci.hosts.base import Host
 from accelci.model import CellInfo, CellResult, Run, Selection
 from accelci.plan.cells import Cell, Plan
-from accelci.suites.context import LeaseContext
+from accelci.suites.base import LeaseContext
 from accelci.suites.endings import Ending, last_line
 from accelci.vendors import VENDORS
 from accelci.vendors.requirements import requirements_of

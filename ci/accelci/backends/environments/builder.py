@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,7 @@ from typing import Any
 from accelci.backends.base import StepError, Task
 from accelci.errors import MachineError
 from accelci.protocol.client import AgentClient, Channel
-from accelci.suites.endings import Ending
-from accelci.suites.hangs import read_hang
+from accelci.suites.endings import Ending, wait_for
 
 Variables = Callable[[Mapping[str, str]], dict[str, str]]  # from the agent's own to a command's
 
@@ -41,22 +39,14 @@ class EnvironmentBuilder:
         """`spent` is the part of `timeout` that earlier commands took."""
         watched = os.pathsep.join(filter(None, [f"{self.scratch}/accelci_agent/site", self.env.get("PYTHONPATH")]))
         self.agent.spawn(argv, cwd=cwd, env=self.env | {"PYTHONPATH": watched}, make_cwd=True)
-        return self._wait(timeout, spent)
-
-    def _wait(self, timeout: float, spent: float = 0) -> Ending:
-        began = time.monotonic() - spent
-        while frame := self.agent.receive(began + timeout):
-            if frame[0]["op"] == "exited":
-                return Ending(exit=self.agent.exit_of(frame), seconds=time.monotonic() - began)
-        seconds, hang = time.monotonic() - began, read_hang(self.agent.stacks(), timeout)
-        return Ending(exit=self.agent.kill()[0], seconds=seconds, hang=hang)
+        return wait_for(self.agent, timeout, spent=spent)
 
     def ask(self, function: str, *arguments: object, after_setup: bool = False) -> Any:
         """Calls a function of `inside`. An interpreter that fails only `after_setup` was broken by that."""
         program, answer = Path(__file__).with_name("inside.py").read_text(), Path(self.scratch, "answer.json")
         argv = [self.python, "-c", program, str(answer), json.dumps([function, *arguments], default=str)]
         self.agent.spawn(argv, cwd="/", env={name: value for name, value in self.env.items() if name != "PYTHONPATH"})
-        ending = self._wait(_ASK_SECONDS)
+        ending = wait_for(self.agent, _ASK_SECONDS)
         if not ending.clean and after_setup and not disk_was_full(ending.exit.output):
             raise StepError("setup", ending.as_error(f"after the set-up, {self.python}"), ending.exit.output)
         if not ending.clean:

@@ -10,7 +10,7 @@ from accelci.backends.environments.builder import EnvironmentBuilder, disk_was_f
 from accelci.backends.environments.recipe import EVERYTHING, Recipe
 from accelci.errors import MachineError
 from accelci.events import Notice
-from accelci.suites.context import in_shell
+from accelci.suites.base import in_shell
 from accelci.suites.endings import Ending
 
 _VENDORS_OWN = ("torch", "torch_npu", "torch_mlu")

@@ -66,10 +66,7 @@ def card_ids(agent: AgentClient, vendor: str, count: int) -> list[int]:
     found: set[int] = set()
     if node:
         agent.spawn(["/bin/sh", "-c", _LIST_NODES], cwd="/", env={})
-        while (frame := agent.receive(None)) and frame[0]["op"] != "exited":
-            pass
-        assert frame
-        names = agent.exit_of(frame).output.decode(errors="replace").split()
+        names = agent.await_exit()[0].output.decode(errors="replace").split()
         found = {int(match[1]) for name in names if (match := re.fullmatch(node, name))}
     if len(found) != count and re.fullmatch(r"[0-9]{1,6}(,[0-9]{1,6})*", agent.environ.get(variable, "")):
         found = set(map(int, agent.environ[variable].split(",")))

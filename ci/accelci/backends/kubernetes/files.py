@@ -65,12 +65,9 @@ class PodFiles:
         program, request = Path(__file__).with_name("inside.py").read_text(), [function, *arguments]
         argv = [self.python, "-I", "-S", "-c", program, json.dumps(request, default=str)]
         self.agent.spawn(argv, cwd="/", env=self.agent.environ)
-        while frame := self.agent.receive(None):
-            if frame[0]["op"] == "exited":
-                ending = Ending(exit=self.agent.exit_of(frame), seconds=0)
-                if not ending.clean:
-                    raise MachineError(ending.in_words("copying files in a pod"))
-                return
+        ending = Ending(exit=self.agent.await_exit()[0], seconds=0)
+        if not ending.clean:
+            raise MachineError(ending.in_words("copying files in a pod"))
 
     def add(self, layers: Sequence[Layer]) -> None:
         """Those that it lacks."""

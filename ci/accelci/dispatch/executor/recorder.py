@@ -14,7 +14,7 @@ from accelci.dispatch.providers.base import Lease
 from accelci.dispatch.recording import Recording
 from accelci.model import FAILURES, Attempt
 from accelci.scheduler.resources import device_name
-from accelci.suites.context import LeaseContext
+from accelci.suites.base import LeaseContext
 
 _log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class WorkerRecorder:
             log=self.keep_log(name, output),
         )
 
-    # What drivers call: see `suites.context.Recorder`.
+    # What drivers call: see `suites.base.Recorder`.
 
     def started(self, test: str) -> None:
         self.running[test] = time.time()

@@ -17,8 +17,7 @@ from accelci.errors import MachineError
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
 from accelci.results.folder import RunFolder, file_name
-from accelci.suites.base import Kind
-from accelci.suites.context import LeaseContext, in_shell
+from accelci.suites.base import Kind, LeaseContext, in_shell
 
 
 def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifact_folder: Path) -> object:

@@ -20,9 +20,8 @@ from accelci.errors import MachineError, Unplaceable
 from accelci.model import Attempt
 from accelci.protocol.client import AgentClient, Stopped
 from accelci.scheduler.resources import id_of
-from accelci.suites.base import Order
-from accelci.suites.context import LeaseContext
-from accelci.suites.hangs import read_hang
+from accelci.suites.base import LeaseContext, Order
+from accelci.suites.endings import read_hang
 
 _OUTPUT_SECONDS, _STACKS_SECONDS = 2.0, 20.0  # after a stop, for what the job has printed, or for its stacks too
 
@@ -184,7 +183,7 @@ class WorkerRun:
                 agent.outlast_stop(_STACKS_SECONDS if want_stacks else _OUTPUT_SECONDS)
                 stacks = read_hang(agent.stacks(), 0).stacks if want_stacks else ""
                 ended, earlier = agent.kill()
-                return stacks, b"".join(output for _, output in earlier) + ended.output
+                return stacks, b"".join(message.output for message in earlier) + ended.output
         return stacks, b""
 
     def _cut_short(self, attempt: Attempt, output: bytes = b"") -> list[tuple[str, Attempt]]:

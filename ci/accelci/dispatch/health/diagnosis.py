@@ -16,7 +16,7 @@ from accelci.hosts.devices import Quarantines, lift_command
 from accelci.model import Device
 from accelci.protocol.client import AgentClient
 from accelci.scheduler.resources import device_name
-from accelci.suites.context import LeaseContext, in_shell
+from accelci.suites.base import LeaseContext, in_shell
 
 _PROBE_SECONDS = 120
 _PROBE_NOT_FOUND = (126, 127)

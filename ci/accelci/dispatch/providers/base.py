@@ -24,8 +24,7 @@ from accelci.plan.cells import Cell, Plan
 from accelci.protocol.client import AgentClient
 from accelci.scheduler.resources import id_of
 from accelci.scheduler.shapes import Claim
-from accelci.suites.base import Kind, Order
-from accelci.suites.context import LeaseContext, Recorder, in_shell
+from accelci.suites.base import Kind, LeaseContext, Order, Recorder, in_shell
 from accelci.vendors import VENDORS
 
 _TEST_PORTS, _LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own

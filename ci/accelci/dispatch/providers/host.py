@@ -30,7 +30,7 @@ from accelci.plan.cells import Cell
 from accelci.protocol.client import AgentClient, Channel
 from accelci.scheduler.resources import chip_of, device_name, id_of, vendor_of
 from accelci.scheduler.shapes import Claim
-from accelci.suites.context import Recorder
+from accelci.suites.base import Recorder
 from accelci.vendors import VENDORS
 from accelci.vendors.base import ContainerAccess
 

@@ -1,4 +1,4 @@
-"""Running entries on a lease."""
+"""Running entries on a lease, and judging each: by CTest's rules, then by what unittest or GoogleTest printed."""
 
 import time
 from collections.abc import Mapping
@@ -6,14 +6,25 @@ from dataclasses import dataclass, replace
 
 from accelci.agent.wire import Message
 from accelci.model import FAILURES, Attempt
-from accelci.protocol.client import Exit
-from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Order
-from accelci.suites.context import LeaseContext
-from accelci.suites.ctest.entry import Entry, EntryList, list_entries
-from accelci.suites.ctest.launch import command_of, environment_of
-from accelci.suites.ctest.verdict import RULES, judge
-from accelci.suites.endings import Ending
+from accelci.protocol.client import Exit, JobMessage
+from accelci.suites.base import DEFAULT_TIMEOUT, Driver, LeaseContext, Order, Test
+from accelci.suites.ctest.entry import Entry, EntryList, command_of, environment_of, list_entries
+from accelci.suites.endings import Ending, ending_of, last_line
 
+PASS, FAIL, SKIP = RULES = ("PASS_REGULAR_EXPRESSION", "FAIL_REGULAR_EXPRESSION", "SKIP_REGULAR_EXPRESSION")
+
+_MOST_CASES = 1000
+# `cmake -E env` turns these ends of its program into status 1, and prints them last.
+_CRASHES = (
+    "Bus error",
+    "Floating-point exception",
+    "Illegal instruction",
+    "Segmentation fault",
+    "Subprocess aborted",
+    "Subprocess killed",
+    "Subprocess terminated",
+)
+_NO_PROGRAM = (b"no such file or directory", b"permission denied")
 _WATCHED = frozenset({*RULES, "REQUIRED_FILES", "TIMEOUT_AFTER_MATCH"})
 _AFTER_EXIT_SECONDS = 10.0  # for the watcher to see what an entry has left running
 
@@ -22,14 +33,16 @@ _AFTER_EXIT_SECONDS = 10.0  # for the watcher to see what an entry has left runn
 class CTestDriver(Driver):
     """Runs entries on one lease, and owns the processes that their set-ups leave running."""
 
-    context: LeaseContext
-    entries: Mapping[str, Entry]
     lost_servers: dict[str, str]  # by fixture: what its set-up left running. The cell's drivers share it
 
     def run(self, order: Order) -> None:
         for test in order.tests:
             self.context.record.started(test.id)
-            self._run(test.id, self.entries[test.id], sets_up=order.sets_up)
+            self._run(test.id, self.entry_of(test), sets_up=order.sets_up)
+
+    def entry_of(self, test: Test) -> Entry:
+        entry: Entry = test.listed
+        return entry
 
     def close(self) -> None:
         for process in self.context.agent.end_kept() if self.context.agent.keeping else ():
@@ -74,9 +87,9 @@ class CTestDriver(Driver):
             self.context.record.notice("warning", text)
         fixtures = [*entry.values("FIXTURES_REQUIRED"), *entry.values("FIXTURES_CLEANUP")]
         lost = next(filter(None, map(self.lost_servers.get, fixtures)), None)
-        return (
-            replace(attempt, message=f"{attempt.message} ({lost})") if lost and attempt.outcome in FAILURES else attempt
-        )
+        if lost and attempt.outcome in FAILURES:
+            return replace(attempt, message=f"{attempt.message} ({lost})")
+        return attempt
 
 
 def _run_watched(
@@ -95,8 +108,8 @@ def _run_watched(
     said: Message = {}
     began = time.monotonic()
     deadline = began + timeout
-    while (frame := context.agent.receive(deadline)) and frame[0]["op"] != "exited":
-        said.update(frame[0].get("body", {}))
+    while isinstance(received := context.agent.receive(deadline), JobMessage):
+        said.update(received.body)
         if said.get("serving"):
             return _keep_server(context, entry, said, time.monotonic() - began)
         if "status" in said:
@@ -104,10 +117,7 @@ def _run_watched(
         if said.pop("cue", False) and after_match["timeout"] > 0:
             timeout = after_match["timeout"]
             deadline = time.monotonic() + timeout
-    if frame:
-        ending = Ending(exit=context.agent.exit_of(frame), seconds=time.monotonic() - began)
-    else:
-        ending = context.time_out(timeout, began, lambda frame: None)
+    ending = ending_of(context.agent, received, began, timeout)
     if ending.hang and said.get("lingering") and "status" not in said:
         summary = f"{ending.hang.summary} (it had exited, but a process that it started kept its output open)"
         ending = replace(ending, hang=replace(ending.hang, summary=summary))
@@ -119,8 +129,63 @@ def _run_watched(
 
 def _keep_server(context: LeaseContext, entry: Entry, said: Message, seconds: float) -> tuple[Ending, Attempt]:
     """A set-up that failed loses its processes, since they would be in the way of its retry."""
-    bare = Exit(status=said["status"], output=b"", unstarted=None, out_of_memory=False, leaks=())
-    failed = judge(entry, Ending(exit=bare, seconds=seconds), said["found"]).outcome in FAILURES
+    failed = judge(entry, Ending(exit=Exit(status=said["status"]), seconds=seconds), said["found"]).outcome in FAILURES
     ended = context.agent.kill()[0] if failed else context.agent.keep()
     ending = Ending(exit=replace(ended, status=said["status"]), seconds=seconds)
     return ending, judge(entry, ending, said["found"])
+
+
+def judge(entry: Entry, ending: Ending, found: Mapping[str, str]) -> Attempt:
+    """`found` has, by rule, the pattern that the output matched."""
+    attempt = _by_ctest(entry, ending, found)
+    if not ending.exit.output or attempt.outcome == "skipped":
+        return attempt
+    if attempt.outcome == "passed" and (ending.exit.status or entry.properties.get("WILL_FAIL")):
+        return attempt  # it was meant to fail
+
+    from accelci.results.foreign import cases_in_output, nothing_ran
+
+    output = ending.exit.output.decode(errors="replace")
+    if attempt.outcome == "passed" and (why := nothing_ran(output)):
+        return replace(attempt, outcome="skipped", message=why)
+    failing = [case for case in cases_in_output(output) if case.outcome in FAILURES]
+    if failing and attempt.outcome == "failed" and FAIL not in found:
+        first = ": ".join(filter(None, [failing[0].name, failing[0].message]))
+        attempt = replace(attempt, message=first if len(failing) == 1 else f"{len(failing)} cases failed; {first}")
+    return replace(attempt, cases=tuple(failing[:_MOST_CASES]))
+
+
+def _by_ctest(entry: Entry, ending: Ending, found: Mapping[str, str]) -> Attempt:
+    status, seconds = ending.exit.status, ending.seconds
+    if ending.hang or ending.exit.unstarted or status is None or status < 0:
+        return ending.as_error("it")
+    if status == entry.properties.get("SKIP_RETURN_CODE"):
+        return Attempt(outcome="skipped", seconds=seconds, message=f"it exited with its SKIP_RETURN_CODE, {status}")
+    if SKIP in found:
+        return Attempt(outcome="skipped", seconds=seconds, message=f"its output matches {SKIP} {found[SKIP]}")
+    fault = None
+    if FAIL in found:
+        fault = f"its output matches {FAIL} {found[FAIL]}"
+    elif entry.values(PASS) and PASS not in found:
+        fault = f"its output does not match {PASS} {' or '.join(entry.values(PASS))}"
+    elif status and not entry.values(PASS):
+        fault = ending.in_words("it")
+    if bool(fault) == bool(entry.properties.get("WILL_FAIL")):
+        return Attempt(outcome="passed", seconds=seconds)
+    if crash := _crash_behind_cmake(entry, ending):
+        return Attempt(outcome="error", seconds=seconds, message=crash)
+    message = fault or "it succeeded, and WILL_FAIL says that it must not"
+    return Attempt(outcome="error" if ending.crashed else "failed", seconds=seconds, message=message)
+
+
+def _crash_behind_cmake(entry: Entry, ending: Ending) -> str | None:
+    if not entry.through_cmake_env or ending.exit.status != 1:
+        return None
+    said = last_line(ending.exit.output)
+    if ending.exit.output.strip().lower() in _NO_PROGRAM:
+        program = next((word for word in entry.command[3:] if "=" not in word and not word.startswith("-")), "")
+        return f"it could not be started: {program}: {said}"
+    crash = next((words for words in _CRASHES if ending.exit.output.rstrip().endswith(words.encode())), None)
+    if crash == "Subprocess killed" and ending.exit.out_of_memory:
+        return "it was killed by the out-of-memory killer (SIGKILL)"
+    return crash and f"it crashed: {crash}"

@@ -4,13 +4,12 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from accelci.model import Attempt
-from accelci.suites.base import Driver, Kind, Listing, Test
-from accelci.suites.context import LeaseContext
+from accelci.suites.base import Driver, Kind, LeaseContext, Listing, Test
 from accelci.suites.ctest.driver import CTestDriver
 from accelci.suites.ctest.entry import Entry, EntryList, list_entries
 
@@ -19,9 +18,9 @@ _OUR_KEY_FOR = {"--timeout": "timeout", "--repeat": "retries"}
 
 @dataclass(kw_only=True)
 class CTest(Kind):
-    """Owns a cell's CTest entries, and turns them into tests."""
+    """Turns a cell's CTest entries into tests. Each test's `listed` is its entry."""
 
-    entries: Mapping[str, Entry] = field(init=False, default_factory=dict)
+    # Shared by the drivers. A set-up's own writes to it before it reports, and so before any reader's test starts.
     lost_servers: dict[str, str] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -32,15 +31,13 @@ class CTest(Kind):
         if not isinstance(listed, EntryList):
             context.record.step_failed("collection", *listed)
             return None
-        self.entries = listed.entries
         for option in self.suite.args:
             if key := _OUR_KEY_FOR.get(option.partition("=")[0]):
-                context.record.notice(
-                    "warning", f"{self.name}: CTest's {option} has no effect. Set the suite's `{key}`."
-                )
-        named = self._index(lambda entry: [entry.name])
-        setups = self._index(lambda entry: entry.values("FIXTURES_SETUP"))
-        cleanups = self._index(lambda entry: entry.values("FIXTURES_CLEANUP"))
+                text = f"{self.name}: CTest's {option} has no effect. Set the suite's `{key}`."
+                context.record.notice("warning", text)
+        named = listed.look_up(lambda entry: [entry.name])
+        setups = listed.look_up(lambda entry: entry.values("FIXTURES_SETUP"))
+        cleanups = listed.look_up(lambda entry: entry.values("FIXTURES_CLEANUP"))
         tests = [
             replace(
                 self.test_of(test_id, entry),
@@ -50,17 +47,9 @@ class CTest(Kind):
                 brings=cleanups(entry.values("FIXTURES_REQUIRED")),
                 cleans_up=setups(entry.values("FIXTURES_CLEANUP")),
             )
-            for test_id, entry in self.entries.items()
+            for test_id, entry in listed.entries.items()
         ]
         return Listing(tests=tests, max_failures=1 if "--stop-on-failure" in self.suite.args else None)
-
-    def _index(self, keys_of: Callable[[Entry], Iterable[str]]) -> Callable[[Iterable[str]], tuple[str, ...]]:
-        """A look-up of the ids of the entries that have any of some keys."""
-        ids: dict[str, list[str]] = {}
-        for test_id, entry in self.entries.items():
-            for key in keys_of(entry):
-                ids.setdefault(key, []).append(test_id)
-        return lambda keys: tuple(test_id for key in keys for test_id in ids.get(key, ()))
 
     def test_of(self, test_id: str, entry: Entry) -> Test:
         result = None
@@ -69,17 +58,18 @@ class CTest(Kind):
         elif not entry.command and not entry.values("DEPENDS"):  # else one of those may build it
             result = entry.without_program()
         width = max(Counter(kind for group in entry.groups for kind, _ in group).values(), default=None)
-        return Test(id=test_id, width=width, alone=bool(entry.properties.get("RUN_SERIAL")), result=result)
+        alone = bool(entry.properties.get("RUN_SERIAL"))
+        return Test(id=test_id, width=width, alone=alone, result=result, listed=entry)
 
     def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
-        return CTestDriver(context, self.entries, self.lost_servers)
+        return CTestDriver(context, self.lost_servers)
 
     @cached_property
     def _changed_files(self) -> set[str]:
         return {str(self.suite.source / path) for path in self.changed}
 
     def enabled_by_change(self, test: Test) -> bool:
-        entry = self.entries[test.id]
+        entry: Entry = test.listed
         folder = entry.folder(self.suite.root)
         return any(os.path.normpath(folder / word) in self._changed_files for word in entry.command)
 

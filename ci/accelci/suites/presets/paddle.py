@@ -1,5 +1,6 @@
 """Preset `paddle`, for the tests in Paddle's own tree and those of PaddleCustomDevice."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -9,8 +10,7 @@ from pathlib import PurePath
 
 from accelci.agent.wire import Message
 from accelci.model import Attempt
-from accelci.suites.base import Driver, Listing, Test
-from accelci.suites.context import LeaseContext
+from accelci.suites.base import Driver, LeaseContext, Listing, Test
 from accelci.suites.ctest.driver import CTestDriver
 from accelci.suites.ctest.entry import Entry
 from accelci.suites.ctest.kind import CTest
@@ -31,9 +31,7 @@ class Paddle(CTest):
     def list(self, context: LeaseContext) -> Listing | None:
         if not (listing := super().list(context)):
             return None
-        unsized = {
-            test.id: self._file_candidates(self.entries[test.id]) for test in listing.tests if test.width is None
-        }
+        unsized = {test.id: self._file_candidates(test.listed) for test in listing.tests if test.width is None}
         said, ending = context.run_helper("presets.paddle_sources", spec=unsized)
         if said is None:
             context.record.step_failed("collection", ending.as_error("reading the tests' files"), ending.exit.output)
@@ -65,11 +63,7 @@ class Paddle(CTest):
         }
 
     def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
-        return CTestDriver(
-            context,
-            {test.id: _with_printed_report(self.entries[test.id], context) for test in peers},
-            self.lost_servers,
-        )
+        return _PaddleDriver(context, self.lost_servers)
 
     def environment(self, base: dict[str, str], width: int) -> dict[str, str]:
         return {"FLAGS_call_stack_level": "2", **_FLAGS.get(self.vendor, {})}
@@ -84,7 +78,7 @@ class Paddle(CTest):
         return [PurePath(path) for path in self.changed if not ours or _BACKEND.findall(path)[-1:] in ([], ours)]
 
     def enabled_by_change(self, test: Test) -> bool:
-        entry = self.entries[test.id]
+        entry: Entry = test.listed
         # An entry such as `test_gather_op_static` runs another's file, with other flags.
         names = {entry.name, *(name for word in entry.command if "=" not in word for name in _TEST_FILE.findall(word))}
         kernels = (kernel[1] for path in self._changed_here if (kernel := _KERNEL.fullmatch(path.name)))
@@ -92,9 +86,13 @@ class Paddle(CTest):
         return not names.isdisjoint(changed) or any(stem in name for stem in kernels for name in names)
 
 
-def _with_printed_report(entry: Entry, context: LeaseContext) -> Entry:
-    for index, word in enumerate(entry.command[1:], 1):
-        if word.endswith("tools/test_runner.py") and os.path.basename(entry.command[index - 1]).startswith("python"):
-            script = f"{context.agent.folder}/accelci_agent/presets/paddle_runner.py"
-            return replace(entry, command=[*entry.command[:index], script, *entry.command[index:]])
-    return entry
+class _PaddleDriver(CTestDriver):
+    """Starts Paddle's test_runner.py through a script that makes it print its report."""
+
+    def entry_of(self, test: Test) -> Entry:
+        entry = super().entry_of(test)
+        for index, (before, word) in enumerate(itertools.pairwise(entry.command), 1):
+            if word.endswith("tools/test_runner.py") and os.path.basename(before).startswith("python"):
+                script = f"{self.context.agent.folder}/accelci_agent/presets/paddle_runner.py"
+                return replace(entry, command=[*entry.command[:index], script, *entry.command[index:]])
+        return entry

@@ -8,26 +8,21 @@ from typing import ClassVar
 
 from accelci.agent.wire import Message
 from accelci.model import Attempt
-from accelci.protocol.client import AgentClient
-from accelci.suites.base import Driver, Kind, Listing, Test
-from accelci.suites.context import LeaseContext
-from accelci.suites.pytest.collection import CollectionProcess
-from accelci.suites.pytest.launcher import PytestLauncher, failed_to_collect
-from accelci.suites.pytest.warm import ProcessState, WarmDriver, process_key
-from accelci.suites.pytest.xdist import XdistDriver
+from accelci.suites.base import Driver, Kind, LeaseContext, Listing, Test
+from accelci.suites.pytest.drivers import WarmDriver, XdistDriver, process_key
+from accelci.suites.pytest.launcher import CollectionProcess, PytestLauncher, failed_to_collect
 
 _LEAST_PATIENCE_SECONDS = 2.0
 
 
 @dataclass(kw_only=True)
 class Pytest(Kind):
-    """Owns what a cell's listing collected, and the pytest processes that wait for a driver."""
+    """Lists a cell's tests with pytest. Each test's `listed` is all that was collected, selected or not."""
 
     plugin: ClassVar[str | None] = None  # a preset's own, in the agent's package
     start_up: ClassVar[str | None] = None  # a folder there with a sitecustomize for every process of the tests
-    _collected: dict[str, Message] = field(init=False, default_factory=dict)
-    _prewarmed: dict[AgentClient, CollectionProcess] = field(init=False, default_factory=dict)
-    _too_late: float = field(init=False, default=math.inf)  # for a head start to be of use
+    # When a head start is no longer of use. The listing's thread sets it, and those that warm up only read it.
+    _too_late: float = field(init=False, default=math.inf)
 
     def __post_init__(self) -> None:
         self.listing = "widest"
@@ -40,20 +35,21 @@ class Pytest(Kind):
         test = Test(id=test_id, file=found["file"], width=found.get("width"), group=found.get("group"), result=fault)
         return replace(test, group=test.file) if process_key(self.suite, test) == test.file else test
 
-    def _launcher(self, context: LeaseContext) -> PytestLauncher:
-        return PytestLauncher(context=context, planned=self._collected, plugin=self.plugin, start_up=self.start_up)
+    def _launcher(self, context: LeaseContext, peers: Sequence[Test] = ()) -> PytestLauncher:
+        planned = peers[0].listed if peers else {}
+        return PytestLauncher(context=context, planned=planned, plugin=self.plugin, start_up=self.start_up)
 
     def warm_up(self, context: LeaseContext) -> None:
         process, deadline = CollectionProcess(self._launcher(context)), time.monotonic() + self.suite.collect_timeout
         process.warm_up(lambda: time.monotonic() > min(deadline, self._too_late))
         if context.agent.busy:
-            self._prewarmed[context.agent] = process
+            context.prewarmed = process.collected
 
     def end_prewarmed(self, context: LeaseContext) -> None:
-        process = self._prewarmed.pop(context.agent)
         if self.vendor == "cpu":  # tests are running by now, and the end of its session could overwrite their reports
             context.agent.kill()
-        else:
+        elif context.prewarmed:
+            process = CollectionProcess(self._launcher(context), context.prewarmed)
             process.end()
             process.check()
 
@@ -63,21 +59,18 @@ class Pytest(Kind):
         self._too_late = time.monotonic() + max(_LEAST_PATIENCE_SECONDS, time.monotonic() - began)
         if not context.agent.busy:
             return process
-        if (
-            not self.can_prewarm
-            or failed_to_collect(process.said)
-            or (process.has_session_hooks and self.vendor == "cpu")
-        ):
+        disturbs_tests = process.has_session_hooks and self.vendor == "cpu"
+        if not self.can_prewarm or disturbs_tests or failed_to_collect(process.collected.body):
             process.end()
         else:
-            self._prewarmed[context.agent] = process
+            context.prewarmed = process.collected
         return process
 
     def list(self, context: LeaseContext) -> Listing | None:
         process = self._collect(context)
         if not process.check():
             return None
-        said, output = process.said, process.output
+        said, output = process.collected.body, process.output
         errors = [entry for entry in said["uncollected"] if entry["outcome"] == "error"]
         if self.suite.workers and not said["asked"]["xdist"]:
             message = f"`workers` needs pytest-xdist, and {context.python} does not have it"
@@ -103,8 +96,8 @@ class Pytest(Kind):
                 f"{self.name}: each worker holds only its own tests against the coverage target, and may miss it. "
                 "Check coverage in a suite of kind `command`, and give this one `--cov-fail-under=0`.",
             )
-        self._collected.update(said["tests"])
-        tests = [self.test_of(test_id, found) for test_id, found in said["tests"].items()]
+        collected = said["tests"]
+        tests = [replace(self.test_of(test_id, found), listed=collected) for test_id, found in collected.items()]
         tests += [
             Test(id=entry["id"], result=Attempt(outcome="skipped", message=entry["message"]))
             for entry in said["uncollected"]
@@ -121,9 +114,5 @@ class Pytest(Kind):
         return [[test for group in groups[n : n + size] for test in group] for n in range(0, len(groups), size)]
 
     def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
-        launcher = self._launcher(context)
-        if self.suite.workers:
-            return XdistDriver(launcher)
-        ready = self._prewarmed.pop(context.agent, None)
-        process = ProcessState(None, set(), pid=ready.pid, collected=ready.said) if ready else None
-        return WarmDriver(launcher, peers, process)
+        launcher = self._launcher(context, peers)
+        return XdistDriver(context, launcher) if self.suite.workers else WarmDriver(launcher, peers)

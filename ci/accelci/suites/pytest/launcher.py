@@ -1,19 +1,31 @@
-"""Starting pytest with our plugin, and holding what it says against the plan."""
+"""Starting pytest with our plugin, letting it collect, and holding what it says against the plan."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from accelci.agent.wire import Message
 from accelci.model import FAILURES, Attempt, Case
-from accelci.suites.base import DEFAULT_TIMEOUT, Test
-from accelci.suites.context import LeaseContext
-from accelci.suites.endings import Ending
+from accelci.protocol.client import Exit, JobMessage
+from accelci.suites.base import DEFAULT_TIMEOUT, LeaseContext, Test
+from accelci.suites.endings import Ending, ending_of
 
 _TESTS_FAILED = 1
 NO_TESTS = 5
 _NUMBER = re.compile(r" #\d+$")
+_LOOK_SECONDS = 0.2
+_NOTHING = JobMessage(0, {}, b"")
+
+
+@dataclass
+class SessionResults:
+    """What a pytest session has reported, as far as its exit status must agree with it."""
+
+    ran: bool = False
+    excused: bool = False  # its results account for a failure
+    session_failed: bool = False  # by a plugin or a conftest, whatever its tests did
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +93,10 @@ class PytestLauncher:
     def _a_worker(self) -> str:
         return f"a worker with {self.context.width} device(s)"
 
-    def check_exit(self, ending: Ending, *, ran: bool, excused: bool) -> None:
-        """pytest's exit status must agree with the results that it gave. `excused`: they account for a failure."""
-        allowed = {0, _TESTS_FAILED, NO_TESTS} if excused else {0} if ran else {0, NO_TESTS}
+    def check_exit(self, ending: Ending, results: SessionResults) -> None:
+        allowed = {0} if results.ran else {0, NO_TESTS}
+        if results.excused and not results.session_failed:
+            allowed = {0, _TESTS_FAILED, NO_TESTS}
         if ending.hang or ending.exit.status not in allowed:
             attempt = ending.as_error("after its tests, pytest")
             if cause := stated_cause(ending, "ERROR: |INTERNALERROR> "):
@@ -111,3 +124,72 @@ _WHY_IDS_DIFFER = (
     "A test's id must be the same in every process. Ids that hold the device count, a random number, an address "
     "or the time are not. Give such parameters fixed `ids`, or mark each with the `devices` that it needs."
 )
+
+
+@dataclass(eq=False)
+class CollectionProcess:
+    """Owns one pytest process that collects every file, until it ends or a driver takes it over."""
+
+    launcher: PytestLauncher
+    collected: JobMessage = _NOTHING
+    has_session_hooks: bool | None = None  # known once it is ready: whether the project acts as its session ends
+    ending: Ending | None = None
+
+    def collect(self) -> None:
+        """Returns once the process is ready for tests, or has ended."""
+        context, began = self.launcher.context, time.monotonic()
+        timeout = context.suite.collect_timeout
+        self.launcher.spawn("list")
+        if not self._await_ready(began, began + timeout):
+            self.ending = ending_of(context.agent, None, began, timeout, self._on_message)
+
+    def warm_up(self, too_late: Callable[[], bool]) -> None:
+        """The same, but it ends a process that has met any trouble."""
+        agent, began = self.launcher.context.agent, time.monotonic()
+        self.launcher.spawn("warm")
+        while not self._await_ready(began, time.monotonic() + _LOOK_SECONDS) and not too_late():
+            pass
+        if agent.busy and (self.has_session_hooks is not False or failed_to_collect(self.collected.body)):
+            agent.kill()
+
+    def _await_ready(self, began: float, deadline: float) -> bool:
+        while self.has_session_hooks is None:
+            received = self.launcher.context.agent.receive(deadline)
+            if received is None:
+                return False
+            if isinstance(received, Exit):
+                self.ending = Ending(exit=received, seconds=time.monotonic() - began)
+                break
+            self._on_message(received)
+        return True
+
+    def _on_message(self, message: JobMessage) -> None:
+        match message.body:
+            case {"op": "collected"}:
+                self.collected = message
+            case {"op": "ready", "has_session_hooks": has_session_hooks}:
+                self.has_session_hooks = has_session_hooks
+
+    def end(self) -> None:
+        context = self.launcher.context
+        context.agent.tell(self.collected.pid, {})
+        self.ending = context.wait(context.suite.collect_timeout)
+
+    @property
+    def output(self) -> bytes:
+        return self.collected.output + (self.ending.exit.output if self.ending else b"")
+
+    def check(self) -> bool:
+        """Reports an ending that what it collected does not account for."""
+        context, ending, said = self.launcher.context, self.ending, self.collected.body
+        if ending is None:
+            return True
+        if said and not ending.hang and (failed_to_collect(said) or ending.exit.status in (0, NO_TESTS)):
+            return True
+        attempt = ending.as_error("pytest")
+        if b"No module named pytest" in ending.exit.output:
+            attempt = replace(attempt, message=context.lacks("pytest"))
+        elif cause := stated_cause(ending, "E |ERROR: |INTERNALERROR> |.*: error: "):
+            attempt = replace(attempt, message=f"pytest could not collect: {cause}")
+        context.record.step_failed("collection", attempt, self.output)
+        return False
