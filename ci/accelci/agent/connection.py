@@ -52,7 +52,7 @@ def unread_bytes(pipe: int) -> int:
 class AgentConnection:
     """Owns one process's socket to the agent, which carries a JSON message a line."""
 
-    def __init__(self, *, own_output: bool) -> None:
+    def __init__(self, *, own_output: bool = False) -> None:
         """With `own_output`, this process's stdout and stderr are kept apart from the rest of the job's."""
         self._socket = socket.socket(socket.AF_UNIX)
         with socket_address(agent_folder()) as address:

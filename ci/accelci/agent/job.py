@@ -208,7 +208,7 @@ class Job:
 
     def _note_new_processes(self, test: str) -> None:
         """A fixture may keep a process for later tests, so what is a leak only shows when the job ends."""
-        self._started_by = {pid: self._started_by.get(pid, test) for pid in tree.descendants([os.getpid()])}
+        self._started_by = {pid: self._started_by.get(pid, test) for pid in tree.descendants()}
 
     def _close_peer(self, peer: _Peer) -> None:
         if self._peers.pop(peer.pid, None):

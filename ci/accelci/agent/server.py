@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import json
 import os
 import select
@@ -11,10 +12,11 @@ import signal
 import socket
 import sys
 import time
+from typing import Iterator
 
-from . import files, tree, wire
+from . import tree, wire
 from .connection import FOLDER_VARIABLE, socket_address
-from .job import Job
+from .job import Job, Send
 from .wire import Message
 
 _GATHER_SECONDS = 0.005
@@ -124,7 +126,7 @@ class _Server:
 
             self._send({"op": "stacks", "processes": take_stacks(self._folder, job) if job else []})
         elif op in ("get", "put", "list"):
-            files.serve(request, payload, self._send)
+            _serve_files(request, payload, self._send)
         elif op == "end_kept":
             self._end_kept()
         elif job is None:
@@ -170,7 +172,7 @@ class _Server:
     def _check_exits(self, wakeup: int) -> None:
         os.read(wakeup, 4096)
         statuses, _ = tree.reap()
-        self._kept.intersection_update(tree.descendants([os.getpid()]) if self._kept else ())  # pids are used again
+        self._kept.intersection_update(tree.descendants() if self._kept else ())  # pids are used again
         job = self._job
         if job and job.pid in statuses:
             while select.select([self._listener], [], [], 0)[0]:
@@ -178,6 +180,40 @@ class _Server:
             self._job = None
             job.end(statuses[job.pid])
             self._heard = time.monotonic()
+
+
+def _matching_files(root: str, patterns: list[str]) -> Iterator[str]:
+    """Relative to `root`. A folder stands for every file below it."""
+    for pattern in patterns:
+        for match in sorted(glob.glob(os.path.join(glob.escape(root), pattern), recursive=True)):
+            below = [os.path.join(parent, name) for parent, _, names in os.walk(match) for name in names]
+            for path in sorted(below) or [match]:
+                if os.path.isfile(path):
+                    yield os.path.relpath(path, root)
+
+
+def _serve_files(request: Message, payload: bytes, send: Send) -> None:
+    reply: Message = {"op": "done"}
+    try:
+        if request["op"] == "list":
+            root = request["root"]
+            found = {path: os.stat(os.path.join(root, path)) for path in _matching_files(root, request["patterns"])}
+            reply["files"] = {path: [s.st_mode, s.st_size, s.st_ctime_ns] for path, s in found.items()}
+        elif request["op"] == "get":
+            with open(request["path"], "rb") as source:
+                for chunk in iter(lambda: source.read(wire.CHUNK_BYTES), b""):
+                    send({"op": "chunk"}, chunk)
+        else:
+            os.makedirs(os.path.dirname(request["path"]), exist_ok=True)
+            draft = f"{request['path']}.{os.environ['ACCELCI_LEASE']}"  # another cell may be reading the file
+            with open(draft, "ab") as target:
+                target.write(payload)
+            if not payload:
+                os.chmod(draft, request["mode"])
+                os.replace(draft, request["path"])
+    except OSError as error:
+        reply["error"] = f"{error.filename or request.get('path')}: {error.strerror}"
+    send(reply, b"")
 
 
 def serve(scratch: str) -> None:

@@ -65,31 +65,27 @@ def _listed_children(pid: int) -> list[int]:
     return [int(child) for thread in threads for child in read_proc(pid, f"task/{thread}/children").split()]
 
 
-def descendants(roots: Iterable[int], spared: Collection[int] = ()) -> list[int]:
+def descendants(spared: Collection[int] = ()) -> list[int]:
+    """Of this process. `spared` are children that are left out, with all below them."""
     children: Callable[[int], list[int]] = _listed_children
     if not _KERNEL_LISTS_CHILDREN:
         by_parent: dict[int, list[int]] = {}
         for process in all_processes():
             by_parent.setdefault(process.parent, []).append(process.pid)
         children = lambda pid: by_parent.get(pid, [])  # noqa: E731
-    found = [child for root in roots for child in children(root) if child not in spared]
+    found = [child for child in children(os.getpid()) if child not in spared]
     for pid in found:
         found.extend(children(pid))
     return found
 
 
 def living_descendants(spared: Collection[int] = ()) -> list[int]:
-    """`spared` are children that are left out, with all below them."""
-    return [process.pid for process in map(inspect, _descendants_but(spared)) if process and process.alive]
-
-
-def _descendants_but(spared: Collection[int]) -> list[int]:
-    return descendants([os.getpid()], spared)
+    return [process.pid for process in map(inspect, descendants(spared)) if process and process.alive]
 
 
 def any_process_left(spared: Collection[int] = ()) -> bool:
     # Only waitpid proves that nobody is left: a listing can miss a process that keeps forking.
-    return reap()[1] and (not spared or bool(_descendants_but(spared)))
+    return reap()[1] and (not spared or bool(descendants(spared)))
 
 
 def signal_all(pids: Iterable[int], *numbers: int) -> None:
@@ -138,12 +134,12 @@ def await_leftovers(pause: Callable[[float], None] = time.sleep, spared: Collect
 def end_descendants(pause: Callable[[float], None] = time.sleep, spared: Collection[int] = ()) -> list[int]:
     """Asks, then kills. Returns the processes that would not die."""
     began = time.monotonic()
-    signal_all(_descendants_but(spared), signal.SIGTERM, signal.SIGCONT)
+    signal_all(descendants(spared), signal.SIGTERM, signal.SIGCONT)
     while any_process_left(spared):
         waited = time.monotonic() - began
         if waited > TERM_SECONDS + KILL_SECONDS:
             return living_descendants(spared)
         if waited > TERM_SECONDS:
-            signal_all(_descendants_but(spared), signal.SIGKILL)
+            signal_all(descendants(spared), signal.SIGKILL)
         pause(0.01)
     return []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from accelci.app.workspace import Workspace
 from accelci.backends.credentials import without_credentials
-from accelci.config.files import check_inside
+from accelci.config.document import check_inside
 from accelci.dispatch.mask import Mask
 from accelci.dispatch.options import Options
 from accelci.dispatch.recording import Recording

@@ -1,21 +1,103 @@
-"""YAML as a tree that remembers its lines.
+"""The files that people write, however their editor saved them, and YAML as a tree that remembers its lines.
 
 Every scalar stays the text that was written, so `3.10` and `on` survive. The key that holds it decides its type.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+import codecs
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from accelci.config.files import MAX_SETTINGS_BYTES, Place, read_text, require_decoded
+from accelci.errors import UsageError
 from accelci.names import did_you_mean
 
+MAX_SETTINGS_BYTES = 1 << 20
+MAX_LIST_BYTES = 16 << 20
+UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
+
+# UTF-32's mark begins with UTF-16's, so it goes first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 MAX_DEPTH = 32
 _NULLS = ("", "~", "null", "Null", "NULL")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_EXPRESSION = re.compile(r"\$\{\{(?P<inside>.*?)(?P<end>\}\}|\Z)", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A line of a file."""
+
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{shown(self.file)}:{self.line}"
+
+    def error(self, message: str) -> UsageError:
+        return UsageError(f"{self}: {message.strip()}")
+
+
+def shown(path: Path) -> str:
+    """The path from the current folder, where it lies below that."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def absolute(written: str | Path, folder: Path) -> Path:
+    return Path(os.path.realpath(folder / os.path.expanduser(written)))
+
+
+def check_inside(path: Path, checkout: Path | None, refuse: Callable[[str], UsageError], prefix: str = "") -> None:
+    """`checkout` is a fork's, or None in a trusted run. This comes before any read, since errors quote files."""
+    if checkout is None:
+        return
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(checkout) or ".git" in real.relative_to(checkout).parts:
+        raise refuse(f"{prefix}{shown(path)} leads outside the source, which an untrusted run does not allow.")
+    for folder in (real, *real.parents):
+        if folder == checkout:
+            return
+        # Started in or below such a folder, git would obey the `config` there, which can name programs to run.
+        if os.path.lexists(folder / "HEAD") and any(os.path.lexists(folder / n) for n in ("objects", "commondir")):
+            raise refuse(f"{prefix}{shown(folder)} is a bare git repository, which an untrusted run does not enter.")
+
+
+def read_text(file: Path, limit: int, named_at: Place | None = None) -> str:
+    """Bytes that are not text come back as UNDECODABLE: harmless in a comment, and refused anywhere else."""
+    refuse = named_at.error if named_at else UsageError
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(limit + 1)
+    except OSError as error:
+        raise refuse(f"cannot read {shown(file)}: {error.strerror}.") from None
+    if len(data) > limit:
+        raise refuse(f"{shown(file)} is larger than the limit of {limit >> 20} MiB.")
+    return decode(data, file)
+
+
+def decode(data: bytes, file: Path) -> str:
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
+    text = data.decode(encoding, errors="replace").lstrip("\ufeff")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise Place(file, line).error("this is not text: it holds a NUL byte. Save the file as UTF-8.")
+    return text
+
+
+def require_decoded(text: str, place: Place) -> str:
+    if UNDECODABLE in text:
+        raise place.error(f"'{text[:80]}' is not valid UTF-8. Save the file as UTF-8.")
+    return text
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,3 +257,50 @@ def _pairs(children: list[Node]) -> dict[str, Node]:
         for base in merge.value if isinstance(merge.value, list) else [merge]:
             pairs |= {name: node for name, node in base.mapping("what << merges").items() if name not in pairs}
     return pairs
+
+
+def substitute(node: Node, values: Mapping[str, Node]) -> Node:
+    """A value that is one expression and nothing else takes the matrix value's shape, so it can be a list."""
+    if isinstance(node.value, list):
+        items = [(child, substitute(child, values)) for child in node.value]
+        return replace(node, value=[item for child, item in items if child.null or not item.null])
+    if isinstance(node.value, dict):
+        for key, child in node.value.items():
+            if "${{" in key:
+                raise child.place.error(f"the key {key!r} holds an expression, but only values are substituted.")
+        return replace(node, value={key: substitute(child, values) for key, child in node.value.items()})
+    found = list(_EXPRESSION.finditer(node.value))
+    if len(found) == 1 and found[0][0] == node.value:
+        return _moved(_look_up(found[0], node, values), node)
+    return replace(node, value=_EXPRESSION.sub(lambda match: _as_text(match, node, values), node.value))
+
+
+def holds_expression(node: Node) -> bool:
+    if isinstance(node.value, str):
+        return "${{" in node.value
+    return any(map(holds_expression, node.value.values() if isinstance(node.value, dict) else node.value))
+
+
+def _look_up(match: re.Match[str], node: Node, values: Mapping[str, Node]) -> Node:
+    context, _, axis = match["inside"].strip().partition(".")
+    if context != "matrix" or not match["end"] or not re.fullmatch(r"[\w-]+", axis):
+        raise node.place.error(f"cannot substitute {match[0][:80]!r}: only ${{{{ matrix.NAME }}}} is supported.")
+    if axis not in values:
+        raise node.place.error(f"the matrix has no axis {axis!r}. {did_you_mean(axis, values)}")
+    return values[axis]
+
+
+def _as_text(match: re.Match[str], node: Node, values: Mapping[str, Node]) -> str:
+    value = _look_up(match, node, values)
+    if not isinstance(value.value, str):
+        raise node.place.error(f"{match[0]} is a list or a mapping (see {value.place}), so it must stand alone.")
+    return value.value
+
+
+def _moved(value: Node, to: Node) -> Node:
+    """Errors then point at the key that was given the value. An empty value leaves that key or item out."""
+    if isinstance(value.value, list):
+        return Node([_moved(child, to) for child in value.value], to.place)
+    if isinstance(value.value, dict):
+        return Node({key: _moved(child, to) for key, child in value.value.items()}, to.place)
+    return Node(value.value, to.place, value.null or not value.value)

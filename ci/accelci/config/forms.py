@@ -3,9 +3,8 @@
 import math
 import re
 import shlex
-from collections.abc import Callable
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
@@ -15,6 +14,7 @@ from accelci.names import did_you_mean
 
 Isolation = Literal["none", "file", "test"]
 Schema = dict[str, Any]
+_Item = TypeVar("_Item")
 
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -56,17 +56,21 @@ def _like(pattern: str) -> Schema:
     return {"type": "string", "pattern": f"^(?:{pattern})$"}
 
 
+def _one_of(words: object) -> Schema:
+    return {"enum": list(get_args(words))}
+
+
 def _whole(minimum: int) -> Schema:
     return any_of({"type": "integer", "minimum": minimum}, EXPRESSION)
 
 
-def _matching(pattern: str, rule: str) -> Callable[[str], str]:
+def _matching(pattern: str, rule: str) -> AfterValidator:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
             raise ValueError(f"{value!r} is not {rule}")
         return value
 
-    return check
+    return AfterValidator(check)
 
 
 def _is_count(value: object) -> bool:
@@ -213,26 +217,22 @@ def _topology(value: object) -> object:
 
 
 _TEXTS = any_of(TEXT, list_of(TEXT))
-_MODE = any_of({"enum": list(get_args(Isolation))}, EXPRESSION)
+_MODE = any_of(_one_of(Isolation), EXPRESSION)
 _FILE_ENTRY = record(["file"], file=TEXT, model=TEXT)
+_MOUNT = record(["source", "target"], source=TEXT, target=TEXT, read_only=any_of({"type": "boolean"}, EXPRESSION))
+_REQUIRED_TEXTS = ("model", "driver", "toolkit", "cann", "neuware")
 _ANY_LIMIT = any_of(_whole(-1), _like(f"{_LIMIT}(?::{_LIMIT})?"))
 
-MOUNTS = written(
-    {"type": "string"},
-    list_of(
-        any_of(
-            {"type": "string"},
-            record(["source", "target"], source=TEXT, target=TEXT, read_only=any_of({"type": "boolean"}, EXPRESSION)),
-        )
-    ),
-)
+MOUNTS = written({"type": "string"}, list_of(any_of({"type": "string"}, _MOUNT)))
 ULIMITS = written(mapping_of(any_of(_ANY_LIMIT, record(["soft", "hard"], soft=_whole(-1), hard=_whole(-1)))))
 NAME_LISTS = written(TEXT, _FILE_ENTRY, list_of(any_of(TEXT, _FILE_ENTRY)))
+REQUIRES = written(record([], memory=any_of(_MEMORY_FORM, EXPRESSION), **dict.fromkeys(_REQUIRED_TEXTS, TEXT)))
 TEST_MAP = written({"type": "string"}, mapping_of(any_of(_TEXTS, {"type": "null"})))
-ONE_OR_MORE = WithJsonSchema(_TEXTS)
+_AS_TEXTS = WithJsonSchema(_TEXTS)
 
+OneOrMore = Annotated[tuple[_Item, ...], BeforeValidator(listed), _AS_TEXTS]
 Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[tuple[Text, ...], BeforeValidator(listed), ONE_OR_MORE]
+Texts = OneOrMore[Text]
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(ge=1)]
 Duration = Annotated[
@@ -243,45 +243,27 @@ Duration = Annotated[
 Size = Annotated[int, BeforeValidator(_bytes), written(_whole(1), _like(_SIZE))]
 Width = Annotated[int | Literal["all"], BeforeValidator(_width), written(_whole(0), {"const": "all"})]
 Devices = Annotated[int | tuple[int, ...], BeforeValidator(_devices), written(_whole(1), list_of(_whole(0)))]
-Words = Annotated[tuple[str, ...], BeforeValidator(_words), ONE_OR_MORE]
-Command = Annotated[str | tuple[str, ...], BeforeValidator(_text_or_lines), ONE_OR_MORE]
-Script = Annotated[str, BeforeValidator(_script), ONE_OR_MORE]
+Words = Annotated[tuple[str, ...], BeforeValidator(_words), _AS_TEXTS]
+Command = Annotated[str | tuple[str, ...], BeforeValidator(_text_or_lines), _AS_TEXTS]
+Script = Annotated[str, BeforeValidator(_script), _AS_TEXTS]
 Isolate = Annotated[dict[Text, Isolation], BeforeValidator(_isolation), written(_MODE, mapping_of(_MODE))]
-AbsolutePath = Annotated[str, AfterValidator(_matching(r"/.*", "an absolute path"))]
-User = Annotated[str, AfterValidator(_matching(r"[\w.$-]+(:[\w.$-]+)?", "a user. Write USER or USER:GROUP"))]
-Namespace = Annotated[str, AfterValidator(_matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace's name"))]
+AbsolutePath = Annotated[str, _matching(r"/.*", "an absolute path")]
+User = Annotated[str, _matching(r"[\w.$-]+(:[\w.$-]+)?", "a user. Write USER or USER:GROUP")]
+Namespace = Annotated[str, _matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace's name")]
 FreeMapping = Annotated[dict[str, Any], written({"type": "object"})]
 Mappings = Annotated[tuple[dict[str, Any], ...], written(list_of({"type": "object"}))]
 Env = Annotated[
-    dict[Annotated[str, AfterValidator(_matching(r"[^=\s]+", "the name of a variable"))], str],
+    dict[Annotated[str, _matching(r"[^=\s]+", "the name of a variable")], str],
     written(mapping_of(any_of(TEXT, {"type": "null"}))),
 ]
-_LockName = Annotated[
-    str, AfterValidator(_matching(r"(?!\.+$)[A-Za-z0-9_.-]{1,100}", "a lock's name. Use letters, digits and _.-"))
+Locks = OneOrMore[
+    Annotated[str, _matching(r"(?!\.+$)[A-Za-z0-9_.-]{1,100}", "a lock's name. Use letters, digits and _.-")]
 ]
-Locks = Annotated[tuple[_LockName, ...], BeforeValidator(listed), ONE_OR_MORE]
-Secrets = Annotated[tuple[Annotated[str, AfterValidator(_secret)], ...], BeforeValidator(listed), ONE_OR_MORE]
-Globs = Annotated[tuple[Annotated[Text, AfterValidator(_inside_root)], ...], BeforeValidator(listed), ONE_OR_MORE]
-PathFilter = Annotated[
-    tuple[Annotated[str, AfterValidator(_pattern)], ...],
-    BeforeValidator(listed),
-    AfterValidator(_some_positive),
-    ONE_OR_MORE,
-]
+Secrets = OneOrMore[Annotated[str, AfterValidator(_secret)]]
+Globs = OneOrMore[Annotated[Text, AfterValidator(_inside_root)]]
+PathFilter = Annotated[OneOrMore[Annotated[str, AfterValidator(_pattern)]], AfterValidator(_some_positive)]
 Megabytes = Annotated[int, BeforeValidator(_megabytes), written(_MEMORY_FORM)]
 VersionRange = Annotated[str, AfterValidator(check_range)]
 Topology = Annotated[
-    TopologySetting,
-    BeforeValidator(_topology),
-    written(
-        {"enum": list(get_args(TopologyName))},
-        list_of(list_of(_whole(0))),
-    ),
+    TopologySetting, BeforeValidator(_topology), written(_one_of(TopologyName), list_of(list_of(_whole(0))))
 ]
-REQUIRES = written(
-    record(
-        [],
-        memory=any_of(_MEMORY_FORM, EXPRESSION),
-        **dict.fromkeys(("model", "driver", "toolkit", "cann", "neuware"), TEXT),
-    )
-)

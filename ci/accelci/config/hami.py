@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
-from accelci.config.document import Node, parse_document, read_document
-from accelci.config.files import Place
+from accelci.config.document import Node, parse_document
 from accelci.errors import UsageError
 
 _SECTIONS = ("vnpus", "cambricon")
@@ -70,10 +68,6 @@ class HamiConfig:
 
     chips: tuple[ChipSpec, ...] = ()
     mlu: MluResources = MluResources()
-
-
-def read_hami_config(file: Path, named_at: Place | None = None) -> HamiConfig:
-    return hami_config_from(read_document(file, named_at=named_at))
 
 
 def hami_config_from(written: Node) -> HamiConfig:

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from accelci.config.document import Node, read_document
-from accelci.config.files import absolute
+from accelci.config.document import Node, absolute, read_document
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable, Collection
 
-from accelci.config.document import Node, read_document
-from accelci.config.files import Place, absolute
+from accelci.config.document import Node, Place, absolute, read_document
 from accelci.config.hami import hami_config_from
 from accelci.config.settings import TOOLKIT_VENDORS, Requires, Runner
-from accelci.config.validation import Section
+from accelci.config.workflow import Section
 
 _FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "secrets", "when", "labels", "shards")
 _FOR_CARDS = ("requires", "topology", "probe", "busy_timeout", "lift_quarantine_after")
@@ -36,10 +35,8 @@ def runner_section(name: str, node: Node) -> Section:
 def read_runner(section: Section, vendors: Collection[str], read: Reader = _from_disk) -> Runner:
     """Checks each key by itself."""
     section.choice("vendor", vendors)
-    if "ulimits" in section.keys:
-        section.keys["ulimits"].mapping(f"{section.title}: ulimits", _ULIMITS)
-    if "requires" in section.keys:
-        section.keys["requires"].mapping(f"{section.title}: requires", Requires.model_fields)
+    section.check_keys_of("ulimits", _ULIMITS)
+    section.check_keys_of("requires", Requires.model_fields)
     loaded = {}
     if path := section.keys.get("hami_config"):
         loaded["hami_config"] = hami_config_from(read(path.text(f"{section.title}: hami_config"), path.place))
@@ -50,8 +47,7 @@ def load_runner(name: str, node: Node, vendors: Collection[str], read: Reader = 
     section = runner_section(name, node)
     runner = read_runner(section, vendors, read)
     _check_backend(section, runner)
-    _check_devices(section, runner)
-    _check_toolkit(section, runner)
+    _check_for_vendor(section, runner)
     mounts = [m.model_copy(update={"source": _host_path(m.source, section)}) for m in runner.mounts]
     return runner.model_copy(
         update={
@@ -105,15 +101,12 @@ def _check_pods(section: Section, runner: Runner) -> None:
         raise section.error("a pod's 'user' is given by number: UID or UID:GID.", "user")
 
 
-def _check_toolkit(section: Section, runner: Runner) -> None:
-    for key, vendor in TOOLKIT_VENDORS.items():
-        if getattr(runner.requires, key) and runner.vendor != vendor:
-            raise section.error(f"'{key}' is for the vendor '{vendor}', not '{runner.vendor}'.", "requires", key)
-
-
-def _check_devices(section: Section, runner: Runner) -> None:
+def _check_for_vendor(section: Section, runner: Runner) -> None:
     if runner.vendor == "cpu" and (runner.devices == 0 or isinstance(runner.devices, tuple)):
         raise section.error("for the vendor 'cpu', 'devices' is the number of slots: 1 or more.", "devices")
     if runner.vendor != "cpu" and isinstance(runner.devices, int):
         message = f"for the vendor '{runner.vendor}', 'devices' is a list of physical ids, such as [0, 1], not a count."
         raise section.error(message, "devices")
+    for key, vendor in TOOLKIT_VENDORS.items():
+        if getattr(runner.requires, key) and runner.vendor != vendor:
+            raise section.error(f"'{key}' is for the vendor '{vendor}', not '{runner.vendor}'.", "requires", key)

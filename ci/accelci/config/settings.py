@@ -11,7 +11,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from accelci.config import forms
 from accelci.config.addresses import checked_hosts
 from accelci.config.forms import Count, Duration, Positive, Text, Texts, Width
-from accelci.config.forms import Isolation as Isolation
 from accelci.config.hami import HamiConfig
 
 
@@ -211,7 +210,7 @@ class Suite(Settings):
     """For `command`: globs of the result files that it writes, relative to `root`."""
     nightly: bool = False
     """For the `paddle` preset: run the tests labelled as nightly too."""
-    requirements: Annotated[tuple[Path, ...], BeforeValidator(forms.listed), forms.ONE_OR_MORE] = ()
+    requirements: forms.OneOrMore[Path] = ()
     """Requirement files to install into the cached environment."""
     setup: forms.Script | None = None
     """Shell lines that complete the cached environment."""

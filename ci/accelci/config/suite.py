@@ -1,18 +1,26 @@
-"""A suite, from what was written for it."""
+"""A suite, from what was written for it, with its lists of test names and its map from files to tests."""
 
 import os
+import re
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from accelci.config.document import Node
-from accelci.config.files import absolute, check_inside, shown
-from accelci.config.lists import ListReader
-from accelci.config.settings import Requires, Suite
+from accelci.config.document import (
+    MAX_LIST_BYTES,
+    Node,
+    Place,
+    absolute,
+    check_inside,
+    read_document,
+    read_text,
+    require_decoded,
+    shown,
+)
+from accelci.config.patterns import check_pattern
+from accelci.config.settings import NameList, Requires, Suite
 from accelci.config.shell import first_words, has_open_quote
-from accelci.config.validation import Section
-from accelci.errors import UsageError
+from accelci.config.workflow import Section
 from accelci.names import did_you_mean
 
 _ONLY_FOR = {
@@ -33,9 +41,8 @@ def read_suite(
 ) -> tuple[Suite, list[Path]]:
     """Checks each key by itself, and reads the lists. Also returns the files that those came from."""
     preset = section.choice("preset", presets)
-    if "requires" in section.keys:
-        section.keys["requires"].mapping(f"{section.title}: requires", Requires.model_fields)
-    reader = ListReader(section.title, section.folder, within)
+    section.check_keys_of("requires", Requires.model_fields)
+    reader = _ListReader(section.title, section.folder, within)
     lists: dict[str, Any] = {
         key: reader.name_lists(key, section.keys[key]) for key in ("disable", "mute") if key in section.keys
     }
@@ -118,11 +125,7 @@ def _check_confined(section: Section, suite: Suite, within: Path | None) -> None
     }
     for key, named in paths.items():
         for index, path in enumerate(named):
-            check_inside(path, within, partial(_refusal, section, key, index))
-
-
-def _refusal(section: Section, key: str, index: int, cause: str) -> UsageError:
-    return section.error(f"{key}: {cause}", key, index)
+            check_inside(path, within, section.node.at(key, index).place.error, f"{section.title}: {key}: ")
 
 
 def _check_paths(section: Section, suite: Suite) -> None:
@@ -149,3 +152,86 @@ def _missing(path: Path, kind: str) -> str:
     except OSError:
         hint = ""
     return f"the {kind} {shown(path)} does not exist. {hint if hint.endswith('?') else ''}"
+
+
+def _without_comment(line: str) -> str:
+    # A # inside a word, or inside a parameter's brackets, belongs to the name.
+    for mark in re.finditer(r"(?<!\S)#", line):
+        before = line[: mark.start()]
+        if before.count("[") <= before.count("]"):
+            return before
+    return line
+
+
+def _read_names(file: Path, named_at: Place) -> tuple[str, ...]:
+    """One name a line. Paddle starts such a file with its own name."""
+    names = []
+    for number, line in enumerate(read_text(file, MAX_LIST_BYTES, named_at).split("\n"), 1):
+        if name := _without_comment(line.lstrip("\ufeff")).strip():
+            names.append(require_decoded(name, Place(file, number)))
+    # Paddle's disable_ut_npu_910b begins with the name of the list that it was copied from.
+    if names and (names[0] in (file.name, file.stem) or names[0].startswith("disable_ut_")):
+        del names[0]
+    return tuple(dict.fromkeys(names))
+
+
+class _ListReader:
+    """Reads one suite's lists, and notes the files that it opened."""
+
+    def __init__(self, title: str, folder: Path, within: Path | None) -> None:
+        self._title = title
+        self._within = within
+        self._folder = folder
+        self.files: list[Path] = []
+
+    def name_lists(self, key: str, node: Node) -> tuple[NameList, ...]:
+        what = f"{self._title}: {key}"
+        if isinstance(node.value, str):
+            if not os.path.exists(self._path(node, what)):
+                hint = f"To name a test, write a list: [{node.value}]."
+                raise node.place.error(f"{what}: the file {node.value!r} does not exist. {hint}")
+            return (self._from_file(node, what, None),)
+        entries = node.value if isinstance(node.value, list) else [node]
+        names = _names([entry for entry in entries if not isinstance(entry.value, dict)], what)
+        lists = [NameList(origin=key, patterns=names)] if names else []
+        for entry in entries:
+            if isinstance(entry.value, dict):
+                keys = entry.mapping(what, ("file", "model"))
+                if "file" not in keys:
+                    raise entry.place.error(f"{what}: this entry needs a 'file'.")
+                model = keys["model"].text(f"{what}: model") if "model" in keys else None
+                lists.append(self._from_file(keys["file"], what, model or None))
+        return tuple(lists)
+
+    def test_map(self, node: Node) -> dict[str, tuple[str, ...]]:
+        what = f"{self._title}: tests_for"
+        if isinstance(node.value, str):
+            node = read_document(self._file(node, what), MAX_LIST_BYTES, node.place)
+        tests = {}
+        for pattern, names in node.mapping(what).items():
+            if pattern.startswith("!"):
+                raise names.place.error(f"{what}: {pattern!r} cannot exclude. Map the files to [] instead.")
+            try:
+                check_pattern(pattern)
+            except ValueError as error:
+                raise names.place.error(f"{what}: {error}") from None
+            tests[pattern] = _names(names.sequence(f"{what}: {pattern}"), what)
+        return tests
+
+    def _path(self, node: Node, what: str) -> Path:
+        path = absolute(node.text(f"{what}: file"), self._folder)
+        check_inside(path, self._within, node.place.error, f"{what}: ")
+        return path
+
+    def _file(self, node: Node, what: str) -> Path:
+        self.files.append(self._path(node, what))
+        return self.files[-1]
+
+    def _from_file(self, node: Node, what: str, model: str | None) -> NameList:
+        file = self._file(node, what)
+        return NameList(origin=file.name, patterns=_read_names(file, node.place), model=model)
+
+
+def _names(nodes: list[Node], what: str) -> tuple[str, ...]:
+    names = (node.text(f"{what}: a name").strip() for node in nodes if not node.null)
+    return tuple(dict.fromkeys(filter(None, names)))

@@ -4,9 +4,7 @@ import graphlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from accelci.config.document import Node
-from accelci.config.expressions import holds_expression, substitute
-from accelci.config.files import Place
+from accelci.config.document import Node, Place, holds_expression, substitute
 from accelci.config.runner import load_runner, read_runner, runner_section
 from accelci.config.settings import Runner, Suite
 from accelci.config.suite import load_suite, read_suite, suite_section

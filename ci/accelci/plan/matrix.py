@@ -7,8 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from accelci.config.document import Node
-from accelci.config.files import Place
+from accelci.config.document import Node, Place
 from accelci.config.workflow import Workflow, is_one_line
 from accelci.names import did_you_mean
 

@@ -4,9 +4,17 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from accelci.config.document import Node, parse_document, read_document
-from accelci.config.expressions import holds_expression, substitute
-from accelci.config.files import Place, check_inside, decode, shown
+from accelci.config.document import (
+    Node,
+    Place,
+    check_inside,
+    decode,
+    holds_expression,
+    parse_document,
+    read_document,
+    shown,
+    substitute,
+)
 from accelci.config.runner import load_runner, read_runner, runner_section
 from accelci.config.settings import Mount, Runner
 from accelci.config.workflow import Workflow, workflow_from

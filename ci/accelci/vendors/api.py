@@ -2,7 +2,6 @@
 
 from accelci.errors import MachineError
 from accelci.model import Device
-from accelci.vendors.base import ContainerAccess, Machine, Vendor, process_filter
-from accelci.vendors.faults import FaultTable
+from accelci.vendors.base import ContainerAccess, FaultTable, Machine, Vendor, process_filter
 
 __all__ = ["ContainerAccess", "Device", "FaultTable", "Machine", "MachineError", "Vendor", "process_filter"]

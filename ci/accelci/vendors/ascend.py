@@ -7,8 +7,15 @@ from dataclasses import replace
 
 from accelci.errors import MachineError
 from accelci.model import Device
-from accelci.vendors import codes, toolkits
-from accelci.vendors.base import ContainerAccess, Machine, StaticSlice, Vendor, process_filter, runtime_request
+from accelci.vendors.base import (
+    ContainerAccess,
+    FaultTable,
+    Machine,
+    StaticSlice,
+    Vendor,
+    process_filter,
+    runtime_request,
+)
 from accelci.vendors.npu_smi import Chip, read_info, read_map, read_vnpus
 from accelci.vendors.tables import read_tool
 from accelci.vendors.topology import Groups, GroupsOfFour, Topology, pairs
@@ -40,16 +47,104 @@ _TORCH_NPU_FOR_CANN = {
     "9.1.0": ("2.12.0", "2.11.0", "2.10.0.post4"),
 }
 
+# A code that ends in 9999 is a catch-all, and says nothing.
+_FAULTS = FaultTable(
+    {
+        "hardware": {
+            "507010": "the device's heartbeat was lost",
+            "507053": "device memory error",
+            "507054": "multi-bit ECC error in HBM",
+            "507056": "link error",
+            "0x40F84E00": "the device's heartbeat was lost",
+            "0x80E01801": "multi-bit ECC error in HBM",
+            "0x80E18402": "ECC error in HBM",
+        },
+        "infrastructure": {
+            "-8005": "the management interface did not start, often because another container holds the chip",
+            "-8020": "another container holds the chip",
+            "507033": "the device did not start",
+            "507901": "the host lost its connection to the device",
+            "E39007": "a process on the device did not start in time",
+            "EI0019": "an HCCL port is taken",
+            "EJ0001": "an earlier job is still running on the device",
+            "EJ0002": "a network port of the device is down",
+            "EJ0003": "a port is taken",
+            "EL0001": "the device is absent",
+            "EL0005": "the device is busy",
+        },
+        "setup": {
+            "107001": "the device id is not valid",
+            "207004": "there is no device",
+            "507008": "the chip's version cannot be read",
+            "EE1015": "the driver is too old",
+        },
+        "ambiguous": {
+            "507055": "suspected device memory error",
+            "507057": "suspected fault of a peer",
+            "507899": "internal error of the driver",
+            "EI0002": "HCCL timed out waiting, as it also does after a rank crashes",
+            "EI0006": "HCCL timed out connecting, as it also does after a rank crashes",
+            "EI0013": "RoCE error",
+        },
+        "test": {
+            "107000": "a parameter is not valid",
+            "507011": "a model failed to execute",
+            "EI0005": "the ranks disagree about a collective's parameters",
+            **dict.fromkeys(("207001", "EL0004", "NPU out of memory"), "the device is out of memory"),
+            **dict.fromkeys(("507014", "507034"), "a kernel timed out"),
+            **dict.fromkeys(("507015", "507018", "507035"), "a kernel raised an exception"),
+        },
+    }
+)
+
+# CANN's own script needs bash, so bash runs it and hands back the variables that it changed.
+_LOAD_CANN = r"""
+for accelci_path in /usr/local/Ascend/driver/lib64/common /usr/local/Ascend/driver/lib64/driver; do
+  case ":${LD_LIBRARY_PATH:-}:" in
+    *":$accelci_path:"*) ;;
+    *) [ ! -d "$accelci_path" ] || export LD_LIBRARY_PATH="$accelci_path${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" ;;
+  esac
+done
+for accelci_path in "${HOME:-}/Ascend/ascend-toolkit" "${HOME:-}/Ascend/cann" \
+    /usr/local/Ascend/ascend-toolkit /usr/local/Ascend/cann; do
+  if [ -z "${ASCEND_HOME_PATH:-}" ] && [ -r "$accelci_path/set_env.sh" ] && command -v bash >/dev/null; then
+    eval "$(bash -c '
+      declare -A accelci_before
+      for accelci_name in $(compgen -e); do accelci_before[$accelci_name]=${!accelci_name}; done
+      accelci_script=$1 accelci_quote=$2
+      set --
+      . "$accelci_script" >/dev/null 2>&1 </dev/null
+      set +eu
+      for accelci_name in $(compgen -e); do
+        accelci_value=${!accelci_name}
+        case $accelci_name in _ | PWD | OLDPWD | SHELLOPTS) continue ;; esac
+        [ "$accelci_value" != "${accelci_before[$accelci_name]}" ] || continue
+        accelci_escaped=$accelci_quote\"$accelci_quote\"$accelci_quote
+        echo "export $accelci_name=$accelci_quote${accelci_value//$accelci_quote/$accelci_escaped}$accelci_quote"
+      done' accelci "$accelci_path/set_env.sh" "'")"
+    break
+  fi
+done
+unset accelci_path
+"""
+
+_CANN_VERSIONS = r"""
+for accelci_path in "${ASCEND_HOME_PATH:-/usr/local/Ascend/ascend-toolkit/latest}"/*-linux/ascend_toolkit_install.info
+do
+  [ ! -r "$accelci_path" ] || { sed -n 's/^version=/accelci-version toolkit /p' "$accelci_path"; echo; }
+done
+"""
+
 
 class Ascend(Vendor):
     """Huawei's NPUs, found with `npu-smi`."""
 
     name = "ascend"
     idle_memory_mb = 6144  # an idle 910B shows 3 to 4 GB
-    toolkit_script = toolkits.LOAD_CANN
-    versions_script = toolkits.CANN_VERSIONS
+    toolkit_script = _LOAD_CANN
+    versions_script = _CANN_VERSIONS
     log_globs = ("**/plog-*.log", "**/device-*.log")
-    faults = codes.ASCEND
+    faults = _FAULTS
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
         chips = read_tool(machine, ["npu-smi", "info"], read_info, _ADVICE)
@@ -129,7 +224,16 @@ class Ascend(Vendor):
             return None
 
     def mismatch(self, versions: Mapping[str, str]) -> str | None:
-        return _torch_npu_mismatch(versions)
+        """Which torch_npu goes with which CANN and torch. Only what is known is reported."""
+        cann, torch, plugin = (versions.get(key, "").partition("+")[0] for key in ("toolkit", "torch", "torch_npu"))
+        problems = []
+        if _release_of(torch) and _release_of(plugin) and _release_of(torch) != _release_of(plugin):
+            problems.append(f"torch_npu {plugin} needs torch {_release_of(plugin)}, not {torch}")
+        meant = next((release for release, plugins in _TORCH_NPU_FOR_CANN.items() if plugin in plugins), None)
+        if meant and (fitting := _TORCH_NPU_FOR_CANN.get(cann.upper())) and plugin not in fitting:
+            others = " or ".join(fitting)
+            problems.append(f"torch_npu {plugin} is made for CANN {meant}; CANN {cann} goes with {others}")
+        return "; ".join(problems) or None
 
     def reset_command(self, device: Device) -> str | None:
         if device.card is None:  # the tool no longer lists it
@@ -222,18 +326,6 @@ def _device(chip: Chip, physical_id: int, rank: int) -> Device:
         processes=chip.processes,
         driver=chip.driver,
     )
-
-
-def _torch_npu_mismatch(versions: Mapping[str, str]) -> str | None:
-    """Which torch_npu goes with which CANN and torch. Only what is known is reported."""
-    cann, torch, plugin = (versions.get(key, "").partition("+")[0] for key in ("toolkit", "torch", "torch_npu"))
-    problems = []
-    if _release_of(torch) and _release_of(plugin) and _release_of(torch) != _release_of(plugin):
-        problems.append(f"torch_npu {plugin} needs torch {_release_of(plugin)}, not {torch}")
-    meant = next((release for release, plugins in _TORCH_NPU_FOR_CANN.items() if plugin in plugins), None)
-    if meant and (fitting := _TORCH_NPU_FOR_CANN.get(cann.upper())) and plugin not in fitting:
-        problems.append(f"torch_npu {plugin} is made for CANN {meant}; CANN {cann} goes with {' or '.join(fitting)}")
-    return "; ".join(problems) or None
 
 
 def _release_of(version: str) -> str | None:

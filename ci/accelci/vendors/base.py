@@ -1,15 +1,62 @@
-"""What accelci needs to know about a make of card."""
+"""What accelci needs to know about a make of card, and about its error codes."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import cached_property
+from typing import Literal, Protocol, get_args
 
 from accelci.config.forms import TopologySetting
 from accelci.model import Device
-from accelci.vendors import toolkits
-from accelci.vendors.faults import Fault, FaultTable
 from accelci.vendors.topology import Topology, from_setting
+
+FaultKind = Literal["hardware", "infrastructure", "setup", "ambiguous", "test"]  # the gravest first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    """One error code, with its meaning."""
+
+    kind: FaultKind
+    code: str
+    meaning: str
+
+
+# Such as `error code is 507054`, `retCode=507054` and `runtime result = 507054`. Every repeat is bounded.
+_NUMBERED = (
+    r"(?i:(?:\b|_)(?:err(?:or)?(?:[ _]?(?:code|no))?|ret(?:urn)?(?:[ _]?code)?|result|event[ _]?id)"
+    r"(?: is)?[ :=\[(]{1,4}((?:0x)?[0-9a-f]{6,8}|-[0-9]{4})\b(?!\.[0-9]))"
+)
+
+
+class FaultTable:
+    """Meanings by kind and code. A number counts only after words that call it a code; other codes count anywhere.
+
+    A test can print any of them, so a fault is a suspicion, never a proof. The kinds are ours, not the vendors'.
+    """
+
+    def __init__(self, meanings: Mapping[FaultKind, Mapping[str, str]]) -> None:
+        self._faults = {
+            _key(code): Fault(kind=kind, code=code, meaning=meaning)
+            for kind, codes in meanings.items()
+            for code, meaning in codes.items()
+        }
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        words = [re.escape(fault.code) for fault in self._faults.values() if fault.code[0].isalpha()]
+        return re.compile(rf"{_NUMBERED}|\b({'|'.join(words)})(?![0-9A-Za-z])" if words else _NUMBERED, re.ASCII)
+
+    def classify(self, text: str) -> Fault | None:
+        """The gravest fault that the text names, and of those the first."""
+        found = (self._faults.get(_key(match[match.lastindex or 0])) for match in self._pattern.finditer(text))
+        order = get_args(FaultKind)
+        return min(filter(None, found), key=lambda fault: order.index(fault.kind), default=None)
+
+
+def _key(code: str) -> str:
+    return code.lower().removeprefix("0x")
 
 
 class Machine(Protocol):
@@ -52,6 +99,7 @@ class Vendor(ABC):
     """A subclass sets `name` and writes the three abstract methods. All else has a default."""
 
     name: str
+    # Both scripts must be safe in any `sh`, also with `-eu`.
     toolkit_script = ""  # sourced by `sh` where the tests run: loads the toolkit, if there is one
     versions_script = ""  # run after it: prints a line `accelci-version NAME VERSION` for `toolkit` and its libraries
     log_globs: tuple[str, ...] = ()  # the device logs, below the folder given to `log_variables`
@@ -103,7 +151,7 @@ class Vendor(ABC):
 
     def read_versions(self, output: str) -> dict[str, str]:
         """From the output of `versions_script`."""
-        return toolkits.read_versions(output)
+        return dict(re.findall(r"^accelci-version (\S+) (\S+)[ \r]*$", output, re.MULTILINE))
 
     def mismatch(self, versions: Mapping[str, str]) -> str | None:
         """A warning where the toolkit and a framework are known not to go together."""

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from accelci.errors import MachineError
 from accelci.model import Device
-from accelci.vendors import codes, toolkits
-from accelci.vendors.base import ContainerAccess, Machine, Vendor, process_filter, runtime_request
+from accelci.vendors.base import ContainerAccess, FaultTable, Machine, Vendor, process_filter, runtime_request
 from accelci.vendors.tables import Table, check_ids, number, optional_number, read_tool, tables, usage
 from accelci.vendors.topology import Boards, Topology
 
@@ -19,14 +18,57 @@ _INFO_LINE = re.compile(r"^(?:Card ([0-9]{1,9})|[ \t]*Health State[ \t]*:(.*))[ 
 _DRIVER = re.compile(r"Driver v?([0-9][\w.]*)")
 _ADVICE = "Check that the driver is loaded and that the user may open /dev/cambricon_ctl."
 
+_FAULTS = FaultTable(
+    {
+        "hardware": {
+            **dict.fromkeys(("100016", "CN_ERROR_ECC_UNCORRECTABLE"), "uncorrectable ECC error"),
+            **dict.fromkeys(("101423", "101424"), "link error"),
+        },
+        "infrastructure": {
+            "100003": "the driver is gone",
+            "100008": "the device is not ready",
+            "100009": "the driver does not match its library",
+            "100013": "cards of different generations are visible",
+            **dict.fromkeys(("100004", "CN_ERROR_NO_DEVICE"), "there is no device"),
+        },
+        "test": {
+            **dict.fromkeys(("100100", "MLU out of memory"), "the device is out of memory"),
+            **dict.fromkeys(("CN_INVOKE_ERROR", "100200", *map(str, range(100120, 100139))), "a kernel failed"),
+        },
+    }
+)
+
+_LOAD_NEUWARE = r"""
+if [ -d "${NEUWARE_HOME:-/usr/local/neuware}" ]; then
+  export NEUWARE_HOME="${NEUWARE_HOME:-/usr/local/neuware}"
+  case ":$PATH:" in *":$NEUWARE_HOME/bin:"*) ;; *) export PATH="$NEUWARE_HOME/bin:$PATH" ;; esac
+  case ":${LD_LIBRARY_PATH:-}:" in
+    *":$NEUWARE_HOME/lib64:"*) ;;
+    *) export LD_LIBRARY_PATH="$NEUWARE_HOME/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" ;;
+  esac
+fi
+"""
+
+# A library's version is the end of the name that its link leads to, as in libcnnl.so.1.23.2.
+_NEUWARE_VERSIONS = r"""
+accelci_path=${NEUWARE_HOME:-/usr/local/neuware}
+if [ -r "$accelci_path/version.txt" ]; then
+  sed -n '1s/^[^0-9]*\([0-9][0-9A-Za-z.]*\).*/accelci-version toolkit \1/p' "$accelci_path/version.txt"
+  echo
+fi
+for accelci_pair in cnnl:cnnl cncl:cncl mlu-ops:mluops; do
+  readlink -f "$accelci_path/lib64/lib${accelci_pair#*:}.so" | sed -n "s/.*\.so\./accelci-version ${accelci_pair%:*} /p"
+done
+"""
+
 
 class Mlu(Vendor):
     """Cambricon's cards, found with `cnmon`."""
 
     name = "mlu"
-    toolkit_script = toolkits.LOAD_NEUWARE
-    versions_script = toolkits.NEUWARE_VERSIONS
-    faults = codes.MLU
+    toolkit_script = _LOAD_NEUWARE
+    versions_script = _NEUWARE_VERSIONS
+    faults = _FAULTS
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
         cards = read_tool(machine, ["cnmon"], _read_cnmon, _ADVICE)

@@ -5,22 +5,47 @@ from dataclasses import replace
 
 from accelci.errors import MachineError
 from accelci.model import Device
-from accelci.vendors import codes, toolkits
-from accelci.vendors.base import ContainerAccess, Machine, Vendor, process_filter, runtime_request
+from accelci.vendors.base import ContainerAccess, FaultTable, Machine, Vendor, process_filter, runtime_request
 from accelci.vendors.tables import Unreadable, check_ids, number, optional_number, read_tool
 
 _GPU_FIELDS = ("index", "uuid", "name", "memory.used", "memory.total")
 _PROCESS_FIELDS = ("gpu_uuid", "pid")
-_FAULTS = ("[Unknown Error]", "[GPU is lost]", "[GPU requires reset]")
+_SICK_STATES = ("[Unknown Error]", "[GPU is lost]", "[GPU requires reset]")
 _ADVICE = "Check that the driver is loaded, and that its libraries are of the same version."
+
+_FAULTS = FaultTable(
+    {
+        "hardware": {
+            "uncorrectable ECC error encountered": "uncorrectable ECC error",
+            "uncorrectable NVLink error": "link error",
+        },
+        "infrastructure": {"busy or unavailable": "the device is busy"},
+        "setup": {
+            "CUDA driver version is insufficient": "the driver is too old",
+            "no CUDA-capable device is detected": "there is no device",
+        },
+        "test": {
+            "CUDA out of memory": "the device is out of memory",
+            **dict.fromkeys(("device-side assert triggered", "an illegal memory access"), "a kernel failed"),
+        },
+    }
+)
+
+_CUDA_VERSIONS = r"""
+if [ -n "${CUDA_VERSION:-}" ]; then
+  echo "accelci-version toolkit $CUDA_VERSION"
+elif command -v nvcc >/dev/null; then
+  nvcc --version | sed -n 's/.*, V\([0-9.]*\).*/accelci-version toolkit \1/p'
+fi
+"""
 
 
 class Nvidia(Vendor):
     """NVIDIA's GPUs, found with `nvidia-smi`."""
 
     name = "nvidia"
-    versions_script = toolkits.CUDA_VERSIONS
-    faults = codes.NVIDIA
+    versions_script = _CUDA_VERSIONS
+    faults = _FAULTS
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
         gpus = read_tool(machine, _query("gpu", _GPU_FIELDS), _read_gpus, _ADVICE)
@@ -62,11 +87,11 @@ def _read_gpus(output: str) -> list[tuple[str, Device]]:
 
 def _device(row: dict[str, str]) -> Device:
     index = number(row["index"], "a GPU's index")
-    fault = next((row[field].strip("[]") for field in _GPU_FIELDS if row[field] in _FAULTS), None)
+    fault = next((row[field].strip("[]") for field in _GPU_FIELDS if row[field] in _SICK_STATES), None)
     return Device(
         id=index,
         logical_id=index,
-        model="" if row["name"] in _FAULTS else row["name"],
+        model="" if row["name"] in _SICK_STATES else row["name"],
         health=fault,
         sick=fault is not None,
         memory_used_mb=optional_number(row["memory.used"].removesuffix(" MiB")),

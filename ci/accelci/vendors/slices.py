@@ -4,7 +4,8 @@ import math
 from functools import cache
 from pathlib import Path
 
-from accelci.config.hami import ChipSpec, HamiConfig, read_hami_config
+from accelci.config.document import read_document
+from accelci.config.hami import ChipSpec, HamiConfig, hami_config_from
 from accelci.config.settings import Runner, Suite
 from accelci.vendors.requirements import model_matches
 
@@ -13,7 +14,7 @@ _MLU_MEMORY_UNIT_MB = 256
 
 @cache
 def _built_in() -> HamiConfig:
-    return read_hami_config(Path(__file__).with_name("templates.yaml"))
+    return hami_config_from(read_document(Path(__file__).with_name("templates.yaml")))
 
 
 def spec_for(model: str, config: HamiConfig | None) -> ChipSpec | None:

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from accelci.errors import UsageError
+from accelci.vendors import Registry
 from accelci.vendors.cpu import Cpu
-from accelci.vendors.registry import Registry
 from support.project import REPOSITORY
 
 [EXAMPLE] = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/vendors.md").read_text(), re.DOTALL)

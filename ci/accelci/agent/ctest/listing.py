@@ -96,6 +96,4 @@ def main() -> None:
         }
         for test in listing["tests"]
     ]
-    AgentConnection(own_output=False).send(
-        {"project": _project(), "environment": _preset_environment(), "entries": entries}
-    )
+    AgentConnection().send({"project": _project(), "environment": _preset_environment(), "entries": entries})

@@ -112,7 +112,8 @@ def _output(process: subprocess.Popen[bytes], source: int, spec: Message, agent:
             return
 
 
-def _watch(spec: Message, agent: AgentConnection) -> None:
+def main() -> None:
+    spec, agent = job_spec(), AgentConnection()
     for file in spec["required_files"]:
         if not os.path.exists(file):
             agent.send({"unstarted": f"its required file {file} does not exist"})
@@ -157,7 +158,3 @@ def _keep_draining(output: int) -> NoReturn:
         while True:
             os.wait()
     os._exit(0)
-
-
-def main() -> None:
-    _watch(job_spec(), AgentConnection(own_output=False))

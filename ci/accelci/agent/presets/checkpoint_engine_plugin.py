@@ -8,7 +8,7 @@ from typing import Any, Generator
 
 import pytest
 
-from ..pytest.items import CONVENTIONS
+from ..pytest.records import CONVENTIONS
 from . import removed_afterwards
 
 _SCRATCH = ("/dev/shm/checkpoint_engine_tests", "/tmp/checkpoint_engine_tests")

@@ -8,7 +8,7 @@ from typing import Any, Generator
 
 import pytest
 
-from ..pytest.items import CONVENTIONS
+from ..pytest.records import CONVENTIONS
 from ..wire import Message
 from . import removed_afterwards
 

@@ -108,6 +108,4 @@ def _examine(entry: Message) -> bool:
 
 
 def main() -> None:
-    AgentConnection(own_output=False).send(
-        {"collective": [name for name, entry in job_spec().items() if _examine(entry)]}
-    )
+    AgentConnection().send({"collective": [name for name, entry in job_spec().items() if _examine(entry)]})

@@ -11,6 +11,7 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import gc
+import io
 import os
 import sys
 import time
@@ -18,16 +19,15 @@ import traceback
 from functools import partial
 from os import getpid
 from pathlib import Path
-from typing import Any, Generator
+from typing import Any, Callable, Generator
 
 import pytest
+from _pytest.fixtures import FixtureDef
 
 from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
 from ..output import clip
 from ..wire import Message
-from . import reports
-from .items import by_id, describe
-from .patches import announce_shared_teardowns, silence_progress
+from .records import DETAILS_BYTES, attempt_of, by_id, cause_of, describe, skip_reason, text_of
 
 Wrapper = Generator[None, Any, None]
 
@@ -36,6 +36,8 @@ _now = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 
 # Nearly all that importing and collecting make is kept, so searching it for garbage only delays the tests.
 _THRESHOLDS, _WHILE_IMPORTING = gc.get_threshold(), (1_000_000, *gc.get_threshold()[1:])
+
+
 gc.set_threshold(*_WHILE_IMPORTING)
 
 if int(pytest.__version__.split(".")[0]) < 7:
@@ -134,10 +136,10 @@ class _Worker:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         entry = {"id": clip(report.nodeid, 4096)}
         if report.failed:
-            cause, details = reports.cause_of(report), reports.text_of(report)
+            cause, details = cause_of(report), text_of(report)
             self._uncollected.append({**entry, "outcome": "error", "message": cause, "details": details})
         elif report.skipped:
-            self._uncollected.append({**entry, "outcome": "skipped", "message": reports.skip_reason(report)})
+            self._uncollected.append({**entry, "outcome": "skipped", "message": skip_reason(report)})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
@@ -158,8 +160,8 @@ class _Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        silence_progress(self._config)
-        announce_shared_teardowns(self._config, self._announce_teardown)
+        _silence_progress(self._config)
+        _announce_shared_teardowns(self._config, self._announce_teardown)
         if self._spec["mode"] == "xdist":
             return None
         expected: pytest.Item | None = None
@@ -214,7 +216,7 @@ class _Worker:
             session._setupstate.teardown_exact(item)
         except BaseException as error:
             message = clip(traceback.format_exception_only(type(error), error)[-1].strip(), 2000)
-            details = clip(traceback.format_exc(), reports.DETAILS_BYTES)
+            details = clip(traceback.format_exc(), DETAILS_BYTES)
             self._agent.send_with_output({"op": "teardown_failed", "message": message, "details": details})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -242,7 +244,7 @@ class _Worker:
     def _finish(self, *, again: bool) -> None:
         assert self._running
         start = str(self._config.invocation_params.dir)
-        attempt = reports.attempt_of(self._reports, str(self._running.path), start)
+        attempt = attempt_of(self._reports, str(self._running.path), start)
         attempt["seconds"] = _now() - self._began
         test = self._ids[self._running]
         result = {"op": "finished", "test": test, "attempt": attempt, "again": again}
@@ -297,3 +299,54 @@ class _Worker:
         for process in filter(None, self._xdist_processes):
             if process.poll():
                 self._agent.send({"op": "xdist_worker_exited", "pid": process.pid, "status": process.returncode})
+
+
+# Changes to pytest's internals, where its hooks are not enough.
+
+
+class _Silencer:
+    """A plugin that discards what the terminal reporter prints for each report."""
+
+    def __init__(self, reporter: Any) -> None:
+        self._writer = reporter._tw
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_logreport(self) -> Generator[None, Any, None]:
+        file, self._writer._file = self._writer._file, io.StringIO()
+        yield
+        self._writer._file = file
+
+
+class _VerboseSilencer(_Silencer):
+    """A wrapper costs a short test much of its time, so these two are there only where needed."""
+
+    pytest_runtest_logstart = pytest_runtest_logfinish = _Silencer.pytest_runtest_logreport
+
+
+def _silence_progress(config: pytest.Config) -> None:
+    """Keeps pytest's own dots and file names out of the tests' logs."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter is None:
+        return
+    reporter.showfspath = reporter._show_progress_info = False
+    plain = type(reporter).__module__.startswith("_pytest.") and not reporter.showlongtestinfo
+    config.pluginmanager.register((_Silencer if plain else _VerboseSilencer)(reporter))
+
+
+def _announce_shared_teardowns(config: pytest.Config, announce: Callable[[int], None]) -> None:
+    """Announces 1 as a fixture that outlives one test begins its teardown, and -1 if that ends well.
+
+    The process may not live to report it afterwards. pytest's hooks would slow every fixture of every test.
+    """
+    finish = FixtureDef.finish
+
+    def announced(self: Any, request: Any) -> None:
+        __tracebackhide__ = True
+        if request.scope == "function" or self.cached_result is None or request.config is not config:
+            finish(self, request)
+        else:
+            announce(1)
+            finish(self, request)
+            announce(-1)
+
+    FixtureDef.finish = announced  # type: ignore[method-assign]

@@ -11,7 +11,7 @@ import jinja2
 import yaml
 
 from accelci.app.init.detect import SuggestedWorkflow, cards_here, default_branch, first_workflow, has_submodules
-from accelci.config.files import shown
+from accelci.config.document import shown
 from accelci.config.workflow import read_workflow
 from accelci.errors import UsageError
 from accelci.git import git_or_none, top_level

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from accelci.backends import source as source_tree
 from accelci.backends.shared import Shared, digest_of
-from accelci.config.files import MAX_LIST_BYTES, read_text
+from accelci.config.document import MAX_LIST_BYTES, read_text
 from accelci.config.settings import Runner, Suite
 from accelci.errors import UsageError
 

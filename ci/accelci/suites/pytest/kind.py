@@ -30,7 +30,7 @@ class Pytest(Kind):
         self.can_prewarm = self.takes_batches
 
     def test_of(self, test_id: str, found: Message) -> Test:
-        """`found` is what the agent's `pytest.items.describe` said."""
+        """`found` is what the agent's `pytest.records.describe` said."""
         fault = Attempt(outcome="error", message=found["fault"]) if "fault" in found else None
         test = Test(id=test_id, file=found["file"], width=found.get("width"), group=found.get("group"), result=fault)
         return replace(test, group=test.file) if process_key(self.suite, test) == test.file else test
