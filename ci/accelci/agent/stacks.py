@@ -11,13 +11,15 @@ import shutil
 import signal
 import subprocess
 import time
-from typing import Callable
+from typing import Callable, List
 
 from . import tree
 from .job import Job
 from .wire import Message
 
 DUMP_SIGNAL = 59  # a real-time signal that nothing else uses; sitecustomize registers it
+
+_Threads = List[List[List[object]]]  # each thread as frames, and each frame as file, line and function
 
 _BUDGET_SECONDS = 10.0
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -63,7 +65,7 @@ def _rank_of(pid: int, folder: str) -> int | None:
     return next((int(environ[name]) for name in _RANK_VARIABLES if environ.get(name, b"").isdigit()), None)
 
 
-def _by_py_spy(pid: int) -> list[list[list[object]]]:
+def _by_py_spy(pid: int) -> _Threads:
     if not shutil.which("py-spy"):
         return []
     try:
@@ -74,7 +76,7 @@ def _by_py_spy(pid: int) -> list[list[list[object]]]:
         return []
 
 
-def _by_signal(pid: int, folder: str) -> list[list[list[object]]]:
+def _by_signal(pid: int, folder: str) -> _Threads:
     if not _handles(pid, DUMP_SIGNAL):
         return []
     with open(os.path.join(folder, "stacks"), "rb") as dumps:
@@ -83,7 +85,7 @@ def _by_signal(pid: int, folder: str) -> list[list[list[object]]]:
         return _await_dump(dumps.read)
 
 
-def _by_abort(pid: int, job: Job) -> list[list[list[object]]]:
+def _by_abort(pid: int, job: Job) -> _Threads:
     """For a process whose PYTHONPATH was replaced: PYTHONFAULTHANDLER still prints its stack as it dies."""
     if not _handles(pid, signal.SIGABRT):
         return []
@@ -93,7 +95,7 @@ def _by_abort(pid: int, job: Job) -> list[list[list[object]]]:
     return _await_dump(lambda: b"".join(pipe.read() for pipe in job.pipes()))
 
 
-def _await_dump(read: Callable[[], bytes]) -> list[list[list[object]]]:
+def _await_dump(read: Callable[[], bytes]) -> _Threads:
     text = b""
     for _ in range(30):
         time.sleep(0.03)

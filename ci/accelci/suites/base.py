@@ -33,9 +33,6 @@ class Recorder(Protocol):
     def finished(self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False) -> None:
         """With `again`, the test's own tool is about to retry it. A test that was never listed joins the cell."""
 
-    def abandoned(self, test: str) -> None:
-        """It was started, and then ended through no fault of its own."""
-
     def withdrawn(self, test: str) -> None:
         """It was announced, but never began."""
 

@@ -81,9 +81,6 @@ class WorkerRecorder:
                     self.send_held()
                     self._exit_if_agent_restarted()
 
-    def abandoned(self, test: str) -> None:
-        self.finished(test, Attempt(outcome="not_run", message="it was ended together with a test that hung"))
-
     def withdrawn(self, test: str) -> None:
         del self.running[test]
 

@@ -216,8 +216,9 @@ class _XdistSession:
             context.record.step_failed("worker exit" if self.collected else "worker start", attempt, ended.output)
         else:
             self._cut_short(pid, attempt, b"".join(outputs))
+        abandoned = Attempt(outcome="not_run", message="it was ended together with a test that hung")
         for bystander, _ in self.running.values():
-            context.record.abandoned(bystander)
+            context.record.finished(bystander, abandoned)
 
     def _cut_short(self, pid: int, attempt: Attempt, output: bytes) -> None:
         attempt = replace(attempt, shared_teardown=self.open_teardowns[pid] > 0)

@@ -40,10 +40,7 @@ class Pytest(Kind):
         return PytestLauncher(context=context, planned=planned, plugin=self.plugin, start_up=self.start_up)
 
     def warm_up(self, context: LeaseContext) -> None:
-        process, deadline = CollectionProcess(self._launcher(context)), time.monotonic() + self.suite.collect_timeout
-        process.warm_up(lambda: time.monotonic() > min(deadline, self._too_late))
-        if context.agent.busy:
-            context.prewarmed = process.collected
+        CollectionProcess(self._launcher(context)).warm_up(lambda: time.monotonic() > self._too_late)
 
     def end_prewarmed(self, context: LeaseContext) -> None:
         if self.vendor == "cpu":  # tests are running by now, and the end of its session could overwrite their reports

@@ -145,12 +145,15 @@ class CollectionProcess:
 
     def warm_up(self, too_late: Callable[[], bool]) -> None:
         """The same, but it ends a process that has met any trouble."""
-        agent, began = self.launcher.context.agent, time.monotonic()
+        context, began = self.launcher.context, time.monotonic()
         self.launcher.spawn("warm")
-        while not self._await_ready(began, time.monotonic() + _LOOK_SECONDS) and not too_late():
-            pass
-        if agent.busy and (self.has_session_hooks is not False or failed_to_collect(self.collected.body)):
-            agent.kill()
+        while not self._await_ready(began, time.monotonic() + _LOOK_SECONDS):
+            if too_late() or time.monotonic() - began > context.suite.collect_timeout:
+                break
+        if self.has_session_hooks is False and not failed_to_collect(self.collected.body):
+            context.prewarmed = self.collected
+        elif context.agent.busy:
+            context.agent.kill()
 
     def _await_ready(self, began: float, deadline: float) -> bool:
         while self.has_session_hooks is None:
