@@ -143,7 +143,9 @@ class WorkerPool:
 
     def _on_granted(self, state: WorkerState, devices: tuple[int, ...]) -> None:
         worker, cell = state.worker, self._cell
-        _log.debug("%s holds devices %s of %s", state, list(devices), state.node)
+        _log.debug(
+            "%s has its lease, with %s", state, f"devices {list(devices)} of {state.node}" if devices else "no card"
+        )
         self._run.scheduler.granted(worker)
         started = events.WorkerStarted(
             worker=worker.id,
