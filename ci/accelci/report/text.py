@@ -1,12 +1,13 @@
 """Users' text made fit to show, figures put into words, and tables for a terminal."""
 
+import io
 import math
 import re
 import shlex
 import time
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import groupby, zip_longest
+from itertools import groupby
 
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([B0])")
 _UNUSUAL = re.compile(r"[^\t\n -~]")
@@ -15,6 +16,7 @@ _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 # The Actions runner obeys `::name` at the start of a line, and `##[name]` anywhere in it.
 _ACTIONS_COMMAND = re.compile(r"^[^\S\n]*:(?=:)|##(?=\[)", re.MULTILINE)
 _YEAR_10000 = 253_402_300_800
+_UNLIMITED_COLUMNS = 1 << 30
 
 
 def _visible(match: re.Match[str]) -> str:
@@ -95,9 +97,14 @@ def place(host: str, devices: Iterable[int]) -> str:
 
 def table(rows: Iterable[Sequence[str]], *, indent: int = 0) -> list[str]:
     """One line for each row, in columns that also align where a character is wide. Nothing is wrapped or cut."""
-    # Only Rich's widths: every run ends with a table, and `rich.table` is slow to import.
-    from rich.cells import cell_len, set_cell_size
+    # Imported here, since every command loads this module and few draw a table.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
-    texts = [list(map(spelled, row)) for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip_longest(*texts, fillvalue="")]
-    return [" " * indent + "  ".join(map(set_cell_size, row, widths)).rstrip() for row in texts]
+    grid = Table.grid(padding=(0, 2))
+    for row in rows:
+        grid.add_row(*(Text(spelled(text)) for text in row))  # Rich never reads a `Text` as markup
+    drawn = io.StringIO()
+    Console(file=drawn, width=_UNLIMITED_COLUMNS, force_terminal=False, color_system=None).print(grid)
+    return [" " * indent + line.rstrip() for line in drawn.getvalue().splitlines()[: grid.row_count]]
