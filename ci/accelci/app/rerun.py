@@ -27,7 +27,7 @@ from accelci.plan.cells import Cell
 from accelci.plan.shards import ShardTests
 from accelci.report.text import spelled
 from accelci.results.folder import RunFolder
-from accelci.results.merge.carry import carry
+from accelci.results.merge.cells import carry
 from accelci.results.verdict import blocks
 
 _DIGEST = re.compile(r"(?:(?P<name>[\w][\w./:-]*)@)?sha256:[0-9a-f]{64}", re.ASCII)

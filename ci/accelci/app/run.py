@@ -19,8 +19,7 @@ from accelci.plan.cells import Cell, Plan
 from accelci.plan.shards import parse_shard, sharded
 from accelci.results.folder import RunFolder, file_name
 from accelci.results.history.queries import expected_seconds
-from accelci.results.merge.carry import carry
-from accelci.results.merge.cells import CellInput, oldest_first
+from accelci.results.merge.cells import CellInput, carry, oldest_first
 
 if TYPE_CHECKING:
     from accelci.github.live import LiveStatuses

@@ -16,6 +16,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from typing_extensions import dataclass_transform
+
 from accelci import events
 from accelci.causes import Cause
 from accelci.dispatch.jobs import Job, RunTests
@@ -44,52 +46,61 @@ class ExitReason(Enum):
     UNPLACEABLE = "the cluster does not place it"
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class _Record:
+    """Makes each subclass a frozen dataclass."""
+
+    def __init_subclass__(cls, *, kw_only: bool = False) -> None:
+        dataclass(frozen=True, kw_only=kw_only)(cls)
+
+
+class Message(_Record):
+    """Goes to `Loop.handle`."""
+
+
+class Command(_Record):
+    """Goes to `Executor.execute`."""
+
+
 # Messages about the run.
 
 
-@dataclass(frozen=True)
-class Tick:
+class Tick(Message):
     """Time has passed. The first one starts the run."""
 
 
-@dataclass(frozen=True)
-class Cancelled:
+class Cancelled(Message):
     signal: int
     at: float  # on the monotonic clock
 
 
-@dataclass(frozen=True)
-class DiskFull:
+class DiskFull(Message):
     """The run's folder cannot be written."""
 
     cause: Cause
 
 
-@dataclass(frozen=True)
-class Reported:
+class Reported(Message):
     """An event that the loop only has to record."""
 
     event: events.Event
 
 
-@dataclass(frozen=True)
-class Noticed:
+class Noticed(Message):
     """Something to tell the user once, however many threads send it."""
 
     level: Literal["info", "warning"]
     what: str | Cause
 
 
-@dataclass(frozen=True)
-class ProvidersClosed:
+class ProvidersClosed(Message):
     """Answers `CloseProviders`."""
 
 
 # Messages about a host.
 
 
-@dataclass(frozen=True, kw_only=True)
-class HostSurveyed:
+class HostSurveyed(Message, kw_only=True):
     """What others do on a host. A provider sends one before its first target, and then at each change."""
 
     host: str
@@ -99,8 +110,7 @@ class HostSurveyed:
     quarantined: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
-class HostLost:
+class HostLost(Message):
     """The run cannot use it again. This comes before the exits of the workers that failed with it."""
 
     host: str
@@ -110,8 +120,7 @@ class HostLost:
 # Messages about a cell.
 
 
-@dataclass(frozen=True)
-class CellPrepared:
+class CellPrepared(Message):
     """Answers `PrepareCell`."""
 
     cell: str
@@ -119,8 +128,7 @@ class CellPrepared:
     result: Target | Cause | events.StepFailed | None  # a cause is the machine's fault; None where it was stopped
 
 
-@dataclass(frozen=True)
-class NeedsResolved:
+class NeedsResolved(Message):
     """Answers `ResolveNeeds`."""
 
     cell: str
@@ -132,34 +140,28 @@ class NeedsResolved:
 # Messages from the thread of a lease.
 
 
-@dataclass(frozen=True)
-class LeaseMessage:
+class LeaseMessage(Message):
     lease: LeaseId
 
 
-@dataclass(frozen=True)
 class LeaseGranted(LeaseMessage):
     node: str  # the machine that has the cards
     devices: tuple[int, ...]
 
 
-@dataclass(frozen=True)
 class LeaseDenied(LeaseMessage):
     reason: ExitReason
     cause: Cause | None = None
 
 
-@dataclass(frozen=True)
 class ToolkitWanted(LeaseMessage):
     """The worker waits for `UseToolkit`."""
 
 
-@dataclass(frozen=True)
 class ToolkitLoaded(LeaseMessage):
     toolkit: Toolkit
 
 
-@dataclass(frozen=True)
 class CardsProbed(LeaseMessage):
     """The runner's probe has run before the worker's job."""
 
@@ -167,12 +169,10 @@ class CardsProbed(LeaseMessage):
     failed: Mapping[int, str]  # by card, what the probe said
 
 
-@dataclass(frozen=True)
 class StepDone(LeaseMessage):
     result: object
 
 
-@dataclass(frozen=True)
 class StepFailed(LeaseMessage):
     """A fault outside any test."""
 
@@ -181,17 +181,14 @@ class StepFailed(LeaseMessage):
     by_card: bool = False  # a card turned sick under it
 
 
-@dataclass(frozen=True)
 class ProcessReady(LeaseMessage):
     """A step has left a process that can run tests. The worker waits for `HandOver`."""
 
 
-@dataclass(frozen=True)
 class HandedOver(LeaseMessage):
     devices: tuple[int, ...]
 
 
-@dataclass(frozen=True)
 class OrderRequested(LeaseMessage):
     """The worker waits for `RunOrder`."""
 
@@ -199,12 +196,10 @@ class OrderRequested(LeaseMessage):
     outdated: bool = False  # the host's cards have changed since this lease's were checked
 
 
-@dataclass(frozen=True)
 class TestStarted(LeaseMessage):
     test: str
 
 
-@dataclass(frozen=True)
 class TestFinished(LeaseMessage):
     """A failure is sent only after its cards have been examined, unless the cell is stopped first."""
 
@@ -214,20 +209,17 @@ class TestFinished(LeaseMessage):
     spoiled_by: Literal["card", "machine"] | None = None  # then the attempt is `not_run`
 
 
-@dataclass(frozen=True)
 class TestsHandedBack(LeaseMessage):
     """These tests of the order will not start on this worker."""
 
     tests: Sequence[str]
 
 
-@dataclass(frozen=True)
 class ProcessLeaked(LeaseMessage):
     test: str
     process: str
 
 
-@dataclass(frozen=True)
 class CardsTurnedSick(LeaseMessage):
     """This comes before the survey that shows them in quarantine."""
 
@@ -236,7 +228,6 @@ class CardsTurnedSick(LeaseMessage):
     cause: Cause
 
 
-@dataclass(frozen=True)
 class WorkerExited(LeaseMessage):
     """The lease is still held. The loop answers with `ReleaseLease`, but the executor would also take `StartWorker`."""
 
@@ -247,84 +238,59 @@ class WorkerExited(LeaseMessage):
     survivors: str | None = None  # its processes that could not be killed
 
 
-@dataclass(frozen=True)
 class LeaseReleased(LeaseMessage):
     """Answers `ReleaseLease`."""
-
-
-Message = (
-    Tick
-    | Cancelled
-    | DiskFull
-    | Reported
-    | Noticed
-    | ProvidersClosed
-    | HostSurveyed
-    | HostLost
-    | CellPrepared
-    | NeedsResolved
-    | LeaseMessage
-)
 
 
 # Commands.
 
 
-@dataclass(frozen=True)
-class Emit:
+class Emit(Command):
     """Writes an event to the journal, the results and the display."""
 
     event: events.Event
 
 
-@dataclass(frozen=True)
-class PrepareCell:
+class PrepareCell(Command):
     """Has a provider make a target: find the cards, pull the image, make the environment."""
 
     cell: Cell
     host: str
 
 
-@dataclass(frozen=True)
-class StopPreparing:
+class StopPreparing(Command):
     cell: str
 
 
-@dataclass(frozen=True)
-class ResolveNeeds:
+class ResolveNeeds(Command):
     """Looks up the verdicts and the artifacts of the cells that one needs."""
 
     cell: Cell
     needed: Sequence[Cell]
 
 
-@dataclass(frozen=True)
-class PostClaims:
+class PostClaims(Command):
     """Tells other runs on a host what this one waits for."""
 
     host: str
     claims: frozenset[Claim]
 
 
-@dataclass(frozen=True)
-class SurveyHost:
+class SurveyHost(Command):
     """Asks for `HostSurveyed`, even if nothing has changed."""
 
     host: str
 
 
-@dataclass(frozen=True)
-class CloseProviders:
+class CloseProviders(Command):
     """Clears the hosts, once all cells have finished."""
 
 
-@dataclass(frozen=True)
-class LeaseCommand:
+class LeaseCommand(Command):
     lease: LeaseId
 
 
-@dataclass(frozen=True, kw_only=True)
-class AcquireLease(LeaseCommand):
+class AcquireLease(LeaseCommand, kw_only=True):
     target: Target
     devices: Sequence[str]
     resources: frozenset[str]  # the devices and the named locks
@@ -332,20 +298,17 @@ class AcquireLease(LeaseCommand):
     patience: float | None = None  # seconds to wait in a queue, where that is less than the runner allows
 
 
-@dataclass(frozen=True, kw_only=True)
-class StartWorker(LeaseCommand):
+class StartWorker(LeaseCommand, kw_only=True):
     kind: Kind
     job: Job
     shown: Sequence[str] = ()  # devices that its processes are told of, where the lease holds none
     probed: Mapping[int, float] = field(default_factory=dict)  # as in `CardsProbed.passed`
 
 
-@dataclass(frozen=True)
 class UseToolkit(LeaseCommand):
     toolkit: Toolkit | None  # None where this worker must load it
 
 
-@dataclass(frozen=True)
 class HandOver(LeaseCommand):
     """Gives the lease and its ready process to a worker for tests."""
 
@@ -354,12 +317,10 @@ class HandOver(LeaseCommand):
     resources: frozenset[str] = frozenset()  # those that the lease does not hold yet
 
 
-@dataclass(frozen=True)
 class RunOrder(LeaseCommand):
     order: Order | None  # None where the worker must end
 
 
-@dataclass(frozen=True)
 class StopLease(LeaseCommand):
     """Ends the wait for the lease, or the worker that runs on it."""
 
@@ -367,9 +328,5 @@ class StopLease(LeaseCommand):
     fault: Cause | None = None  # of the machine, which then also explains the failures that are not examined yet
 
 
-@dataclass(frozen=True)
 class ReleaseLease(LeaseCommand):
     """Gives the cards back, once the worker has exited."""
-
-
-Command = Emit | PrepareCell | StopPreparing | ResolveNeeds | PostClaims | SurveyHost | CloseProviders | LeaseCommand

@@ -6,7 +6,7 @@ from accelci import events
 from accelci.model import Attempt, Case, CellInfo, RunInfo, Selection, TestResult
 from accelci.results.folder import Journal, RunFolder, file_name
 from accelci.results.foreign import read_results
-from accelci.results.merge.carry import carry
+from accelci.results.merge.cells import carry
 
 GREEN = '<testsuite><testcase name="a"/></testsuite>'
 RED = '<testsuite><testcase name="a"><failure message="boom"/></testcase></testsuite>'

@@ -18,8 +18,7 @@ from accelci.dispatch.jobs import CustomJob, ListTests, ReadVersions, RunTests
 from accelci.dispatch.state import RunState
 from accelci.dispatch.targets import Target
 from accelci.dispatch.worker.cell_targets import CellTargets
-from accelci.dispatch.worker.pool import WorkerPool
-from accelci.dispatch.worker.worker_state import WorkerState
+from accelci.dispatch.worker.pool import WorkerPool, WorkerState
 from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import TESTS, Unit, Worker

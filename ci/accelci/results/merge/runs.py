@@ -16,12 +16,12 @@ from accelci.model import CellInfo, Run, RunInfo, Selection, TestResult
 from accelci.results.folder import RunFolder
 from accelci.results.foreign import NotResultsError, read_results
 from accelci.results.foreign.collector import shortened
-from accelci.results.merge.carry import carry
 from accelci.results.merge.cells import (
     NO_INPUT,
     OTHER_SHARDS,
     OTHER_TESTS,
     CellInput,
+    carry,
     in_order_of_precedence,
     kept_results,
     oldest_first,
