@@ -17,7 +17,7 @@ from accelci.app.devices import cells_of, cluster_runners, hosts_in
 from accelci.backends import folder_cache
 from accelci.backends.docker import engine_cache
 from accelci.backends.docker.engine import Engine
-from accelci.backends.shared import CacheEntry
+from accelci.backends.folder_cache import CacheEntry
 from accelci.cleanup.reaper import reap
 from accelci.config.forms import Duration, Size
 from accelci.errors import MachineError, UsageError

@@ -91,7 +91,7 @@ def list_devices(workflow: Path | None, vendor: str | None) -> Inventory:
 
 def _cluster_capacity(name: str, runner: Runner) -> str:
     from accelci.backends.kubernetes.api import Api
-    from accelci.backends.kubernetes.cards import nodes_for
+    from accelci.backends.kubernetes.backend import nodes_for
     from accelci.backends.kubernetes.manifest import runners_pod
 
     nodes = nodes_for(Api(runner.namespace), runners_pod(name, runner, ""), runner.resource)

@@ -36,17 +36,6 @@ _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)([^/]+/[^/]+?)(?:\.git)?/?")
 
 
-def _workflow_of(run: Run, folder: RunFolder) -> Path:
-    """As it was typed; and where that is not found from here, from where it was typed."""
-    if run.info.workflow_file is None:
-        raise UsageError(f"{folder.path} holds results of other tools only, so there is no workflow to run again.")
-    typed = Path(run.info.workflow_file)
-    for path in (typed, Path(run.info.folder or ".", typed)):
-        if path.is_file():
-            return path
-    raise UsageError(f"the run's workflow {typed} is not here. Start accelci in the folder that holds it.")
-
-
 def _settled(cell: CellResult, fail_on_flaky: bool) -> set[str]:
     """The tests that need not run again."""
     # A worker that died at exit casts doubt on every test that it ran. A file that could not be collected does not.
@@ -81,9 +70,16 @@ class PreviousRun:
 
     @classmethod
     def open(cls, path: Path | None) -> "PreviousRun":
+        """The workflow is looked for as it was typed, first from here and then from where it was typed."""
         folder = RunFolder.open(path)
         run = folder.load()
-        return cls(folder=folder, run=run, workflow=_workflow_of(run, folder))
+        if run.info.workflow_file is None:
+            raise UsageError(f"{folder.path} holds results of other tools only, so there is no workflow to run again.")
+        typed = Path(run.info.workflow_file)
+        for workflow in (typed, Path(run.info.folder or ".", typed)):
+            if workflow.is_file():
+                return cls(folder=folder, run=run, workflow=workflow)
+        raise UsageError(f"the run's workflow {typed} is not here. Start accelci in the folder that holds it.")
 
 
 class Rerun:

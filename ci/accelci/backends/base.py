@@ -1,17 +1,29 @@
 """Where tests run. A backend starts the agent on leased devices, and hands back its byte stream."""
 
+import hashlib
+import json
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 from accelci.agent.wire import Message
-from accelci.config.settings import Suite
+from accelci.backends.network import without_logins
+from accelci.config.host import HostSettings, load_host_settings
+from accelci.config.settings import Runner, Suite
+from accelci.errors import MachineError
 from accelci.events import Emit
 from accelci.model import Attempt
-from accelci.protocol.client import Channel
+from accelci.protocol.client import Channel, Stopped
+from accelci.results.state import state_folder
 from accelci.vendors.base import ContainerAccess
+
+_T = TypeVar("_T")
+
+CACHE_VARIABLE = "ACCELCI_CACHE"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +34,10 @@ class Task:
     emit: Emit  # for notices
     new_tag: Callable[[], str]  # for an agent of its own: the run's clean-up then covers it
     hide: Callable[[str], None]  # keeps a secret out of every log and report
+
+    def pause(self, seconds: float) -> None:
+        if self.stop.wait(seconds):
+            raise Stopped
 
 
 class StepError(Exception):
@@ -64,18 +80,24 @@ class BuildKey:
     variant: Hashable = None  # cells with another get a copy of the source of their own, where there are copies
 
 
-class Launcher(Protocol):
+@dataclass(kw_only=True)
+class Launcher(ABC):
     """A runner made ready for one suite."""
 
+    runner: Runner
+    host_settings: HostSettings
+    written: Mapping[str, str]  # the runner's and the suite's `env`
     python: str
-    tree: str  # names the copy of the source that it works on, which others may share
-    runtimes: tuple[str, ...] | None  # the container runtimes on offer; None where there are no containers
-    image_digest: str | None
-    in_place: bool  # whether tests run in the user's own tree, with no container
-    sees_host: bool  # whether a test could open cards that it did not lease
+    tree: str = ""  # names the copy of the source that it works on, which others may share
+    runtimes: tuple[str, ...] | None = ()  # the container runtimes on offer; None where there are no containers
+    image_digest: str | None = None  # of the runner's image, not of the environment built on it
+    in_place: bool = False  # whether tests run in the user's own tree, with no container
+    sees_host: bool = False  # whether a test could open cards that it did not lease
 
+    @abstractmethod
     def start(self, launch: Launch) -> Channel: ...
 
+    @abstractmethod
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         """What it adds to the agent's own variables, which are `base`."""
 
@@ -84,7 +106,45 @@ class Backend(Protocol):
     """One for each runner of a run. Its methods are called from several threads, and raise MachineError."""
 
     def note(self) -> Message:
-        """What the reaper needs in order to find this backend's."""
+        """What the reaper needs in order to find what this backend left."""
 
     def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
         """Also raises StepError."""
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+class BackendContext:
+    """Owns the host's settings for one run, and the results of work that its cells need only once."""
+
+    def __init__(self, run_folders: Collection[Path], untrusted: bool) -> None:
+        """Raises UsageError where the host's settings are wrong."""
+        self.settings = without_logins(load_host_settings()) if untrusted else load_host_settings()
+        self.untrusted = untrusted
+        self.run_folders = [*run_folders, state_folder()]  # no part of the source, though they may lie in it
+        self.began = time.time()
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._answers: dict[Hashable, Any] = {}
+
+    def key(self, *parts: object) -> str:
+        """For all that is kept between runs: trusted and untrusted ones never have a key in common."""
+        return digest_of(self.untrusted, *parts)
+
+    def once(self, key: Hashable, task: Task, make: Callable[[], _T]) -> _T:
+        """Cells that ask for the same get the same, a failure too."""
+        lock = self._locks.setdefault(key, threading.Lock())
+        while not lock.acquire(timeout=0.1):
+            task.pause(0)
+        try:
+            if key not in self._answers:
+                self._answers[key] = make()
+        except (StepError, MachineError) as failure:
+            self._answers[key] = failure
+        finally:
+            lock.release()
+        answer: _T = self._answers[key]
+        if isinstance(answer, Exception):
+            raise answer
+        return answer

@@ -1,24 +1,37 @@
 """Folders that the local backend keeps between runs. Whoever uses one holds a lock on it, which dies with them."""
 
+import atexit
 import contextlib
 import fcntl
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
 from accelci.agent.guard import remove_folder
-from accelci.backends.shared import CacheEntry
 from accelci.errors import MachineError
 from accelci.results.state import state_folder
 
 CacheKind = Literal["environments", "caches", "layers"]
 
 RECORD = "record.json"  # an environment's last file: without it, it does not count
-_LABEL = "label"  # says what the folder is for, and by its time when it was last used
+LABEL = "label"  # says what the folder is for, and by its time when it was last used
 _NAME = re.compile(r"[0-9a-f]{20}(-[0-9a-f]+)*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheEntry:
+    """Something that outlives runs, as `accelci clean` sees it."""
+
+    kind: str
+    what: str
+    size: int
+    used: float
+    busy: bool
+    remove: Callable[[], bool]  # False where a run has taken it meanwhile
 
 
 def folder_of(name: CacheKind) -> Path:
@@ -56,7 +69,7 @@ def claim(folder: Path, what: str, *, alone: bool = False) -> int | None:
         folder.mkdir(parents=True, exist_ok=True)
         handle = lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
         if handle is not None:
-            (folder / _LABEL).write_text(what, errors="replace")
+            (folder / LABEL).write_text(what, errors="replace")
             return handle
         if folder.is_symlink():
             raise MachineError(f"{folder} is a link, where accelci keeps a folder. Remove it.")
@@ -64,8 +77,35 @@ def claim(folder: Path, what: str, *, alone: bool = False) -> int | None:
             return None
 
 
-def mark_used(folder: Path) -> None:
-    (folder / _LABEL).touch()
+def take_cache(key: str, what: str) -> Path:
+    folder = folder_of("caches") / key
+    claim(folder, what)
+    (folder / "files").mkdir(exist_ok=True)
+    return folder / "files"
+
+
+def link_cache(place: Path, key: str) -> None:
+    """A checkout is often wiped between runs, so the folder lies elsewhere. One that is there already is left alone."""
+    ours = place.is_symlink() and place.readlink().is_relative_to(folder_of("caches"))
+    if os.path.lexists(place) and not ours:
+        return
+    folder = folder_of("caches") / key
+    handle = claim(folder, str(place))
+    assert handle is not None
+    (folder / "files").mkdir(exist_ok=True)
+    if ours and place.readlink() != folder / "files":
+        place.unlink()
+    place.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        place.symlink_to(folder / "files")
+    atexit.register(_unlink_if_last, place, handle)
+
+
+def _unlink_if_last(place: Path, handle: int) -> None:
+    with contextlib.suppress(OSError):
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if place.is_symlink():
+            place.unlink()
 
 
 def remove(folder: Path) -> bool:
@@ -104,7 +144,7 @@ def cache_entries() -> Iterator[CacheEntry]:
             if not _NAME.fullmatch(folder.name) or folder.is_symlink():
                 continue
             try:
-                what, used = (folder / _LABEL).read_text(errors="replace"), (folder / _LABEL).stat().st_mtime
+                what, used = (folder / LABEL).read_text(errors="replace"), (folder / LABEL).stat().st_mtime
                 handle = lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError:
                 continue

@@ -1,6 +1,7 @@
 """Backend `local`: tests run in place, as the user who runs accelci."""
 
 import contextlib
+import itertools
 import os
 import select
 import shutil
@@ -13,16 +14,14 @@ from functools import partial
 from pathlib import Path
 
 from accelci.agent import tree
+from accelci.agent.guard import remove_folder
 from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS, Message
 from accelci.backends import folder_cache, network
-from accelci.backends.base import BuildKey, Launch, Launcher, Task, cardless
+from accelci.backends.base import CACHE_VARIABLE, BackendContext, BuildKey, Launch, Launcher, Task, cardless
 from accelci.backends.credentials import without_credentials
-from accelci.backends.environments.builder import EnvironmentBuilder, on_path
+from accelci.backends.environments.builder import EnvironmentBuilder, Record, on_path, placed, set_up
 from accelci.backends.environments.recipe import Recipe
-from accelci.backends.environments.store import obtain
-from accelci.backends.local_store import LocalStore, link_cache, make_layer, take_cache
-from accelci.backends.shared import CACHE_VARIABLE, Shared
-from accelci.config.host import HostSettings
+from accelci.backends.environments.store import FolderStore, obtain
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
 from accelci.hosts import lease_processes
@@ -34,95 +33,128 @@ class LocalBackend:
     """Makes a suite's virtual environment and caches on this machine."""
 
     runner: Runner
-    shared: Shared
+    context: BackendContext
 
     def note(self) -> Message:
         return {}
 
     def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
         written = self.runner.env | suite.env
-        for secret in network.secrets_of(self.shared.settings, os.environ, written):
+        for secret in network.secrets_of(self.context.settings, os.environ, written):
             task.hide(secret)
         found = shutil.which(self.runner.python, path=(os.environ | written).get("PATH"))
         if not found and (suite.kind in ("pytest", "torchrun") or suite.requirements or suite.setup):
             python = self.runner.python
             raise MachineError(f"the tests' interpreter {python} was not found. Set the runner's `python`.")
-        launcher = _LocalLauncher(python=self.runner.python, settings=self.shared.settings, written=written)
+        launcher = _LocalLauncher(
+            runner=self.runner, host_settings=self.context.settings, written=written, python=self.runner.python
+        )
         with folder_cache.writing():
             if found and (suite.requirements or suite.setup or suite.build):
                 launcher = self._with_environment(name, suite, launcher, found, task, suite.build and build.recipe)
             basis = launcher.venvs[0] if suite.requirements or suite.setup else found
             what = f"{CACHE_VARIABLE} of {suite.source}"
-            launcher.cache = take_cache(self.shared.key(suite.source, basis, found and os.path.realpath(found)), what)
+            launcher.cache = folder_cache.take_cache(
+                self.context.key(suite.source, basis, found and os.path.realpath(found)), what
+            )
             self._make_caches(suite, task)
         return launcher
 
     def _with_environment(
         self, name: str, suite: Suite, plain: "_LocalLauncher", python: str, task: Task, build: Hashable
     ) -> "_LocalLauncher":
-        shared, below = self.shared, None
-        builder = partial(plain.builder, self.runner.vendor, task)
+        context, below = self.context, None
 
         def identify() -> object:
-            with builder() as opened:
-                return opened.ask("identify")
+            with plain.builder(task) as builder:
+                return builder.ask("identify")
 
         def layer() -> Path:
-            with builder() as opened:
-                return make_layer(
-                    opened, shared.key(suite.source, python, suite.requirements, suite.setup, build), below
-                )
+            key = context.key(suite.source, python, suite.requirements, suite.setup, build)
+            with plain.builder(task) as builder:
+                return _make_layer(builder, key, below)
 
         if suite.requirements or suite.setup:
-            recipe = Recipe(name, suite, self.runner, shared.once(("interpreter", python), task, identify), shared)
-            below = Path(obtain(recipe, LocalStore(builder, task), task))
-        own = shared.once(("layer", python, below, build), task, layer)
-        venvs = (below, own) if below else (own,)
-        return replace(plain, python=str(own / "bin/python"), venvs=venvs)
+            recipe = Recipe(name, suite, self.runner, context.once(("interpreter", python), task, identify), context)
+            below = Path(obtain(recipe, FolderStore(partial(_make_venv, plain, task), task), task), "venv")
+        own = context.once(("layer", python, below, build), task, layer)
+        return replace(plain, python=str(own / "bin/python"), venvs=(below, own) if below else (own,))
 
     def _make_caches(self, suite: Suite, task: Task) -> None:
         for written in suite.caches:
             folder = Path(os.path.normpath(suite.root / os.path.expanduser(written)))
             # From a `root` behind a link, `..` would lead out of the checkout.
             if folder.is_relative_to(suite.source) and not suite.root.is_relative_to(folder):
-                link = partial(link_cache, folder, self.shared.key(folder), str(folder))
-                self.shared.once(("cache", folder), task, link)
+                link = partial(folder_cache.link_cache, folder, self.context.key(folder))
+                self.context.once(("cache", folder), task, link)
             else:
                 folder.mkdir(parents=True, exist_ok=True)
 
 
+def _make_venv(plain: "_LocalLauncher", task: Task, folder: Path, recipe: Recipe) -> Record:
+    copy, venv = folder / "copy", folder / "venv"
+    for top in recipe.tops:
+        placed(copy, top).mkdir(parents=True, exist_ok=True)
+    for target, origin in recipe.files.items():
+        task.pause(0)
+        if origin.is_symlink() or origin.is_file():
+            placed(copy, target).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(origin, placed(copy, target), follow_symlinks=False)
+        elif origin.is_dir():
+            placed(copy, target).mkdir(parents=True, exist_ok=True)
+    with plain.builder(task) as builder:
+        builder.ask("layer", venv)
+        builder.enter(venv)
+        record = set_up(builder, recipe, copy, task)
+    remove_folder(str(copy))
+    # An editable install now leads to the checkout, and so to the commit under test.
+    for top in recipe.tops if recipe.needs_source else ():
+        if not os.path.lexists(link := placed(copy, top)):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(top)
+    return record
+
+
+def _make_layer(builder: EnvironmentBuilder, key: str, below: Path | None) -> Path:
+    """Takes what this run installs. Its path is the same in the next run, since build tools remember it."""
+    folders = (folder_cache.folder_of("layers") / f"{key}-{slot}" for slot in itertools.count())
+    venv = next(f for f in folders if folder_cache.claim(f, "what a run installed", alone=True) is not None) / "venv"
+    remove_folder(str(venv))
+    if below:
+        builder.enter(below)
+    builder.ask("layer", venv)
+    for entry in below.iterdir() if below else ():  # data that is looked for under sys.prefix
+        if entry.name not in ("bin", "lib", "lib64") and entry.is_dir():
+            shutil.copytree(entry, venv / entry.name, symlinks=True, copy_function=os.symlink, dirs_exist_ok=True)
+        elif not os.path.lexists(venv / entry.name):
+            (venv / entry.name).symlink_to(entry)
+    return venv
+
+
 @dataclass(kw_only=True)
-class _LocalLauncher:
+class _LocalLauncher(Launcher):
     """Owns the interpreter and variables of one suite's agents, and starts them."""
 
-    python: str
-    settings: HostSettings
-    written: Mapping[str, str]  # the runner's and the suite's `env`
     venvs: tuple[Path, ...] = ()  # each on top of the one before
     cache: Path | None = None
     tree: str = "the checkout"
     sees_host: bool = True
     in_place: bool = True
     runtimes: tuple[str, ...] | None = None
-    image_digest: str | None = None
 
     def start(self, launch: Launch) -> Channel:
         return LocalChannel(launch)
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        added = network.variables(self.settings, str(self.settings.ca_bundle), base, self.written)
+        added = network.variables(self.host_settings, str(self.host_settings.ca_bundle), base, self.written)
         for venv in self.venvs:
             added |= on_path(venv, {**base, **added})
         return added | ({CACHE_VARIABLE: str(self.cache)} if self.cache else {})
 
     @contextlib.contextmanager
-    def builder(self, vendor: str, task: Task) -> Iterator[EnvironmentBuilder]:
-        def variables(own: Mapping[str, str]) -> dict[str, str]:
-            base = {**own, **self.written, "ACCELCI_VENDOR": vendor}
-            return base | self.environment(base)
-
+    def builder(self, task: Task) -> Iterator[EnvironmentBuilder]:
         with contextlib.closing(self.start(cardless(task))) as channel:
-            yield EnvironmentBuilder.open(channel, task, self.python, variables)
+            yield EnvironmentBuilder.open(self, channel, task)
 
 
 class LocalChannel:

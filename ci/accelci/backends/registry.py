@@ -4,17 +4,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accelci.backends.base import Backend
+from accelci.backends.base import Backend, BackendContext
 from accelci.backends.local import LocalBackend
-from accelci.backends.network import without_logins
-from accelci.backends.shared import Shared
-from accelci.config.host import load_host_settings
 from accelci.config.settings import Runner
 from accelci.hosts.base import Host
-from accelci.results.state import state_folder
 
 if TYPE_CHECKING:
-    from accelci.backends.docker.copies import SourceCopies
+    from accelci.backends.docker.volumes import SourceCopies
 
 
 class Backends:
@@ -22,9 +18,7 @@ class Backends:
 
     def __init__(self, host: Host, run_folders: Collection[Path], untrusted: bool) -> None:
         """Raises UsageError where the host's settings are wrong."""
-        settings = without_logins(load_host_settings()) if untrusted else load_host_settings()
-        leave_out = [*run_folders, state_folder()]
-        self._shared = Shared(settings=settings, untrusted=untrusted, run_folders=leave_out)
+        self._context = BackendContext(run_folders, untrusted)
         self._host = host
         self._made: list[tuple[Runner, Backend]] = []
         self._copies: SourceCopies | None = None
@@ -32,16 +26,16 @@ class Backends:
     def of(self, runner: Runner) -> Backend:
         backend = next((backend for made_for, backend in self._made if made_for == runner), None)
         if backend is None:
-            backend = LocalBackend(runner, self._shared) if runner.backend == "local" else self._docker(runner)
+            backend = LocalBackend(runner, self._context) if runner.backend == "local" else self._docker(runner)
             self._made.append((runner, backend))
         return backend
 
     def _docker(self, runner: Runner) -> Backend:
         from accelci.backends.docker.backend import DockerBackend
-        from accelci.backends.docker.copies import SourceCopies
+        from accelci.backends.docker.volumes import SourceCopies
 
-        self._copies = self._copies or SourceCopies(self._shared.run_folders)
-        return DockerBackend(runner, self._host, self._copies, self._shared)
+        self._copies = self._copies or SourceCopies(self._context.run_folders)
+        return DockerBackend(runner, self._host, self._copies, self._context)
 
     @property
     def reached_engine(self) -> bool:

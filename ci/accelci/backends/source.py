@@ -9,9 +9,12 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
+from accelci.backends.base import StepError
 from accelci.backends.credentials import git_config_without_credentials
+from accelci.config.settings import Suite
 from accelci.errors import MachineError
 from accelci.git import GitError, GitMissing, git, git_or_none
+from accelci.model import Attempt
 
 _PLACE_BOUND = re.compile(rb"(?im)^[ \t]*(worktree|bare)[ \t]*=.*\n?")
 _GIT_FOLDERS = ("--git-dir", "--git-common-dir")
@@ -68,11 +71,7 @@ def tops_of(source: Path, root: Path) -> list[Path]:
     return [source] if root.is_relative_to(source) else [source, root]
 
 
-def commit_of(source: Path) -> str | None:
-    return git_or_none(source, "rev-parse", "HEAD")
-
-
-def holds_tracked_files(source: Path, folder: Path) -> bool:
+def _holds_tracked_files(source: Path, folder: Path) -> bool:
     """A `.gitignore` or `.gitkeep` that only holds the folder's place does not count."""
     listed = _listed(source, "--", f":(literal){folder}") if folder.is_relative_to(source) else None
     return any(not Path(name).name.startswith(".git") for name in listed or ())
@@ -133,3 +132,15 @@ def sha256_of(content: Path | bytes) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def cache_targets(suite: Suite, home: Path) -> list[Path]:
+    targets = []
+    for written in suite.caches:
+        place = home / written[2:] if written == "~" or written.startswith("~/") else suite.root / written
+        target = Path(os.path.normpath(place))
+        if suite.source.is_relative_to(target) or _holds_tracked_files(suite.source, target):
+            message = f"the cache {written} would hide files of the source behind older ones. Name another folder."
+            raise StepError("setup", Attempt(outcome="error", message=message))
+        targets.append(target)
+    return list(dict.fromkeys(targets))

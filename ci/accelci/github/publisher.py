@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from accelci.errors import PublishError
-from accelci.github.annotations import Annotation, annotation_of, causes_of, path_of
 from accelci.github.client import Client, Refused
 from accelci.github.comment import Comment
 from accelci.github.context import at
+from accelci.github.job import annotation_of, causes_of, path_of
 from accelci.github.statuses import Status, as_context, overall_words, post_status
 from accelci.github.target import Target
 from accelci.model import Run, Verdict
@@ -57,20 +57,20 @@ def check_of(run: Run, folder: RunFolder, target: Target, link: str | None) -> C
         "conclusion": _CONCLUSIONS[run.verdict],
         "output": {"title": overall_words(run), "summary": summary},
     } | ({"details_url": link} if link else {})
-    annotations = [_in_api_form(annotation_of(group)) for group in shown]
+    annotations = [
+        {
+            "path": note.path,
+            "start_line": note.line,
+            "end_line": note.line,
+            "annotation_level": "failure",
+            "title": note.title,
+            "message": note.message,
+            **({"raw_details": note.details} if note.details else {}),
+        }
+        for note in map(annotation_of, shown)
+    ]
     digest = hashlib.sha256(json.dumps([run.info.id, body, annotations]).encode()).hexdigest()[:32]
     return Check(body=body | {"external_id": f"accelci-{digest}"}, annotations=annotations)
-
-
-def _in_api_form(annotation: Annotation) -> dict[str, Any]:
-    return {
-        "path": annotation.path,
-        "start_line": annotation.line,
-        "end_line": annotation.line,
-        "annotation_level": "failure",
-        "title": annotation.title,
-        "message": annotation.message,
-    } | ({"raw_details": annotation.details} if annotation.details else {})
 
 
 def post_check(client: Client, target: Target, check: Check) -> str:

@@ -8,7 +8,6 @@ import subprocess
 import threading
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +17,7 @@ from accelci.hosts.base import Host
 
 RecordKind = Literal["leases", "claims"]
 
+_SCRIPT = Path(__file__).with_suffix(".sh").read_text()
 _HEARTBEAT_TIMEOUT_SECONDS = 25  # longer than an agent's, so that its processes end before its lease does
 _TAG = re.compile(r"(?:leases|claims)/[0-9a-f]{12}(?:-\d+)?|quarantine/[\w.-]+:\d+")
 _FIRST_PORT, _PORTS_IN_BLOCK, _BLOCKS = 20000, 64, 80  # below the ephemeral range, and the frameworks' defaults
@@ -25,11 +25,6 @@ _FIRST_PORT, _PORTS_IN_BLOCK, _BLOCKS = 20000, 64, 80  # below the ephemeral ran
 
 def new_run_tag() -> str:
     return secrets.token_hex(6)
-
-
-@cache
-def _script() -> str:
-    return Path(__file__).with_suffix(".sh").read_text()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +91,7 @@ class LockFolder:
         )
 
     def _run(self, *args: str) -> bytes:
-        shell = self._host.shell(_script(), args)
+        shell = self._host.shell(_SCRIPT, args)
         output = shell.communicate()[0]
         if shell.returncode:
             raise self._trouble(output)
@@ -112,7 +107,7 @@ class LockFolder:
         """
         block = str(secrets.randbelow(_BLOCKS)) if kind == "leases" and not whole_run and "extends" not in note else "-"
         timeout = "0" if whole_run and not self._host.remote else str(_HEARTBEAT_TIMEOUT_SECONDS)
-        holder = self._host.shell(_script(), ["hold", kind, tag, timeout, block, json.dumps(note), *sorted(resources)])
+        holder = self._host.shell(_SCRIPT, ["hold", kind, tag, timeout, block, json.dumps(note), *sorted(resources)])
         assert holder.stdout
         answer = holder.stdout.readline()
         if answer.startswith(b"held "):
@@ -129,15 +124,8 @@ class LockFolder:
             if _TAG.fullmatch(name):
                 kind, tag = name.split("/")
                 held = frozenset(resources.split())
-                records.append(
-                    Record(
-                        kind=kind,
-                        tag=tag,
-                        alive=state == "live" or kind == "quarantine",
-                        resources=held,
-                        note=_merged(notes),
-                    )
-                )
+                alive = state == "live" or kind == "quarantine"
+                records.append(Record(kind=kind, tag=tag, alive=alive, resources=held, note=_merged(notes)))
         return records
 
     def put(self, kind: str, tag: str, note: Message) -> None:

@@ -117,7 +117,7 @@ def test_nothing_passes_from_an_untrusted_run_to_a_trusted_one(project, engine, 
         task = Task(stop=threading.Event(), emit=[].append, new_tag=Tags().new, hide=[].append)
         place = Backends(LocalHost(), [], untrusted).of(runner).prepare("one", suite, task, BuildKey())
         channel = place.start(cardless(task))
-        bench = EnvironmentBuilder.open(channel, task, place.python, lambda own: {**own, **place.environment(own)})
+        bench = EnvironmentBuilder.open(place, channel, task)
         script = "cat /made; find /c $ACCELCI_CACHE -type f; touch /c/mark $ACCELCI_CACHE/mark"
         output = bench.run(["sh", "-c", script], project.root, 60).exit.output
         channel.close()

@@ -50,21 +50,20 @@ class _LoggedHost:
 def check_host(host: Host, runner: Runner, tool_log: list[str]) -> Generator[Finding, None, Sequence[Device] | None]:
     """Returns the runner's cards, or None where no lease can be had. Raises MachineError where it is out of reach."""
     host.check()
-    locks = yield from _lock_folder(host)
+    yield (lock_folder := _lock_folder(host))
+    locks = lock_folder.state == "ok"
     if runner.vendor == "cpu":
         return () if locks else None
     return (yield from _cards(host, runner, tool_log, locks=locks))
 
 
-def _lock_folder(host: Host) -> Generator[Finding, None, bool]:
+def _lock_folder(host: Host) -> Finding:
     try:
-        if hold := LockFolder(host).hold("claims", new_run_tag(), (), {}):
-            hold.release()
+        if holder := LockFolder(host).hold("claims", new_run_tag(), (), {}):
+            holder.release()
     except MachineError as error:
-        yield Finding("problem", "lock folder", str(error))
-        return False
-    yield Finding("ok", "lock folder", "this user can hold a record in it")
-    return True
+        return Finding("problem", "lock folder", str(error))
+    return Finding("ok", "lock folder", "this user can hold a record in it")
 
 
 def _cards(

@@ -2,31 +2,28 @@
 
 import threading
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from docker.types import Mount
 
 from accelci.agent.wire import Message
 from accelci.backends import network
-from accelci.backends.base import BuildKey, Launcher, Task
-from accelci.backends.docker.caches import archive_of, cache_mount, cache_targets, folders_above, moved
-from accelci.backends.docker.copies import (
-    Fill,
+from accelci.backends.base import CACHE_VARIABLE, BackendContext, BuildKey, Launcher, Task, digest_of
+from accelci.backends.docker.engine import Engine
+from accelci.backends.docker.engine_cache import ImageStore
+from accelci.backends.docker.launcher import BUNDLE, OURS, DockerLauncher, archive_of
+from accelci.backends.docker.volumes import (
     SourceCopies,
     SourceTransfer,
+    cache_mount,
     create_idle,
-    fill,
     home_of,
     new_volume,
     owner_of,
 )
-from accelci.backends.docker.engine import Engine
-from accelci.backends.docker.images import ImageStore
-from accelci.backends.docker.launcher import BUNDLE, OURS, DockerLauncher
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.environments.store import obtain
-from accelci.backends.shared import CACHE_VARIABLE, Shared, digest_of
+from accelci.backends.source import cache_targets
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
 from accelci.events import Notice
@@ -38,8 +35,8 @@ _CACHE, _LAYER, _HOME, _APT = (OURS / name for name in ("cache", "layer", "home"
 class DockerBackend:
     """Owns one runner's engine and pulled image on one host, and makes a launcher for each suite."""
 
-    def __init__(self, runner: Runner, host: Host, copies: SourceCopies, shared: Shared) -> None:
-        self._runner, self._host, self._copies, self._shared = runner, host, copies, shared
+    def __init__(self, runner: Runner, host: Host, copies: SourceCopies, context: BackendContext) -> None:
+        self._runner, self._host, self._copies, self._context = runner, host, copies, context
         self._lock = threading.Lock()
         self._ready: tuple[Engine, str] | None = None
 
@@ -51,11 +48,7 @@ class DockerBackend:
             engine, image = self._ready = self._ready or self._connect_and_pull(task)
         runner, self._copies.any_made = self._runner, True
         launcher = self._plain(engine, image, suite, task)
-        send: Fill = (
-            SourceTransfer(replace(launcher), self._shared, task).fill
-            if self._host.remote
-            else partial(fill, engine, image, task)
-        )
+        transfer = SourceTransfer(replace(launcher), self._context, task)
         with engine.doing(f"inspect the image {runner.image}"):
             launcher.image_digest = (engine.api.inspect_image(image).get("RepoDigests") or [image])[0]
             launcher.runtimes = tuple(engine.api.info().get("Runtimes") or ()) if suite.memory else ()
@@ -63,30 +56,31 @@ class DockerBackend:
             launcher.runtimes = None
         if suite.requirements or suite.setup:
             # An image's id stands for its architecture too. What is mounted may be what the set-up builds against.
-            recipe = Recipe(name, suite, runner, [engine.address, image, runner.python, runner.mounts], self._shared)
-            launcher = replace(launcher, image=obtain(recipe, ImageStore(launcher, send, task), task))
+            recipe = Recipe(name, suite, runner, [engine.address, image, runner.python, runner.mounts], self._context)
+            launcher = replace(launcher, image=obtain(recipe, ImageStore(transfer), task))
         launcher.owner = owner_of(engine, launcher.image, runner.user, task)
         flavour = [runner.python, runner.vendor, runner.env, runner.mounts, build.variant]
         toolchain = digest_of(launcher.image, flavour)
-        launcher.mounts = self._copies.mounts_for(engine, send, launcher.owner, toolchain, suite, task)
+        launcher.mounts = self._copies.mounts_for(transfer, launcher.owner, toolchain, suite)
         launcher.tree = launcher.mounts[0]["Source"]
         if suite.build:
-            layer = self._shared.once(("layer", launcher.tree, build.recipe), task, lambda: _make_layer(launcher, task))
+            layer = self._context.once(
+                ("layer", launcher.tree, build.recipe), task, lambda: _make_layer(launcher, task)
+            )
             launcher = replace(
                 launcher, mounts=[*launcher.mounts, layer], layer=_LAYER, python=str(_LAYER / "bin/python")
             )
         return self._with_caches(launcher, suite, [*flavour, suite.requirements, suite.setup], task)
 
     def _plain(self, engine: Engine, image: str, suite: Suite, task: Task) -> DockerLauncher:
-        runner, settings = self._runner, self._shared.settings
+        runner, settings = self._runner, self._context.settings
         launcher = DockerLauncher(
             engine=engine,
-            host=self._host,
             runner=runner,
             image=image,
             python=runner.python,
             sees_host=runner.privileged,
-            network=settings,
+            host_settings=settings,
             written=runner.env | suite.env,
         )
         for secret in network.secrets_of(settings, launcher.written):
@@ -99,7 +93,7 @@ class DockerBackend:
 
     def _with_caches(self, launcher: DockerLauncher, suite: Suite, copy: object, task: Task) -> DockerLauncher:
         """`copy` names its copy of the source from run to run. A cache inside that may hold its build."""
-        engine, owner, key = launcher.engine, launcher.owner, self._shared.key
+        engine, owner, key = launcher.engine, launcher.owner, self._context.key
         home, variables = _HOME, {CACHE_VARIABLE: str(_CACHE)}
         if any(written.startswith("~") for written in suite.caches):
             home = Path("/", launcher.written.get("HOME") or home_of(engine, launcher.image, owner[0], task) or _HOME)
@@ -114,17 +108,23 @@ class DockerBackend:
 
         def hold() -> None:
             """Until the run ends. The folder's new time tells `clean` that it was used."""
-            side_by_side = [moved(mount, OURS / str(n)) for n, mount in enumerate(mounts)]
+            folders = [OURS / str(n) for n in range(len(mounts))]
+            side_by_side = [
+                Mount(str(folder), mount["Source"], no_copy=True, labels=mount["VolumeOptions"]["Labels"])
+                for folder, mount in zip(folders, mounts, strict=True)
+            ]
             with engine.doing("create a cache"):
                 container = create_idle(engine, launcher.image, task, side_by_side)
-                folders = [Path(mount["Target"]) for mount in side_by_side]
                 engine.api.put_archive(container, "/", archive_of(folders, owner, {}))
 
-        self._shared.once(tuple(mount["Source"] for mount in mounts), task, hold)
+        self._context.once(tuple(mount["Source"] for mount in mounts), task, hold)
+        # The engine would make these for root, though the user must write to them.
+        tops = [home, suite.source, suite.root]
+        above = {parent for to in targets for parent in to.parents if any(map(parent.is_relative_to, tops))}
         return replace(
             launcher,
             mounts=[*launcher.mounts, *mounts],
-            folders=folders_above(targets, [home, suite.source, suite.root]) if owner[0] else set(),
+            folders=above if owner[0] else set(),
             variables=launcher.variables | variables,
         )
 

@@ -18,7 +18,6 @@ from accelci.backends.base import Task
 from accelci.errors import MachineError
 from accelci.events import Notice
 from accelci.hosts.base import Host
-from accelci.protocol.client import Stopped
 
 RUN_LABEL, LEASE_LABEL = "accelci.run", "accelci.lease"
 CACHE_LABEL = "accelci.cache"
@@ -90,8 +89,7 @@ class Engine:
         layers: dict[str, tuple[int, int]] = {}
         with self.doing(f"pull {image} (check its name, and `docker login`)"):
             for step in self.api.pull(image, stream=True, decode=True):
-                if task.stop.is_set():
-                    raise Stopped
+                task.pause(0)
                 if "error" in step:
                     raise MachineError(f"the Docker engine{self._where} could not pull {image}: {step['error']}")
                 sizes = step.get("progressDetail") or {}
@@ -109,14 +107,13 @@ class Engine:
             while True:
                 try:
                     self.api.remove_container(container, force=True, v=True)
+                    return None
                 except NotFound:
                     return None
                 except APIError as error:  # usually: the engine is removing it already
                     if time.monotonic() > deadline:
                         return f"container {container[:12]} ({error.explanation})"
                     time.sleep(0.05)
-                else:
-                    return None
 
     def remove_leftovers(self, tag: str) -> str | None:
         """A run's tag covers its leases' containers too, and its copies of the source."""

@@ -13,10 +13,11 @@ from functools import cached_property
 from pathlib import Path
 
 from accelci.backends import source as source_tree
-from accelci.backends.shared import Shared, digest_of
+from accelci.backends.base import BackendContext, digest_of
 from accelci.config.document import MAX_LIST_BYTES, read_text
 from accelci.config.settings import Runner, Suite
 from accelci.errors import UsageError
+from accelci.git import git_or_none
 
 EVERYTHING = "**"
 _GIT = ".git"
@@ -48,9 +49,9 @@ def _content(path: Path) -> str:
 class Recipe:
     """Owns a suite's requirement files and set-up, and the key that they give its environment."""
 
-    def __init__(self, name: str, suite: Suite, runner: Runner, base: object, shared: Shared) -> None:
+    def __init__(self, name: str, suite: Suite, runner: Runner, base: object, context: BackendContext) -> None:
         """`base` tells the image or interpreter from every other."""
-        self.name, self.suite, self.shared = name, suite, shared
+        self.name, self.suite, self.context = name, suite, context
         self.env = runner.env | suite.env | {"ACCELCI_VENDOR": runner.vendor}
         self.tops = source_tree.tops_of(suite.source, suite.root)
         self.lines: dict[Path, list[str]] = {}
@@ -61,7 +62,7 @@ class Recipe:
         # What was made from one checkout may point into it, so no other can use it.
         place = [suite.source, suite.root] if self.needs_source else None
         files = [(self._relative(file), _content(file)) for file in self.lines]
-        self.key = shared.key(base, files, list(map(self._relative, suite.requirements)), suite.setup, self.env, place)
+        self.key = context.key(base, files, list(map(self._relative, suite.requirements)), suite.setup, self.env, place)
 
     def _relative(self, path: Path) -> str:
         return os.path.relpath(path, self.suite.source)
@@ -74,7 +75,7 @@ class Recipe:
 
     def _read(self, file: Path) -> None:
         # A fork must not have the host's files brought to it. What is left out here, pip reports as missing.
-        if file in self.lines or not os.path.isfile(file) or (self.shared.untrusted and not self._in_source(file)):
+        if file in self.lines or not os.path.isfile(file) or (self.context.untrusted and not self._in_source(file)):
             return
         self.lines[file] = []
         with contextlib.suppress(UsageError):
@@ -95,7 +96,7 @@ class Recipe:
         """What the set-up gets a copy of. By where each goes: where it comes from."""
         files: dict[Path, Path] = {}
         for top in self.tops if self.needs_source else ():
-            files |= source_tree.files_of(top, self.shared.run_folders)
+            files |= source_tree.files_of(top, self.context.run_folders)
         for path in [self.suite.root, *self._named] if self.needs_source else ():
             if self._in_source(path):  # such as a folder of wheels, which git ignores
                 files |= {path: path} if os.path.isfile(path) else source_tree.ignored_root(self.suite.source, path)
@@ -129,7 +130,8 @@ class Recipe:
         return path.is_file() and [_content(path), os.access(path, os.X_OK)]
 
     def digest(self, inputs: Sequence[str]) -> str:
-        commit = source_tree.commit_of(self.suite.source) if {_GIT, EVERYTHING}.intersection(inputs) else None
+        reads_git = _GIT in inputs or EVERYTHING in inputs
+        commit = git_or_none(self.suite.source, "rev-parse", "HEAD") if reads_git else None
         return digest_of(commit, [(self._relative(path), self._state(path)) for path in self._paths(inputs)])
 
     def edited_since(self, moment: float, inputs: Sequence[str]) -> bool:

@@ -1,41 +1,24 @@
 """Finding an environment that fits, or else making one."""
 
+import contextlib
+import fcntl
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from pydantic import BaseModel
-
+from accelci.agent.guard import remove_folder
+from accelci.backends import folder_cache
 from accelci.backends.base import Task
-from accelci.backends.environments.builder import EnvironmentBuilder
+from accelci.backends.environments.builder import IndexDown, Record
 from accelci.backends.environments.recipe import EVERYTHING, Recipe
-from accelci.backends.environments.steps import IndexDown, set_up
-from accelci.backends.shared import pause
 from accelci.errors import MachineError
 from accelci.events import Notice
 
 _RETRY_PAUSES = (2, 6)
-
-
-class Record(BaseModel, frozen=True, defer_build=True):
-    """Stored with a finished environment, which never changes afterwards."""
-
-    made: float
-    inputs: tuple[str, ...]
-    digest: str | None  # of the inputs; None where they were edited meanwhile, so that no later run uses it
-    warnings: tuple[str, ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Draft:
-    """An environment that is being made."""
-
-    builder: EnvironmentBuilder
-    copy: Path  # the recipe's files lie below it
-    keep: Callable[[Record], str]  # finishes the environment, takes it, and returns its name
 
 
 class Store(Protocol):
@@ -50,13 +33,59 @@ class Store(Protocol):
     def build_lock(self, key: str) -> AbstractContextManager[bool]:
         """Whether this run may make it now, and no other."""
 
-    def draft(self, recipe: Recipe) -> AbstractContextManager[Draft]:
-        """Leaves nothing behind, unless it is kept."""
+    def make(self, recipe: Recipe) -> tuple[str, Record]:
+        """Takes it too. A failure leaves nothing behind."""
+
+
+@dataclass
+class FolderStore:
+    """The `Store` that keeps each environment in a folder of the state folder, whose path is its name."""
+
+    fill: Callable[[Path, Recipe], Record]  # makes the environment in that folder
+    task: Task
+    label_suffix: str = ""  # for `accelci clean` to show
+
+    def records(self, key: str) -> dict[str, Record]:
+        records = {}
+        for file in folder_cache.folder_of("environments").glob(f"{key}-*/{folder_cache.RECORD}"):
+            with contextlib.suppress(OSError, ValueError):
+                records[str(file.parent)] = Record.model_validate_json(file.read_bytes())
+        return records
+
+    def take(self, name: str) -> bool:
+        folder = Path(name)
+        if folder_cache.lock(folder, fcntl.LOCK_SH) is None or not (folder / folder_cache.RECORD).exists():
+            return False
+        (folder / folder_cache.LABEL).touch()
+        return True
+
+    @contextlib.contextmanager
+    def build_lock(self, key: str) -> Iterator[bool]:
+        folder = folder_cache.folder_of("environments") / key
+        handle = folder_cache.claim(folder, "the turn to make an environment", alone=True)
+        try:
+            yield handle is not None
+        finally:
+            if handle is not None:
+                remove_folder(str(folder))
+                os.close(handle)
+
+    def make(self, recipe: Recipe) -> tuple[str, Record]:
+        # A virtual environment cannot be moved, so each attempt has a folder of its own.
+        folder = folder_cache.folder_of("environments") / f"{recipe.key}-{self.task.new_tag()}"
+        try:
+            folder_cache.claim(folder, f"{recipe.name} of {recipe.suite.source}{self.label_suffix}")
+            record = self.fill(folder, recipe)
+            (folder / folder_cache.RECORD).write_text(record.model_dump_json())
+        except BaseException:
+            remove_folder(str(folder))
+            raise
+        return str(folder), record
 
 
 def obtain(recipe: Recipe, store: Store, task: Task) -> str:
     """The name of an environment, which stays there for the rest of the run."""
-    return recipe.shared.once((recipe.key, recipe.suite.refresh), task, lambda: _obtain(recipe, store, task))
+    return recipe.context.once((recipe.key, recipe.suite.refresh), task, lambda: _obtain(recipe, store, task))
 
 
 def _obtain(recipe: Recipe, store: Store, task: Task) -> str:
@@ -69,7 +98,7 @@ def _obtain(recipe: Recipe, store: Store, task: Task) -> str:
         if not waiting:
             waiting = True
             task.emit(Notice(level="info", text=f"another run is making the environment of {recipe.name}: waiting"))
-        pause(task, 0.5)
+        task.pause(0.5)
     name, record = found
     for warning in record.warnings:
         task.emit(Notice(level="warning", text=f"the environment of {recipe.name} {warning}"))
@@ -77,7 +106,7 @@ def _obtain(recipe: Recipe, store: Store, task: Task) -> str:
 
 
 def _find(recipe: Recipe, store: Store) -> tuple[str, Record] | None:
-    oldest = recipe.shared.began - recipe.suite.refresh if recipe.suite.refresh else 0
+    oldest = recipe.context.began - recipe.suite.refresh if recipe.suite.refresh else 0
     digests: dict[tuple[str, ...], str] = {}
     for name, record in sorted(store.records(recipe.key).items(), key=lambda item: -item[1].made):
         if record.made >= oldest:
@@ -94,7 +123,7 @@ def _make_with_retries(recipe: Recipe, store: Store, task: Task) -> tuple[str, R
             return _make(recipe, store, task)
         except IndexDown as trouble:
             task.emit(Notice(level="info", text=f"{trouble}: trying again in {seconds} s"))
-            pause(task, seconds)
+            task.pause(seconds)
     try:
         return _make(recipe, store, task)
     except IndexDown as trouble:
@@ -104,14 +133,9 @@ def _make_with_retries(recipe: Recipe, store: Store, task: Task) -> tuple[str, R
 
 def _make(recipe: Recipe, store: Store, task: Task) -> tuple[str, Record]:
     began = time.time()
-    with store.draft(recipe) as draft:
-        result = set_up(draft.builder, recipe, draft.copy, task)
-        inputs, digest = result.inputs, recipe.digest(result.inputs)
-        edited = recipe.edited_since(recipe.shared.began, inputs)
-        record = Record(made=time.time(), inputs=inputs, digest=None if edited else digest, warnings=result.warnings)
-        name = draft.keep(record)
+    name, record = store.make(recipe)
     text = f"made the environment of {recipe.name} in {time.time() - began:.0f} s"
-    if inputs:
+    if inputs := record.inputs:
         which = "any file of the source" if EVERYTHING in inputs else f"any of the {len(inputs)} path(s) that it read"
         text += f"; it is made anew when {which} changes"
     task.emit(Notice(level="info", text=text))

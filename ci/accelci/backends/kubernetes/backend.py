@@ -1,80 +1,120 @@
-"""Getting a cluster ready for a suite: the nodes, the environment, the source and the caches."""
+"""Getting a cluster ready for a suite: its nodes and their cards, the environment, the source and the caches."""
 
 import contextlib
+import json
+import re
 import threading
-from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from accelci.agent.guard import remove_folder
 from accelci.backends import folder_cache, network
 from accelci.backends import source as source_tree
-from accelci.backends.base import Task
-from accelci.backends.docker.caches import cache_targets
+from accelci.backends.base import BackendContext, Task, digest_of
+from accelci.backends.environments.builder import Record, placed, set_up
 from accelci.backends.environments.recipe import Recipe
-from accelci.backends.environments.steps import placed
-from accelci.backends.environments.store import Draft, Record, obtain
-from accelci.backends.kubernetes.api import Api, Refused
-from accelci.backends.kubernetes.cards import Node, near, nodes_for
+from accelci.backends.environments.store import FolderStore, obtain
+from accelci.backends.kubernetes.api import Api, Object, Refused
 from accelci.backends.kubernetes.files import Layer, PodFiles, layer_of
 from accelci.backends.kubernetes.launcher import BUNDLE, CACHE, VENV, PodLauncher
-from accelci.backends.kubernetes.manifest import KEPT, OURS, runners_pod, suites_pod
+from accelci.backends.kubernetes.manifest import KEPT, OURS, merged, runners_pod, suites_pod
 from accelci.backends.kubernetes.pods import Pods
-from accelci.backends.local_store import LocalStore
-from accelci.backends.shared import Shared, digest_of
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
+from accelci.protocol.client import AgentClient
 
+_ARCHITECTURE = "kubernetes.io/arch"
+# The nodes of whole cards, and the variable that instructs the vendor's container runtime.
+_SIGNS = {
+    "ascend": (r"davinci([0-9]{1,2})", "ASCEND_VISIBLE_DEVICES"),
+    "mlu": (r"cambricon_dev([0-9]+)", "CAMBRICON_VISIBLE_DEVICES"),
+    "nvidia": (None, "NVIDIA_VISIBLE_DEVICES"),  # a node's number is not nvidia-smi's index
+}
+_LIST_NODES = "cd /dev; echo *"
 _COPY = OURS / "copy"  # all of it is the user's, as the top of a volume is not
+_ARCHIVE = "layer.tar.gz"
 _NOT_KEPT = ("/tmp", "/var/tmp", "/run", "/var/log", "/var/cache/apt", "~/.cache/pip", "~/.cache/uv")
 _NODES_OWN = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 
 
-def archive_of(name: str) -> Path:
-    return Path(name).with_name("layer.tar.gz")
+@dataclass(frozen=True)
+class Node:
+    name: str
+    cards: int  # or cores, where there is no resource
+    architecture: str | None
 
 
-class LayerStore(LocalStore):
-    """Keeps each environment for pods as a layer in the state folder: all that its set-up changed in the image."""
+def nodes_for(api: Api, pod: Object, resource: str | None) -> list[Node]:
+    """Those that have any, the largest first. One that is down or cordoned counts, as a sick card does on a host."""
+    selector = ",".join(f"{label}={value}" for label, value in pod["spec"].get("nodeSelector", {}).items())
+    found = api.call("GET", "/api/v1/nodes", labelSelector=selector, resourceVersion="0")["items"]
+    nodes = [
+        Node(node["metadata"]["name"], _count(node, resource), node["metadata"].get("labels", {}).get(_ARCHITECTURE))
+        for node in found
+    ]
+    return sorted((node for node in nodes if node.cards), key=lambda node: (-node.cards, node.name))
 
-    def __init__(self, place: PodLauncher, task: Task) -> None:
-        self._place, self.task = place, task
 
-    @contextlib.contextmanager
-    def draft(self, recipe: Recipe) -> Iterator[Draft]:
-        folder = folder_cache.folder_of("environments") / f"{recipe.key}-{self.task.new_tag()}"
-        name = str(folder / "venv")
+def _near(pod: Object, nodes: list[Node]) -> Object:
+    """What a pod without cards builds must run on the nodes with cards. Those also have the image and its runtime."""
+    if not nodes:
+        return pod
+    labels = [node.name[:63].rstrip(".-") for node in nodes]  # a label holds no more
+    named = {"key": "kubernetes.io/hostname", "operator": "In", "values": labels}
+    preferred = [{"weight": 100, "preference": {"matchExpressions": [named]}}]
+    spec = {
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}},
+        "nodeSelector": {_ARCHITECTURE: nodes[0].architecture} if nodes[0].architecture else {},
+    }
+    return merged(pod, {"spec": spec})
 
-        def keep(record: Record) -> str:
-            # An editable install now leads to the pod's own source, and so to the commit under test.
-            files.turn_into_links(_COPY, {str(placed(_COPY, top)): top for top in recipe.tops})
-            files.changes(into=archive_of(name))
-            (folder / folder_cache.RECORD).write_text(record.model_dump_json())
-            return name
 
-        try:
-            folder_cache.claim(folder, f"{recipe.name} of {recipe.suite.source}, for pods")
-            with self._place.builder(self.task) as (builder, _):
-                files = PodFiles(builder.agent, builder.python)
-                files.add(self._place.layers)
-                files.make_caches(dict.fromkeys(map(str, [CACHE, *(placed(_COPY, top) for top in recipe.tops)])))
-                files.mark(["/", OURS], but=[KEPT, CACHE, *_NOT_KEPT, *_NODES_OWN])
-                copied = {placed(_COPY, target): origin for target, origin in recipe.files.items()}
-                files.add([layer_of(copied, placed(_COPY, recipe.suite.source))])
-                builder.ask("layer", VENV)
-                builder.enter(VENV)
-                yield Draft(builder=builder, copy=_COPY, keep=keep)
-        except BaseException:
-            remove_folder(str(folder))
-            raise
+def _count(node: Object, resource: str | None) -> int:
+    amount = str(node["status"].get("capacity", {}).get(resource or "cpu", ""))
+    # HAMi advertises each chip once for every slice that it could hold, and lists the chips themselves here.
+    chips = node["metadata"].get("annotations", {}).get(f"hami.io/node-register-{(resource or '').rpartition('/')[2]}")
+    with contextlib.suppress(ValueError, TypeError):
+        return len(json.loads(chips))
+    return int(amount) if amount.isdigit() else int(bool(amount))
+
+
+def card_ids(agent: AgentClient, vendor: str, count: int) -> list[int]:
+    """Physical ids. None at all, unless they are as many as were granted."""
+    node, variable = _SIGNS.get(vendor, (None, ""))
+    found: set[int] = set()
+    if node:
+        agent.spawn(["/bin/sh", "-c", _LIST_NODES], cwd="/", env={})
+        names = agent.await_exit()[0].output.decode(errors="replace").split()
+        found = {int(match[1]) for name in names if (match := re.fullmatch(node, name))}
+    if len(found) != count and re.fullmatch(r"[0-9]{1,6}(,[0-9]{1,6})*", agent.environ.get(variable, "")):
+        found = set(map(int, agent.environ[variable].split(",")))
+    return sorted(found) if len(found) == count else []
+
+
+def _make_layer(plain: PodLauncher, task: Task, folder: Path, recipe: Recipe) -> Record:
+    """An environment for pods is a layer: all that its set-up changed in the image."""
+    with plain.builder(task) as (builder, _):
+        files = PodFiles(builder.agent, builder.python)
+        files.add(plain.layers)
+        files.call("make_caches", dict.fromkeys(map(str, [CACHE, *(placed(_COPY, top) for top in recipe.tops)])))
+        files.mark(["/", OURS], but=[KEPT, CACHE, *_NOT_KEPT, *_NODES_OWN])
+        copied = {placed(_COPY, target): origin for target, origin in recipe.files.items()}
+        files.add([layer_of(copied, placed(_COPY, recipe.suite.source))])
+        builder.ask("layer", VENV)
+        builder.enter(VENV)
+        record = set_up(builder, recipe, _COPY, task)
+        # An editable install now leads to the pod's own source, and so to the commit under test.
+        files.call("turn_into_links", _COPY, {str(placed(_COPY, top)): top for top in recipe.tops})
+        files.changes(into=folder / _ARCHIVE)
+    return record
 
 
 class KubernetesBackend:
     """Owns one runner's connection to its cluster, and what it knows of the nodes."""
 
-    def __init__(self, name: str, runner: Runner, run_tag: str, shared: Shared) -> None:
+    def __init__(self, name: str, runner: Runner, run_tag: str, context: BackendContext) -> None:
         """Raises UsageError where the runner's words about the pod are wrong."""
-        self._runner, self._shared = runner, shared
+        self._runner, self._context = runner, context
         self._pod = runners_pod(name, runner, run_tag)
         self._lock = threading.Lock()
         self._pods: Pods | None = None
@@ -107,54 +147,56 @@ class KubernetesBackend:
         return nodes
 
     def prepare(self, name: str, suite: Suite, task: Task) -> PodLauncher:
-        runner, shared, pods = self._runner, self._shared, self.connect()
+        runner, context, pods = self._runner, self._context, self.connect()
         tops = source_tree.tops_of(suite.source, suite.root)
-        manifest = suites_pod(near(self._pod, self.nodes), tops, runner.cache_volume, shared.key(suite.source))
-        place = PodLauncher(
+        manifest = suites_pod(_near(self._pod, self.nodes), tops, runner.cache_volume, context.key(suite.source))
+        launcher = PodLauncher(
             pods=pods,
             manifest=manifest,
             runner=runner,
-            network=shared.settings,
+            host_settings=context.settings,
             written=runner.env | suite.env,
             python=runner.python,
             tree=task.new_tag(),
             caches=self._caches(suite),
         )
-        for secret in network.secrets_of(shared.settings, place.written):
+        for secret in network.secrets_of(context.settings, launcher.written):
             task.hide(secret)
-        if shared.settings.ca_bundle:
-            place.layers.append(layer_of({BUNDLE: shared.settings.ca_bundle.resolve()}, BUNDLE))
+        if context.settings.ca_bundle:
+            launcher.layers.append(layer_of({BUNDLE: context.settings.ca_bundle.resolve()}, BUNDLE))
         if suite.requirements or suite.setup or suite.build:
-            place.layers.append(self._environment(name, suite, place, task))
-            place.python = str(VENV / "bin/python")
+            launcher.layers.append(self._environment(name, suite, launcher, task))
+            launcher.python = str(VENV / "bin/python")
         for top in tops:
-            place.layers.append(shared.once(("pods' source", top, suite.root), task, partial(self._pack, top, suite)))
-        return place
+            source = context.once(("pods' source", top, suite.root), task, partial(self._pack, top, suite))
+            launcher.layers.append(source)
+        return launcher
 
     def _pack(self, top: Path, suite: Suite) -> Layer:
-        files = source_tree.files_of(top, self._shared.run_folders)
-        return layer_of(
-            files | (source_tree.ignored_root(top, suite.root) if suite.root.is_relative_to(top) else {}), top
-        )
+        files = source_tree.files_of(top, self._context.run_folders)
+        if suite.root.is_relative_to(top):
+            files |= source_tree.ignored_root(top, suite.root)
+        return layer_of(files, top)
 
     def _caches(self, suite: Suite) -> dict[str, Path | None]:
-        places = [str(target) for target in (CACHE, *cache_targets(suite, Path("~")))]
+        places = [str(target) for target in (CACHE, *source_tree.cache_targets(suite, Path("~")))]
         image, kept = self._runner.image, self._runner.cache_volume
         return {place: KEPT / digest_of(image, self._runner.user, place) if kept else None for place in places}
 
-    def _environment(self, name: str, suite: Suite, place: PodLauncher, task: Task) -> Layer:
+    def _environment(self, name: str, suite: Suite, launcher: PodLauncher, task: Task) -> Layer:
         """With only a `build`, it is an empty one, for that to install into."""
         runner = self._runner
 
         def identify() -> object:
-            with place.builder(task) as (builder, channel):
+            with launcher.builder(task) as (builder, channel):
                 return [channel.image, builder.ask("identify")]
 
-        base = [self._shared.once(("pods' image", id(self)), task, identify), runner.user, runner.mounts, runner.pod]
+        base = [self._context.once(("pods' image", id(self)), task, identify), runner.user, runner.mounts, runner.pod]
+        store = FolderStore(partial(_make_layer, launcher, task), task, ", for pods")
         with folder_cache.writing():
-            found = obtain(Recipe(name, suite, runner, base, self._shared), LayerStore(place, task), task)
-        kept = KEPT / "environments" / f"{Path(found).parent.name}.tar.gz"
-        return Layer(archive_of(found), kept if runner.cache_volume else None)
+            folder = Path(obtain(Recipe(name, suite, runner, base, self._context), store, task))
+        kept = KEPT / "environments" / f"{folder.name}.tar.gz"
+        return Layer(folder / _ARCHIVE, kept if runner.cache_volume else None)
 
     def close(self) -> None:
         if self._pods:

@@ -61,7 +61,8 @@ class PodFiles:
     def _scratch(self, name: str) -> Path:
         return Path(self.agent.folder, name)
 
-    def _call(self, function: str, *arguments: object) -> None:
+    def call(self, function: str, *arguments: object) -> None:
+        """A function of `inside`."""
         program, request = Path(__file__).with_name("inside.py").read_text(), [function, *arguments]
         argv = [self.python, "-I", "-S", "-c", program, json.dumps(request, default=str)]
         self.agent.spawn(argv, cwd="/", env=self.agent.environ)
@@ -74,24 +75,18 @@ class PodFiles:
         for layer in [layer for layer in layers if layer not in self._has]:
             with _moving("files for a pod"):
                 if layer.kept and self.agent.list_files(layer.kept.parent, [layer.kept.name]):
-                    self._call("take_kept", layer.kept)
+                    self.call("take_kept", layer.kept)
                 else:
                     self.agent.put(layer.path, self._scratch("layer"))
-                    self._call("take", self._scratch("layer"), layer.kept)
+                    self.call("take", self._scratch("layer"), layer.kept)
             self._has.add(layer)
 
-    def make_caches(self, places: Mapping[str, Path | None]) -> None:
-        self._call("make_caches", places)
-
-    def turn_into_links(self, folder: Path, links: Mapping[str, Path]) -> None:
-        self._call("turn_into_links", folder, links)
-
     def mark(self, tops: Sequence[Path | str], but: Sequence[Path | str] = ()) -> None:
-        self._call("mark", self._scratch("marks"), tops, but)
+        self.call("mark", self._scratch("marks"), tops, but)
 
     def changes(self, into: Path | None = None) -> Layer:
         """Since `mark`."""
-        self._call("pack_changes", self._scratch("marks"), self._scratch("changes"))
+        self.call("pack_changes", self._scratch("marks"), self._scratch("changes"))
         with _moving("a pod's files"):
             layer = Layer(into) if into else Layer.temporary()
             self.agent.get(self._scratch("changes"), layer.path)

@@ -1,55 +1,113 @@
-"""A runner made ready for one cell: its pods, and the files that each of them gets."""
+"""A runner made ready for one cell: its pods, the files that each gets, and the agent in each as a byte stream."""
 
 import contextlib
+import select
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
+import websocket
+
 from accelci.backends import network
-from accelci.backends.base import Launch, Task, Wait, cardless
+from accelci.backends.base import CACHE_VARIABLE, Launch, Launcher, Task, Wait, cardless
 from accelci.backends.environments.builder import EnvironmentBuilder, on_path
 from accelci.backends.kubernetes.api import Object
-from accelci.backends.kubernetes.channel import PodChannel
 from accelci.backends.kubernetes.files import Layer, PodFiles
-from accelci.backends.kubernetes.manifest import OURS, workers_pod
-from accelci.backends.kubernetes.pods import Pods
-from accelci.backends.shared import CACHE_VARIABLE, pause
-from accelci.config.host import HostSettings
-from accelci.config.settings import Runner
+from accelci.backends.kubernetes.manifest import CONTAINER, OURS, workers_pod
+from accelci.backends.kubernetes.pods import Pods, container_of, fate_of
+from accelci.backends.local import wait_for
+from accelci.errors import MachineError
 from accelci.events import Notice
-from accelci.protocol.client import LEASE_VARIABLE
+from accelci.protocol.client import AGENT_ARGUMENTS, LEASE_VARIABLE
 from accelci.vendors import VENDORS
 
+_STDIN, _STDOUT, _STDERR, _STATUS = (bytes([number]) for number in range(4))  # the first byte of each message
+_MESSAGE_BYTES = 256 * 1024
+_STATUS_SECONDS = 4.0  # for the node to report what has become of the pod
 BUNDLE, VENV, CACHE = (OURS / name for name in ("ca-bundle.pem", "venv", "cache"))
 
 # The volume that holds the source belongs to root, whoever runs the tests.
 _TRUST_SOURCE = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
 
 
+class PodChannel:
+    """Owns a running pod, and the stream of the agent in it."""
+
+    def __init__(self, pods: Pods, pod: Object, python: str) -> None:
+        self.name: str = pod["metadata"]["name"]
+        self.node: str = pod["spec"]["nodeName"]
+        self.image: str = container_of(pod).get("imageID", "")
+        self.fate: str | None = None  # known once the stream has been lost
+        self._pods, self._containers = pods, pod["spec"]["containers"]
+        self._errors = self._status = b""
+        try:
+            self._stream = pods.api.execute(self.name, CONTAINER, [python, *AGENT_ARGUMENTS])
+        except MachineError:
+            pods.end(self.name)
+            raise
+
+    def granted(self, resource: str) -> int | None:
+        """A webhook may have changed what was asked for."""
+        [ours] = (container for container in self._containers if container["name"] == CONTAINER)
+        amount = ours.get("resources", {}).get("limits", {}).get(resource, "")
+        return int(amount) if amount.isdigit() else None
+
+    def read(self, timeout: float) -> bytes | None:
+        socket = self._stream.sock
+        if socket is None:
+            return b""
+        decrypted = getattr(socket, "pending", int)()
+        if not decrypted and not wait_for(socket.fileno(), select.POLLIN, timeout):
+            return None
+        try:
+            code, message = self._stream.recv_data(control_frame=True)
+        except (websocket.WebSocketException, OSError):
+            return b""
+        if code == websocket.ABNF.OPCODE_CLOSE:
+            return b""
+        stream, data = (message[:1], bytes(message[1:])) if code == websocket.ABNF.OPCODE_BINARY else (None, b"")
+        if stream == _STDERR:
+            self._errors = (self._errors + data)[-500:]
+        elif stream == _STATUS:
+            self._status += data
+        return data if data and stream == _STDOUT else None
+
+    def write(self, data: bytes) -> None:
+        try:
+            for start in range(0, len(data), _MESSAGE_BYTES):
+                self._stream.send_binary(_STDIN + data[start : start + _MESSAGE_BYTES])
+        except websocket.WebSocketException as error:
+            raise OSError(error) from None
+
+    def last_words(self) -> str:
+        deadline = time.monotonic() + (0 if b'"Success"' in self._status else _STATUS_SECONDS)
+        with contextlib.suppress(MachineError):
+            while not (fate := fate_of(self._pods.api.find(f"pods/{self.name}"))) and time.monotonic() < deadline:
+                time.sleep(0.2)
+            self.fate = fate
+        return f"its pod on {self.node} {self.fate}" if self.fate else self._errors.decode(errors="replace")
+
+    def close(self) -> str | None:
+        self._stream.shutdown()
+        self._pods.end(self.name)
+        return None
+
+
 @dataclass(kw_only=True)
-class PodLauncher:
+class PodLauncher(Launcher):
     """Starts the pods of one cell. Owns the layers of files that each of them gets."""
 
     pods: Pods
     manifest: Object
-    runner: Runner
-    network: HostSettings
-    written: Mapping[str, str]  # the runner's and the suite's `env`
-    python: str
-    tree: str
     layers: list[Layer] = field(default_factory=list)  # it grows with what `build` and fixtures make
     outputs: Layer = field(default_factory=Layer.temporary)  # the artifacts that tests have written
     collecting: threading.Lock = field(default_factory=threading.Lock)
     caches: dict[str, Path | None] = field(default_factory=dict)  # with each one's folder in the cache volume
-    runtimes: tuple[str, ...] | None = ()
-    image_digest: str | None = None
-    sees_host: bool = False
-    in_place: bool = False
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        added = network.variables(self.network, str(BUNDLE), base, self.written) | {CACHE_VARIABLE: str(CACHE)}
+        added = network.variables(self.host_settings, str(BUNDLE), base, self.written) | {CACHE_VARIABLE: str(CACHE)}
         added |= {} if "GIT_CONFIG_COUNT" in base else _TRUST_SOURCE
         return added | (on_path(VENV, base) if self.python != self.runner.python else {})
 
@@ -61,7 +119,7 @@ class PodLauncher:
 
     def copy_files_in(self, files: PodFiles) -> None:
         files.add(self.layers)
-        files.make_caches(self.caches)
+        files.call("make_caches", self.caches)
 
     @contextlib.contextmanager
     def builder(self, task: Task) -> Iterator[tuple[EnvironmentBuilder, PodChannel]]:
@@ -73,10 +131,6 @@ class PodLauncher:
                 text = f"a pod to make an environment waits, for up to {self.runner.busy_timeout:g} s: {why}"
                 task.emit(Notice(level="info", text=text))
 
-        def variables(own: Mapping[str, str]) -> dict[str, str]:
-            base = {**own, **self.written, "ACCELCI_VENDOR": self.runner.vendor}
-            return base | self.environment(base)
-
-        wait = Wait(pause=partial(pause, task), tell=tell)
+        wait = Wait(pause=task.pause, tell=tell)
         with contextlib.closing(self.start(replace(cardless(task), wait=wait))) as channel:
-            yield EnvironmentBuilder.open(channel, task, self.runner.python, variables), channel
+            yield EnvironmentBuilder.open(self, channel, task), channel

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from accelci.backends.base import StepError
-from accelci.backends.environments.builder import EnvironmentBuilder
-from accelci.backends.environments.steps import raise_if_machine_fault
+from accelci.backends.environments.builder import EnvironmentBuilder, raise_if_machine_fault
 from accelci.dispatch import jobs
 from accelci.dispatch.messages import NeedsResolved, ResolveNeeds
 from accelci.dispatch.recording import Recording

@@ -6,20 +6,15 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from accelci.backends.base import Launch, Task, Wait
-from accelci.backends.kubernetes.backend import KubernetesBackend
-from accelci.backends.kubernetes.cards import card_ids
-from accelci.backends.kubernetes.channel import PodChannel
+from accelci.backends.base import BackendContext, Launch, Task, Wait
+from accelci.backends.kubernetes.backend import KubernetesBackend, card_ids
 from accelci.backends.kubernetes.files import PodFiles
-from accelci.backends.kubernetes.launcher import PodLauncher
+from accelci.backends.kubernetes.launcher import PodChannel, PodLauncher
 from accelci.backends.kubernetes.manifest import OURS
 from accelci.backends.kubernetes.pods import OUT_OF_MEMORY
-from accelci.backends.network import without_logins
-from accelci.backends.shared import Shared
 from accelci.backends.source import tops_of
 from accelci.causes import Why
 from accelci.config.hami import ChipSpec
-from accelci.config.host import load_host_settings
 from accelci.config.settings import Runner, Suite
 from accelci.dispatch.jobs import Build, DeliverArtifacts, FetchArtifacts, Step
 from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed, Reported
@@ -30,7 +25,6 @@ from accelci.events import DevicesFound
 from accelci.model import Device
 from accelci.plan.cells import Cell
 from accelci.protocol.client import AgentClient, Stopped
-from accelci.results.state import state_folder
 from accelci.scheduler.resources import device_name, static_slice_name
 from accelci.scheduler.shapes import Reach
 from accelci.suites.base import Order
@@ -196,13 +190,8 @@ class KubernetesProvider(Provider):
     def __init__(self, run: RunContext, cell: Cell) -> None:
         """`cell` is the runner's first. Raises UsageError."""
         self._run, self.name = run, f"the cluster of {cell.name}"
-        untrusted = run.options.untrusted
-        shared = Shared(
-            settings=without_logins(load_host_settings()) if untrusted else load_host_settings(),
-            untrusted=untrusted,
-            run_folders=[*run.run_folders, state_folder()],
-        )
-        self._backend = KubernetesBackend(cell.info.runner, cell.runner, run.tags.run, shared)
+        context = BackendContext(run.run_folders, run.options.untrusted)
+        self._backend = KubernetesBackend(cell.info.runner, cell.runner, run.tags.run, context)
 
     def prepare(self, cell: Cell, task: Task) -> ClusterTarget:
         runner, chip = cell.runner, _chip_of(cell.runner)

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from accelci.app.workspace import Workspace
-from accelci.backends.kubernetes.cards import Node, nodes_for
+from accelci.backends.kubernetes.backend import Node, nodes_for
 from accelci.backends.kubernetes.manifest import runners_pod
 from accelci.errors import UsageError
 from support.project import REPOSITORY

@@ -1,4 +1,4 @@
-"""The run's writable copies of the source, each a volume. So no container ever writes to the checkout."""
+"""Volumes: caches, and a run's copies of the source, so no container writes to the checkout."""
 
 import contextlib
 import io
@@ -6,8 +6,9 @@ import json
 import tarfile
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -17,25 +18,13 @@ from docker.types import Mount
 
 from accelci.agent import unpack
 from accelci.backends import source as source_tree
-from accelci.backends.base import Task
-from accelci.backends.docker.caches import cache_mount
-from accelci.backends.docker.channel import ContainerChannel
-from accelci.backends.docker.engine import Engine, labels_of
-from accelci.backends.docker.launcher import OURS, DockerLauncher
-from accelci.backends.shared import Shared, pause
+from accelci.backends.base import BackendContext, Task
+from accelci.backends.docker.engine import CACHE_LABEL, CACHE_PREFIX, Engine, labels_of
+from accelci.backends.docker.launcher import OURS, ContainerChannel, DockerLauncher
 from accelci.config.settings import Suite
 from accelci.errors import MachineError
 
 _STORE = OURS / "store"
-Fill = Callable[[Mount, dict[Path, Path], tuple[int, int]], None]  # a volume, with these files, for this owner
-
-
-@dataclass
-class _Copy:
-    """A volume with the source, and the git-ignored suite roots that it holds too."""
-
-    mount: Mount
-    roots: set[Path] = field(default_factory=set)
 
 
 class SourceCopies:
@@ -43,27 +32,30 @@ class SourceCopies:
 
     def __init__(self, leave_out: Collection[Path]) -> None:
         self._leave_out = leave_out
-        self._copies: dict[tuple[Path, tuple[int, int], str], _Copy] = {}
+        self._copies: dict[tuple[Path, tuple[int, int], str], Mount] = {}
+        self._roots: defaultdict[str, set[Path]] = defaultdict(set)  # by volume: the git-ignored suite roots in it
         self._lock = threading.Lock()
         self.any_made = False
 
     def mounts_for(
-        self, engine: Engine, send: Fill, owner: tuple[int, int], toolchain: str, suite: Suite, task: Task
+        self, transfer: "SourceTransfer", owner: tuple[int, int], toolchain: str, suite: Suite
     ) -> list[Mount]:
         """`toolchain` differs between runners that would build the source differently."""
         mounts, root = [], suite.root
         with self._lock:
             for top in source_tree.tops_of(suite.source, root):
                 known = self._copies.get((top, owner, toolchain))
-                copy = known or _Copy(new_volume(engine, top, task))
+                copy = known or new_volume(transfer.plain.engine, top, transfer.task)
+                roots = self._roots[copy["Source"]]
                 files = {} if known else source_tree.files_of(top, self._leave_out)
-                if root.is_relative_to(top) and not any(map(root.is_relative_to, copy.roots)):
+                if root.is_relative_to(top) and not any(map(root.is_relative_to, roots)):
                     files |= source_tree.ignored_root(top, root)
                 if files or not known:
-                    send(copy.mount, files, owner)
-                    copy.roots.update([root] if root in files and root != top else [])
+                    transfer.fill(copy, files, owner)
+                if root in files and root != top:
+                    roots.add(root)
                 self._copies[top, owner, toolchain] = copy
-                mounts.append(copy.mount)
+                mounts.append(copy)
         return mounts
 
 
@@ -74,17 +66,6 @@ def new_volume(engine: Engine, target: Path, task: Task) -> Mount:
         engine.api.create_volume(f"accelci-{tag}", labels=labels_of(tag))
     # What the image has at that path must not show through: it may be the source of another commit.
     return Mount(str(target), f"accelci-{tag}", no_copy=True)
-
-
-def fill(engine: Engine, image: str, task: Task, mount: Mount, files: dict[Path, Path], owner: tuple[int, int]) -> None:
-    with idle_container(engine, image, task, [mount]) as container, tempfile.TemporaryFile() as archive:
-        try:
-            source_tree.write_tar(files, Path(mount["Target"]), owner, archive)
-        except OSError as error:
-            raise MachineError(f"the source could not be copied: {error.filename}: {error.strerror}") from None
-        archive.seek(0)
-        with engine.doing("take the copy of the source"):
-            engine.api.put_archive(container, "/", archive)
 
 
 def create_idle(engine: Engine, image: str, task: Task, mounts: list[Mount], name: str | None = None) -> str:
@@ -102,7 +83,7 @@ def create_idle(engine: Engine, image: str, task: Task, mounts: list[Mount], nam
 
 
 @contextlib.contextmanager
-def idle_container(engine: Engine, image: str, task: Task, mounts: list[Mount]) -> Iterator[str]:
+def _idle_container(engine: Engine, image: str, task: Task, mounts: list[Mount]) -> Iterator[str]:
     with engine.doing("create a container"):
         container = create_idle(engine, image, task, mounts)
     try:
@@ -133,7 +114,7 @@ def home_of(engine: Engine, image: str, uid: int, task: Task) -> str | None:
 
 
 def _users(engine: Engine, image: str, task: Task) -> list[list[str]]:
-    with idle_container(engine, image, task, []) as container, engine.doing("read the image's users"):
+    with _idle_container(engine, image, task, []) as container, engine.doing("read the image's users"):
         try:
             packed = b"".join(engine.api.get_archive(container, "/etc/passwd")[0])
         except NotFound:
@@ -145,39 +126,52 @@ def _users(engine: Engine, image: str, task: Task) -> list[list[str]]:
 
 @dataclass
 class SourceTransfer:
-    """Fills a volume on another host, whose engine keeps the files by content so that only new ones travel."""
+    """Fills volumes with files of the source."""
 
     plain: DockerLauncher  # on the runner's own image. No other container mounts the store, so no test can change it
-    shared: Shared
+    context: BackendContext
     task: Task
 
     def fill(self, mount: Mount, files: dict[Path, Path], owner: tuple[int, int]) -> None:
-        top = Path(mount["Target"])
+        send = self._send_new if self.plain.engine.host.remote else self._send_all
         try:
-            entries = list(source_tree.entries_of(files, top))
-            listing = [self._described(*entry) for entry in entries]
-            store = cache_mount(_STORE, self.shared.key("source", top), f"the source {top}")
-            program = Path(unpack.__file__).read_text("utf-8")
-            launcher = replace(self.plain, mounts=[mount, store])
-            with contextlib.closing(launcher.start_as_root(self.task, program, str(_STORE))) as channel:
-                self._send(channel, io.BytesIO(json.dumps([owner, listing]).encode()))
-                answers = self._answers(channel)
-                for index in next(answers):
-                    with source_tree.opened(entries[index][1]) as content:
-                        self._send(channel, content)
-                next(answers)
+            send(mount, files, owner)
         except OSError as error:
             raise MachineError(f"the source could not be copied: {error.filename}: {error.strerror}") from None
 
+    def _send_all(self, mount: Mount, files: dict[Path, Path], owner: tuple[int, int]) -> None:
+        engine, image = self.plain.engine, self.plain.image
+        with _idle_container(engine, image, self.task, [mount]) as container, tempfile.TemporaryFile() as archive:
+            source_tree.write_tar(files, Path(mount["Target"]), owner, archive)
+            archive.seek(0)
+            with engine.doing("take the copy of the source"):
+                engine.api.put_archive(container, "/", archive)
+
+    def _send_new(self, mount: Mount, files: dict[Path, Path], owner: tuple[int, int]) -> None:
+        """Another host's engine keeps the files by content, so that only new ones travel."""
+        top = Path(mount["Target"])
+        entries = list(source_tree.entries_of(files, top))
+        listing = [self._described(*entry) for entry in entries]
+        store = cache_mount(_STORE, self.context.key("source", top), f"the source {top}")
+        program = Path(unpack.__file__).read_text("utf-8")
+        launcher = replace(self.plain, mounts=[mount, store])
+        with contextlib.closing(launcher.start_as_root(self.task, program, str(_STORE))) as channel:
+            self._send(channel, io.BytesIO(json.dumps([owner, listing]).encode()))
+            answers = self._answers(channel)
+            for index in next(answers):
+                with source_tree.opened(entries[index][1]) as content:
+                    self._send(channel, content)
+            next(answers)
+
     def _described(self, entry: tarfile.TarInfo, content: Path | bytes) -> list[object]:
-        pause(self.task, 0)
+        self.task.pause(0)
         kind = "folder" if entry.isdir() else "symlink" if entry.issym() else "link" if entry.islnk() else "file"
         what = _digest(content, entry.size, entry.mtime) if entry.isfile() else entry.linkname
         return [f"/{entry.name}", kind, what, entry.mode, entry.mtime]
 
     def _send(self, channel: ContainerChannel, content: IO[bytes]) -> None:
         for piece in unpack.packed(content):
-            pause(self.task, 0)
+            self.task.pause(0)
             try:
                 channel.write(piece)
             except OSError:
@@ -188,14 +182,14 @@ class SourceTransfer:
         """With nothing to send, both come in one read."""
         unread = b""
         while True:
-            pause(self.task, 0)
+            self.task.pause(0)
             if (data := channel.read(0.1)) == b"":
                 raise self._failure(channel)
             *lines, unread = (unread + (data or b"")).split(b"\n")
             yield from (json.loads(line) for line in lines if line.startswith((b"[", b"true")))
 
     def _failure(self, channel: ContainerChannel) -> MachineError:
-        host = self.plain.host
+        host = self.plain.engine.host
         host.check()
         why = channel.last_words().strip() or "its container ended"
         return MachineError(f"the source could not be copied to {host.name}: {why}")
@@ -205,3 +199,8 @@ class SourceTransfer:
 def _digest(content: Path | bytes, size: int, changed: float) -> str:
     """Read once for all the hosts of a run."""
     return source_tree.sha256_of(content)
+
+
+def cache_mount(target: Path, key: str, what: str) -> Mount:
+    """The engine makes the volume together with the first container that mounts it."""
+    return Mount(str(target), CACHE_PREFIX + key, no_copy=True, labels={CACHE_LABEL: what})
