@@ -115,7 +115,7 @@ def test_what_a_run_on_the_host_left_is_ended_before_its_card_is_used(remote):
         return subprocess.Popen(["/bin/sh", "-c", script], env={"ACCELCI_LEASE": lease}, cwd="/", **who)
 
     # It ignores SIGTERM, as does its child, which has no tag.
-    stray = start(f"trap '' TERM; env -i sh -c 'echo $$ >{scratch}; exec sleep 90' & wait", tag)
+    stray = start(f"trap '' TERM; env -i sh -c 'echo $$ >{scratch}; exec sleep 90' & exec sleep 90", tag)
     bystander = start("exec sleep 90", f"{tag}0")
     note = lease_processes.note_on(stray.pid)
     note["session"][1] = USER_ID
