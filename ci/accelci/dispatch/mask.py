@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, AnyStr, TypeVar
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ _T = TypeVar("_T")
 _SHORTEST = 4  # masking less would blot out ordinary text, and hide nothing
 # The fields that tell what kind of thing happened, and to which cell, hold no user's text.
 _STRUCTURAL = {"event", "cell", "outcome", "reason", "level", "log", "host", "vendor", "info", "kind"}
+_NUMBERS = (bool, int, float, float | None, tuple[int, ...])
 _PIECE_LENGTHS = range(120, 7, -1)  # of what pytest leaves of a long value, on either side of its dots
 
 
@@ -20,6 +22,13 @@ def _masked(text: AnyStr, secret: AnyStr, dots: AnyStr, stars: AnyStr) -> AnyStr
         for length in _PIECE_LENGTHS:
             text = text.replace(secret[:length] + dots, stars + dots).replace(dots + secret[-length:], dots + stars)
     return text
+
+
+@cache
+def _text_fields(record: type) -> list[str]:
+    """The fields that may hold a user's text. Every event is masked, so the others are not even looked at."""
+    fields = dataclasses.fields(record) if dataclasses.is_dataclass(record) else ()
+    return [field.name for field in fields if field.name not in _STRUCTURAL and field.type not in _NUMBERS]
 
 
 class Mask:
@@ -62,7 +71,8 @@ class Mask:
             entries = {key: self._cleaned(each) for key, each in value.items()}
             return value if entries == value else entries
         changes = {}
-        for name in getattr(value, "__dataclass_fields__", ()):
-            if name not in _STRUCTURAL and (old := getattr(value, name)) and (new := self._cleaned(old)) is not old:
+        record: type = type(value)
+        for name in _text_fields(record):
+            if (old := getattr(value, name)) and (new := self._cleaned(old)) is not old:
                 changes[name] = new
         return dataclasses.replace(value, **changes) if changes else value

@@ -1,7 +1,6 @@
 """What all parts of the loop share."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Literal, Protocol
 
 from accelci.causes import Cause
@@ -44,7 +43,8 @@ class RunState:
         return commands
 
     def emit(self, event: Event) -> None:
-        self.send(Emit(replace(event, at=self.clock.time())))
+        object.__setattr__(event, "at", self.clock.time())  # nobody else has it yet, and a copy for each test is slow
+        self._commands.append(Emit(event))
 
     def notify(self, level: Literal["info", "warning"], what: str | Cause) -> None:
         """Tells the user, but each thing only once."""

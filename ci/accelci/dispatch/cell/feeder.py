@@ -56,8 +56,6 @@ class TestFeeder:
     def handle(self, state: WorkerState, message: messages.LeaseMessage) -> None:
         worker = state.worker
         match message:
-            case messages.OrderRequested():
-                self._on_request(state, message)
             case messages.TestStarted(test=test):
                 if worker.start_up is None:
                     worker.start_up = self._run.clock.time() - worker.started
@@ -71,6 +69,8 @@ class TestFeeder:
                 began, now = attempt.started or worker.started, self._run.clock.time()
                 second = self._run.fault_budget.count_fault(self._cell, test, began, now)
                 self._on_spoiled(worker, test, attempt, SECOND_CARD if second else None)
+            case messages.OrderRequested():
+                self._on_request(state, message)
             case messages.TestsHandedBack(tests=tests):
                 self._take_back(worker, tests)
             case messages.LeaseDenied(reason=ExitReason.UNPLACEABLE, cause=Cause() as cause) if worker.first_unit:

@@ -263,6 +263,8 @@ class CellRunner:
         if (state := self.pool.states.get(message.lease)) is None:
             return  # it was abandoned
         match message:
+            case messages.TestStarted() | messages.TestFinished() if self._feeder:
+                self._feeder.handle(state, message)
             case messages.StepDone(result=result):
                 if not state.prewarmed:
                     self._steps.on_done(state.worker, result)
