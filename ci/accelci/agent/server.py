@@ -27,7 +27,7 @@ class _Hangup(Exception):
 
 
 def _free_port(first: int, count: int) -> int:
-    """The lease keeps other runs out of its block, but not strangers. Many tests also take the next port."""
+    """The lease keeps other runs out of its block, but not other programs. Many tests also take the next port."""
     for port in range(first, first + count - 1):
         with contextlib.suppress(OSError), socket.socket() as one, socket.socket() as two:
             one.bind(("", port))

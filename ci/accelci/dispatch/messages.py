@@ -150,6 +150,8 @@ class LeaseGranted(LeaseMessage):
 
 
 class LeaseDenied(LeaseMessage):
+    """The lease's thread has ended, and holds nothing."""
+
     reason: ExitReason
     cause: Cause | None = None
 
@@ -186,6 +188,8 @@ class ProcessReady(LeaseMessage):
 
 
 class HandedOver(LeaseMessage):
+    """The lease now runs the worker that `HandOver` named."""
+
     devices: tuple[int, ...]
 
 
@@ -291,6 +295,8 @@ class LeaseCommand(Command):
 
 
 class AcquireLease(LeaseCommand, kw_only=True):
+    """Starts the lease's thread, which asks the target's provider for it."""
+
     target: Target
     devices: Sequence[str]
     resources: frozenset[str]  # the devices and the named locks
@@ -299,6 +305,8 @@ class AcquireLease(LeaseCommand, kw_only=True):
 
 
 class StartWorker(LeaseCommand, kw_only=True):
+    """Starts an agent on a granted lease, and runs one job there."""
+
     kind: Kind
     job: Job
     shown: Sequence[str] = ()  # devices that its processes are told of, where the lease holds none

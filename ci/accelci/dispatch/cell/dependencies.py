@@ -12,6 +12,8 @@ _Links = Mapping[str, Iterable[str]]
 
 @dataclass(eq=False)
 class _Group:
+    """Tests that must run on one host."""
+
     tests: list[str]
     host: str | None = None
 

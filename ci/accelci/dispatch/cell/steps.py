@@ -31,6 +31,8 @@ class CellStopped(Exception):
 
 @dataclass
 class _Running:
+    """A step, with its results so far."""
+
     step: Step[Any]
     shown: Sequence[str]
     results: dict[Any, Any] = field(default_factory=dict)  # by the host that was asked for
