@@ -28,7 +28,7 @@ from accelci.suites.base import Kind, LeaseContext, Order, Recorder, in_shell
 from accelci.vendors import VENDORS
 
 _TEST_PORTS, _LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own
-_SECONDS = 60
+_TOOLKIT_SECONDS = 60
 _SHELLS_OWN = {"_", "SHLVL", "PWD", "OLDPWD", "MASTER_PORT"}
 _FRAMEWORKS = ("torch", "torch_npu", "torch_mlu", "deepspeed", "paddlepaddle", "checkpoint_engine")
 _PACKAGE = re.compile(r"^accelci-package (\w+)-(\S+?)(?:-py[\d.]+)?\.(?:dist|egg)-info$", re.MULTILINE)
@@ -222,7 +222,7 @@ def load_toolkit(lease: Lease, bare: LeaseContext) -> Toolkit:
         ]
     )
     bare.spawn(in_shell(script), cwd="/")
-    said, *lines = os.fsdecode(bare.wait(_SECONDS).exit.output).split("\0")
+    said, *lines = os.fsdecode(bare.wait(_TOOLKIT_SECONDS).exit.output).split("\0")
     after = dict(line.split("=", 1) for line in lines if "=" in line)
     variables = {name: value for name, value in after.items() if before.get(name) != value and name not in _SHELLS_OWN}
     packages = {name: version for name, version in _PACKAGE.findall(said) if name in _FRAMEWORKS or "paddle" in name}

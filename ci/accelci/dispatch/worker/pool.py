@@ -16,9 +16,9 @@ from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import TESTS, Shape, Worker
 from accelci.suites.base import Kind
 
-_MOST_PREWARMED = 5  # of one run on a host, without devices. Each takes memory and ports, perhaps for nothing
 _log = logging.getLogger(__name__)
 
+_MOST_PREWARMED = 5  # of one run on a host, without devices. Each takes memory and ports, perhaps for nothing
 _LISTING_SECONDS = 30.0  # in a cluster's queue. After these, tests are listed on fewer cards
 
 
