@@ -44,7 +44,14 @@ def pytest_runtest_setup():
     return (yield from guarded())
 
 
-pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    if nextitem is None:  # the last test also ends the engines and hosts of the integration tests
+        return (yield)
+    return (yield from guarded())
+
+
+pytest_runtest_call = pytest_runtest_setup
 sys.addaudithook(refuse_processes)
 
 
