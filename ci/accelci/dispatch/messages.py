@@ -46,12 +46,12 @@ class ExitReason(Enum):
     UNPLACEABLE = "the cluster does not place it"
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 class _Record:
     """Makes each subclass a frozen dataclass."""
 
-    def __init_subclass__(cls, *, kw_only: bool = False) -> None:
-        dataclass(frozen=True, kw_only=kw_only)(cls)
+    def __init_subclass__(cls, *, kw_only: bool = False, eq: bool = False) -> None:
+        dataclass(frozen=True, kw_only=kw_only, eq=eq)(cls)  # each method that it makes slows every run's start
 
 
 class Message(_Record):
@@ -100,7 +100,7 @@ class ProvidersClosed(Message):
 # Messages about a host.
 
 
-class HostSurveyed(Message, kw_only=True):
+class HostSurveyed(Message, kw_only=True, eq=True):
     """What others do on a host. A provider sends one before its first target, and then at each change."""
 
     host: str
