@@ -17,7 +17,7 @@ from accelci.errors import UsageError
 from accelci.model import RunInfo, Selection
 from accelci.plan.cells import Cell, Plan
 from accelci.plan.shards import parse_shard, sharded
-from accelci.results.folder import RunFolder, file_name
+from accelci.results.folder import RunFolder
 from accelci.results.history.queries import expected_seconds
 from accelci.results.merge.cells import CellInput, carry, oldest_first
 
@@ -79,7 +79,7 @@ def _folders(path: Path) -> list[RunFolder]:
 
 def _serves(held: CellInput, cell: Cell) -> bool:
     """A pass counts only if it is of the whole cell, and its artifacts have arrived."""
-    lacks_artifacts = cell.suite.artifacts and not (held.folder.path / "artifacts" / file_name(cell.name)).is_dir()
+    lacks_artifacts = cell.suite.artifacts and not held.folder.artifacts(cell.name).is_dir()
     return held.cell.verdict != "passed" or (held.whole and not lacks_artifacts)
 
 

@@ -81,6 +81,9 @@ class RunFolder:
         hint = "Name a run's folder" + ("." if run else ", or start a run with `accelci run`.")
         raise UsageError(f"{path} holds no run: it has neither results.json nor events.jsonl. {hint}")
 
+    def artifacts(self, cell: str) -> Path:
+        return self.path / "artifacts" / file_name(cell)
+
     def write_log(self, cell: str, name: str, output: bytes) -> str:
         """Stores output under a name of its own, and returns its path within the folder."""
         folder = self.path / "logs" / file_name(cell)

@@ -15,7 +15,6 @@ from accelci.dispatch.recording import Recording
 from accelci.errors import MachineError
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
-from accelci.results.folder import RunFolder, file_name
 from accelci.suites.base import Kind, LeaseContext, in_shell
 
 
@@ -55,10 +54,6 @@ def _build(context: LeaseContext) -> None:
     context.record.step_failed("build", ending.as_error("the build"), ending.exit.output)
 
 
-def artifacts_of(folder: RunFolder, cell: str) -> Path:
-    return folder.path / "artifacts" / file_name(cell)
-
-
 def _find(context: LeaseContext) -> frozenset[jobs.FileVersion]:
     with contextlib.suppress(OSError):  # fetching will tell
         files = context.agent.list_files(context.suite.root, context.suite.artifacts)
@@ -95,7 +90,7 @@ def resolve_needs(recording: Recording, command: ResolveNeeds) -> NeedsResolved:
     verdicts = {other.name: results.cell(other.name).verdict for other in suppliers}
     offers: dict[Path, list[tuple[Cell, Path]]] = {}
     for supplier in sorted(suppliers, key=cell.likeness, reverse=True):
-        kept, root = artifacts_of(recording.folder, supplier.name), supplier.suite.root
+        kept, root = recording.folder.artifacts(supplier.name), supplier.suite.root
         target = root if root.is_relative_to(cell.suite.source) else cell.suite.root
         for file in sorted(path for path in kept.rglob("*") if path.is_file()):
             offers.setdefault(target / file.relative_to(kept), []).append((supplier, file))

@@ -9,7 +9,7 @@ from typing import Any
 from accelci.dispatch import messages
 from accelci.dispatch.executor.mailbox import Mailbox
 from accelci.dispatch.executor.recorder import WorkerRecorder
-from accelci.dispatch.executor.steps import artifacts_of, run_step
+from accelci.dispatch.executor.steps import run_step
 from accelci.dispatch.health.diagnosis import CardFault
 from accelci.dispatch.jobs import Build, RunTests, Step
 from accelci.dispatch.messages import ExitReason
@@ -39,7 +39,7 @@ class WorkerRun:
         self._start, self._lease, self._mailbox, self._id = start, lease, mailbox, start.lease
         self._kind, self._job, self._shown = start.kind, start.job, start.shown or lease.names
         self._recorder = WorkerRecorder(lease, mailbox, recording, self._restart_agent)
-        self._artifact_folder = artifacts_of(recording.folder, start.lease.cell)
+        self._artifact_folder = recording.folder.artifacts(start.lease.cell)
         self._agent: AgentClient | None = None
         self._toolkit: Toolkit | None = None
 

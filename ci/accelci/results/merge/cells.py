@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from accelci.model import FAILURES, Attempt, CellResult, Run, Share, TestResult
-from accelci.results.folder import RunFolder, file_name
+from accelci.results.folder import RunFolder
 
 NO_INPUT = "no input holds this cell's results"
 OTHER_TESTS = "other tests"  # stands for those that no input was asked to run
@@ -176,7 +176,7 @@ def carry(
             attempt, log=copied(attempt.log, test), device_log=copied(attempt.device_log, f"{test} device"), cases=cases
         )
 
-    _copy_artifacts(source, cell, into.path / "artifacts" / file_name(renamed or cell))
+    _copy_artifacts(source, cell, into.artifacts(renamed or cell))
     return tuple(
         replace(test, attempts=tuple(moved(attempt, test.id) for attempt in test.attempts))
         if any(attempt.log or attempt.device_log or attempt.cases for attempt in test.attempts)
@@ -187,7 +187,7 @@ def carry(
 
 def _copy_artifacts(source: RunFolder, cell: str, destination: Path) -> None:
     """Plain files only. A link is followed only to a file of the same run, and a later copy replaces an earlier one."""
-    top = source.path / "artifacts" / file_name(cell)
+    top = source.artifacts(cell)
     if not Path(os.path.realpath(top)).is_relative_to(source.path.resolve()):
         return
     for folder, _, names in os.walk(top):
