@@ -27,6 +27,15 @@ def new_run_tag() -> str:
     return secrets.token_hex(6)
 
 
+def random_port_block() -> int:
+    return secrets.randbelow(_BLOCKS)
+
+
+def ports_of(block: int) -> range:
+    first = _FIRST_PORT + _PORTS_IN_BLOCK * block
+    return range(first, first + _PORTS_IN_BLOCK)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Record:
     """A lease, a claim or a quarantine, as read from the lock folder."""
@@ -49,8 +58,7 @@ class RecordHolder:
     def __init__(self, holder: "subprocess.Popen[bytes]", block: str) -> None:
         self._holder = holder
         self._writing = threading.Lock()
-        first = _FIRST_PORT + _PORTS_IN_BLOCK * int(block) if block.isdigit() else 0
-        self.ports = range(first, first + _PORTS_IN_BLOCK)
+        self.ports = ports_of(int(block)) if block.isdigit() else range(_PORTS_IN_BLOCK)
 
     def _say(self, line: str) -> None:
         assert self._holder.stdin
@@ -105,7 +113,7 @@ class LockFolder:
         The record of a `whole_run` holds nothing. It lives as long as this process, even a suspended one,
         but on another host it needs heartbeats too: there, a lost link looks no different.
         """
-        block = str(secrets.randbelow(_BLOCKS)) if kind == "leases" and not whole_run and "extends" not in note else "-"
+        block = str(random_port_block()) if kind == "leases" and not whole_run and "extends" not in note else "-"
         timeout = "0" if whole_run and not self._host.remote else str(_HEARTBEAT_TIMEOUT_SECONDS)
         holder = self._host.shell(_SCRIPT, ["hold", kind, tag, timeout, block, json.dumps(note), *sorted(resources)])
         assert holder.stdout

@@ -1,7 +1,6 @@
 """A Kubernetes cluster. The scheduler sees it as one host, whose devices only count how much to ask for at once."""
 
 import contextlib
-import secrets
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from accelci.dispatch.providers.base import Lease, Provider, RunContext
 from accelci.dispatch.targets import EligibleDevices, Target
 from accelci.errors import MachineError, Unplaceable, UsageError
 from accelci.events import DevicesFound
+from accelci.hosts.locks import ports_of, random_port_block
 from accelci.model import Device
 from accelci.plan.cells import Cell
 from accelci.protocol.client import AgentClient, Stopped
@@ -48,8 +48,8 @@ class PodLease(Lease):
     """Owns one pod, and the one agent that runs in it for as long as the pod does."""
 
     def __init__(self, target: ClusterTarget, names: Sequence[str], pod: PodChannel, agent: AgentClient) -> None:
-        first_port = 20000 + 64 * secrets.randbelow(80)  # they matter only on the node's own network
-        super().__init__(target, target.launcher, names, range(first_port, first_port + 64))
+        ports = ports_of(random_port_block())  # they matter only on the node's own network
+        super().__init__(target, target.launcher, names, ports)
         runner, self._pod, self._agent = target.cell.runner, pod, agent
         self.node, self.versions = pod.node, {**target.versions, **({"image": pod.image} if pod.image else {})}
         if runner.resource and names:
