@@ -18,12 +18,8 @@ from .wire import Message
 FOLDER_VARIABLE = "ACCELCI_AGENT"
 
 
-def agent_folder() -> str:
-    return os.environ[FOLDER_VARIABLE]
-
-
 def job_spec() -> Message:
-    with open(os.path.join(agent_folder(), "job.json"), encoding="utf-8") as file:
+    with open(os.path.join(os.environ[FOLDER_VARIABLE], "job.json"), encoding="utf-8") as file:
         spec: Message = loads(file.read())
     return spec
 
@@ -55,7 +51,7 @@ class AgentConnection:
     def __init__(self, *, own_output: bool = False) -> None:
         """With `own_output`, this process's stdout and stderr are kept apart from the rest of the job's."""
         self._socket = socket.socket(socket.AF_UNIX)
-        with socket_address(agent_folder()) as address:
+        with socket_address(os.environ[FOLDER_VARIABLE]) as address:
             self._socket.connect(address)
         self._postponed = b""
         self._incoming = self._socket.makefile("rb")

@@ -18,8 +18,7 @@ from typing import Callable
 
 from . import tree
 from .connection import unread_bytes
-from .output import BoundedOutput
-from .wire import CHUNK_BYTES, Message
+from .wire import CHUNK_BYTES, BoundedOutput, Message
 
 Send = Callable[[Message, bytes], None]
 
@@ -202,13 +201,11 @@ class Job:
             output = self.pipe.output.take()
         elif cut:
             output = (peer.pipe or self.pipe).take()
-            self._note_new_processes(body.get("test", ""))
+            # A fixture may keep a process for later tests, so what is a leak only shows when the job ends.
+            test: str = body.get("test", "")
+            self._started_by = {pid: self._started_by.get(pid, test) for pid in tree.descendants()}
             peer.reply({})
         self._send({"op": "message", "pid": peer.pid, "body": body}, output)
-
-    def _note_new_processes(self, test: str) -> None:
-        """A fixture may keep a process for later tests, so what is a leak only shows when the job ends."""
-        self._started_by = {pid: self._started_by.get(pid, test) for pid in tree.descendants()}
 
     def _close_peer(self, peer: _Peer) -> None:
         if self._peers.pop(peer.pid, None):

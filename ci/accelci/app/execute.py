@@ -19,7 +19,7 @@ from accelci.errors import UsageError
 from accelci.events import Emit, Event, Notice, RunStarted
 from accelci.model import Comparison, Run, RunInfo
 from accelci.plan.cells import Plan
-from accelci.plan.trust import checkout_of
+from accelci.plan.load import checkout_of
 from accelci.results.folder import REPORTS, RunFolder, new_run_id
 
 _log = logging.getLogger(__name__)

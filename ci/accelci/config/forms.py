@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from accelci.config.patterns import check_pattern
-from accelci.config.versions import check_range
+from accelci.config.notations import check_pattern, check_range
 from accelci.names import did_you_mean
 
 Isolation = Literal["none", "file", "test"]
@@ -54,10 +53,6 @@ def written(*schemas: Schema) -> WithJsonSchema:
 
 def _like(pattern: str) -> Schema:
     return {"type": "string", "pattern": f"^(?:{pattern})$"}
-
-
-def _one_of(words: object) -> Schema:
-    return {"enum": list(get_args(words))}
 
 
 def _whole(minimum: int) -> Schema:
@@ -217,10 +212,11 @@ def _topology(value: object) -> object:
 
 
 _TEXTS = any_of(TEXT, list_of(TEXT))
-_MODE = any_of(_one_of(Isolation), EXPRESSION)
+_MODE = any_of({"enum": list(get_args(Isolation))}, EXPRESSION)
 _FILE_ENTRY = record(["file"], file=TEXT, model=TEXT)
 _MOUNT = record(["source", "target"], source=TEXT, target=TEXT, read_only=any_of({"type": "boolean"}, EXPRESSION))
 _REQUIRED_TEXTS = ("model", "driver", "toolkit", "cann", "neuware")
+_TOPOLOGY = written({"enum": list(get_args(TopologyName))}, list_of(list_of(_whole(0))))
 _ANY_LIMIT = any_of(_whole(-1), _like(f"{_LIMIT}(?::{_LIMIT})?"))
 
 MOUNTS = written({"type": "string"}, list_of(any_of({"type": "string"}, _MOUNT)))
@@ -264,6 +260,4 @@ Globs = OneOrMore[Annotated[Text, AfterValidator(_inside_root)]]
 PathFilter = Annotated[OneOrMore[Annotated[str, AfterValidator(_pattern)]], AfterValidator(_some_positive)]
 Megabytes = Annotated[int, BeforeValidator(_megabytes), written(_MEMORY_FORM)]
 VersionRange = Annotated[str, AfterValidator(check_range)]
-Topology = Annotated[
-    TopologySetting, BeforeValidator(_topology), written(_one_of(TopologyName), list_of(list_of(_whole(0))))
-]
+Topology = Annotated[TopologySetting, BeforeValidator(_topology), _TOPOLOGY]

@@ -75,10 +75,10 @@ def hami_config_from(written: Node) -> HamiConfig:
     sections = _Entry(document, "a HAMi device config").keys
     if sections.keys().isdisjoint(_SECTIONS):
         raise document.place.error("this is not a HAMi device config: it has neither 'vnpus' nor 'cambricon'.")
-    return HamiConfig(
-        chips=_chips(sections["vnpus"]) if "vnpus" in sections else (),
-        mlu=_mlu(_Entry(sections["cambricon"], "'cambricon'")) if "cambricon" in sections else MluResources(),
-    )
+    chips = _chips(sections["vnpus"]) if "vnpus" in sections else ()
+    mlu = _Entry(sections.get("cambricon", Node({}, document.place)), "'cambricon'")
+    names = {field: mlu.name(key) for field, key in _MLU_KEYS.items() if key in mlu.keys}
+    return HamiConfig(chips=chips, mlu=MluResources(**names))
 
 
 def _unwrapped(document: Node) -> Node:
@@ -165,7 +165,3 @@ def _chip(entry: _Entry) -> ChipSpec:
 def _template(entry: _Entry) -> Template:
     cores, cpus = entry.optional_number("aiCore"), entry.optional_number("aiCPU")
     return Template(entry.name("name"), entry.number("memory"), cores or 0, cpus or 0)
-
-
-def _mlu(entry: _Entry) -> MluResources:
-    return MluResources(**{field: entry.name(key) for field, key in _MLU_KEYS.items() if key in entry.keys})

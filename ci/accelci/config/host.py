@@ -20,18 +20,15 @@ class HostSettings:
     ca_bundle: Path | None = None
 
 
-def host_files() -> list[Path]:
-    """The system's, then the user's. The XDG specification says to ignore a relative path."""
+def load_host_settings() -> HostSettings:
+    """A later file wins, key by key. There, a key with no value takes the earlier one back."""
+    # The system's, then the user's. The XDG specification says to ignore a relative path.
     system = [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
     user = Path(os.environ.get("XDG_CONFIG_HOME", ""))
     folders = [*reversed(system), user if user.is_absolute() else Path(os.path.expanduser("~/.config"))]
-    return [folder / "accelci" / "host.yaml" for folder in folders if folder.is_absolute()]
-
-
-def load_host_settings() -> HostSettings:
-    """A later file wins, key by key. There, a key with no value takes the earlier one back."""
+    files = [folder / "accelci" / "host.yaml" for folder in folders if folder.is_absolute()]
     values: dict[str, Any] = {}
-    for file in filter(os.path.lexists, host_files()):
+    for file in filter(os.path.lexists, files):
         for key, node in read_document(file).mapping("the host's settings", _READERS).items():
             values.pop(key, None)
             if not node.null:

@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from accelci.config import forms
-from accelci.config.addresses import checked_hosts
 from accelci.config.forms import Count, Duration, Positive, Text, Texts, Width
 from accelci.config.hami import HamiConfig
+from accelci.config.notations import checked_hosts
 
 
 class Settings(BaseModel):

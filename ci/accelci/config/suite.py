@@ -17,7 +17,7 @@ from accelci.config.document import (
     require_decoded,
     shown,
 )
-from accelci.config.patterns import check_pattern
+from accelci.config.notations import check_pattern
 from accelci.config.settings import NameList, Requires, Suite
 from accelci.config.shell import first_words, has_open_quote
 from accelci.config.workflow import Section

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Sequence
 
 from accelci.agent.wire import Message
-from accelci.config.addresses import is_local
+from accelci.config.notations import is_local
 from accelci.errors import MachineError
 from accelci.hosts import lease_processes
 from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, tool_failed, tool_missing, tool_stuck

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from functools import cache
 
-from accelci.config.addresses import is_local, ssh_address
+from accelci.config.notations import is_local, ssh_address
 from accelci.config.settings import Runner
 from accelci.errors import UsageError
 from accelci.hosts.base import DEFAULT_ENGINE, Host

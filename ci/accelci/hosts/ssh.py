@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO
 
 from accelci.agent.wire import Message
-from accelci.config.addresses import SshAddress, is_local, ssh_address
+from accelci.config.notations import SshAddress, is_local, ssh_address
 from accelci.errors import MachineError
 from accelci.hosts import lease_processes
 from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, HostLost, tool_failed, tool_missing, tool_stuck

@@ -1,12 +1,18 @@
-"""A workflow, expanded into the cells to run."""
+"""A workflow's cells, and which of them run: chosen by name and by what has changed, each with the reason."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 from accelci.backends.base import BuildKey
+from accelci.config.notations import filter_matches, is_plain, path_matches
 from accelci.config.settings import Runner, Suite
+from accelci.errors import UsageError
+from accelci.git import GitError, git, git_or_none
 from accelci.model import CellInfo, Selection
+from accelci.names import did_you_mean
+from accelci.plan.revision import uncommitted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,3 +67,176 @@ class Plan:
             best = max(map(cell.likeness, suppliers), default=0)
             closest += [other.name for other in suppliers if cell.likeness(other) == best]
         return suite.build, suite.root, runner.vendor, *sorted((runner.env | suite.env).items()), *sorted(closest)
+
+
+@dataclass(frozen=True)
+class Change:
+    """The files that differ from a base commit, or why git cannot tell."""
+
+    since: str
+    top: Path
+    files: tuple[str, ...] = ()  # relative to `top`
+    unknown: str = ""  # why git cannot tell
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Whether a change affects a cell, why, and which of its tests."""
+
+    affected: bool
+    why: str
+    only: tuple[str, ...] | None = None
+
+
+def select(
+    cells: Sequence[Cell], selection: Selection, own_files: Mapping[str, Collection[Path]], done: Collection[str]
+) -> list[Cell]:
+    _check_names(cells, selection)
+    left_out = {cell.name: why for cell in cells if (why := _why_not_asked(cell, selection))}
+    if len(left_out) == len(cells):
+        raise UsageError("the selection leaves no cell: nothing that it names runs on the chosen runners.")
+    if selection.changed_since is not None:
+        cells = _by_change(cells, selection.changed_since, own_files)
+    if selection.hosted_only:
+        cells = _hosted_only(cells)
+    chosen = {cell.name for cell in cells if cell.name not in left_out and not cell.info.unaffected}
+    owed = [cell for cell in cells if not cell.info.unaffected]
+    needed = _needed(owed, chosen, selection.runners, done)
+
+    def decided(cell: Cell) -> Cell:
+        if cell.name in chosen or cell.info.unaffected:
+            return cell
+        why = needed.get(cell.name) or left_out[cell.name]
+        return replace(cell, info=replace(cell.info, selected=cell.name in needed, why=why))
+
+    return [decided(cell) for cell in cells]
+
+
+def _check_names(cells: Sequence[Cell], selection: Selection) -> None:
+    for role, asked, valid in (
+        ("suite", selection.suites, {cell.info.suite for cell in cells}),
+        ("runner", selection.runners, {cell.info.runner for cell in cells}),
+        ("cell", selection.cells, {cell.name for cell in cells}),
+    ):
+        for name in asked:
+            if name not in valid:
+                raise UsageError(f"--{role}: the matrix has no {role} {name!r}. {did_you_mean(name, valid)}")
+
+
+def _why_not_asked(cell: Cell, selection: Selection) -> str:
+    named = cell.info.suite in selection.suites or cell.name in selection.cells
+    flags = [flag for flag, given in (("--suite", selection.suites), ("--cell", selection.cells)) if given]
+    if flags and not named:
+        return f"not chosen by {' or '.join(flags)}"
+    return "not chosen by --runner" if selection.runners and cell.info.runner not in selection.runners else ""
+
+
+def _by_change(cells: Sequence[Cell], since: str, own_files: Mapping[str, Collection[Path]]) -> list[Cell]:
+    """Judges the whole workflow, so that jobs which each run a part of it agree on what is owed."""
+    change_in = cache(lambda source: _find_change(source, since))
+    effects = {cell.name: _effect_on(cell, change_in(cell.suite.source), own_files[cell.name]) for cell in cells}
+    needed = _needed(cells, {name for name, effect in effects.items() if effect.affected})
+    judged = []
+    for cell in cells:
+        effect = effects[cell.name]
+        owed = effect.affected or cell.name in needed
+        info = replace(cell.info, selected=owed, unaffected=not owed, why=needed.get(cell.name, effect.why))
+        judged.append(replace(cell, info=info, only=effect.only, changed=change_in(cell.suite.source).files))
+    return judged
+
+
+def _hosted_only(cells: Sequence[Cell]) -> list[Cell]:
+    """Nobody owes the cells that could only queue, nor those that need them. A cell comes after what it needs."""
+    judged: list[Cell] = []
+    lacking: set[str] = set()
+    for cell in cells:
+        why = "the repository has no self-hosted runner" if "self-hosted" in cell.runner.labels else ""
+        hosted = {other.info.suite for other in judged if other.name not in lacking}
+        if not why and (missing := [suite for suite in cell.suite.needs if suite not in hosted]):
+            why = f"it needs {missing[0]}, which needs a self-hosted runner"
+        if why:
+            lacking.add(cell.name)
+            cell = replace(cell, info=replace(cell.info, selected=False, unaffected=True, why=why))
+        judged.append(cell)
+    if len(lacking) == len(cells):
+        raise UsageError(
+            "--hosted-only leaves no cell: all need a runner labelled `self-hosted`. "
+            "If the repository has one, set its variable ACCELCI_SELF_HOSTED to true."
+        )
+    return judged
+
+
+def _needed(
+    cells: Sequence[Cell], chosen: Collection[str], runners: Collection[str] = (), done: Collection[str] = ()
+) -> dict[str, str]:
+    """The further cells that the chosen ones wait for, each with why. They stay on `runners` where they can."""
+    needed: dict[str, str] = {}
+    seen = set(done)
+    waiting = [cell for cell in cells if cell.name in chosen]
+    for cell in waiting:  # grows as it goes
+        for suite in cell.suite.needs:
+            if suite in seen:
+                continue
+            seen.add(suite)
+            everywhere = [other for other in cells if other.info.suite == suite]
+            for other in [other for other in everywhere if other.info.runner in runners] or everywhere:
+                if other.name not in chosen and other.name not in done:
+                    needed[other.name] = f"needed by {cell.info.suite}"
+                    waiting.append(other)
+    return needed
+
+
+def _find_change(source: Path, since: str) -> Change:
+    """What `since...HEAD` changed, and what is not committed yet. A rename counts under both names."""
+    try:
+        top = Path(git(source, "rev-parse", "--show-toplevel"))
+        if git(top, "rev-parse", "--is-shallow-repository") == "true":
+            raise GitError("the clone is shallow (check it out with fetch-depth: 0)")
+        is_ref = not since.startswith(("-", "^"))
+        commit = git_or_none(top, "rev-parse", "--verify", "--quiet", f"{since}^{{commit}}") if is_ref else None
+        if not commit:
+            raise GitError(f"the base {since!r} is not in this repository")
+        if not (base := git_or_none(top, "merge-base", commit, "HEAD")):
+            raise GitError(f"{since!r} and HEAD have no commit in common")
+        committed = git(top, "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", base, "HEAD")
+        return Change(since, top, tuple(sorted({*committed.split("\0"), *uncommitted(top)} - {""})))
+    except GitError as error:
+        return Change(since, source, unknown=str(error))
+
+
+def _effect_on(cell: Cell, change: Change, own_files: Collection[Path]) -> Effect:
+    """`own_files` define the cell: the workflow, and its runner's, suite's and lists' files."""
+    if change.unknown:
+        return Effect(True, f"the change is not known: {change.unknown}")
+    own = {str(file.relative_to(change.top)) for file in own_files if file.is_relative_to(change.top)}
+    if edited := [file for file in change.files if file in own]:
+        return Effect(True, f"{edited[0]} changed, which defines it")
+    matches = []
+    for role, when in (("suite", cell.suite.when), ("runner", cell.runner.when)):
+        if when:
+            matches.append({file for file in change.files if filter_matches(when, file)})
+            if not matches[-1]:
+                return Effect(False, f"no change since {change.since} matches its {role}'s 'when'")
+    # Where each filter is met by another file, none can be dismissed as not this cell's.
+    files = sorted(set(change.files).intersection(*matches) or set().union(*matches))
+    why = f"{_some(files)} changed" if matches else "it has no 'when'"
+    return _narrowed(cell, files, why) if cell.suite.tests_for and files else Effect(True, why)
+
+
+def _narrowed(cell: Cell, files: Sequence[str], why: str) -> Effect:
+    only: dict[str, None] = {}
+    tests_for = cell.suite.tests_for
+    wild = [pattern for pattern in tests_for if not is_plain(pattern)]
+    for file in files:
+        known = [tests_for[file]] if file in tests_for and is_plain(file) else []
+        known += [tests_for[pattern] for pattern in wild if path_matches(pattern, file)]
+        if not known:
+            return Effect(True, f"{why}; every test, since 'tests_for' does not know {file}")
+        only |= dict.fromkeys(test for tests in known for test in tests)
+    if not only:
+        return Effect(False, f"'tests_for' maps {_some(files)} to no test")
+    return Effect(True, f"{why}; only {_some(list(only))}", tuple(only))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{', '.join(names[:2])} and {len(names) - 2} more"

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from accelci.errors import UsageError
 from accelci.model import Run, Shard, Share
-from accelci.plan.cells import Cell, Plan
+from accelci.plan.cells import Plan
 from accelci.results.history.queries import seconds_in
 from accelci.suites.base import Test
 
@@ -51,7 +51,9 @@ def jobs_of(plan: Plan) -> list[Job]:
     by_suite: dict[str, list[tuple[int, _Where]]] = {}
     count: Counter[str] = Counter()
     for cell in plan.selected:
-        where = _where(cell)
+        where = _Where(cell.info.runner, cell.runner.labels, cell.runner.shards)
+        if where.shards > MOST_JOBS:
+            raise UsageError(f"the runner {where.runner!r} has more `shards` than the {MOST_JOBS} jobs of a matrix.")
         needed = [key for suite in cell.suite.needs for key in by_suite.get(suite, ())]
         stage = max((earlier + (there != where) for earlier, there in needed), default=1)
         if (key := (stage, where)) not in jobs:
@@ -63,12 +65,6 @@ def jobs_of(plan: Plan) -> list[Job]:
         by_suite.setdefault(cell.info.suite, []).append(key)
     split = (part for (_, where), job in jobs.items() for part in _in_shards(job, where.shards))
     return sorted(split, key=lambda job: job.stage)
-
-
-def _where(cell: Cell) -> _Where:
-    if cell.runner.shards > MOST_JOBS:
-        raise UsageError(f"the runner {cell.info.runner!r} has more `shards` than the {MOST_JOBS} jobs of a matrix.")
-    return _Where(cell.info.runner, cell.runner.labels, cell.runner.shards)
 
 
 def _in_shards(job: Job, count: int) -> list[Job]:

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 from accelci.agent.wire import Message
 from accelci.config.settings import NameList, Suite
@@ -163,8 +164,7 @@ class Kind(ABC):
     vendor: str
     changed: Sequence[str] = ()  # the files that the change touches, where selection by change is on
     # `known` needs no process; `anywhere` needs a worker but no card; `widest` depends on the devices in sight.
-    listing: Literal["known", "anywhere", "widest"] = field(init=False, default="known")
-
+    listing: ClassVar[Literal["known", "anywhere", "widest"]] = "known"
     takes_batches: bool = field(init=False, default=False)
     can_prewarm: bool = field(init=False, default=False)  # `list` and `warm_up` may set `context.prewarmed`
 
@@ -204,8 +204,11 @@ class Kind(ABC):
 
     def enabled_by_change(self, test: Test) -> bool:
         """Whether a disabled test runs all the same, because the change touches it."""
-        changed = (str(self.suite.source / path) for path in self.changed)
-        return bool(test.file) and test.file in changed
+        return test.file in self._changed_files
+
+    @cached_property
+    def _changed_files(self) -> set[str]:
+        return {str(self.suite.source / path) for path in self.changed}
 
 
 def applies_to(names: NameList, models: Sequence[str]) -> bool:

@@ -1,16 +1,26 @@
-"""Kind `command`: one program, whose exit status decides, together with any result files that it writes."""
+"""The kinds whose suite is one test: a `command`, or a launch of `torchrun` with a rank on each device."""
 
+import re
+import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from accelci.config.shell import with_arguments
+from accelci.agent.wire import clip
+from accelci.config.shell import first_words, with_arguments
 from accelci.errors import UsageError
-from accelci.model import FAILURES, Attempt, TestResult
+from accelci.model import FAILURES, Attempt, Case, TestResult
 from accelci.names import first_match
+from accelci.protocol.client import Exit, JobMessage
 from accelci.results.verdict import worst_result
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Order, Test, in_shell
+from accelci.suites.endings import Ending, last_line
+
+# The agent picks MASTER_PORT as it starts the job, and torchrun takes each option from a PET_ variable too.
+_ON_THE_LEASED_PORT = 'export PET_MASTER_ADDR="$MASTER_ADDR" PET_MASTER_PORT="$MASTER_PORT"; exec "$@"'
+_LOST_A_PEER = re.compile(rb"Connection (closed|reset) by (remote )?peer|remote process exited|Broken pipe")
+_DETAILS_BYTES = 8 * 1024
 
 
 class Command(Kind):
@@ -95,3 +105,125 @@ class _CommandDriver(Driver):
             for result in results:  # one rank's pass must not hide another's failure
                 found[result.id] = worst_result([found.get(result.id, result), result])
         return [*found.values()], problems
+
+
+class Torchrun(Kind):
+    """A suite that is one test: its launch."""
+
+    def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
+        return _TorchrunDriver(context)
+
+
+def _rank_command(context: LeaseContext) -> list[str]:
+    """A Python script, or `-m MODULE`, needs no interpreter in front."""
+    command, args = context.suite.command or context.suite.paths, context.suite.args
+    at, first = first_words(command)[0] if isinstance(command, str) else (0, command[0])
+    python = [context.python] if first == "-m" or first.endswith(".py") else []
+    if isinstance(command, str):
+        return in_shell(with_arguments(f"{command[:at]}{shlex.join(python)} {command[at:]}", args))
+    return [*python, *command, *args]
+
+
+class _TorchrunDriver(Driver):
+    """Starts the launch on a lease."""
+
+    def run(self, order: Order) -> None:
+        context, suite, [test] = self.context, self.context.suite, order.tests
+        if context.width == 0:
+            context.record.finished(test.id, Attempt(outcome="error", message="torchrun needs one device or more"))
+            return
+        torchrun = [context.python, "-m", "torch.distributed.run", f"--nproc_per_node={context.width}", "--no_python"]
+        rank = [*context.helper("rank"), *_rank_command(context)]
+        launch = _Launch(context, test.id)
+        context.record.started(test.id)
+        context.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *rank])
+        ending = context.wait(suite.timeout or DEFAULT_TIMEOUT, launch.on_message)
+        context.record.finished(test.id, *launch.result(ending))
+        context.report_leaks(ending, test.id)
+
+
+@dataclass(eq=False)
+class _Rank:
+    """One rank's output and exit."""
+
+    number: int
+    output: bytes = b""
+    status: int | None = None  # None unless it ended by itself
+    stopped: bool = False
+    started: bool = True
+
+
+@dataclass
+class _Launch:
+    """Collects what the ranks report, and decides the attempt from it."""
+
+    context: LeaseContext
+    test: str
+    ranks: dict[int, _Rank] = field(default_factory=dict)  # by pid
+    failed: list[_Rank] = field(default_factory=list)  # in the order of their exits
+
+    def on_message(self, message: JobMessage) -> None:
+        said = message.body
+        if said.get("op") == "rank_started":
+            self.ranks[message.pid] = _Rank(said["rank"])
+        elif rank := self.ranks.get(message.pid):
+            rank.output += message.output
+            if said.get("op") == "rank_ended":
+                rank.stopped = said["stopped"]
+                rank.status = None if rank.stopped else said["status"]
+                self.failed += [rank] if rank.status else []
+
+    def result(self, ending: Ending) -> tuple[Attempt, bytes]:
+        """The attempt, and its log: torchrun's own output, after that of the rank that failed first."""
+        cases = {rank: self._case(rank, ending) for rank in self._every_rank()}
+        # A rank that only lost its peer can be out before the one that caused that.
+        first = min(self.failed, key=lambda rank: bool(_LOST_A_PEER.search(rank.output[-4096:])), default=None)
+        attempt = Attempt(outcome="passed", seconds=ending.seconds)
+        if ending.hang:
+            attempt = ending.as_error("torchrun")
+        elif first:
+            others = [str(rank.number) for rank in cases if rank in self.failed and rank is not first]
+            also = f" (then rank{'s' * (len(others) > 1)} {', '.join(others)} failed too)" if others else ""
+            case = cases[first]
+            message = f"rank {first.number} failed first: {case.message}{also}"
+            attempt = replace(attempt, outcome=case.outcome, message=message, details=case.details)
+        elif lost := next((case for case in cases.values() if case.outcome in FAILURES), None):
+            attempt = replace(attempt, outcome="error", message=f"{lost.name}: {lost.message}")
+        elif not ending.clean:
+            attempt = ending.as_error("torchrun")
+            if "No module named 'torch'" in last_line(ending.exit.output):
+                attempt = replace(attempt, message=self.context.lacks("torch"))
+        elif sum(rank.status == 0 for rank in cases) != self.context.width:
+            message = f"torchrun exited 0, but not all of its {self.context.width} ranks ran to their end"
+            attempt = replace(attempt, outcome="error", message=message)
+        elif all(case.outcome == "skipped" for case in cases.values()):
+            attempt = replace(attempt, outcome="skipped", message=next(iter(cases.values())).message)
+        shown = first or next((rank for rank in cases if rank.started), None)
+        log = b"[accelci: rank %d]\n%b\n[accelci: torchrun]\n" % (shown.number, shown.output) if shown else b""
+        return replace(attempt, cases=tuple(cases.values())), log + ending.exit.output
+
+    def _every_rank(self) -> list[_Rank]:
+        """One can fail, and torchrun end the others, before those have been heard from."""
+        heard = self.ranks.values()
+        unheard = set(range(self.context.width if heard else 0)) - {rank.number for rank in heard}
+        return sorted([*heard, *(_Rank(number, started=False) for number in unheard)], key=lambda rank: rank.number)
+
+    def _case(self, rank: _Rank, ending: Ending) -> Case:
+        from accelci.results.foreign import nothing_ran
+
+        name, text = f"rank {rank.number}", rank.output.decode(errors="replace")
+        if not rank.started:
+            return Case(name=name, outcome="not_run", message="the launch ended before it started")
+        case = Case(name=name, outcome="passed", log=self.context.record.keep_log(f"{self.test} {name}", rank.output))
+        if rank.status == 0:
+            why = nothing_ran(text)
+            return replace(case, outcome="skipped", message=why) if why else case
+        if ending.hang:
+            return replace(case, outcome="not_run", message="it was ended when the time was up")
+        if rank.stopped:
+            return replace(case, outcome="not_run", message="torchrun ended it")
+        if rank.status is None:
+            return replace(case, outcome="error", message="it vanished, together with the process that watched it")
+        ended = Exit(status=rank.status, output=rank.output, out_of_memory=ending.exit.out_of_memory)
+        attempt = Ending(exit=ended, seconds=0).as_attempt("it")
+        return replace(case, outcome=attempt.outcome, message=attempt.message, details=clip(text, _DETAILS_BYTES))

@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from accelci.agent.output import clip
-from accelci.agent.wire import Message
+from accelci.agent.wire import Message, clip
 from accelci.model import Attempt
 from accelci.protocol.client import AgentClient, Exit, JobMessage
 
@@ -97,8 +96,7 @@ def signal_of(status: int) -> int | None:
 
 
 def status_in_words(status: int, *, out_of_memory: bool = False) -> str:
-    number = signal_of(status)
-    if number is None:
+    if (number := signal_of(status)) is None:
         return f"exited with status {status}"
     if number == signal.SIGKILL and out_of_memory:
         return "was killed by the out-of-memory killer (SIGKILL)"

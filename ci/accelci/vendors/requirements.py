@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from accelci.config.notations import in_range
 from accelci.config.settings import TOOLKIT_VENDORS, Requires, Runner, Suite
-from accelci.config.versions import in_range
 from accelci.model import Device
 
 

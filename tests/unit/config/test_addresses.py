@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelci.config.addresses import ssh_address
+from accelci.config.notations import ssh_address
 from accelci.dispatch.cell.dependencies import HostAffinity
 from accelci.dispatch.cell.selection import SelectedTest
 from accelci.suites.base import Test

@@ -1,6 +1,6 @@
 import pytest
 
-from accelci.config.patterns import check_pattern, filter_matches, path_matches
+from accelci.config.notations import check_pattern, filter_matches, path_matches
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ from itertools import combinations
 
 import pytest
 
+from accelci.config.notations import in_range
 from accelci.config.settings import Requires
-from accelci.config.versions import in_range
 from accelci.model import Device
 from accelci.vendors import VENDORS
 from accelci.vendors.requirements import requirements_of, unmet_by_device, unmet_by_versions

@@ -8,7 +8,7 @@ import re
 import subprocess
 import sys
 
-from ..connection import AgentConnection, agent_folder
+from ..connection import FOLDER_VARIABLE, AgentConnection
 from ..wire import Message
 
 _SAVE_ENVIRONMENT = """
@@ -53,7 +53,7 @@ def _preset_environment() -> list[str]:
     preset = [word for last, word in words if word.startswith("--preset") or re.fullmatch("--preset[^=]*", last)]
     if not preset:
         return []
-    script = os.path.join(agent_folder(), "preset.cmake")
+    script = os.path.join(os.environ[FOLDER_VARIABLE], "preset.cmake")
     with open(script, "w", encoding="utf-8") as file:
         file.write(_SAVE_ENVIRONMENT)
     done = _ctest(*preset, "-S", script)

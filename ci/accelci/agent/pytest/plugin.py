@@ -25,8 +25,7 @@ import pytest
 from _pytest.fixtures import FixtureDef
 
 from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
-from ..output import clip
-from ..wire import Message
+from ..wire import Message, clip
 from .records import DETAILS_BYTES, attempt_of, by_id, cause_of, describe, skip_reason, text_of
 
 Wrapper = Generator[None, Any, None]

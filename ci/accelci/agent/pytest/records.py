@@ -7,8 +7,7 @@ from typing import Any
 
 import pytest
 
-from ..output import clip
-from ..wire import Message
+from ..wire import Message, clip
 
 # The key in a test's stash for what a preset's plugin has read from it. pytest 6 must get far enough to be refused.
 CONVENTIONS: Any = object()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from accelci.agent.output import BoundedOutput
+from accelci.agent.wire import BoundedOutput
 from accelci.dispatch.health.monitor import CardMonitor
 from accelci.errors import MachineError
 from accelci.events import CardQuarantined

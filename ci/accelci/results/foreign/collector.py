@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from accelci.agent.output import BoundedOutput, clip
+from accelci.agent.wire import BoundedOutput, clip
 from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, Outcome, TestResult
 from accelci.results.foreign import limits

@@ -75,13 +75,14 @@ class UnittestLog:
     def feed(self, line: str) -> None:
         previous, self._previous = self._previous, line
         verdict = _VERDICT.fullmatch(line)
+        after_rule = previous.endswith(_HEAVY_RULE) or previous.startswith("UNEXPECTED SUCCESS: ")  # these share one
         if verdict and (self._ran is not None or (self.seen and verdict[1] == "FAILED" and verdict[2])):
             pairs = (pair.split("=") for pair in verdict[2].split(", ")) if verdict[2] else ()
             self._end_run(verdict[1] == "FAILED", Counter({key: int(count) for key, count in pairs}))
         elif previous.endswith(_RULE) and (ran := _RAN.fullmatch(line)):
             self._end_block()
             self.seen, self._ran = True, (self._ran or 0) + int(ran[1])
-        elif (heading := _HEADING.fullmatch(line)) and _opens_block(previous):
+        elif after_rule and (heading := _HEADING.fullmatch(line)):
             self._start_block(heading[1], heading[2])
         elif self._block:
             if self._block.text:
@@ -172,12 +173,10 @@ class UnittestLog:
         passed = max(0, rest - skipped - (0 if failures else counts["failures"] + counts["errors"]))
         if rest and self._progress.count("s") + self._progress.count("x") == skips and "." in self._progress:
             passed = max(passed, min(rest, self._progress.count(".")))
-            skipped = rest - passed if self._subtest_shown() else skipped
+            subtest_shown = any(block.name for test in self._tests.values() for block in test.blocks)
+            skipped = rest - passed if subtest_shown else skipped
         self._found.unnamed.update({"passed": passed, "skipped": skipped})
         self._reset()
-
-    def _subtest_shown(self) -> bool:
-        return any(block.name for test in self._tests.values() for block in test.blocks)
 
     def finish(self) -> None:
         """Without a footer, the results as shown are all there is."""
@@ -194,10 +193,6 @@ class UnittestLog:
             self._found.add(result_of(name, attempt, step=test.step))
         if self._ran is not None or ((self._tests or self._in_blocks) and not crashed):
             self._found.cut_off("unittest's footer is missing")
-
-
-def _opens_block(previous: str) -> bool:
-    return previous.endswith(_HEAVY_RULE) or previous.startswith("UNEXPECTED SUCCESS: ")  # these share one rule
 
 
 def _described(line: str, at: int) -> re.Match[str] | None:

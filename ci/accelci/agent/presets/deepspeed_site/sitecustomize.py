@@ -76,15 +76,12 @@ class _PatchFinder:
             patch = None
         else:
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if _is_another(finder))
+        others = [finder for finder in sys.meta_path if finder is not _PatchFinder and hasattr(finder, "find_spec")]
+        specs = (finder.find_spec(name, path, target) for finder in others)
         spec = next(filter(None, specs), None)
         if spec and spec.loader:
             spec.loader = _PatchingLoader(spec.loader, patch)  # type: ignore[assignment]
         return spec
-
-
-def _is_another(finder: object) -> bool:
-    return finder is not _PatchFinder and hasattr(finder, "find_spec")
 
 
 class _PatchingLoader:

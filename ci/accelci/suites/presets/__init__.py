@@ -1,1 +1,0 @@
-"""Presets: each is a kind with one project's conventions. None imports the framework."""
