@@ -51,8 +51,9 @@ def test_valid_utf_8_is_never_misread(declaration, text, size):
 
 
 @pytest.mark.parametrize("stray", [b"\xff", "结".encode()[:2], "错误".encode("gbk")])
-def test_a_stray_byte_leaves_the_other_words_in_utf_8(stray):
-    assert text_of(junit("加法", "结果错误").encode() + stray).startswith(junit("加法", "结果错误"))
+def test_a_stray_byte_after_twenty_words_leaves_them_in_utf_8(stray):
+    text = junit(*["加法", "结果错误"] * 10)
+    assert text_of(text.encode() + stray).startswith(text)
 
 
 def test_gbk_that_starts_after_the_first_piece():
