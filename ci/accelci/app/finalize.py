@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import importlib
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -10,13 +12,15 @@ from typing import Protocol
 from accelci.errors import MachineError, UsageError
 from accelci.events import Emit, RunCompared
 from accelci.model import Comparison, Lineage, Run
-from accelci.report.write import write_reports
 from accelci.results.comparison import RunBaseline, compare, inherited
 from accelci.results.folder import Journal, RunFolder
 from accelci.results.history.database import HistoryError, reading, record
 from accelci.results.history.lineage import lineage_of
 from accelci.results.history.queries import HistoryBaseline
 from accelci.results.verdict import exit_status, with_comparison
+
+_STARTING_SECONDS = 0.1
+_WRITERS = ("accelci.report.write", "accelci.report.summary", "accelci.github.job", "rich.console", "rich.table")
 
 
 class Reporter(Protocol):
@@ -65,7 +69,7 @@ def finish(
     if concluded:
         concluded(run, folder)
     try:
-        write_reports(run, folder)
+        _write_reports(run, folder)
     except MachineError as error:
         error.exit_status = exit_status(run) or error.exit_status  # a missing report never hides a red run
         raise
@@ -84,9 +88,20 @@ def rebuild_reports(folder: RunFolder, reporter: Reporter, baseline: Path | None
         compared = RunCompared(comparison=compare(run, _baseline(baseline)), lineage=run.info.lineage)
         run = _stored(run, folder, compared, reporter)
     try:
-        write_reports(run, folder)
+        _write_reports(run, folder)
     finally:
         reporter.summary(run, folder)
+
+
+def import_writers_meanwhile() -> None:
+    """They take over 0.1 s to import, which costs nothing while a run waits for its first workers."""
+    threading.Timer(_STARTING_SECONDS, lambda: [importlib.import_module(name) for name in _WRITERS]).start()
+
+
+def _write_reports(run: Run, folder: RunFolder) -> None:
+    from accelci.report.write import write_reports
+
+    write_reports(run, folder)
 
 
 def _compare_with_history(run: Run, lineage: Lineage | None) -> Comparison:

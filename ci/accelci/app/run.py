@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from accelci import events
 from accelci.app.execute import PlannedRun, prepare_run, run_plan
-from accelci.app.finalize import Reporter, check_baseline, finish
+from accelci.app.finalize import Reporter, check_baseline, finish, import_writers_meanwhile
 from accelci.app.workspace import Workspace
 from accelci.config.host import load_host_settings
 from accelci.dispatch.options import Options
@@ -60,6 +60,7 @@ def run_and_report(
     planned = replace(planned, options=replace(planned.options, expected=expected_seconds(planned.info)))
     cancel = Cancellation()
     folder = RunFolder.create(planned.info.id, planned.workspace.out)
+    import_writers_meanwhile()
     with live or contextlib.nullcontext():
         with reporter.progress() as display:
             run = run_plan(planned, cancel, live.beside(display) if live else display, folder)

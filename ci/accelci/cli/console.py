@@ -7,11 +7,9 @@ import sys
 from collections.abc import Iterator
 
 from accelci.events import Emit, Notice
-from accelci.github.job import report_to_job
 from accelci.model import Run
 from accelci.report.output import Output, standard_output
 from accelci.report.progress import progress
-from accelci.report.summary import print_summary
 from accelci.report.text import spelled
 from accelci.results.folder import RunFolder
 
@@ -49,6 +47,9 @@ class Console:
             yield display
 
     def summary(self, run: Run, folder: RunFolder) -> None:
+        from accelci.github.job import report_to_job
+        from accelci.report.summary import print_summary
+
         if self._annotate_job:
             report_to_job(run, folder)
         print_summary(run, folder)

@@ -190,7 +190,7 @@ def suites(draw):
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(suites())
 def test_groups_hold_their_set_ups_and_can_all_run(tests):
-    groups = fixture_groups(tests)
+    groups = fixture_groups(tests, {test.id: test.width for test in tests}.get)
     grouped = [test for group in groups for test in group]
     assert len(grouped) == len(set(grouped))
     assert all(test in grouped for test in tests if test.requires)

@@ -61,7 +61,7 @@ class HostAffinity:
         return group.host != away_from and group.host in self._hosts_for(self._entries[test].width)
 
 
-def fixture_groups(tests: Sequence[Test]) -> list[list[Test]]:
+def fixture_groups(tests: Sequence[Test], width_of: Callable[[str], int]) -> list[list[Test]]:
     """Each in an order that can run, with its set-ups as early as they may be."""
     if not (set_ups := set_ups_of(tests)):
         return []
@@ -79,16 +79,12 @@ def fixture_groups(tests: Sequence[Test]) -> list[list[Test]]:
             members = _reachable(first, waits) & _reachable(first, awaited_by)
             grouped |= members
             groups.append([by_id[name] for name in _in_order(sorted(members, key=places.__getitem__), earlier)])
-    return [group for group in groups if _is_worth_one_lease(group)]
+    # With no clean-up to end it, a server is unlikely, and a long download must not hold the widest lease.
+    return [each for each in groups if any(t.cleans_up for t in each) or len({width_of(t.id) for t in each}) == 1]
 
 
 def set_ups_of(tests: Iterable[Test]) -> set[str]:
     return {other for test in tests for other in (*test.requires, *test.cleans_up)}
-
-
-def _is_worth_one_lease(group: Sequence[Test]) -> bool:
-    """With no clean-up to end it, a server is unlikely, and a long download must not hold the widest lease."""
-    return any(test.cleans_up for test in group) or len({test.width for test in group}) == 1
 
 
 def _reversed(links: _Links) -> dict[str, list[str]]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 from accelci import events
@@ -151,7 +151,7 @@ class TestSelector:
                 skip = "too_wide", Why.TOO_WIDE(width=width, runner=cell.info.runner, widest=widest)
             elif wiring := self._wiring_against(width):
                 skip = "too_wide", wiring
-        return SelectedTest(test=replace(test, width=width), width=width, muted=muted, skip=skip)
+        return SelectedTest(test=test, width=width, muted=muted, skip=skip)
 
     def _find_wiring_against(self, width: int) -> Cause | None:
         wirings = [(at.eligible.reach.topology, [*at.eligible.devices]) for at in self.targets.all]

@@ -122,7 +122,7 @@ class TestTracker:
 
     def _form_groups(self, names: Iterable[str]) -> list[Test]:
         """Queues the fixtures' groups among them, and returns their tests."""
-        groups = fixture_groups([self.entries[name].test for name in names])
+        groups = fixture_groups([self.entries[name].test for name in names], lambda name: self.entries[name].width)
         for group in groups:
             self._grouped.update(test.id for test in group)
             self.regroup(test.id for test in group)
