@@ -9,9 +9,8 @@ from accelci.app.workspace import Workspace
 from accelci.backends.kubernetes import require_client
 from accelci.config.settings import Runner
 from accelci.errors import MachineError, ToolMissing, UsageError
-from accelci.hosts.base import Host
+from accelci.hosts.base import Host, LocalHost
 from accelci.hosts.devices import Quarantines, devices_of, quarantines_in, use_of
-from accelci.hosts.local import LocalHost
 from accelci.hosts.locks import LockFolder, Record
 from accelci.hosts.registry import host_at, hosts_serving
 from accelci.model import Device

@@ -8,7 +8,7 @@ from accelci.names import first_match
 from accelci.plan.cells import Cell, Plan
 from accelci.report.text import duration, plural, table
 from accelci.results.history.queries import expected_loads
-from accelci.vendors.slices import describe_slice
+from accelci.vendors.requirements import describe_slice
 
 
 def estimate(plan: Plan, workflow: Path) -> str | None:

@@ -58,18 +58,14 @@ class Wait:
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """What one start of the agent needs."""
+    """What one start of the agent needs. By default it gets no card."""
 
     tag: str
-    access: ContainerAccess
-    env: Mapping[str, str]  # the vendor's variables, which a container runtime reads at creation
-    remember: Callable[[Message], None]  # adds to the lease's record what a later reaper needs
+    access: ContainerAccess = field(default_factory=ContainerAccess)
+    env: Mapping[str, str] = field(default_factory=dict)  # the vendor's variables, which a container runtime reads
+    remember: Callable[[Message], None] = lambda note: None  # adds to the lease's record what a later reaper needs
     limits: Mapping[str, str] = field(default_factory=dict)  # the resources that a pod asks for
     wait: Wait = field(default_factory=Wait)
-
-
-def cardless(task: Task) -> Launch:
-    return Launch(tag=task.new_tag(), access=ContainerAccess(), env={}, remember=lambda note: None)
 
 
 @dataclass(frozen=True)
@@ -104,9 +100,6 @@ class Launcher(ABC):
 
 class Backend(Protocol):
     """One for each runner of a run. Its methods are called from several threads, and raise MachineError."""
-
-    def note(self) -> Message:
-        """What the reaper needs in order to find what this backend left."""
 
     def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
         """Also raises StepError."""

@@ -77,11 +77,13 @@ def claim(folder: Path, what: str, *, alone: bool = False) -> int | None:
             return None
 
 
-def take_cache(key: str, what: str) -> Path:
+def take_cache(key: str, what: str) -> tuple[Path, int]:
+    """Its files, and the handle that holds it."""
     folder = folder_of("caches") / key
-    claim(folder, what)
+    handle = claim(folder, what)
+    assert handle is not None
     (folder / "files").mkdir(exist_ok=True)
-    return folder / "files"
+    return folder / "files", handle
 
 
 def link_cache(place: Path, key: str) -> None:
@@ -89,15 +91,12 @@ def link_cache(place: Path, key: str) -> None:
     ours = place.is_symlink() and place.readlink().is_relative_to(folder_of("caches"))
     if os.path.lexists(place) and not ours:
         return
-    folder = folder_of("caches") / key
-    handle = claim(folder, str(place))
-    assert handle is not None
-    (folder / "files").mkdir(exist_ok=True)
-    if ours and place.readlink() != folder / "files":
+    files, handle = take_cache(key, str(place))
+    if ours and place.readlink() != files:
         place.unlink()
     place.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
-        place.symlink_to(folder / "files")
+        place.symlink_to(files)
     atexit.register(_unlink_if_last, place, handle)
 
 

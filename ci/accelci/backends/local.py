@@ -15,13 +15,20 @@ from pathlib import Path
 
 from accelci.agent import tree
 from accelci.agent.guard import remove_folder
-from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS, Message
+from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS
 from accelci.backends import folder_cache, network
-from accelci.backends.base import CACHE_VARIABLE, BackendContext, BuildKey, Launch, Launcher, Task, cardless
+from accelci.backends.base import CACHE_VARIABLE, BackendContext, BuildKey, Launch, Launcher, Task
 from accelci.backends.credentials import without_credentials
-from accelci.backends.environments.builder import EnvironmentBuilder, Record, on_path, placed, set_up
+from accelci.backends.environments.builder import (
+    EnvironmentBuilder,
+    FolderStore,
+    Record,
+    obtain,
+    on_path,
+    placed,
+    set_up,
+)
 from accelci.backends.environments.recipe import Recipe
-from accelci.backends.environments.store import FolderStore, obtain
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
 from accelci.hosts import lease_processes
@@ -34,9 +41,6 @@ class LocalBackend:
 
     runner: Runner
     context: BackendContext
-
-    def note(self) -> Message:
-        return {}
 
     def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
         written = self.runner.env | suite.env
@@ -53,10 +57,8 @@ class LocalBackend:
             if found and (suite.requirements or suite.setup or suite.build):
                 launcher = self._with_environment(name, suite, launcher, found, task, suite.build and build.recipe)
             basis = launcher.venvs[0] if suite.requirements or suite.setup else found
-            what = f"{CACHE_VARIABLE} of {suite.source}"
-            launcher.cache = folder_cache.take_cache(
-                self.context.key(suite.source, basis, found and os.path.realpath(found)), what
-            )
+            key = self.context.key(suite.source, basis, found and os.path.realpath(found))
+            launcher.cache = folder_cache.take_cache(key, f"{CACHE_VARIABLE} of {suite.source}")[0]
             self._make_caches(suite, task)
         return launcher
 
@@ -153,7 +155,7 @@ class _LocalLauncher(Launcher):
 
     @contextlib.contextmanager
     def builder(self, task: Task) -> Iterator[EnvironmentBuilder]:
-        with contextlib.closing(self.start(cardless(task))) as channel:
+        with contextlib.closing(self.start(Launch(tag=task.new_tag()))) as channel:
             yield EnvironmentBuilder.open(self, channel, task)
 
 

@@ -55,8 +55,8 @@ class Record:
 class RecordHolder:
     """Owns the process that keeps one record alive, as long as it gets heartbeats."""
 
-    def __init__(self, holder: "subprocess.Popen[bytes]", block: str) -> None:
-        self._holder = holder
+    def __init__(self, holder: "subprocess.Popen[bytes]", tag: str, resources: Collection[str], block: str) -> None:
+        self._holder, self.tag, self.resources = holder, tag, frozenset(resources)
         self._writing = threading.Lock()
         self.ports = ports_of(int(block)) if block.isdigit() else range(_PORTS_IN_BLOCK)
 
@@ -119,7 +119,7 @@ class LockFolder:
         assert holder.stdout
         answer = holder.stdout.readline()
         if answer.startswith(b"held "):
-            return RecordHolder(holder, answer.split()[1].decode())
+            return RecordHolder(holder, tag, resources, answer.split()[1].decode())
         answer += holder.communicate()[0]
         if answer != b"refused\n":
             raise self._trouble(answer)

@@ -7,8 +7,7 @@ from functools import cache
 from accelci.config.notations import is_local, ssh_address
 from accelci.config.settings import Runner
 from accelci.errors import UsageError
-from accelci.hosts.base import DEFAULT_ENGINE, Host
-from accelci.hosts.local import LocalHost
+from accelci.hosts.base import DEFAULT_ENGINE, Host, LocalHost
 from accelci.hosts.ssh import SshHost
 
 

@@ -21,7 +21,7 @@ from accelci.agent.wire import Message
 from accelci.config.notations import SshAddress, is_local, ssh_address
 from accelci.errors import MachineError
 from accelci.hosts import lease_processes
-from accelci.hosts.base import DEFAULT_ENGINE, TOOL_SECONDS, HostLost, tool_failed, tool_missing, tool_stuck
+from accelci.hosts.base import DEFAULT_ENGINE, Host, HostLost
 
 _LOGIN_SECONDS = 25
 _SETTINGS = (
@@ -44,7 +44,6 @@ _SESSIONS = 8  # on one connection: sshd allows 10 by default, and frees an ende
 _READY = b"accelci-ready\n"  # what the user's start-up files print comes before it
 # The script follows on the input, so that the login shell, whichever it is, has only this to parse.
 _START = """exec sh -c 'read -r size && script=$(head -c "$size") && echo accelci-ready && eval "$script"'"""
-_TOOL = 'command -v "$2" >/dev/null || { echo missing; exit; }; echo found; exec timeout -s KILL "$@" </dev/null'
 _GROUPS = 'for path; do stat -L -c %g -- "$path" 2>/dev/null || echo -; done'
 
 
@@ -135,7 +134,7 @@ class Connection:
             self._master.wait()
 
 
-class SshHost:
+class SshHost(Host):
     """Owns the connections to one machine. Once one is lost, the host stays lost."""
 
     remote = True
@@ -191,16 +190,6 @@ class SshHost:
             session.communicate()
             raise self._unreachable(_last_words(errors) or "it did not start `sh`")
 
-    def _call(self, script: str, args: Sequence[str] = (), seconds: float | None = None) -> tuple[int, str]:
-        session = self.shell(script, args)
-        try:
-            output = session.communicate(timeout=seconds)[0]
-        except subprocess.TimeoutExpired:
-            session.kill()
-            session.communicate()
-            raise
-        return session.returncode, output.decode(errors="replace")
-
     def _ask(self, script: str, args: Sequence[str] = ()) -> str:
         status, output = self._call(script, args)
         if status:
@@ -210,19 +199,6 @@ class SshHost:
 
     def check(self) -> None:
         self._call(":")
-
-    def run_tool(self, argv: Sequence[str]) -> str:
-        try:
-            status, said = self._call(_TOOL, [str(TOOL_SECONDS + 1), *argv], TOOL_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise tool_stuck(self.name, argv) from None
-        found, _, output = said.partition("\n")
-        if status:
-            self.check()
-            raise tool_failed(self.name, argv, status, output)
-        if found == "missing":
-            raise tool_missing(self.name, argv)
-        return output
 
     def owning_groups(self, paths: Sequence[str]) -> dict[str, int]:
         groups = self._ask(_GROUPS, paths).split() if paths else []

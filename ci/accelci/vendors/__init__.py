@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from accelci.errors import MachineError, UsageError
 from accelci.model import Device
 from accelci.vendors.ascend import Ascend
-from accelci.vendors.base import ContainerAccess, Fault, Vendor
-from accelci.vendors.cpu import Cpu
+from accelci.vendors.base import ContainerAccess, Cpu, Fault, Vendor
 from accelci.vendors.mlu import Mlu
 from accelci.vendors.nvidia import Nvidia
 
@@ -48,7 +47,11 @@ class Registry(Mapping[str, Vendor]):
 def _load(entry: "EntryPoint") -> Vendor:
     package = f"the package {entry.dist.name}" if entry.dist else "its package"
     try:
-        return _guard(_instance(entry), package)
+        vendor = _instance(entry)
+        for name, member in vars(Vendor).items():
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(vendor, name, _guarded(vendor, name, package))
+        return vendor
     except (Exception, SystemExit) as error:
         raise UsageError(
             f"the vendor '{entry.name}' cannot be loaded from {entry.value}: {type(error).__name__}: {error}. "
@@ -92,15 +95,8 @@ _IN_PLACE_OF_ADVICE: dict[str, Callable[[str], object]] = {
 }
 
 
-def _guard(vendor: Vendor, package: str) -> Vendor:
-    """Makes its methods raise only MachineError: a bug in a vendor from outside is a fault of the machine."""
-    for name, member in vars(Vendor).items():
-        if inspect.isfunction(member) and not name.startswith("_"):
-            setattr(vendor, name, _guarded(vendor, name, package))
-    return vendor
-
-
 def _guarded(vendor: Vendor, name: str, package: str) -> Callable[..., Any]:
+    """Makes a method raise only MachineError: a bug in a vendor from outside is a fault of the machine."""
     method = getattr(vendor, name)
 
     def failed(what: str) -> object:

@@ -215,14 +215,6 @@ class Ascend(Vendor):
     def log_variables(self, folder: str) -> dict[str, str]:
         return {"ASCEND_PROCESS_LOG_PATH": folder}
 
-    def driver_version(self, machine: Machine, devices: Sequence[Device] = ()) -> str | None:
-        if devices:
-            return super().driver_version(machine, devices)
-        try:
-            return read_tool(machine, ["npu-smi", "info"], read_info, _ADVICE)[0].driver
-        except MachineError:
-            return None
-
     def mismatch(self, versions: Mapping[str, str]) -> str | None:
         """Which torch_npu goes with which CANN and torch. Only what is known is reported."""
         cann, torch, plugin = (versions.get(key, "").partition("+")[0] for key in ("toolkit", "torch", "torch_npu"))

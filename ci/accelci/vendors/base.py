@@ -146,7 +146,7 @@ class Vendor(ABC):
         return {}
 
     def driver_version(self, machine: Machine, devices: Sequence[Device] = ()) -> str | None:
-        """Asks the host only where `devices`, from `discover`, do not hold the answer."""
+        """`devices` are those from `discover`."""
         return next((device.driver for device in devices if device.driver), None)
 
     def read_versions(self, output: str) -> dict[str, str]:
@@ -177,3 +177,18 @@ def process_filter(devices: Sequence[Device], *, sees_host: bool) -> str:
 def runtime_request(devices: Sequence[Device]) -> str:
     """The value that a container runtime obeys: physical ids. Always set, since an image may ask for every card."""
     return ",".join(map(str, sorted(device.id for device in devices))) or "void"
+
+
+class Cpu(Vendor):
+    """One slot for each core."""
+
+    name = "cpu"
+
+    def discover(self, machine: Machine) -> tuple[Device, ...]:
+        return tuple(Device(id=slot, logical_id=slot, model="cpu") for slot in range(machine.cores()))
+
+    def container_access(self, devices: Sequence[Device], **_: object) -> ContainerAccess:
+        return ContainerAccess()
+
+    def environment(self, devices: Sequence[Device], *, sees_host: bool) -> dict[str, str]:
+        return {}

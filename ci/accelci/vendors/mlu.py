@@ -94,12 +94,6 @@ class Mlu(Vendor):
             "CAMBRICON_VISIBLE_DEVICES": runtime_request(devices),
         }
 
-    def driver_version(self, machine: Machine, devices: Sequence[Device] = ()) -> str | None:
-        try:
-            return super().driver_version(machine, devices or read_tool(machine, ["cnmon"], _read_cnmon, _ADVICE))
-        except MachineError:
-            return None
-
     def _topology_of_model(self, devices: Sequence[Device]) -> Topology:
         if not any(device.model == _TWO_CHIP_BOARD for device in devices):
             return Topology()

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from accelci.hosts.local import LocalHost
+from accelci.hosts.base import LocalHost
 from accelci.hosts.locks import LockFolder
 
 TAG = "0123456789ab"

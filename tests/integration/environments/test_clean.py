@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from accelci.hosts.local import LocalHost
+from accelci.hosts.base import LocalHost
 from accelci.hosts.locks import LockFolder, new_run_tag
 from support.project import wait_until
 

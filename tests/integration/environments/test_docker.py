@@ -3,12 +3,12 @@ import threading
 
 import pytest
 
-from accelci.backends.base import BuildKey, Task, cardless
+from accelci.backends.base import BuildKey, Launch, Task
 from accelci.backends.environments.builder import EnvironmentBuilder
 from accelci.backends.registry import Backends
 from accelci.config.settings import Runner, Suite
 from accelci.dispatch.providers.base import Tags
-from accelci.hosts.local import LocalHost
+from accelci.hosts.base import LocalHost
 from support.project import wait_until
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
@@ -115,8 +115,8 @@ def test_nothing_passes_from_an_untrusted_run_to_a_trusted_one(project, engine, 
 
     def seen(untrusted):
         task = Task(stop=threading.Event(), emit=[].append, new_tag=Tags().new, hide=[].append)
-        place = Backends(LocalHost(), [], untrusted).of(runner).prepare("one", suite, task, BuildKey())
-        channel = place.start(cardless(task))
+        place = Backends(LocalHost(), [runner], [], untrusted).of(runner).prepare("one", suite, task, BuildKey())
+        channel = place.start(Launch(tag=task.new_tag()))
         bench = EnvironmentBuilder.open(place, channel, task)
         script = "cat /made; find /c $ACCELCI_CACHE -type f; touch /c/mark $ACCELCI_CACHE/mark"
         output = bench.run(["sh", "-c", script], project.root, 60).exit.output

@@ -11,7 +11,7 @@ from accelci.dispatch.jobs import CustomJob
 from accelci.dispatch.options import Options
 from accelci.dispatch.providers.host import HostProvider
 from accelci.dispatch.recording import Recording
-from accelci.hosts.local import LocalHost
+from accelci.hosts.base import LocalHost
 from accelci.hosts.locks import LockFolder
 from accelci.model import Selection
 from accelci.plan.load import load_plan

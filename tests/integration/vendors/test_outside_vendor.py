@@ -7,7 +7,7 @@ import pytest
 
 from accelci.errors import UsageError
 from accelci.vendors import Registry
-from accelci.vendors.cpu import Cpu
+from accelci.vendors.base import Cpu
 from support.project import REPOSITORY
 
 [EXAMPLE] = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/vendors.md").read_text(), re.DOTALL)

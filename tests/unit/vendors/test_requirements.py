@@ -98,11 +98,11 @@ def test_the_drivers_version():
     chips = [smi.Chip(card=0)]
     answers = {"npu-smi info": smi.npu_smi_info(chips, "310"), "cnmon": smi.cnmon(chips)}
     answers["nvidia-smi --query-gpu=driver_version --format=csv"] = "driver_version\n570.86.15\n570.86.15\n"
-    machine, silent = ScriptedMachine(answers), ScriptedMachine({})
-    for name, version in {"ascend": "25.2.0", "mlu": "5.10.22", "nvidia": "570.86.15"}.items():
-        vendor = VENDORS[name]
-        assert (vendor.driver_version(machine), vendor.driver_version(silent)) == (version, None)
-        assert name == "nvidia" or vendor.driver_version(silent, vendor.discover(machine)) == version
+    machine = ScriptedMachine(answers)
+    for name, version in {"ascend": "25.2.0", "mlu": "5.10.22"}.items():
+        assert VENDORS[name].driver_version(ScriptedMachine({}), VENDORS[name].discover(machine)) == version
+    assert VENDORS["nvidia"].driver_version(machine) == "570.86.15"
+    assert VENDORS["nvidia"].driver_version(ScriptedMachine({})) is None
 
 
 def test_only_a_known_mismatch_is_reported():

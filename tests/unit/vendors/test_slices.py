@@ -10,7 +10,7 @@ from accelci.errors import UsageError
 from accelci.model import Device
 from accelci.vendors import VENDORS
 from accelci.vendors.base import StaticSlice
-from accelci.vendors.slices import hami_requests, spec_for
+from accelci.vendors.requirements import hami_requests, spec_for
 from rig import smi
 from rig.machine import ScriptedMachine
 from support.workflows import plan, refusal
@@ -94,7 +94,6 @@ def test_requests_follow_hamis_rules(project):
     assert hami_requests("nvidia.com/gpu", 1, 9000, None) == {"nvidia.com/gpu": "1"}
     sliced = {mlu: "1", "cambricon.com/mlu.smlu.vmemory": "33"}
     assert hami_requests(mlu, 1, 8193, None) == sliced
-    assert hami_requests(mlu, 1, 8193, None, card_mb=24576) == sliced | {"cambricon.com/mlu.smlu.vcore": "34"}
     own = loaded(project, OLD + "  superPod: true\ncambricon: {resourceCountName: a/mlu, resourceMemoryName: a/mb}")
     assert hami_requests("example.com/npu", 1, 100, own) == {"example.com/npu": "2"}
     assert hami_requests("a/mlu", 1, 512, own) == {"a/mlu": "1", "a/mb": "2"}

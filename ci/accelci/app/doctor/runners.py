@@ -21,8 +21,7 @@ from accelci.config.host import load_host_settings
 from accelci.config.settings import Runner
 from accelci.dispatch.mask import Mask
 from accelci.errors import MachineError, ToolMissing, UsageError
-from accelci.hosts.base import Host
-from accelci.hosts.local import LocalHost
+from accelci.hosts.base import Host, LocalHost
 from accelci.hosts.registry import hosts_of
 from accelci.model import Device
 from accelci.names import DEFAULT_WORKFLOW

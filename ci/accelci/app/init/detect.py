@@ -12,7 +12,7 @@ from typing import Any
 
 from accelci.errors import MachineError, ToolMissing
 from accelci.git import git_or_none
-from accelci.hosts.local import LocalHost
+from accelci.hosts.base import LocalHost
 from accelci.vendors import VENDORS
 
 if sys.version_info >= (3, 11):

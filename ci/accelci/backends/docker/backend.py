@@ -2,11 +2,11 @@
 
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from docker.types import Mount
 
-from accelci.agent.wire import Message
 from accelci.backends import network
 from accelci.backends.base import CACHE_VARIABLE, BackendContext, BuildKey, Launcher, Task, digest_of
 from accelci.backends.docker.engine import Engine
@@ -21,8 +21,8 @@ from accelci.backends.docker.volumes import (
     new_volume,
     owner_of,
 )
+from accelci.backends.environments.builder import obtain
 from accelci.backends.environments.recipe import Recipe
-from accelci.backends.environments.store import obtain
 from accelci.backends.source import cache_targets
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
@@ -39,9 +39,6 @@ class DockerBackend:
         self._runner, self._host, self._copies, self._context = runner, host, copies, context
         self._lock = threading.Lock()
         self._ready: tuple[Engine, str] | None = None
-
-    def note(self) -> Message:
-        return {"engine": self._host.engine_address()}
 
     def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
         with self._lock:
@@ -64,12 +61,10 @@ class DockerBackend:
         launcher.mounts = self._copies.mounts_for(transfer, launcher.owner, toolchain, suite)
         launcher.tree = launcher.mounts[0]["Source"]
         if suite.build:
-            layer = self._context.once(
-                ("layer", launcher.tree, build.recipe), task, lambda: _make_layer(launcher, task)
-            )
-            launcher = replace(
-                launcher, mounts=[*launcher.mounts, layer], layer=_LAYER, python=str(_LAYER / "bin/python")
-            )
+            make = partial(_make_layer, launcher, task)
+            layer = self._context.once(("layer", launcher.tree, build.recipe), task, make)
+            mounts, python = [*launcher.mounts, layer], str(_LAYER / "bin/python")
+            launcher = replace(launcher, mounts=mounts, layer=_LAYER, python=python)
         return self._with_caches(launcher, suite, [*flavour, suite.requirements, suite.setup], task)
 
     def _plain(self, engine: Engine, image: str, suite: Suite, task: Task) -> DockerLauncher:

@@ -44,6 +44,7 @@ class Engine:
     def __init__(self, host: Host, address: str | None = None) -> None:
         """The address is as the host knows it; by default that of its own engine."""
         self.host, self.address = host, address or host.engine_address()
+        self._where = f" on {host.name}" if host.remote else ""
         with self.doing("answer"):
             environment = {**({} if host.remote else os.environ), "DOCKER_HOST": host.route_to(self.address)}
             try:
@@ -60,10 +61,6 @@ class Engine:
     def _too_old(self, what: str, oldest: tuple[str, str]) -> MachineError:
         remedy = f"Install Docker {oldest[0]} (API {oldest[1]}) or later."
         return MachineError(f"the Docker engine{self._where} cannot be used: {what} is too old. {remedy}")
-
-    @property
-    def _where(self) -> str:
-        return f" on {self.host.name}" if self.host.remote else ""
 
     @contextlib.contextmanager
     def doing(self, what: str) -> Iterator[None]:

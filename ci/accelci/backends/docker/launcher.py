@@ -18,7 +18,7 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 from accelci.agent import tree
 from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS
 from accelci.backends import network
-from accelci.backends.base import Launch, Launcher, Task, cardless
+from accelci.backends.base import Launch, Launcher, Task
 from accelci.backends.docker.engine import Engine, EngineUnreachable, labels_of
 from accelci.backends.environments.builder import EnvironmentBuilder, on_path
 from accelci.backends.local import wait_for
@@ -60,7 +60,7 @@ class DockerLauncher(Launcher):
         self, task: Task, *, to_commit: bool = False
     ) -> Iterator[tuple[EnvironmentBuilder, "ContainerChannel"]]:
         """A container `to_commit` is root's, stays once it has ended, and gets its variables only through the agent."""
-        launch = cardless(task)
+        launch = Launch(tag=task.new_tag())
         settings = self.settings(launch)
         if to_commit:
             needed = {name: value for name, value in self.runner.env.items() if name in _TO_START_PYTHON}
@@ -74,7 +74,7 @@ class DockerLauncher(Launcher):
 
     def start_as_root(self, task: Task, program: str, *args: str) -> "ContainerChannel":
         """A Python program of ours, in place of the agent."""
-        launch = cardless(task)
+        launch = Launch(tag=task.new_tag())
         entrypoint = [self.runner.python, "-I", "-S", "-c", program, *args]
         return self._open(launch.tag, self.settings(launch) | {"user": "0", "entrypoint": entrypoint})
 

@@ -7,7 +7,7 @@ import tarfile
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -30,8 +30,7 @@ _STORE = OURS / "store"
 class SourceCopies:
     """Owns a run's volumes of the source. Runners share one if they agree in its user and in what they build."""
 
-    def __init__(self, leave_out: Collection[Path]) -> None:
-        self._leave_out = leave_out
+    def __init__(self) -> None:
         self._copies: dict[tuple[Path, tuple[int, int], str], Mount] = {}
         self._roots: defaultdict[str, set[Path]] = defaultdict(set)  # by volume: the git-ignored suite roots in it
         self._lock = threading.Lock()
@@ -47,7 +46,7 @@ class SourceCopies:
                 known = self._copies.get((top, owner, toolchain))
                 copy = known or new_volume(transfer.plain.engine, top, transfer.task)
                 roots = self._roots[copy["Source"]]
-                files = {} if known else source_tree.files_of(top, self._leave_out)
+                files = {} if known else source_tree.files_of(top, transfer.context.run_folders)
                 if root.is_relative_to(top) and not any(map(root.is_relative_to, roots)):
                     files |= source_tree.ignored_root(top, root)
                 if files or not known:

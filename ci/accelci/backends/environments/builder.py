@@ -1,17 +1,22 @@
-"""Making an environment through an agent that holds no card: the commands, and whose fault a failure is."""
+"""Finding an environment that fits, or else making one through an agent that holds no card."""
 
+import contextlib
+import fcntl
 import json
 import os
 import re
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import BaseModel
 
+from accelci.agent.guard import remove_folder
+from accelci.backends import folder_cache
 from accelci.backends.base import Launcher, StepError, Task
 from accelci.backends.environments.recipe import EVERYTHING, Recipe
 from accelci.errors import MachineError
@@ -23,10 +28,12 @@ from accelci.suites.endings import Ending, wait_for
 _ASK_SECONDS = 300
 _VENDORS_OWN = ("torch", "torch_npu", "torch_mlu")
 _PIP = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_module('pip', run_name='__main__')"
+_DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded")
 _FETCH_FAILED = re.compile(
     rb"No matching distribution|Retrying \(|HTTP error [45]|Max retries exceeded|Read timed out|Connection broken"
     rb"|Failed to fetch"
 )
+_RETRY_PAUSES = (2, 6)
 
 
 def on_path(venv: Path | str, base: Mapping[str, str]) -> dict[str, str]:
@@ -61,7 +68,7 @@ class EnvironmentBuilder:
         argv = [self.python, "-c", program, str(answer), json.dumps([function, *arguments], default=str)]
         self.agent.spawn(argv, cwd="/", env={name: value for name, value in self.env.items() if name != "PYTHONPATH"})
         ending = wait_for(self.agent, _ASK_SECONDS)
-        if not ending.clean and after_setup and not _disk_was_full(ending.exit.output):
+        if not ending.clean and after_setup and not _DISK_FULL.search(ending.exit.output[-8192:]):
             raise StepError("setup", ending.as_error(f"after the set-up, {self.python}"), ending.exit.output)
         if not ending.clean:
             raise MachineError(f"no environment can be made: {ending.in_words(self.python)}")
@@ -75,10 +82,6 @@ class EnvironmentBuilder:
     def enter(self, venv: Path) -> None:
         self.python = str(venv / "bin/python")
         self.env |= on_path(venv, self.env)
-
-
-def _disk_was_full(output: bytes) -> bool:
-    return any(words in output[-8192:] for words in (b"No space left on device", b"Disk quota exceeded"))
 
 
 class IndexDown(MachineError):
@@ -108,8 +111,12 @@ def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) 
     builder.ask("ensure_pip")
     before = builder.ask("versions", _VENDORS_OWN)
     watched = recipe.needs_source and builder.ask("watch", [placed(copy, top) for top in recipe.tops], notes)
-    log, spent = b"", 0.0
-    for subject, argv in _commands(builder, recipe, copy):
+    commands, log, spent = {}, b"", 0.0
+    if files := [f"--requirement={placed(copy, file)}" for file in suite.requirements]:
+        commands["pip install"] = [builder.python, "-c", _PIP, "install", "--progress-bar=off", *files]
+    if suite.setup:
+        commands["the setup script"] = in_shell(suite.setup)
+    for subject, argv in commands.items():
         task.emit(Notice(level="progress", text=f"making the environment of {recipe.name}: {subject}"))
         ending = builder.run(argv, placed(copy, suite.root), suite.setup_timeout, spent)
         log, spent = log + ending.exit.output, ending.seconds
@@ -133,13 +140,6 @@ def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) 
     return Record(made=time.time(), inputs=inputs, digest=None if edited else digest, warnings=warnings)
 
 
-def _commands(builder: EnvironmentBuilder, recipe: Recipe, copy: Path) -> Iterator[tuple[str, list[str]]]:
-    if files := [f"--requirement={placed(copy, file)}" for file in recipe.suite.requirements]:
-        yield "pip install", [builder.python, "-c", _PIP, "install", "--progress-bar=off", *files]
-    if recipe.suite.setup:
-        yield "the setup script", in_shell(recipe.suite.setup)
-
-
 def _inputs(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, notes: str | None) -> tuple[str, ...]:
     if not recipe.needs_source:
         return ()
@@ -156,7 +156,7 @@ def raise_if_machine_fault(
 ) -> None:
     """Raises MachineError where it is to blame. With `only_pip`, a hang may be the index's too."""
     output = ending.exit.output
-    if _disk_was_full(output):
+    if _DISK_FULL.search(output[-8192:]):
         raise MachineError(f"the disk filled up as {what} was made. Try `accelci clean`.")
     # A script that fails for its own reasons stays red, also on a host that reaches no index.
     used = re.findall(r"Looking in indexes: (.*)", output.decode(errors="replace"))
@@ -165,3 +165,124 @@ def raise_if_machine_fault(
         indexes = [re.sub(r"(?<=://)[^/]*@", "", index.strip()) for index in used[-1].split(",")] if used else []
         if trouble := builder.ask("index_trouble", indexes, after_setup=True):
             raise IndexDown(f"the package index {trouble}")
+
+
+class Store(Protocol):
+    """Keeps finished environments between runs."""
+
+    def records(self, key: str) -> dict[str, Record]:
+        """By the environment's name."""
+
+    def take(self, name: str) -> bool:
+        """Guards it against removal until the run ends. False where it is gone already."""
+
+    def build_lock(self, key: str) -> AbstractContextManager[bool]:
+        """Whether this run may make it now, and no other."""
+
+    def make(self, recipe: Recipe) -> tuple[str, Record]:
+        """Takes it too. A failure leaves nothing behind."""
+
+
+@dataclass
+class FolderStore:
+    """The `Store` that keeps each environment in a folder of the state folder, whose path is its name."""
+
+    fill: Callable[[Path, Recipe], Record]  # makes the environment in that folder
+    task: Task
+    label_suffix: str = ""  # for `accelci clean` to show
+
+    def records(self, key: str) -> dict[str, Record]:
+        records = {}
+        for file in folder_cache.folder_of("environments").glob(f"{key}-*/{folder_cache.RECORD}"):
+            with contextlib.suppress(OSError, ValueError):
+                records[str(file.parent)] = Record.model_validate_json(file.read_bytes())
+        return records
+
+    def take(self, name: str) -> bool:
+        folder = Path(name)
+        if folder_cache.lock(folder, fcntl.LOCK_SH) is None or not (folder / folder_cache.RECORD).exists():
+            return False
+        (folder / folder_cache.LABEL).touch()
+        return True
+
+    @contextlib.contextmanager
+    def build_lock(self, key: str) -> Iterator[bool]:
+        folder = folder_cache.folder_of("environments") / key
+        handle = folder_cache.claim(folder, "the turn to make an environment", alone=True)
+        try:
+            yield handle is not None
+        finally:
+            if handle is not None:
+                remove_folder(str(folder))
+                os.close(handle)
+
+    def make(self, recipe: Recipe) -> tuple[str, Record]:
+        # A virtual environment cannot be moved, so each attempt has a folder of its own.
+        folder = folder_cache.folder_of("environments") / f"{recipe.key}-{self.task.new_tag()}"
+        try:
+            folder_cache.claim(folder, f"{recipe.name} of {recipe.suite.source}{self.label_suffix}")
+            record = self.fill(folder, recipe)
+            (folder / folder_cache.RECORD).write_text(record.model_dump_json())
+        except BaseException:
+            remove_folder(str(folder))
+            raise
+        return str(folder), record
+
+
+def obtain(recipe: Recipe, store: Store, task: Task) -> str:
+    """The name of an environment, which stays there for the rest of the run."""
+    return recipe.context.once((recipe.key, recipe.suite.refresh), task, lambda: _obtain(recipe, store, task))
+
+
+def _obtain(recipe: Recipe, store: Store, task: Task) -> str:
+    found, waiting = _find(recipe, store), False
+    while not found:
+        with store.build_lock(recipe.key) as ours:
+            if ours:
+                found = _find(recipe, store) or _make_with_retries(recipe, store, task)
+                break
+        if not waiting:
+            waiting = True
+            task.emit(Notice(level="info", text=f"another run is making the environment of {recipe.name}: waiting"))
+        task.pause(0.5)
+    name, record = found
+    for warning in record.warnings:
+        task.emit(Notice(level="warning", text=f"the environment of {recipe.name} {warning}"))
+    return name
+
+
+def _find(recipe: Recipe, store: Store) -> tuple[str, Record] | None:
+    oldest = recipe.context.began - recipe.suite.refresh if recipe.suite.refresh else 0
+    digests: dict[tuple[str, ...], str] = {}
+    for name, record in sorted(store.records(recipe.key).items(), key=lambda item: -item[1].made):
+        if record.made >= oldest:
+            digests[record.inputs] = digests.get(record.inputs) or recipe.digest(record.inputs)
+            if record.digest == digests[record.inputs] and store.take(name):
+                return name, record
+    return None
+
+
+def _make_with_retries(recipe: Recipe, store: Store, task: Task) -> tuple[str, Record]:
+    task.emit(Notice(level="info", text=f"making the environment of {recipe.name}"))
+    for seconds in _RETRY_PAUSES:
+        try:
+            return _make(recipe, store, task)
+        except IndexDown as trouble:
+            task.emit(Notice(level="info", text=f"{trouble}: trying again in {seconds} s"))
+            task.pause(seconds)
+    try:
+        return _make(recipe, store, task)
+    except IndexDown as trouble:
+        hint = "Check the host's proxy and index, and the runner's `network`."
+        raise MachineError(f"{trouble}, so the environment of {recipe.name} could not be made. {hint}") from None
+
+
+def _make(recipe: Recipe, store: Store, task: Task) -> tuple[str, Record]:
+    began = time.time()
+    name, record = store.make(recipe)
+    text = f"made the environment of {recipe.name} in {time.time() - began:.0f} s"
+    if inputs := record.inputs:
+        which = "any file of the source" if EVERYTHING in inputs else f"any of the {len(inputs)} path(s) that it read"
+        text += f"; it is made anew when {which} changes"
+    task.emit(Notice(level="info", text=text))
+    return name, record

@@ -11,12 +11,10 @@ from pathlib import Path
 from accelci.backends import folder_cache, network
 from accelci.backends import source as source_tree
 from accelci.backends.base import BackendContext, Task, digest_of
-from accelci.backends.environments.builder import Record, placed, set_up
+from accelci.backends.environments.builder import FolderStore, Record, obtain, placed, set_up
 from accelci.backends.environments.recipe import Recipe
-from accelci.backends.environments.store import FolderStore, obtain
 from accelci.backends.kubernetes.api import Api, Object, Refused
-from accelci.backends.kubernetes.files import Layer, PodFiles, layer_of
-from accelci.backends.kubernetes.launcher import BUNDLE, CACHE, VENV, PodLauncher
+from accelci.backends.kubernetes.launcher import BUNDLE, CACHE, VENV, Layer, PodFiles, PodLauncher, layer_of
 from accelci.backends.kubernetes.manifest import KEPT, OURS, merged, runners_pod, suites_pod
 from accelci.backends.kubernetes.pods import Pods
 from accelci.config.settings import Runner, Suite

@@ -21,8 +21,7 @@ from accelci.scheduler.resources import (
 )
 from accelci.scheduler.shapes import Reach
 from accelci.vendors.base import StaticSlice, Vendor
-from accelci.vendors.requirements import requirements_of, unmet_by_device, unmet_by_versions
-from accelci.vendors.slices import spec_for
+from accelci.vendors.requirements import requirements_of, spec_for, unmet_by_device, unmet_by_versions
 
 _UNLIMITED = 1 << 20
 

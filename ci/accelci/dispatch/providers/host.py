@@ -16,15 +16,16 @@ from accelci.config.settings import Runner
 from accelci.dispatch.health.diagnosis import CardHealth
 from accelci.dispatch.health.monitor import CardMonitor
 from accelci.dispatch.health.recovery import note_relapses, review_quarantines
-from accelci.dispatch.messages import AcquireLease, HostLost, HostSurveyed, Noticed
+from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed
 from accelci.dispatch.providers.base import Lease, RunContext, SharedProvider, load_toolkit
 from accelci.dispatch.providers.devices import eligible_devices, fit_for
-from accelci.dispatch.providers.lease_manager import LeaseManager, LeaseRecord
+from accelci.dispatch.providers.lease_manager import LeaseManager
 from accelci.dispatch.targets import Target
 from accelci.errors import MachineError
 from accelci.events import DevicesFound
 from accelci.hosts.base import Host
 from accelci.hosts.devices import Quarantines, devices_of
+from accelci.hosts.locks import RecordHolder
 from accelci.model import Device
 from accelci.plan.cells import Cell
 from accelci.protocol.client import AgentClient, Channel
@@ -48,11 +49,11 @@ class HostLease(Lease):
 
     health: CardHealth
 
-    def __init__(self, manager: LeaseManager, target: HostTarget, names: Sequence[str], record: LeaseRecord) -> None:
+    def __init__(self, manager: LeaseManager, target: HostTarget, names: Sequence[str], record: RecordHolder) -> None:
         self._manager, self._monitor, self._records = manager, target.monitor, [record]
         self._channel: Channel | None = None
         self._survivors: str | None = None
-        super().__init__(target, target.launcher, names, record.hold.ports)
+        super().__init__(target, target.launcher, names, record.ports)
         self.health = CardHealth(
             host=manager.host,
             monitor=target.monitor,
@@ -99,7 +100,7 @@ class HostLease(Lease):
     def start_agent(self, stop: threading.Event) -> AgentClient:
         record, names = self._records[0], self.names
         launch = Launch(
-            tag=record.tag, access=self._access(names), env=self._card_variables(names), remember=record.hold.add_note
+            tag=record.tag, access=self._access(names), env=self._card_variables(names), remember=record.add_note
         )
         try:
             self._channel = self.launcher.start(launch)
@@ -124,7 +125,7 @@ class HostLease(Lease):
         return super().extend(names, resources)
 
     def check_held(self) -> None:
-        if not all(record.hold.alive for record in self._records):
+        if not all(record.alive for record in self._records):
             raise MachineError("the holder of the lease has died")
 
     def check_host(self) -> None:
@@ -141,9 +142,8 @@ class HostProvider(SharedProvider):
 
     def __init__(self, run: RunContext, host: Host, runners: Sequence[Runner]) -> None:
         self._run, self._host, self.name = run, host, host.name
-        self._manager = LeaseManager(host, run.tags, run.id, self._post_survey, self._post_loss)
-        self._backends = Backends(host, run.run_folders, run.options.untrusted)
-        self._in_use = [self._backends.of(runner) for runner in runners]
+        self._manager = LeaseManager(host, run.tags, run.id, self._post_survey, run.post)
+        self._backends = Backends(host, runners, run.run_folders, run.options.untrusted)
         self._note: wire.Message = {}  # what the reaper needs
         self._guard: ExitGuard | None = None
         self._lock = threading.Lock()
@@ -151,9 +151,6 @@ class HostProvider(SharedProvider):
         self._lifting = [runner for runner in runners if runner.lift_quarantine_after and not run.options.untrusted]
         self._reviewed: set[str] = set()  # the quarantined cards that this run has checked
         self._eligible: set[str] = set()  # the cards that some target has
-
-    def _post_loss(self, error: MachineError) -> None:
-        self._run.post(HostLost(self.name, error.cause))
 
     def _post_survey(self, survey: HostSurveyed) -> None:
         """A quarantine that this run may still lift is not reported until a cell could lease the card."""
@@ -170,7 +167,7 @@ class HostProvider(SharedProvider):
         with self._lock:
             if not manager.is_open:
                 cores = self._host.cores()
-                self._note = {key: value for backend in self._in_use for key, value in backend.note().items()}
+                self._note = self._backends.note()
                 self._guard = self._guard or reaper.guard_run(self._host, self._run.tags.run, self._note)
                 manager.open(self._note, cores)
             if vendor not in manager.monitors and vendor not in self._failed:

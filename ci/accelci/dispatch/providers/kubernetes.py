@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from accelci.backends.base import BackendContext, Launch, Task, Wait
 from accelci.backends.kubernetes.backend import KubernetesBackend, card_ids
-from accelci.backends.kubernetes.files import PodFiles
-from accelci.backends.kubernetes.launcher import PodChannel, PodLauncher
+from accelci.backends.kubernetes.launcher import PodChannel, PodFiles, PodLauncher
 from accelci.backends.kubernetes.manifest import OURS
 from accelci.backends.kubernetes.pods import OUT_OF_MEMORY
 from accelci.backends.source import tops_of
@@ -28,9 +27,7 @@ from accelci.protocol.client import AgentClient, Stopped
 from accelci.scheduler.resources import device_name, static_slice_name
 from accelci.scheduler.shapes import Reach
 from accelci.suites.base import Order
-from accelci.vendors.base import ContainerAccess
-from accelci.vendors.requirements import requirements_of, unmet_by_device
-from accelci.vendors.slices import hami_requests, spec_for
+from accelci.vendors.requirements import hami_requests, requirements_of, spec_for, unmet_by_device
 from accelci.vendors.topology import REFUSED, Topology
 
 _CARDLESS_PODS = 4
@@ -56,9 +53,8 @@ class PodLease(Lease):
             count = pod.granted(runner.resource) or len(names)
             self.names = [device_name(runner.vendor, n) for n in range(count)]
             self.devices = [replace(self.devices[0], id=n) for n in card_ids(agent, runner.vendor, count)]
-        self._transfer = self.files = PodFileTransfer(
-            target.launcher, target.cell.suite, PodFiles(agent, runner.python)
-        )
+        files = PodFiles(agent, runner.python)
+        self._transfer = self.files = PodFileTransfer(target.launcher, target.cell.suite, files)
 
     @classmethod
     def start(cls, run: RunContext, request: AcquireLease, stop: threading.Event) -> "PodLease":
@@ -78,16 +74,8 @@ class PodLease(Lease):
             text = f"{cell.name}: a pod with {width} device(s) waits, for up to {seconds:g} s: {why}"
             run.post(Noticed("info", text))
 
-        launch = Launch(
-            tag=run.tags.new(),
-            access=ContainerAccess(),
-            env={},
-            remember=lambda note: None,
-            limits=hami_requests(runner.resource, width, cell.suite.memory, runner.hami_config)
-            if runner.resource
-            else {},
-            wait=Wait(pause=pause, tell=tell, for_node=request.patience),
-        )
+        limits = hami_requests(runner.resource, width, cell.suite.memory, runner.hami_config) if runner.resource else {}
+        launch = Launch(tag=run.tags.new(), limits=limits, wait=Wait(pause=pause, tell=tell, for_node=request.patience))
         with contextlib.ExitStack() as unless_started:
             pod = unless_started.enter_context(contextlib.closing(target.launcher.start(launch)))
             lease = cls(target, request.devices, pod, AgentClient(pod, stop))
@@ -126,7 +114,8 @@ class PodFileTransfer:
         self._artifacts: dict[str, list[int]] = {}
 
     def copy_in(self) -> None:
-        self._launcher.copy_files_in(self._files)
+        self._files.add(self._launcher.layers)
+        self._files.call("make_caches", self._launcher.caches)
 
     def before_step(self, step: Step[object]) -> None:
         outputs = self._launcher.outputs

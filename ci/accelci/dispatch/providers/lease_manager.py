@@ -8,10 +8,10 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 
 from accelci.agent.wire import PING_SECONDS, Message
 from accelci.cleanup.reaper import reap
+from accelci.dispatch import messages
 from accelci.dispatch.health.monitor import CardMonitor
 from accelci.dispatch.messages import HostSurveyed
 from accelci.dispatch.providers.base import Tags
@@ -26,15 +26,6 @@ _log = logging.getLogger(__name__)
 
 _SURVEY_SECONDS, _REMOTE_SURVEY_SECONDS = 0.2, 1.0
 _REAP_AGAIN_SECONDS = 10.0
-
-
-@dataclass(frozen=True)
-class LeaseRecord:
-    """One of this run's records in the lock folder."""
-
-    tag: str
-    hold: RecordHolder
-    resources: frozenset[str]
 
 
 def _user() -> str:
@@ -56,7 +47,7 @@ class LeaseManager:
         tags: Tags,
         run_id: str,
         on_survey: Callable[[HostSurveyed], None],
-        on_loss: Callable[[MachineError], None],
+        on_loss: Callable[[messages.HostLost], None],
     ) -> None:
         self.host, self._tags, self._on_survey, self._on_loss = host, tags, on_survey, on_loss
         self.monitors: dict[str, CardMonitor] = {}  # by vendor
@@ -108,19 +99,20 @@ class LeaseManager:
             if self.host.remote and self._run_record and not self._run_record.alive and not self._closing.is_set():
                 raise HostLost(f"{self.host.name} was lost: it heard nothing from this run for too long")
         except HostLost as lost:
-            self._on_loss(lost)
+            self._on_loss(messages.HostLost(self.host.name, lost.cause))
 
     # This run's leases.
 
-    def take(self, resources: Collection[str], cell: str, *, extends: LeaseRecord | None = None) -> LeaseRecord | None:
+    def take(
+        self, resources: Collection[str], cell: str, *, extends: RecordHolder | None = None
+    ) -> RecordHolder | None:
         """All or nothing. `extends` is the record of the lease whose processes will use these resources too."""
         tag, note = self._tags.new(), {**self._note, "cell": cell} | ({"extends": extends.tag} if extends else {})
-        if (hold := self._folder.hold("leases", tag, resources, note)) is None:
-            return None
-        self._holds.add(hold)
-        return LeaseRecord(tag, hold, frozenset(resources))
+        if record := self._folder.hold("leases", tag, resources, note):
+            self._holds.add(record)
+        return record
 
-    def admits(self, record: LeaseRecord, monitor: CardMonitor, names: Sequence[str], *, static: bool) -> bool:
+    def admits(self, record: RecordHolder, monitor: CardMonitor, names: Sequence[str], *, static: bool) -> bool:
         """Whether a new lease's cards are fit for use. Outside use shows only on a chip where no other slice runs."""
         chip, shared = chip_of(names[0]), static
         if chip != names[0] and not static:
@@ -131,16 +123,16 @@ class LeaseManager:
             self._admitted[record.tag] = chip
         return admitted
 
-    def give_back(self, record: LeaseRecord, survivors: str | None) -> None:
-        self._holds.discard(record.hold)
+    def give_back(self, record: RecordHolder, survivors: str | None) -> None:
+        self._holds.discard(record)
         self._admitted.pop(record.tag, None)
         if survivors:
             self._stuck[record.tag] = record.resources, survivors
-            record.hold.abandon()
-        elif record.hold.alive:
-            record.hold.release()
+            record.abandon()
+        elif record.alive:
+            record.release()
         else:
-            record.hold.abandon()
+            record.abandon()
             with contextlib.suppress(MachineError):
                 self._folder.forget("leases", record.tag)
 
@@ -182,7 +174,7 @@ class LeaseManager:
                 self._wake.wait(_REMOTE_SURVEY_SECONDS if self.host.remote else _SURVEY_SECONDS)
                 self._wake.clear()
         except MachineError as error:
-            self._on_loss(error)
+            self._on_loss(messages.HostLost(self.host.name, error.cause))
         finally:
             for hold in self._posted.values():
                 hold.release()

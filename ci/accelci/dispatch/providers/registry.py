@@ -1,6 +1,6 @@
 """From a runner's `backend` to its providers. This is the only place in `dispatch` that asks for the backend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from accelci.backends.kubernetes import require_client
 from accelci.dispatch.providers.base import Provider, RunContext
@@ -30,17 +30,8 @@ def _clusters(run: RunContext, cells: Sequence[Cell]) -> _ByCell:
     return providers
 
 
-_FACTORIES: dict[str, Callable[[RunContext, Sequence[Cell]], _ByCell]] = {
-    "local": _hosts,
-    "docker": _hosts,
-    "kubernetes": _clusters,
-}
-
-
 def providers_by_cell(run: RunContext) -> _ByCell:
     """Raises UsageError."""
-    providers: _ByCell = {}
-    for factory in dict.fromkeys(_FACTORIES.values()):
-        if cells := [cell for cell in run.plan.selected if _FACTORIES[cell.runner.backend] is factory]:
-            providers |= factory(run, cells)
-    return providers
+    in_pods = [cell for cell in run.plan.selected if cell.runner.backend == "kubernetes"]
+    on_hosts = [cell for cell in run.plan.selected if cell.runner.backend != "kubernetes"]
+    return _hosts(run, on_hosts) | (_clusters(run, in_pods) if in_pods else {})
