@@ -296,4 +296,4 @@ class Run:
     quarantines: tuple[Quarantine, ...] = ()
     withheld: tuple[Withheld, ...] = ()
     comparison: Comparison = field(default_factory=Comparison)
-    """With the base branch. `accelci.report.labels.label_in_words` words a label for every report."""
+    """With the base branch. `accelci.report.findings.label_in_words` words a label for every report."""

@@ -20,6 +20,7 @@ from accelci.scheduler.resources import chip_of, device_name, id_of
 from accelci.vendors import VENDORS
 
 _HOSTS_AT_ONCE = 32
+_ENDED = ", which has ended: the next run clears what it left"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,15 +122,12 @@ def devices_on(host: Host, asked: list[Runner]) -> Inventory:
     return Inventory([_status(host.name, name, device, records) for (name, _), device in found.items()], errors)
 
 
-def _holder(lease: Record) -> str:
-    return lease.holder if lease.alive else f"{lease.holder}, which has ended: the next run clears what it left"
-
-
 def _status(host: str, vendor: str, device: Device, records: list[Record]) -> DeviceStatus:
     name = device_name(vendor, device.id)
     leases = [record for record in records if record.kind == "leases" and name in map(chip_of, record.resources)]
     use = use_of(VENDORS[vendor], device)
-    holder = "; ".join(dict.fromkeys(map(_holder, leases))) or (use and f"{use}, outside accelci")
+    holders = [lease.holder + ("" if lease.alive else _ENDED) for lease in leases]
+    holder = "; ".join(dict.fromkeys(holders)) or (use and f"{use}, outside accelci")
     quarantine = quarantines_in(records).get(name)
     states = {"quarantined": quarantine, "sick": device.sick, "leased": leases, "busy": use, "free": True}
     return DeviceStatus(

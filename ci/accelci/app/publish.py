@@ -7,16 +7,21 @@ from pathlib import Path
 
 from accelci.backends.credentials import tokens_in
 from accelci.dispatch.mask import Mask
-from accelci.github.comment import comment_body, lost_run_body
+from accelci.github.client import connect
 from accelci.github.context import Event, in_actions, report_link, repository_of, run_link
 from accelci.github.job import set_outputs
 from accelci.github.live import LiveStatuses
-from accelci.github.login import connect
-from accelci.github.publisher import Publication, check_of
+from accelci.github.publisher import Publication, check_of, comment_body, lost_run_body
 from accelci.github.pulls import load_as_data, next_attempt
 from accelci.github.rerun_request import answer_comment
-from accelci.github.statuses import check_publishable, posted_statuses, statuses_of, statuses_of_lost_run
-from accelci.github.target import Target, TargetFinder
+from accelci.github.statuses import (
+    Target,
+    TargetFinder,
+    check_publishable,
+    posted_statuses,
+    statuses_of,
+    statuses_of_lost_run,
+)
 from accelci.model import RunInfo
 from accelci.plan.revision import is_bare_commit
 from accelci.report.text import spelled

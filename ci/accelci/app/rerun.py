@@ -20,7 +20,7 @@ from accelci.errors import UsageError
 from accelci.git import GitError, git, git_or_none, top_level
 from accelci.github.context import commit_id
 from accelci.github.pulls import Pull, download_latest, get_pull, load_as_data
-from accelci.github.target import Target
+from accelci.github.statuses import Target
 from accelci.model import CellResult, Run, RunInfo, Selection, TestResult
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell

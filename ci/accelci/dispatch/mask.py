@@ -4,7 +4,7 @@ import base64
 import dataclasses
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, AnyStr, TypeVar
+from typing import Any, AnyStr, TypeVar, cast
 from urllib.parse import quote
 
 _T = TypeVar("_T")
@@ -52,8 +52,7 @@ class Mask:
         return output
 
     def event(self, event: _T) -> _T:
-        cleaned: _T = self._cleaned(event)
-        return cleaned
+        return cast(_T, self._cleaned(event))
 
     def _cleaned(self, value: Any) -> Any:
         """The very same object where nothing in it changes."""

@@ -31,13 +31,13 @@ _GROUP_BYTES = 16_000
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Annotation:
-    """A failure, and the line where it happened."""
+    """A failure, and the line where it happened. The fields have the API's names."""
 
     path: str | None  # in the repository
-    line: int
+    start_line: int
     title: str
     message: str
-    details: str
+    raw_details: str
 
 
 def causes_of(run: Run) -> list[list[CellTest]]:
@@ -55,10 +55,10 @@ def annotation_of(group: list[CellTest]) -> Annotation:
         message += f"\n\n{len(others):,} more with this cause:\n{names}{more}"
     return Annotation(
         path=path_of(group),
-        line=attempt.line if attempt.line and 0 < attempt.line < 2**31 else 1,
+        start_line=attempt.line if attempt.line and 0 < attempt.line < 2**31 else 1,
         title=within_bytes(f"{spelled(first.cell)}: {spelled(first.test.id)}", _TITLE_BYTES),
         message=message,
-        details=within_bytes(printable(details_of(attempt)), _DETAILS_BYTES),
+        raw_details=within_bytes(printable(details_of(attempt)), _DETAILS_BYTES),
     )
 
 
@@ -126,7 +126,7 @@ def _log_group(entry: CellTest, folder: RunFolder) -> str:
 
 def _annotations(causes: list[list[CellTest]]) -> Iterator[str]:
     for note in map(annotation_of, causes[:_ERRORS_SHOWN]):
-        where = {"file": note.path, "line": str(note.line)} if note.path else {}
+        where = {"file": note.path, "line": str(note.start_line)} if note.path else {}
         yield _command("error", note.message, **where, title=note.title)
     if left := sum(map(len, causes[_ERRORS_SHOWN:])):
         yield _command("notice", f"The annotations leave out {plural(left, 'failure')}. See the job's summary.")

@@ -15,10 +15,9 @@ from dataclasses import asdict, replace
 from accelci import events
 from accelci.cleanup.exit_guard import ExitGuard
 from accelci.errors import AccelciError, MachineError, PublishError
-from accelci.github.comment import Comment, comment_body
-from accelci.github.login import connect
-from accelci.github.statuses import Status, StatusContexts, post_status, statuses_of
-from accelci.github.target import Target
+from accelci.github.client import connect
+from accelci.github.publisher import Comment, comment_body
+from accelci.github.statuses import Status, StatusContexts, Target, post_status, statuses_of
 from accelci.model import Run, RunInfo
 from accelci.report.output import standard_output
 from accelci.results.fold import RunFold
@@ -132,20 +131,15 @@ class LiveStatuses:
             for status in statuses:
                 if self._wanted.get(status.context) != status:
                     self._wanted[status.context] = status
-                    pending = status.state == "pending"
-                    self._guard.add(replace(status, state="error", description=_DIED) if pending else status)
+                    closed = replace(status, state="error", description=_DIED)
+                    self._guard.owe(status.context, closed if status.state == "pending" else status)
                     self._retry_due = True
             self._changed.notify_all()
 
-    def _next(self) -> Status | None:
+    def _order(self, status: Status) -> tuple[bool, bool]:
         """What still looks open or green comes before a better wording, and an overall pass last."""
-
-        def order(status: Status) -> tuple[bool, bool]:
-            reworded = status.context in self._posted and self._posted[status.context].state == status.state
-            return reworded, status.state == "success" and status.context == self._contexts.overall
-
-        due = (status for status in self._wanted.values() if self._posted.get(status.context) != status)
-        return min(due, key=order, default=None)
+        reworded = status.context in self._posted and self._posted[status.context].state == status.state
+        return reworded, status.state == "success" and status.context == self._contexts.overall
 
     def _work(self) -> None:
         last_round = False
@@ -167,7 +161,8 @@ class LiveStatuses:
     def _post_due(self) -> None:
         while True:
             with self._changed:
-                if (status := self._next()) is None:
+                due = (each for each in self._wanted.values() if self._posted.get(each.context) != each)
+                if (status := min(due, key=self._order, default=None)) is None:
                     return
             # If this fails, GitHub may hold either.
             self._posted.pop(status.context, None)
@@ -175,7 +170,7 @@ class LiveStatuses:
             with self._changed:
                 self._posted[status.context] = status
                 if status.state != "pending" and self._wanted[status.context] == status:
-                    self._guard.remove(status.context)
+                    self._guard.owe(status.context, None)
 
     def _warn(self, text: str) -> None:
         """Through the run's display while there is one, since that may own the terminal."""
@@ -197,13 +192,8 @@ class PendingStatusGuard:
         args = (str(descriptor), target.repository, target.commit, link or "")
         self._guard = ExitGuard(__name__, *args, pass_fds=[descriptor])
 
-    def add(self, status: Status) -> None:
-        self._note(status.context, status)
-
-    def remove(self, context: str) -> None:
-        self._note(context, None)
-
-    def _note(self, context: str, status: Status | None) -> None:
+    def owe(self, context: str, status: Status | None) -> None:
+        """With None, nothing is left to post for that context."""
         with contextlib.suppress(OSError, ValueError):  # a full disk must not cost the run
             self._file.write(f"{json.dumps([context, status and asdict(status)])}\n".encode())
 
@@ -214,22 +204,20 @@ class PendingStatusGuard:
             self._guard.dismiss()
 
 
-def _unposted(lines: Iterable[bytes]) -> list[Status]:
-    latest = {}
-    for line in lines:
-        with contextlib.suppress(ValueError):  # torn by the kill
-            context, status = json.loads(line)
-            latest[context] = status
-    return sorted((Status(**status) for status in latest.values() if status), key=lambda each: each.state == "success")
-
-
 def _post_after_exit(descriptor: str, repository: str, commit: str, link: str) -> None:
     time.sleep(_SETTLE_SECONDS)
-    with open(int(descriptor), "rb") as file, contextlib.suppress(AccelciError):
+    latest = {}
+    with open(int(descriptor), "rb") as file:
         file.seek(0)
+        for line in file:
+            with contextlib.suppress(ValueError):  # torn by the kill
+                context, status = json.loads(line)
+                latest[context] = status
+    owed = [Status(**status) for status in latest.values() if status]
+    with contextlib.suppress(AccelciError):
         client = connect(os.environ, repository, print)
         client.paced = False
-        for status in _unposted(file):
+        for status in sorted(owed, key=lambda each: each.state == "success"):
             post_status(client, Target(repository=repository, commit=commit), status, link or None)
 
 

@@ -1,24 +1,31 @@
-"""All that there is to post about a finished run, its check run included, and the posting of it."""
+"""What is posted about a finished run beside its statuses: the check run, and the one comment of a pull request."""
 
 import hashlib
 import json
+import re
+import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 from accelci.errors import PublishError
 from accelci.github.client import Client, Refused
-from accelci.github.comment import Comment
 from accelci.github.context import at
 from accelci.github.job import annotation_of, causes_of, path_of
-from accelci.github.statuses import Status, as_context, overall_words, post_status
-from accelci.github.target import Target
+from accelci.github.pulls import get_pull
+from accelci.github.statuses import Status, Target, as_context, overall_words, post_status
 from accelci.model import Run, Verdict
-from accelci.report.markdown import as_markdown
+from accelci.report.markdown import as_markdown, code, link_to
 from accelci.report.text import plural
 from accelci.results.folder import RunFolder
 
+_BODY_BYTES = 65_000
+_COMMENTS = "pull-requests: write"
+# It starts the comment, unseen.
+_MARKER = re.compile(
+    r"<!-- accelci workflow=(?P<workflow>\w+) commit=(?P<commit>\w+) started=(?P<started>\d{1,12}) -->"
+)
 # GitHub counts `neutral` as a pass, so a run that proved nothing is a failure.
 _CONCLUSIONS: dict[Verdict, str] = {
     "passed": "success",
@@ -29,7 +36,106 @@ _CONCLUSIONS: dict[Verdict, str] = {
 _SUMMARY_BYTES = 65_000
 _PER_REQUEST = 50
 _MOST_ANNOTATIONS = 4 * _PER_REQUEST
-_WRITE = "checks: write"
+_CHECKS = "checks: write"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class _Posted:
+    """A comment on the pull request that starts with a marker."""
+
+    id: int
+    author: str
+    body: str
+    marker: re.Match[str]
+
+
+def comment_body(run: Run, folder: RunFolder, target: Target, link: str | None) -> str:
+    text = as_markdown(run, folder, commit=target.commit, link=link, most_bytes=_BODY_BYTES)
+    # A run that claims to come from the future must not outrank all that follow it.
+    started = run.info.started if 0 <= run.info.started <= time.time() else time.time()
+    return _marked(text, run.info.workflow, target.commit, started)
+
+
+def lost_run_body(workflow: str, target: Target, link: str | None) -> str:
+    """Replaces what was said of an earlier commit, and yields to any result of this one."""
+    text = f"## ⚠️ accelci {code(workflow)}: inconclusive\n\nNo results arrived for commit `{target.commit[:12]}`."
+    return _marked(f"{text} See {link_to('the run', link)}." if link else text, workflow, target.commit, 0)
+
+
+def _marked(text: str, workflow: str, commit: str, started: float) -> str:
+    digest = hashlib.sha256(workflow.encode(errors="surrogatepass")).hexdigest()[:16]
+    return f"<!-- accelci workflow={digest} commit={commit} started={int(started)} -->\n{text}"
+
+
+class Comment:
+    """Owns one text for a pull request, and posts it as a new comment or over our earlier one."""
+
+    def __init__(self, client: Client, repository: str, pull: int, body: str) -> None:
+        marker = _MARKER.match(body)
+        assert marker
+        self._client = client
+        self._repository = repository
+        self._pull = pull
+        self._body = body
+        self._marker = marker
+        self._issues = f"/repos/{repository}/issues"
+
+    def post(self, *, create: bool) -> str:
+        """Returns what it did, in words."""
+        author = self._client.login.author(self._client)
+        before = self._posted()
+        # Asked last, to leave a new push the least time to slip in.
+        head = get_pull(self._client, self._repository, self._pull).head
+        if head != self._marker["commit"]:
+            return f"No comment: the head of #{self._pull} is {head[:12]}, so this result is not its latest."
+        if ours := [each for each in before if each.author == author]:
+            return self._update(ours[0])
+        if not create:
+            return f"No comment: #{self._pull} has none by {author} to update."
+        return self._create(author)
+
+    def _posted(self) -> list[_Posted]:
+        """Those that claim to be this workflow's, oldest first. Anyone can copy a marker."""
+        found = []
+        for comment in self._client.pages(f"{self._issues}/{self._pull}/comments", permission="pull-requests: read"):
+            body = at(comment, "body") or ""
+            if (marker := _MARKER.match(body)) and marker["workflow"] == self._marker["workflow"]:
+                found.append(
+                    _Posted(id=at(comment, "id"), author=at(comment, "user", "login"), body=body, marker=marker)
+                )
+        return found
+
+    def _create(self, author: str) -> str:
+        def find_earlier() -> dict[str, Any] | None:
+            ours = [each for each in self._posted() if each.author == author]
+            return {"id": ours[0].id, "user": {"login": author}} if ours else None
+
+        path = f"{self._issues}/{self._pull}/comments"
+        made = self._client.write("POST", path, {"body": self._body}, permission=_COMMENTS, find_earlier=find_earlier)
+        # Another job may have commented at the same moment, and only now is it certain whose the token is.
+        ours = [each for each in self._posted() if each.author == at(made, "user", "login")]
+        if not ours or ours[0].id == at(made, "id"):
+            return f"Commented on #{self._pull}."
+        for each in ours[1:]:
+            if each.id == at(made, "id") or each.body == self._body:
+                self._delete(each)
+        return self._update(ours[0])
+
+    def _update(self, posted: _Posted) -> str:
+        theirs, ours = posted.marker, self._marker
+        if theirs["commit"] == ours["commit"] and int(theirs["started"]) > int(ours["started"]):
+            return f"The comment on #{self._pull} shows a later run, and stays."
+        if posted.body != self._body:
+            path = f"{self._issues}/comments/{posted.id}"
+            self._client.write("PATCH", path, {"body": self._body}, permission=_COMMENTS)
+        return f"Updated the comment on #{self._pull}."
+
+    def _delete(self, posted: _Posted) -> None:
+        try:
+            self._client.write("DELETE", f"{self._issues}/comments/{posted.id}", None, permission=_COMMENTS)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -58,15 +164,8 @@ def check_of(run: Run, folder: RunFolder, target: Target, link: str | None) -> C
         "output": {"title": overall_words(run), "summary": summary},
     } | ({"details_url": link} if link else {})
     annotations = [
-        {
-            "path": note.path,
-            "start_line": note.line,
-            "end_line": note.line,
-            "annotation_level": "failure",
-            "title": note.title,
-            "message": note.message,
-            **({"raw_details": note.details} if note.details else {}),
-        }
+        {key: value for key, value in asdict(note).items() if value}
+        | {"end_line": note.start_line, "annotation_level": "failure"}
         for note in map(annotation_of, shown)
     ]
     digest = hashlib.sha256(json.dumps([run.info.id, body, annotations]).encode()).hexdigest()[:32]
@@ -83,29 +182,25 @@ def post_check(client: Client, target: Target, check: Check) -> str:
         runs = client.pages(path, "check_runs", permission="checks: read", check_name=check.body["name"], filter="all")
         newest = max(runs, key=lambda each: at(each, "id"), default=None)
         same = at(newest, "external_id") == check.body["external_id"]
-        return newest if same and _count(newest) >= annotations else None
+        return newest if same and (at(newest, "output", "annotations_count") or 0) >= annotations else None
 
     def output(start: int) -> dict[str, Any]:
         return {"output": check.body["output"] | {"annotations": check.annotations[start : start + _PER_REQUEST]}}
 
     def append(path: str, start: int) -> None:
-        client.write("PATCH", path, output(start), permission=_WRITE, find_earlier=lambda: holding(start + 1))
+        client.write("PATCH", path, output(start), permission=_CHECKS, find_earlier=lambda: holding(start + 1))
 
     if made := holding(0):
-        have = _count(made)
+        have = at(made, "output", "annotations_count") or 0
     else:
         body = check.body | output(0)
         made = client.write(
-            "POST", f"{repository}/check-runs", body, permission=_WRITE, find_earlier=lambda: holding(0)
+            "POST", f"{repository}/check-runs", body, permission=_CHECKS, find_earlier=lambda: holding(0)
         )
         have = _PER_REQUEST
     for start in range(have, len(check.annotations), _PER_REQUEST):
         append(f"{repository}/check-runs/{at(made, 'id')}", start)
     return f"Posted the check run {check.body['name']}, with {plural(len(check.annotations), 'annotation')}."
-
-
-def _count(check_run: Any) -> int:
-    return at(check_run, "output", "annotations_count") or 0
 
 
 @dataclass(frozen=True, kw_only=True)

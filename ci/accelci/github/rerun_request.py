@@ -9,8 +9,7 @@ from accelci.errors import PublishError, UsageError
 from accelci.github.client import Client, Refused
 from accelci.github.context import Event, at
 from accelci.github.pulls import Pull, WorkflowRun, artifacts_of, get_pull, get_run, runs_of
-from accelci.github.statuses import posted_statuses
-from accelci.github.target import Target
+from accelci.github.statuses import Target, posted_statuses
 from accelci.report.markdown import code
 
 _COMMAND = re.compile(r"/accelci[ \t]+rerun(?:[ \t]+(\S.*))?")
@@ -36,7 +35,8 @@ def answer_comment(
         return None
     request = _Request(api(), repository, event, say)
     login = event.field(str, "comment", "user", "login")
-    if not request.may_write(login):
+    path = f"/repos/{repository}/collaborators/{quote(login, safe='')}/permission"
+    if at(api().find(path, permission="metadata: read"), "permission") not in ("admin", "write"):
         say(f"{login} has no write access to {repository}, so nothing is re-run.")
         request.react("-1")
         return None
@@ -61,10 +61,6 @@ class _Request:
         self._number = event.field(int, "issue", "number")
         self._comment = event.field(int, "comment", "id")
         self._say = say
-
-    def may_write(self, login: str) -> bool:
-        path = f"{self._path}/collaborators/{quote(login, safe='')}/permission"
-        return at(self._client.find(path, permission="metadata: read"), "permission") in ("admin", "write")
 
     def rerun(self, cell: str | None) -> tuple[Pull, WorkflowRun]:
         pull = get_pull(self._client, self._repository, self._number)

@@ -15,8 +15,7 @@ from accelci.backends.credentials import tokens_in
 from accelci.dispatch.mask import Mask
 from accelci.model import Attempt, CellResult, Quarantine, Run, Verdict
 from accelci.report import findings
-from accelci.report.findings import CellTest, Findings
-from accelci.report.labels import baseline_in_words, label_counts_in_words, label_in_words
+from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest, Findings
 from accelci.report.text import duration, one_line, place, plural, printable, spelled
 from accelci.results.folder import RunFolder
 
@@ -27,11 +26,7 @@ _MISSING = " [{:,} more characters]"
 _Item = TypeVar("_Item")
 
 _ICONS: dict[Verdict, str] = {"passed": "✅", "failed": "❌", "inconclusive": "⚠️", "cancelled": "⚠️"}
-_NEVER_GROUPED = 10
-_CAUSES_IN_FULL = 20
-_LISTED = 20
 _MOST_ROWS = 256
-_SAME_CAUSE_LISTED = 5
 _HOSTS_NAMED = 3
 _MESSAGE_BYTES = 1_000
 _EXCERPT_LINES = 25
@@ -139,7 +134,7 @@ def _list(
 ) -> str:
     if not items:
         return ""
-    lines = _fitting((f"- {line(item)}" for item in items[:_LISTED]), room - size(title))
+    lines = _fitting((f"- {line(item)}" for item in items[:LISTED]), room - size(title))
     more = sum(map(weight, items[len(lines) :]))
     return "\n".join([f"### {title}\n", *lines, *([f"- and {more:,} more"] if more else [])])
 
@@ -193,14 +188,14 @@ def _failures(run: Run, folder: RunFolder, found: Findings, room: int) -> str:
         return ""
     title = f"### {plural(len(failures), 'failure')}\n\n"
     if run.comparison.baseline:
-        title += f"{label_counts_in_words(found)}. {code(baseline_in_words(run))}"
+        title += f"{findings.label_counts_in_words(found)}. {code(findings.baseline_in_words(run))}"
     else:
         title += "There is no baseline, so new failures cannot be told from old ones."
-    causes = [[entry] for entry in failures] if len(failures) <= _NEVER_GROUPED else findings.by_cause(failures)
+    causes = [[entry] for entry in failures] if len(failures) <= NEVER_GROUPED else findings.by_cause(failures)
     # What was failing before is the least news.
     causes.sort(key=lambda group: (not group[0].test.step, all(entry.kind == "already_failing" for entry in group)))
     brief = room // 6
-    full = _fitting((_in_full(run, folder, group) for group in causes[:_CAUSES_IN_FULL]), room - size(title) - brief)
+    full = _fitting((_in_full(run, folder, group) for group in causes[:CAUSES_IN_FULL]), room - size(title) - brief)
     others = [entry for group in causes[len(full) :] for entry in group]
     return "\n\n".join(filter(None, [title, *full, _list("Further failures", others, partial(_in_brief, run), brief)]))
 
@@ -209,7 +204,7 @@ def _labelled(run: Run, entry: CellTest) -> str:
     name = _named(entry.cell, entry.test.id)
     if entry.label is None or entry.kind == "unknown":
         return name
-    wording = label_in_words(entry.label, run.comparison)
+    wording = findings.label_in_words(entry.label, run.comparison)
     return f"**{wording.name}** {name}" + (f" ({code(wording.evidence)})" if wording.evidence else "")
 
 
@@ -231,8 +226,8 @@ def _in_full(run: Run, folder: RunFolder, group: list[CellTest]) -> str:
         folded.append(block(command, "sh"))
     if same:
         parts.append(f"{len(same):,} more with this cause:")
-        more = [f"- and {len(same) - _SAME_CAUSE_LISTED:,} more"] if len(same) > _SAME_CAUSE_LISTED else []
-        parts.append("\n".join([*(f"- {_labelled(run, entry)}" for entry in same[:_SAME_CAUSE_LISTED]), *more]))
+        more = [f"- and {len(same) - SAME_CAUSE_LISTED:,} more"] if len(same) > SAME_CAUSE_LISTED else []
+        parts.append("\n".join([*(f"- {_labelled(run, entry)}" for entry in same[:SAME_CAUSE_LISTED]), *more]))
     if folded:
         parts += ["<details><summary>Where it failed, and how to repeat it</summary>", *folded, "</details>"]
     return "\n\n".join(parts)

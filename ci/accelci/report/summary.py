@@ -7,21 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from accelci.model import FAILURES, Change, ChangeKind, Quarantine, Run, VersionChange
-from accelci.report import findings, labels
+from accelci.model import FAILURES, Change, ChangeKind, Quarantine, Run
+from accelci.report import findings
 from accelci.report.card_time import card_time_in_words
-from accelci.report.findings import CellTest
+from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest
 from accelci.report.output import standard_output
 from accelci.report.text import duration, one_line, place, plural, printable, shortened, spelled, table
 from accelci.results.folder import RunFolder
 
 _Item = TypeVar("_Item")
 
-_NEVER_GROUPED = 10
-_CAUSES_IN_FULL = 20
-_LISTED = 20
 _CHANGES_LISTED = 5
-_SAME_CAUSE_LISTED = 5
 _MESSAGE_LINES = 6
 _EXCERPT_LINES = 12
 _LINE_CHARACTERS = 400
@@ -43,27 +39,29 @@ def print_summary(run: Run, folder: RunFolder) -> None:
 def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     found = findings.findings_of(run)
     causes = findings.by_cause(found.failures)
-    if len(found.failures) <= _NEVER_GROUPED:
+    if len(found.failures) <= NEVER_GROUPED:
         causes = [[entry] for group in causes for entry in group]
     causes = sorted((sorted(group, key=_is_old) for group in causes), key=lambda group: _is_old(group[0]))
-    for group in causes[:_CAUSES_IN_FULL]:
+    for group in causes[:CAUSES_IN_FULL]:
         yield ""
         yield from _failure(group, run, folder)
     with_cause = partial(_with_cause, run)
-    others = [entry for group in causes[_CAUSES_IN_FULL:] for entry in group]
+    others = [entry for group in causes[CAUSES_IN_FULL:] for entry in group]
     yield from _section("Further failures", others, with_cause)
     yield from _section("Not run", findings.by_reason(found.not_run), _with_reason)
     yield from _section("Skipped as too wide", findings.by_reason(found.too_wide), _with_reason)
     yield from _section("Flaky: passed on a retry", found.flaky, with_cause)
     yield from _section("Muted failures", found.muted, with_cause)
     yield from _section("Muted, but passing again", found.recovered, lambda entry: entry.name)
-    yield from _section("Left processes behind", found.leaking, _with_leaks)
+    leaks = [f"{_name(entry)}: {one_line('; '.join(entry.test.leaks))}" for entry in found.leaking]
+    yield from _section("Left processes behind", leaks, str)
     if run.info.selection.repeat > 1:
         yield from _failure_rates(run)
     for kind, title in _CHANGE_TITLES.items():
         changes = [change for change in run.comparison.changes if change.kind == kind]
-        yield from _section(title, changes, _change, _LISTED if kind == "now_skipped" else _CHANGES_LISTED)
-    yield from _section("Versions that differ from the baseline", run.comparison.versions, _version)
+        yield from _section(title, changes, _change, LISTED if kind == "now_skipped" else _CHANGES_LISTED)
+    versions = [f"{v.cell} on {v.host}: {v.name} {v.before} -> {v.now}" for v in run.comparison.versions]
+    yield from _section("Versions that differ from the baseline", versions, one_line)
     yield from _section("Quarantined cards", run.quarantines, _quarantine)
     yield from _section("Warnings", run.warnings, lambda warning: one_line(warning, 1000))
     yield ""
@@ -75,15 +73,15 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
         yield "This run is mixed: the source changed between its results, so it cannot be published for a commit."
     if card_time := card_time_in_words(run):
         yield card_time
-    if counts := labels.label_counts_in_words(found):
-        yield f"Failures: {counts}. {labels.baseline_in_words(run)}"
+    if counts := findings.label_counts_in_words(found):
+        yield f"Failures: {counts}. {findings.baseline_in_words(run)}"
     elif run.comparison.baseline:
-        yield labels.baseline_in_words(run)
+        yield findings.baseline_in_words(run)
     yield f"{run.verdict.upper()}{_cancelled_by(run)} in {duration(run.seconds)}: {findings.run_in_words(run)}"
     yield f"Report: {folder.page if folder.page.is_file() else folder.path}"
 
 
-def _section(title: str, items: Sequence[_Item], line: Callable[[_Item], str], most: int = _LISTED) -> Iterator[str]:
+def _section(title: str, items: Sequence[_Item], line: Callable[[_Item], str], most: int = LISTED) -> Iterator[str]:
     if items:
         yield f"\n{title}"
         yield from (f"  {line(item)}" for item in items[:most])
@@ -104,7 +102,7 @@ def _label(run: Run, entry: CellTest) -> str:
     says_nothing = run.comparison.baseline is None and (entry.kind == "unknown" or entry.test.outcome == "flaky")
     if entry.label is None or says_nothing:
         return ""
-    return f" [{labels.label_in_words(entry.label, run.comparison)}]"
+    return f" [{findings.label_in_words(entry.label, run.comparison)}]"
 
 
 def _with_cause(run: Run, entry: CellTest) -> str:
@@ -118,17 +116,9 @@ def _change(change: Change) -> str:
     return f"{name}: {duration(change.seconds_before)} -> {duration(change.seconds)}"
 
 
-def _version(change: VersionChange) -> str:
-    return one_line(f"{change.cell} on {change.host}: {change.name} {change.before} -> {change.now}")
-
-
 def _quarantine(card: Quarantine) -> str:
     line = f"{place(card.host, [card.device])} ({spelled(card.vendor)}): {one_line(card.reason)}"
     return f"{line}\n    {one_line(card.advice, 1000)}" if card.advice else line
-
-
-def _with_leaks(entry: CellTest) -> str:
-    return f"{_name(entry)}: {one_line('; '.join(entry.test.leaks))}"
 
 
 def _with_reason(group: Sequence[CellTest]) -> str:
@@ -172,9 +162,9 @@ def _failure(group: Sequence[CellTest], run: Run, folder: RunFolder) -> Iterator
         yield f"  repeat: {command}"
     if same := group[1:]:
         yield f"  {len(same):,} more with this cause:"
-        yield from (f"    {_name(entry)}{_label(run, entry)}" for entry in same[:_SAME_CAUSE_LISTED])
-        if len(same) > _SAME_CAUSE_LISTED:
-            yield f"    and {len(same) - _SAME_CAUSE_LISTED:,} more"
+        yield from (f"    {_name(entry)}{_label(run, entry)}" for entry in same[:SAME_CAUSE_LISTED])
+        if len(same) > SAME_CAUSE_LISTED:
+            yield f"    and {len(same) - SAME_CAUSE_LISTED:,} more"
 
 
 def _failure_rates(run: Run) -> Iterator[str]:

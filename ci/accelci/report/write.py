@@ -3,7 +3,7 @@
 from accelci.errors import MachineError
 from accelci.model import Run
 from accelci.report.junit import junit_xml
-from accelci.report.page import page_html
+from accelci.report.page.data import page_html
 from accelci.results.folder import RunFolder, replacing, results_json
 
 

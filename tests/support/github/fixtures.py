@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from accelci.github.client import Client
-from accelci.github.login import Token
+from accelci.github.client import Client, Token
 from support.github import GitHub
 
 

@@ -4,8 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from accelci.errors import PublishError, UsageError
-from accelci.github.client import Client
-from accelci.github.login import Token, connect
+from accelci.github.client import Client, Token, connect
 from support.github import DROP, HANG, TOKEN, GitHub, Reply
 from support.runs import COMMIT
 

@@ -4,9 +4,8 @@ from dataclasses import replace
 import pytest
 
 from accelci.errors import PublishError
-from accelci.github.comment import Comment, comment_body, lost_run_body
-from accelci.github.publisher import check_of, post_check
-from accelci.github.target import Target
+from accelci.github.publisher import Comment, check_of, comment_body, lost_run_body, post_check
+from accelci.github.statuses import Target
 from accelci.results.folder import RunFolder
 from support.github import BOT, LOST, TOKEN, Reply
 from support.runs import COMMIT, RunBuilder, attempt

@@ -4,7 +4,7 @@ import pytest
 
 from accelci.errors import UsageError
 from accelci.github.context import Event, report_link, repository_of
-from accelci.github.target import TargetFinder
+from accelci.github.statuses import TargetFinder
 from accelci.results.folder import results_json
 from support.runs import RunBuilder
 

@@ -2,7 +2,7 @@ import pytest
 
 from accelci import events
 from accelci.model import Lineage, Selection, TestResult
-from accelci.report.labels import label_in_words
+from accelci.report.findings import label_in_words
 from support.runs import attempt, cell
 
 

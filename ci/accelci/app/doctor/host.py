@@ -4,6 +4,7 @@ import stat
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from accelci.app.devices import devices_on
@@ -28,25 +29,6 @@ _FOR_OWNER, _FOR_GROUP = stat.S_IRUSR | stat.S_IWUSR, stat.S_IRGRP | stat.S_IWGR
 _LASTING = "A udev rule makes that outlast a restart."
 
 
-@dataclass
-class _LoggedHost:
-    """A host whose tools' answers are kept for the bundle."""
-
-    host: Host
-    tool_log: list[str]
-
-    def run_tool(self, argv: Sequence[str]) -> str:
-        output = self.host.run_tool(argv)
-        self.tool_log.append(f"{self.host.name}$ {' '.join(argv)}\n{output}")
-        return output
-
-    def owning_groups(self, paths: Sequence[str]) -> dict[str, int]:
-        return self.host.owning_groups(paths)
-
-    def cores(self) -> int:
-        return self.host.cores()
-
-
 def check_host(host: Host, runner: Runner, tool_log: list[str]) -> Generator[Finding, None, Sequence[Device] | None]:
     """Returns the runner's cards, or None where no lease can be had. Raises MachineError where it is out of reach."""
     host.check()
@@ -69,7 +51,14 @@ def _lock_folder(host: Host) -> Finding:
 def _cards(
     host: Host, runner: Runner, tool_log: list[str], *, locks: bool
 ) -> Generator[Finding, None, Sequence[Device] | None]:
-    vendor, machine = VENDORS[runner.vendor], _LoggedHost(host, tool_log)
+    def logged(argv: Sequence[str]) -> str:
+        """The tool's answers are kept for the bundle."""
+        output = host.run_tool(argv)
+        tool_log.append(f"{host.name}$ {' '.join(argv)}\n{output}")
+        return output
+
+    vendor = VENDORS[runner.vendor]
+    machine = SimpleNamespace(run_tool=logged, owning_groups=host.owning_groups, cores=host.cores)
     try:
         found = vendor.discover(machine)
         devices = devices_of(runner, host, found)

@@ -15,20 +15,20 @@ from accelci.app.doctor import Finding
 from accelci.app.doctor.host import check_engine, check_host, check_nodes_for
 from accelci.app.doctor.on_lease import check_on_lease, check_requirements, probe_cards
 from accelci.app.execute import mask_log
+from accelci.app.init.detect import cards_here
 from accelci.backends.credentials import tokens_in
 from accelci.backends.network import secrets_of
 from accelci.config.host import load_host_settings
 from accelci.config.settings import Runner
 from accelci.dispatch.mask import Mask
-from accelci.errors import MachineError, ToolMissing, UsageError
-from accelci.hosts.base import Host, LocalHost
+from accelci.errors import MachineError, UsageError
+from accelci.hosts.base import Host
 from accelci.hosts.registry import hosts_of
 from accelci.model import Device
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.cells import Cell
 from accelci.report.text import one_line, plural
 from accelci.results.folder import replacing
-from accelci.vendors import VENDORS
 
 # Any other key may hold a secret, as `env` and `probe` can.
 _BUNDLED_KEYS = {"backend", "vendor", "devices", "python", "image", "pull", "network", "runtime", "shm_size", "user"}
@@ -54,10 +54,8 @@ class RunnerCells:
 def _runners_of(workflow: Path | None) -> list[RunnerCells]:
     """Without a workflow, a local runner for each vendor whose tool this host has."""
     if workflow is None and not DEFAULT_WORKFLOW.exists():
-        vendors = [name for name in VENDORS if name != "cpu" and _has_tool(name)]
-        return [RunnerCells(name, Runner(vendor=name), []) for name in vendors] or [
-            RunnerCells("cpu", Runner(), [], _NO_TOOL)
-        ]
+        found = [RunnerCells(name, Runner(vendor=name), []) for name in cards_here()]
+        return found or [RunnerCells("cpu", Runner(), [], _NO_TOOL)]
     groups: list[RunnerCells] = []
     for cell in cells_of(workflow):
         if same := next((each for each in groups if each.runner == cell.runner), None):
@@ -65,14 +63,6 @@ def _runners_of(workflow: Path | None) -> list[RunnerCells]:
         else:
             groups.append(RunnerCells(cell.info.runner, cell.runner, [cell]))
     return groups
-
-
-def _has_tool(vendor: str) -> bool:
-    try:
-        VENDORS[vendor].discover(LocalHost())
-    except MachineError as error:
-        return not isinstance(error, ToolMissing)
-    return True
 
 
 class Doctor:

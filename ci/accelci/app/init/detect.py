@@ -5,13 +5,14 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from accelci.errors import MachineError, ToolMissing
 from accelci.git import git_or_none
+from accelci.github.context import at
 from accelci.hosts.base import LocalHost
 from accelci.vendors import VENDORS
 
@@ -34,20 +35,12 @@ _WRITES_FILES = r"ext[_-]modules|scikit[_-]build|maturin|mesonpy|[Cc]ython|write
 
 
 @dataclass(frozen=True)
-class SuggestedWorkflow:
-    """A first accelci.yaml, and what the user must still do."""
+class Suggestion:
+    """The keys of a first accelci.yaml or of its suite, and what the user must still do."""
 
-    keys: Keys  # of a workflow
-    recognised: bool = True  # whether any tests were found
-    advice: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Dependencies:
-    """The keys that install them, and what the user must still do."""
-
-    keys: Keys = field(default_factory=dict)  # of a suite
+    keys: Keys = field(default_factory=dict)
     advice: list[str] = field(default_factory=list)
+    recognised: bool = True  # whether any tests were found
 
 
 def cards_here() -> dict[str, str]:
@@ -72,23 +65,19 @@ def default_branch(top: Path) -> str:
     return git_or_none(top, "symbolic-ref", "--short", "--quiet", "HEAD") or "main"
 
 
-def has_submodules(top: Path) -> bool:
-    return _mentions(top / ".gitmodules", r"\[submodule")
-
-
-def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> SuggestedWorkflow:
+def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> Suggestion:
     if backends := _paddle_backends(top, vendors):
         keys = {
             "runners": {vendor: _runner(vendor, image) for vendor in backends.values()},
             "suites": {f"ops_{backend}": _paddle_suite(top, backend) for backend in backends},
             "matrix": {"include": [{"suite": f"ops_{b}", "runner": vendor} for b, vendor in backends.items()]},
         }
-        return SuggestedWorkflow(keys, advice=[_NO_DEPENDENCIES])
+        return Suggestion(keys, advice=[_NO_DEPENDENCIES])
     found = _suite(top)
     suite = found or {"kind": "pytest"}
     if suite.get("kind") == "ctest":  # its root does not exist yet, and its build is not pip's
         files = _requirement_files(top)
-        needs = Dependencies({"requirements": files}) if files else Dependencies(advice=[_NO_DEPENDENCIES])
+        needs = Suggestion({"requirements": files}) if files else Suggestion(advice=[_NO_DEPENDENCIES])
     else:
         uses_pytest = suite.get("kind") != "command"
         needs = _dependencies_of(top, suite.get("root", "."), uses_pytest=uses_pytest, in_image=image is not None)
@@ -96,7 +85,7 @@ def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> Su
     runners = {vendor: _runner(vendor, image) for vendor in [*vendors, "cpu"]}  # the last needs no host of the user's
     if vendors and not image:
         runners["cpu"]["env"] = _without_cards(vendors)
-    return SuggestedWorkflow({"runners": runners, **_cells(suite, runners)}, found is not None, needs.advice)
+    return Suggestion({"runners": runners, **_cells(suite, runners)}, needs.advice, found is not None)
 
 
 def _cells(suite: Keys, vendors: Collection[str]) -> Keys:
@@ -143,29 +132,29 @@ def _paddle_suite(top: Path, backend: str) -> Keys:
 
 def _suite(top: Path) -> Keys | None:
     tests = next((name for name in ("tests", "test") if _holds_tests(top / name, "**/")), None)
-    if _mentions(top / "tests/unit/common.py", "DistributedTest") or (
+    if mentions(top / "tests/unit/common.py", "DistributedTest") or (
         (top / "deepspeed").is_dir() and (top / "tests/unit").is_dir()
     ):
         return {"preset": "deepspeed", "root": "tests", "paths": ["unit"]}
     if tests and (top / "checkpoint_engine").is_dir():
         return {"preset": "checkpoint-engine", "paths": [tests]}
-    if _mentions(top / "CMakeLists.txt", r"(?i)enable_testing\s*\(|include\s*\(\s*CTest") and not tests:
+    if mentions(top / "CMakeLists.txt", r"(?i)enable_testing\s*\(|include\s*\(\s*CTest") and not tests:
         return {"kind": "ctest", "root": "build", "build": "cmake .. && cmake --build ."}
     # Where the project tells pytest its own `testpaths`, a path here would override them.
-    if any(_mentions(top / file, "testpaths") for file in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")):
+    if any(mentions(top / file, "testpaths") for file in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")):
         return {"kind": "pytest"}
     if tests:
         return {"kind": "pytest", "paths": [tests]}
     if any(_holds_tests(top, depth) for depth in ("", "[!.]*/", "[!.]*/*/")):
         return {"kind": "pytest"}
-    return {"kind": "command", "command": "make test"} if _mentions(top / "Makefile", r"(?m)^test\s*:") else None
+    return {"kind": "command", "command": "make test"} if mentions(top / "Makefile", r"(?m)^test\s*:") else None
 
 
 def _holds_tests(folder: Path, below: str) -> bool:
     return any(any(folder.glob(below + name)) for name in ("test_*.py", "*_test.py"))
 
 
-def _mentions(file: Path, pattern: str) -> bool:
+def mentions(file: Path, pattern: str) -> bool:
     try:
         return re.search(pattern, file.read_text(errors="replace")) is not None
     except OSError:
@@ -176,23 +165,23 @@ def _requirement_files(top: Path) -> list[str]:
     return [file for file in _REQUIREMENTS if (top / file).is_file()]
 
 
-def _dependencies_of(top: Path, root: str, *, uses_pytest: bool, in_image: bool) -> Dependencies:
+def _dependencies_of(top: Path, root: str, *, uses_pytest: bool, in_image: bool) -> Suggestion:
     """How a fresh machine gets what the tests import. `root` is the suite's folder: `.`, or a folder at the top."""
-    found = Dependencies()
+    found = Suggestion()
     if files := _requirement_files(top):
         found.keys["requirements"] = files
     pyproject = _read(top / "pyproject.toml", found)
-    extra = _for_tests(_at(pyproject, "project", "optional-dependencies"))
+    extra = _for_tests(at(pyproject, "project", "optional-dependencies"))
     group = _for_tests(pyproject.get("dependency-groups"))
     enter = [] if root == "." else ["cd .."]
     words: list[str] = []
     if _is_package(top, pyproject):
-        builds = any(_mentions(top / file, _WRITES_FILES) for file in ("pyproject.toml", "setup.py"))
+        builds = any(mentions(top / file, _WRITES_FILES) for file in ("pyproject.toml", "setup.py"))
         if builds or extra or (top / "src").is_dir() or _declares_dependencies(top, pyproject, files):
             words = ["--editable", f".[{extra}]" if extra else "."]
         if builds:
             found.keys["build"] = _script([*enter, f"{_PIP} --no-deps --editable ."])
-        if not extra and any(_mentions(top / file, "extras_require") for file in ("setup.py", "setup.cfg")):
+        if not extra and any(mentions(top / file, "extras_require") for file in ("setup.py", "setup.cfg")):
             found.advice.append("Extras are read only from pyproject.toml: add those that the tests need to `setup`.")
     elif words := _listed(pyproject, extra):
         found.advice.append("pyproject.toml builds no package, so `setup` repeats its dependencies: keep both in step.")
@@ -204,7 +193,7 @@ def _dependencies_of(top: Path, root: str, *, uses_pytest: bool, in_image: bool)
     if words:
         newer = [f"{_PIP} 'pip>=25.1'"] if group else []  # the first with --group
         found.keys["setup"] = _script([*enter, *newer, f"{_PIP} {shlex.join(words)}"])
-    if _at(pyproject, "tool", "poetry", "group") or _at(pyproject, "tool", "poetry", "dev-dependencies"):
+    if at(pyproject, "tool", "poetry", "group") or at(pyproject, "tool", "poetry", "dev-dependencies"):
         found.advice.append("pip cannot read Poetry's groups: add what the tests need from them to `setup`.")
     return found
 
@@ -217,7 +206,7 @@ def _host_has_pytest() -> bool:
         return False
 
 
-def _read(file: Path, found: Dependencies) -> dict[str, Any]:
+def _read(file: Path, found: Suggestion) -> dict[str, Any]:
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
@@ -227,44 +216,38 @@ def _read(file: Path, found: Dependencies) -> dict[str, Any]:
         return {}
 
 
-def _at(table: Any, *keys: str) -> Any:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table
-
-
 def _for_tests(table: Any) -> str | None:
-    return next((name for name in _FOR_TESTS if _at(table, name)), None)
+    return next((name for name in _FOR_TESTS if at(table, name)), None)
 
 
 def _is_package(top: Path, pyproject: dict[str, Any]) -> bool:
     """Whether pip can build it. With no word on that, setuptools guesses, and refuses most flat layouts."""
-    if False in (_at(pyproject, "tool", "uv", "package"), _at(pyproject, "tool", "poetry", "package-mode")):
+    if False in (at(pyproject, "tool", "uv", "package"), at(pyproject, "tool", "poetry", "package-mode")):
         return False
-    named = "project" in pyproject or _at(pyproject, "tool", "poetry") or _mentions(top / "setup.cfg", r"\[metadata]")
-    described = "build-system" in pyproject or _at(pyproject, "tool", "setuptools") or (top / "src").is_dir()
+    named = "project" in pyproject or at(pyproject, "tool", "poetry") or mentions(top / "setup.cfg", r"\[metadata]")
+    described = "build-system" in pyproject or at(pyproject, "tool", "setuptools") or (top / "src").is_dir()
     return (top / "setup.py").is_file() or bool(named and described)
 
 
 def _declares_dependencies(top: Path, pyproject: dict[str, Any], files: list[str]) -> bool:
     """Other than by reading the requirement files, which are installed anyway."""
-    if _at(pyproject, "project", "dependencies") or _at(pyproject, "tool", "poetry", "dependencies"):
+    if at(pyproject, "project", "dependencies") or at(pyproject, "tool", "poetry", "dependencies"):
         return True
-    dynamic = re.search(r"\bdependencies", str(_at(pyproject, "project", "dynamic")))
-    in_setup = any(_mentions(top / file, "install_requires") for file in ("setup.py", "setup.cfg"))
+    dynamic = re.search(r"\bdependencies", str(at(pyproject, "project", "dynamic")))
+    in_setup = any(mentions(top / file, "install_requires") for file in ("setup.py", "setup.cfg"))
     describing = ("pyproject.toml", "setup.py", "setup.cfg")
-    reads_them = any(_mentions(top / file, re.escape(name)) for file in describing for name in files)
+    reads_them = any(mentions(top / file, re.escape(name)) for file in describing for name in files)
     return bool(dynamic or in_setup) and not reads_them
 
 
 def _listed(pyproject: dict[str, Any], extra: str | None) -> list[str]:
     """An extra may name others of the project itself, for which pip would fetch a namesake from the index."""
     project = pyproject.get("project")
-    name = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", str(_at(project, "name")))))
+    name = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", str(at(project, "name")))))
     own = re.compile(rf"\s*{name}\s*(?:\[(.*?)].*)?", re.IGNORECASE)
-    found, extras = _texts(_at(project, "dependencies")), [extra] if extra else []
+    found, extras = _texts(at(project, "dependencies")), [extra] if extra else []
     for each in extras:
-        for requirement in _texts(_at(project, "optional-dependencies", each)):
+        for requirement in _texts(at(project, "optional-dependencies", each)):
             if itself := own.fullmatch(requirement):
                 extras += [other for other in re.findall(r"[\w.-]+", itself[1] or "") if other not in extras]
             else:

@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 import yaml
 
-from accelci.app.init.detect import SuggestedWorkflow, cards_here, default_branch, first_workflow, has_submodules
+from accelci.app.init.detect import Suggestion, cards_here, default_branch, first_workflow, mentions
 from accelci.config.document import shown
 from accelci.config.workflow import read_workflow
 from accelci.errors import UsageError
@@ -26,7 +26,9 @@ _HEADER = "# `accelci plan` shows the cells, `accelci run` runs them, and `accel
 
 def set_up(action: str | None, image: str | None) -> Iterator[str]:
     """Yields what to tell the user."""
-    action = installed_action() if action is None else _checked_action(action)
+    if action is not None and not re.fullmatch(rf"{_REPOSITORY}@\w[\w./-]*", action, re.ASCII):
+        raise UsageError(f"--action: {action!r} is not an action. Write OWNER/REPOSITORY@REF, best with a commit's id.")
+    action = action or installed_action()
     top = top_level(Path.cwd()) or Path.cwd()
     workflow, name, advice = top / DEFAULT_WORKFLOW, _NAME, list[str]()
     text = ""
@@ -45,7 +47,7 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
         name=name,
         branch=default_branch(top),
         action=action,
-        submodules=has_submodules(top),
+        submodules=mentions(top / ".gitmodules", r"\[submodule"),
     )
     for path, content in {str(DEFAULT_WORKFLOW): text, **github}.items():
         yield _create(top / path, content)
@@ -60,7 +62,7 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
     yield from (f"  - {line}" for line in ["Try `accelci run`.", *advice, f"Require the status accelci/{name}."])
 
 
-def _advice(draft: SuggestedWorkflow) -> Iterator[str]:
+def _advice(draft: Suggestion) -> Iterator[str]:
     yield from draft.advice
     if not draft.recognised:
         yield f"No tests were found, so the suite in {DEFAULT_WORKFLOW} is a guess: say there what to run."
@@ -84,12 +86,6 @@ def _create(path: Path, text: str) -> str:
     except OSError as error:
         raise UsageError(f"cannot write {shown(path)}: {error.strerror}. Run init again once that is mended.") from None
     return f"Wrote {shown(path)}"
-
-
-def _checked_action(action: str) -> str:
-    if not re.fullmatch(rf"{_REPOSITORY}@\w[\w./-]*", action, re.ASCII):
-        raise UsageError(f"--action: {action!r} is not an action. Write OWNER/REPOSITORY@REF, best with a commit's id.")
-    return action
 
 
 def installed_action() -> str | None:

@@ -1,14 +1,20 @@
-"""What a run knows of the health of one vendor's cards on one host."""
+"""What a run knows of the health of one vendor's cards on one host, and how a card recovers.
+
+With `lift_quarantine_after`, each run checks its runner's quarantined cards once, and enough clean checks free them.
+"""
 
 import math
 import threading
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 
+from accelci.dispatch.targets import Target
+from accelci.events import Emit, Notice
 from accelci.hosts.base import Host
-from accelci.hosts.devices import use_of
+from accelci.hosts.devices import Quarantine, Quarantines, use_of
 from accelci.model import Device
-from accelci.scheduler.resources import device_name
+from accelci.scheduler.resources import chip_of, device_name, id_of, vendor_of
 from accelci.vendors.base import Vendor
 
 _TRUSTED_SECONDS = 3.0  # a vendor's tool takes a second or two, so leases that start together share one reading
@@ -119,3 +125,41 @@ class CardMonitor:
                     f"busy for over {self.busy_timeout:g} s with {use}, outside accelci"
                 )
         return busy, withheld
+
+
+def note_relapses(host: Host, monitor: CardMonitor, quarantined: Mapping[str, Quarantine]) -> None:
+    """Needs no target, since a card that is missing may be why there is none."""
+    for name, quarantine in quarantined.items():
+        if quarantine.clean_checks and vendor_of(name) == monitor.vendor.name and monitor.sickness(id_of(name)):
+            Quarantines(host).amend(name, quarantine, replace(quarantine, clean_checks=0))
+
+
+def review_quarantines(
+    host: Host,
+    monitor: CardMonitor,
+    target: Target,
+    reviewed: set[str],
+    passes_probe: Callable[[str], bool | None],
+    emit: Emit,
+) -> None:
+    """One that was set by hand is lifted only by hand, even if that was during its check.
+
+    `passes_probe` leases a card or a slice, and says None where another holder has it.
+    """
+    quarantines, runner, eligible = Quarantines(host), target.cell.runner, target.eligible
+    ours = {device_name(runner.vendor, device) for device in eligible.devices}
+    for name, quarantine in quarantines.all().items():
+        if name not in ours - reviewed or quarantine.by == "hand" or (quarantine.by == "probe" and not runner.probe):
+            continue
+        # A chip that is split is never mounted whole.
+        leasable = [name] if name in eligible.reach.devices else [s for s in eligible.slices if chip_of(s) == name]
+        if runner.probe and not leasable:
+            continue
+        reviewed.add(name)
+        answers = (passed for passed in map(passes_probe, leasable) if passed is not None)
+        clean = not monitor.sickness(id_of(name)) and (not runner.probe or next(answers, False))
+        checks = quarantine.clean_checks + 1 if clean else 0
+        if checks < (runner.lift_quarantine_after or 0):
+            quarantines.amend(name, quarantine, replace(quarantine, clean_checks=checks))
+        elif quarantines.amend(name, quarantine, None):
+            emit(Notice(level="info", text=f"{name} on {host.name} is out of quarantine after {checks} clean check(s)"))

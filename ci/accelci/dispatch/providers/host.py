@@ -14,8 +14,7 @@ from accelci.cleanup import reaper
 from accelci.cleanup.exit_guard import ExitGuard
 from accelci.config.settings import Runner
 from accelci.dispatch.health.diagnosis import CardHealth
-from accelci.dispatch.health.monitor import CardMonitor
-from accelci.dispatch.health.recovery import note_relapses, review_quarantines
+from accelci.dispatch.health.monitor import CardMonitor, note_relapses, review_quarantines
 from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed
 from accelci.dispatch.providers.base import Lease, RunContext, SharedProvider, load_toolkit
 from accelci.dispatch.providers.devices import eligible_devices, fit_for

@@ -1,25 +1,39 @@
-"""A run as the page's script reads it (see `static/run.js`). Tests are columns of numbers, which pack well."""
+"""`index.html`: one file that opens with no server and no network. Its script draws it from the data that it holds.
+
+`static/run.js` reads that data. Tests are columns of numbers, which pack well.
+"""
 
 import base64
+import hashlib
+import html
 import json
 import math
 import re
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from importlib.resources import files
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 from accelci.causes import Cause
 from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult
 from accelci.report.card_time import Span, card_spans, seconds_by_use
-from accelci.report.findings import CellTest, cause_of, kind_of, labels_of, repeat_command
-from accelci.report.labels import label_in_words
+from accelci.report.findings import CellTest, cause_of, kind_of, label_in_words, labels_of, repeat_command, run_in_words
 from accelci.report.page.chinese import in_chinese
 from accelci.report.text import ends_of, one_line, place, shortened, spelled
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
 
+_PAGE_BYTES = 3_800_000  # of data; the page stays under 4 MB unless its names alone need more
+_LEAST_EXCERPT_BYTES = 1_000_000
+# Each after those whose constants it reads as it loads.
+_SCRIPTS = (
+    *("english", "chinese", "words", "dom", "address", "run", "parts", "output", "detail"),
+    *("overview", "failures", "tests", "parity", "timeline", "changes", "versions", "main"),
+)
+_STYLES = ("theme", "frame", "parts", "views")
+_IMPORT = re.compile(r'^import [^;]+ from "\./\w+\.js";\n', re.MULTILINE)
 _LEAST_CHARACTERS = 160
 _MOST_CHARACTERS = 32_000
 _CHARACTERS_IN_ALL = 8_000_000
@@ -36,6 +50,33 @@ _LEAST_BARS_A_CARD, _MOST_BARS_A_CARD = 50, 1_000
 _NOTABLE = ("failed", "retry", "spoiled")
 
 _Bar = tuple[int, int, str, int, int]  # from and for how long in ms, its use, its first test, how many tests
+
+
+def page_html(run: Run, folder: RunFolder) -> Iterator[bytes]:
+    excerpts = Excerpts(folder)
+    data = packed(page_data(run, excerpts))
+    # The scripts are modules. Without their imports, one after the other, they are one module.
+    script = _IMPORT.sub("", "\n".join(_source(f"{name}.js") for name in _SCRIPTS))
+    style = "\n".join(_source(f"{name}.css") for name in _STYLES)
+    parts = {
+        "title": html.escape(f"{spelled(run.info.workflow)}: {run.verdict}"),
+        "summary": html.escape(run_in_words(run)),
+        "script": script,
+        "script_hash": _hash(script),
+        "style": style,
+        "style_hash": _hash(style),
+        "data": data,
+        "excerpts": excerpts.packed_within(max(_PAGE_BYTES - len(data), _LEAST_EXCERPT_BYTES)),
+    }
+    yield re.sub(r"\{\{(\w+)\}\}", lambda slot: parts[slot[1]], _source("page.html")).encode()
+
+
+def _source(name: str) -> str:
+    return files(__package__).joinpath("static").joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
 class _Numbering(dict[_Value, int]):
@@ -90,6 +131,13 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         for change in comparison.changes
         if change.cell in numbers
     ]
+    flags = {
+        "mixed": info.mixed,
+        "narrowed": info.selection.narrowed,
+        "dirty": info.dirty,
+        "untrusted": info.untrusted,
+        "foreign": not all(cell.suite for cell in info.cells),
+    }
     return {
         "id": spelled(info.id),
         "workflow": spelled(info.workflow),
@@ -99,7 +147,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "ms": _ms(run.seconds),
         "branch": spelled(info.branch or ""),
         "commit": spelled(info.commit or ""),
-        "flags": _flags(run),
+        "flags": [name for name, holds in flags.items() if holds],
         "warnings": [
             {"en": one_line(text, 1000), "zh": one_line(_chinese(text, run.warning_causes.get(text)), 1000)}
             for text in run.warnings
@@ -132,18 +180,6 @@ def _chinese(english: str, cause: Cause | None) -> str:
         return in_chinese(cause) if cause else english
     except KeyError:  # another release may have stored other facts
         return english
-
-
-def _flags(run: Run) -> list[str]:
-    info = run.info
-    flags = {
-        "mixed": info.mixed,
-        "narrowed": info.selection.narrowed,
-        "dirty": info.dirty,
-        "untrusted": info.untrusted,
-        "foreign": not all(cell.suite for cell in info.cells),
-    }
-    return [name for name, holds in flags.items() if holds]
 
 
 def _planned(cell: CellInfo) -> Json:
