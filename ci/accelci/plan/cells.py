@@ -1,5 +1,6 @@
 """A workflow's cells, and which of them run: chosen by name and by what has changed, each with the reason."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -29,6 +30,13 @@ class Cell:
     @property
     def name(self) -> str:
         return self.info.name
+
+    @property
+    def inherited(self) -> dict[str, str]:
+        """The variables that its tests get from accelci's own environment. A container gets only the `secrets`."""
+        names = os.environ if self.runner.backend == "local" else self.runner.secrets
+        written = self.runner.env | self.suite.env
+        return {name: os.environ[name] for name in names if name in os.environ and name not in written}
 
     def likeness(self, other: "Cell") -> int:
         """On how many axes the two agree, the runner among them."""

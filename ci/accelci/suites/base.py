@@ -14,6 +14,7 @@ from accelci.model import Attempt
 from accelci.names import matches
 from accelci.protocol.client import AgentClient, JobMessage
 from accelci.suites.endings import Ending, wait_for
+from accelci.suites.narrowing import narrowing_variable
 
 # As in GitHub Actions: bash where there is one, and the first command that fails ends the script.
 _SHELL = 'command -v bash >/dev/null && exec bash -ec "$1"; exec sh -ec "$1"'
@@ -126,6 +127,7 @@ class Listing:
 
     tests: Sequence[Test]
     max_failures: int | None = None  # the project's own limit, such as pytest's -x
+    narrowed_by: str = ""  # a variable from outside the workflow with which only some tests run; empty for all
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,13 +165,14 @@ class Kind(ABC):
     suite: Suite
     vendor: str
     changed: Sequence[str] = ()  # the files that the change touches, where selection by change is on
+    inherited: Mapping[str, str] = field(default_factory=dict)  # the tests' variables that the workflow does not set
     # `known` needs no process; `anywhere` needs a worker but no card; `widest` depends on the devices in sight.
     listing: ClassVar[Literal["known", "anywhere", "widest"]] = "known"
     takes_batches: bool = field(init=False, default=False)
     can_prewarm: bool = field(init=False, default=False)  # `list` and `warm_up` may set `context.prewarmed`
 
     def known(self) -> Listing:
-        return Listing(tests=[Test(id=self.name)])
+        return Listing(tests=[Test(id=self.name)], narrowed_by=narrowing_variable(self.inherited))
 
     def list(self, context: LeaseContext) -> Listing | None:
         """None where it failed, after telling `context.record` why."""

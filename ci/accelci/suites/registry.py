@@ -8,7 +8,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePath
@@ -183,5 +183,7 @@ _KINDS: dict[str, type[Kind]] = {
 }
 
 
-def kind_of(name: str, suite: Suite, vendor: str, changed: Sequence[str]) -> Kind:
-    return _KINDS[suite.preset or suite.kind](name=name, suite=suite, vendor=vendor, changed=changed)
+def kind_of(name: str, suite: Suite, vendor: str, changed: Sequence[str], inherited: Mapping[str, str] = {}) -> Kind:
+    return _KINDS[suite.preset or suite.kind](
+        name=name, suite=suite, vendor=vendor, changed=changed, inherited=inherited
+    )

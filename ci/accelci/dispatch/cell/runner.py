@@ -36,7 +36,7 @@ class CellRunner:
         self, run: RunState, cell: Cell, hosts: Sequence[str], trees: SourceTrees, all_cells: Iterable["CellRunner"]
     ) -> None:
         self._run, self.cell, self._hosts, self._all_cells = run, cell, hosts, all_cells
-        self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed)
+        self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed, cell.inherited)
         # On slots a process waits beside running tests, without the suite's locks and in the way of a probe.
         beside_tests = cell.runner.vendor == "cpu" and (cell.runner.probe or cell.suite.locks)
         self._kind.can_prewarm &= run.plan.selection.repeat == 1 and not beside_tests

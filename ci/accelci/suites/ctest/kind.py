@@ -17,6 +17,7 @@ from accelci.protocol.client import Exit, JobMessage
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Listing, Order, Test
 from accelci.suites.ctest.entry import Entry, EntryList, command_of, environment_of, list_entries
 from accelci.suites.endings import Ending, ending_of, last_line
+from accelci.suites.narrowing import narrowing_variable
 
 _OUR_KEY_FOR = {"--timeout": "timeout", "--repeat": "retries"}
 PASS, FAIL, SKIP = RULES = ("PASS_REGULAR_EXPRESSION", "FAIL_REGULAR_EXPRESSION", "SKIP_REGULAR_EXPRESSION")
@@ -68,7 +69,8 @@ class CTest(Kind):
             )
             for test_id, entry in listed.entries.items()
         ]
-        return Listing(tests=tests, max_failures=1 if "--stop-on-failure" in self.suite.args else None)
+        max_failures = 1 if "--stop-on-failure" in self.suite.args else None
+        return Listing(tests=tests, max_failures=max_failures, narrowed_by=narrowing_variable(self.inherited))
 
     def test_of(self, test_id: str, entry: Entry) -> Test:
         result = None

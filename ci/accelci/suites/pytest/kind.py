@@ -15,6 +15,7 @@ from accelci.names import first_match
 from accelci.protocol.client import Exit, JobMessage
 from accelci.suites.base import Driver, Kind, LeaseContext, Listing, Order, Test
 from accelci.suites.endings import Ending, ending_of, read_hang, status_in_words
+from accelci.suites.narrowing import narrowing_variable
 from accelci.suites.pytest.launcher import (
     CollectionProcess,
     PytestLauncher,
@@ -113,7 +114,10 @@ class Pytest(Kind):
             for entry in said["uncollected"]
             if entry["outcome"] == "skipped"
         ]
-        return Listing(tests=tests + disabled_modules, max_failures=said["asked"]["maxfail"] or None)
+        narrowed = narrowing_variable({"PYTEST_ADDOPTS": self.inherited.get("PYTEST_ADDOPTS", "")})
+        return Listing(
+            tests=tests + disabled_modules, max_failures=said["asked"]["maxfail"] or None, narrowed_by=narrowed
+        )
 
     def units(self, tests: Sequence[Test], leases: int) -> Sequence[Sequence[Test]]:
         groups = super().units(tests, leases)
