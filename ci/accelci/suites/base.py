@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
 from accelci.agent.wire import Message
+from accelci.config.pipelines import with_checked_pipes
 from accelci.config.settings import NameList, Suite
 from accelci.model import Attempt
 from accelci.names import matches
@@ -23,8 +24,8 @@ DEFAULT_TIMEOUT = 600.0
 Width = int | Literal["all"]
 
 
-def in_shell(script: str) -> list[str]:
-    return ["/bin/sh", "-c", _SHELL, "sh", script]
+def in_shell(script: str, *, check_pipes: bool = True) -> list[str]:
+    return ["/bin/sh", "-c", _SHELL, "sh", with_checked_pipes(script) if check_pipes else script]
 
 
 class Recorder(Protocol):

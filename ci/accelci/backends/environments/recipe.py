@@ -15,6 +15,7 @@ from pathlib import Path
 from accelci.backends import source as source_tree
 from accelci.backends.base import BackendContext, digest_of
 from accelci.config.document import MAX_LIST_BYTES, read_text
+from accelci.config.pipelines import with_checked_pipes
 from accelci.config.settings import Runner, Suite
 from accelci.errors import UsageError
 from accelci.git import git_or_none
@@ -62,7 +63,8 @@ class Recipe:
         # What was made from one checkout may point into it, so no other can use it.
         place = [suite.source, suite.root] if self.needs_source else None
         files = [(self._relative(file), _content(file)) for file in self.lines]
-        self.key = context.key(base, files, list(map(self._relative, suite.requirements)), suite.setup, self.env, place)
+        setup = suite.setup and with_checked_pipes(suite.setup)  # as it runs
+        self.key = context.key(base, files, list(map(self._relative, suite.requirements)), setup, self.env, place)
 
     def _relative(self, path: Path) -> str:
         return os.path.relpath(path, self.suite.source)

@@ -221,7 +221,7 @@ def load_toolkit(lease: Lease, bare: LeaseContext) -> Toolkit:
             r"printf '\0'; env -0",
         ]
     )
-    bare.spawn(in_shell(script), cwd="/")
+    bare.spawn(in_shell(script, check_pipes=False), cwd="/")
     said, *lines = os.fsdecode(bare.wait(_TOOLKIT_SECONDS).exit.output).split("\0")
     after = dict(line.split("=", 1) for line in lines if "=" in line)
     variables = {name: value for name, value in after.items() if before.get(name) != value and name not in _SHELLS_OWN}
