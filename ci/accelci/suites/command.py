@@ -3,6 +3,7 @@
 import re
 import shlex
 import tempfile
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,11 +16,13 @@ from accelci.names import first_match
 from accelci.protocol.client import Exit, JobMessage
 from accelci.results.verdict import worst_result
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Order, Test, in_shell
+from accelci.suites.early_stops import ends_in_exit, odd_end, with_marker
 from accelci.suites.endings import Ending, last_line
 
 # The agent picks MASTER_PORT as it starts the job, and torchrun takes each option from a PET_ variable too.
 _ON_THE_LEASED_PORT = 'export PET_MASTER_ADDR="$MASTER_ADDR" PET_MASTER_PORT="$MASTER_PORT"; exec "$@"'
 _LOST_A_PEER = re.compile(rb"Connection (closed|reset) by (remote )?peer|remote process exited|Broken pipe")
+_RED = (*FAILURES, "not_run")
 _DETAILS_BYTES = 8 * 1024
 
 
@@ -37,24 +40,56 @@ class _CommandDriver(Driver):
         context, suite, [test] = self.context, self.context.suite, order.tests
         before = context.agent.list_files(suite.root, suite.results) if suite.results else {}
         context.record.started(test.id)
-        context.spawn(self._argv())
+        marker = f"last-command-{uuid.uuid4().hex}"
+        context.spawn(self._argv(marker))
         ending = context.wait(suite.timeout or DEFAULT_TIMEOUT)
-        attempt = ending.as_attempt("the command")
+        attempt, output = ending.as_attempt("the command"), ending.exit.output.decode(errors="replace")
         if suite.results:
-            attempt = self._checked_against_results(test, attempt, before)
+            found, problems = self._fresh_results(before)
+            self._record_found(test, found)
+            attempt = _checked_against_results(attempt, found, problems)
+            failing = [inner for inner in found if inner.outcome in _RED]
+            if attempt.outcome == "failed" and all(map(self._is_muted, failing)):
+                words = [suite.command] if isinstance(suite.command, str) else suite.command or ()
+                odd = odd_end([*words, *suite.args], context.env, ending.exit.status or 0, output, len(failing))
+                odd = odd or self._unfinished_script(marker)
+                message = odd and f"only muted tests failed, but {odd}"
+                attempt = replace(attempt, outcome="error" if odd else "passed", message=message)
+        elif attempt.outcome == "passed" and output:
+            from accelci.results.foreign import nothing_ran
+
+            if why := nothing_ran(output):
+                attempt = replace(attempt, outcome="skipped", message=why)
         context.record.finished(test.id, attempt, ending.exit.output)
         context.report_leaks(ending, test.id)
 
-    def _argv(self) -> list[str]:
+    def _argv(self, marker: str) -> list[str]:
         suite = self.context.suite
         assert suite.command
-        more = [*suite.args, *suite.paths]
-        if isinstance(suite.command, str):
-            return in_shell(with_arguments(suite.command, more))
-        return [*suite.command, *more]
+        if not isinstance(suite.command, str):
+            return [*suite.command, *suite.args]
+        script = with_arguments(suite.command, suite.args)
+        if suite.results and suite.mute:
+            script = with_marker(script, f"{self.context.agent.folder}/{marker}")
+        return in_shell(script)
 
-    def _checked_against_results(self, test: Test, attempt: Attempt, before: dict[str, list[int]]) -> Attempt:
-        found, problems = self._fresh_results(before)
+    def _is_muted(self, inner: TestResult) -> bool:
+        """A step, such as an interrupt or a file that is cut off, is no test's own failure."""
+        return not inner.step and any(first_match(names.patterns, inner.id) for names in self.context.suite.mute)
+
+    def _unfinished_script(self, marker: str) -> str:
+        """A failed test tool ends a script at once, so it must be the last command, and the one that failed."""
+        agent, suite = self.context.agent, self.context.suite
+        if not isinstance(suite.command, str):
+            return ""
+        if not (started := agent.list_files(Path(agent.folder), [marker]).get(marker)):
+            return "the script stopped before its last command"
+        written = [changed for _, _, changed in agent.list_files(suite.root, suite.results).values()]
+        if max(written, default=0) < started[2] and not ends_in_exit(suite.command):
+            return "the script's last command failed too"
+        return ""
+
+    def _record_found(self, test: Test, found: Sequence[TestResult]) -> None:
         for inner in found:
             name = f"{inner.id} (in the results)" if inner.id == test.id else inner.id
             attempts = inner.attempts or (Attempt(outcome=inner.outcome, message=inner.message),)
@@ -63,21 +98,6 @@ class _CommandDriver(Driver):
             for each in attempts:
                 counted = replace(each, outcome="error") if each.outcome == "not_run" else each
                 self.context.record.finished(name, counted, again=each is not attempts[-1])
-        failing = [inner.id for inner in found if inner.outcome in (*FAILURES, "not_run")]
-        muted = [pattern for names in self.context.suite.mute for pattern in names.patterns]
-        if attempt.outcome == "error":
-            return attempt
-        if problems:
-            return replace(attempt, outcome="error", message="; ".join(filter(None, [*problems, attempt.message])))
-        if attempt.outcome == "passed" and failing:
-            return replace(attempt, outcome="error", message=f"it exited 0, but its results show {failing[0]} failing")
-        if attempt.outcome == "failed" and not failing:
-            return replace(attempt, outcome="error", message=f"its results show no failure, but {attempt.message}")
-        if failing and all(first_match(muted, name) for name in failing):
-            return replace(attempt, outcome="passed", message="")
-        if all(inner.outcome == "skipped" for inner in found):
-            return replace(attempt, outcome="skipped", message="its results show no test that ran")
-        return attempt
 
     def _fresh_results(self, before: dict[str, list[int]]) -> tuple[list[TestResult], list[str]]:
         from accelci.results.foreign import read_results
@@ -105,6 +125,21 @@ class _CommandDriver(Driver):
             for result in results:  # one rank's pass must not hide another's failure
                 found[result.id] = worst_result([found.get(result.id, result), result])
         return [*found.values()], problems
+
+
+def _checked_against_results(attempt: Attempt, found: Sequence[TestResult], problems: Sequence[str]) -> Attempt:
+    failing = [inner.id for inner in found if inner.outcome in _RED]
+    if attempt.outcome == "error":
+        return attempt
+    if problems:
+        return replace(attempt, outcome="error", message="; ".join(filter(None, [*problems, attempt.message])))
+    if attempt.outcome == "passed" and failing:
+        return replace(attempt, outcome="error", message=f"it exited 0, but its results show {failing[0]} failing")
+    if attempt.outcome == "failed" and not failing:
+        return replace(attempt, outcome="error", message=f"its results show no failure, but {attempt.message}")
+    if all(inner.outcome == "skipped" for inner in found):
+        return replace(attempt, outcome="skipped", message="its results show no test that ran")
+    return attempt
 
 
 class Torchrun(Kind):

@@ -222,19 +222,22 @@ def test_cases_inside_an_entry(project, cmake):
     add_test(NAME pytest COMMAND python -m pytest ../cases.py::Skipped)
     entry(gtest "cat ../gtest.txt && false")
     entry(swallowed "cat ../gtest.txt")
+    entry(piped "python -m pytest -q ../cases.py::Mixed | cat")
+    entry(ruled "cat ../gtest.txt")
+    set_tests_properties(ruled PROPERTIES PASS_REGULAR_EXPRESSION FAILED)
     """
     )
     project.workflow(SUITE)
     run = project.accelci("run").expect(1)
-    outcomes = {"Mixed": "failed", "Skipped": "skipped", "Stuck": "error", "gtest": "failed", "swallowed": "passed"}
-    assert run.outcomes() == outcomes | {"pytest": "skipped"}
+    outcomes = {"Mixed": "failed", "Skipped": "skipped", "Stuck": "error", "gtest": "failed", "swallowed": "failed"}
+    assert run.outcomes() == outcomes | {"pytest": "skipped", "piped": "failed", "ruled": "passed"}
     [case] = run.test("Mixed")["attempts"][0]["cases"]
     assert "test_bad" in case["name"]
     assert "1 != 2" in run.test("Mixed")["message"]
     assert "no card" in run.test("Skipped")["message"]
     assert "test_waits`" in run.test("Stuck")["message"]
     assert "Ops.Add" in json.dumps(run.test("gtest")["attempts"][0]["cases"])
-    assert any("swallowed passes by CTest's rules" in warning for warning in run.results["warnings"])
+    assert any("ruled passes by its PASS_REGULAR_EXPRESSION" in warning for warning in run.results["warnings"])
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

@@ -65,7 +65,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
         os.makedirs(option.basetemp, exist_ok=True)
         option.basetemp = os.path.join(option.basetemp, os.environ["ACCELCI_LEASE"])
     config.pluginmanager.register(_Worker(config, spec, asked, in_xdist_worker), "accelci")
-    yield
+    outcome = yield
+    # Failed tests are reported already, and may be muted or retried. So any status but 0 has another cause.
+    if not outcome.excinfo and isinstance(outcome.get_result(), _Status):
+        outcome.force_result(0)
 
 
 def _has_session_hooks(config: pytest.Config) -> bool:
@@ -84,7 +87,7 @@ def _resume_garbage_collection() -> None:
 
 
 class _Status(int):
-    """An exit status that can be told from an equal one."""
+    """The exit status for failed tests, which can be told from an equal one."""
 
 
 class _Worker:
@@ -288,6 +291,7 @@ class _Worker:
         session.exitstatus = for_the_tests = _Status(1)
         yield
         if session.testsfailed > self._failures or (session.exitstatus and session.exitstatus is not for_the_tests):
+            session.exitstatus = int(session.exitstatus)
             self._agent.send({"op": "session_failed"})
 
     @pytest.hookimpl(optionalhook=True)

@@ -196,6 +196,9 @@ class TestTracker:
         if test not in self.entries:
             self._record_found(worker, test, attempt, tool_retries=tool_retries)
             return
+        if attempt.shared_teardown and attempt.outcome in FAILURES and self.entries[test].muted:  # not its own failure
+            shared = replace(attempt, outcome="error", message=f"the teardown of a shared fixture failed after {test}")
+            self._run.emit(events.StepFailed(cell=self._cell.name, step="teardown", attempt=shared))
         if tool_retries or attempt.outcome == "not_run":
             self._emit_attempt(worker.id, test, attempt, final=False)
             return

@@ -10,10 +10,11 @@ from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, Case, TestResult
 from accelci.results.foreign import limits
 from accelci.results.foreign.collector import READING, NotResultsError, ResultCollector, result_of, shortened
-from accelci.results.foreign.ctest import CTestLog
+from accelci.results.foreign.ctest import CTestLog, read_last_test_log
 from accelci.results.foreign.decoding import decoded
 from accelci.results.foreign.gtest_log import GoogleTestLog
 from accelci.results.foreign.markup import MARKUP_START, read_markup
+from accelci.results.foreign.pytest_log import PytestLog
 from accelci.results.foreign.unittest_log import UnittestLog
 
 __all__ = ["NotResultsError", "cases_in_output", "nothing_ran", "read_results"]
@@ -22,9 +23,7 @@ _LINE_END = 8 << 10  # how much is kept of each end of a long line
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[A-Za-z]")
 _RETURN = re.compile(r"\r+\n?")
 _ACTIONS_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7}Z ?")
-_PYTEST = re.compile(r"=+ test session starts =+")
-_PYTEST_SUMMARY = re.compile(r"(?:=+ )?(no tests ran|\d+ [a-z]+[a-z\d, ]*) in [\d.]+s(?: \([^()]*\))?(?: =+)?")
-_PYTEST_IDLE = re.compile(r"no tests ran|\d+ (?:skipped|subtests skipped|deselected|warnings?)")
+_LEFT_OUT = re.compile(r"\[accelci: [\d,]+ bytes left out\]")
 
 
 def read_results(file: Path, *, name: str | None = None) -> tuple[TestResult, ...]:
@@ -34,7 +33,8 @@ def read_results(file: Path, *, name: str | None = None) -> tuple[TestResult, ..
     try:
         _read(file, found)
     except NotResultsError as why:
-        raise NotResultsError(f"{name}: not a result file: {why}") from None
+        failures = tuple(test for test in found.results() if test.outcome in FAILURES)
+        raise NotResultsError(f"{name}: not a result file: {why}", failures) from None
     except UsageError as why:
         raise UsageError(f"{name}: {why}") from None
     except OSError as error:
@@ -64,20 +64,39 @@ def _read(file: Path, found: ResultCollector) -> None:
             raise
 
 
+class _Logs:
+    """Hands each line of console output to the reader of the tool that printed it."""
+
+    def __init__(self, found: ResultCollector) -> None:
+        self.ctest, self.googletest = CTestLog(found), GoogleTestLog(found)
+        self.pytest, self.unittest = PytestLog(found), UnittestLog(found)
+
+    @property
+    def name_tests(self) -> bool:
+        return self.ctest.seen or self.googletest.seen or self.unittest.seen
+
+    def feed(self, line: str) -> None:
+        taken = not self.pytest.open_sessions and (self.ctest.feed(line) or self.googletest.feed(line))
+        if not taken and not self.pytest.feed(line):
+            self.unittest.feed(line)
+
+    def finish(self) -> None:
+        for log in (self.ctest, self.googletest, self.pytest, self.unittest):
+            log.finish()
+
+
 def read_console(pieces: Iterable[str], found: ResultCollector) -> None:
-    ctest, googletest, unittest = CTestLog(found), GoogleTestLog(found), UnittestLog(found)
-    for line in _lines(pieces):
-        if line.startswith(("=", "Start testing: ")) and not (ctest.seen or googletest.seen or unittest.seen):
-            # These quote some tests' output, which must not pass for the whole.
-            if _PYTEST.fullmatch(line):
-                raise NotResultsError("it is pytest's console output. Have pytest write a file with --junitxml.")
-            if line.startswith("Start testing: "):
-                raise NotResultsError("it is CTest's LastTest.log. Have CTest write a file with --output-junit.")
-        if not ctest.feed(line) and not googletest.feed(line):
-            unittest.feed(line)
-    for log in (ctest, googletest, unittest):
-        log.finish()
-    if not (ctest.seen or googletest.seen or unittest.seen):
+    logs, lines, pytest_first = _Logs(found), _lines(pieces), False
+    for line in lines:
+        if line.startswith("Start testing: ") and not logs.name_tests:
+            read_last_test_log(lines, found)
+            raise NotResultsError("it is CTest's LastTest.log. Have CTest write a file with --output-junit.")
+        logs.feed(line)
+        pytest_first = pytest_first or (logs.pytest.open_sessions > 0 and not logs.name_tests)
+    logs.finish()
+    if pytest_first or (logs.pytest.seen and not logs.name_tests):
+        raise NotResultsError("it is pytest's console output. Have pytest write a file with --junitxml.")
+    if not logs.name_tests:
         raise NotResultsError("it is neither XML nor the console output of CTest, unittest or GoogleTest")
     if found.unnamed.total() > limits.UNNAMED_TESTS:
         raise UsageError(f"it counts more tests without naming them than the limit of {limits.UNNAMED_TESTS:,}")
@@ -86,47 +105,35 @@ def read_console(pieces: Iterable[str], found: ResultCollector) -> None:
 
 
 def cases_in_output(output: str) -> tuple[Case, ...]:
-    """The cases that unittest's or GoogleTest's console output names."""
-    return _Output(output).cases
+    """The cases that a program's console output names. Of pytest's, these are only the failures."""
+    found, _ = _read_output(output)
+    return tuple(_as_case(test) for test in found.results() if test.id != READING)
 
 
 def nothing_ran(output: str) -> str | None:
-    """Why nothing was tested, where finished runs of unittest, GoogleTest or pytest ran no case or skipped all."""
-    shown = _Output(output)
-    if not shown.only_skips:
+    """Why nothing was tested, where finished runs of the test tools ran no case or skipped all."""
+    found, logs = _read_output(output)
+    tests = found.results()
+    if logs.pytest.ran_tests or found.unnamed["passed"] or logs.unittest.expected_failures:
         return None
-    if not shown.cases and not shown.unnamed["skipped"] and not shown.pytest_skips:
+    if not (logs.name_tests or logs.pytest.seen) or any(test.outcome != "skipped" for test in tests):
+        return None
+    if not tests and not found.unnamed["skipped"] and not logs.pytest.skipped_tests:
         return "it ran no case"
-    reason = next((case.message for case in shown.cases if case.message), None)
+    reason = next((test.message for test in tests if test.message), None)
     return f"it skipped every case: {reason}" if reason else "it skipped every case"
 
 
-class _Output:
+def _read_output(output: str) -> tuple[ResultCollector, _Logs]:
     """What one program printed. Its exit status is known elsewhere, so only its cases matter."""
-
-    def __init__(self, output: str) -> None:
-        found = ResultCollector("the output")
-        self.unnamed = found.unnamed
-        googletest, unittest = GoogleTestLog(found), UnittestLog(found)
-        sessions, summaries = 0, []
-        for line in _lines([output.encode(errors="backslashreplace").decode()]):
-            sessions += "= test session starts =" in line
-            if summary := _PYTEST_SUMMARY.fullmatch(line):
-                summaries.append(summary[1])
-            if not googletest.feed(line):
-                unittest.feed(line)
-        googletest.finish()
-        unittest.finish()
-        tests = found.results()
-        self.cases = tuple(_as_case(test) for test in tests if test.id != READING)
-        counts = [count for summary in summaries for count in summary.split(", ")]
-        other_tests = sessions > len(summaries) or not all(map(_PYTEST_IDLE.fullmatch, counts))
-        self.pytest_skips = any(count.endswith("skipped") for count in counts)
-        self.only_skips = (
-            bool(googletest.seen or unittest.seen or summaries)
-            and not (other_tests or self.unnamed["passed"] or unittest.expected_failures)
-            and all(test.outcome == "skipped" for test in tests)
-        )
+    found = ResultCollector("the output")
+    logs = _Logs(found)
+    for line in _lines([output.encode(errors="backslashreplace").decode()]):
+        if _LEFT_OUT.fullmatch(line):
+            logs.googletest.forget_running()
+        logs.feed(line)
+    logs.finish()
+    return found, logs
 
 
 def _as_case(test: TestResult) -> Case:

@@ -16,7 +16,11 @@ _SLICE = 1 << 20
 
 
 class NotResultsError(UsageError):
-    """The file is in none of the formats, so a search of a folder may pass it over."""
+    """The file is in none of the formats, so a search of a folder may pass it over, unless it shows `failures`."""
+
+    def __init__(self, message: str, failures: tuple[TestResult, ...] = ()) -> None:
+        super().__init__(message)
+        self.failures = failures
 
 
 def shortened(text: str, limit: int = limits.MESSAGE_BYTES) -> str:

@@ -4,7 +4,7 @@ import binascii
 import codecs
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from accelci.errors import UsageError
@@ -23,6 +23,7 @@ _TIME = re.compile(r" (\d{1,9}[.,]\d{1,9}) sec$")
 _VERBOSE = re.compile(r"(\d{1,9}):(?: |$)")
 _SUMMARY = re.compile(r"\d+% tests passed(?:, (\d{1,9}) tests? failed)? out of \d+")
 _LISTED = re.compile(r"\s+(\d{1,9}) - (.+?) \(([^()]*)\)(?: [^()]*)?")
+_LOGGED = re.compile(r"\d+/\d+ Test: (.+)")
 _NO_TESTS = "No tests were found!!!"
 _FIELDS = ("Name", "Path", "FullCommandLine")
 _MEASUREMENTS = ("Execution Time", "Completion Status", "Exit Code", "Exit Value", "Fail Reason")
@@ -195,6 +196,21 @@ def _outcome_in_log(status: str) -> tuple[Outcome, str]:
     if after.startswith(("Skipped", "Not Run (Disabled)")):
         return "skipped", message
     return outcome_of_failure(after), message
+
+
+def read_last_test_log(lines: Iterable[str], found: ResultCollector) -> None:
+    """Only the failures, since `LastTest.log` shows a skipped entry as passed. Of repeats, the last one stands."""
+    failed: dict[str, bool] = {}
+    name, after_output = "", False
+    for line in lines:
+        if entry := _LOGGED.fullmatch(line):
+            name, after_output = entry[1], False
+        elif line.endswith("<end of output>"):
+            after_output = True
+        elif after_output and line.startswith(("Test Pass", "Test Fail")):
+            failed[name] = line.startswith("Test Fail")
+    for name in filter(failed.get, failed):
+        found.add(result_of(name, Attempt(outcome="failed", message="Failed")))
 
 
 class DashboardReader:

@@ -60,6 +60,10 @@ class GoogleTestLog:
             return self._open
         return True
 
+    def forget_running(self) -> None:
+        """A part of the output is missing here, and the result of the running case may be in it."""
+        self._running = None
+
     def _marked(self, word: str, text: str) -> None:
         name, count = _NAME.fullmatch(text), _COUNT.match(text)
         if word == "==========" and text.startswith("Running "):

@@ -1,6 +1,6 @@
 """From CTest's entries to tests, and running them.
 
-Each is judged by CTest's rules, then by what unittest or GoogleTest printed.
+Each is judged by CTest's rules, then by what its test tool printed.
 """
 
 import hashlib
@@ -135,7 +135,7 @@ class CTestDriver(Driver):
         else:  # the watcher can also start a script without `#!`
             ending, attempt = _run_watched(context, entry, command, timeout, sets_up=sets_up)
         if attempt.outcome == "passed" and attempt.cases:
-            text = f"{test_id} passes by CTest's rules, but its output shows {attempt.cases[0].name} failing"
+            text = f"{test_id} passes by its {PASS}, but its output shows {attempt.cases[0].name} failing"
             record.notice("warning", text)
         record.finished(test_id, self._with_lost_servers(test_id, entry, attempt, ending), ending.exit.output)
         context.report_leaks(ending, test_id)
@@ -213,9 +213,12 @@ def judge(entry: Entry, ending: Ending, found: Mapping[str, str]) -> Attempt:
     if attempt.outcome == "passed" and (why := nothing_ran(output)):
         return replace(attempt, outcome="skipped", message=why)
     failing = [case for case in cases_in_output(output) if case.outcome in FAILURES]
+    if failing and attempt.outcome == "passed" and PASS not in found:  # a script on the way has lost the status
+        attempt = replace(attempt, outcome="failed")
     if failing and attempt.outcome == "failed" and FAIL not in found:
         first = ": ".join(filter(None, [failing[0].name, failing[0].message]))
-        attempt = replace(attempt, message=first if len(failing) == 1 else f"{len(failing)} cases failed; {first}")
+        message = first if len(failing) == 1 else f"{len(failing)} cases failed; {first}"
+        attempt = replace(attempt, message=message if ending.exit.status else f"{message} (though it exited 0)")
     return replace(attempt, cases=tuple(failing[:_MOST_CASES]))
 
 

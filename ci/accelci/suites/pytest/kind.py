@@ -20,12 +20,12 @@ from accelci.suites.pytest.launcher import (
     CollectionProcess,
     PytestLauncher,
     SessionResults,
-    failed_for_good,
     failed_to_collect,
 )
 
 _LEAST_PATIENCE_SECONDS = 2.0
 _BATCH_SECONDS = 0.25  # a batch must not keep tests from idle cards for longer
+_AFTER_A_CRASH = (2, 3)  # of a worker, xdist can end as interrupted or with an internal error
 _FATAL = re.compile(rb"Fatal Python error: ([^\n]{1,100})")
 
 
@@ -266,7 +266,6 @@ class WarmDriver(Driver):
                 process.running = None
             case "finished":
                 process.running = None
-                process.results.excused |= failed_for_good(said)
                 self._launcher.record_finished(said, output, process.open_teardowns)
             case "shared_teardown":
                 process.open_teardowns += said["change"]
@@ -341,8 +340,7 @@ class _XdistSession:
         record = self.launcher.context.record
         if not self.collected:
             record.step_failed("worker start", ending.as_error("pytest"), ending.exit.output)
-        # After a worker's crash, xdist's own status says nothing new.
-        elif not self.crashed or ending.crashed or self.results.session_failed:
+        elif not (self.crashed and ending.exit.status in _AFTER_A_CRASH) or self.results.session_failed:
             self.launcher.check_exit(ending, self.results)
 
     def _on_message(self, message: JobMessage) -> None:
@@ -357,10 +355,7 @@ class _XdistSession:
                 record.started(said["test"])
             case "finished" if self.running.pop(pid, None):
                 self.results.ran = True
-                self.results.excused |= failed_for_good(said)
                 self.launcher.record_finished(said, output, self.open_teardowns[pid])
-            case "finished":
-                self.results.excused = True  # a test that was not as planned: it has its error already
             case "shared_teardown":
                 self.open_teardowns[pid] += said["change"]
             case "session_failed":

@@ -24,7 +24,7 @@ class SessionResults:
     """What a pytest session has reported, as far as its exit status must agree with it."""
 
     ran: bool = False
-    excused: bool = False  # its results account for a failure
+    excused: bool = False  # a module that it could not collect accounts for a failure
     session_failed: bool = False  # by a plugin or a conftest, whatever its tests did
 
 
@@ -107,10 +107,6 @@ class PytestLauncher:
 
 def failed_to_collect(collected: Message) -> bool:
     return any(entry["outcome"] == "error" for entry in collected["uncollected"])
-
-
-def failed_for_good(finished: Message) -> bool:
-    return finished["attempt"]["outcome"] in FAILURES and not finished["again"]
 
 
 def stated_cause(ending: Ending, mark: str) -> str:

@@ -84,3 +84,39 @@ def test_brief_googletest(outcomes):
     assert nothing_ran(summary) is None
     found = outcomes(f"op.cc:9: Failure\nFailed\n[  FAILED  ] Op.Mul (0 ms)\n{summary}")
     assert found == {"Op.Mul": "failed", "unnamed test #1": "passed", "unnamed test #2": "passed"}
+
+
+def ctest_log(*statuses):
+    entries = "".join(
+        f"    Start {n}: t{n}\n{n}/2 Test #{n}: t{n} ....{s}   0.00 sec\n" for n, s in enumerate(statuses, 1)
+    )
+    return f"Test project /b\n{entries}\n100% tests passed, 0 tests failed out of 2\n"
+
+
+def test_nothing_ran_in_a_very_quiet_pytest():
+    assert nothing_ran("ss      [100%]\n") == "it skipped every case"
+    assert nothing_ran("s.      [100%]\n") is None
+
+
+def test_nothing_ran_in_ctest():
+    assert nothing_ran(ctest_log("***Skipped", "***Not Run (Disabled)")) == "it skipped every case: Skipped"
+    assert nothing_ran("Test project /b\nNo tests were found!!!\n") == "it ran no case"
+    assert nothing_ran(ctest_log("***Skipped", "   Passed")) is None
+
+
+@pytest.mark.parametrize(
+    ("output", "failing"),
+    [
+        ("== short test summary info ==\nFAILED a.py::t[1] - assert 0\n1 failed, 2 passed in 0.1s", ["a.py::t[1]"]),
+        ("== 2 passed, 1 error in 0.1s ==", ["pytest"]),
+        ("FAILED to connect - trying again\n2 passed, 1 xfailed in 0.1s", []),
+        ("== test session starts ==\n[  FAILED  ] Quoted.Case (1 ms)\n== 1 passed in 0.1s ==", []),
+    ],
+)
+def test_failures_of_pytest(output, failing):
+    assert list(by_name(output)) == failing
+
+
+def test_a_result_in_the_part_of_the_output_that_was_not_kept_is_no_failure():
+    output = "[ RUN      ] A.Loud\n\n[accelci: 1,024 bytes left out]\n[ RUN      ] A.Last\n[       OK ] A.Last (1 ms)\n"
+    assert [(case.name, case.outcome) for case in cases_in_output(output)] == [("A.Last", "passed")]
