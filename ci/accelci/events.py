@@ -51,6 +51,7 @@ class PlannedTest:
     id: str
     width: int
     muted: bool = False
+    skip_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -11,6 +11,7 @@ NotRunReason = Literal["machine", "needs", "stopped", "cancelled"]
 SkipReason = Literal["too_wide", "disabled"]
 LabelKind = Literal["new", "already_failing", "flaky", "machine", "unknown"]
 ChangeKind = Literal["now_skipped", "fixed", "added", "removed", "slower"]
+Excuse = Literal["asked_for", "already_skipped", "versions_differ", "no_change", "skips_at_times"]
 
 OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "error", "skipped", "not_run")
 FAILURES: frozenset[Outcome] = frozenset({"failed", "error"})
@@ -63,6 +64,7 @@ class Attempt:
     fault: str | None = None  # the class and meaning of a vendor's code in its output: a hint, never a proof
     device_log: str | None = None  # the driver's own logs, relative to the run's folder
     shared_teardown: bool = False  # it failed as a shared fixture ended, so a pass by itself would prove nothing
+    skip_files: tuple[str, ...] = ()  # if it skipped: the test's file and those that skip it, within the repository
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -82,6 +84,7 @@ class TestResult:
     muted: bool = False
     leaks: tuple[str, ...] = ()  # processes that it left behind
     carried_from: str | None = None  # the id of the earlier run that this result comes from
+    skip_files: tuple[str, ...] = ()  # as an attempt's, where the listing alone decided to skip it
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -95,7 +98,8 @@ class CellInfo:
     why: str = ""  # why it is in or out, where a selection decided that
     unaffected: bool = False  # left out because the change does not touch it, so nobody owes its result
     fail_on_flaky: bool = False
-    fail_on_new_skips: bool = False
+    fail_on_new_skips: bool | None = False  # None where the suite leaves it unset: an excuse is then accepted
+    files: tuple[str, ...] = ()  # those that define it: the workflow and its lists, within the repository
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -179,6 +183,7 @@ class RunInfo:
     cells: tuple[CellInfo, ...] = ()  # all of the workflow's, selected or not
     selection: Selection = field(default_factory=Selection)
     lineage: Lineage | None = None  # set once the run has been compared
+    fingerprints: str = ""  # of each file of the source: see `results/fingerprints.py`
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -215,6 +220,9 @@ class Change:
     kind: ChangeKind
     seconds_before: float | None = None  # `slower` only
     seconds: float | None = None
+    blocks: bool = False  # `now_skipped`: it makes its cell red
+    excuse: Excuse | None = None  # why it need not. `fail_on_new_skips: true` blocks all the same
+    files_unknown: bool = False  # it has no excuse, but the change from the baseline could not be read
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -236,6 +244,7 @@ class Comparison:
     labels: tuple[Label, ...] = ()  # for each test that failed, was lost to a machine, or was flaky here or lately
     changes: tuple[Change, ...] = ()
     versions: tuple[VersionChange, ...] = ()
+    skips_at_times: dict[str, dict[str, int]] = field(default_factory=dict)  # by cell and test: for how many more runs
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

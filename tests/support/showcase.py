@@ -99,7 +99,7 @@ def run_all(base, pace=0.02):
     project.write("test_ops.py", OPS)
     project.write("test_comm.py", COMM)
     suites = {
-        "ops": {"kind": "pytest", "paths": ["test_ops.py"]},
+        "ops": {"kind": "pytest", "paths": ["test_ops.py"], "fail_on_new_skips": False},
         "comm": {"kind": "pytest", "paths": ["test_comm.py"], "retries": 1, "env": {"TRIES": str(base / "tries")}},
     }
     runners = {vendor: {"vendor": vendor} for vendor in ("ascend", "mlu")}

@@ -17,7 +17,7 @@ from accelci.dispatch.recording import Recording
 from accelci.dispatch.run import Cancellation, dispatch
 from accelci.errors import UsageError
 from accelci.events import Emit, Event, Notice, RunStarted
-from accelci.model import Comparison, Run, RunInfo
+from accelci.model import Run, RunInfo
 from accelci.plan.cells import Plan
 from accelci.plan.load import checkout_of
 from accelci.results.folder import REPORTS, RunFolder, new_run_id
@@ -34,7 +34,7 @@ class PlannedRun:
     info: RunInfo
     options: Options
     carry: Callable[[RunFolder], Iterable[Event]] = lambda folder: ()  # copies in the results of earlier runs
-    compared: tuple[Comparison, ...] = ()  # what those runs found against their baselines
+    compared: tuple[Run, ...] = ()  # those runs, for what they found against their baselines
 
 
 def prepare_run(workspace: Workspace, plan: Plan, options: Options, run_id: str | None = None) -> PlannedRun:

@@ -5,6 +5,7 @@ import gc
 import importlib
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Protocol
@@ -53,12 +54,13 @@ def finish(
     folder: RunFolder,
     reporter: Reporter,
     baseline: Path | None,
-    inputs: Sequence[Comparison] = (),
+    inputs: Sequence[Run] = (),
     concluded: Callable[[Run, RunFolder], None] | None = None,
 ) -> int:
-    """`inputs` are the comparisons of the runs that this one merges or repeats."""
+    """`inputs` are the runs that this one merges or repeats."""
     gc.freeze()  # the process is about to end, and Python would search all of this for garbage several times
     lineage = lineage_of(run.info)
+    run = replace(run, info=replace(run.info, lineage=lineage))
     history_error = None
     try:
         comparison = compare(run, _baseline(baseline)) if baseline else _compare_with_history(run, lineage)

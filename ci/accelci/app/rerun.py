@@ -127,7 +127,7 @@ class Rerun:
             info=replace(now, cells=(*earlier.cells, *added), mixed=mixed),
             options=replace(new.options, settled=self._settled, enabled=enabled, shard_tests=shard_tests),
             carry=self._carry,
-            compared=(source.run.comparison,),
+            compared=(source.run,),
         )
 
     def _carry(self, folder: RunFolder) -> Iterator[events.Event]:

@@ -15,6 +15,7 @@ from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.cells import Plan
 from accelci.plan.load import load_plan
 from accelci.plan.revision import Revision, describe
+from accelci.results.fingerprints import fingerprints_of
 from accelci.results.folder import REPORTS
 
 
@@ -33,9 +34,13 @@ class Workspace:
             os.environ["GIT_CONFIG_PARAMETERS"] = f"{settings} 'core.fsmonitor=false'".lstrip()
 
     @cached_property
+    def _top(self) -> Path:
+        return top_level(self.workflow.parent) or self.workflow.parent
+
+    @cached_property
     def revision(self) -> Revision:
         """As it was when first asked for."""
-        return describe(top_level(self.workflow.parent) or self.workflow.parent, [self.out or REPORTS])
+        return describe(self._top, [self.out or REPORTS])
 
     def plan(self, selection: Selection | None = None, done: Collection[str] = ()) -> Plan:
         """By default of every cell. `done` names the suites or cells that an earlier run holds."""
@@ -61,4 +66,5 @@ class Workspace:
             source_digest=self.revision.digest,
             cells=tuple(cell.info for cell in plan.cells),
             selection=plan.selection,
+            fingerprints=fingerprints_of(self._top, self.revision.commit, self.revision.uncommitted),
         )

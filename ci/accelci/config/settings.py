@@ -200,8 +200,8 @@ class Suite(Settings):
     """No more retries once this many of a cell's tests have failed; by default 10, or a fifth if that is more."""
     fail_on_flaky: bool = False
     """Make the cell red if a test passes only on a retry."""
-    fail_on_new_skips: bool = False
-    """Make the cell red if a test that runs on the base branch is skipped."""
+    fail_on_new_skips: bool | None = None
+    """Whether a test that ran on the base branch and is skipped makes the cell red; by default, if it has no excuse."""
     disable: NameLists = ()
     """Tests to skip: a list of names, globs and {file, model} entries, or the path of a file of names."""
     mute: NameLists = ()

@@ -39,7 +39,7 @@ class LiveStatuses:
         self._target = target
         self._link = link
         self._contexts = StatusContexts(info)
-        self._undecided = {cell.name for cell in info.cells if cell.fail_on_new_skips}  # until the run is compared
+        self._judges_skips = {cell.name for cell in info.cells if cell.fail_on_new_skips is not False}
         self._wants_comment = comment
         self._results = RunFold()
         self._display: events.Emit | None = None
@@ -105,7 +105,9 @@ class LiveStatuses:
                 self._want([*self._contexts.pending(), *self._contexts.left_out()])
             case events.CellFinished():
                 result = self._results.cell(event.cell)
-                if result.verdict != "passed" or event.cell not in self._undecided:
+                # A skip can turn it red once the run is compared.
+                undecided = event.cell in self._judges_skips and any(test.outcome == "skipped" for test in result.tests)
+                if result.verdict != "passed" or not undecided:
                     self._want(filter(None, [self._contexts.of_result(result)]))
             case events.PassedOver(reason="cancelled"):
                 self._cancel(_AFTER_CANCEL_SECONDS)

@@ -2,7 +2,7 @@
 
 import graphlib
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -187,6 +187,7 @@ class _Loader:
             runner=combination.runner,
             fail_on_flaky=suite.fail_on_flaky,
             fail_on_new_skips=suite.fail_on_new_skips,
+            files=self._in_repository((*written_in, *set(files).difference(suite.requirements))),
         )
         axes = {
             axis: node.value
@@ -194,6 +195,10 @@ class _Loader:
             if axis not in ("suite", "runner") and isinstance(node.value, str)
         }
         return Cell(info=info, suite=suite, runner=runner, axes=axes)
+
+    def _in_repository(self, files: Iterable[Path]) -> tuple[str, ...]:
+        paths = {os.path.relpath(file, self._source) for file in files}
+        return tuple(sorted(path.encode(errors="backslashreplace").decode() for path in paths))
 
     def _runner(self, combination: Combination, values: Mapping[str, Node]) -> tuple[Runner, Path]:
         """Also the file that a change to it would touch."""

@@ -21,6 +21,7 @@ class Revision:
     branch: str | None  # None too on a detached HEAD
     digest: str  # changes with the commit, and with any uncommitted edit
     dirty: bool  # whether a tracked file differs from the commit
+    uncommitted: tuple[str, ...] = ()  # the files that do, tracked or not
 
 
 def describe(source: Path, ignore: Sequence[Path] = ()) -> Revision:
@@ -32,11 +33,11 @@ def describe(source: Path, ignore: Sequence[Path] = ()) -> Revision:
     branch = git_or_none(top, "symbolic-ref", "--short", "--quiet", "HEAD") if top else None
     base, files = _files(source, top, ignored)
     digest = hashlib.sha256((commit or "").encode())
-    for file in files:
-        if not any(map(file.is_relative_to, ignored)):
-            digest.update(os.fsencode(f"\0{file.relative_to(base)}\0{_fingerprint(file, ignored)}"))
+    names = tuple(str(file.relative_to(base)) for file in files if not any(map(file.is_relative_to, ignored)))
+    for name in names:
+        digest.update(os.fsencode(f"\0{name}\0{_fingerprint(base / name, ignored)}"))
     dirty = bool(top and commit and git_or_none(top, "status", "--porcelain", "--untracked-files=no"))
-    return Revision(commit, branch, digest.hexdigest(), dirty)
+    return Revision(commit, branch, digest.hexdigest(), dirty, names)
 
 
 def is_bare_commit(commit: str, digest: str) -> bool:

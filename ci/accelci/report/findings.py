@@ -11,7 +11,9 @@ from accelci.model import (
     Attempt,
     CellInfo,
     CellResult,
+    Change,
     Comparison,
+    Excuse,
     Label,
     LabelKind,
     Run,
@@ -295,6 +297,18 @@ _NEVER = _Phrase(", but not in {runs} on {base}", "；在 {base} 的 {count} 次
 _FAULT = _Phrase("a machine fault kept it from running", "因机器故障未能运行")
 _NO_BASELINE = _Phrase("nothing to compare with", "没有可比较的基线")
 _NO_RESULT = _Phrase("{base} has no result for it", "{base} 上没有它的结果")
+_EXCUSES: dict[Excuse, _Phrase] = {
+    "asked_for": _Phrase("the change asks for it", "由本次改动指定"),
+    "already_skipped": _Phrase("the base branch is already red for it", "基线分支已因此失败"),
+    "versions_differ": _Phrase("the card's model or a version differs", "卡的型号或某个版本不同"),
+    "no_change": _Phrase("the source has not changed", "源码没有改动"),
+    "skips_at_times": _Phrase("it skips at times", "它有时会被跳过"),
+}
+
+
+def excuse_in_words(change: Change, language: Language = "en") -> str:
+    """Why a new skip is only listed. Empty for any other change."""
+    return _EXCUSES[change.excuse](language) if change.excuse and not change.blocks else ""
 
 
 def label_in_words(label: Label, comparison: Comparison, language: Language = "en") -> Wording:

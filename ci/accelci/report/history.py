@@ -5,7 +5,7 @@ from sqlite3 import Connection
 
 from accelci.errors import UsageError
 from accelci.report.text import duration, one_line, place, plural, shortened, spelled, table, utc
-from accelci.results.comparison import RECORD_RUNS
+from accelci.results.baseline import RECORD_RUNS
 from accelci.results.history import queries
 
 _TESTS = 10

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from accelci.backends.credentials import tokens_in
 from accelci.dispatch.mask import Mask
-from accelci.model import Attempt, CellResult, Quarantine, Run, Verdict
+from accelci.model import Attempt, CellResult, Change, Quarantine, Run, Verdict
 from accelci.report import findings
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest, Findings
 from accelci.report.text import duration, one_line, place, plural, printable, spelled
@@ -86,7 +86,7 @@ def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | 
         _list("Sick cards, now quarantined", run.quarantines, _quarantined, small),
         _list("Flaky: passed on a retry", found.flaky, in_brief, small),
         _list("Muted failures", found.muted, in_brief, small),
-        _list("Used to run, now skipped", now_skipped, lambda change: _named(change.cell, change.test), small),
+        _list("Used to run, now skipped", now_skipped, _with_excuse, small),
         _list("Warnings", run.warnings, lambda warning: code(one_line(warning, 1000), 1000), small),
     ]
     matrix = _matrix(run, room // 4)
@@ -167,6 +167,10 @@ def _hardware(cell: CellResult) -> str:
 
 def _named(cell: str, test: str) -> str:
     return f"{code(test)} in {code(cell)}"
+
+
+def _with_excuse(change: Change) -> str:
+    return ": ".join(filter(None, [_named(change.cell, change.test), findings.excuse_in_words(change)]))
 
 
 def _quarantined(card: Quarantine) -> str:

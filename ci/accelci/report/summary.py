@@ -111,6 +111,8 @@ def _with_cause(run: Run, entry: CellTest) -> str:
 
 def _change(change: Change) -> str:
     name = shortened(f"{spelled(change.cell)}  {spelled(change.test)}", _LINE_CHARACTERS)
+    if excuse := findings.excuse_in_words(change):
+        return f"{name}: {excuse}"
     if change.seconds is None or change.seconds_before is None:
         return name
     return f"{name}: {duration(change.seconds_before)} -> {duration(change.seconds)}"

@@ -1,10 +1,9 @@
 """A run, held against its baseline: whose fault each failure is, and what else a change did to the tests."""
 
 import re
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Container, Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
-from typing import NamedTuple
 
 from accelci.model import (
     FAILURES,
@@ -15,68 +14,33 @@ from accelci.model import (
     ChangeKind,
     Comparison,
     Label,
-    Outcome,
     Run,
     RunInfo,
     Selection,
     TestResult,
     VersionChange,
 )
+from accelci.results.baseline import (
+    RECORD_RUNS,
+    BaselineResult,
+    BaselineSource,
+    CellBaseline,
+    Origin,
+    baseline_result,
+    failed_and_passed,
+)
+from accelci.results.skips import NewSkips, Standing, is_unaccepted, remembered, standing_finding
 from accelci.results.verdict import NEW_SKIPS, is_new_skips
 
-RECORD_RUNS = 20
-_CAUSE_CHARACTERS = 200
 _SLOWER_TIMES = 2.0
 _SLOWER_SECONDS = 2.0
 _STILL_HOLDS: dict[ChangeKind, Container[str | None]] = {
-    "now_skipped": ["skipped", "not_run"],  # only a new result clears it
     "fixed": ["passed"],
     "slower": ["passed"],
     "added": OUTCOMES,
     "removed": [None],
 }
 _FIGURES = re.compile(r"0x[0-9a-f]+|\d+")
-
-
-class BaselineResult(NamedTuple):
-    """A test's result in one run. `not_run` is no result."""
-
-    outcome: Outcome
-    seconds: float = 0.0
-    commit: str | None = None
-    cause: str = ""
-    step: bool = False
-
-
-@dataclass(frozen=True)
-class CellBaseline:
-    """One cell's results on the base branch."""
-
-    baseline: Baseline
-    latest: Mapping[str, BaselineResult]
-    whole: bool  # whether a test that `latest` lacks did not exist
-    versions: Mapping[str, Mapping[str, str]]
-    record: Callable[[str], Sequence[BaselineResult]]  # a test's latest results, oldest first
-    recently_flaky: Container[str] = ()  # tests whose flakiness is forgotten unless this run's labels keep it
-
-
-BaselineSource = Callable[[CellResult], CellBaseline | None]
-
-
-def failed_and_passed(test: TestResult) -> bool:
-    """It both failed and passed: on a retry, or under `--repeat`."""
-    return test.outcome == "flaky" or (
-        test.outcome in FAILURES and any(attempt.outcome == "passed" for attempt in test.attempts)
-    )
-
-
-def baseline_result(test: TestResult, commit: str | None) -> BaselineResult:
-    passes = [attempt.seconds for attempt in test.attempts if attempt.outcome == "passed"]
-    seconds = passes[-1] if passes else test.attempts[-1].seconds if test.attempts else 0.0
-    if test.outcome == "passed":
-        return BaselineResult("passed", seconds, commit, "", test.step)
-    cause = test.message.strip().partition("\n")[0][:_CAUSE_CHARACTERS]
-    return BaselineResult("flaky" if failed_and_passed(test) else test.outcome, seconds, commit, cause, test.step)
 
 
 def asks_for_whole_cells(selection: Selection) -> bool:
@@ -99,12 +63,18 @@ class RunBaseline:
         self._baseline = Baseline(source="run", run=info.id, branch=branch, commit=info.commit)
         self._cells = {cell.name: cell for cell in run.cells}
         self._labels = {(label.cell, label.test): label for label in run.comparison.labels}
+        self._unaccepted = [change for change in run.comparison.changes if is_unaccepted(change)]
 
     def __call__(self, cell: CellResult) -> CellBaseline | None:
         held = self._cells.get(cell.name) or self._only_foreign_cell(cell)
         if held is None:
             return None
-        latest = {test.id: baseline_result(test, self._run.info.commit) for test in held.tests}
+        info = self._run.info
+        unaccepted = dict.fromkeys(change.test for change in self._unaccepted if change.cell == held.name)
+        origin = Origin(
+            commit=info.commit, fingerprints=info.fingerprints, versions=held.versions, unaccepted=unaccepted
+        )
+        latest = {test.id: baseline_result(test, origin) for test in held.tests}
 
         def record(test: str) -> list[BaselineResult]:
             if (result := latest.get(test)) is None or result.outcome == "not_run":
@@ -116,8 +86,9 @@ class RunBaseline:
             return [*earlier, result][-RECORD_RUNS:]
 
         recently_flaky = {test for test in latest if any(result.outcome == "flaky" for result in record(test))}
+        at_times = self._run.comparison.skips_at_times.get(held.name, {})
         return CellBaseline(
-            self._baseline, latest, is_whole(held, self._run.info), held.versions, record, recently_flaky
+            self._baseline, latest, is_whole(held, info), held.versions, record, at_times, recently_flaky
         )
 
     def _only_foreign_cell(self, cell: CellResult) -> CellResult | None:
@@ -131,77 +102,93 @@ class RunBaseline:
 
 def compare(run: Run, past: BaselineSource | None) -> Comparison:
     """Without a baseline, only what the run itself proves is labelled: `machine` and `flaky`."""
-    strict = {cell.name for cell in run.info.cells if cell.fail_on_new_skips}
+    new_skips = NewSkips(run.info)
     baseline = None
     labels: list[Label] = []
     changes: list[Change] = []
     versions: list[VersionChange] = []
+    skips_at_times: dict[str, dict[str, int]] = {}
     for cell in run.cells:
         before = past(cell) if past else None
         labels += (_label(cell.name, test, before) for test in cell.tests if _needs_a_label(test, before))
-        found = list(_changes(cell, run.info, before)) if before else []
-        skips = cell.name in strict and any(change.kind == "now_skipped" for change in found)
-        if skips or any(map(is_new_skips, cell.tests)):
+        skips = list(new_skips.of(cell, before)) if before else []
+        if any(skip.blocks for skip in skips) or any(map(is_new_skips, cell.tests)):
             labels.append(Label(cell=cell.name, test=NEW_SKIPS, kind="new"))
         if before:
             baseline = baseline or before.baseline
-            changes += found
+            changes += (*skips, *_changes(cell, run.info, before, {skip.test for skip in skips}))
             versions += _version_changes(cell, before)
-    return Comparison(baseline=baseline, labels=tuple(labels), changes=tuple(changes), versions=tuple(versions))
+            if tests := remembered(skips, before):
+                skips_at_times[cell.name] = tests
+    return Comparison(
+        baseline=baseline,
+        labels=tuple(labels),
+        changes=tuple(changes),
+        versions=tuple(versions),
+        skips_at_times=skips_at_times,
+    )
 
 
-def inherited(run: Run, own: Comparison, inputs: Sequence[Comparison], *, chosen: bool) -> Comparison:
+def inherited(run: Run, own: Comparison, inputs: Sequence[Run], *, chosen: bool) -> Comparison:
     """What the inputs of a merge or a re-run, oldest first, found out where they ran, as far as it still holds.
 
     Where there is a baseline here too, only their new skips are taken: it may be older, or of other hardware.
-    If the user has `chosen` it, only those of the cells that are still red for them, and of tests that it lacks.
+    If the user has `chosen` it, it alone judges those of its tests that have just run again.
     """
     if not inputs:
         return own
+    new_skips = NewSkips(run.info)
+    skips = [skip for earlier in inputs for skip in new_skips.left_from(earlier, run)]
+    if chosen and own.baseline and all(earlier.info.started < run.info.started for earlier in inputs):  # no merge is
+        added = {(change.cell, change.test) for change in own.changes if change.kind == "added"}
+        standing = {cell.name: Standing(cell) for cell in run.cells}
+
+        def judged_anew(skip: Change) -> bool:
+            now = standing[skip.cell](skip.test)
+            return bool(now and now.outcome == "skipped" and not now.carried_from and (skip.cell, now.id) not in added)
+
+        skips = [skip for skip in skips if not (skip.blocks and judged_anew(skip))]
+    compared = [earlier.comparison for earlier in inputs if earlier.comparison.baseline]
+    return _with_skips(own if own.baseline or not compared else _from_inputs(run, own, compared), skips)
+
+
+def _from_inputs(run: Run, own: Comparison, compared: Sequence[Comparison]) -> Comparison:
+    """All but their new skips."""
     outcomes = {(cell.name, test.id): test.outcome for cell in run.cells for test in cell.tests}
     changes = {
         (change.cell, change.test, change.kind): change
-        for comparison in inputs
+        for comparison in compared
         for change in comparison.changes
-        if outcomes.get((change.cell, change.test)) in _STILL_HOLDS[change.kind]
+        if outcomes.get((change.cell, change.test)) in _STILL_HOLDS.get(change.kind, ())
     }
-    skips = [change for change in changes.values() if change.kind == "now_skipped"]
-    skips += (  # it failed there, and skips here
-        Change(cell=label.cell, test=label.test, kind="now_skipped")
-        for comparison in inputs
-        for label in comparison.labels
-        if _has_run(label) and outcomes.get((label.cell, label.test)) == "skipped"
-    )
-    compared = [comparison for comparison in inputs if comparison.baseline]
-    if own.baseline:
-        cells = {cell.name for cell in run.cells if not chosen or any(map(is_new_skips, cell.tests))}
-        added = {(change.cell, change.test) for change in own.changes if change.kind == "added"}
-        return _with_skips(run, own, [skip for skip in skips if skip.cell in cells or (skip.cell, skip.test) in added])
-    if not compared:
-        return _with_skips(run, own, skips)
     earlier = {(label.cell, label.test): label for comparison in compared for label in comparison.labels}
     labels = []
     for label in own.labels:
         found = earlier.get((label.cell, label.test), label)
         labels.append(found if found.retried == label.retried and "machine" not in (found.kind, label.kind) else label)
-    versions = dict.fromkeys(change for comparison in compared for change in comparison.versions)
-    theirs = Comparison(
-        baseline=compared[-1].baseline, labels=tuple(labels), changes=tuple(changes.values()), versions=tuple(versions)
+    skips_at_times: dict[str, dict[str, int]] = {}
+    for cell, tests in (pair for comparison in compared for pair in comparison.skips_at_times.items()):
+        skips_at_times.setdefault(cell, {}).update(tests)
+    return Comparison(
+        baseline=compared[-1].baseline,
+        labels=tuple(labels),
+        changes=tuple(changes.values()),
+        versions=tuple(dict.fromkeys(change for comparison in compared for change in comparison.versions)),
+        skips_at_times=skips_at_times,
     )
-    return _with_skips(run, theirs, skips)
 
 
-def _has_run(label: Label) -> bool:
-    """Not so if a machine lost it. And a test that skips keeps its label, if it has been flaky lately."""
-    only_remembered = label.kind == "flaky" and not label.retried and label.record[-1:] == ("skipped",)
-    return label.kind != "machine" and not only_remembered
-
-
-def _with_skips(run: Run, comparison: Comparison, skips: Sequence[Change]) -> Comparison:
-    red = {cell.name for cell in run.info.cells if cell.fail_on_new_skips} & {skip.cell for skip in skips}
-    labels = (*comparison.labels, *(Label(cell=cell, test=NEW_SKIPS, kind="new") for cell in sorted(red)))
-    changes = (*comparison.changes, *skips)
-    return replace(comparison, labels=tuple(dict.fromkeys(labels)), changes=tuple(dict.fromkeys(changes)))
+def _with_skips(comparison: Comparison, skips: Sequence[Change]) -> Comparison:
+    """`skips` are the inputs', oldest first."""
+    own = {(change.cell, change.test): change for change in comparison.changes if change.kind == "now_skipped"}
+    theirs = {(skip.cell, skip.test): skip for skip in sorted(skips, key=lambda skip: skip.blocks)}
+    joined = own | {key: standing_finding(own.get(key), skip) for key, skip in theirs.items()}
+    others = (
+        change for change in comparison.changes if (change.cell, change.test) not in joined or change.kind == "added"
+    )
+    red = sorted({skip.cell for skip in joined.values() if skip.blocks})
+    labels = (*comparison.labels, *(Label(cell=cell, test=NEW_SKIPS, kind="new") for cell in red))
+    return replace(comparison, labels=tuple(dict.fromkeys(labels)), changes=(*joined.values(), *others))
 
 
 def _flaky_runs(record: Sequence[BaselineResult]) -> list[bool]:
@@ -237,7 +224,7 @@ def _label(cell: str, test: TestResult, past: CellBaseline | None) -> Label:
     if test.outcome in FAILURES and record and record[-1].outcome in FAILURES and not flaky[-1]:
         streak = list(takewhile(lambda result: result.outcome in FAILURES, reversed(record)))
         since = next((result.commit for result in reversed(streak) if result.commit), None)
-        other_cause = _FIGURES.sub("", baseline_result(test, None).cause) != _FIGURES.sub("", record[-1].cause)
+        other_cause = _FIGURES.sub("", baseline_result(test).cause) != _FIGURES.sub("", record[-1].cause)
         return replace(label, kind="already_failing", commit=since, other_cause=other_cause)
     if label.flaky_runs:
         return replace(label, kind="flaky")
@@ -248,16 +235,17 @@ def _label(cell: str, test: TestResult, past: CellBaseline | None) -> Label:
     return label
 
 
-def _changes(cell: CellResult, info: RunInfo, past: CellBaseline) -> Iterator[Change]:
+def _changes(cell: CellResult, info: RunInfo, past: CellBaseline, now_skipped: Collection[str]) -> Iterator[Change]:
+    """A file that is skipped whole is no added test, and its tests are not removed."""
+    standing = Standing(cell) if now_skipped else None
+    skipped_as = {entry.id for test in now_skipped if standing and (entry := standing(test))}
     for test in cell.tests:
-        if test.step:
+        if test.step or test.id in skipped_as:
             continue
         before = past.latest.get(test.id)
         if before is None:
             if past.whole:
                 yield Change(cell=cell.name, test=test.id, kind="added")
-        elif test.outcome == "skipped" and before.outcome not in ("skipped", "not_run"):
-            yield Change(cell=cell.name, test=test.id, kind="now_skipped")
         elif test.outcome == "passed" and before.outcome in FAILURES:
             if not _flaky_runs(past.record(test.id))[-1]:
                 yield Change(cell=cell.name, test=test.id, kind="fixed")
@@ -265,7 +253,8 @@ def _changes(cell: CellResult, info: RunInfo, past: CellBaseline) -> Iterator[Ch
             seconds = test.attempts[-1].seconds
             if _much_slower(seconds, before.seconds) and _much_slower(seconds, usual := _usual(past.record(test.id))):
                 yield Change(cell=cell.name, test=test.id, kind="slower", seconds_before=usual, seconds=seconds)
-    yield from (Change(cell=cell.name, test=test, kind="removed") for test in _removed(cell, info, past))
+    removed = (test for test in _removed(cell, info, past) if test not in now_skipped)
+    yield from (Change(cell=cell.name, test=test, kind="removed") for test in removed)
 
 
 def _much_slower(seconds: float, before: float) -> bool:

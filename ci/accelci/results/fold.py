@@ -83,6 +83,7 @@ class _Test:
     final: bool = False
     passed_over: events.PassedOver = _ENDED_EARLY  # why it has no result, if it gets none
     leaks: tuple[str, ...] = ()
+    skip_files: tuple[str, ...] = ()
 
     def result(self, *, repeated: bool) -> TestResult:
         outcome, message = outcome_of(self.attempts, repeated=repeated)
@@ -101,6 +102,7 @@ class _Test:
             step=self.step,
             muted=self.muted,
             leaks=self.leaks,
+            skip_files=self.skip_files,
         )
 
 
@@ -176,6 +178,7 @@ class RunFold:
                 for planned in event.tests:
                     test = cell.test(planned.id)
                     test.width, test.muted, test.step = planned.width, planned.muted, False
+                    test.skip_files = planned.skip_files
             case events.CellSharded():
                 self._cells[event.cell].shares = event.shares
             case events.PassedOver():

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from accelci.events import RunCompared
-from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Outcome, Run, TestResult, Verdict
+from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Change, Outcome, Run, TestResult, Verdict
+from accelci.results.skips import new_skips_message, with_old_blocks
 
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive")
 _OUTCOMES_WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "not_run", "flaky", "passed", "skipped")
 _EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "inconclusive": 3}
 _SIGKILL = 9
 NEW_SKIPS = "new skips"  # the step that fails under `fail_on_new_skips`
-_NAMED = 5
 
 
 def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[Outcome, str]:
@@ -69,22 +69,23 @@ def is_new_skips(test: TestResult) -> bool:
 
 def with_comparison(run: Run, event: RunCompared) -> Run:
     """New skips turn a cell red through an entry of their own, so that JUnit, `rerun` and `merge` all see them."""
-    run = replace(run, comparison=event.comparison, info=replace(run.info, lineage=event.lineage))
-    strict = {cell.name: cell for cell in run.info.cells if cell.fail_on_new_skips}
-    skips: dict[str, list[str]] = {}
-    for change in event.comparison.changes:
-        if change.kind == "now_skipped" and change.cell in strict:
-            skips.setdefault(change.cell, []).append(change.test)
+    comparison = with_old_blocks(event.comparison, run.info)
+    run = replace(run, comparison=comparison, info=replace(run.info, lineage=event.lineage))
+    planned = {cell.name: cell for cell in run.info.cells}
+    skips: dict[str, list[Change]] = {}
+    for change in comparison.changes:
+        if change.blocks:
+            skips.setdefault(change.cell, []).append(change)
     if not skips:
         return run
-    cells = tuple(_red(cell, strict[cell.name], skips[cell.name]) if cell.name in skips else cell for cell in run.cells)
+    cells = tuple(
+        _red(cell, planned[cell.name], skips[cell.name]) if cell.name in skips else cell for cell in run.cells
+    )
     verdict = run.verdict if run.verdict == "cancelled" else run_verdict(cell.verdict for cell in cells)
     return replace(run, cells=cells, verdict=verdict)
 
 
-def _red(cell: CellResult, info: CellInfo, skips: list[str]) -> CellResult:
-    names = ", ".join(skips[:_NAMED]) + (f" and {len(skips) - _NAMED:,} more" if len(skips) > _NAMED else "")
-    message = f"fail_on_new_skips is set, and what used to run now skips: {names}"
-    step = TestResult(id=NEW_SKIPS, outcome="failed", message=message, step=True)
+def _red(cell: CellResult, info: CellInfo, skips: list[Change]) -> CellResult:
+    step = TestResult(id=NEW_SKIPS, outcome="failed", message=new_skips_message(cell, info, skips), step=True)
     tests = (*(test for test in cell.tests if not is_new_skips(test)), step)
     return replace(cell, tests=tests, verdict=cell_verdict(tests, fail_on_flaky=info.fail_on_flaky))

@@ -1,11 +1,12 @@
 """What every kind of suite answers (which tests it has, and how to run some), and what it is given on a lease."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, ClassVar, Literal, Protocol
 
 from accelci.agent.wire import Message
@@ -100,6 +101,11 @@ class LeaseContext:
         top = next((folder for folder in (source, *source.parents) if (folder / ".git").exists()), source)
         return str(path.relative_to(top) if path.is_relative_to(top) else path)
 
+    def in_repository(self, files: Iterable[str | PurePath]) -> tuple[str, ...]:
+        """Those that are within it, as valid text."""
+        paths = dict.fromkeys(self.relative(os.path.normpath(file)) for file in files)
+        return tuple(path.encode(errors="backslashreplace").decode() for path in paths if not os.path.isabs(path))
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Test:
@@ -111,6 +117,7 @@ class Test:
     width: Width | None = None  # None where the suite's `devices` holds
     stages: tuple[int, ...] = ()  # widths that it runs at in turn, skipping itself at the first that is too wide
     file: str = ""
+    written_in: tuple[str, ...] = ()  # the files whose change may ask to skip it, within the repository
     group: str | None = None  # tests of one group and width share a unit
     locks: tuple[str, ...] = ()  # host-wide
     alone: bool = False  # nothing else of its cell runs beside it

@@ -18,6 +18,7 @@ from accelci.results.verdict import worst_result
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Order, Test, in_shell
 from accelci.suites.early_stops import ends_in_exit, odd_end, with_marker
 from accelci.suites.endings import Ending, last_line
+from accelci.suites.skip_files import with_skip_files
 
 # The agent picks MASTER_PORT as it starts the job, and torchrun takes each option from a PET_ variable too.
 _ON_THE_LEASED_PORT = 'export PET_MASTER_ADDR="$MASTER_ADDR" PET_MASTER_PORT="$MASTER_PORT"; exec "$@"'
@@ -60,7 +61,7 @@ class _CommandDriver(Driver):
 
             if why := nothing_ran(output):
                 attempt = replace(attempt, outcome="skipped", message=why)
-        context.record.finished(test.id, attempt, ending.exit.output)
+        context.record.finished(test.id, with_skip_files(context, attempt), ending.exit.output)
         context.report_leaks(ending, test.id)
 
     def _argv(self, marker: str) -> list[str]:
@@ -97,6 +98,7 @@ class _CommandDriver(Driver):
                 attempts = tuple(each for each in attempts if each.outcome == inner.outcome)[-1:] or attempts
             for each in attempts:
                 counted = replace(each, outcome="error") if each.outcome == "not_run" else each
+                counted = with_skip_files(self.context, counted, inner.id)
                 self.context.record.finished(name, counted, again=each is not attempts[-1])
 
     def _fresh_results(self, before: dict[str, list[int]]) -> tuple[list[TestResult], list[str]]:
@@ -173,7 +175,8 @@ class _TorchrunDriver(Driver):
         context.record.started(test.id)
         context.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *rank])
         ending = context.wait(suite.timeout or DEFAULT_TIMEOUT, launch.on_message)
-        context.record.finished(test.id, *launch.result(ending))
+        attempt, log = launch.result(ending)
+        context.record.finished(test.id, with_skip_files(context, attempt), log)
         context.report_leaks(ending, test.id)
 
 

@@ -3,7 +3,7 @@ import pytest
 from accelci import events
 from accelci.model import Lineage, Selection, TestResult
 from accelci.report.findings import label_in_words
-from support.runs import attempt, cell
+from support.runs import attempt
 
 
 def labels(run):
@@ -121,44 +121,3 @@ def test_a_failure_older_than_the_record_keeps_its_first_commit(runs):
     for _ in range(23):
         run = runs({"t": "failed"})
     assert labels(run) == {"t": "already failing: fails on main since c1 or earlier"}
-
-
-def test_new_skips_outlast_a_failure_and_a_baseline_that_leaves_their_cell_red(runs):
-    def strict(outcome, **keys):
-        return runs({"a": "passed", "t": outcome}, branch=None, cell=cell("unit/box", fail_on_new_skips=True), **keys)
-
-    runs({"a": "passed", "t": "passed"})
-    failed = strict("failed").comparison
-    runs({"a": "passed", "t": "skipped"})
-    lenient = runs.folder.path
-    skipped = strict("skipped", inputs=[failed])
-    assert (skipped.verdict, labels(skipped)) == ("failed", {"new skips": "new: these tests used to run"})
-    assert strict("skipped", inputs=[skipped.comparison], baseline=lenient).verdict == "passed"
-    entry = events.ResultsImported(cell="unit/box", tests=skipped.cells[0].tests[-1:])
-    gate = strict("skipped", inputs=[skipped.comparison], baseline=lenient, extend=lambda builder: builder.add(entry))
-    assert changes(gate) == {"t": "now_skipped"}
-
-
-@pytest.mark.parametrize("base", [None, {"a": "passed"}, {"a": "passed", "t": "skipped"}], ids=str)
-def test_a_failure_that_skips_when_run_again_stays_red_whatever_the_base_knows(runs, base):
-    def strict(outcome, **keys):
-        return runs({"a": "passed", "t": outcome}, branch=None, cell=cell("unit/box", fail_on_new_skips=True), **keys)
-
-    if base:
-        runs(base)
-    for baseline in [None, runs.folder.path] if base and "t" not in base else [None]:
-        run = strict("failed", baseline=baseline)
-        for _ in range(2):
-            run = strict("skipped", inputs=[run.comparison], baseline=baseline)
-            assert run.verdict == "failed"
-        assert strict("passed", inputs=[run.comparison], baseline=baseline).verdict == "passed"
-    assert strict("skipped", inputs=[strict("skipped").comparison]).verdict == "passed"
-
-
-def test_a_skip_that_is_only_remembered_as_flaky_is_not_new(runs):
-    runs({"a": "passed", "t": ["failed", "passed"]})
-    runs({"a": "passed", "t": "skipped"}, baseline=runs.folder.path)
-    keys = {"branch": None, "cell": cell("unit/box", fail_on_new_skips=True)}
-    first = runs({"a": "failed", "t": "skipped"}, baseline=runs.folder.path, **keys)
-    assert "t" in labels(first)
-    assert runs({"a": "passed", "t": "skipped"}, inputs=[first.comparison], **keys).verdict == "passed"

@@ -27,6 +27,7 @@ from _pytest.fixtures import FixtureDef
 from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
 from ..wire import Message, clip
 from .records import DETAILS_BYTES, attempt_of, by_id, cause_of, describe, skip_reason, text_of
+from .skips import SkipTracer
 
 Wrapper = Generator[None, Any, None]
 
@@ -41,6 +42,8 @@ gc.set_threshold(*_WHILE_IMPORTING)
 
 if int(pytest.__version__.split(".")[0]) < 7:
     sys.exit(f"accelci needs pytest 7 or newer where the tests run, and found {pytest.__version__}")
+
+_SKIPS = SkipTracer()  # before the first conftest, which may make marks
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -65,6 +68,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
         os.makedirs(option.basetemp, exist_ok=True)
         option.basetemp = os.path.join(option.basetemp, os.environ["ACCELCI_LEASE"])
     config.pluginmanager.register(_Worker(config, spec, asked, in_xdist_worker), "accelci")
+    config.pluginmanager.register(_SKIPS, "accelci-skips")
     outcome = yield
     # Failed tests are reported already, and may be muted or retried. So any status but 0 has another cause.
     if not outcome.excinfo and isinstance(outcome.get_result(), _Status):
@@ -141,7 +145,8 @@ class _Worker:
             cause, details = cause_of(report), text_of(report)
             self._uncollected.append({**entry, "outcome": "error", "message": cause, "details": details})
         elif report.skipped:
-            self._uncollected.append({**entry, "outcome": "skipped", "message": skip_reason(report)})
+            files = _SKIPS.of_collector(report.nodeid)
+            self._uncollected.append({**entry, "outcome": "skipped", "message": skip_reason(report), "files": files})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
@@ -248,6 +253,8 @@ class _Worker:
         start = str(self._config.invocation_params.dir)
         attempt = attempt_of(self._reports, str(self._running.path), start)
         attempt["seconds"] = _now() - self._began
+        if attempt["outcome"] == "skipped":
+            attempt["skip_files"] = _SKIPS.of_test(self._running, attempt["message"])
         test = self._ids[self._running]
         result = {"op": "finished", "test": test, "attempt": attempt, "again": again}
         flush_output()

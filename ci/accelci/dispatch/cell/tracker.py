@@ -51,7 +51,15 @@ class TestTracker:
         cap = self._cell.suite.retry_cap
         self._retry_cap = max(_LEAST_RETRY_CAP, len(entries) // 5) if cap is None else cap
 
-        planned = (events.PlannedTest(id=entry.test.id, width=entry.width, muted=entry.muted) for entry in entries)
+        planned = (
+            events.PlannedTest(
+                id=entry.test.id,
+                width=entry.width,
+                muted=entry.muted,
+                skip_files=entry.test.written_in if entry.skip or entry.test.result else (),
+            )
+            for entry in entries
+        )
         run.emit(events.CellListed(cell=self._cell.name, tests=tuple(planned)))
         self._settle_without_running(entries)
         self.runnable: dict[int, list[Test]] = {}

@@ -13,13 +13,23 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 from urllib.parse import quote
 
 from accelci.causes import Cause
 from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult
 from accelci.report.card_time import Span, card_spans, seconds_by_use
-from accelci.report.findings import CellTest, cause_of, kind_of, label_in_words, labels_of, repeat_command, run_in_words
+from accelci.report.findings import (
+    CellTest,
+    Language,
+    cause_of,
+    excuse_in_words,
+    kind_of,
+    label_in_words,
+    labels_of,
+    repeat_command,
+    run_in_words,
+)
 from accelci.report.page.chinese import in_chinese
 from accelci.report.text import ends_of, one_line, place, shortened, spelled
 from accelci.results.folder import RunFolder
@@ -127,7 +137,14 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
     info, comparison = run.info, run.comparison
     numbers = {cell.name: number for number, cell in enumerate(run.cells)}
     changes = [
-        (change.kind, numbers[change.cell], tests.names[change.test], _ms(change.seconds_before), _ms(change.seconds))
+        (
+            change.kind,
+            numbers[change.cell],
+            tests.names[change.test],
+            _ms(change.seconds_before),
+            _ms(change.seconds),
+            change.excuse and {language: excuse_in_words(change, language) for language in get_args(Language)},
+        )
         for change in comparison.changes
         if change.cell in numbers
     ]

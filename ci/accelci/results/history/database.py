@@ -11,8 +11,10 @@ from sqlite3 import Connection
 
 from accelci.errors import AccelciError, UsageError
 from accelci.model import FAILURES, CellResult, Run, TestResult
-from accelci.results.comparison import baseline_result, is_whole
+from accelci.results.baseline import baseline_result
+from accelci.results.comparison import is_whole
 from accelci.results.folder import RunFolder
+from accelci.results.skips import is_unaccepted
 from accelci.results.state import state_folder
 from accelci.results.verdict import is_new_skips
 
@@ -39,6 +41,14 @@ _SCHEMA = (
         cell INTEGER NOT NULL, host TEXT NOT NULL, vendor TEXT NOT NULL, device INTEGER NOT NULL,
         attempts INTEGER NOT NULL, failures INTEGER NOT NULL, spoiled INTEGER NOT NULL,
         PRIMARY KEY (cell, host, vendor, device)) WITHOUT ROWID""",
+)
+# The first release knows nothing of these. It neither fills nor prunes them, so they name no row of its tables.
+_LATER_TABLES = (
+    "CREATE TABLE IF NOT EXISTS commits (id TEXT PRIMARY KEY, fingerprints TEXT NOT NULL, seen REAL NOT NULL)",
+    # The new skips that later runs must know of. A null `excuse` is of one that nobody has accepted.
+    """CREATE TABLE IF NOT EXISTS skips (
+        started REAL NOT NULL, run TEXT NOT NULL, cell TEXT NOT NULL, test TEXT NOT NULL, excuse TEXT,
+        PRIMARY KEY (started, run, cell, test)) WITHOUT ROWID""",
 )
 KEPT_DAYS = 90
 
@@ -77,6 +87,8 @@ def writing() -> Iterator[sqlite3.Connection]:
             if not _is_set_up(database, path):
                 for statement in _SCHEMA:
                     database.execute(statement)
+            for statement in _LATER_TABLES:
+                database.execute(statement)
             yield database
             database.execute("COMMIT")
 
@@ -152,7 +164,8 @@ def _prune(database: Connection) -> None:
         database.executemany("DELETE FROM results WHERE cell = ?", old)
         database.executemany("DELETE FROM cards WHERE cell = ?", old)
         database.executemany("DELETE FROM cells WHERE id = ?", old)
-        database.execute("DELETE FROM tests WHERE seen < ?", [_oldest_kept()])
+        for table, time_column in (("tests", "seen"), ("commits", "seen"), ("skips", "started")):
+            database.execute(f"DELETE FROM {table} WHERE {time_column} < ?", [_oldest_kept()])
 
 
 def _record_cell(database: Connection, run: Run, project: str, cell: CellResult) -> bool:
@@ -183,7 +196,23 @@ def _record_cell(database: Connection, run: Run, project: str, cell: CellResult)
     )
     cards = ((added.lastrowid, *card) for card in _cards(run, cell.name, own))
     database.executemany("INSERT INTO cards VALUES (?, ?, ?, ?, ?, ?, ?)", cards)
+    if branch:
+        _record_skips(database, run, cell.name, started)
     return True
+
+
+def _record_skips(database: Connection, run: Run, cell: str, started: float) -> None:
+    """What a later run needs to judge its own skips."""
+    info = run.info
+    if info.fingerprints:
+        database.execute(
+            "INSERT INTO commits VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
+            "fingerprints = excluded.fingerprints, seen = excluded.seen WHERE seen < excluded.seen",
+            (info.commit, info.fingerprints, started),
+        )
+    kept = (change for change in run.comparison.changes if is_unaccepted(change) or change.excuse == "no_change")
+    rows = ((started, info.id, cell, change.test, change.excuse) for change in kept if change.cell == cell)
+    database.executemany("INSERT OR IGNORE INTO skips VALUES (?, ?, ?, ?, ?)", rows)
 
 
 def full_seconds(test: TestResult) -> float | None:
@@ -193,7 +222,7 @@ def full_seconds(test: TestResult) -> float | None:
 
 
 def _result(test: TestResult) -> tuple[object, ...]:
-    trial = baseline_result(test, None)
+    trial = baseline_result(test)
     last = test.attempts[-1] if test.attempts else None
     place = (last.host, ",".join(map(str, last.devices))) if last else ("", "")
     return trial.outcome, trial.seconds if math.isfinite(trial.seconds) else 0.0, trial.cause, trial.step, *place

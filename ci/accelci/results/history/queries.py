@@ -3,14 +3,16 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from sqlite3 import Connection, Row
 from typing import Any, TypeVar
 
-from accelci.model import FAILURES, OUTCOMES, Baseline, CellResult, Lineage, Run, RunInfo
+from accelci.model import FAILURES, OUTCOMES, Baseline, CellResult, Excuse, Lineage, Run, RunInfo
 from accelci.names import matches
-from accelci.results.comparison import RECORD_RUNS, BaselineResult, CellBaseline
+from accelci.results.baseline import RECORD_RUNS, UNKNOWN, BaselineResult, CellBaseline, Origin
 from accelci.results.history.database import HistoryError, began, full_seconds, history_file, reading
 from accelci.results.history.lineage import lineage_of
+from accelci.results.skips import skipped_entries
 
 _Answer = TypeVar("_Answer")
 _CellKey = tuple[str, str, str]  # its project, workflow and name
@@ -126,10 +128,14 @@ def _by_cell(info: RunInfo, query: Callable[[Connection, _CellKey], _Answer | No
         return {}
 
 
-def _result(execution: Row, outcome: Any, seconds: Any, cause: Any, step: Any = False) -> BaselineResult:
+def _result(
+    execution: Row, outcome: Any, seconds: Any, cause: Any, step: Any = False, host: Any = "", origin: Origin = UNKNOWN
+) -> BaselineResult:
     """It goes into the run's journal, which must stay readable whatever a damaged history holds."""
     commit = str(execution["commit_id"])
-    return BaselineResult(OUTCOMES[OUTCOMES.index(outcome)], float(seconds), commit, str(cause), bool(step))
+    return BaselineResult(
+        OUTCOMES[OUTCOMES.index(outcome)], float(seconds), commit, str(cause), bool(step), str(host), origin
+    )
 
 
 class HistoryBaseline:
@@ -137,11 +143,14 @@ class HistoryBaseline:
 
     def __init__(self, database: Connection, info: RunInfo, lineage: Lineage) -> None:
         self._database, self._info, self._lineage = database, info, lineage
+        # A history that only the first release has written to lacks the tables of commits and skips.
+        self._has_skips = bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = 'skips'").fetchone())
+        self._fingerprints = cache(self._read_fingerprints)
 
     def __call__(self, cell: CellResult) -> CellBaseline | None:
         key = (self._lineage.project, self._info.workflow, cell.name)
         executions = self._database.execute(
-            """SELECT id, run, commit_id, whole, versions FROM cells
+            """SELECT id, name, started, run, commit_id, whole, versions FROM cells
             WHERE project = ? AND workflow = ? AND name = ? AND branch = ? AND started < ? AND run != ?
             ORDER BY started DESC""",
             (*key, self._lineage.base_branch, self._cutoff(cell), self._info.id),
@@ -151,12 +160,33 @@ class HistoryBaseline:
         newest = executions[0]
         run, commit = str(newest["run"]), str(newest["commit_id"])
         latest, whole = self._latest(executions[:RECORD_RUNS])
+        at_times = (test for execution in executions[:RECORD_RUNS] for test in self._skips(execution, "no_change"))
         return CellBaseline(
             Baseline(source="history", run=run, branch=self._lineage.base_branch, commit=commit),
             latest,
             whole,
             json.loads(newest["versions"]),
-            lambda test: self._record(executions, key, test, step=latest[test].step),
+            lambda test: self._record(executions, key, test, step=test in latest and latest[test].step),
+            dict.fromkeys(at_times, RECORD_RUNS),
+        )
+
+    def _skips(self, execution: Row, excuse: Excuse | None) -> dict[str, None]:
+        query = "SELECT test FROM skips WHERE started = ? AND run = ? AND cell = ? AND excuse IS ?"
+        key = (execution["started"], execution["run"], execution["name"], excuse)
+        return dict.fromkeys(str(test) for [test] in (self._database.execute(query, key) if self._has_skips else ()))
+
+    def _read_fingerprints(self, commit: str) -> str:
+        query = "SELECT fingerprints FROM commits WHERE id = ?"
+        found = self._has_skips and self._database.execute(query, [commit]).fetchone()
+        return str(found[0]) if found else ""
+
+    def _origin(self, execution: Row) -> Origin:
+        commit = str(execution["commit_id"])
+        return Origin(
+            commit=commit,
+            fingerprints=self._fingerprints(commit),
+            versions=json.loads(execution["versions"]),
+            unaccepted=self._skips(execution, None),
         )
 
     def _cutoff(self, cell: CellResult) -> float:
@@ -169,17 +199,18 @@ class HistoryBaseline:
         latest: dict[str, BaselineResult] = {}
         whole = False
         for execution in executions:
-            for name, outcome, seconds, cause, step in self._database.execute(
-                """SELECT name, outcome, results.seconds, cause, step FROM results JOIN tests ON id = test
+            origin, skipped_since = self._origin(execution), skipped_entries(latest)
+            for name, outcome, seconds, cause, step, host in self._database.execute(
+                """SELECT name, outcome, results.seconds, cause, step, host FROM results JOIN tests ON id = test
                 WHERE results.cell = ?""",
                 [execution["id"]],
             ):
                 if known := latest.get(name):
                     wanted = known.outcome == "not_run"
                 else:
-                    wanted = execution is executions[0] or not (whole or step)
+                    wanted = execution is executions[0] or not (whole or step or skipped_since.holding(name))
                 if wanted:
-                    latest[str(name)] = _result(execution, outcome, seconds, cause, step)
+                    latest[str(name)] = _result(execution, outcome, seconds, cause, step, host, origin)
             whole = whole or bool(execution["whole"])
             if whole and all(result.outcome != "not_run" for result in latest.values()):
                 break
@@ -187,7 +218,7 @@ class HistoryBaseline:
 
     def _record(self, executions: list[Row], key: tuple[str, ...], test: str, *, step: bool) -> list[BaselineResult]:
         [[number]] = self._database.execute(
-            "SELECT id FROM tests WHERE project = ? AND workflow = ? AND cell = ? AND name = ?", (*key, test)
+            "SELECT max(id) FROM tests WHERE project = ? AND workflow = ? AND cell = ? AND name = ?", (*key, test)
         )
         record: list[BaselineResult] = []
         for execution in executions:

@@ -18,6 +18,7 @@ from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Lis
 from accelci.suites.ctest.entry import Entry, EntryList, command_of, environment_of, list_entries
 from accelci.suites.endings import Ending, ending_of, last_line
 from accelci.suites.narrowing import narrowing_variable
+from accelci.suites.skip_files import files_of_entry
 
 _OUR_KEY_FOR = {"--timeout": "timeout", "--repeat": "retries"}
 PASS, FAIL, SKIP = RULES = ("PASS_REGULAR_EXPRESSION", "FAIL_REGULAR_EXPRESSION", "SKIP_REGULAR_EXPRESSION")
@@ -66,6 +67,7 @@ class CTest(Kind):
                 requires=setups(entry.values("FIXTURES_REQUIRED")),
                 brings=cleanups(entry.values("FIXTURES_REQUIRED")),
                 cleans_up=setups(entry.values("FIXTURES_CLEANUP")),
+                written_in=context.in_repository(entry.defined_in),
             )
             for test_id, entry in listed.entries.items()
         ]
@@ -137,6 +139,8 @@ class CTestDriver(Driver):
         if attempt.outcome == "passed" and attempt.cases:
             text = f"{test_id} passes by its {PASS}, but its output shows {attempt.cases[0].name} failing"
             record.notice("warning", text)
+        if attempt.outcome == "skipped":
+            attempt = replace(attempt, skip_files=files_of_entry(context, entry, ending.exit.output))
         record.finished(test_id, self._with_lost_servers(test_id, entry, attempt, ending), ending.exit.output)
         context.report_leaks(ending, test_id)
 

@@ -108,9 +108,17 @@ class Pytest(Kind):
                 "Check coverage in a suite of kind `command`, and give this one `--cov-fail-under=0`.",
             )
         collected = said["tests"]
-        tests = [replace(self.test_of(test_id, found), listed=collected) for test_id, found in collected.items()]
+        written_in = {file: context.in_repository([file]) for file in {found["file"] for found in collected.values()}}
+        tests = [
+            replace(self.test_of(test_id, found), listed=collected, written_in=written_in[found["file"]])
+            for test_id, found in collected.items()
+        ]
         tests += [
-            Test(id=entry["id"], result=Attempt(outcome="skipped", message=entry["message"]))
+            Test(
+                id=entry["id"],
+                written_in=context.in_repository(entry["files"]),
+                result=Attempt(outcome="skipped", message=entry["message"]),
+            )
             for entry in said["uncollected"]
             if entry["outcome"] == "skipped"
         ]

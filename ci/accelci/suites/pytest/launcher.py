@@ -66,6 +66,8 @@ class PytestLauncher:
     def record_finished(self, said: Message, output: bytes, open_teardowns: int) -> None:
         fields = dict(said["attempt"])
         fields["shared_teardown"] = open_teardowns > 0 and fields["outcome"] in FAILURES
+        if "skip_files" in fields:
+            fields["skip_files"] = self.context.in_repository(fields["skip_files"])
         file = fields.get("file") and self.context.relative(fields["file"])
         attempt = Attempt(**{**fields, "file": file, "cases": tuple(Case(**case) for case in fields["cases"])})
         self.context.record.finished(said["test"], attempt, output, again=said["again"])

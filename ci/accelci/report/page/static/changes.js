@@ -4,12 +4,13 @@ import { h } from "./dom.js";
 import { baselineInWords } from "./overview.js";
 import { cellPicker, nothing, paged, searchBox, section, shape, tally, testRow, tone } from "./parts.js";
 import { filterOf, run } from "./run.js";
-import { duration, t } from "./words.js";
+import { duration, preferences, t } from "./words.js";
 
 const CHANGES = ["now_skipped", "slower", "fixed", "added", "removed"];
 
-function changeRow({ kind, test, before, now }) {
-  return testRow(test, kind === "slower" ? `${duration(before)} → ${duration(now)}` : test.message);
+function changeRow({ kind, test, before, now, excuse }) {
+  if (kind === "slower") return testRow(test, `${duration(before)} → ${duration(now)}`);
+  return testRow(test, [test.message, excuse?.[preferences.language]].filter(Boolean).join(" · "));
 }
 
 export const changes = {

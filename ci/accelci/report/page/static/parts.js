@@ -84,7 +84,7 @@ export function testName(test) {
 }
 
 export function testLink(test) {
-  return test.kind === "removed" ? testName(test) : h("a.item", { href: linkToTest(test) }, testName(test));
+  return test.absent ? testName(test) : h("a.item", { href: linkToTest(test) }, testName(test));
 }
 
 export function testRow(test, note = test.message, badge = test.label && labelChip(test.label)) {

@@ -53,11 +53,13 @@ export async function load() {
   }
   run.failures = run.tests.filter((test) => test.label);
   run.skips = run.tests.filter((test) => SKIPS.includes(test.kind));
-  run.changes = run.changes.map(([kind, number, name, before, now]) => {
+  run.changes = run.changes.map(([kind, number, name, before, now, excuse]) => {
     const cell = run.cells[number];
-    const test = testIn(cell, run.names[name]) ?? { cell, name: run.names[name], kind: "removed", message: "" };
+    // A test has no entry of its own if it was removed, or if its whole file is skipped.
+    const absent = { cell, name: run.names[name], kind: kind === "removed" ? kind : "skipped", message: "" };
+    const test = testIn(cell, absent.name) ?? { ...absent, absent: true };
     if (!test.change || kind === "now_skipped") test.change = kind;
-    return { kind, test, before, now };
+    return { kind, test, before, now, excuse };
   });
 }
 
