@@ -2,11 +2,16 @@
 
 import difflib
 import re
+from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 DEFAULT_WORKFLOW = Path("accelci.yaml")
+
+_END = r"$|::|\[|/|(?<=/)"
+_END_OF_NAME = re.compile(f"(?={_END})")
+_KEY = 8  # letters
 
 
 @cache
@@ -16,19 +21,55 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     # A look-ahead and its back-reference make each inner * atomic, which keeps matching linear.
     inner = "".join(f"(?=(?P<g{n}>.*?{piece}))(?P=g{n})" for n, piece in enumerate(rest[:-1]))
     last = f".*{rest[-1]}" if rest else ""
-    return re.compile(rf"{first}{inner}{last}(?:$|::|\[|/|(?<=/))", re.DOTALL)
+    return re.compile(f"{first}{inner}{last}(?:{_END})", re.DOTALL)
+
+
+def _starts(test: str) -> list[int]:
+    """Where a name may begin in an id. `test_gather` and `TestZero::test_save` need no path in front."""
+    head = test.partition("[")[0]
+    return [0, head.partition("::")[0].rfind("/") + 1, *(found.end() for found in re.finditer("::", head))]
 
 
 def matches(pattern: str, test: str) -> bool:
     """Whether `pattern` names the test, or a folder, file, class or function that holds it."""
     regex = _compiled(pattern)
-    if regex.match(test):
-        return True
-    # `test_gather` and `TestZero::test_save` need no path in front.
-    parts = test.partition("[")[0].split("::")
-    starts = [parts[0].rfind("/") + 1]
-    starts += [len("::".join(parts[:n])) + 2 for n in range(1, len(parts))]
-    return any(regex.match(test, start) for start in starts if start)
+    return any(regex.match(test, start) for start in _starts(test))
+
+
+class NamePatterns(tuple[str, ...]):
+    """Names and globs, with an index, so that the work for a test does not grow with their number."""
+
+    def matching(self, test: str) -> list[str]:
+        """Those that `matches` accepts, in their order."""
+        found: set[int] = set()
+        if plain := self._plain:
+            ends = [end.start() for end in _END_OF_NAME.finditer(test)]
+            names = (test[start:end] for start in _starts(test) for end in ends if end - start in self._lengths)
+            found.update(plain[name] for name in names if name in plain)
+        for size, globs in self._globs.items():
+            for key in globs.keys() & {test[at : at + size] for at in range(len(test) - size + 1)}:
+                found.update(at for at in globs[key] if matches(self[at], test))
+        return [self[at] for at in sorted(found)]
+
+    @cached_property
+    def _plain(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate(self) if "*" not in name and "?" not in name}
+
+    @cached_property
+    def _lengths(self) -> set[int]:
+        return set(map(len, self._plain))
+
+    @cached_property
+    def _globs(self) -> dict[int, dict[str, list[int]]]:
+        """Each under a few of its letters, which a test must hold too, and which few other globs are under."""
+        by_size: dict[int, dict[str, list[int]]] = defaultdict(dict)
+        for at, glob in enumerate(self):
+            if glob not in self._plain:
+                pieces = re.split(r"[*?]+", glob)
+                keys = [p[n : n + _KEY] for p in filter(None, pieces) for n in range(max(len(p) - _KEY, 0) + 1)]
+                key = min(keys, key=lambda key: (len(by_size[len(key)].get(key, ())), -len(key)), default="")
+                by_size[len(key)].setdefault(key, []).append(at)
+        return {size: globs for size, globs in by_size.items() if globs}
 
 
 def first_match(patterns: Iterable[str], test: str) -> str | None:
@@ -38,6 +79,6 @@ def first_match(patterns: Iterable[str], test: str) -> str | None:
 def did_you_mean(typed: str, valid: Iterable[str]) -> str:
     """A sentence that names the nearest valid spelling, or else lists them all."""
     choices = sorted(valid)
-    if nearest := difflib.get_close_matches(typed.lower(), choices, n=1):
+    if nearest := difflib.get_close_matches(typed[:200].lower(), choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(choices)}." if choices else ""

@@ -2,9 +2,12 @@
 
 import operator
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+
+MAX_PATTERN = 4096
 
 _TOKEN = re.compile(r"(?P<folders>(?<![^/])(?:\*\*/)+)|(?P<stars>\*+)|(?P<set>\[[^]]*\]?)|\\?(?P<char>.)", re.DOTALL)
 _SET = re.compile(r"\[(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9])+\]")
@@ -32,6 +35,8 @@ _ON_ITS_OWN_HOST = re.compile(r"unix://[^\0\n]+|tcp://(?:localhost|127(?:\.[0-9]
 
 def check_pattern(pattern: str) -> None:
     """Raises ValueError for a pattern that is malformed, or that no file could match."""
+    if len(pattern) > MAX_PATTERN:
+        raise ValueError(f"a pattern is longer than the limit of {MAX_PATTERN:,} characters")
     if not pattern or pattern.startswith(("/", "./", "../")):
         raise ValueError(f"the pattern {pattern!r} must be a path from the repository's top, such as 'src/**'")
     if pattern.endswith("/"):
@@ -40,40 +45,75 @@ def check_pattern(pattern: str) -> None:
         _compiled(pattern)
 
 
+@cache
 def is_plain(pattern: str) -> bool:
     """Whether it matches only itself. A generated map holds many thousands of those, too many to compile."""
     return not re.search(r"[*?+\[\\]", pattern)
 
 
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    regex, repeatable = "", False
-    for token in _TOKEN.finditer(pattern):
-        quantifier = token[0] in ("?", "+")
-        if quantifier and not repeatable:
-            raise ValueError(f"in {pattern!r}, {token[0]} must follow a character, which it repeats")
-        regex += token[0] if quantifier else _translate(token)
-        repeatable = not quantifier and token.lastgroup in ("set", "char")
-    try:
-        return re.compile(regex, re.DOTALL)
-    except re.error:
-        raise ValueError(f"a range in {pattern!r} runs backwards") from None
+class _PathPattern:
+    """Owns one pattern as steps, each a bit of a number. A regular expression could backtrack without end.
+
+    All the steps that a path may have reached are followed at once, so a match reads the path one time.
+    """
+
+    def __init__(self, pattern: str) -> None:
+        self._taking: defaultdict[str, int] = defaultdict(int)  # by character, the steps that take it
+        self._taking_any = self._taking_slash = self._repeating = self._optional = self._folders = 0
+        self._start = re.split(r".?[?+]|[*\[\\]", pattern, maxsplit=1, flags=re.DOTALL)[0]
+        step, last = 1, ""
+        for token in _TOKEN.finditer(pattern):
+            text, before, last = token[0], last, ""
+            if text in ("?", "+") and not before:
+                raise ValueError(f"in {pattern!r}, {text} must follow a character, which it repeats")
+            if text == "?":
+                self._optional |= step >> 1
+                continue
+            if text == "+" or token["stars"] or token["folders"]:
+                self._repeating |= step
+                self._folders |= step if token["folders"] else 0
+                self._optional |= 0 if token["folders"] else step
+            if token["stars"] or token["folders"]:
+                self._taking_any |= step
+                self._taking_slash |= 0 if text == "*" else step
+            elif text != "+":
+                last = token["char"] or _members(text, pattern)
+            for character in before if text == "+" else last:
+                self._taking[character] |= step
+            step <<= 1
+        self._end = step
+
+    def matches(self, path: str) -> bool:
+        if not path.startswith(self._start):
+            return False
+        reached = self._skipping(1, "/")
+        for character in path:
+            wild = self._taking_slash if character == "/" else self._taking_any
+            if not (taken := reached & (wild | self._taking.get(character, 0))):
+                return False
+            reached = self._skipping(taken & self._repeating | (taken & ~self._repeating) << 1, character)
+        return bool(reached & self._end)
+
+    def _skipping(self, reached: int, after: str) -> int:
+        """Adds the steps that follow optional ones: the carry of a sum runs through them. `**/` ends after a `/`."""
+        optional = self._optional | self._folders if after == "/" else self._optional
+        return reached | ((reached & optional) + optional) ^ optional
 
 
-def _translate(token: re.Match[str]) -> str:
-    if token["folders"]:
-        return "(?:.*/)?"
-    if token["stars"]:
-        return "[^/]*" if token[0] == "*" else ".*"
-    if token["char"]:
-        return re.escape(token["char"])
-    if not _SET.fullmatch(token[0]):
-        raise ValueError(f"in {token.string!r}, [] may hold only letters, digits and their ranges. Write \\[ for a [")
-    return token[0]
+_compiled = cache(_PathPattern)
+
+
+def _members(written: str, pattern: str) -> str:
+    if not _SET.fullmatch(written):
+        raise ValueError(f"in {pattern!r}, [] may hold only letters, digits and their ranges. Write \\[ for a [")
+    ranges = [(ord(low), ord(high or low)) for low, high in re.findall(r"(\w)(?:-(\w))?", written)]
+    if any(low > high for low, high in ranges):
+        raise ValueError(f"a range in {pattern!r} runs backwards")
+    return "".join({chr(code) for low, high in ranges for code in range(low, high + 1)})
 
 
 def path_matches(pattern: str, path: str) -> bool:
-    return _compiled(pattern).fullmatch(path) is not None
+    return pattern == path if is_plain(pattern) else _compiled(pattern).matches(path)
 
 
 def filter_matches(patterns: Sequence[str], path: str) -> bool:

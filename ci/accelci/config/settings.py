@@ -6,12 +6,13 @@ The text under a key is its description in the JSON Schema.
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from accelci.config import forms
 from accelci.config.forms import Count, Duration, Positive, Text, Texts, Width
 from accelci.config.hami import HamiConfig
 from accelci.config.notations import checked_hosts
+from accelci.names import NamePatterns
 
 
 class Settings(BaseModel):
@@ -20,11 +21,16 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
 
 
+def _indexed(patterns: tuple[str, ...]) -> NamePatterns:
+    """Cells that name the same file share its index."""
+    return patterns if isinstance(patterns, NamePatterns) else NamePatterns(patterns)
+
+
 class NameList(Settings):
     """Test names or globs, and where they were written."""
 
     origin: str
-    patterns: tuple[str, ...]
+    patterns: Annotated[NamePatterns, PlainValidator(_indexed)]
     model: str | None = None  # a glob: the list holds only on cards of this model
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,11 @@ from accelci.config.document import (
     require_decoded,
     shown,
 )
-from accelci.config.notations import check_pattern
+from accelci.config.notations import MAX_PATTERN, check_pattern
 from accelci.config.settings import NameList, Requires, Suite
 from accelci.config.shell import first_words, has_open_quote
 from accelci.config.workflow import Section
-from accelci.names import did_you_mean
+from accelci.names import NamePatterns, did_you_mean
 
 _ONLY_FOR = {
     "paths": ("pytest", "torchrun"),
@@ -32,35 +33,43 @@ _ONLY_FOR = {
 }
 
 
+@dataclass
+class ListFiles:
+    """What the list files of one workflow hold, so that each is read once however many cells name it."""
+
+    names: dict[Path, NamePatterns] = field(default_factory=dict)
+    maps: dict[Path, dict[str, tuple[str, ...]]] = field(default_factory=dict)
+
+
 def suite_section(name: str, node: Node) -> Section:
     return Section(f"suite '{name}'", node, Suite.model_fields)
 
 
 def read_suite(
-    section: Section, presets: Mapping[str, str], source: Path, within: Path | None
+    section: Section, presets: Mapping[str, str], source: Path, within: Path | None, list_files: ListFiles
 ) -> tuple[Suite, list[Path]]:
     """Checks each key by itself, and reads the lists. Also returns the files that those came from."""
     preset = section.choice("preset", presets)
     section.check_keys_of("requires", Requires.model_fields)
-    reader = _ListReader(section.title, section.folder, within)
+    reader = _ListReader(section.title, section.folder, within, list_files)
     lists: dict[str, Any] = {
         key: reader.name_lists(key, section.keys[key]) for key in ("disable", "mute") if key in section.keys
     }
-    if "tests_for" in section.keys:
-        lists["tests_for"] = reader.test_map(section.keys["tests_for"])
+    tests_for = reader.test_map(section.keys["tests_for"]) if "tests_for" in section.keys else {}
     defaults = {"kind": presets[preset] if preset else "pytest", "root": ".", "source": source}
-    return section.validate(Suite, defaults, lists), reader.files
+    suite = section.validate(Suite, defaults, lists | {"tests_for": {}})
+    return suite.model_copy(update={"tests_for": tests_for}), reader.files  # validating would copy a shared map
 
 
 def load_suite(
-    name: str, node: Node, presets: Mapping[str, str], source: Path, within: Path | None
+    name: str, node: Node, presets: Mapping[str, str], source: Path, within: Path | None, list_files: ListFiles
 ) -> tuple[Suite, tuple[Path, ...]]:
     """The suite, and the other files that define it. `source` is the default for that key.
 
     `within` is a fork's checkout, which no path may leave.
     """
     section = suite_section(name, node)
-    suite, list_files = read_suite(section, presets, source, within)
+    suite, read = read_suite(section, presets, source, within, list_files)
     preset = suite.preset
     if not preset and "kind" not in section.keys:
         raise section.error("it needs a 'kind' (pytest, ctest, torchrun or command) or a 'preset'.")
@@ -77,7 +86,7 @@ def load_suite(
     )
     _check_confined(section, suite, within)
     _check_paths(section, suite)
-    return suite, (*list_files, *suite.requirements)
+    return suite, (*read, *suite.requirements)
 
 
 def _check_keys(section: Section, suite: Suite) -> None:
@@ -156,30 +165,33 @@ def _missing(path: Path, kind: str) -> str:
 
 def _without_comment(line: str) -> str:
     # A # inside a word, or inside a parameter's brackets, belongs to the name.
-    for mark in re.finditer(r"(?<!\S)#", line):
-        before = line[: mark.start()]
-        if before.count("[") <= before.count("]"):
-            return before
+    depth = 0
+    for mark in re.finditer(r"[\[\]]|(?<!\S)#", line) if "#" in line else ():
+        depth += (mark[0] == "[") - (mark[0] == "]")
+        if mark[0] == "#" and depth <= 0:
+            return line[: mark.start()]
     return line
 
 
-def _read_names(file: Path, named_at: Place) -> tuple[str, ...]:
+def _read_names(file: Path, named_at: Place) -> NamePatterns:
     """One name a line. Paddle starts such a file with its own name."""
     names = []
     for number, line in enumerate(read_text(file, MAX_LIST_BYTES, named_at).split("\n"), 1):
         if name := _without_comment(line.lstrip("\ufeff")).strip():
-            names.append(require_decoded(name, Place(file, number)))
+            place = Place(file, number)
+            names.append(_checked_name(require_decoded(name, place), place))
     # Paddle's disable_ut_npu_910b begins with the name of the list that it was copied from.
     if names and (names[0] in (file.name, file.stem) or names[0].startswith("disable_ut_")):
         del names[0]
-    return tuple(dict.fromkeys(names))
+    return NamePatterns(dict.fromkeys(names))
 
 
 class _ListReader:
     """Reads one suite's lists, and notes the files that it opened."""
 
-    def __init__(self, title: str, folder: Path, within: Path | None) -> None:
+    def __init__(self, title: str, folder: Path, within: Path | None, known: ListFiles) -> None:
         self._title = title
+        self._known = known
         self._within = within
         self._folder = folder
         self.files: list[Path] = []
@@ -193,7 +205,7 @@ class _ListReader:
             return (self._from_file(node, what, None),)
         entries = node.value if isinstance(node.value, list) else [node]
         names = _names([entry for entry in entries if not isinstance(entry.value, dict)], what)
-        lists = [NameList(origin=key, patterns=names)] if names else []
+        lists = [NameList(origin=key, patterns=NamePatterns(names))] if names else []
         for entry in entries:
             if isinstance(entry.value, dict):
                 keys = entry.mapping(what, ("file", "model"))
@@ -201,12 +213,17 @@ class _ListReader:
                     raise entry.place.error(f"{what}: this entry needs a 'file'.")
                 model = keys["model"].text(f"{what}: model") if "model" in keys else None
                 lists.append(self._from_file(keys["file"], what, model or None))
-        return tuple(lists)
+        return tuple({(id(each.patterns), each.model): each for each in lists}.values())
 
     def test_map(self, node: Node) -> dict[str, tuple[str, ...]]:
         what = f"{self._title}: tests_for"
         if isinstance(node.value, str):
-            node = read_document(self._file(node, what), MAX_LIST_BYTES, node.place)
+            if (file := self._file(node, what)) not in self._known.maps:
+                self._known.maps[file] = self._map(read_document(file, MAX_LIST_BYTES, node.place), what)
+            return self._known.maps[file]
+        return self._map(node, what)
+
+    def _map(self, node: Node, what: str) -> dict[str, tuple[str, ...]]:
         tests = {}
         for pattern, names in node.mapping(what).items():
             if pattern.startswith("!"):
@@ -229,9 +246,17 @@ class _ListReader:
 
     def _from_file(self, node: Node, what: str, model: str | None) -> NameList:
         file = self._file(node, what)
-        return NameList(origin=file.name, patterns=_read_names(file, node.place), model=model)
+        if file not in self._known.names:
+            self._known.names[file] = _read_names(file, node.place)
+        return NameList(origin=file.name, patterns=self._known.names[file], model=model)
+
+
+def _checked_name(name: str, place: Place) -> str:
+    if len(name) > MAX_PATTERN and ("*" in name or "?" in name):
+        raise place.error(f"this glob is longer than the limit of {MAX_PATTERN:,} characters.")
+    return name
 
 
 def _names(nodes: list[Node], what: str) -> tuple[str, ...]:
-    names = (node.text(f"{what}: a name").strip() for node in nodes if not node.null)
+    names = (_checked_name(node.text(f"{what}: a name").strip(), node.place) for node in nodes if not node.null)
     return tuple(dict.fromkeys(filter(None, names)))

@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from accelci.config.document import Node, Place, absolute, check_inside, holds_expression, read_document, substitute
+from accelci.config.document import Node, Place, absolute, read_document
+from accelci.config.expressions import holds_expression
 from accelci.config.hami import hami_config_from
 from accelci.config.settings import TOOLKIT_VENDORS, Header, Requires, Runner, Settings
 from accelci.errors import UsageError
@@ -153,28 +154,11 @@ def _named(section: Section, role: Role) -> dict[str, Node]:
     return named
 
 
-def definition(node: Node, values: Mapping[str, Node], within: Path | None = None) -> Node:
-    """The mapping written for a runner or a suite, fetched from its own file if it has one."""
-    if not isinstance(node.value, str) or node.null:
-        return node
-    path = substitute(node, values).text("a file's path")
-    file = absolute(path, node.place.file.parent)
-    check_inside(file, within, node.place.error)
-    document = read_document(file, named_at=node.place)
-    if document.null:
-        raise node.place.error(f"the file {path!r} is empty.")
-    return document
-
-
-def _from_disk(written: str, place: Place) -> Node:
-    return read_document(absolute(written, place.file.parent), named_at=place)
-
-
 def runner_section(name: str, node: Node) -> Section:
     return Section(f"runner '{name}'", node, Runner.model_fields)
 
 
-def read_runner(section: Section, vendors: Collection[str], read: Reader = _from_disk) -> Runner:
+def read_runner(section: Section, vendors: Collection[str], read: Reader) -> Runner:
     """Checks each key by itself."""
     section.choice("vendor", vendors)
     section.check_keys_of("ulimits", _ULIMITS)
@@ -185,7 +169,7 @@ def read_runner(section: Section, vendors: Collection[str], read: Reader = _from
     return section.validate(Runner, {}, loaded)
 
 
-def load_runner(name: str, node: Node, vendors: Collection[str], read: Reader = _from_disk) -> Runner:
+def load_runner(name: str, node: Node, vendors: Collection[str], read: Reader) -> Runner:
     section = runner_section(name, node)
     runner = read_runner(section, vendors, read)
     _check_backend(section, runner)

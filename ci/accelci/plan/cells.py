@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 from accelci.backends.base import BuildKey
@@ -68,10 +68,19 @@ class Plan:
         builds = {(c.info.suite, c.info.runner, self._recipe_of(c)) for c in self.cells if c.suite.build}
         return len(builds) > len({(suite, runner) for suite, runner, _ in builds})
 
+    @cached_property
+    def _suppliers(self) -> dict[str, list[Cell]]:
+        """By suite, the cells that make artifacts."""
+        found: dict[str, list[Cell]] = {}
+        for cell in self.cells:
+            if cell.suite.artifacts:
+                found.setdefault(cell.info.suite, []).append(cell)
+        return found
+
     def _recipe_of(self, cell: Cell) -> tuple[object, ...]:
         suite, runner, closest = cell.suite, cell.runner, list[str]()
         for needed in suite.needs:
-            suppliers = [other for other in self.cells if other.info.suite == needed and other.suite.artifacts]
+            suppliers = self._suppliers.get(needed, ())
             best = max(map(cell.likeness, suppliers), default=0)
             closest += [other.name for other in suppliers if cell.likeness(other) == best]
         return suite.build, suite.root, runner.vendor, *sorted((runner.env | suite.env).items()), *sorted(closest)
@@ -222,13 +231,19 @@ def _effect_on(cell: Cell, change: Change, own_files: Collection[Path]) -> Effec
     matches = []
     for role, when in (("suite", cell.suite.when), ("runner", cell.runner.when)):
         if when:
-            matches.append({file for file in change.files if filter_matches(when, file)})
+            matches.append(_passing(when, change.files))
             if not matches[-1]:
                 return Effect(False, f"no change since {change.since} matches its {role}'s 'when'")
     # Where each filter is met by another file, none can be dismissed as not this cell's.
     files = sorted(set(change.files).intersection(*matches) or set().union(*matches))
     why = f"{_some(files)} changed" if matches else "it has no 'when'"
     return _narrowed(cell, files, why) if cell.suite.tests_for and files else Effect(True, why)
+
+
+@lru_cache(maxsize=64)
+def _passing(when: tuple[str, ...], files: tuple[str, ...]) -> frozenset[str]:
+    """The cells of a suite or of a runner share its answer."""
+    return frozenset(file for file in files if filter_matches(when, file))
 
 
 def _narrowed(cell: Cell, files: Sequence[str], why: str) -> Effect:

@@ -11,17 +11,15 @@ from accelci.config.document import (
     Place,
     check_inside,
     decode,
-    holds_expression,
     parse_document,
     read_document,
     shown,
-    substitute,
 )
+from accelci.config.expressions import Definitions, holds_expression
 from accelci.config.settings import Mount, Runner, Suite
-from accelci.config.suite import load_suite, read_suite, suite_section
+from accelci.config.suite import ListFiles, load_suite, read_suite, suite_section
 from accelci.config.workflow import (
     Workflow,
-    definition,
     load_runner,
     read_runner,
     read_workflow,
@@ -47,6 +45,7 @@ def load_plan(file: Path, selection: Selection, *, done: Collection[str] = (), t
     workflow = base.over(read_workflow(file)) if base else read_workflow(file)
     matrix = expand(workflow)
     loader = _Loader(workflow, matrix, base)
+    loader.check_size()
     cells = [loader.cell(combination) for combination in matrix.combinations]
     loader.check_unused()
     cells = _in_order(cells, loader.needs)
@@ -90,6 +89,8 @@ class TrustedBase:
             raise UsageError(f"{shown(file)} is not in the repository {self.top} itself, so its base is not known.")
         self.commit = self._resolve(ref)
         self._documents: dict[Path, Node] = {}
+        self._definitions = Definitions()
+        self._runners: dict[tuple[str, int], Runner] = {}  # by name and expansion
         self._workflow = workflow_from(self._document(file, None), file)
         self._matrix = expand(self._workflow)
 
@@ -101,10 +102,13 @@ class TrustedBase:
 
     def runner(self, combination: Combination) -> Runner:
         name, lender = combination.runner, self._counterpart(combination)
-        node = substitute(self._written(lender), self._matrix.blanks | lender.values)
-        section = runner_section(name, node)
-        mounts = tuple(self._mount(mount, node) for mount in read_runner(section, VENDORS, self._named).mounts)
-        return load_runner(name, node, VENDORS, self._named).model_copy(update={"mounts": mounts, "secrets": ()})
+        node = self._definitions.expand(self._written(lender), self._matrix.blanks | lender.values)
+        if (key := (name, id(node))) not in self._runners:
+            section = runner_section(name, node)
+            mounts = tuple(self._mount(mount, node) for mount in read_runner(section, VENDORS, self._named).mounts)
+            runner = load_runner(name, node, VENDORS, self._named)
+            self._runners[key] = runner.model_copy(update={"mounts": mounts, "secrets": ()})
+        return self._runners[key]
 
     def _resolve(self, ref: str) -> str:
         # A fork's branch can be named `origin/main`, and git would prefer it.
@@ -135,7 +139,7 @@ class TrustedBase:
         node = self._workflow.runners[combination.runner]
         if not isinstance(node.value, str) or node.null:
             return node
-        path = substitute(node, self._matrix.blanks | combination.values).text("a file's path")
+        path = self._definitions.expand(node, self._matrix.blanks | combination.values).text("a file's path")
         return self._named(path, node.place)
 
     def _counterpart(self, combination: Combination) -> Combination:
@@ -169,14 +173,27 @@ class _Loader:
         self._workflow = workflow
         self._matrix = matrix
         self._source = top_level(workflow.file.parent) or workflow.file.parent
-        self._suites: dict[str, tuple[Suite, tuple[Path, ...]]] = {}  # cells share one, and its lists are read once
+        self._definitions, self._lists = Definitions(), ListFiles()
+        # Each by its name and its expansion, so that cells share them.
+        self._suites: dict[tuple[str, int], tuple[Suite, tuple[Path, ...]]] = {}
+        self._runners: dict[tuple[str, int], Runner] = {}
         self.needs: dict[str, dict[str, Place]] = {name: {} for name in workflow.suites}
         self.own_files: dict[str, set[Path]] = {}
+
+    def check_size(self) -> None:
+        """Before anything is expanded, so that the refusal is quick."""
+        workflow, definitions = self._workflow, self._definitions
+        for combination in self._matrix.combinations:
+            values = self._matrix.blanks | combination.values
+            if not self._base:
+                definitions.reserve(definitions.written(workflow.runners[combination.runner], values), values)
+            definitions.reserve(definitions.written(workflow.suites[combination.suite], values, self._within), values)
 
     def cell(self, combination: Combination) -> Cell:
         values = self._matrix.blanks | combination.values
         runner, runner_file = self._runner(combination, values)
-        suite_node = substitute(definition(self._workflow.suites[combination.suite], values, self._within), values)
+        written = self._definitions.written(self._workflow.suites[combination.suite], values, self._within)
+        suite_node = self._definitions.expand(written, values)
         suite, files = self._suite(combination.suite, suite_node)
         workflow_file = self._workflow.file
         written_in = (workflow_file, workflow_file.resolve(), runner_file, suite_node.place.file)
@@ -204,21 +221,24 @@ class _Loader:
         """Also the file that a change to it would touch."""
         if self._base:
             return self._base.runner(combination), self._workflow.file
-        node = substitute(definition(self._workflow.runners[combination.runner], values), values)
-        return load_runner(combination.runner, node, VENDORS), node.place.file
+        name, definitions = combination.runner, self._definitions
+        node = definitions.expand(definitions.written(self._workflow.runners[name], values), values)
+        if (key := (name, id(node))) not in self._runners:
+            self._runners[key] = load_runner(name, node, VENDORS, definitions.read)
+        return self._runners[key], node.place.file
 
     def check_unused(self) -> None:
         """With no cell there is nothing to substitute. Where that matters, the other keys are checked one by one."""
         combinations = self._matrix.combinations
         for name, node in self._unused({} if self._base else self._workflow.runners, {c.runner for c in combinations}):
             if holds_expression(node):
-                read_runner(runner_section(name, node).without_expressions(), VENDORS)
+                read_runner(runner_section(name, node).without_expressions(), VENDORS, self._definitions.read)
             else:
-                load_runner(name, node, VENDORS)
+                load_runner(name, node, VENDORS, self._definitions.read)
         for name, node in self._unused(self._workflow.suites, {c.suite for c in combinations}):
             if holds_expression(node):
                 section = suite_section(name, node).without_expressions()
-                suite, _ = read_suite(section, PRESET_KINDS, self._source, self._within)
+                suite, _ = read_suite(section, PRESET_KINDS, self._source, self._within, self._lists)
                 self._note_needs(name, node, suite)
             else:
                 self._suite(name, node)
@@ -228,15 +248,15 @@ class _Loader:
             if name in used:
                 continue
             path_varies = isinstance(node.value, str) and holds_expression(node)
-            written = node if path_varies else definition(node, {}, self._within)
-            substitute(written, self._matrix.blanks)  # refuses unknown axes
+            written = node if path_varies else self._definitions.written(node, {}, self._within)
+            self._definitions.expand(written, self._matrix.blanks)  # refuses unknown axes
             if not path_varies:
                 yield name, written
 
     def _suite(self, name: str, node: Node) -> tuple[Suite, tuple[Path, ...]]:
-        key = repr((name, node))
+        key = name, id(node)
         if key not in self._suites:
-            self._suites[key] = load_suite(name, node, PRESET_KINDS, self._source, self._within)
+            self._suites[key] = load_suite(name, node, PRESET_KINDS, self._source, self._within, self._lists)
             self._note_needs(name, node, self._suites[key][0])
         return self._suites[key]
 
@@ -256,13 +276,16 @@ def _in_order(cells: list[Cell], needs: Mapping[str, Mapping[str, Place]]) -> li
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         raise needs[cycle[0]][cycle[1]].error(f"'needs' forms a cycle: {' -> '.join(cycle)}.") from None
+    of_suite: dict[str, list[Cell]] = {}
+    for cell in cells:
+        of_suite.setdefault(cell.info.suite, []).append(cell)
     ordered: dict[str, Cell] = {}
     stack = cells[::-1]
     while stack:
         cell = stack[-1]
         first = []
-        for suite in cell.suite.needs:
-            if not (found := [other for other in cells if other.info.suite == suite]):
+        for suite in () if cell.name in ordered else cell.suite.needs:
+            if not (found := of_suite.get(suite)):
                 message = f"suite '{cell.info.suite}' needs '{suite}', which has no cell in the matrix."
                 raise needs[cell.info.suite][suite].error(message)
             first += [other for other in found if other.name not in ordered]

@@ -4,6 +4,7 @@ import difflib
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,8 @@ from accelci.config.workflow import Workflow, is_one_line
 from accelci.names import did_you_mean
 
 MAX_COMBINATIONS = 1024
+MAX_KEYS = 100  # the axes, and those that `include` adds
+MAX_CELL_NAME = 1000
 _ROLES = ("suite", "runner")
 _Values = dict[str, Node]
 
@@ -49,6 +52,9 @@ def expand(workflow: Workflow) -> Matrix:
     defined = {"suite": workflow.suites, "runner": workflow.runners}
     only_includes = list(keys) == ["include"]
     excludes, includes = (_entries(key, keys.pop(key, None), defined) for key in ("exclude", "include"))
+    names = dict.fromkeys([*_ROLES, *keys, *(key for entry in includes for key in entry.mapping(""))])
+    if len(names) > MAX_KEYS:
+        raise node.place.error(f"the matrix has more than {MAX_KEYS} keys.")
     axes = {key: _axis(key, values, defined) for key, values in keys.items()}
     for role in reversed(_ROLES):
         if role not in axes:
@@ -65,7 +71,6 @@ def expand(workflow: Workflow) -> Matrix:
     _check_unique(combinations)
     for combination in combinations:
         excluded.pop(combination.name, None)
-    names = [*axes, *(key for entry in includes for key in entry.mapping(""))]
     return Matrix(combinations, excluded, dict.fromkeys(names, Node("", node.place, null=True)))
 
 
@@ -117,34 +122,46 @@ def _entries(key: str, node: Node | None, defined: Mapping[str, Mapping[str, Nod
     return entries
 
 
-def _agrees(entry: _Values, combination: Combination, axes: Mapping[str, object]) -> bool:
-    return all(
-        value.text(f"a value of the axis {key!r}").casefold() == str(combination.values[key].value).casefold()
-        for key, value in entry.items()
-        if key in axes
-    )
+class _Index:
+    """Finds the combinations that agree with an entry. A set of them is the bits of a number."""
+
+    def __init__(self, combinations: list[Combination], axes: Mapping[str, object]) -> None:
+        self._combinations, self._axes = combinations, axes
+        self._left = (1 << len(combinations)) - 1
+        self._having: Counter[tuple[str, str]] = Counter()
+        for at, combination in enumerate(combinations):
+            for key in axes:
+                self._having[key, str(combination.values[key].value).casefold()] |= 1 << at
+
+    def agreeing(self, entry: _Values, *, remove: bool = False) -> list[Combination]:
+        found = self._left
+        for key, value in entry.items():
+            if key in self._axes:
+                found &= self._having[key, value.text(f"a value of the axis {key!r}").casefold()]
+        self._left -= found if remove else 0
+        return [each for at, each in enumerate(self._combinations) if found >> at & 1] if found else []
 
 
 def _exclude(
     product: list[Combination], excludes: list[Node], axes: Mapping[str, object]
 ) -> tuple[list[Combination], dict[str, str]]:
     excluded: dict[str, str] = {}
+    left = _Index(product, axes)
     for entry in excludes:
-        values = entry.mapping("'exclude'", axes)
-        for combination in product:
-            if _agrees(values, combination, axes):
-                excluded.setdefault(combination.name, f"excluded at {entry.place}")
+        for combination in left.agreeing(entry.mapping("'exclude'", axes), remove=True):
+            excluded.setdefault(combination.name, f"excluded at {entry.place}")
     return [combination for combination in product if combination.name not in excluded], excluded
 
 
 def _include(kept: list[Combination], includes: list[Node], axes: Mapping[str, object]) -> list[Node]:
     """Extends the combinations that each entry agrees with. Returns the entries that agree with none."""
-    unmatched = []
+    unmatched, index = [], _Index(kept, axes)
     for entry in includes:
         values = entry.mapping("")
-        matched = [combination for combination in kept if _agrees(values, combination, axes)]
+        matched = index.agreeing(values)
+        added = {key: value for key, value in values.items() if key not in axes}
         for combination in matched:
-            combination.values.update({key: value for key, value in values.items() if key not in axes})
+            combination.values.update(added)
         if not matched:
             unmatched.append(entry)
     return unmatched
@@ -160,9 +177,12 @@ def _completed(entry: Node, defined: Mapping[str, Mapping[str, Node]]) -> _Value
 
 
 def _combination(values: _Values, axes: Mapping[str, object]) -> Combination:
-    parts = []
+    parts: list[str] = []
     for key in dict.fromkeys([*_ROLES, *axes, *values]):
         if key in values and isinstance(part := values[key].value, str):
+            if len(part) + len(parts) + sum(map(len, parts)) > MAX_CELL_NAME:
+                message = f"this value makes a cell's name longer than the limit of {MAX_CELL_NAME:,} characters."
+                raise values[key].place.error(message)
             if not is_one_line(part) or "${{" in part:
                 raise values[key].place.error(f"{part!r} is part of a cell's name, so it must be one plain line.")
             parts.append(part)

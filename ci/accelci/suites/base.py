@@ -13,7 +13,6 @@ from accelci.agent.wire import Message
 from accelci.config.pipelines import with_checked_pipes
 from accelci.config.settings import NameList, Suite
 from accelci.model import Attempt
-from accelci.names import matches
 from accelci.protocol.client import AgentClient, JobMessage
 from accelci.suites.endings import Ending, wait_for
 from accelci.suites.narrowing import narrowing_variable
@@ -209,9 +208,9 @@ class Kind(ABC):
             groups.setdefault(test.group or (test.id,), []).append(test)
         return [*groups.values()]
 
-    def names(self, entry: str, test: Test) -> bool:
-        """Whether an entry of a `disable` or `mute` list means this test."""
-        return matches(entry, test.id)
+    def entries_for(self, names: NameList, test_id: str) -> Sequence[str]:
+        """The entries of a `disable` or `mute` list that mean this test."""
+        return names.patterns.matching(test_id)
 
     def enabled_by_change(self, test: Test) -> bool:
         """Whether a disabled test runs all the same, because the change touches it."""

@@ -12,7 +12,6 @@ from accelci.agent.wire import clip
 from accelci.config.shell import first_words, with_arguments
 from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, Case, TestResult
-from accelci.names import first_match
 from accelci.protocol.client import Exit, JobMessage
 from accelci.results.verdict import worst_result
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Order, Test, in_shell
@@ -76,7 +75,7 @@ class _CommandDriver(Driver):
 
     def _is_muted(self, inner: TestResult) -> bool:
         """A step, such as an interrupt or a file that is cut off, is no test's own failure."""
-        return not inner.step and any(first_match(names.patterns, inner.id) for names in self.context.suite.mute)
+        return not inner.step and any(names.patterns.matching(inner.id) for names in self.context.suite.mute)
 
     def _unfinished_script(self, marker: str) -> str:
         """A failed test tool ends a script at once, so it must be the last command, and the one that failed."""

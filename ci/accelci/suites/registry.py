@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import PurePath
 
 from accelci.agent.wire import Message
-from accelci.config.settings import Suite
+from accelci.config.settings import NameList, Suite
 from accelci.model import Attempt
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Listing, Test
 from accelci.suites.command import Command, Torchrun
@@ -142,8 +142,9 @@ class Paddle(CTest):
     def environment(self, base: dict[str, str], width: int) -> dict[str, str]:
         return {"FLAGS_call_stack_level": "2", **_FLAGS.get(self.vendor, {})}
 
-    def names(self, entry: str, test: Test) -> bool:
-        return super().names(entry, test) or (entry.endswith(".py") and super().names(entry[:-3], test))
+    def entries_for(self, names: NameList, test_id: str) -> Sequence[str]:
+        as_files = [entry for entry in names.patterns.matching(f"{test_id}.py") if entry.endswith(".py")]
+        return [*super().entries_for(names, test_id), *as_files]
 
     @cached_property
     def _changed_here(self) -> Sequence[PurePath]:

@@ -11,7 +11,7 @@ from accelci.config.settings import NameList
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.model import SkipReason
-from accelci.names import first_match, matches
+from accelci.names import NamePatterns
 from accelci.plan.cells import Cell
 from accelci.plan.shards import select_shard
 from accelci.suites.base import Kind, Test, applies_to
@@ -30,12 +30,13 @@ class SelectedTest:
 def named(tests: Sequence[Test], patterns: Collection[str]) -> set[str]:
     """An exact id means that test alone, even where it holds a `*` or a `?`."""
     ids = {test.id for test in tests}
-    loose = [pattern for pattern in patterns if pattern not in ids]
-    return ids.intersection(patterns) | {test.id for test in tests if first_match(loose, test.id)}
+    loose = NamePatterns(pattern for pattern in patterns if pattern not in ids)
+    return ids.intersection(patterns) | {test.id for test in tests if loose.matching(test.id)}
 
 
 def _patterns_used(tests: Sequence[Test], patterns: Collection[str]) -> set[str]:
-    return {pattern for pattern in patterns if any(matches(pattern, test.id) for test in tests)}
+    indexed = NamePatterns(patterns)
+    return {pattern for test in tests for pattern in indexed.matching(test.id)}
 
 
 def _with_companions(tests: Sequence[Test], chosen: set[str]) -> list[Test]:
@@ -54,7 +55,7 @@ class TestSelector:
     def __init__(self, run: RunState, cell: Cell, kind: Kind, targets: CellTargets, listed: Sequence[Test]) -> None:
         self._run, self.cell, self.kind, self.targets, self._listed = run, cell, kind, targets, listed
         self.partial = False  # other shards have some of its tests
-        self._widest = targets.widest
+        self._widest, self._widths = targets.widest, NamePatterns(cell.suite.widths)
         self._models = sorted({device.model for at in targets.all for device in at.eligible.devices.values()})
         self._wiring_against = cache(self._find_wiring_against)
 
@@ -136,8 +137,8 @@ class TestSelector:
 
     def _describe(self, test: Test, disabled_by: str | None, muted: bool) -> SelectedTest:
         cell, suite, widest, width_known = self.cell, self.cell.suite, self._widest, not self.targets.host_down
-        override = suite.widths and first_match(suite.widths, test.id)
-        asked = suite.widths[override] if override else suite.devices if test.width is None else test.width
+        override = suite.widths and self._widths.matching(test.id)
+        asked = suite.widths[override[0]] if override else suite.devices if test.width is None else test.width
         width = widest if asked == "all" else asked
         if test.stages and width_known and not override:
             width = max(itertools.takewhile(lambda stage: stage <= widest, test.stages), default=width)
@@ -162,11 +163,14 @@ class TestSelector:
     def _named_in(self, lists: Sequence[NameList], tests: Sequence[Test], *, warn: bool) -> dict[str, str]:
         """By test, the list that names it."""
         found: dict[str, str] = {}
-        for names in lists:
-            for pattern in names.patterns if applies_to(names, self._models) else ():
-                matched = [test.id for test in tests if self.kind.names(pattern, test)]
-                found.update(dict.fromkeys(matched, names.origin))
-                if warn and not matched:
+        for names in (names for names in lists if applies_to(names, self._models)):
+            used: set[str] = set()
+            for test in tests:
+                if entries := self.kind.entries_for(names, test.id):
+                    found[test.id] = names.origin
+                    used.update(entries)
+            for pattern in names.patterns if warn else ():
+                if pattern not in used:
                     self._warn(Why.ENTRY_MATCHES_NOTHING(name=repr(pattern), list=names.origin))
         return found
 

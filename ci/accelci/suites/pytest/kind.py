@@ -91,7 +91,7 @@ class Pytest(Kind):
         for entry in errors:
             attempt = Attempt(outcome="error", message=entry["message"], details=entry["details"])
             module = Test(id=entry["id"], result=attempt)
-            if any(self.names(pattern, module) for names in self.suite.disable for pattern in names.patterns):
+            if any(self.entries_for(names, module.id) for names in self.suite.disable):
                 disabled_modules.append(module)  # it stays an error where the list does not hold
             else:
                 context.record.step_failed(f"collection: {entry['id'] or '.'}", attempt, output)
