@@ -7,7 +7,7 @@ import heapq
 import itertools
 import random
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from accelci import events
@@ -60,21 +60,28 @@ class FakeExecutor:
     "lose worker", "lose host", "sicken card", or "leak" a process that cannot be killed.
     """
 
+    step_seconds = 1
+
     def __init__(self, tests, cells=None, hosts=None, *, widths=None, seed=0, timeout=3600, select=None, **options):
-        self.now, self._random = 1000.0, random.Random(seed)
-        self.tests, self.widths = tests, widths or {}
-        self.hosts = hosts or {"a": FakeHost()}
-        cells = tuple(cells or [cell()])
-        plan = Plan(name="ci", file=Path("ci.yaml"), timeout=timeout, selection=select or Selection(), cells=cells)
-        self.loop = Loop(plan, Options(**options), "run", {each.name: [*self.hosts] for each in cells}, clock=self)
-        self.commands, self.events, self.attempts = [], [], Counter()
+        self.tests, self.widths, self.attempts = tests, widths or {}, Counter()
         self.failing_builds = set()  # by cell
         self.requires = {}  # by test, the set-ups of its fixtures
-        self._fold = RunFold()
-        info = RunInfo(id="run", workflow="ci", started=self.now, cells=tuple(each.info for each in cells))
-        self._fold(events.RunStarted(info=info))
+        cells = tuple(cells or [cell()])
+        plan = Plan(name="ci", file=Path("ci.yaml"), timeout=timeout, selection=select or Selection(), cells=cells)
+        info = RunInfo(id="run", workflow="ci", started=1000.0, cells=tuple(each.info for each in cells))
+        self._start(plan, info, Options(**options), hosts or {"a": FakeHost()}, seed)
+
+    def _start(self, plan, info, options, hosts, seed):
+        self.now, self.hosts, self._random = info.started, hosts, random.Random(seed)
+        self.loop = Loop(plan, options, info.id, {each.name: [*hosts] for each in plan.selected}, clock=self)
+        self.commands, self.events, self._fold = [], [], RunFold()
         self._agenda, self._order, self._inbox = [], itertools.count(), deque([m.Tick()])
         self._threads, self._awaited, self._mail, self._stopped = {}, {}, defaultdict(deque), set()
+        self.record(events.RunStarted(info=info, at=self.now))
+
+    def record(self, event):
+        self.events.append(event)
+        self._fold(event)
 
     def time(self):
         return self.now
@@ -128,13 +135,12 @@ class FakeExecutor:
         self.commands.append(command)
         match command:
             case m.Emit(event):
-                self.events.append(event)
-                self._fold(event)
+                self.record(event)
             case m.PrepareCell(of, host):
                 self.after(self._moment(), lambda: self._prepare(of, host))
             case m.ResolveNeeds(of, needed):
-                verdicts = {other.name: self._fold.cell(other.name).verdict for other in needed}
-                self._inbox.append(m.NeedsResolved(of.name, verdicts, {}))
+                held = [other.name for other in needed if self._fold.holds(other.name)]
+                self._inbox.append(m.NeedsResolved(of.name, {name: self._fold.cell(name).verdict for name in held}, {}))
             case m.SurveyHost(host):
                 self.after(0.2, lambda: self.survey(host))
             case m.CloseProviders():
@@ -252,16 +258,21 @@ class FakeExecutor:
             devices = request.devices
             if not isinstance(start.job, jobs.RunTests):
                 devices = yield from self._step(request, start)
-            while devices is not None and (order := (yield from self._next_order(request))):
-                for test in order.tests:
-                    if survivors := (yield from self._attempt(request, devices, test.id, running)):
-                        return m.WorkerExited(lease, ExitReason.DONE, survivors=survivors)
+            survivors = None if devices is None else (yield from self._run_orders(request, devices, running))
         except _Exit as end:
             cut_short = [
                 (test, Attempt(outcome="not_run", message="cut short", started=at)) for test, at in running.items()
             ]
             return m.WorkerExited(lease, end.reason, end.cause, cut_short)
-        return m.WorkerExited(lease, ExitReason.DONE)
+        return m.WorkerExited(lease, ExitReason.DONE, survivors=survivors)
+
+    def _run_orders(self, request, devices, running):
+        """Returns what survives the worker, if anything does."""
+        while order := (yield from self._next_order(request)):
+            for test in order.tests:
+                if survivors := (yield from self._attempt(request, devices, test.id, running)):
+                    return survivors
+        return None
 
     def _fail_to_start(self, host):
         if host.broken_starts:
@@ -273,18 +284,9 @@ class FakeExecutor:
 
     def _step(self, request, start):
         """Returns the devices on which it goes on to run tests, or None."""
-        lease, post, result = request.lease, self._inbox.append, None
-        yield from self._wait(request, 1)
-        if isinstance(start.job, jobs.ListTests):
-            result = Listing(
-                tests=[
-                    Test(id=test, width=self.widths.get(test), requires=self.requires.get(test, ()))
-                    for test in self.tests
-                ]
-            )
-        elif isinstance(start.job, jobs.Build) and lease.cell in self.failing_builds:
-            post(m.StepFailed(lease, "build", Attempt(outcome="error", host=request.target.host)))
-        post(m.StepDone(lease, result))
+        lease, post = request.lease, self._inbox.append
+        yield from self._wait(request, self.step_seconds)
+        post(m.StepDone(lease, self._result_of(request, start.job)))
         if not (start.kind.can_prewarm and isinstance(start.job, jobs.ListTests | jobs.WarmUp)):
             return None
         hand_over = yield from self._ask(request, m.ProcessReady(lease), m.HandOver, may_take_long=True)
@@ -293,6 +295,16 @@ class FakeExecutor:
         self._hold(self.hosts[request.target.host], lease, hand_over.resources)
         post(m.HandedOver(lease, tuple(map(id_of, hand_over.devices))))
         return hand_over.devices
+
+    def _result_of(self, request, step):
+        if isinstance(step, jobs.Build) and request.lease.cell in self.failing_builds:
+            self._inbox.append(m.StepFailed(request.lease, "build", Attempt(outcome="error", host=request.target.host)))
+        if not isinstance(step, jobs.ListTests):
+            return None
+        tests = [
+            Test(id=test, width=self.widths.get(test), requires=self.requires.get(test, ())) for test in self.tests
+        ]
+        return Listing(tests=tests)
 
     def _attempt(self, request, devices, test, running):
         """Returns what survives the worker, if anything does."""
@@ -306,22 +318,30 @@ class FakeExecutor:
         if does == "ignore stop":
             yield _LONGEST_RUN
         yield from self._wait(request, _LONGEST_RUN if does == "hang" else 1 + self._moment())
-        if does == "lose host":
-            self.lose_host(name)
-        if does in ("lose host", "lose worker"):
-            raise _Exit(ExitReason.MACHINE_FAULT, Why.MACHINE_ERROR(text="the worker vanished"))
+        self._lose(name, does)
         del running[test]
-        outcome = {"fail": "failed", "sicken card": "not_run"}.get(does, "passed")
+        outcome = "failed" if does == "fail" else "passed"
         attempt = Attempt(outcome=outcome, host=name, devices=tuple(map(id_of, devices)), started=began, seconds=1)
         if does == "sicken card":
-            cause = Why.CARD_TURNED_SICK(vendor="fake", device=id_of(devices[0]), host=name, symptom="it is hot")
-            post(m.CardsTurnedSick(lease, name, devices[:1], cause))
-            self.hosts[name].sick.add(devices[0])
-            self.survey(name)
-            post(m.TestFinished(lease, test, attempt, spoiled_by="card"))
-            raise _Exit(ExitReason.CARD_FAULT, cause)
+            self._sicken_card(request, devices, test, attempt)
         post(m.TestFinished(lease, test, attempt))
         if does == "leak":
             self.hosts[name].sick.update(devices)
             return "pid 7"
         return None
+
+    def _lose(self, host, does):
+        """Ends the worker, if that is what it `does`."""
+        if does == "lose host":
+            self.lose_host(host)
+        if does in ("lose host", "lose worker"):
+            raise _Exit(ExitReason.MACHINE_FAULT, Why.MACHINE_ERROR(text="the worker vanished"))
+
+    def _sicken_card(self, request, devices, test, attempt):
+        lease, name, post = request.lease, request.target.host, self._inbox.append
+        cause = Why.CARD_TURNED_SICK(vendor="fake", device=id_of(devices[0]), host=name, symptom="it is hot")
+        post(m.CardsTurnedSick(lease, name, devices[:1], cause))
+        self.hosts[name].sick.add(devices[0])
+        self.survey(name)
+        post(m.TestFinished(lease, test, replace(attempt, outcome="not_run"), spoiled_by="card"))
+        raise _Exit(ExitReason.CARD_FAULT, cause)
