@@ -20,14 +20,19 @@ class SkippedEntries:
     """Owns a cell's skipped entries. One can stand for many tests: for a folder, a file or all cases of a function."""
 
     def __init__(self, messages: Iterable[tuple[str, str]]) -> None:
-        self._ids = {name.partition("[")[0] if why.startswith(_NO_PARAMETERS) else name: name for name, why in messages}
+        self._ids = {_prefix(name, message): name for name, message in messages}
 
-    def holding(self, test: str) -> str | None:
-        """The entry that stands for a test which has none of its own."""
+    def entry_for(self, test: str) -> str:
+        """The entry that stands for a test which has none of its own. Without one, the test's own id."""
         if not self._ids or "::" not in test:  # CTest's and GoogleTest's names have no such parts
-            return None
+            return test
         parts = (test[: found.start()] for found in _BOUNDARY.finditer(test.partition("[")[0] + "["))
-        return next((self._ids[part] for part in (*parts, ".") if part in self._ids), None)
+        return next((self._ids[part] for part in (*parts, ".", "") if part in self._ids), test)
+
+
+def _prefix(entry: str, message: str) -> str:
+    """What the ids of its tests start with. pytest 7 names a package after its `__init__.py`."""
+    return entry.partition("[")[0] if message.startswith(_NO_PARAMETERS) else entry.removesuffix("/__init__.py")
 
 
 class Standing:
@@ -39,7 +44,7 @@ class Standing:
         self._skipped = SkippedEntries((test.id, test.message) for test in idle)
 
     def __call__(self, test: str) -> TestResult | None:
-        return self._tests.get(test) or self._tests.get(self._skipped.holding(test) or test)
+        return self._tests.get(test) or self._tests.get(self._skipped.entry_for(test))
 
 
 def files_behind(test: str, skip: TestResult, planned: CellInfo) -> list[str]:
@@ -91,7 +96,7 @@ class NewSkips:
         for test in dict.fromkeys([*past.latest, *(test for origin in origins for test in origin.unaccepted)]):
             if (skip := standing(test)) is None or skip.outcome != "skipped":
                 continue
-            before = past.latest.get(test) or past.latest.get(skipped_before.holding(test) or test)
+            before = past.latest.get(test) or past.latest.get(skipped_before.entry_for(test))
             if before is None or before.step or before.outcome == "not_run":
                 continue
             if before.outcome != "skipped" or test in before.origin.unaccepted:
@@ -126,10 +131,12 @@ class NewSkips:
         changes = with_old_blocks(earlier.comparison, earlier.info).changes
         known = [change for change in changes if change.kind == "now_skipped"]
         results = {cell.name: (cell, Standing(cell)) for cell in run.cells}
-        for change in (*known, *self._failures_that_skip(earlier, results)):
-            if change.cell not in results:
+        for found in (*known, *self._failures_that_skip(earlier, results)):
+            # A merge puts the workflow's name before a cell's, where two workflows have such a cell.
+            if not (held := results.get(f"{earlier.info.workflow}/{found.cell}") or results.get(found.cell)):
                 continue
-            cell, standing = results[change.cell]
+            cell, standing = held
+            change = replace(found, cell=cell.name)
             now, planned = standing(change.test), self._planned_as(cell)
             if not (now.outcome in ("skipped", "not_run") if now else not cell.listed):
                 continue
@@ -217,7 +224,7 @@ def new_skips_message(cell: CellResult, planned: CellInfo, blocking: Sequence[Ch
         lines.append("`fail_on_new_skips: true` allows no new skip. To accept one, take that key out of the suite.")
         return "\n".join(lines)
     files = _some(file for skip in skips for file in files_behind(skip.id, skip, planned))
-    example = f" ({skips[0].id})" if skips else ""
+    example = f" ({skips[0].id})" if skips and skips[0].id else ""
     edit = f", or edit the file that skips it ({files})" if files else ""
     lines += [
         f"To accept a skip, name it in the suite's `disable`{example}{edit}.",

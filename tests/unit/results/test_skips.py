@@ -86,7 +86,9 @@ def test_each_setting_against_each_excuse(main, edited, model, excuse):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
+        ("", ""),  # pytest 7 skips the whole session for one folder's conftest
         ("tests/gpu", ""),
+        ("tests/gpu/__init__.py", ""),
         ("tests/gpu/test_a.py", ""),
         ("tests/gpu/test_a.py::TestA", ""),
         ("tests/gpu/test_a.py::TestA::test_it[NOTSET]", "got empty parameter set for (n)"),
@@ -184,6 +186,16 @@ def test_a_blocking_skip_stands_elsewhere_until_the_test_runs_or_an_edit_accepts
     assert main.pull("passed", inputs=[red], **elsewhere).verdict == "passed"
     assert found(main.pull(tests, "helper.py", inputs=[red], **elsewhere)) == ("passed", "asked_for")
     assert found(main.pull(tests, inputs=[red], setting=False, **elsewhere)) == ("passed", None)
+
+
+def test_a_blocking_skip_follows_its_cell_into_a_merge_of_two_workflows(main, runs, project):
+    main.pull("passed", workflow="nightly")
+    other = runs.folder.path
+    main.pull(SKIP, "ops.py")
+    changes = (
+        project.accelci("merge", other, runs.folder.path, "--out", "gate").expect(1).results["comparison"]["changes"]
+    )
+    assert [(change["cell"], change["test"]) for change in changes if change["blocks"]] == [("ci/unit/box", T)]
 
 
 def test_only_a_rerun_with_a_chosen_baseline_overrules_its_input(main, runs):

@@ -208,7 +208,7 @@ class HistoryBaseline:
                 if known := latest.get(name):
                     wanted = known.outcome == "not_run"
                 else:
-                    wanted = execution is executions[0] or not (whole or step or skipped_since.holding(name))
+                    wanted = execution is executions[0] or not (whole or step or skipped_since.entry_for(name) != name)
                 if wanted:
                     latest[str(name)] = _result(execution, outcome, seconds, cause, step, host, origin)
             whole = whole or bool(execution["whole"])
