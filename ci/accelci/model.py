@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from accelci.causes import Cause
+from accelci.names import stored_path
 
 Outcome = Literal["passed", "flaky", "failed", "error", "skipped", "not_run"]
 Verdict = Literal["passed", "failed", "inconclusive", "cancelled"]
@@ -184,6 +185,11 @@ class RunInfo:
     selection: Selection = field(default_factory=Selection)
     lineage: Lineage | None = None  # set once the run has been compared
     fingerprints: str = ""  # of each file of the source: see `results/fingerprints.py`
+
+    def __post_init__(self) -> None:
+        for name in ("folder", "workflow_file"):  # `rerun` opens these
+            if path := getattr(self, name):
+                object.__setattr__(self, name, stored_path(path))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -76,6 +76,16 @@ def first_match(patterns: Iterable[str], test: str) -> str | None:
     return next((pattern for pattern in patterns if matches(pattern, test)), None)
 
 
+def storable(text: str) -> str:
+    """A byte of a file's name that is not UTF-8 is spelled out, as `\\udccf`, since JSON and SQLite cannot hold it."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def stored_path(text: str) -> str:
+    """The path that `storable` made this text from."""
+    return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda spelled: chr(int(spelled[1], 16)), text)
+
+
 def did_you_mean(typed: str, valid: Iterable[str]) -> str:
     """A sentence that names the nearest valid spelling, or else lists them all."""
     choices = sorted(valid)

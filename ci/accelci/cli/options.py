@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from accelci.errors import UsageError
-from accelci.names import DEFAULT_WORKFLOW
+from accelci.names import DEFAULT_WORKFLOW, storable
 
 _YAML = (".yaml", ".yml")
 
@@ -48,7 +48,9 @@ ReportUrl = Annotated[str | None, Option(metavar="URL", help="Where statuses lin
 def workflow_and_tests(first: Path, tests: list[str]) -> tuple[Path, list[str]]:
     """`accelci run tests/test_comm.py` leaves the workflow out."""
     is_test = first.suffix == ".py" or "::" in str(first) or not (first.suffix in _YAML or os.path.isfile(first))
-    return (DEFAULT_WORKFLOW, [str(first), *tests]) if is_test and DEFAULT_WORKFLOW.is_file() else (first, tests)
+    if is_test and DEFAULT_WORKFLOW.is_file():
+        first, tests = DEFAULT_WORKFLOW, [str(first), *tests]
+    return first, [storable(test) for test in tests]  # as in an id
 
 
 def trusted_ref_of(untrusted: bool, base: str | None) -> str | None:

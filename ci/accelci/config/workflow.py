@@ -14,7 +14,7 @@ from accelci.config.expressions import holds_expression
 from accelci.config.hami import hami_config_from
 from accelci.config.settings import TOOLKIT_VENDORS, Header, Requires, Runner, Settings
 from accelci.errors import UsageError
-from accelci.names import did_you_mean
+from accelci.names import did_you_mean, storable
 
 Role = Literal["runner", "suite"]
 NAME = r"\w[\w.+-]*"
@@ -125,7 +125,7 @@ def read_workflow(file: Path) -> Workflow:
 
 def workflow_from(document: Node, file: Path) -> Workflow:
     section = Section("the workflow", document, (*Header.model_fields, "runners", "suites", "matrix"))
-    header = section.validate(Header, {"name": file.stem}, {})
+    header = section.validate(Header, {"name": storable(file.stem)}, {})
     if not is_one_line(header.name):
         raise section.error("its name must be one line of printable text.", "name")
     default_runners = {"cpu": Node({}, document.place)}

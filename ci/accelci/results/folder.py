@@ -10,19 +10,21 @@ import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 from pydantic import Field, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError
 
 from accelci.errors import UsageError
 from accelci.events import Event
 from accelci.model import RUN_FORMAT, CellResult, Run, TestResult
+from accelci.names import storable
 from accelci.results.fold import fold
 
 REPORTS = Path("reports")
 LATEST = REPORTS / "latest"
 _TESTS_A_PIECE = 1_000
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 def new_run_id() -> str:
@@ -150,6 +152,21 @@ def _point_latest_at(run_id: str) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _json(adapter: TypeAdapter[Any], value: object, exclude: set[str] | None = None) -> bytes:
+    try:
+        return adapter.dump_json(value, exclude=exclude)
+    except PydanticSerializationError:  # it holds the name of a file that is not UTF-8
+        return _ANY.dump_json(_storable(adapter.dump_python(value, exclude=exclude)))
+
+
+def _storable(value: object) -> object:
+    if isinstance(value, dict):
+        return {_storable(key): _storable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(each) for each in value]
+    return storable(value) if type(value) is str else value
+
+
 def results_json(run: Run) -> Iterator[bytes]:
     """In pieces: as one text it would take more memory than the run itself."""
     tests = TypeAdapter(tuple[TestResult, ...])
@@ -159,14 +176,14 @@ def results_json(run: Run) -> Iterator[bytes]:
         yield _open_at(cell, "tests")
         for start in range(0, len(cell.tests), _TESTS_A_PIECE):
             yield b"," if start else b""
-            yield tests.dump_json(cell.tests[start : start + _TESTS_A_PIECE])[1:-1]
+            yield _json(tests, cell.tests[start : start + _TESTS_A_PIECE])[1:-1]
         yield b"]}"
     yield b"]}\n"
 
 
 def _open_at(record: Run | CellResult, field: str) -> bytes:
     """The record's other fields, and then this one up to its opening bracket."""
-    return to_json(record, exclude={field}, inf_nan_mode="null")[:-1] + f',"{field}":['.encode()
+    return _json(_ANY, record, exclude={field})[:-1] + f',"{field}":['.encode()
 
 
 @cache
@@ -188,7 +205,7 @@ class Journal:
 
     def __call__(self, event: Event) -> None:
         kind: type = type(event)
-        line = memoryview(_writer(kind).dump_json(event) + b"\n")
+        line = memoryview(_json(_writer(kind), event) + b"\n")
         size = len(line)
         try:
             while line:

@@ -32,7 +32,38 @@ def _listing() -> Message:
         said = " ".join(done.stderr.split())[:250]
         sys.exit(f"ctest could not list the tests: {said or 'it wrote no JSON, which takes CMake 3.14 or newer'}")
     listing: Message = json.JSONDecoder(strict=False).raw_decode(done.stdout, start.start())[0]
+    if paths := _paths_not_in_utf_8():
+        text = json.dumps(listing)
+        for path in paths:
+            text = text.replace(json.dumps(_as_ctest_writes(path))[1:-1], json.dumps(os.fsdecode(path))[1:-1])
+        listing = json.loads(text)
     return listing
+
+
+def _paths_not_in_utf_8() -> list[bytes]:
+    """The folder on the way here whose name is not, and what it holds, since CTest also spoils the next letters."""
+    found = re.match(r".*[\udc80-\udcff][^/]*", os.getcwd(), re.DOTALL)
+    if not found:
+        return []
+    folder = os.fsencode(found[0])
+    return sorted([folder, *(os.path.join(folder, name) for name in os.listdir(folder))], key=len, reverse=True)
+
+
+def _as_ctest_writes(path: bytes) -> str:
+    """Its JSON library takes any byte above 127 for the start of a character of UTF-8."""
+    text = ""
+    while path:
+        first = path[0]
+        size = 1 if first < 0x80 or first >= 0xF8 else 2 if first < 0xE0 else 3 if first < 0xF0 else 4
+        code = first & (0xFF, 0x1F, 0x0F, 0x07)[size - 1]
+        for byte in path[1:size]:
+            code = code << 6 | byte & 0x3F
+        whole = len(path) >= size and first < 0xF8
+        valid = whole and (0, 0x80, 0x800, 0x10000)[size - 1] <= code and not 0xD800 <= code < 0xE000
+        code = 0x10000 + (code - 0x10000) % 0x100000 if code > 0xFFFF else code
+        text += chr(code) if valid else "\N{REPLACEMENT CHARACTER}"
+        path = path[size if whole else 1 :]
+    return text
 
 
 def _missing_programs() -> dict[str, str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, Case, TestResult
+from accelci.names import storable
 from accelci.results.foreign import limits
 from accelci.results.foreign.collector import READING, NotResultsError, ResultCollector, result_of, shortened
 from accelci.results.foreign.ctest import CTestLog, read_last_test_log
@@ -128,7 +129,7 @@ def _read_output(output: str) -> tuple[ResultCollector, _Logs]:
     """What one program printed. Its exit status is known elsewhere, so only its cases matter."""
     found = ResultCollector("the output")
     logs = _Logs(found)
-    for line in _lines([output.encode(errors="backslashreplace").decode()]):
+    for line in _lines([storable(output)]):
         if _LEFT_OUT.fullmatch(line):
             logs.googletest.forget_running()
         logs.feed(line)

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from accelci.model import Attempt
+from accelci.names import storable
 from accelci.suites.base import LeaseContext
 
 _SEPARATORS = {"string": "", "path_list": ":", "cmake_list": ";"}
@@ -72,7 +73,7 @@ def list_entries(context: LeaseContext) -> EntryList | tuple[Attempt, bytes]:
     entries: dict[str, Entry] = {}
     seen: Counter[str] = Counter()
     for found in said["entries"]:  # folders may repeat a name
-        name = unique = found["name"].encode(errors="backslashreplace").decode()
+        name = unique = storable(found["name"])
         while unique in entries:
             seen[name] += 1
             unique = f"{name} #{seen[name] + 1}"
