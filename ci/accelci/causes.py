@@ -44,6 +44,31 @@ class Why(str, Enum):
     REQUIRED_TEST_FAILED = "required_test_failed", "it requires {test}, which did not pass"
     DEPENDENCY_CYCLE = "dependency_cycle", "it waits for tests that in turn wait for it"
     FIXTURE_SERVER_LOST = "fixture_server_lost", "its fixture's server ended with the worker that had it"
+    STILL_FAILS = "still_fails", "what failed before the edit still fails, so the rest is not run"
+    CELL_NOT_CHOSEN = "cell_not_chosen", "the source has changed since its last result, and `--cell` leaves it out"
+
+    # What the judge finds missing.
+    NO_INPUT = "no_input", "no input holds this cell's results"
+    ONLY_NAMED = "only_named", "the inputs ran only the tests that were named"
+    NARROWED_BY_VARIABLE = (
+        "narrowed_by_variable",
+        "{variable} left some tests out. If the suite is meant to be so, set it in the workflow's `env`",
+    )
+    DIFFERENT_SOURCES = "different_sources", "the inputs ran different sources, and a verdict is about one"
+    SHARDS_MISSING = "shards_missing", "no input lists the tests of shard {shards}"
+    SHARD_COUNTS_DIFFER = "shard_counts_differ", "the shards are of different splits: into {counts}"
+    SHARD_LISTINGS_DIFFER = (
+        "shard_listings_differ",
+        "the shards are of different plans: their listings differ. Give every job the same source and devices",
+    )
+    SHARD_SPLITS_DIFFER = (
+        "shard_splits_differ",
+        "the shards are of different splits. Give every job the same --durations and the same selection",
+    )
+    SKIPPED_BESIDE_FAILURE = (
+        "skipped_beside_failure",
+        "{tests} skipped while {test} had not passed, and it has since. `accelci rerun` runs them",
+    )
 
     # Selection.
     DISABLED_BY_SUITE = "disabled_by_suite", "disabled by the suite"
@@ -51,6 +76,7 @@ class Why(str, Enum):
     TOO_WIDE = "too_wide", "needs {width} devices, and runner {runner} has {widest}"
     WIRING = "wiring", "needs {width} devices, which the wiring does not allow: {rule}"
     NAME_MATCHES_NOTHING = "name_matches_nothing", "no test matches {name}"
+    PROBABLY_MEANT = "probably_meant", "did you mean {name}?"
     ENTRY_MATCHES_NOTHING = "entry_matches_nothing", "the entry {name} of {list} matches no test"
     TESTS_FOR_STALE = "tests_for_stale", "`tests_for` names {name}, which matches no test, so all run"
     TESTS_FOR_SKIPPED = "tests_for_skipped", "`tests_for` names only tests that are disabled or too wide, so all run"

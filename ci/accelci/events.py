@@ -16,6 +16,8 @@ from accelci.model import (
     NotRunReason,
     Quarantine,
     RunInfo,
+    Scope,
+    Session,
     Share,
     SkipReason,
     TestResult,
@@ -58,7 +60,18 @@ class PlannedTest:
 class CellListed(_Event):
     event: Literal["cell_listed"] = "cell_listed"
     cell: str
-    tests: tuple[PlannedTest, ...]
+    tests: tuple[PlannedTest, ...]  # each awaits an attempt from now on, even if it has had one
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CellScoped(_Event):
+    """What this run's session of the cell owes, as its listing shows."""
+
+    event: Literal["cell_scoped"] = "cell_scoped"
+    cell: str
+    scope: Scope
+    matched: tuple[str, ...] = ()  # as in `Session`
+    carries: bool = False  # it leaves out tests that an earlier run has answered
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -145,7 +158,10 @@ class ResultsImported(_Event):
     event: Literal["results_imported"] = "results_imported"
     cell: str
     tests: tuple[TestResult, ...]
-    listed: bool = True
+    listed: bool = True  # only where `sessions` is None
+    sessions: tuple[Session, ...] | None = (
+        None  # those that made them, in an event after the last batch; None for another tool's
+    )
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -231,6 +247,7 @@ Event = (
     RunStarted
     | DevicesFound
     | CellListed
+    | CellScoped
     | CellSharded
     | WorkerStarted
     | WorkerEnded

@@ -11,12 +11,13 @@ Verdict = Literal["passed", "failed", "inconclusive", "cancelled"]
 NotRunReason = Literal["machine", "needs", "stopped", "cancelled"]
 SkipReason = Literal["too_wide", "disabled"]
 LabelKind = Literal["new", "already_failing", "flaky", "machine", "unknown"]
+Coverage = Literal["all", "change", "part"]
 ChangeKind = Literal["now_skipped", "fixed", "added", "removed", "slower"]
 Excuse = Literal["asked_for", "already_skipped", "versions_differ", "no_change", "skips_at_times"]
 
 OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "error", "skipped", "not_run")
 FAILURES: frozenset[Outcome] = frozenset({"failed", "error"})
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -66,6 +67,7 @@ class Attempt:
     device_log: str | None = None  # the driver's own logs, relative to the run's folder
     shared_teardown: bool = False  # it failed as a shared fixture ended, so a pass by itself would prove nothing
     skip_files: tuple[str, ...] = ()  # if it skipped: the test's file and those that skip it, within the repository
+    by_mark: bool = False  # skipped by a mark, by `importorskip` or in the listing, so no other test is the cause
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -86,6 +88,8 @@ class TestResult:
     leaks: tuple[str, ...] = ()  # processes that it left behind
     carried_from: str | None = None  # the id of the earlier run that this result comes from
     skip_files: tuple[str, ...] = ()  # as an attempt's, where the listing alone decided to skip it
+    session: str | None = None  # the id of the run that executed it; None for another tool's, and if `implied`
+    implied: bool = False  # no result, but the judge's word on what is owed or wrong
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -115,13 +119,63 @@ class Share:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Scope:
+    """The tests of a cell that a session is asked for. With no field set, that is all of them."""
+
+    names: tuple[str, ...] = ()
+    changed_since: str | None = None
+    shard: tuple[int, int] | None = None  # I and N
+    variable: str = ""  # an inherited one that narrows the listing, such as PYTEST_ADDOPTS
+    value: str = ""  # a digest of that variable's
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Session:
+    """One execution of a cell, in one run: what it owed, and how far it got."""
+
+    run: str
+    started: float
+    actions_run: int | None = None
+    actions_attempt: int | None = None
+    job: tuple[int, int] | None = None  # the shard that its run was, even where this cell was not split
+    scope: Scope = field(default_factory=Scope)
+    shares: tuple[Share, ...] = ()
+    matched: tuple[str, ...] = ()  # the names on the command line that match some of its tests
+    listed: bool = False
+    complete: bool = False  # it ran its whole scope itself, and its workers were seen to end
+    unpassed: tuple[str, ...] = ()  # tests that had failed or not run; kept only where another test skipped itself
+
+    @classmethod
+    def of(cls, run: "RunInfo", cell: str) -> "Session":
+        """As it is planned. Its listing may show that the scope is wider."""
+        asked, shard = run.selection, run.selection.shard
+        job = (shard.index, shard.count) if shard else None
+        scope = Scope(
+            names=asked.tests,
+            changed_since=None if asked.tests else asked.changed_since,
+            shard=job if shard and cell in shard.cells else None,
+        )
+        return cls(
+            run=run.id,
+            started=run.started,
+            actions_run=run.actions_run,
+            actions_attempt=run.actions_attempt,
+            job=job,
+            scope=scope,
+        )
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class CellResult:
-    """One cell's verdict and tests."""
+    """One cell's evidence. The judge sets `verdict`, `listed`, `coverage` and `shares` from it."""
 
     name: str
-    verdict: Verdict
+    verdict: Verdict = "inconclusive"
     tests: tuple[TestResult, ...]
+    duplicates: tuple[TestResult, ...] = ()  # other sessions' results that stand beside the one in `tests`
+    sessions: tuple[Session, ...] = ()  # oldest first
     listed: bool = True  # False where its tests are not known
+    coverage: Coverage = "all"  # which of its tests were listed: all, those that the change affects, or a part
     versions: dict[str, dict[str, str]] = field(default_factory=dict)  # by host: model, driver, toolkit, image...
     shares: tuple[Share, ...] = ()  # the shards that it holds; none where it is not split
 
@@ -180,6 +234,7 @@ class RunInfo:
     dirty: bool = False  # the source had uncommitted edits
     untrusted: bool = False  # a fork's code ran
     trusted_ref: str | None = None  # if untrusted, the commit that the runners came from
+    merged: bool = False  # it is a merge, or a re-run of one, so it owes its cells whole
     mixed: bool = False  # holds results of different sources, so it speaks for no commit
     cells: tuple[CellInfo, ...] = ()  # all of the workflow's, selected or not
     selection: Selection = field(default_factory=Selection)

@@ -86,6 +86,17 @@ def stored_path(text: str) -> str:
     return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda spelled: chr(int(spelled[1], 16)), text)
 
 
+def probably_meant(typed: str, tests: Iterable[str]) -> str | None:
+    """The test, function or file that is spelled most like a name that matches nothing."""
+    whole = {name for test in tests for name in (test, test.partition("[")[0], test.partition("::")[0])}
+    # The path that all of a file's tests share would outweigh their names.
+    owner, _, last = typed.rpartition("::")
+    if inside := {name.rpartition("::")[2]: name for name in whole if owner and matches(owner, name) and "::" in name}:
+        return next((inside[name] for name in difflib.get_close_matches(last, inside, n=1)), None)
+    short = {name.rpartition("::")[2].rpartition("/")[2] for name in whole if "[" not in name}
+    return next(iter(difflib.get_close_matches(typed, whole | short, n=1)), None)
+
+
 def did_you_mean(typed: str, valid: Iterable[str]) -> str:
     """A sentence that names the nearest valid spelling, or else lists them all."""
     choices = sorted(valid)

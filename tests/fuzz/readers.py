@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 from accelci.errors import UsageError
 from accelci.model import Case, TestResult
 from accelci.results.foreign import cases_in_output, nothing_ran, read_results
-from accelci.results.verdict import cell_verdict
+from accelci.results.verdict import blocks
 
 RESULTS = TypeAdapter(tuple[TestResult, ...])
 CASES = TypeAdapter(tuple[Case, ...])
@@ -86,7 +86,7 @@ def check(data, file):
     assert RESULTS.validate_json(RESULTS.dump_json(tests)) == tests
     assert len({test.id for test in tests}) == len(tests)
     if data.startswith(b"<?xml") and not data.rstrip().endswith(b">"):
-        assert cell_verdict(tests) != "passed", "cut off, and green"
+        assert not tests or any(map(blocks, tests)), "cut off, and green"
 
 
 def main():

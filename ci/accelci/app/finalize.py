@@ -14,11 +14,12 @@ from accelci.errors import MachineError, UsageError
 from accelci.events import Emit, RunCompared
 from accelci.model import Comparison, Lineage, Run
 from accelci.results.comparison import RunBaseline, compare, inherited
+from accelci.results.fold import with_comparison
 from accelci.results.folder import Journal, RunFolder
 from accelci.results.history.database import HistoryError, reading, record
 from accelci.results.history.lineage import lineage_of
 from accelci.results.history.queries import HistoryBaseline
-from accelci.results.verdict import exit_status, with_comparison
+from accelci.results.verdict import exit_status, judge
 
 _STARTING_SECONDS = 0.1
 _WRITERS = ("accelci.report.write", "accelci.report.summary", "accelci.github.job", "rich.console", "rich.table")
@@ -121,7 +122,7 @@ def _stored(run: Run, folder: RunFolder, event: RunCompared, reporter: Reporter)
                 journal(event)
         except OSError as error:
             reporter.say(f"warning: cannot store the labels in {folder.journal}: {error.strerror}")
-    return with_comparison(run, event)
+    return judge(with_comparison(run, event))
 
 
 def _record(run: Run) -> HistoryError | None:

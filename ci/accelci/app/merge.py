@@ -8,7 +8,8 @@ from accelci.errors import MachineError
 from accelci.report.text import one_line, plural
 from accelci.results.fold import RunFold
 from accelci.results.folder import Journal, RunFolder, new_run_id
-from accelci.results.merge.runs import Inputs, merged_events
+from accelci.results.merge.inputs import Inputs
+from accelci.results.merge.runs import merged_events
 
 _PASSED_OVER_SHOWN = 10
 

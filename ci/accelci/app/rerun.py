@@ -15,36 +15,26 @@ from accelci import events
 from accelci.app.execute import prepare_run
 from accelci.app.publish import Destination
 from accelci.app.workspace import Workspace
+from accelci.causes import Why
 from accelci.dispatch.options import Options
 from accelci.errors import UsageError
 from accelci.git import GitError, git, git_or_none, top_level
 from accelci.github.context import commit_id
 from accelci.github.pulls import Pull, download_latest, get_pull, load_as_data
 from accelci.github.statuses import Target
-from accelci.model import CellResult, Run, RunInfo, Selection, TestResult
+from accelci.model import CellResult, Run, RunInfo, Scope, Selection
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell
 from accelci.plan.shards import ShardTests
 from accelci.report.text import spelled
+from accelci.results.carry import CellInput, imported
 from accelci.results.folder import RunFolder
-from accelci.results.merge.cells import carry
-from accelci.results.verdict import blocks
+from accelci.results.verdict import Owed, owed
 
 _DIGEST = re.compile(r"(?:(?P<name>[\w][\w./:-]*)@)?sha256:[0-9a-f]{64}", re.ASCII)
 # A relative core.hooksPath or core.fsmonitor would name a program in the tree, which may be a fork's.
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)([^/]+/[^/]+?)(?:\.git)?/?")
-
-
-def _settled(cell: CellResult, fail_on_flaky: bool) -> set[str]:
-    """The tests that need not run again."""
-    # A worker that died at exit casts doubt on every test that it ran. A file that could not be collected does not.
-    if not cell.listed or any(test.step and not test.id.startswith("collection: ") for test in cell.tests):
-        return set()
-    owed = [test for test in cell.tests if test.outcome == "not_run" or blocks(test, fail_on_flaky=fail_on_flaky)]
-    if not owed or any(attempt.shared_teardown for test in owed for attempt in test.attempts):
-        return set()
-    return {test.id for test in cell.tests} - {test.id for test in owed}
 
 
 def _with_needs(names: Collection[str], planned: Mapping[str, Cell], earlier: Run) -> set[str]:
@@ -86,76 +76,90 @@ class Rerun:
     """Owns the choice of what runs again and what is carried over. `planned` is the new run."""
 
     def __init__(self, source: PreviousRun, only: Collection[str], options: Options, out: Path | None) -> None:
-        self._folder, self._earlier = source.folder, source.run
+        self._source, self._earlier = source, source.run
         earlier, workflow = source.run.info, source.workflow
         if earlier.untrusted and earlier.trusted_ref is None:
             raise UsageError("the run is untrusted, and records no base. Start it with `accelci run --untrusted`.")
         workspace = Workspace(workflow, earlier.trusted_ref if earlier.untrusted else None, out)
-        whole = workspace.plan(Selection(changed_since=earlier.selection.changed_since))
-        planned = {cell.name: cell for cell in whole.cells}
-        wanted = _with_needs(only, planned, source.run)
-        unfinished = [c for c in self._earlier.cells if c.verdict != "passed" and (c.name in wanted or not only)]
-        if gone := [cell.name for cell in unfinished if cell.name not in planned]:
+        plan = workspace.plan(Selection(changed_since=earlier.selection.changed_since))
+        planned = {cell.name: cell for cell in plan.cells}
+        wanted = _with_needs(only, planned, source.run) if only else None
+        unfinished = [cell for cell in source.run.cells if cell.verdict != "passed"]
+        if gone := [
+            cell.name for cell in unfinished if cell.name not in planned and (not wanted or cell.name in wanted)
+        ]:
             raise UsageError(f"{workflow} has no cell {gone[0]!r}, which is to be run again. Start a new run instead.")
-        self._settled = {cell.name: _settled(cell, planned[cell.name].info.fail_on_flaky) for cell in unfinished}
-        shard_tests = {
-            cell.name: ShardTests(cell.shares[0], frozenset(test.id for test in cell.tests if not test.step))
-            for cell in unfinished
-            if cell.shares
-        }
+        left = {each.name: owed(each, planned[each.name].info, earlier) for each in unfinished if each.name in planned}
+        # A job's untracked files, such as what it downloaded, are no part of the commit.
+        digest = earlier.source_digest if source.target and not earlier.dirty else workspace.revision.digest
+        new_cells = planned.keys() - {cell.name for cell in earlier.cells}
+        self._edited = digest != earlier.source_digest or earlier.mixed or bool(new_cells)
+        selection = replace(earlier.selection, repeat=1, tests=() if earlier.merged else earlier.selection.tests)
+        if self._edited:
+            plan = workspace.plan(selection)
+            options, cells = self._failures_first(options, left, selection), tuple(cell.info for cell in plan.cells)
+            due = {cell.name for cell in plan.selected}
+        else:
+            options, cells, due = self._only_what_is_owed(options, left), earlier.cells, set(left)
+        self._run_now = due & wanted if wanted else due
+        self._put_off = [cell.name for cell in cells if cell.name in due - self._run_now]
         self._warnings: list[str] = []
-        for result in unfinished if source.target else ():
-            planned[result.name] = on_recorded_image(planned[result.name], result, earlier.untrusted, self._warnings)
-        selection = replace(earlier.selection, repeat=1)
-        cells = (replace(c, info=replace(c.info, selected=c.name in self._settled)) for c in planned.values())
-        new = prepare_run(workspace, replace(whole, selection=selection, cells=tuple(cells)), options)
-        now = new.info
-        if source.target:  # a job's untracked files, such as what it downloaded, are no part of the commit
-            digest = now.source_digest if earlier.dirty else earlier.source_digest
+        plan = replace(plan, selection=selection, cells=tuple(map(self._as_planned_now, plan.cells)))
+        new = prepare_run(workspace, plan, options)
+        info = replace(new.info, source_digest=digest, cells=cells, merged=earlier.merged)
+        if source.target:
             in_tree = workflow.relative_to(top_level(workflow.parent) or workflow.parent)
-            now = replace(now, source_digest=digest, workflow_file=str(in_tree), folder=str(top_level(Path.cwd())))
-        self._source_changed = now.source_digest != earlier.source_digest
-        # A disabled test that the change had enabled must not now pass for skipped, even if the base is out of reach.
-        attempted = {cell.name: {test.id for test in cell.tests if test.reason != "disabled"} for cell in unfinished}
-        enabled = {} if self._source_changed else attempted
-        carries = any(self._settled.values()) or len(unfinished) < len(self._earlier.cells)
-        known = {cell.name for cell in earlier.cells}
-        added = [replace(cell.info, selected=False) for cell in whole.cells if cell.name not in known]
-        mixed = (carries and (earlier.mixed or self._source_changed)) or bool(added)
-        self.planned = replace(
-            new,
-            info=replace(now, cells=(*earlier.cells, *added), mixed=mixed),
-            options=replace(new.options, settled=self._settled, enabled=enabled, shard_tests=shard_tests),
-            carry=self._carry,
-            compared=(source.run,),
+            info = replace(info, workflow_file=str(in_tree), folder=str(top_level(Path.cwd())))
+        self.planned = replace(new, info=info, carry=self._carry, compared=(source.run,))
+
+    def _only_what_is_owed(self, options: Options, left: Mapping[str, Owed]) -> Options:
+        results = [cell for cell in self._earlier.cells if cell.name in left]
+        return replace(
+            options,
+            owed=left,
+            # A disabled test that the change had enabled must not now pass for skipped, even if the base is gone.
+            enabled={cell.name: {test.id for test in cell.tests if test.reason != "disabled"} for cell in results},
+            shard_tests={
+                cell.name: ShardTests(cell.shares[-1], frozenset(test.id for test in cell.tests if not test.step))
+                for cell in results
+                if cell.shares
+            },
+            names_used={name for cell in self._earlier.cells for each in cell.sessions for name in each.matched},
         )
+
+    def _failures_first(self, options: Options, left: Mapping[str, Owed], selection: Selection) -> Options:
+        scope = Scope(names=selection.tests, changed_since=selection.changed_since)
+        failing = {name: Owed(scope=scope, failed=each.failed) for name, each in left.items() if each.failed}
+        shard_tests = {name: ShardTests(None, each.failed) for name, each in failing.items()}
+        return replace(options, owed=failing, failures_first=bool(failing), shard_tests=shard_tests)
+
+    def _as_planned_now(self, cell: Cell) -> Cell:
+        cell = replace(cell, info=replace(cell.info, selected=cell.name in self._run_now))
+        results = self._earlier.cells if cell.info.selected and self._source.target else ()
+        for result in (result for result in results if result.name == cell.name):
+            cell = on_recorded_image(cell, result, self._earlier.info.untrusted, self._warnings)
+        return cell
 
     def _carry(self, folder: RunFolder) -> Iterator[events.Event]:
         earlier = self._earlier
         for warning in self._warnings:
             yield events.Notice(level="warning", text=warning)
-        if self._source_changed:
-            mixed = ": this run mixes results of both, and cannot be published" if self.planned.info.mixed else ""
-            text = f"the source has changed since run {earlier.info.id}{mixed}"
-            yield events.Notice(level="warning", text=text)
-        if not self._settled:
+        if self._edited:
+            text = f"the source has changed since run {earlier.info.id}, so nothing is carried over. Failures go first"
+            yield events.Notice(level="info", text=text)
+            why = Why.CELL_NOT_CHOSEN()
+            for name in self._put_off:
+                yield events.PassedOver(
+                    cell=name, tests=(), outcome="not_run", reason="stopped", message=str(why), cause=why
+                )
+                yield events.CellFinished(cell=name)
+            return
+        if not self._run_now:
             yield events.Notice(level="info", text=f"nothing in run {earlier.info.id} is left to run again")
         for cell in earlier.cells:
-            again = cell.name in self._settled
-            kept = [test for test in cell.tests if not again or self._keeps(cell.name, test)]
-            tests = carry(self._folder, cell.name, kept, folder)
-            marked = tuple(replace(test, carried_from=test.carried_from or earlier.info.id) for test in tests)
-            yield events.ResultsImported(cell=cell.name, tests=marked, listed=cell.listed and not again)
-            if cell.shares and (earlier.info.selection.shard or not again):
-                yield events.CellSharded(cell=cell.name, shares=cell.shares)
-            if not again:
-                for host, versions in cell.versions.items():
-                    yield events.VersionsRecorded(cell=cell.name, host=host, versions=versions)
+            yield from imported([CellInput(self._source.folder, earlier, cell)], cell.name, folder, marked=True)
+            if cell.name not in self._run_now:
                 yield events.CellFinished(cell=cell.name)
-
-    def _keeps(self, cell: str, test: TestResult) -> bool:
-        """On the same source, a failure stands until a new attempt replaces it, even if it is not collected now."""
-        return not test.step and (test.id in self._settled[cell] or not self._source_changed)
 
 
 def on_recorded_image(cell: Cell, result: CellResult, untrusted: bool, warnings: list[str]) -> Cell:

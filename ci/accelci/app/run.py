@@ -1,7 +1,7 @@
 """`accelci run`, its `--with` and `--shard`, and what `rerun` shares with it: signals, the folder and the reports."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,9 +17,11 @@ from accelci.errors import UsageError
 from accelci.model import RunInfo, Selection
 from accelci.plan.cells import Cell, Plan
 from accelci.plan.shards import parse_shard, sharded
+from accelci.results.carry import CellInput, imported
+from accelci.results.combine import combine, oldest_first
 from accelci.results.folder import RunFolder
 from accelci.results.history.queries import expected_seconds
-from accelci.results.merge.cells import CellInput, carry, oldest_first
+from accelci.results.verdict import is_new_skips, judge_cell
 
 if TYPE_CHECKING:
     from accelci.github.live import LiveStatuses
@@ -35,8 +37,7 @@ def plan_run(
 ) -> PlannedRun:
     previous = PreviousRuns(with_runs)
     plan = _shard_of(previous.plan(workspace, selection), shard, durations)
-    planned = prepare_run(workspace, plan, options)
-    return replace(planned, info=previous.joined(planned.info), carry=previous.carry)
+    return previous.joined(prepare_run(workspace, plan, options))
 
 
 def _shard_of(plan: Plan, shard: str | None, durations: Path | None) -> Plan:
@@ -78,65 +79,72 @@ def _folders(path: Path) -> list[RunFolder]:
         return [RunFolder(folder) for folder in sorted(below)]
 
 
-def _serves(held: CellInput, cell: Cell) -> bool:
+def _serves(inputs: Sequence[CellInput], cell: Cell) -> bool:
     """A pass counts only if it is of the whole cell, and its artifacts have arrived."""
-    lacks_artifacts = cell.suite.artifacts and not held.folder.artifacts(cell.name).is_dir()
-    return held.cell.verdict != "passed" or (held.whole and not lacks_artifacts)
+    result = judge_cell(combine([held.cell for held in inputs]), cell.info, inputs[-1].run.info)
+    sessions = {test.session for test in result.tests}
+    folders = [held.folder for held in inputs if any(each.run in sessions for each in held.cell.sessions)]
+    lacks_artifacts = cell.suite.artifacts and not any(folder.artifacts(cell.name).is_dir() for folder in folders)
+    return result.verdict != "passed" or (result.coverage != "part" and not lacks_artifacts)
 
 
 class PreviousRuns:
     """Owns the runs that `--with` names, and the choice of the cells that the new run takes from them."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
-        self._runs = oldest_first((folder, folder.load()) for path in paths for folder in _folders(path))
-        self._newest = {cell.name: CellInput(folder, run, cell) for folder, run in self._runs for cell in run.cells}
-        self._taken: list[CellInput] = []
-        self._edited = False
+        runs = ((folder, folder.load()) for path in paths for folder in _folders(path))
+        self._runs = oldest_first(runs, lambda held: held[1].info)
+        self._taken: dict[str, list[CellInput]] = {}
+        self._outdated: list[str] = []  # runs of other uncommitted edits
 
     def plan(self, workspace: Workspace, selection: Selection) -> Plan:
         plan = workspace.plan(selection)
         if not self._runs:
             return plan
-        done = {cell.name for cell in plan.cells if (held := self._newest.get(cell.name)) and _serves(held, cell)}
+        now, inputs = workspace.run_info(plan, ""), dict[str, list[CellInput]]()
+        for folder, run in self._runs:
+            if fault := _mismatch(run.info, now):
+                raise UsageError(f"--with: the run in {folder.path} {fault}.")
+            if run.info.source_digest != now.source_digest:
+                self._outdated.append(run.info.id)
+                continue
+            for result in (result for result in run.cells if result.sessions):
+                inputs.setdefault(result.name, []).append(CellInput(folder, run, result))
+        done = {cell.name for cell in plan.cells if cell.name in inputs and _serves(inputs[cell.name], cell)}
         plan = workspace.plan(selection, done)
         for cell in plan.selected:
             if plan.selection.runners and cell.info.runner not in plan.selection.runners:
-                lack = "has lost its artifacts or ran only some tests" if cell.name in self._newest else "is missing"
+                lack = "has lost its artifacts or ran only some tests" if cell.name in inputs else "is missing"
+                lack += " for the uncommitted files as they are now" if self._outdated else ""
                 raise UsageError(f"--with: {cell.name} is {cell.info.why}, but its result {lack}. Run it first.")
         needed = {suite for cell in plan.selected for suite in cell.suite.needs}
-        self._taken = [
-            self._newest[cell.name]
+        self._taken = {
+            cell.name: inputs[cell.name]
             for cell in plan.cells
             if cell.name in done and cell.info.suite in needed and not (cell.info.selected or cell.info.unaffected)
-        ]
+        }
         return plan
 
-    def joined(self, info: RunInfo) -> RunInfo:
+    def joined(self, planned: PlannedRun) -> PlannedRun:
         """The run that is about to start, with the cells that it takes over."""
-        for folder, run in self._runs:
-            if fault := _mismatch(run.info, info):
-                raise UsageError(f"--with: the run in {folder.path} {fault}.")
-        origins = {held.cell.name: held.run.info for held in self._taken}
-        self._edited = any(origin.source_digest != info.source_digest for origin in origins.values())
+        origins = {name: inputs[-1].run.info.id for name, inputs in self._taken.items()}
         cells = tuple(
-            replace(cell, selected=True, why=f"from run {origins[cell.name].id}") if cell.name in origins else cell
-            for cell in info.cells
+            replace(cell, selected=True, why=f"from run {origins[cell.name]}") if cell.name in origins else cell
+            for cell in planned.info.cells
         )
-        return replace(info, cells=cells, mixed=self._edited)
+        red = (
+            held.run for inputs in self._taken.values() for held in inputs if any(map(is_new_skips, held.cell.tests))
+        )
+        return replace(planned, info=replace(planned.info, cells=cells), carry=self._carry, compared=tuple(red))
 
-    def carry(self, folder: RunFolder) -> Iterator[events.Event]:
-        if self._edited:
-            text = "uncommitted files have changed since the earlier run: this one mixes both, and cannot be published"
+    def _carry(self, folder: RunFolder) -> Iterator[events.Event]:
+        for run in self._outdated:
+            text = f"uncommitted files have changed since run {run}, so --with takes nothing from it"
             yield events.Notice(level="warning", text=text)
-        if self._runs and not self._taken:
+        if self._runs and not self._taken and not self._outdated:
             yield events.Notice(level="info", text="the chosen cells need nothing that --with holds")
-        for held in self._taken:
-            name = held.cell.name
-            tests = carry(held.folder, name, held.cell.tests, folder)
-            marked = tuple(replace(test, carried_from=test.carried_from or held.run.info.id) for test in tests)
-            yield events.ResultsImported(cell=name, tests=marked, listed=held.cell.listed)
-            if held.cell.shares:
-                yield events.CellSharded(cell=name, shares=held.cell.shares)
+        for name, inputs in self._taken.items():
+            yield from imported(inputs, name, folder, marked=True)
             yield events.CellFinished(cell=name)
 
 

@@ -13,6 +13,7 @@ from accelci.dispatch.options import Options
 from accelci.dispatch.state import Clock, RunState
 from accelci.dispatch.surveys import HostSurveys
 from accelci.model import NotRunReason
+from accelci.names import probably_meant
 from accelci.plan.cells import Plan
 
 _log = logging.getLogger(__name__)
@@ -131,7 +132,9 @@ class Loop:
         all_listed = all(cell.unasked or cell.tracker for cell in cells.values())
         for name in run.plan.selection.tests:
             if all_listed and name not in run.names_used:
-                run.notify("warning", Why.NAME_MATCHES_NOTHING(name=repr(name)))
+                meant = probably_meant(name, run.tests_listed)
+                guess = Why.PROBABLY_MEANT(name=repr(meant)) if meant else None
+                run.notify("warning", Why.NAME_MATCHES_NOTHING(guess, name=repr(name)))
         for name in (name for name, cell in cells.items() if cell.unasked):
             if run.names_used:
                 run.emit(events.CellLeftOut(cell=name, why="it has none of the named tests"))

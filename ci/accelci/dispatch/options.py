@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from accelci.dispatch.jobs import CustomJob
 from accelci.plan.shards import ShardTests
+from accelci.results.verdict import Owed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,5 +18,7 @@ class Options:
     untrusted: bool = False
     low_priority: bool = False  # it gives its cards to any other run that wants them
     enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold
-    settled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that an earlier run answered
+    owed: Mapping[str, Owed] = field(default_factory=dict)  # by cell: what an earlier run has left to do
+    failures_first: bool = False  # the other tests run only once those that `owed` has as failed have passed
+    names_used: Collection[str] = ()  # the test names that matched in that run
     shard_tests: Mapping[str, ShardTests] = field(default_factory=dict)  # by cell: what this shard held in that run

@@ -30,7 +30,8 @@ class RunState:
         self.fault_budget = FaultBudget()
         self.surveys: dict[str, HostSurveyed] = {}  # the latest of each host
         self.failures = 0
-        self.names_used: set[str] = set()  # of the test names that the user gave
+        self.names_used = set(options.names_used)  # of the test names that the user gave
+        self.tests_listed: set[str] = set()  # only where the user gave names
         self.prewarmed: Counter[str] = Counter()  # by host, the processes that wait for tests and hold no device
         self._commands: list[Command] = []
         self._notified: set[str] = set()

@@ -95,7 +95,7 @@ def as_step_outputs(plan: Plan) -> str:
 class ShardTests:
     """The tests of a cell that one shard runs."""
 
-    share: Share
+    share: Share | None  # None for a part of them, from an earlier source
     tests: frozenset[str]
 
 
@@ -127,19 +127,19 @@ def _card_seconds(record: Run) -> dict[str, dict[str, float]]:
 
 def select_shard(
     shard: Shard, cell: str, listed: Sequence[Test], chosen: Sequence[Test], earlier: ShardTests | None = None
-) -> ShardTests:
+) -> tuple[Share, frozenset[str]]:
     """This shard's part of `chosen`. `earlier` is what it held in the run that is being repeated."""
     ids = {test.id for test in listed}
     listing = _digest(sorted(ids))
-    if earlier and earlier.share.listing == listing:
-        return ShardTests(earlier.share, earlier.tests & ids)
+    if earlier and earlier.share and earlier.share.listing == listing:
+        return earlier.share, earlier.tests & ids
     parts = split(chosen, shard.count, shard.card_seconds.get(cell, {}))
     # Cells of one unit, such as commands, would otherwise all fall to the first job.
     turn = int(_digest(cell), 16) % shard.count
     parts = parts[turn:] + parts[:turn]
     share = Share(index=shard.index, count=shard.count, listing=listing, split=_digest(parts), tests=len(chosen))
     # A failure must not pass by moving to another shard.
-    return ShardTests(share, frozenset(parts[shard.index - 1]) | (earlier.tests & ids if earlier else frozenset()))
+    return share, frozenset(parts[shard.index - 1]) | (earlier.tests & ids if earlier else frozenset())
 
 
 def split(tests: Sequence[Test], count: int, card_seconds: Mapping[str, float]) -> list[list[str]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from accelci.causes import Why
 from accelci.model import (
     FAILURES,
     Attempt,
@@ -22,7 +23,6 @@ from accelci.model import (
 )
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.report.text import duration, one_line, place, plural, shell_word, spelled
-from accelci.results.merge.cells import NO_INPUT, OTHER_SHARDS, OTHER_TESTS
 from accelci.results.verdict import NEW_SKIPS, blocks
 
 NEVER_GROUPED = 10
@@ -46,7 +46,14 @@ _WHY_NOT_RUN = {
     "stopped": "the run stopped early",
     "cancelled": "the run was cancelled",
 }
-_GAPS = {OTHER_SHARDS: "a shard is missing or does not fit", OTHER_TESTS: "only named tests were run"}
+_OWED = {  # the judge's entries, where nothing stopped
+    Why.NO_INPUT: "a cell's results did not arrive",
+    Why.ONLY_NAMED: "only named tests were run",
+    Why.NARROWED_BY_VARIABLE: "a variable left tests out",
+    Why.DIFFERENT_SOURCES: "the results are of different sources",
+    Why.SKIPPED_BESIDE_FAILURE: "a skip is in doubt",
+    Why.NAME_MATCHES_NOTHING: "a name matches no test",
+}
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 _FIGURES = re.compile(r"0x[0-9a-f]+|\b\d+(?:\.\d+)?(?:e[-+]?\d+)?\b")
 _PYTEST_ORIGIN = re.compile(r"^\S+\.py:\d+: [A-Z]\w*$", re.MULTILINE)
@@ -79,11 +86,8 @@ def _ran_nothing(cell: CellResult) -> bool:
 
 
 def why_not_run(test: TestResult) -> str:
-    if test.reason == "stopped":  # also what a merge finds missing, though nothing stopped
-        if test.step and test.id in _GAPS:
-            return _GAPS[test.id]
-        if test.message == NO_INPUT:
-            return "a cell's results did not arrive"
+    if test.implied and test.cause:
+        return _OWED.get(test.cause.kind, "a shard is missing or does not fit")
     return _WHY_NOT_RUN.get(test.reason or "", "no result was recorded")
 
 

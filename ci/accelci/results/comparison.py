@@ -15,8 +15,6 @@ from accelci.model import (
     Comparison,
     Label,
     Run,
-    RunInfo,
-    Selection,
     TestResult,
     VersionChange,
 )
@@ -30,7 +28,7 @@ from accelci.results.baseline import (
     failed_and_passed,
 )
 from accelci.results.skips import NewSkips, Standing, is_unaccepted, remembered, standing_finding
-from accelci.results.verdict import NEW_SKIPS, is_new_skips
+from accelci.results.verdict import NEW_SKIPS, is_new_skips, is_whole, may_hide_tests
 
 _SLOWER_TIMES = 2.0
 _SLOWER_SECONDS = 2.0
@@ -41,16 +39,6 @@ _STILL_HOLDS: dict[ChangeKind, Container[str | None]] = {
     "removed": [None],
 }
 _FIGURES = re.compile(r"0x[0-9a-f]+|\d+")
-
-
-def asks_for_whole_cells(selection: Selection) -> bool:
-    return replace(selection, suites=(), runners=(), cells=(), hosted_only=False, repeat=1) == Selection()
-
-
-def is_whole(cell: CellResult, info: RunInfo) -> bool:
-    """Whether it names every test that the cell has. A step that failed, such as collection, may hide some."""
-    hidden = any(test.step and test.outcome != "failed" for test in cell.tests)
-    return cell.listed and not hidden and asks_for_whole_cells(info.selection)
 
 
 class RunBaseline:
@@ -87,9 +75,7 @@ class RunBaseline:
 
         recently_flaky = {test for test in latest if any(result.outcome == "flaky" for result in record(test))}
         at_times = self._run.comparison.skips_at_times.get(held.name, {})
-        return CellBaseline(
-            self._baseline, latest, is_whole(held, info), held.versions, record, at_times, recently_flaky
-        )
+        return CellBaseline(self._baseline, latest, is_whole(held), held.versions, record, at_times, recently_flaky)
 
     def _only_foreign_cell(self, cell: CellResult) -> CellResult | None:
         """Another tool's cell is named after its file, and `before.xml` is the baseline of `after.xml`."""
@@ -116,7 +102,7 @@ def compare(run: Run, past: BaselineSource | None) -> Comparison:
             labels.append(Label(cell=cell.name, test=NEW_SKIPS, kind="new"))
         if before:
             baseline = baseline or before.baseline
-            changes += (*skips, *_changes(cell, run.info, before, {skip.test for skip in skips}))
+            changes += (*skips, *_changes(cell, before, {skip.test for skip in skips}))
             versions += _version_changes(cell, before)
             if tests := remembered(skips, before):
                 skips_at_times[cell.name] = tests
@@ -235,7 +221,7 @@ def _label(cell: str, test: TestResult, past: CellBaseline | None) -> Label:
     return label
 
 
-def _changes(cell: CellResult, info: RunInfo, past: CellBaseline, now_skipped: Collection[str]) -> Iterator[Change]:
+def _changes(cell: CellResult, past: CellBaseline, now_skipped: Collection[str]) -> Iterator[Change]:
     """A file that is skipped whole is no added test, and its tests are not removed."""
     standing = Standing(cell) if now_skipped else None
     skipped_as = {entry.id for test in now_skipped if standing and (entry := standing(test))}
@@ -253,7 +239,7 @@ def _changes(cell: CellResult, info: RunInfo, past: CellBaseline, now_skipped: C
             seconds = test.attempts[-1].seconds
             if _much_slower(seconds, before.seconds) and _much_slower(seconds, usual := _usual(past.record(test.id))):
                 yield Change(cell=cell.name, test=test.id, kind="slower", seconds_before=usual, seconds=seconds)
-    removed = (test for test in _removed(cell, info, past) if test not in now_skipped)
+    removed = (test for test in _removed(cell, past) if test not in now_skipped)
     yield from (Change(cell=cell.name, test=test, kind="removed") for test in removed)
 
 
@@ -266,15 +252,13 @@ def _usual(record: Sequence[BaselineResult]) -> float:
     return times[len(times) // 2] if times else 0.0
 
 
-def _removed(cell: CellResult, info: RunInfo, past: CellBaseline) -> list[str]:
+def _removed(cell: CellResult, past: CellBaseline) -> list[str]:
     """Only where the test would have been listed, had it been there."""
-    selection = info.selection
-    hidden = any(test.step and not is_new_skips(test) for test in cell.tests)
-    if hidden or not (cell.listed and past.whole and asks_for_whole_cells(replace(selection, changed_since=None))):
+    if cell.coverage == "part" or may_hide_tests(cell) or not past.whole:
         return []
     now = {test.id for test in cell.tests}
     gone = [test for test, result in past.latest.items() if test not in now and not result.step]
-    if selection.changed_since is None:
+    if cell.coverage == "all":
         return gone
     files = {test.partition("::")[0] for test in now}  # selection by change leaves out whole files
     return [test for test in gone if test.partition("::")[0] in files]

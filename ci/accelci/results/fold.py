@@ -8,6 +8,7 @@ from accelci.causes import Cause, Why
 from accelci.errors import UsageError
 from accelci.model import (
     FAILURES,
+    RUN_FORMAT,
     Attempt,
     Cards,
     CellInfo,
@@ -16,12 +17,15 @@ from accelci.model import (
     Quarantine,
     Run,
     RunInfo,
-    Share,
+    Session,
     TestResult,
     Withheld,
 )
-from accelci.results.verdict import cell_verdict, outcome_of, run_verdict, with_comparison
+from accelci.results.combine import combine, skipped_itself
+from accelci.results.format_1 import with_sessions
+from accelci.results.verdict import judge, judge_cell, outcome_of
 
+_LATER = 0.001  # seconds
 _ENDED_EARLY = events.PassedOver(
     cell="", tests=(), outcome="not_run", reason="cancelled", message=str(Why.ENDED_EARLY()), cause=Why.ENDED_EARLY()
 )
@@ -85,7 +89,7 @@ class _Test:
     leaks: tuple[str, ...] = ()
     skip_files: tuple[str, ...] = ()
 
-    def result(self, *, repeated: bool) -> TestResult:
+    def result(self, session: str, *, repeated: bool) -> TestResult:
         outcome, message = outcome_of(self.attempts, repeated=repeated)
         reason, cause = None, None
         if not self.final and outcome not in FAILURES:
@@ -103,19 +107,22 @@ class _Test:
             muted=self.muted,
             leaks=self.leaks,
             skip_files=self.skip_files,
+            session=session,
         )
 
 
 @dataclass
 class _Cell:
-    """Collects what the events say of one cell."""
+    """Collects what the events say of one cell: this run's session of it, and the results of earlier ones."""
 
     info: CellInfo
+    session: Session
     tests: dict[str, _Test | TestResult] = field(default_factory=dict)
-    listed: bool = False
+    carries: bool = False
     finished: bool = False
     versions: dict[str, dict[str, str]] = field(default_factory=dict)
-    shares: tuple[Share, ...] = ()
+    imported: list[TestResult] = field(default_factory=list)
+    earlier: tuple[Session, ...] | None = None  # None where nothing is imported from a run
 
     def test(self, test_id: str) -> _Test:
         test = self.tests.get(test_id)
@@ -128,22 +135,39 @@ class _Cell:
         """The one entry of a cell whose tests are not known."""
         return self.info.suite or self.info.name
 
-    def result(self, *, repeated: bool) -> CellResult:
-        tests = [test.result(repeated=repeated) if isinstance(test, _Test) else test for test in self.tests.values()]
+    def evidence(self, *, repeated: bool) -> CellResult:
+        if self.earlier is None:
+            return self._own(repeated)
+        imported = CellResult(
+            name=self.info.name, tests=tuple(self.imported), sessions=self.earlier, versions=self.versions
+        )
+        was_run = self.tests or self.session.listed or not self.finished
+        return combine([imported, self._own(repeated)] if was_run else [imported])
+
+    def _own(self, repeated: bool) -> CellResult:
+        run, listed = self.session.run, self.session.listed
+        tests = [
+            test.result(run, repeated=repeated) if isinstance(test, _Test) else test for test in self.tests.values()
+        ]
         if not self.finished and not any(test.outcome == "not_run" for test in tests):
             # Every test may have passed, but nobody saw the workers exit cleanly.
-            step = "worker exit" if self.listed else self.placeholder
-            tests.append(_Test(step).result(repeated=False))
-        verdict = cell_verdict(tests, fail_on_flaky=self.info.fail_on_flaky)
-        if all(test.outcome == "skipped" for test in tests) and any(share.tests > len(tests) for share in self.shares):
-            verdict = "passed"  # whether anything ran is for the merge to say, which has the other shards
+            tests.append(_Test("worker exit" if listed else self.placeholder).result(run, repeated=False))
+        others = (test for test in self.imported if test.id not in self.tests)
+        unpassed = (test.id for test in (*tests, *others) if test.outcome in (*FAILURES, "not_run") and not test.step)
+        session = replace(
+            self.session,
+            # It follows what it builds on, even where this host's clock is behind.
+            started=max([self.session.started, *(each.started + _LATER for each in self.earlier or ())]),
+            complete=listed and not self.carries and all(test.outcome != "not_run" for test in tests),
+            unpassed=tuple(unpassed) if any(map(skipped_itself, tests)) else (),
+        )
         return CellResult(
             name=self.info.name,
-            verdict=verdict,
             tests=tuple(tests),
-            listed=self.listed,
+            sessions=(session,),
+            listed=listed,
             versions=dict(self.versions),
-            shares=self.shares,
+            shares=session.shares,
         )
 
 
@@ -152,6 +176,7 @@ class RunFold:
 
     def __init__(self) -> None:
         self._info: RunInfo | None = None
+        self._format = RUN_FORMAT
         self._cells: dict[str, _Cell] = {}
         self._warnings: dict[str, Cause | None] = {}
         self._end: events.RunFinished | None = None
@@ -170,17 +195,23 @@ class RunFold:
                 test.attempts.append(event.attempt)
                 test.final = event.final
             case events.RunStarted():
-                self._info = event.info
-                self._cells = {cell.name: _Cell(cell) for cell in event.info.cells if cell.selected}
+                self._info, self._format = event.info, event.format
+                selected = (cell for cell in event.info.cells if cell.selected)
+                self._cells = {cell.name: _Cell(cell, Session.of(event.info, cell.name)) for cell in selected}
             case events.CellListed():
                 cell = self._cells[event.cell]
-                cell.listed = True
+                cell.session = cell.session if cell.session.listed else replace(cell.session, listed=True)
                 for planned in event.tests:
                     test = cell.test(planned.id)
-                    test.width, test.muted, test.step = planned.width, planned.muted, False
                     test.skip_files = planned.skip_files
+                    test.width, test.muted, test.step, test.final = planned.width, planned.muted, False, False
+            case events.CellScoped():
+                cell = self._cells[event.cell]
+                cell.session = replace(cell.session, scope=event.scope, matched=event.matched)
+                cell.carries = event.carries
             case events.CellSharded():
-                self._cells[event.cell].shares = event.shares
+                cell = self._cells[event.cell]
+                cell.session = replace(cell.session, shares=event.shares)
             case events.PassedOver():
                 cell = self._cells[event.cell]
                 for test in map(cell.test, event.tests or [cell.placeholder]):
@@ -191,10 +222,14 @@ class RunFold:
                 step.final = True
             case events.LeakFound():
                 self._cells[event.cell].test(event.test).leaks += (event.process,)
+            case events.ResultsImported(sessions=None):
+                cell = self._cells[event.cell]
+                cell.session = replace(cell.session, listed=cell.session.listed or event.listed)
+                cell.tests.update((test.id, test) for test in event.tests)
             case events.ResultsImported():
                 cell = self._cells[event.cell]
-                cell.listed |= event.listed
-                cell.tests.update((test.id, test) for test in event.tests)
+                cell.imported += event.tests
+                cell.earlier = event.sessions
             case events.CellFinished():
                 self._cells[event.cell].finished = True
             case events.CellLeftOut() if self._info:
@@ -215,27 +250,35 @@ class RunFold:
         return cell in self._cells
 
     def cell(self, name: str) -> CellResult:
-        return self._cells[name].result(repeated=self._info is not None and self._info.selection.repeat > 1)
+        assert self._info
+        cell = self._cells[name]
+        return judge_cell(cell.evidence(repeated=self._info.selection.repeat > 1), cell.info, self._info)
 
     def run(self) -> Run:
         if self._info is None:
             raise UsageError("the journal holds no run: it was cut before its first line")
-        cells = tuple(map(self.cell, self._cells))
+        repeated = self._info.selection.repeat > 1
         cancelled = self._end is None or self._end.signal is not None
         run = Run(
-            verdict="cancelled" if cancelled else run_verdict(cell.verdict for cell in cells),
+            format=self._format,
+            verdict="cancelled" if cancelled else "inconclusive",
             info=self._info,
             seconds=round(max(0.0, self._latest - self._info.started), 3),
             signal=self._end.signal if self._end else None,
             warnings=tuple(self._warnings),
             warning_causes={text: cause for text, cause in self._warnings.items() if cause},
-            cells=cells,
+            cells=tuple(cell.evidence(repeated=repeated) for cell in self._cells.values()),
             cards=self._cards.cards(self._info.started, self._latest),
             leases=self._cards.leases(self._latest),
             quarantines=tuple(self._cards.quarantines),
             withheld=tuple(self._cards.withheld),
         )
-        return with_comparison(run, self._compared) if self._compared else run
+        run = with_comparison(run, self._compared) if self._compared else run
+        return judge(with_sessions(run) if self._format == 1 else run)
+
+
+def with_comparison(run: Run, event: events.RunCompared) -> Run:
+    return replace(run, comparison=event.comparison, info=replace(run.info, lineage=event.lineage))
 
 
 def fold(journal: Iterable[events.Event]) -> Run:

@@ -20,6 +20,8 @@ from accelci.events import Event
 from accelci.model import RUN_FORMAT, CellResult, Run, TestResult
 from accelci.names import storable
 from accelci.results.fold import fold
+from accelci.results.format_1 import with_sessions
+from accelci.results.verdict import judge
 
 REPORTS = Path("reports")
 LATEST = REPORTS / "latest"
@@ -134,7 +136,9 @@ class RunFolder:
         try:
             stored = json.loads(self.results.read_bytes())
             _check_format(self.results, stored.get("format") if isinstance(stored, dict) else None)
-            return TypeAdapter(Run).validate_python(stored)
+            run = TypeAdapter(Run).validate_python(stored)
+            converted = run.format > 1 or any(cell.sessions for cell in run.cells)
+            return run if converted else judge(with_sessions(run))
         except ValidationError as error:
             first = error.errors()[0]
             cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-from accelci.model import FAILURES, CellInfo, CellResult, Change, Comparison, Excuse, Run, RunInfo, TestResult
+from accelci.model import FAILURES, CellInfo, CellResult, Change, Excuse, Run, RunInfo, TestResult
 from accelci.results.baseline import RECORD_RUNS, BaselineResult, CellBaseline, Origin
 from accelci.results.fingerprints import ChangedFiles, fingerprints_of, has_uncommitted
 
@@ -128,8 +128,7 @@ class NewSkips:
 
     def left_from(self, earlier: Run, run: Run) -> Iterator[Change]:
         """The new skips of an earlier run that still stand in this one, which merges or repeats it."""
-        changes = with_old_blocks(earlier.comparison, earlier.info).changes
-        known = [change for change in changes if change.kind == "now_skipped"]
+        known = [change for change in earlier.comparison.changes if change.kind == "now_skipped"]
         results = {cell.name: (cell, Standing(cell)) for cell in run.cells}
         for found in (*known, *self._failures_that_skip(earlier, results)):
             # A merge puts the workflow's name before a cell's, where two workflows have such a cell.
@@ -150,13 +149,11 @@ class NewSkips:
             yield replace(change, blocks=blocks, excuse=excuse)
 
     def _failures_that_skip(self, earlier: Run, results: Mapping[str, tuple[CellResult, Standing]]) -> Iterator[Change]:
-        """A skip does not clear a failure, whether or not the base branch has the test."""
-        same_source = earlier.info.source_digest == self._info.source_digest
+        """Under `fail_on_new_skips: true`, not even an edit may turn a failure into a skip."""
         for cell in (cell for cell in earlier.cells if cell.name in results):
-            standing, by_default = results[cell.name][1], self._planned_as(cell).fail_on_new_skips is None
-            for test in cell.tests:
-                counts = test.outcome in FAILURES and (not by_default or (same_source and not test.muted))
-                if counts and not test.step and (now := standing(test.id)) and now.outcome == "skipped":
+            standing, strict = results[cell.name][1], self._planned_as(cell).fail_on_new_skips
+            for test in (test for test in cell.tests if strict and test.outcome in FAILURES and not test.step):
+                if (now := standing(test.id)) and now.outcome == "skipped":
                     yield Change(cell=cell.name, test=test.id, kind="now_skipped", blocks=True)
 
     def _planned_as(self, cell: CellResult) -> CellInfo:
@@ -198,24 +195,12 @@ def standing_finding(own: Change | None, earlier: Change) -> Change:
     return earlier if own.blocks and knew_more else own
 
 
-def with_old_blocks(comparison: Comparison, info: RunInfo) -> Comparison:
-    """The first release stored no `blocks`. There, every new skip under `fail_on_new_skips: true` did."""
-    strict = {cell.name for cell in info.cells if cell.fail_on_new_skips}
-    changes = (
-        replace(change, blocks=True)
-        if change.kind == "now_skipped" and change.cell in strict and change.excuse is None
-        else change
-        for change in comparison.changes
-    )
-    return replace(comparison, changes=tuple(changes)) if strict else comparison
-
-
 def new_skips_message(cell: CellResult, planned: CellInfo, blocking: Sequence[Change]) -> str:
     """Why the cell is red, and how to accept the skips."""
     standing, count = Standing(cell), len(blocking)
     skips = [*{skip.id: skip for change in blocking if (skip := standing(change.test))}.values()]
     tests = "1 test used to run, and is" if count == 1 else f"{count:,} tests used to run, and are"
-    lines = [f"{tests} skipped now: {_some(change.test for change in blocking)}"]
+    lines = [f"{tests} skipped now: {some(change.test for change in blocking)}"]
     if why := next((skip.message.strip() for skip in skips if skip.outcome == "skipped" and skip.message.strip()), ""):
         lines.append(f"The first reason given: {why.splitlines()[0]}")
     if any(change.files_unknown for change in blocking):
@@ -223,7 +208,7 @@ def new_skips_message(cell: CellResult, planned: CellInfo, blocking: Sequence[Ch
     if planned.fail_on_new_skips:
         lines.append("`fail_on_new_skips: true` allows no new skip. To accept one, take that key out of the suite.")
         return "\n".join(lines)
-    files = _some(file for skip in skips for file in files_behind(skip.id, skip, planned))
+    files = some(file for skip in skips for file in files_behind(skip.id, skip, planned))
     example = f" ({skips[0].id})" if skips and skips[0].id else ""
     edit = f", or edit the file that skips it ({files})" if files else ""
     lines += [
@@ -233,6 +218,6 @@ def new_skips_message(cell: CellResult, planned: CellInfo, blocking: Sequence[Ch
     return "\n".join(lines)
 
 
-def _some(names: Iterable[str]) -> str:
+def some(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:_NAMED]) + (f" and {len(distinct) - _NAMED:,} more" if len(distinct) > _NAMED else "")

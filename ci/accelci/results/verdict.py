@@ -1,17 +1,39 @@
-"""From attempts to an outcome, and from outcomes to a verdict, which `fail_on_new_skips` can change."""
+"""The one judge: from the evidence that stands to each verdict, and to what a cell still owes."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from accelci.events import RunCompared
-from accelci.model import FAILURES, Attempt, CellInfo, CellResult, Change, Outcome, Run, TestResult, Verdict
-from accelci.results.skips import new_skips_message, with_old_blocks
+from accelci.causes import Cause, Why
+from accelci.model import (
+    FAILURES,
+    Attempt,
+    CellInfo,
+    CellResult,
+    Change,
+    Coverage,
+    Outcome,
+    Run,
+    RunInfo,
+    Scope,
+    Share,
+    TestResult,
+    Verdict,
+)
+from accelci.results.combine import COLLECTION_OF, covers, has_shared_failure, skipped_itself
+from accelci.results.skips import new_skips_message, some
 
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive")
 _OUTCOMES_WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "not_run", "flaky", "passed", "skipped")
 _EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "inconclusive": 3}
 _SIGKILL = 9
-NEW_SKIPS = "new skips"  # the step that fails under `fail_on_new_skips`
+_MOST_SHARDS = 1_000  # a stored count may be any number
+
+# The entries that the judge adds to a cell.
+NEW_SKIPS = "new skips"
+OTHER_TESTS = "other tests"
+OTHER_SHARDS = "other shards"
+OTHER_SOURCE = "other source"
+DOUBTFUL_SKIPS = "doubtful skips"
 
 
 def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[Outcome, str]:
@@ -21,11 +43,10 @@ def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[
     counted = [attempt for attempt in attempts if attempt.outcome != "not_run"]
     if not counted:
         return "not_run", attempts[-1].message if attempts else ""
-    failures = [attempt for attempt in counted if attempt.outcome in FAILURES]
-    if not failures:
-        told = next((attempt for attempt in counted if attempt.outcome == "passed"), counted[-1])
-        return told.outcome, told.message
-    if counted[-1].outcome == "passed" and not repeated and not any(each.shared_teardown for each in failures):
+    last = next((attempt for attempt in reversed(counted) if attempt.outcome != "skipped"), counted[-1])
+    if not (failures := [attempt for attempt in counted if attempt.outcome in FAILURES]):
+        return last.outcome, last.message
+    if last.outcome == "passed" and not repeated and not any(each.shared_teardown for each in failures):
         return "flaky", failures[-1].message
     return failures[-1].outcome, failures[-1].message
 
@@ -42,23 +63,6 @@ def blocks(test: TestResult, *, fail_on_flaky: bool = False) -> bool:
     return not test.muted and (test.outcome in FAILURES or (fail_on_flaky and test.outcome == "flaky"))
 
 
-def cell_verdict(tests: Sequence[TestResult], *, fail_on_flaky: bool = False) -> Verdict:
-    if any(blocks(test, fail_on_flaky=fail_on_flaky) for test in tests):
-        return "failed"
-    unrun = {test.reason for test in tests if test.outcome == "not_run"}
-    if "cancelled" in unrun:
-        return "cancelled"
-    if unrun or all(test.outcome == "skipped" for test in tests):
-        return "inconclusive"
-    return "passed"
-
-
-def run_verdict(cells: Iterable[Verdict]) -> Verdict:
-    """The verdict of a run that reached its end. Results that a cancel cut short elsewhere only leave it open."""
-    verdicts = {"inconclusive" if verdict == "cancelled" else verdict for verdict in cells}
-    return next((verdict for verdict in _WORST_FIRST if verdict in verdicts), "passed")
-
-
 def exit_status(run: Run) -> int:
     return 128 + (run.signal or _SIGKILL) if run.verdict == "cancelled" else _EXIT_STATUS[run.verdict]
 
@@ -67,25 +71,170 @@ def is_new_skips(test: TestResult) -> bool:
     return test.step and test.id == NEW_SKIPS
 
 
-def with_comparison(run: Run, event: RunCompared) -> Run:
-    """New skips turn a cell red through an entry of their own, so that JUnit, `rerun` and `merge` all see them."""
-    comparison = with_old_blocks(event.comparison, run.info)
-    run = replace(run, comparison=comparison, info=replace(run.info, lineage=event.lineage))
+def may_hide_tests(cell: CellResult) -> bool:
+    """A step that failed, such as collection, may have."""
+    return any(test.step and not test.implied for test in cell.tests)
+
+
+def is_whole(cell: CellResult) -> bool:
+    """Whether it names every test that the cell has, so that it can be a branch's whole record."""
+    return cell.coverage == "all" and not may_hide_tests(cell)
+
+
+def judge(run: Run) -> Run:
+    """Sets every verdict. What is owed and has no entry gets an `implied` one, so that each report shows it."""
     planned = {cell.name: cell for cell in run.info.cells}
     skips: dict[str, list[Change]] = {}
-    for change in comparison.changes:
-        if change.blocks:
-            skips.setdefault(change.cell, []).append(change)
-    if not skips:
-        return run
-    cells = tuple(
-        _red(cell, planned[cell.name], skips[cell.name]) if cell.name in skips else cell for cell in run.cells
+    for change in (change for change in run.comparison.changes if change.blocks):
+        skips.setdefault(change.cell, []).append(change)
+    cells: list[CellResult] = []
+    for cell in run.cells:
+        info = planned.get(cell.name) or CellInfo(name=cell.name)
+        more = [] if cells else [*_unmatched_names(run)]
+        if cell.name in skips:
+            message = new_skips_message(cell, info, skips[cell.name])
+            more.append(TestResult(id=NEW_SKIPS, outcome="failed", message=message, step=True, implied=True))
+        cells.append(judge_cell(cell, info, run.info, more))
+    # Results that a cancel cut short in another run only leave this one open.
+    verdicts = {"inconclusive" if cell.verdict == "cancelled" else cell.verdict for cell in cells}
+    verdict: Verdict = next((each for each in _WORST_FIRST if each in verdicts), "passed")
+    return replace(run, cells=tuple(cells), verdict="cancelled" if run.verdict == "cancelled" else verdict)
+
+
+def judge_cell(cell: CellResult, info: CellInfo, run: RunInfo, more: Iterable[TestResult] = ()) -> CellResult:
+    """`more` are the entries that only the whole run can tell."""
+    coverage = _coverage(cell)
+    shares = tuple(dict.fromkeys(share for session in cell.sessions for share in session.shares))
+    cell = replace(
+        cell,
+        tests=tuple(test for test in cell.tests if not test.implied),
+        listed=any(session.listed for session in cell.sessions),
+        coverage=coverage,
+        shares=() if run.merged and coverage != "part" else shares,
     )
-    verdict = run.verdict if run.verdict == "cancelled" else run_verdict(cell.verdict for cell in cells)
-    return replace(run, cells=cells, verdict=verdict)
+    tests = (*cell.tests, *_doubtful_skips(cell), *(_missing_from_merge(cell, info, run) if run.merged else ()), *more)
+    # Whether anything ran is for the merge to say, which has the other shards.
+    may_be_empty = not run.merged and any(share.tests > len(tests) for share in shares)
+    return replace(cell, tests=tests, verdict=_verdict(tests, cell.duplicates, info, may_be_empty))
 
 
-def _red(cell: CellResult, info: CellInfo, skips: list[Change]) -> CellResult:
-    step = TestResult(id=NEW_SKIPS, outcome="failed", message=new_skips_message(cell, info, skips), step=True)
-    tests = (*(test for test in cell.tests if not is_new_skips(test)), step)
-    return replace(cell, tests=tests, verdict=cell_verdict(tests, fail_on_flaky=info.fail_on_flaky))
+def _verdict(
+    tests: Sequence[TestResult], duplicates: Sequence[TestResult], info: CellInfo, may_be_empty: bool
+) -> Verdict:
+    notable = [test for test in (*tests, *duplicates) if test.outcome not in ("passed", "skipped")]
+    if any(blocks(test, fail_on_flaky=info.fail_on_flaky) for test in notable):
+        return "failed"
+    unrun = {test.reason for test in notable if test.outcome == "not_run"}
+    if "cancelled" in unrun:
+        return "cancelled"
+    if unrun or (all(test.outcome == "skipped" for test in tests) and not may_be_empty):
+        return "inconclusive"
+    return "passed"
+
+
+def _coverage(cell: CellResult) -> Coverage:
+    for since in dict.fromkeys([None, *(session.scope.changed_since for session in cell.sessions)]):
+        if covers(cell.sessions, Scope(changed_since=since)):
+            return "change" if since else "all"
+    return "part"
+
+
+def _owing(name: str, cause: Cause) -> TestResult:
+    return TestResult(
+        id=name, outcome="not_run", reason="stopped", message=str(cause), cause=cause, step=True, implied=True
+    )
+
+
+def _unmatched_names(run: Run) -> Iterator[TestResult]:
+    """A cell whose tests are not all known may still have such a test."""
+    names = () if run.info.merged else run.info.selection.tests
+    if not names or any(map(may_hide_tests, run.cells)):
+        return
+    matched = {name for cell in run.cells for session in cell.sessions for name in session.matched}
+    said = {
+        cause.facts["name"]: cause for cause in run.warning_causes.values() if cause.kind is Why.NAME_MATCHES_NOTHING
+    }
+    for name in dict.fromkeys(names):
+        if name not in matched:
+            yield _owing(name, said.get(repr(name)) or Why.NAME_MATCHES_NOTHING(name=repr(name)))
+
+
+def _doubtful_skips(cell: CellResult) -> Iterator[TestResult]:
+    if len(cell.sessions) < 2:
+        return
+    passing = {test.id for test in cell.tests if test.outcome in ("passed", "flaky")}
+    mended = {each.run: test for each in cell.sessions for test in each.unpassed if test in passing}
+    if skips := [test for test in cell.tests if test.session in mended and skipped_itself(test)]:
+        cause = Why.SKIPPED_BESIDE_FAILURE(tests=some([test.id for test in skips]), test=mended[skips[0].session or ""])
+        yield _owing(DOUBTFUL_SKIPS, cause)
+
+
+def _missing_from_merge(cell: CellResult, info: CellInfo, run: RunInfo) -> Iterator[TestResult]:
+    if not cell.sessions:
+        yield _owing(info.suite or info.name, Why.NO_INPUT())
+    elif cell.listed and cell.coverage == "part":
+        if gap := _shard_gap(cell.shares):
+            yield _owing(OTHER_SHARDS, gap)
+        else:
+            variable = next((each.scope.variable for each in cell.sessions if each.scope.variable), None)
+            yield _owing(OTHER_TESTS, Why.NARROWED_BY_VARIABLE(variable=variable) if variable else Why.ONLY_NAMED())
+    if run.mixed:
+        yield _owing(OTHER_SOURCE, Why.DIFFERENT_SOURCES())
+
+
+def _shard_gap(shares: Collection[Share]) -> Cause | None:
+    """Why they do not add up, if they do not."""
+    if len(counts := sorted({share.count for share in shares})) > 1:
+        return Why.SHARD_COUNTS_DIFFER(counts=", ".join(map(str, counts)))
+    if len({share.listing for share in shares}) > 1:
+        return Why.SHARD_LISTINGS_DIFFER()
+    if len({share.split for share in shares}) > 1:
+        return Why.SHARD_SPLITS_DIFFER()
+    held = {share.index for share in shares}
+    missing = [
+        f"{index}/{count}" for count in counts for index in range(1, min(count, _MOST_SHARDS) + 1) if index not in held
+    ]
+    return Why.SHARDS_MISSING(shards=some(missing)) if missing else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Owed:
+    """What a further session must do, so that a cell that has not passed can."""
+
+    scope: Scope  # the narrowest that includes those of all its sessions, shards aside
+    has_tests: bool = False
+    settled: frozenset[str] = frozenset()  # tests that need not run again
+    failed: frozenset[str] = frozenset()  # tests and steps
+    skipped: frozenset[str] = (
+        frozenset()
+    )  # tests that skipped themselves, though all the tests of that scope were with them
+
+
+def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
+    scopes = [session.scope for session in cell.sessions]
+    named = not run.merged and all(scope.names for scope in scopes)
+    by_change = all(scope.changed_since == run.selection.changed_since for scope in scopes)
+    scope = Scope(
+        names=run.selection.tests if named else (), changed_since=run.selection.changed_since if by_change else None
+    )
+    entries = (*cell.tests, *cell.duplicates)
+    failed = {test.id for test in entries if blocks(test, fail_on_flaky=info.fail_on_flaky)}
+    unrun = {test.id for test in entries if test.outcome == "not_run"}
+    # A worker that died at exit casts doubt on every test that it ran. A file that could not be collected does not.
+    in_doubt = NEW_SKIPS in failed or any(
+        has_shared_failure(test) or (test.step and not test.implied and not test.id.startswith(COLLECTION_OF))
+        for test in entries
+    )
+    # Any of these may have skipped for lack of a test that is owed.
+    skips = {test.id: test.session for test in entries if skipped_itself(test)}
+    settled = {test.id for test in cell.tests}.difference(failed, unrun, skips) if failed or unrun else ()
+    narrower = {
+        each.run for each in cell.sessions if not covers([replace(each, scope=replace(each.scope, shard=None))], scope)
+    }
+    return Owed(
+        scope=scope,
+        has_tests=not all(test.step for test in entries),
+        settled=frozenset(() if in_doubt else settled),
+        failed=frozenset(failed),
+        skipped=frozenset(test for test, session in skips.items() if session not in narrower),
+    )

@@ -72,7 +72,8 @@ def test_rerun_runs_what_failed_and_carries_the_rest(old, new):
     now = new.accelci("rerun", env={"MENDED": "1"}).expect(0)
     assert now.outcomes() == MENDED | dict.fromkeys(["wheel", "broken", "after"], "passed")
     ran = {name for name, test in now.tests().items() if not test["carried_from"] and test["attempts"]}
-    assert ran == {"test_it.py::test_fails", "test_it.py::test_crashes", "broken", "after"}
+    # That release did not record whether a skip could have been another test's doing.
+    assert ran == {*(f"test_it.py::test_{name}" for name in ("fails", "crashes", "skips")), "broken", "after"}
     assert now.test("test_passes")["carried_from"] == then.results["info"]["id"]
     assert not now.results["info"]["mixed"]
     assert now.log("test_passes") == "你好\n"

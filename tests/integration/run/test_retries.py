@@ -85,8 +85,8 @@ def test_rerun_runs_only_what_failed_or_never_ran(project, tmp_path):
     project.write("notes.txt", "an edit")
     third = project.accelci("rerun", first.folder).expect(0)
     assert "the source has changed" in third.output
-    env = {"GITHUB_TOKEN": "unused", "GITHUB_API_URL": "http://127.0.0.1:9"}
-    project.accelci("publish", "--repo", "o/r", "--sha", "a" * 40, env=env).expect(2)
+    assert not any(test["carried_from"] for test in third.tests().values())
+    assert third.outcomes() == second.outcomes()
 
 
 @pytest.mark.slow

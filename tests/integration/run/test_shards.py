@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -46,8 +47,8 @@ def test_only_shards_that_add_up_are_green(project):
     assert "their listings differ" in gap(merge(project, "plans", "one", "longer"))
     project.commit()
     shard(project, "2/2", "later").expect(0)
-    assert "different sources" in gap(merge(project, "commits", "one", "later"))
-    assert "different sources" in gap(merge(project, "commits-again", "commits"))
+    for out, *inputs in (("commits", "one", "later"), ("commits-again", "commits")):
+        assert "different sources" in merge(project, out, *inputs).expect(3).test("other source")["message"]
 
 
 def test_a_cell_that_each_shard_runs_whole_keeps_its_failure_until_that_shard_passes(project):
@@ -63,19 +64,19 @@ def test_a_cell_that_each_shard_runs_whole_keeps_its_failure_until_that_shard_pa
 @pytest.mark.slow
 def test_durations_balance_by_card_seconds_and_a_rerun_stays_its_shard(project):
     project.pytest_suite(TESTS)
-    record = project.accelci("run", "--out", "record").expect(0)
+    record = project.accelci("run", "--out", "../record").expect(0)
     for test in record.results["cells"][0]["tests"]:
         test["attempts"][0]["seconds"], test["width"] = 10, 8 if test["id"].endswith("[3]") else 1
     (record.folder / "results.json").write_text(json.dumps(record.results))
     (record.folder / "events.jsonl").unlink()
 
-    runs = [shard(project, f"{n}/2", f"s{n}", "--durations", "record", env={"BROKEN": "1"}) for n in (1, 2)]
+    runs = [shard(project, f"{n}/2", f"s{n}", "--durations", "../record", env={"BROKEN": "1"}) for n in (1, 2)]
     green, red = sorted(runs, key=lambda run: run.status)
     assert green.expect(0).outcomes() == {"test_plain[3]": "passed"}
     assert [(each.context, each.state) for each in statuses_of(RunFolder(red.expect(1).folder).load())] == [
         ("accelci/ci/unit/box", "failure")
     ]
-    (record.folder / "results.json").unlink()
+    shutil.rmtree(record.folder)
     again = project.accelci("rerun", red.folder, "--out", "again").expect(0)
     assert again.outcomes() == {f"test_plain[{n}]": "passed" for n in range(3)}
     assert [name for name, test in again.tests().items() if not test["carried_from"]] == ["test_it.py::test_plain[1]"]

@@ -39,10 +39,10 @@ def test_durations_balance_it_and_a_new_test_counts_as_the_median():
 
 def test_a_shard_that_is_run_again_on_a_changed_listing_keeps_its_old_tests():
     shard, before = Shard(index=1, count=2), [Test(id=name) for name in "bcde"]
-    first, now = select_shard(shard, "cell", before, before), [Test(id="a"), *before]
-    fresh, again = select_shard(shard, "cell", now, now), select_shard(shard, "cell", now, now, first)
+    first, now = ShardTests(*select_shard(shard, "cell", before, before)), [Test(id="a"), *before]
+    fresh = ShardTests(*select_shard(shard, "cell", now, now))
     assert first.tests.isdisjoint(fresh.tests)
-    assert again == ShardTests(fresh.share, first.tests | fresh.tests)
+    assert select_shard(shard, "cell", now, now, first) == (fresh.share, first.tests | fresh.tests)
 
 
 @pytest.mark.parametrize("text", ["", "1", "0/2", "3/2", "1/0", "-1/2", "1/2/3", "a/b", "1/257", "9" * 5000 + "/1"])

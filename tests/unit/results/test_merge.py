@@ -4,9 +4,9 @@ import pytest
 
 from accelci import events
 from accelci.model import Attempt, Case, CellInfo, RunInfo, Selection, TestResult
+from accelci.results.carry import carry
 from accelci.results.folder import Journal, RunFolder, file_name
 from accelci.results.foreign import read_results
-from accelci.results.merge.cells import carry
 
 GREEN = '<testsuite><testcase name="a"/></testsuite>'
 RED = '<testsuite><testcase name="a"><failure message="boom"/></testcase></testsuite>'
@@ -121,7 +121,7 @@ def test_two_runs_of_one_cell(project, make_run, older, older_keys, newer, newer
     done = merge(project, "newer", "older")
     assert done.outcomes() == merged
     done.expect(1 if {"failed", "error"} & set(merged.values()) else 3 if "not_run" in merged.values() else 0)
-    assert done.results["info"]["selection"]["tests"] == (["a"] if "other tests" in merged else [])
+    assert done.results["info"]["selection"]["tests"] == []  # a merge owes its cells whole
 
 
 def test_merging_does_not_make_old_results_new(project, make_run):

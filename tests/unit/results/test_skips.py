@@ -5,7 +5,9 @@ import pytest
 from accelci import events
 from accelci.model import Selection
 from accelci.results.fingerprints import fingerprints_of
-from accelci.results.verdict import with_comparison
+from accelci.results.fold import with_comparison
+from accelci.results.format_1 import with_sessions
+from accelci.results.verdict import judge
 from support.runs import attempt, cell
 
 T = "tests/gpu/test_a.py::TestA::test_it[1.5]"
@@ -216,10 +218,9 @@ def test_a_gate_keeps_what_only_the_history_of_a_job_knew(main, runs):
     assert found(main.pull(SKIP, "ops.py", baseline=plain, inputs=[job], days_ago=2)) == ("passed", "skips_at_times")
 
 
-@pytest.mark.parametrize("setting", [None, True])
-def test_a_failure_that_skips_when_run_again_stays_red_though_the_base_lacks_it(main, setting):
+def test_a_failure_that_skips_when_run_again_stays_red_though_the_base_lacks_it(main):
     def pull(outcome, *inputs):
-        return main.pull({T: "passed", "new": outcome}, inputs=inputs, setting=setting)
+        return main.pull({T: "passed", "new": outcome}, inputs=inputs, setting=True)
 
     run = pull("failed")
     for _ in range(2):
@@ -232,4 +233,6 @@ def test_a_failure_that_skips_when_run_again_stays_red_though_the_base_lacks_it(
 def test_a_run_of_the_first_release_keeps_its_verdict(main, setting, verdict):
     run = main.pull(SKIP, "ops.py", setting=False)
     stored = replace(run, info=replace(run.info, cells=(cell("unit/box", fail_on_new_skips=setting),)))
-    assert with_comparison(stored, events.RunCompared(comparison=run.comparison)).verdict == verdict
+    assert (
+        judge(with_sessions(with_comparison(stored, events.RunCompared(comparison=run.comparison)))).verdict == verdict
+    )

@@ -254,6 +254,7 @@ class _Worker:
         attempt = attempt_of(self._reports, str(self._running.path), start)
         attempt["seconds"] = _now() - self._began
         if attempt["outcome"] == "skipped":
+            attempt["by_mark"] = _SKIPS.by_mark(self._running)
             attempt["skip_files"] = _SKIPS.of_test(self._running, attempt["message"])
         test = self._ids[self._running]
         result = {"op": "finished", "test": test, "attempt": attempt, "again": again}

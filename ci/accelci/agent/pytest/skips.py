@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import sys
 import traceback
@@ -29,11 +30,32 @@ def _raised_in(error: BaseException | None) -> list[str]:
     return files
 
 
+def _is_by_mark(item: pytest.Item, error: BaseException) -> bool:
+    """Or by `importorskip`, or by a test that has no condition. None of these depends on what other tests have done."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    callers = [frame for frame in frames if frame.f_globals.get("__name__") != "_pytest.outcomes"]
+    function = getattr(item, "obj", None)
+    return (
+        any(frame.f_globals.get("__name__") == "_pytest.skipping" for frame in callers[-1:])
+        or any(frame.f_code.co_name == "importorskip" for frame in frames)
+        or any(getattr(each, "__unittest_skip__", False) for each in (function, getattr(item, "cls", None)))
+        or any(_has_no_branch(frame, function) and not error.__context__ for frame in callers[-1:])
+    )
+
+
+def _has_no_branch(frame: FrameType, function: object) -> bool:
+    """Whether it is that function's, which came straight to where it is now."""
+    before = (step for step in dis.get_instructions(frame.f_code) if step.offset < frame.f_lasti)
+    jumps = {*dis.hasjrel, *dis.hasjabs}
+    return frame.f_code is getattr(function, "__code__", None) and not any(step.opcode in jumps for step in before)
+
+
 class SkipTracer:
     """A plugin that owns the record of where each skip was raised, and where each mark that can skip was written."""
 
     def __init__(self) -> None:
         self._raised: dict[str, list[str]] = {}  # by node id
+        self._at_run_time: set[str] = set()  # the tests that skipped themselves as they ran
         self._marks: dict[int, tuple[object, set[str]]] = {}  # by the mark's id, which holding it keeps unique
         with_args, add_marker = pytest.MarkDecorator.with_args, pytest.Item.add_marker
 
@@ -66,6 +88,12 @@ class SkipTracer:
         caught = call.excinfo or next(iter(getattr(item, "_excinfo", None) or ()), None)  # a TestCase keeps its own
         if caught and (files := _raised_in(caught.value)):
             self._raised[item.nodeid] = files
+            if not _is_by_mark(item, caught.value):
+                self._at_run_time.add(item.nodeid)
+
+    def by_mark(self, item: pytest.Item) -> bool:
+        """An expected failure that ran raises no skip, so it counts as one."""
+        return item.nodeid not in self._at_run_time
 
     def of_collector(self, nodeid: str) -> list[str]:
         return _of_the_project(self._raised.pop(nodeid, []))

@@ -1,7 +1,7 @@
 """A cell from start to finish: preparation, needs, build, listing, tests, artifacts."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -49,6 +49,8 @@ class CellRunner:
         self.needs: messages.NeedsResolved | None = None
         self.finished = False
         self.unasked = False  # it has none of the tests that the user named
+        self._goes_first = run.options.failures_first and cell.name in run.options.owed
+        self._failures_ran = False
         self._max_failures: int | None = None  # the project's own limit
         self._halted: CellStopped | None = None
         self._preparing = 0  # hosts that have not answered
@@ -62,14 +64,17 @@ class CellRunner:
     def _phases(self) -> Phase[None]:
         stopped = None
         try:
+            yield from self._await_failures()
             yield from self._prepare()
             if not self._steps.failures:
                 yield from self._set_up()
             if not self._steps.failures and (listing := (yield from self._list())):
-                selector = TestSelector(self._run, self.cell, self._kind, self._targets, listing.tests)
+                selector = TestSelector(self._run, self.cell, self._kind, self._targets, listing)
                 if (custom := self._run.options.custom_job) and custom.cell == self.cell.name:
                     yield from self._run_custom_job(selector, listing, custom)
-                elif self._run.plan.selection.tests and not selector.asked_for and not self._steps.failures:
+                elif selector.owed.scope.names and not (
+                    selector.asked_for or selector.owed.has_tests or self._steps.failures
+                ):
                     self.unasked = True
                 else:
                     yield from self._test(selector, listing)
@@ -77,6 +82,19 @@ class CellRunner:
             stopped = why
         yield from self._drain()
         self._finish(stopped)
+
+    def _await_failures(self) -> Phase[None]:
+        """After an edit, a cell that had no failure starts once the others' have passed, unless another needs it."""
+        if not self._run.options.failures_first or self._goes_first:
+            return
+        if not any(self.cell.info.suite in other.cell.suite.needs for other in self._all_cells):
+            first = [other for other in self._all_cells if other._goes_first]
+            yield lambda: all(other._failures_ran or other.finished for other in first)
+            if self._failures_remain():
+                raise CellStopped("stopped", Why.STILL_FAILS())
+
+    def _failures_remain(self) -> bool:
+        return any(other._steps.failures or (other.tracker and other.tracker.failures) for other in self._all_cells)
 
     def _prepare(self) -> Phase[None]:
         targets, self._preparing = self._targets, len(self._hosts)
@@ -153,8 +171,22 @@ class CellRunner:
         tracker = self.tracker = TestTracker(run, selector)
         feeder = self._feeder = TestFeeder(run, self.cell, self._targets, tracker, batches=batches)
         _log.debug("%s runs %d of its %d listed tests", self.cell.name, len(tracker.open), len(listing.tests))
-        yield from self._drain()
-        tracker.pass_over(tracker.open, "needs", Why.DEPENDENCY_CYCLE())
+        if self._goes_first:
+            failures = selector.with_companions(selector.owed.failed, earlier=True)
+            tracker.submit(dict.fromkeys(test.id for test in failures if test.id in tracker.open) or tracker.open)
+            yield from self._drain()
+            self._failures_ran = True
+            if tracker.open and self._failures_remain():
+                raise CellStopped("stopped", Why.STILL_FAILS())
+        due: Mapping[str, str | None] = tracker.open
+        while True:
+            tracker.submit(due)
+            yield from self._drain()
+            tracker.pass_over(tracker.open, "needs", Why.DEPENDENCY_CYCLE())
+            if not (due := tracker.doubtful_skips.take()):
+                break
+            _log.debug("%s runs %d test(s) again, since a skip may be the run's own doing", self.cell.name, len(due))
+            tracker.end_repeats()
         if not self.cell.suite.artifacts or not feeder.hosts_used:
             return
         unmatched = yield from self._workspace.fetch_artifacts(sorted(feeder.hosts_used))
@@ -196,7 +228,7 @@ class CellRunner:
         if self.finished:
             return False
         tracker, most = self.tracker, self._max_failures
-        if tracker and tracker.open and most and tracker.failures >= most:
+        if tracker and tracker.open and most and len(tracker.failures) >= most:
             self.halt("stopped", Why.SUITE_MAX_FAILURES(count=most))
         if cause := self._run.fault_budget.why_stop(self.cell, self._targets.by_host):
             self.halt("stopped", cause)

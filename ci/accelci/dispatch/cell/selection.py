@@ -1,5 +1,6 @@
 """From a cell's listing to the tests that this run owes an outcome: by name, by change, by shard and by width."""
 
+import hashlib
 import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ from accelci.causes import Cause, Why
 from accelci.config.settings import NameList
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
-from accelci.model import SkipReason
+from accelci.model import Scope, SkipReason
 from accelci.names import NamePatterns
 from accelci.plan.cells import Cell
 from accelci.plan.shards import select_shard
-from accelci.suites.base import Kind, Test, applies_to
+from accelci.results.verdict import Owed
+from accelci.suites.base import Kind, Listing, Test, applies_to
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -39,42 +41,58 @@ def _patterns_used(tests: Sequence[Test], patterns: Collection[str]) -> set[str]
     return {pattern for test in tests for pattern in indexed.matching(test.id)}
 
 
-def _with_companions(tests: Sequence[Test], chosen: set[str]) -> list[Test]:
-    by_id = {test.id: test for test in tests}
-    queue = [test.id for test in tests if (test.brings or test.requires) and test.id in chosen]
-    for test_id in queue:
-        more = {*by_id[test_id].brings, *by_id[test_id].requires}.intersection(by_id) - chosen
-        chosen = chosen | more if more else chosen
-        queue += more
-    return [test for test in tests if test.id in chosen]
+def _with_companions(tests: Sequence[Test], chosen: Collection[str], *, earlier: bool = False) -> list[Test]:
+    """With `earlier`, also the tests that they only wait for."""
+    by_id, found = {test.id: test for test in tests}, set(chosen)
+    queue = [test for test in tests if (test.brings or test.requires or test.after) and test.id in found]
+    for test in queue:  # grows as it goes
+        more = {*test.brings, *test.requires, *(test.after if earlier else ())}.intersection(by_id) - found
+        found |= more
+        queue += map(by_id.__getitem__, more)
+    return [test for test in tests if test.id in found]
 
 
 class TestSelector:
     """Owns a cell's listing. Decides which of its tests this run takes, how wide each is, and which are skipped."""
 
-    def __init__(self, run: RunState, cell: Cell, kind: Kind, targets: CellTargets, listed: Sequence[Test]) -> None:
-        self._run, self.cell, self.kind, self.targets, self._listed = run, cell, kind, targets, listed
+    def __init__(self, run: RunState, cell: Cell, kind: Kind, targets: CellTargets, listing: Listing) -> None:
+        self._run, self.cell, self.kind, self.targets, self.listed = run, cell, kind, targets, listing.tests
+        self._narrowed_by = listing.narrowed_by
+        asked = run.plan.selection
+        self.owed = run.options.owed.get(cell.name) or Owed(
+            scope=Scope(names=asked.tests, changed_since=asked.changed_since)
+        )
         self.partial = False  # other shards have some of its tests
         self._widest, self._widths = targets.widest, NamePatterns(cell.suite.widths)
         self._models = sorted({device.model for at in targets.all for device in at.eligible.devices.values()})
         self._wiring_against = cache(self._find_wiring_against)
 
     @cached_property
+    def matched(self) -> set[str]:
+        """Those of the user's names that match any of its tests."""
+        asked = self._run.plan.selection
+        if self.cell.suite.results and asked.cells:
+            return set(asked.tests)  # the names may be those in its result files, which only running it shows
+        return _patterns_used(self.listed, asked.tests)
+
+    @cached_property
     def asked_for(self) -> set[str]:
         """By the names that the user gave, or else by the change."""
-        plan, cell, listed = self._run.plan, self.cell, self._listed
-        names, everything = plan.selection.tests, {test.id for test in listed}
-        if not names:
-            return everything if cell.only is None else self._by_change(cell.only) or everything
-        if cell.suite.results and plan.selection.cells:
-            names = (*names, "*")  # the names may be those in its result files, which only running it shows
-            self._run.names_used.update(names)
-        self._run.names_used |= _patterns_used(listed, names)
-        return named(listed, names) or (everything if self._is_needed else set())
+        run, cell, scope = self._run, self.cell, self.owed.scope
+        everything = {test.id for test in self.listed}
+        if run.plan.selection.tests:
+            run.names_used |= self.matched
+            run.tests_listed |= everything
+        if not scope.names:
+            return self._by_change(cell.only) or everything if scope.changed_since and cell.only else everything
+        if cell.suite.results and self.matched:
+            return everything
+        return named(self.listed, scope.names) or (everything if self._is_needed else set())
 
     @property
     def _is_needed(self) -> bool:
-        return any(self.cell.info.suite in other.suite.needs for other in self._run.plan.selected)
+        others = (cell for cell in self._run.plan.cells if cell.info.selected or cell.name in self._run.options.owed)
+        return any(self.cell.info.suite in other.suite.needs for other in others)
 
     def is_only_needed(self, tests: Sequence[Test]) -> bool:
         """Whether the cell runs because another needs it, and was not asked for itself."""
@@ -87,7 +105,7 @@ class TestSelector:
 
     def _by_change(self, names: Sequence[str]) -> set[str] | None:
         """None where `tests_for` cannot be trusted for this change."""
-        listed = self._listed
+        listed = self.listed
         chosen = named(listed, names) | {test.id for test in listed if self.kind.enabled_by_change(test)}
         if stale := sorted(set(names) - _patterns_used(listed, names)):
             self._warn(Why.TESTS_FOR_STALE(name=repr(stale[0])))
@@ -99,13 +117,32 @@ class TestSelector:
 
     def select(self) -> list[SelectedTest]:
         """Those asked for that are in this shard and have no earlier result, with the tests that they need."""
-        chosen = self._of_this_shard(self.asked_for).difference(self._run.options.settled.get(self.cell.name, ()))
-        entries = self.describe(_with_companions(self._listed, chosen))
+        ours = self._of_this_shard(self.asked_for)
+        # The tests in a result file can run again only through their command.
+        chosen = ours if self.cell.suite.results else ours - self.owed.settled
+        matched, carries = tuple(sorted(self.matched)), len(chosen) < len(ours)
+        self._run.emit(events.CellScoped(cell=self.cell.name, scope=self._scope(), matched=matched, carries=carries))
+        entries = self.describe(_with_companions(self.listed, chosen))
         topologies = [target.eligible.reach.topology for target in self.targets.all]
         for width in sorted({entry.width for entry in entries if not entry.skip}):
             if all(topology.granted(width) > width for topology in topologies):
                 self._run.notify("info", f"{self.cell.name}: {topologies[0].why(width)}")
         return entries
+
+    def _scope(self) -> Scope:
+        asked, shard, variable = self.owed.scope, self._run.plan.selection.shard, self._narrowed_by
+        narrowed = len(self.asked_for) < len(self.listed)
+        value = self.cell.inherited.get(variable, "").encode(errors="surrogateescape")
+        return Scope(
+            names=asked.names if narrowed else (),
+            changed_since=asked.changed_since if narrowed and not asked.names else None,
+            shard=(shard.index, shard.count) if shard and self.cell.name in shard.cells else None,
+            variable=variable,
+            value=hashlib.sha256(value).hexdigest()[:16] if variable else "",
+        )
+
+    def with_companions(self, names: Collection[str], *, earlier: bool = False) -> list[Test]:
+        return _with_companions(self.listed, names, earlier=earlier)
 
     def _of_this_shard(self, chosen: set[str]) -> set[str]:
         run, name, shard = self._run, self.cell.name, self._run.plan.selection.shard
@@ -114,19 +151,19 @@ class TestSelector:
         if name not in shard.cells:
             run.notify("info", f"{name} runs whole in each shard, since another cell needs it")
             return chosen
-        tests = _with_companions(self._listed, chosen)
-        ours = select_shard(shard, name, self._listed, tests, run.options.shard_tests.get(name))
-        self.partial = len(ours.tests) < ours.share.tests
-        run.emit(events.CellSharded(cell=name, shares=(ours.share,)))
+        tests = _with_companions(self.listed, chosen)
+        share, ours = select_shard(shard, name, self.listed, tests, run.options.shard_tests.get(name))
+        self.partial = len(ours) < share.tests
+        run.emit(events.CellSharded(cell=name, shares=(share,)))
         by = "recorded durations" if shard.card_seconds.get(name) else "count"
-        held = f"{len(ours.tests):,} of {ours.share.tests:,} tests"
+        held = f"{len(ours):,} of {share.tests:,} tests"
         run.notify("info", f"{name}: shard {shard.index}/{shard.count} has {held}, split by {by}")
-        return set(ours.tests)
+        return set(ours)
 
     def describe(self, tests: Sequence[Test]) -> list[SelectedTest]:
         suite = self.cell.suite
-        disabled = self._named_in(suite.disable, self._listed, warn=True)
-        muted = self._named_in(suite.mute, self._listed, warn=not suite.results)
+        disabled = self._named_in(suite.disable, self.listed, warn=True)
+        muted = self._named_in(suite.mute, self.listed, warn=not suite.results)
         return [self._describe(test, disabled.get(test.id), test.id in muted) for test in tests]
 
     def is_muted(self, test_id: str) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Literal
@@ -11,6 +11,7 @@ from typing import Literal
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch.cell.dependencies import HostAffinity, fixture_groups, set_ups_of
+from accelci.dispatch.cell.doubtful_skips import DoubtfulSkips
 from accelci.dispatch.cell.selection import SelectedTest, TestSelector
 from accelci.dispatch.state import RunState
 from accelci.model import FAILURES, Attempt, NotRunReason, SkipReason
@@ -40,17 +41,31 @@ class TestTracker:
         self._affinity = HostAffinity(entries if len(targets.by_host) > 1 else (), targets.hosts_for)
         self._shape = cache(partial(Shape, cell=self._cell.name))
         self._repeat = 1 if selector.is_only_needed([entry.test for entry in entries]) else run.plan.selection.repeat
-        self.entries = {entry.test.id: entry for entry in entries}
-        self.open = dict.fromkeys(self.entries)
-        self.failures = 0
+        self.doubtful_skips = DoubtfulSkips(
+            selector.listed, selector.asked_for, selector.owed, repeated=self._repeat > 1
+        )
+        self.entries: dict[str, SelectedTest] = {}
+        self.open: dict[str, None] = {}
+        self.runnable: dict[int, list[Test]] = {}  # by width, those that were submitted last
+        self.set_ups: set[str] = set()
+        self._only_once: set[str] = set()
+        self._grouped: set[str] = set()
         self._attempts: Counter[str] = Counter()
+        self._failed_attempts: Counter[str] = Counter()
         self._failed_on: dict[str, frozenset[tuple[str, str]]] = {}  # by test: the hosts and the chips
+        self._failing: set[str] = set()  # their outcome would be a failure, if they ended now
+        self._ever_failed: set[str] = set()  # these two without the muted ones
+        self.failures: set[str] = set()  # for good
         self._unusable: set[str] = set()  # ended in a way that stops whatever requires them
         self._blocked: dict[str, list[_Blocked]] = {}  # by the test that they wait for
         self._found: set[str] = set()  # in result files
         cap = self._cell.suite.retry_cap
         self._retry_cap = max(_LEAST_RETRY_CAP, len(entries) // 5) if cap is None else cap
+        self._expected = run.options.expected.get(self._cell.name, {})
+        self._typical = statistics.median(self._expected.values()) if self._expected else 1.0
+        self._enter(entries)
 
+    def _enter(self, entries: Sequence[SelectedTest]) -> None:
         planned = (
             events.PlannedTest(
                 id=entry.test.id,
@@ -60,22 +75,28 @@ class TestTracker:
             )
             for entry in entries
         )
-        run.emit(events.CellListed(cell=self._cell.name, tests=tuple(planned)))
+        self._run.emit(events.CellListed(cell=self._cell.name, tests=tuple(planned)))
+        for entry in entries:
+            self.entries[entry.test.id], self.open[entry.test.id] = entry, None
         self._settle_without_running(entries)
-        self.runnable: dict[int, list[Test]] = {}
-        for test_id in self.open:
-            self.runnable.setdefault(self.entries[test_id].width, []).append(self.entries[test_id].test)
-        self._expected = run.options.expected.get(self._cell.name, {})
-        self._typical = statistics.median(self._expected.values()) if self._expected else 1.0
-        self._grouped: set[str] = set()
-        in_groups = self._form_groups(self.open)
+
+    def submit(self, groups: Mapping[str, str | None]) -> None:
+        """Queues these tests and their fixtures, even those that have ended. A group here replaces the test's own."""
+        tests = self._selector.with_companions(groups)
+        if ended := [test for test in tests if test.id not in self.open]:
+            self._reopen(ended)
+        self.runnable, self._grouped = {}, set()
+        for test in (test for test in tests if test.id in self.open):
+            regrouped = replace(test, group=group) if (group := groups.get(test.id)) else test
+            self.runnable.setdefault(self.entries[test.id].width, []).append(regrouped)
+        in_groups = self._form_groups(test.id for test in tests if test.id in self.open)
         self.set_ups = set_ups_of(in_groups)
         self._only_once = self.set_ups | {test.id for test in in_groups if test.cleans_up}
         units = [
             self._unit_of(group, width)
-            for width, tests in self.runnable.items()
-            for group in selector.kind.units(
-                [test for test in tests if test.id not in self._grouped], selector.leases_at_once(width) or 1
+            for width, alike in self.runnable.items()
+            for group in self._selector.kind.units(
+                [test for test in alike if test.id not in self._grouped], self._selector.leases_at_once(width) or 1
             )
         ]
         # Long ones first, so that the cell does not end on one. Short ones keep their order, and so their fixtures.
@@ -83,13 +104,26 @@ class TestTracker:
         for unit in units * self._repeat:
             self._submit_when_ready(unit)
 
+    def end_repeats(self) -> None:
+        """What is submitted from now on runs once, and may share a process."""
+        self._repeat = 1
+
+    def _reopen(self, tests: Sequence[Test]) -> None:
+        entries = [entry for entry in self._selector.describe(tests) if not (entry.skip or entry.test.result)]
+        names = [entry.test.id for entry in entries]
+        self._unusable.difference_update(names)
+        self._run.failures -= len(self.failures.intersection(names))
+        self.failures.difference_update(names)
+        if entries:
+            self._enter(entries)
+
     def _settle_without_running(self, entries: Sequence[SelectedTest]) -> None:
         skipped: dict[str, list[SelectedTest]] = {}
         for entry in entries:
             if entry.skip:
                 skipped.setdefault(str(entry.skip[1]), []).append(entry)
             elif result := entry.test.result:
-                self._emit_attempt(0, entry.test.id, result, final=True)
+                self._emit_attempt(0, entry.test.id, replace(result, by_mark=result.outcome == "skipped"), final=True)
                 self._settle(entry.test.id, failed=result.outcome in FAILURES)
         for alike in skipped.values():
             assert alike[0].skip
@@ -207,14 +241,23 @@ class TestTracker:
         if attempt.shared_teardown and attempt.outcome in FAILURES and self.entries[test].muted:  # not its own failure
             shared = replace(attempt, outcome="error", message=f"the teardown of a shared fixture failed after {test}")
             self._run.emit(events.StepFailed(cell=self._cell.name, step="teardown", attempt=shared))
+        muted, repeated = self.entries[test].muted, self._run.plan.selection.repeat > 1
+        if not tool_retries:
+            self.doubtful_skips.note(test, attempt, muted=muted)
         if tool_retries or attempt.outcome == "not_run":
             self._emit_attempt(worker.id, test, attempt, final=False)
             return
         self._attempts[test] += 1
-        failed = attempt.outcome in FAILURES
-        if failed:
+        if failed := attempt.outcome in FAILURES:
             used = {(worker.host, device) for device in worker.chips}
             self._failed_on[test] = self._failed_on.get(test, frozenset()) | used
+            self._failed_attempts[test] += 1
+            self._failing.add(test)
+            self._ever_failed.update([] if muted else [test])
+            if repeated:  # no later repeat can take it back
+                self._count_failure(test)
+        elif attempt.outcome == "passed" and not repeated:
+            self._failing.discard(test)
         retry = failed and not last and self._decide_retry(test, attempt)
         final = last or (not retry and self._attempts[test] >= self._repeats_of(test))
         self._emit_attempt(worker.id, test, attempt, final=final)
@@ -222,8 +265,7 @@ class TestTracker:
             shape = replace(worker.shape, avoid=self._failed_on[test])
             self.enqueue(Unit(shape=shape, fresh=True, seconds=attempt.seconds), [test])
         elif final and test in self.open:
-            passed_on_retry = attempt.outcome == "passed" and self._repeat == 1
-            self._settle(test, failed=test in self._failed_on and not passed_on_retry)
+            self._settle(test, failed=test in self._failing)
             if last and self._repeat > 1:  # its other repeats leave the queue
                 for unit in self._run.scheduler.withdraw(self._cell.name):
                     self.enqueue(unit, unit.tests)
@@ -238,7 +280,7 @@ class TestTracker:
 
     def _decide_retry(self, test: str, attempt: Attempt) -> bool:
         """Whether a test that has failed by itself gets a further attempt."""
-        cell, used, retries = self._cell.name, self._attempts[test] - 1, self._cell.suite.retries
+        cell, used, retries = self._cell.name, self._failed_attempts[test] - 1, self._cell.suite.retries
         if attempt.shared_teardown:
             why_not = "a teardown that it shares with other tests failed"
         elif self._run.plan.selection.repeat > 1:
@@ -247,7 +289,7 @@ class TestTracker:
             why_not = f"it has had {used} of {retries} retries"
         elif self.entries[test].muted:
             why_not = "it is muted"
-        elif len(self._failed_on) > self._retry_cap:
+        elif len(self._ever_failed) > self._retry_cap:
             why_not = f"more than {self._retry_cap} tests have failed"
             self._run.notify("warning", Why.IN_CELL(Why.RETRY_CAP(count=self._retry_cap), cell=cell))
         else:
@@ -266,10 +308,13 @@ class TestTracker:
         del self.open[test]
         if failed:
             self._unusable.add(test)
-        if failed and not self.entries[test].muted:
-            self.failures += 1
-            self._run.failures += 1
+            self._count_failure(test)
         self._release_dependants(test)
+
+    def _count_failure(self, test: str) -> None:
+        if test not in self.failures and not self.entries[test].muted:
+            self.failures.add(test)
+            self._run.failures += 1
 
     def _release_dependants(self, test: str) -> None:
         for blocked in self._blocked.pop(test, ()):

@@ -12,11 +12,10 @@ from sqlite3 import Connection
 from accelci.errors import AccelciError, UsageError
 from accelci.model import FAILURES, CellResult, Run, TestResult
 from accelci.results.baseline import baseline_result
-from accelci.results.comparison import is_whole
 from accelci.results.folder import RunFolder
 from accelci.results.skips import is_unaccepted
 from accelci.results.state import state_folder
-from accelci.results.verdict import is_new_skips
+from accelci.results.verdict import is_whole
 
 FORMAT = 1
 _APPLICATION = 0x61636369  # "acci"
@@ -170,13 +169,13 @@ def _prune(database: Connection) -> None:
 
 def _record_cell(database: Connection, run: Run, project: str, cell: CellResult) -> bool:
     info = run.info
-    own = [test for test in cell.tests if not test.carried_from and not is_new_skips(test)]
+    own = [test for test in cell.tests if not test.carried_from and not test.implied]
     if not any(test.attempts for test in own):
         return False
     key, started = (project, info.workflow, cell.name), began(cell) or info.started
     clean = info.commit is not None and not info.dirty and not info.mixed
     branch = info.lineage.branch if info.lineage and clean else None
-    whole = is_whole(cell, info) and not any(test.carried_from for test in cell.tests)
+    whole = is_whole(cell) and not any(test.carried_from for test in cell.tests)
     added = database.execute(
         "INSERT OR IGNORE INTO cells VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*key, started, info.id, branch, info.branch, info.commit if clean else None, whole, json.dumps(cell.versions)),

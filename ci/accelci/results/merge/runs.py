@@ -1,126 +1,18 @@
-"""From what the user names to the events of one merged run. All is read before anything is written."""
+"""From the inputs of a merge to the events of one run: which cells it has, and what it says of its source."""
 
-import contextlib
-import glob
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
 from accelci import events
-from accelci.errors import UsageError
 from accelci.model import CellInfo, Run, RunInfo, Selection, TestResult
+from accelci.results.carry import CellInput, imported, in_batches
 from accelci.results.folder import RunFolder
-from accelci.results.foreign import NotResultsError, read_results
 from accelci.results.foreign.collector import shortened
-from accelci.results.merge.cells import (
-    NO_INPUT,
-    OTHER_SHARDS,
-    OTHER_TESTS,
-    CellInput,
-    carry,
-    in_order_of_precedence,
-    kept_results,
-    oldest_first,
-    shard_gap,
-    shares_of,
-)
-
-_SEARCHED = (".xml", ".log", ".txt", ".out")
-_BATCH_TESTS = 1_000
-_BATCH_TEXT = 1 << 20
-
-
-class Inputs:
-    """Searches the named paths, and owns the runs and files that it has read. Nothing is read twice."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        # Each by its real path.
-        self._runs: dict[str, tuple[RunFolder, Run]] = {}
-        self._files: dict[str, tuple[Path, tuple[TestResult, ...]]] = {}
-        self._others: dict[str, Path] = {}
-        for name in names:
-            for path in _expanded(name):
-                self._take(path)
-        self.runs = oldest_first(self._runs.values())
-        self.files = list(self._files.values())
-        read = self._runs.keys() | self._files.keys()
-        self.passed_over = [path for real, path in self._others.items() if real not in read]
-
-    def _take(self, path: Path) -> None:
-        real = Path(os.path.realpath(path))
-        try:
-            if any(str(parent) in self._runs for parent in real.parents):
-                return  # a glob that matched a run matches its reports too
-            if path.is_dir():
-                if not sum(self._search(path)):
-                    raise UsageError(f"{path}: holds no run and no result file (looked at *{', *'.join(_SEARCHED)})")
-            elif path.name in ("results.json", "events.jsonl") and _is_run(path.parent):
-                self._take_run(path.parent)
-            else:
-                self._take_file(path)
-        except OSError as error:
-            raise UsageError(f"{error.filename or path}: cannot be read: {error.strerror}") from None
-
-    def _search(self, top: Path) -> Iterator[bool]:
-        """Whether each thing that it meets holds results. Links to folders are not followed."""
-        pending = [top]
-        while pending:
-            folder = pending.pop()
-            if _is_run(folder):
-                self._take_run(folder)
-                yield True
-                continue
-            entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-            pending += [path for path in reversed(entries) if path.is_dir() and not path.is_symlink()]
-            for path in entries:
-                if path.is_symlink() or not path.is_dir():
-                    yield self._consider(path)
-
-    def _consider(self, path: Path) -> bool:
-        suffix = path.suffix.lower()
-        # An empty XML file is what a tool leaves when it dies, so it is not passed over.
-        if suffix == ".xml" or (suffix in _SEARCHED and path.is_file() and path.stat().st_size):
-            with contextlib.suppress(NotResultsError):
-                self._take_file(path)
-                return True
-        self._others.setdefault(os.path.realpath(path), path)
-        return False
-
-    def _take_run(self, path: Path) -> None:
-        if (real := os.path.realpath(path)) not in self._runs:
-            folder = RunFolder(path)
-            self._runs[real] = folder, folder.load()
-
-    def _take_file(self, path: Path) -> None:
-        if (real := os.path.realpath(path)) not in self._files:
-            self._files[real] = path, read_results(path)
-
-
-def _expanded(name: str) -> list[Path]:
-    if os.path.lexists(name):
-        return [Path(name)]
-    if not glob.has_magic(name):
-        raise UsageError(f"{name or repr(name)}: no such file or folder")
-    if matches := sorted(glob.glob(name, recursive=True)):
-        return [Path(match) for match in matches]
-    raise UsageError(f"{name}: matches no file or folder")
-
-
-def _is_run(path: Path) -> bool:
-    """Other tools write files of these two names as well."""
-    folder = RunFolder(path)
-    stored = [file for file in (folder.journal, folder.results) if file.is_file()]
-    if len(stored) != 1:
-        return bool(stored)
-    with stored[0].open("rb") as file:
-        head = file.read(4096)
-    if stored[0] == folder.journal:
-        return b'"run_started"' in head or (path / "logs").is_dir()
-    return b'"format"' in head and b'"verdict"' in head
+from accelci.results.merge.inputs import Inputs
 
 
 @dataclass
@@ -130,18 +22,6 @@ class _Cell:
     info: CellInfo
     inputs: list[CellInput] = field(default_factory=list)
     foreign: tuple[TestResult, ...] | None = None
-
-    @property
-    def partial(self) -> bool:
-        """Only runs of some of its tests hold it."""
-        return any(held.cell.listed for held in self.inputs) and not any(held.unfiltered for held in self.inputs)
-
-    @cached_property
-    def gap(self) -> str | None:
-        """What its shards leave unproven, where no other run holds it whole."""
-        if not shares_of(self.inputs) or any(held.whole and not held.cell.shares for held in self.inputs):
-            return None
-        return shard_gap(self.inputs)
 
 
 def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[events.Event]:
@@ -159,50 +39,14 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
         yield events.CardsImported(
             at=ended, cards=run.cards, leases=run.leases, quarantines=run.quarantines, withheld=run.withheld
         )
-    for cell in cells:
+    for cell in (cell for cell in cells if cell.info.selected):
         name = cell.info.name
-        if not cell.info.selected:
-            continue
-        for held in cell.inputs:
-            for host, versions in held.cell.versions.items():
-                yield events.VersionsRecorded(at=ended, cell=name, host=host, versions=versions)
-        if cell.gap:  # kept, so that a later merge can add the rest
-            yield events.CellSharded(at=ended, cell=name, shares=shares_of(cell.inputs))
-        listed = cell.foreign is not None or any(held.cell.listed for held in cell.inputs)
-        if cell.foreign is None and not cell.inputs:
-            yield events.PassedOver(
-                at=ended, cell=name, tests=(), outcome="not_run", reason="stopped", message=NO_INPUT
-            )
+        if cell.foreign is None:
+            yield from (replace(event, at=ended) for event in imported(cell.inputs, name, into, marked=False))
         else:
-            for batch in _batches(_tests(cell, into) if cell.foreign is None else cell.foreign):
-                yield events.ResultsImported(at=ended, cell=name, tests=batch, listed=listed)
+            yield from (events.ResultsImported(at=ended, cell=name, tests=batch) for batch in in_batches(cell.foreign))
         yield events.CellFinished(at=ended, cell=name)
     yield events.RunFinished(at=ended)
-
-
-def _tests(cell: _Cell, into: RunFolder) -> Iterator[TestResult]:
-    inputs = in_order_of_precedence(cell.inputs)
-    for held, tests in zip(inputs, kept_results(inputs), strict=True):
-        if tests:
-            yield from carry(held.folder, held.cell.name, tests, into, renamed=cell.info.name)
-    if cell.gap:
-        yield TestResult(id=OTHER_SHARDS, outcome="not_run", reason="stopped", message=cell.gap, step=True)
-    if cell.partial:
-        message = "the inputs ran only the tests that were named"
-        yield TestResult(id=OTHER_TESTS, outcome="not_run", reason="stopped", message=message, step=True)
-
-
-def _batches(tests: Iterable[TestResult]) -> Iterator[tuple[TestResult, ...]]:
-    batch: list[TestResult] = []
-    size = 0
-    for test in tests:
-        if len(batch) == _BATCH_TESTS or size > _BATCH_TEXT:
-            yield tuple(batch)
-            batch, size = [], 0
-        batch.append(test)
-        for attempt in test.attempts:
-            size += len(attempt.details)
-    yield tuple(batch)
 
 
 def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tuple[TestResult, ...]]]) -> list[_Cell]:
@@ -270,10 +114,8 @@ def _info(run_id: str, runs: Sequence[Run], cells: Sequence[_Cell]) -> tuple[Run
     if differ:
         sources = f"commits ({', '.join(c[:12] for c in commits)})" if len(commits) > 1 else "uncommitted edits"
         warnings.append(f"the inputs ran different {sources}, so this run speaks for no commit")
-    named = (test for cell in cells if cell.partial for held in cell.inputs for test in held.run.info.selection.tests)
-    since = {info.selection.changed_since for info in ours} - {None}
+    since = {info.selection.changed_since for info in ours}
     selection = Selection(
-        tests=tuple(dict.fromkeys(named)),
         changed_since=since.pop() if len(since) == 1 else None,
         hosted_only=all(info.selection.hosted_only for info in ours),
         repeat=max(info.selection.repeat for info in ours),
@@ -284,6 +126,7 @@ def _info(run_id: str, runs: Sequence[Run], cells: Sequence[_Cell]) -> tuple[Run
         started=max(info.started for info in infos_of_runs),
         dirty=any(info.dirty for info in infos_of_runs),
         untrusted=any(info.untrusted for info in infos_of_runs),
+        merged=True,
         mixed=differ or any(info.mixed for info in infos_of_runs),
         cells=infos,
         selection=selection,

@@ -1,0 +1,133 @@
+"""A test may skip itself because one that it depends on failed, or ran in another process. Finds those to run again."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+
+from accelci.model import FAILURES, Attempt, Outcome
+from accelci.results.verdict import Owed
+from accelci.suites.base import Test
+
+_ACROSS_FILES = "tests that name one another"
+
+
+def _family(test: Test) -> str:
+    """Tests of one family can pass things on inside their process."""
+    return test.group or test.file
+
+
+class DoubtfulSkips:
+    """Owns the order in which a cell's tests skipped, failed and passed. Times here only count attempts."""
+
+    def __init__(self, listed: Sequence[Test], asked_for: Collection[str], owed: Owed, *, repeated: bool) -> None:
+        self._listed, self._asked_for, self._owed, self._repeated = listed, asked_for, owed, repeated
+        self._clock = itertools.count(1)
+        self._outcomes: dict[str, Outcome] = {}  # of each test's last attempt
+        self._skips: dict[str, tuple[int, str]] = {}  # tests that skipped themselves last: when, and why
+        self._setbacks = dict.fromkeys(owed.failed, 0)  # when a test last failed or was cut short
+        self._passed: set[str] = set()  # since their last setback
+        self._muted_crashes: set[str] = set()
+        self._mended = 0  # when a test last passed after a setback
+        self._checked: dict[str, int] = {}  # when a test was last sent to run after those that it may need
+
+    def note(self, test: str, attempt: Attempt, *, muted: bool) -> None:
+        now, outcome = next(self._clock), attempt.outcome
+        before, self._outcomes[test] = self._outcomes.get(test), outcome
+        self._skips.pop(test, None)
+        if outcome == "skipped" and not attempt.by_mark and test not in self._passed:
+            self._skips[test] = now, attempt.message
+        elif outcome == "passed":
+            self._passed.add(test)
+            if before != "passed" and (test in self._setbacks or test in self._taken_away):
+                self._mended = now
+        elif outcome in (*FAILURES, "not_run"):
+            self._setbacks[test] = now
+            self._passed.discard(test)
+            if muted and outcome == "error":
+                self._muted_crashes.add(test)
+
+    def take(self) -> dict[str, str | None]:
+        """The tests to run again. Those with the same group must share a process, in the order of the listing."""
+        if not self._skips:
+            return {}
+        now, again = next(self._clock), dict[str, str | None]()
+        needing: dict[str, list[str]] = {}
+        for test, setback in self._latest_setbacks():
+            when, why = self._skips[test.id]
+            checked, named = self._checked.get(test.id, -1), self._named_by(test, why)
+            if setback > checked or (checked < 0 and (named or self._repeated)):
+                self._checked[test.id], needing[test.id] = now, named
+            elif when < self._mended:
+                again[test.id] = None
+        return again | self._with_earlier_tests(needing)
+
+    def _latest_setbacks(self) -> Iterator[tuple[Test, int]]:
+        """For each test that skipped itself, the latest setback that may be the cause, or -1."""
+        of_family: dict[str, int] = {}
+        for test in self._listed:
+            if test.id in self._skips:
+                awaited = map(self._setback_of, test.after)
+                yield test, max(self._setback_of(test.id), of_family.get(_family(test), -1), *awaited)
+            if family := _family(test):
+                of_family[family] = max(of_family.get(family, -1), self._setback_of(test.id))
+
+    def _setback_of(self, test: str) -> int:
+        """A test that still fails is the right cause of a skip, unless it took its process with it."""
+        if self._outcomes.get(test) in ("passed", "skipped") or test in self._muted_crashes:
+            return self._setbacks.get(test, 0 if test in self._taken_away else -1)
+        return -1
+
+    @cached_property
+    def _taken_away(self) -> set[str]:
+        """In a re-run, the tests that now come without some that were before them."""
+        settled, thinned, found = self._owed.settled, set[str](), set[str]()
+        for test in self._listed if settled else ():
+            if test.id in settled:
+                thinned.update(filter(None, [_family(test)]))
+            elif test.id not in self._owed.skipped and (_family(test) in thinned or settled.intersection(test.after)):
+                found.add(test.id)
+        return found
+
+    @cached_property
+    def _by_name(self) -> dict[tuple[str, str], list[str]]:
+        """By file and by each name that a test of that file might call it. Whole ids stand under no file."""
+        names: dict[tuple[str, str], list[str]] = {}
+        for test in self._listed:
+            short = test.id.rpartition("::")[2]
+            for key in (
+                {("", test.id), (test.file, test.id.partition("::")[2]), (test.file, short)} if test.file else ()
+            ):
+                names.setdefault(key, []).append(test.id)
+        return names
+
+    def _named_by(self, test: Test, why: str) -> list[str]:
+        """The other tests that a skip's reason names, where they give it no right to skip."""
+        words = re.findall(r"[\w/.:-]*\w(?:\[\S*\])?", why)
+        found = (other for word in words for file in ("", test.file) for other in self._by_name.get((file, word), ()))
+        return [other for other in found if other != test.id and self._outcomes.get(other, "passed") == "passed"]
+
+    def _with_earlier_tests(self, needing: dict[str, list[str]]) -> dict[str, str | None]:
+        by_id = {test.id: test for test in self._listed} if needing else {}
+        wanted = [*needing, *(other for named in needing.values() for other in named)]
+        crossing = {
+            _family(by_id[each])
+            for test, named in needing.items()
+            for other in named
+            if _family(by_id[other]) != _family(by_id[test])
+            for each in (test, other)
+        }
+        found = set(wanted)
+        for test_id in wanted:  # grows as it goes
+            awaited = [other for other in by_id[test_id].after if other in by_id and other not in found]
+            found.update(awaited)
+            wanted += awaited
+        again: dict[str, str | None] = {}
+        reached: set[str] = set()  # families
+        for test in reversed(self._listed) if found else ():
+            family = _family(test)
+            if test.id in found or (family in reached and test.id in self._asked_for):
+                reached.update(filter(None, [family]))
+                if self._outcomes.get(test.id) not in (*FAILURES, "not_run"):
+                    again[test.id] = _ACROSS_FILES if family in crossing else family or None
+        return again

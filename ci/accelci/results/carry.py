@@ -1,0 +1,106 @@
+"""Brings the results of an earlier run into a new one, with their logs and artifacts."""
+
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from accelci import events
+from accelci.model import Attempt, CellResult, Run, TestResult
+from accelci.results.combine import combine
+from accelci.results.folder import RunFolder
+
+_BATCH_TESTS = 1_000
+_BATCH_TEXT = 1 << 20
+
+
+class CellInput(NamedTuple):
+    """One run's results for a cell."""
+
+    folder: RunFolder
+    run: Run
+    cell: CellResult
+
+
+def imported(inputs: Sequence[CellInput], name: str, into: RunFolder, *, marked: bool) -> Iterator[events.Event]:
+    """What stands of these inputs, oldest first, as the cell `name`. With `marked`, it is shown as carried over."""
+    combined = combine([held.cell for held in inputs]) if inputs else CellResult(name=name, tests=())
+    origins = {id(test): at for at, held in enumerate(inputs) for test in (*held.cell.tests, *held.cell.duplicates)}
+    kept: dict[int, list[TestResult]] = defaultdict(list)
+    for test in (*combined.tests, *combined.duplicates):
+        kept[origins[id(test)]].append(test)
+    for at, held in enumerate(inputs):
+        tests = carry(held.folder, held.cell.name, kept[at], into, renamed=name) if kept[at] else ()
+        if marked:
+            tests = tuple(replace(test, carried_from=test.carried_from or held.run.info.id) for test in tests)
+        yield from (events.ResultsImported(cell=name, tests=batch, sessions=()) for batch in in_batches(tests))
+    # Last, so that a journal which is cut before it does not pass for whole.
+    yield events.ResultsImported(cell=name, tests=(), sessions=combined.sessions)
+    for host, versions in combined.versions.items():
+        yield events.VersionsRecorded(cell=name, host=host, versions=versions)
+
+
+def in_batches(tests: Iterable[TestResult]) -> Iterator[tuple[TestResult, ...]]:
+    batch: list[TestResult] = []
+    size = 0
+    for test in tests:
+        if len(batch) == _BATCH_TESTS or size > _BATCH_TEXT:
+            yield tuple(batch)
+            batch, size = [], 0
+        batch.append(test)
+        for attempt in test.attempts:
+            size += len(attempt.details)
+    yield tuple(batch)
+
+
+def carry(
+    source: RunFolder, cell: str, tests: Iterable[TestResult], into: RunFolder, *, renamed: str | None = None
+) -> tuple[TestResult, ...]:
+    """Copies the logs of these results, and their cell's artifacts. Returns the results with their new logs.
+
+    `renamed` is the cell's name in the new run, where that differs.
+    """
+    copies: dict[Path, str] = {}
+
+    def copied(log: str | None, name: str) -> str | None:
+        path = source.log_path(log)
+        if path and path not in copies:
+            copies[path] = into.write_log(renamed or cell, name, b"")
+            shutil.copyfile(path, into.path / copies[path])
+        return copies[path] if path else None
+
+    def moved(attempt: Attempt, test: str) -> Attempt:
+        cases = tuple(replace(case, log=copied(case.log, f"{test} {case.name}")) for case in attempt.cases)
+        return replace(
+            attempt, log=copied(attempt.log, test), device_log=copied(attempt.device_log, f"{test} device"), cases=cases
+        )
+
+    _copy_artifacts(source, cell, into.artifacts(renamed or cell))
+    return tuple(
+        replace(test, attempts=tuple(moved(attempt, test.id) for attempt in test.attempts))
+        if any(attempt.log or attempt.device_log or attempt.cases for attempt in test.attempts)
+        else test
+        for test in tests
+    )
+
+
+def _copy_artifacts(source: RunFolder, cell: str, destination: Path) -> None:
+    """Plain files only. A link is followed only to a file of the same run, and a later copy replaces an earlier one."""
+    top = source.artifacts(cell)
+    if not Path(os.path.realpath(top)).is_relative_to(source.path.resolve()):
+        return
+    for folder, _, names in os.walk(top):
+        copy = destination / os.path.relpath(folder, top)
+        if copy.is_file():
+            copy.unlink()
+        copy.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            found = os.path.abspath(os.path.join(folder, name))
+            if os.path.isfile(found) and (path := source.log_path(found)):  # a link that dangles or loops is no file
+                if (copy / name).is_dir():
+                    shutil.rmtree(copy / name)
+                shutil.copyfile(path, copy / name)
+                (copy / name).chmod(0o644 | path.stat().st_mode & 0o111)

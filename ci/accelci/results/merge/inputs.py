@@ -1,0 +1,104 @@
+"""Finds and reads the runs and result files that the user names. All is read before anything is written."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from accelci.errors import UsageError
+from accelci.model import Run, TestResult
+from accelci.results.combine import oldest_first
+from accelci.results.folder import RunFolder
+from accelci.results.foreign import NotResultsError, read_results
+
+_SEARCHED = (".xml", ".log", ".txt", ".out")
+
+
+class Inputs:
+    """Searches the named paths, and owns the runs and files that it has read. Nothing is read twice."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        # Each by its real path.
+        self._runs: dict[str, tuple[RunFolder, Run]] = {}
+        self._files: dict[str, tuple[Path, tuple[TestResult, ...]]] = {}
+        self._others: dict[str, Path] = {}
+        for name in names:
+            for path in _expanded(name):
+                self._take(path)
+        self.runs = oldest_first(self._runs.values(), lambda held: held[1].info)
+        self.files = list(self._files.values())
+        read = self._runs.keys() | self._files.keys()
+        self.passed_over = [path for real, path in self._others.items() if real not in read]
+
+    def _take(self, path: Path) -> None:
+        real = Path(os.path.realpath(path))
+        try:
+            if any(str(parent) in self._runs for parent in real.parents):
+                return  # a glob that matched a run matches its reports too
+            if path.is_dir():
+                if not sum(self._search(path)):
+                    raise UsageError(f"{path}: holds no run and no result file (looked at *{', *'.join(_SEARCHED)})")
+            elif path.name in ("results.json", "events.jsonl") and _is_run(path.parent):
+                self._take_run(path.parent)
+            else:
+                self._take_file(path)
+        except OSError as error:
+            raise UsageError(f"{error.filename or path}: cannot be read: {error.strerror}") from None
+
+    def _search(self, top: Path) -> Iterator[bool]:
+        """Whether each thing that it meets holds results. Links to folders are not followed."""
+        pending = [top]
+        while pending:
+            folder = pending.pop()
+            if _is_run(folder):
+                self._take_run(folder)
+                yield True
+                continue
+            entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+            pending += [path for path in reversed(entries) if path.is_dir() and not path.is_symlink()]
+            for path in entries:
+                if path.is_symlink() or not path.is_dir():
+                    yield self._consider(path)
+
+    def _consider(self, path: Path) -> bool:
+        suffix = path.suffix.lower()
+        # An empty XML file is what a tool leaves when it dies, so it is not passed over.
+        if suffix == ".xml" or (suffix in _SEARCHED and path.is_file() and path.stat().st_size):
+            with contextlib.suppress(NotResultsError):
+                self._take_file(path)
+                return True
+        self._others.setdefault(os.path.realpath(path), path)
+        return False
+
+    def _take_run(self, path: Path) -> None:
+        if (real := os.path.realpath(path)) not in self._runs:
+            folder = RunFolder(path)
+            self._runs[real] = folder, folder.load()
+
+    def _take_file(self, path: Path) -> None:
+        if (real := os.path.realpath(path)) not in self._files:
+            self._files[real] = path, read_results(path)
+
+
+def _expanded(name: str) -> list[Path]:
+    if os.path.lexists(name):
+        return [Path(name)]
+    if not glob.has_magic(name):
+        raise UsageError(f"{name or repr(name)}: no such file or folder")
+    if matches := sorted(glob.glob(name, recursive=True)):
+        return [Path(match) for match in matches]
+    raise UsageError(f"{name}: matches no file or folder")
+
+
+def _is_run(path: Path) -> bool:
+    """Other tools write files of these two names as well."""
+    folder = RunFolder(path)
+    stored = [file for file in (folder.journal, folder.results) if file.is_file()]
+    if len(stored) != 1:
+        return bool(stored)
+    with stored[0].open("rb") as file:
+        head = file.read(4096)
+    if stored[0] == folder.journal:
+        return b'"run_started"' in head or (path / "logs").is_dir()
+    return b'"format"' in head and b'"verdict"' in head
