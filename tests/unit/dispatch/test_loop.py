@@ -8,6 +8,7 @@ import pytest
 
 from accelci import events
 from accelci.causes import Why
+from accelci.config.settings import NameList
 from accelci.dispatch import jobs
 from accelci.dispatch import messages as m
 from accelci.model import Selection
@@ -335,3 +336,16 @@ def test_whatever_goes_wrong_each_test_has_one_true_outcome_and_no_card_stays_he
                 assert test.outcome not in ("failed", "error") or script != PASS, seed
                 assert test.outcome not in ("passed", "flaky") or script[-1] == "pass", seed
                 assert test.outcome != "not_run" or (test.cause and result.verdict != "passed"), seed
+
+
+def test_muted_failures_spend_nothing_of_the_retry_cap():
+    tests = {"known1": ["fail"], "known2": ["fail"], "flaky": ["fail", "pass"]}
+    mute = (NameList(patterns=("known*",), origin="mute"),)
+    run = FakeExecutor(tests, [cell(retries=1, retry_cap=1, mute=mute)], {"a": FakeHost(cards=1)}).run()
+    assert (run.outcomes()["flaky"], run.result.verdict) == ("flaky", "passed")
+
+
+def test_the_first_failed_repeat_counts_for_fail_fast():
+    hosts = {"a": FakeHost(cards=1)}
+    run = FakeExecutor({"t": ["fail"]}, hosts=hosts, select=Selection(repeat=6), max_failures=1).run()
+    assert (run.outcomes(), run.attempts["unit", "t"]) == ({"t": "failed"}, 1)
