@@ -208,6 +208,7 @@ class Owed:
     skipped: frozenset[str] = (
         frozenset()
     )  # tests that skipped themselves, though all the tests of that scope were with them
+    lacked: frozenset[str] = frozenset()  # tests that had not passed when those skipped, and do not fail now
 
 
 def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
@@ -228,6 +229,7 @@ def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
     # Any of these may have skipped for lack of a test that is owed.
     skips = {test.id: test.session for test in entries if skipped_itself(test)}
     settled = {test.id for test in cell.tests}.difference(failed, unrun, skips) if failed or unrun else ()
+    with_skips, failing = set(skips.values()), {test.id for test in entries if test.outcome in FAILURES}
     narrower = {
         each.run for each in cell.sessions if not covers([replace(each, scope=replace(each.scope, shard=None))], scope)
     }
@@ -237,4 +239,5 @@ def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
         settled=frozenset(() if in_doubt else settled),
         failed=frozenset(failed),
         skipped=frozenset(test for test, session in skips.items() if session not in narrower),
+        lacked=frozenset(test for each in cell.sessions if each.run in with_skips for test in each.unpassed) - failing,
     )

@@ -81,12 +81,18 @@ class DoubtfulSkips:
     @cached_property
     def _taken_away(self) -> set[str]:
         """In a re-run, the tests that now come without some that were before them."""
-        settled, thinned, found = self._owed.settled, set[str](), set[str]()
-        for test in self._listed if settled else ():
-            if test.id in settled:
-                thinned.update(filter(None, [_family(test)]))
-            elif test.id not in self._owed.skipped and (_family(test) in thinned or settled.intersection(test.after)):
+        owed, found = self._owed, set[str]()
+        thinned, lacking = set[str](), set[str]()  # families
+        for test in self._listed if owed.settled else ():
+            family = _family(test)
+            # A skip that it made among all those tests needs no second proof.
+            proven = test.id in owed.skipped and family not in lacking and owed.lacked.isdisjoint(test.after)
+            if test.id in owed.settled:
+                thinned.update(filter(None, [family]))
+            elif not proven and (family in thinned or owed.settled.intersection(test.after)):
                 found.add(test.id)
+            if family and test.id in owed.lacked:
+                lacking.add(family)
         return found
 
     @cached_property
