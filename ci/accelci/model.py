@@ -283,6 +283,7 @@ class Change:
     seconds: float | None = None
     blocks: bool = False  # `now_skipped`: it makes its cell red
     excuse: Excuse | None = None  # why it need not. `fail_on_new_skips: true` blocks all the same
+    skip_files: tuple[str, ...] = ()  # if it has none: an edit to one of these accepts it
     files_unknown: bool = False  # it has no excuse, but the change from the baseline could not be read
 
 

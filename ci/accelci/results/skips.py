@@ -123,8 +123,10 @@ class NewSkips:
             excuse = "no_change"
         elif _skips_at_times(test, skip.id, past):
             excuse = "skips_at_times"
-        blocks = excuse is None or (is_new and planned.fail_on_new_skips is True)
-        return replace(change, blocks=blocks, excuse=excuse, files_unknown=not (excuse or changed.known))
+        if excuse:
+            return replace(change, blocks=is_new and planned.fail_on_new_skips is True, excuse=excuse)
+        files = tuple(dict.fromkeys(files_behind(test, skip, planned)))
+        return replace(change, blocks=True, skip_files=files, files_unknown=not changed.known)
 
     def left_from(self, earlier: Run, run: Run) -> Iterator[Change]:
         """The new skips of an earlier run that still stand in this one, which merges or repeats it."""
@@ -143,8 +145,8 @@ class NewSkips:
                 yield Change(cell=change.cell, test=change.test, kind="now_skipped")
                 continue
             changed = self._changed(earlier.info.commit, earlier.info.fingerprints)
-            asked_for = now and change.excuse is None and _asked_for(change.test, now, planned, changed)
-            excuse: Excuse | None = "asked_for" if asked_for else change.excuse
+            asked_for = changed.any_of(change.skip_files) or (now and _asked_for(change.test, now, planned, changed))
+            excuse: Excuse | None = change.excuse or ("asked_for" if asked_for else None)
             blocks = change.blocks and (excuse is None or planned.fail_on_new_skips is True)
             yield replace(change, blocks=blocks, excuse=excuse)
 

@@ -190,6 +190,17 @@ def test_a_blocking_skip_stands_elsewhere_until_the_test_runs_or_an_edit_accepts
     assert found(main.pull(tests, inputs=[red], setting=False, **elsewhere)) == ("passed", None)
 
 
+def test_an_edit_accepts_a_skip_even_if_its_rerun_stops_before_that_test(main):
+    def stop(builder):
+        builder.passed_over([T], "stopped", "")
+
+    run = main.pull(SKIP, "ops.py")
+    for edited in ("README", "helper.py"):
+        run = main.pull([], edited, inputs=[run], extend=stop)
+    main.edits -= 1  # the same edit again
+    assert found(main.pull(SKIP, "helper.py", inputs=[run])) == ("passed", "asked_for")
+
+
 def test_a_blocking_skip_follows_its_cell_into_a_merge_of_two_workflows(main, runs, project):
     main.pull("passed", workflow="nightly")
     other = runs.folder.path
