@@ -20,6 +20,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = rf"({_NUMBER}) *(ms|[smhd]) *"
 _SIZE = rf"({_NUMBER}) *(?:([kmgtKMGT])i?)?[bB]?"
 _LIMIT = r"(?:-1|[0-9]+|unlimited)"
+_MAX_WORDS = 128 << 10
 _MAX_SECONDS = 3650 * _SECONDS["d"]
 
 TEXT: Schema = {"type": ["string", "number", "boolean"]}
@@ -116,6 +117,8 @@ def _devices(value: object) -> object:
 
 
 def _words(value: object) -> object:
+    if isinstance(value, str) and len(value) > _MAX_WORDS:
+        raise ValueError(f"is longer than the limit of {_MAX_WORDS >> 10} KiB. Write it as a list")
     try:
         return shlex.split(value) if isinstance(value, str) else value
     except ValueError as error:

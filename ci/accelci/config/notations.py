@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -195,7 +195,7 @@ def checked_hosts(addresses: tuple[str, ...]) -> tuple[str, ...]:
     names = [None if is_local(address) else ssh_address(address).name for address in addresses]
     if not names:
         raise ValueError("expected at least one address; leave the key out for this machine's engine")
-    for index, name in enumerate(names):
-        if name in names[:index]:
+    for name, count in Counter(names).items():
+        if count > 1:
             raise ValueError(f"{name or 'this machine'} is named twice")
     return addresses

@@ -1,5 +1,6 @@
 """Where the words and operators of a shell script are, so that more can be put among them and not into a comment."""
 
+import bisect
 import re
 import shlex
 from collections import Counter, deque
@@ -51,6 +52,9 @@ def _pieces(script: str) -> Iterator[_Piece]:
     opened: list[str] = []
     counts: Counter[str] = Counter()  # of `opened`
     delimiters: deque[str] = deque()
+    line_ends: dict[str, list[int]] = {}  # by a line's text
+    for line in re.finditer(r"^\t*(.*)$", script, re.MULTILINE) if "<<" in script else ():
+        line_ends.setdefault(line[1], []).append(line.end())
     while at < len(script):
         pattern = _PIECE_WITHIN.get(opened[-1], _PIECE_OF_CODE) if opened else _PIECE_OF_CODE
         in_code, nested = pattern is _PIECE_OF_CODE, bool(opened)
@@ -67,8 +71,8 @@ def _pieces(script: str) -> Iterator[_Piece]:
         elif delimiter := found.groupdict().get("delimiter"):
             delimiters.append(_unquoted(delimiter))
         while delimiters and in_code and text == "\n":
-            end = re.compile(rf"^\t*{re.escape(delimiters.popleft())}$", re.MULTILINE).search(script, at)
-            at = end.end() if end else at
+            ends = line_ends.get(delimiters.popleft(), [])
+            at = ends[later] if (later := bisect.bisect_left(ends, at)) < len(ends) else at
         if kind == "joint":
             continue
         in_word = nested or (after_text and kind not in ("operator", "gap"))

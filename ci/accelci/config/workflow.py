@@ -19,6 +19,7 @@ from accelci.names import did_you_mean, storable
 Role = Literal["runner", "suite"]
 NAME = r"\w[\w.+-]*"
 MAX_NAME = 100
+MAX_NAMED = 1024  # runners, and suites
 S = TypeVar("S", bound=Settings)
 
 _EXPECTED = {
@@ -144,6 +145,8 @@ def _named(section: Section, role: Role) -> dict[str, Node]:
     named = section.keys[key].mapping(f"'{key}'") if key in section.keys else {}
     if not named:
         raise section.error(f"it needs at least one {role} under '{key}'.", key)
+    if len(named) > MAX_NAMED:
+        raise section.error(f"it has more {key} than the limit of {MAX_NAMED:,}.", key)
     seen: dict[str, str] = {}
     for name, node in named.items():
         if not re.fullmatch(NAME, name) or len(name) > MAX_NAME:
@@ -201,8 +204,9 @@ def _check_backend(section: Section, runner: Runner) -> None:
         if runner.backend == "local" and key not in (*_FOR_ANY_BACKEND, *_FOR_CARDS):
             raise section.error(f"'{key}' is for containers. Add 'backend: docker', or remove it.", key)
     targets = [mount.target.rstrip("/") for mount in runner.mounts]
+    first: dict[str, int] = {}
     for index, target in enumerate(targets):
-        if target in targets[:index]:
+        if first.setdefault(target, index) != index:
             raise section.error(f"two mounts have the target {target!r}.", "mounts", index)
 
 

@@ -81,8 +81,9 @@ def _checked(key: str, value: Node, defined: Mapping[str, Mapping[str, Node]]) -
     if key not in _ROLES:
         return value
     typed = value.text(f"the matrix's {key}")
-    for name in defined[key]:
-        if name.casefold() == typed.casefold():
+    folded = typed.casefold()
+    for name in [typed] if typed in defined[key] else defined[key]:
+        if name.casefold() == folded:
             return replace(value, value=name, null=False)
     raise value.place.error(f"the matrix names an unknown {key} {typed!r}. {did_you_mean(typed, defined[key])}")
 

@@ -27,6 +27,8 @@ PAST_A_LIMIT = {
     "cells": (workflow(f"setup: [{USES}, {'y' * 20_000}]", f"v: {MANY}"), "past the limit of 16 MiB"),
     "name": (workflow(matrix=f"a: {'y' * 600}, b: {'y' * 600}"), "limit of 1,000 characters"),
     "keys": (workflow(matrix=", ".join(f"k{n}: x" for n in range(101))), "more than 100 keys"),
+    "suites": (f"suites: {dict.fromkeys(range(1025), 'x')}", "more suites than the limit of 1,024"),
+    "args": (workflow(f"args: {'y' * 140_000}"), "limit of 128 KiB"),
     "when": (workflow(f"when: {'a*' * 2049}"), "limit of 4,096 characters"),
     "glob": (workflow(f"mute: [{'a*' * 2049}]"), "limit of 4,096 characters"),
 }
