@@ -195,3 +195,36 @@ def test_carry_copies_nothing_from_outside_the_run(project, make_run):
     copied = into.path / artifacts
     assert sorted(str(path.relative_to(copied)) for path in copied.rglob("*")) == ["alias", "dist", "dist/op.so"]
     assert (copied / "dist/op.so").stat().st_mode & 0o100
+
+
+SESSION = "===== test session starts =====\ncollected 2 items\n"
+LAST_TEST = "Start testing: today\n1/1 Test: op\nOutput:\nTest Failed.\n<end of output>\n%s\n"
+UNITTEST = f"{'-' * 70}\nRan 1 test in 0.1s\n\n%s\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "red"),
+    [
+        ("npu.log", f"{SESSION}== short test summary info ==\nFAILED a.py::t - no\n== 1 failed in 1.0s ==", "a.py::t"),
+        ("npu.txt", "F.\r\n\x1b[31m1 failed, 1 passed in 1.0s\x1b[0m\r\n".encode("utf-16"), "pytest"),
+        ("killed.log", f"{SESSION}a.py .", "reading results"),
+        ("stopped.log", f"{SESSION}!!!! KeyboardInterrupt !!!!\n== 1 passed in 1.0s ==", "pytest"),
+        ("then.log", f"{SESSION}== 2 passed in 1.0s ==\n{UNITTEST % 'FAILED (failures=1)'}", "unittest"),
+        ("after.log", f"{UNITTEST % 'OK'}{SESSION}== 1 error in 1.0s ==", "pytest"),
+        ("LastTest.log", LAST_TEST % "Test Failed.", "op"),
+        ("stdout", "1 failed in 1.0s", "pytest"),
+        ("job.err", UNITTEST % "FAILED (errors=1)", "unittest"),
+        ("npu.log", f"{SESSION}== 1 passed, 1 xfailed in 1.0s ==", None),
+        ("list.log", f"{SESSION}== 1/2 tests collected (1 deselected) in 1.0s ==", None),
+        ("LastTest.log", LAST_TEST % "Test Passed.", None),
+        ("job.err", UNITTEST % "OK", None),
+        ("README.md", "1 failed in 1.0s", None),
+    ],
+)
+def test_a_search_passes_over_a_log_only_if_it_shows_no_failure(project, name, text, red):
+    project.write("out/cpu.xml", GREEN)
+    project.write(f"out/{name}", text)
+    merged = project.accelci("merge", "out", "--out", "merged").expect(1 if red else 0)
+    failing = [test for test, found in merged.tests().items() if found["outcome"] != "passed"]
+    assert failing == ([red] if red else [])
+    assert ("Passed over 1 file" in merged.output) == (not red)

@@ -1,18 +1,20 @@
 """Finds and reads the runs and result files that the user names. All is read before anything is written."""
 
-import contextlib
+import codecs
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from accelci.errors import UsageError
-from accelci.model import Run, TestResult
+from accelci.model import FAILURES, Run, TestResult
 from accelci.results.combine import oldest_first
 from accelci.results.folder import RunFolder
 from accelci.results.foreign import NotResultsError, read_results
 
 _SEARCHED = (".xml", ".log", ".txt", ".out")
+_OTHER_LOG = re.compile(r"[^.]*|.*\.(?:err|stderr|stdout|output|(?:log|out|txt)[.-][\d.-]+)", re.IGNORECASE)
 
 
 class Inputs:
@@ -64,11 +66,18 @@ class Inputs:
     def _consider(self, path: Path) -> bool:
         suffix = path.suffix.lower()
         # An empty XML file is what a tool leaves when it dies, so it is not passed over.
-        if suffix == ".xml" or (suffix in _SEARCHED and path.is_file() and path.stat().st_size):
-            with contextlib.suppress(NotResultsError):
-                self._take_file(path)
+        searched = suffix == ".xml" or (suffix in _SEARCHED and path.is_file() and path.stat().st_size)
+        if (real := os.path.realpath(path)) in self._files:
+            return True
+        if searched or _may_be_log(path):
+            try:
+                tests = read_results(path)
+            except NotResultsError as why:
+                tests, searched = why.failures, False
+            if searched or any(test.outcome in FAILURES for test in tests):
+                self._files[real] = path, tests
                 return True
-        self._others.setdefault(os.path.realpath(path), path)
+        self._others.setdefault(real, path)
         return False
 
     def _take_run(self, path: Path) -> None:
@@ -79,6 +88,16 @@ class Inputs:
     def _take_file(self, path: Path) -> None:
         if (real := os.path.realpath(path)) not in self._files:
             self._files[real] = path, read_results(path)
+
+
+def _may_be_log(path: Path) -> bool:
+    """Text under another name that logs often have. It counts only if it shows a failure."""
+    if not (_OTHER_LOG.fullmatch(path.name) and path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        head = file.read(4096)
+    is_text = b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return is_text and bool(head.strip()) and not head.lstrip().startswith((b"#!", b"<"))
 
 
 def _expanded(name: str) -> list[Path]:
