@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 import time
 from collections import Counter
@@ -21,7 +22,7 @@ PROMISES = (
     "doubly held cards",
     "leftover processes",
     "leftover containers",
-    "crashes and refusals",
+    "crashes, hangs and refusals",
 )
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
@@ -102,7 +103,12 @@ class Trial:
             words = [self.folder(word) if isinstance(word, int) else word for word in step.words]
             process = self.project.start(*words, "--out", self.folder(number))
             struck = self.strike_during(process, number) if number == self.scenario.struck else None
-            output, _ = process.communicate(timeout=300)
+            try:
+                output, _ = process.communicate(timeout=300)
+            except subprocess.TimeoutExpired:
+                self.project.close()
+                print(f"{self.scenario}\nstep {number}, {step.words}: it did not end", flush=True)
+                return self.counts + Counter(["crashes, hangs and refusals"])
             self.counts.update(["merges" if words[0] == "merge" else "runs"])
             if struck:
                 self.counts.update([f"kills of: {self.scenario.victim}"])
@@ -111,7 +117,7 @@ class Trial:
                     number, step, self.project.finished(process.args, process.returncode, output), struck
                 )
             except AssertionError as error:
-                broken = {"crashes and refusals": str(error).partition("\n")[0]}
+                broken = {"crashes, hangs and refusals": str(error).partition("\n")[0]}
             if broken := {promise: evidence for promise, evidence in broken.items() if evidence}:
                 print(f"{self.scenario}\nstep {number}, {step.words}: {broken}\n{output}", flush=True)
                 return self.counts + Counter([*broken])
