@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from accelci.masking.mask import MASK
 from support.project import Project
 
 pytest_plugins = ["rig.fixtures"]
@@ -15,6 +16,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(UNIT):
             item.add_marker("unit")
+
+
+@pytest.fixture(autouse=True)
+def no_secret_of_another_test():
+    MASK.clear()
 
 
 @pytest.fixture

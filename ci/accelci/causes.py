@@ -94,6 +94,7 @@ class Why(str, Enum):
     WORKER_LOST_AT_EXIT = "worker_lost_at_exit", "a worker was lost as it ended"
     WORKER_STOPPED = "worker_stopped", "it was stopped"
     ARTIFACTS_NOT_FETCHED = "artifacts_not_fetched", "its artifacts on {hosts} could not be fetched"
+    SOURCE_CHANGED = "source_changed", "{file} changed while the run went on, so the run speaks for no commit"
     LEAK_OUTSIDE_TESTS = "leak_outside_tests", "outside any test, {process} was left behind and killed"
     UNKILLABLE = "unkillable", "{process} cannot be killed, so {cards} on {host} is withheld until it is gone"
 

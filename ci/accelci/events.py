@@ -192,6 +192,13 @@ class Notice(_Event):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class SourceChanged(_Event):
+    """The source is no longer what the run began with, so the run is mixed."""
+
+    event: Literal["source_changed"] = "source_changed"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class RunFinished(_Event):
     event: Literal["run_finished"] = "run_finished"
     signal: int | None = None
@@ -260,6 +267,7 @@ Event = (
     | CellFinished
     | CellLeftOut
     | Notice
+    | SourceChanged
     | RunFinished
     | VersionsRecorded
     | CardQuarantined

@@ -232,6 +232,7 @@ class RunInfo:
     branch: str | None = None
     source_digest: str | None = None  # changes with the commit and with any uncommitted edit
     dirty: bool = False  # the source had uncommitted edits
+    untracked: tuple[str, ...] = ()  # outside Actions: the first of the source's files that the commit lacks
     untrusted: bool = False  # a fork's code ran
     trusted_ref: str | None = None  # if untrusted, the commit that the runners came from
     merged: bool = False  # it is a merge, or a re-run of one, so it owes its cells whole

@@ -50,7 +50,8 @@ def all_processes() -> list[Process]:
 
 def command_of(pid: int) -> str:
     words = read_proc(pid, "cmdline").replace(b"\0", b" ") or read_proc(pid, "comm")
-    return " ".join(words.decode(errors="replace").split())[:200]
+    command = " ".join(words.decode(errors="replace").split())
+    return command if len(command) <= 200 else f"{command[:197]}..."  # by the dots, the mask knows half a secret
 
 
 def describe(pid: int) -> str:

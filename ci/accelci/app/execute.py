@@ -4,22 +4,23 @@ import contextlib
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from accelci.app.workspace import Workspace
 from accelci.backends.credentials import without_credentials
 from accelci.config.document import check_inside
-from accelci.dispatch.mask import Mask
 from accelci.dispatch.options import Options
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.run import Cancellation, dispatch
 from accelci.errors import UsageError
 from accelci.events import Emit, Event, Notice, RunStarted
+from accelci.masking.mask import MASK
 from accelci.model import Run, RunInfo
 from accelci.plan.cells import Plan
 from accelci.plan.load import checkout_of
+from accelci.plan.watch import SourceWatch
 from accelci.results.folder import REPORTS, RunFolder, new_run_id
 
 _log = logging.getLogger(__name__)
@@ -50,34 +51,27 @@ def run_plan(
 ) -> Run:
     """Without a `folder`, the run leaves no files."""
     with contextlib.ExitStack() as stack:
+        source = None
         if folder is None:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="accelci-"))
             folder = RunFolder.create(planned.info.id, Path(scratch))
-        recording = stack.enter_context(contextlib.closing(Recording(folder, listener)))
-        warnings = _mask_secrets(planned.plan, recording.mask)
-        mask_log(recording.mask)
+        else:
+            watch = SourceWatch(planned.workspace.revision, planned.plan, planned.workspace.ignored)
+            source = stack.enter_context(contextlib.closing(watch))
+        recording = stack.enter_context(contextlib.closing(Recording(folder, listener, source)))
         for cell in planned.plan.cells:
             why = f": {cell.info.why}" if cell.info.why else ""
             _log.debug("%s is %s%s", cell.name, "selected" if cell.info.selected else "left out", why)
         recording.emit(RunStarted(info=planned.info))
-        for warning in warnings:
+        for warning in _about_secrets(planned.plan):
             recording.emit(Notice(level="warning", text=warning))
         for event in planned.carry(folder):
             recording.emit(event)
-        dispatch(planned.info.id, planned.plan, planned.options, recording, cancel)
+        # The ids that come from earlier runs are masked, and must match those of the new listings.
+        cells = {cell.name for cell in planned.plan.cells}
+        selection, options = MASK.unmasked((planned.plan.selection, planned.options), cells)
+        dispatch(planned.info.id, replace(planned.plan, selection=selection), options, recording, cancel)
     return recording.results.run()
-
-
-def mask_log(mask: Mask) -> None:
-    """Keeps its secrets out of the `accelci` logger's handlers for good, since a run's threads can outlive the run."""
-
-    def masked(record: logging.LogRecord) -> bool:
-        record.msg = mask.event(logging.Formatter().format(record))  # with its arguments and its traceback
-        record.args = record.exc_info = record.exc_text = record.stack_info = None
-        return True
-
-    for handler in logging.getLogger("accelci").handlers:
-        handler.addFilter(masked)
 
 
 def _check_untrusted(plan: Plan, out: Path) -> None:
@@ -94,20 +88,12 @@ def _check_untrusted(plan: Plan, out: Path) -> None:
         check_inside(out, checkout, lambda cause: UsageError(f"the run's folder: {cause} Give --out."))
 
 
-def _mask_secrets(plan: Plan, mask: Mask) -> list[str]:
-    """Masks those of every runner, since local tests inherit them all. Returns what to warn of."""
+def _about_secrets(plan: Plan) -> Iterator[str]:
     available = without_credentials(os.environ)
-    wanted = {name for cell in plan.selected for name in cell.runner.secrets}
-    warnings = []
-    for name in sorted({name for cell in plan.cells for name in cell.runner.secrets}):
-        value = os.environ.get(name, "")
-        mask.add(value)
-        if name not in wanted:
-            continue
-        if not value:
-            warnings.append(f"the secret {name} is not set where accelci runs")
+    for name in sorted({name for cell in plan.selected for name in cell.runner.secrets}):
+        if not (value := os.environ.get(name)):
+            yield f"the secret {name} is not set where accelci runs"
         elif name not in available:
-            warnings.append(f"the secret {name} holds a credential of the Actions job, so tests do not get it")
-        elif mask.output(os.fsencode(value)) == os.fsencode(value):
-            warnings.append(f"the secret {name} is too short to be masked")
-    return warnings
+            yield f"the secret {name} holds a credential of the Actions job, so tests do not get it"
+        elif not MASK.find(os.fsencode(value)):
+            yield f"the secret {name} is too short to be masked"

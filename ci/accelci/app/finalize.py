@@ -12,6 +12,7 @@ from typing import Protocol
 
 from accelci.errors import MachineError, UsageError
 from accelci.events import Emit, RunCompared
+from accelci.masking.mask import MASK
 from accelci.model import Comparison, Lineage, Run
 from accelci.results.comparison import RunBaseline, compare, inherited
 from accelci.results.fold import with_comparison
@@ -116,6 +117,7 @@ def _compare_with_history(run: Run, lineage: Lineage | None) -> Comparison:
 
 def _stored(run: Run, folder: RunFolder, event: RunCompared, reporter: Reporter) -> Run:
     """In the journal, so that `report` and `publish` show the same labels anywhere."""
+    event = MASK.record(event)
     if folder.journal.is_file():
         try:
             with contextlib.closing(Journal(folder.journal, append=True)) as journal:

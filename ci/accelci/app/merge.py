@@ -5,6 +5,7 @@ from pathlib import Path
 
 from accelci.app.finalize import Reporter, check_baseline, finish
 from accelci.errors import MachineError
+from accelci.masking.mask import MASK
 from accelci.report.text import one_line, plural
 from accelci.results.fold import RunFold
 from accelci.results.folder import Journal, RunFolder, new_run_id
@@ -23,7 +24,7 @@ def merge_and_report(inputs: list[str], out: Path, reporter: Reporter, baseline:
     folded = RunFold()
     try:
         with contextlib.closing(Journal(folder.journal)) as journal:
-            for event in merged_events(found, run_id, folder):
+            for event in map(MASK.record, merged_events(found, run_id, folder)):
                 journal(event)
                 folded(event)
     except OSError as error:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
-from accelci.backends.credentials import tokens_in
-from accelci.dispatch.mask import Mask
+from accelci.errors import UsageError
 from accelci.github.client import connect
-from accelci.github.context import Event, in_actions, report_link, repository_of, run_link
+from accelci.github.context import Event, report_link, repository_of, run_link
 from accelci.github.job import set_outputs
 from accelci.github.live import LiveStatuses
 from accelci.github.publisher import Publication, check_of, comment_body, lost_run_body
@@ -17,15 +16,18 @@ from accelci.github.rerun_request import answer_comment
 from accelci.github.statuses import (
     Target,
     TargetFinder,
-    check_publishable,
     posted_statuses,
     statuses_of,
     statuses_of_lost_run,
+    why_not_publishable,
 )
 from accelci.model import RunInfo
-from accelci.plan.revision import is_bare_commit
-from accelci.report.text import spelled
 from accelci.results.folder import RunFolder
+
+
+def _check_publishable(info: RunInfo) -> None:
+    if why := why_not_publishable(info):
+        raise UsageError(why)
 
 
 class Destination:
@@ -46,12 +48,8 @@ class Destination:
     def of_run(self, path: Path | None, sha: str | None, pr: int | None, *, checks: bool, comment: str) -> Publication:
         folder = RunFolder.open(path)
         run = load_as_data(folder) if self.event.name == "workflow_run" else folder.load()
-        check_publishable(run.info, in_actions=in_actions(os.environ))
-        self._warn_of_untracked_files(run.info)
+        _check_publishable(run.info)
         target = self.target(run.info.commit, sha, pr)
-        if sha and run.info.commit not in (None, target.commit, self.event.sha):
-            self.say(f"warning: the run tested {spelled(run.info.commit or '')[:12]}, and --sha names another commit.")
-        run = Mask(tokens_in(os.environ)).event(run)  # other tools' results were never masked
         selection = run.info.selection
         if selection.tests:
             self.say("The run was narrowed by test names, so it posts only the cells that failed, and no comment.")
@@ -81,21 +79,8 @@ class Destination:
 
     def live(self, info: RunInfo, known: Target | None) -> LiveStatuses:
         """Refuses now what could not be published in the end."""
-        check_publishable(info, in_actions=in_actions(os.environ))
-        live = LiveStatuses(info, known or self.target(info.commit), self.link, comment=known is not None)
-        if known is None:  # or else its tree is a fresh one
-            self._warn_of_untracked_files(info)
-        return live
-
-    def _warn_of_untracked_files(self, info: RunInfo) -> None:
-        """No refusal: most are notes, or what earlier tests wrote. A job's are made by the commit's own steps."""
-        if in_actions(os.environ) or not (info.commit and info.source_digest):
-            return
-        if not is_bare_commit(info.commit, info.source_digest):
-            self.say(
-                "warning: the run's source has untracked files, which the commit lacks. "
-                "If the tests need them, the statuses are wrong: see `git status`."
-            )
+        _check_publishable(info)
+        return LiveStatuses(info, known or self.target(info.commit), self.link, comment=known is not None)
 
 
 def rerun_from_comment(repo: str | None, say: Callable[[str], None]) -> None:

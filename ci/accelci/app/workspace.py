@@ -9,14 +9,15 @@ from pathlib import Path
 
 from accelci.errors import UsageError
 from accelci.git import top_level
-from accelci.github.context import job_number
+from accelci.github.context import in_actions, job_number
 from accelci.model import RunInfo, Selection
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.cells import Plan
 from accelci.plan.load import load_plan
 from accelci.plan.revision import Revision, describe
 from accelci.results.fingerprints import fingerprints_of
-from accelci.results.folder import REPORTS
+
+_UNTRACKED_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Workspace:
             settings = os.environ.get("GIT_CONFIG_PARAMETERS", "")
             os.environ["GIT_CONFIG_PARAMETERS"] = f"{settings} 'core.fsmonitor=false'".lstrip()
 
+    @property
+    def ignored(self) -> list[Path]:
+        return [self.out] if self.out else []
+
     @cached_property
     def _top(self) -> Path:
         return top_level(self.workflow.parent) or self.workflow.parent
@@ -40,7 +45,7 @@ class Workspace:
     @cached_property
     def revision(self) -> Revision:
         """As it was when first asked for."""
-        return describe(self._top, [self.out or REPORTS])
+        return describe(self._top, self.ignored)
 
     def plan(self, selection: Selection | None = None, done: Collection[str] = ()) -> Plan:
         """By default of every cell. `done` names the suites or cells that an earlier run holds."""
@@ -61,6 +66,7 @@ class Workspace:
             commit=self.revision.commit,
             branch=self.revision.branch,
             dirty=self.revision.dirty,
+            untracked=() if in_actions(os.environ) else self.revision.untracked[:_UNTRACKED_NAMED],
             untrusted=plan.trusted_ref is not None,
             trusted_ref=plan.trusted_ref,
             source_digest=self.revision.digest,

@@ -6,6 +6,7 @@ Each command imports what it needs when it runs, so that `--help` stays quick.
 import gc
 import io
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -14,6 +15,7 @@ import typer
 from accelci import __version__
 from accelci.cli import admin, reporting, running
 from accelci.errors import AccelciError
+from accelci.masking.mask import MASK
 from accelci.report.text import log_safe
 
 _OBJECTS_PER_COLLECTION = 20_000  # modules and results are kept to the end, so there is little garbage to find
@@ -51,6 +53,8 @@ class _InertStream(io.TextIOWrapper):
 
 
 def main() -> None:
+    MASK.clear()
+    MASK.add_credentials(os.environ)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Only `--verbose` shows the log. Python's default handlers would print warnings, and secrets with them.
     logging.getLogger("accelci").addHandler(logging.NullHandler())

@@ -1,13 +1,15 @@
-"""Where a run's events go: the journal first, then the results and the display."""
+"""Where a run's events go once they are masked: the journal first, then the results and the display."""
 
 import contextlib
 import os
 import tempfile
 
-from accelci.backends.credentials import tokens_in
-from accelci.dispatch.mask import Mask
+from accelci.causes import Why
+from accelci.dispatch.artifacts import Artifacts
 from accelci.errors import MachineError
-from accelci.events import Emit, Event
+from accelci.events import Emit, Event, Notice, RunFinished, SourceChanged
+from accelci.masking.mask import MASK
+from accelci.plan.watch import SourceWatch
 from accelci.results.fold import RunFold
 from accelci.results.folder import Journal, RunFolder
 
@@ -17,11 +19,13 @@ _SPARE_BYTES = 2 * 1024 * 1024
 class Recording:
     """Owns what a run writes into its folder. Keeps some disk in reserve, to say how it ended if it fills the disk."""
 
-    def __init__(self, folder: RunFolder, display: Emit) -> None:
+    def __init__(self, folder: RunFolder, display: Emit, source: SourceWatch | None = None) -> None:
         self.folder = folder
         self.results = RunFold()
         self.trouble: str | None = None  # why the folder cannot be written
-        self.mask = Mask(tokens_in(os.environ))
+        self.artifacts = Artifacts(folder)
+        self._source, self._mixed = source, False
+        self._names: dict[str, str] = {}  # as they are stored
         self._display = display
         try:
             self._journal: Journal | None = Journal(folder.journal)
@@ -36,7 +40,17 @@ class Recording:
         return f"cannot write to the run's folder {self.folder.path}: {error.strerror}. Make room, or use --out."
 
     def emit(self, event: Event) -> None:
-        event = self.mask.event(event)
+        if source := self._source:
+            if isinstance(event, RunFinished):
+                source.finish()
+            if source.changed and not self._mixed:
+                self._mixed, cause = True, Why.SOURCE_CHANGED(file=source.changed[0])
+                self._store(SourceChanged())
+                self._store(Notice(level="warning", text=str(cause), cause=cause))
+        self._store(event)
+
+    def _store(self, event: Event) -> None:
+        event = MASK.record(event, self._names)
         if self._journal and not self._append(self._journal, event) and not self._append(self._journal, event):
             self._journal = None  # after a gap, what follows could read as a finished run
         self.results(event)
@@ -53,7 +67,7 @@ class Recording:
     def keep_log(self, cell: str, name: str, output: bytes) -> str | None:
         """From any thread. Returns its path in the run's folder."""
         try:
-            return self.folder.write_log(cell, self.mask.event(name), self.mask.output(output)) if output else None
+            return self.folder.write_log(cell, name, output) if output else None
         except OSError as error:
             self._failed(error)
             return None
@@ -63,6 +77,7 @@ class Recording:
         self._spare.close()
 
     def close(self) -> None:
+        self.artifacts.close()
         self._spare.close()
         if self._journal:
             self._journal.close()

@@ -17,7 +17,7 @@ from accelci.cleanup.exit_guard import ExitGuard
 from accelci.errors import AccelciError, MachineError, PublishError
 from accelci.github.client import connect
 from accelci.github.publisher import Comment, comment_body
-from accelci.github.statuses import Status, StatusContexts, Target, post_status, statuses_of
+from accelci.github.statuses import Status, StatusContexts, Target, post_status, statuses_of, why_not_publishable
 from accelci.model import Run, RunInfo
 from accelci.report.output import standard_output
 from accelci.results.fold import RunFold
@@ -27,6 +27,7 @@ from accelci.results.folder import RunFolder
 _AFTER_CANCEL_SECONDS = 6.5
 _IN_A_HURRY_SECONDS = 1.0
 _DIED = "Inconclusive: accelci ended before this finished"
+_MIXED = "Inconclusive: the source changed while it ran"
 _CANCELLED = "Cancelled: the run was cancelled"
 _SETTLE_SECONDS = 0.5  # a `pending` that was under way at the kill must arrive first
 
@@ -48,6 +49,7 @@ class LiveStatuses:
         self._posted: dict[str, Status] = {}
         self._comment: Comment | None = None
         self._retry_due = False  # since the last failure, so there is a reason to try again
+        self._withdrawn = False
         self._ended = False
         self._done = False
         self._fault: str | None = None
@@ -72,6 +74,10 @@ class LiveStatuses:
 
     def conclude(self, run: Run, folder: RunFolder) -> None:
         self._display = None
+        if why := why_not_publishable(run.info):
+            self._withdraw()
+            standard_output().say(f"warning: {why}")
+            return
         if self._wants_comment and self._target.pull and not run.info.selection.narrowed:
             body = comment_body(run, folder, self._target, self._link)
             self._comment = Comment(self._client, self._target.repository, self._target.pull, body)
@@ -94,7 +100,7 @@ class LiveStatuses:
             output.say("The last statuses are not posted yet. They follow in the background.")
         elif self._fault:
             output.say(f"warning: {self._fault} No result is lost: publish the run with `accelci publish`.")
-        elif self._posted:
+        elif self._posted and not self._withdrawn:
             output.say(f"Published to {self._target}.")
         output.finish(hurry=self._deadline < math.inf)
 
@@ -103,7 +109,9 @@ class LiveStatuses:
         match event:
             case events.RunStarted():
                 self._want([*self._contexts.pending(), *self._contexts.left_out()])
-            case events.CellFinished():
+            case events.SourceChanged():
+                self._withdraw()
+            case events.CellFinished() if not self._withdrawn:
                 result = self._results.cell(event.cell)
                 # A skip can turn it red once the run is compared.
                 undecided = event.cell in self._judges_skips and any(test.outcome == "skipped" for test in result.tests)
@@ -113,6 +121,13 @@ class LiveStatuses:
                 self._cancel(_AFTER_CANCEL_SECONDS)
             case events.RunFinished(signal=int()):
                 self._cancel(_IN_A_HURRY_SECONDS)
+
+    def _withdraw(self) -> None:
+        """Also the passes that are posted: the change may have come a moment before it was seen."""
+        with self._changed:
+            self._withdrawn = True
+            standing = [status for status in self._wanted.values() if status.state in ("pending", "success")]
+            self._want(replace(status, state="error", description=_MIXED) for status in standing)
 
     def _cancel(self, seconds: float) -> None:
         """At the first sign, while the workers are still being stopped."""

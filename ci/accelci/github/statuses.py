@@ -60,9 +60,10 @@ class TargetFinder:
         if commit is None:
             pull = pull or self._pull_of_event()
             commit = self._commit(pull)
-        elif pull is None:
+        else:
             with contextlib.suppress(UsageError):  # with --sha, no event is needed
-                pull = self._pull_of_event()
+                pull = pull or self._pull_of_event()
+            self._insist_on(commit, "the commit that --sha names")
         if commit is None:
             raise UsageError("no commit to publish to: the run records none. Give --sha.")
         return Target(repository=self.repository, commit=commit_id(commit), pull=pull)
@@ -79,13 +80,16 @@ class TargetFinder:
         event = self.event
         if event.name in PULL_EVENTS:
             head = commit_id(event.field(str, "pull_request", "head", "sha"))
-            if event.name == "pull_request_target":  # its checkout is the base branch unless told otherwise
-                self._insist_on(head)
+            self._insist_on(head)
             return head
-        if event.name == "merge_group":
-            return event.field(str, "merge_group", "head_sha")
-        if event.name == "push":
-            return event.sha or self.tested
+        if event.name in ("merge_group", "push"):
+            commit = event.sha if event.name == "push" else event.field(str, "merge_group", "head_sha")
+            if commit and self.tested not in (None, commit):
+                raise UsageError(
+                    f"the run tested {str(self.tested)[:12]}, and this {event.name} event is of {commit[:12]}. "
+                    "Check out that commit and run again."
+                )
+            return commit or self.tested
         # Other jobs may check out any commit.
         if pull is None:
             return self.tested or (None if event.name == "issue_comment" else event.sha)
@@ -112,13 +116,27 @@ class TargetFinder:
         return Target(repository=self.repository, commit=head, pull=pull or next(iter(numbers), None))
 
     def _tests(self, head: str) -> bool:
-        return self.tested in (None, head) or stands_for(self.api(), self.repository, str(self.tested), head)
-
-    def _insist_on(self, head: str) -> None:
-        if not self._tests(head):
+        if self.tested in (None, head):
+            return True
+        # The job's own commit is the test merge, but under `pull_request_target` it is the base branch's.
+        merges = self.event.name in PULL_EVENTS and self.event.name != "pull_request_target"
+        if merges and self.tested == self.event.sha and at(self.event.payload, "pull_request", "head", "sha") == head:
+            return True
+        try:
+            client = self.api()
+        except UsageError as error:
             raise UsageError(
-                f"the run tested {str(self.tested)[:12]}, which is neither the commit of this {self.event.name} event, "
-                f"{head[:12]}, nor a merge of it. Check out that commit and run again."
+                f"the run tested {str(self.tested)[:12]}, not {head[:12]}, and GitHub cannot be asked whether that is "
+                f"a test merge of it: {error}"
+            ) from None
+        return stands_for(client, self.repository, str(self.tested), head)
+
+    def _insist_on(self, head: str, which: str = "") -> None:
+        if not self._tests(head):
+            which = which or f"the commit of this {self.event.name} event"
+            raise UsageError(
+                f"the run tested {str(self.tested)[:12]}, which is neither {which}, {head[:12]}, nor a merge of it. "
+                "Check out that commit and run again."
             )
 
 
@@ -134,15 +152,24 @@ class Status:
         return f"{self.state:<8} {self.context}  {self.description}"
 
 
-def check_publishable(info: RunInfo, *, in_actions: bool) -> None:
-    """A job's own steps may edit its checkout, and they are part of the commit."""
+def why_not_publishable(info: RunInfo) -> str | None:
+    """Every reason why a run does not speak for the commit that it records.
+
+    A job's own steps may edit its checkout before the run, and they are part of the commit.
+    """
     if info.mixed:
-        raise UsageError(
-            f"run {spelled(info.id)} is mixed: the source changed between its results, so it speaks for no commit. "
-            "Publish a run of one source."
+        return (
+            f"run {spelled(info.id)} is mixed: the source changed while it ran or between its results, so it speaks "
+            "for no commit. Publish a run of one source."
         )
-    if info.dirty and not in_actions:
-        raise UsageError("a run of uncommitted edits speaks for no commit. Commit them, and run again.")
+    if info.dirty and info.actions_run is None:
+        return "a run of uncommitted edits speaks for no commit. Commit them, and run again."
+    if info.untracked:
+        return (
+            f"the run's source has untracked files, which the commit lacks: {', '.join(map(spelled, info.untracked))}. "
+            "Commit, remove or ignore what `git status` shows, and run again."
+        )
+    return None
 
 
 def statuses_of(run: Run) -> list[Status]:

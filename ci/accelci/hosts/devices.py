@@ -8,6 +8,7 @@ from accelci.config.settings import Runner
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
 from accelci.hosts.locks import LockFolder, Record
+from accelci.masking.mask import MASK
 from accelci.model import Device
 from accelci.vendors.base import Vendor
 
@@ -91,6 +92,7 @@ class Quarantines:
 
     def impose(self, name: str, reason: str, by: str) -> None:
         """A run's finding never makes a quarantine easier to lift than it was."""
+        reason = MASK.text(reason)  # every user of the host can read it
         if by == "hand":
             self._folder.put(_KIND, name, asdict(Quarantine(reason=reason, since=time.time(), by=by)))
             return

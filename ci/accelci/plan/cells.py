@@ -216,7 +216,11 @@ def _find_change(source: Path, since: str) -> Change:
         if not (base := git_or_none(top, "merge-base", commit, "HEAD")):
             raise GitError(f"{since!r} and HEAD have no commit in common")
         committed = git(top, "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", base, "HEAD")
-        return Change(since, top, tuple(sorted({*committed.split("\0"), *uncommitted(top)} - {""})))
+        edits = uncommitted(top)
+        # What a job's steps leave in its checkout is no change that anybody made.
+        if base == git(top, "rev-parse", "HEAD") and (not edits or os.environ.get("GITHUB_ACTIONS") == "true"):
+            raise GitError(f"{since!r} already has this commit, so it would be compared with itself")
+        return Change(since, top, tuple(sorted({*committed.split("\0"), *edits} - {""})))
     except GitError as error:
         return Change(since, source, unknown=str(error))
 

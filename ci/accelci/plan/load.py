@@ -28,6 +28,7 @@ from accelci.config.workflow import (
 )
 from accelci.errors import UsageError
 from accelci.git import GitError, file_at, git_or_none, top_level
+from accelci.masking.mask import MASK
 from accelci.model import CellInfo, Selection
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell, Plan, select
@@ -49,12 +50,19 @@ def load_plan(file: Path, selection: Selection, *, done: Collection[str] = (), t
     cells = [loader.cell(combination) for combination in matrix.combinations]
     loader.check_unused()
     cells = _in_order(cells, loader.needs)
+    for name in sorted({name for cell in cells for name in cell.runner.secrets}):  # local tests inherit them all
+        MASK.add(os.environ.get(name, ""), name)
+    MASK.add_logins(git_or_none(file.parent, "config", "--list") or "")  # a local test can print the clone's
+    # From here on, a cell has the name under which it is stored.
+    cells = [replace(cell, info=replace(cell.info, name=MASK.name(cell.name))) for cell in cells]
+    own_files = {MASK.name(name): files for name, files in loader.own_files.items()}
+    selection = replace(selection, cells=MASK.record(selection.cells))
     return Plan(
         name=workflow.name,
         file=workflow.file,
         timeout=workflow.timeout,
         selection=selection,
-        cells=tuple(select(cells, selection, loader.own_files, done)),
+        cells=tuple(select(cells, selection, own_files, done)),
         excluded=matrix.excluded,
         trusted_ref=base.commit if base else None,
     )

@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 from accelci.errors import UsageError
+from accelci.masking.mask import MASK
 from accelci.model import Run, Shard, Share
 from accelci.plan.cells import Plan
 from accelci.results.history.queries import seconds_in
@@ -130,16 +131,19 @@ def select_shard(
 ) -> tuple[Share, frozenset[str]]:
     """This shard's part of `chosen`. `earlier` is what it held in the run that is being repeated."""
     ids = {test.id for test in listed}
-    listing = _digest(sorted(ids))
+    # By masked ids: a digest of a secret would let anyone check a guess, and jobs may have different values.
+    listing = _digest(sorted(map(MASK.name, ids)))
     if earlier and earlier.share and earlier.share.listing == listing:
         return earlier.share, earlier.tests & ids
-    parts = split(chosen, shard.count, shard.card_seconds.get(cell, {}))
+    parts = split(MASK.record(list(chosen)), shard.count, MASK.record(shard.card_seconds.get(cell, {})))
     # Cells of one unit, such as commands, would otherwise all fall to the first job.
     turn = int(_digest(cell), 16) % shard.count
     parts = parts[turn:] + parts[:turn]
     share = Share(index=shard.index, count=shard.count, listing=listing, split=_digest(parts), tests=len(chosen))
+    part = set(parts[shard.index - 1])
+    ours = frozenset(test.id for test in chosen if MASK.name(test.id) in part)
     # A failure must not pass by moving to another shard.
-    return share, frozenset(parts[shard.index - 1]) | (earlier.tests & ids if earlier else frozenset())
+    return share, ours | (earlier.tests & ids if earlier else frozenset())
 
 
 def split(tests: Sequence[Test], count: int, card_seconds: Mapping[str, float]) -> list[list[str]]:

@@ -27,20 +27,32 @@ def junit_xml(run: Run, folder: RunFolder) -> Iterator[bytes]:
     every_result = [result for _, _, results in suites for result in results]
     yield b"<?xml version='1.0' encoding='utf-8'?>\n"
     yield _start_tag(JUnitXml(spelled(run.info.workflow)), every_result, run.seconds)
-    for name, tests, results in suites:
-        suite = TestSuite(cell := spelled(name))
+    for (_, tests, results), cell in zip(suites, _distinct([name for name, _, _ in suites]), strict=True):
+        suite = TestSuite(cell)
         suite.skipped = results.count(Skipped)
         suite.timestamp = utc(run.info.started, "%Y-%m-%dT%H:%M:%S")
         yield _start_tag(suite, results, sum(map(_seconds, tests)))
         passed = TestCase(classname=cell)  # one for all: making an element costs more than writing it
-        for test, result in zip(tests, results, strict=True):
+        for test, result, shown in zip(tests, results, _distinct([test.id for test in tests]), strict=True):
             case = passed if test.outcome == "passed" else TestCase(classname=cell)
-            case.name, case.time = spelled(test.id), _time(_seconds(test))
+            case.name, case.time = shown, _time(_seconds(test))
             if case is not passed:
                 case.extend(list(_children(test, result, folder)))
             yield _xml(case) + b"\n"
         yield b"</testsuite>\n"
     yield b"</testsuites>\n"
+
+
+def _distinct(names: Sequence[str]) -> Iterator[str]:
+    """A line break is spelled as a backslash and an `n`, which another name may hold. Readers would join the two."""
+    taken = set(names)
+    for name in names:
+        shown = spelled(name)
+        if shown != name:
+            while shown in taken:
+                shown += "~"
+            taken.add(shown)
+        yield shown
 
 
 def _suites(run: Run) -> Iterator[tuple[str, Sequence[TestResult]]]:

@@ -3,7 +3,6 @@
 Users' text goes only into code, where no markup, mention or link is live.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +10,6 @@ from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
-from accelci.backends.credentials import tokens_in
-from accelci.dispatch.mask import Mask
 from accelci.model import Attempt, CellResult, Change, Quarantine, Run, Verdict
 from accelci.report import findings
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest, Findings
@@ -96,9 +93,7 @@ def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | 
 
 def _excerpt(attempt: Attempt, folder: RunFolder) -> str:
     """The end of its traceback, or else of its log."""
-    text = findings.details_of(attempt)
-    if not text:  # another tool's log was never masked
-        text = Mask(tokens_in(os.environ)).event(folder.log_tail(attempt.log, 4 * _EXCERPT_BYTES))
+    text = findings.details_of(attempt) or folder.log_tail(attempt.log, 4 * _EXCERPT_BYTES)
     lines = [line.rstrip() for line in printable(text).split("\n") if line.strip()]
     kept = [within_bytes(line, 400) for line in lines[-_EXCERPT_LINES:]]
     while sum(map(size, kept)) > _EXCERPT_BYTES:

@@ -70,7 +70,7 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     for earlier, count in found.carried.items():
         yield f"{plural(count, 'result')} carried over from run {spelled(earlier)}."
     if run.info.mixed:
-        yield "This run is mixed: the source changed between its results, so it cannot be published for a commit."
+        yield "This run is mixed: its results are not all of one source, so it cannot be published for a commit."
     if card_time := card_time_in_words(run):
         yield card_time
     if counts := findings.label_counts_in_words(found):
@@ -180,7 +180,7 @@ def _failure_rates(run: Run) -> Iterator[str]:
             for attempt in test.attempts:
                 if not test.step and attempt.outcome not in ("skipped", "not_run"):
                     failed = attempt.outcome in FAILURES
-                    by_test[_name(CellTest(cell.name, test))].append(failed)
+                    by_test[CellTest(cell.name, test).name].append(failed)
                     for device in attempt.devices:
                         by_card[place(attempt.host, [device]) + runners.get(cell.name, "")].append(failed)
     yield from _section("Failure rate per test", _rates(by_test), str)

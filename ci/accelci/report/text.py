@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from accelci.masking.mask import MASK
+
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([B0])")
 _UNUSUAL = re.compile(r"[^\t\n -~]")
 # Controls, invisible formatting, halves of surrogate pairs, and Unicode's own line breaks.
@@ -37,8 +39,8 @@ def spelled(name: str) -> str:
 
 
 def log_safe(text: str) -> str:
-    """Fit for a terminal or a job's log, neither of which may take it for a command."""
-    return _ACTIONS_COMMAND.sub(r"\g<0> ", printable(text))
+    """Fit for a terminal or a job's log, neither of which may take it for a command. Secrets are masked."""
+    return _ACTIONS_COMMAND.sub(r"\g<0> ", printable(MASK.text(text)))
 
 
 def log_safe_json(text: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelci import events
+from accelci.masking.mask import MASK
 from accelci.model import Attempt, CellResult, Run, TestResult
 from accelci.results.combine import combine
 from accelci.results.folder import RunFolder
@@ -68,8 +69,7 @@ def carry(
     def copied(log: str | None, name: str) -> str | None:
         path = source.log_path(log)
         if path and path not in copies:
-            copies[path] = into.write_log(renamed or cell, name, b"")
-            shutil.copyfile(path, into.path / copies[path])
+            copies[path] = into.write_log(renamed or cell, name, path.read_bytes())
         return copies[path] if path else None
 
     def moved(attempt: Attempt, test: str) -> Attempt:
@@ -78,7 +78,7 @@ def carry(
             attempt, log=copied(attempt.log, test), device_log=copied(attempt.device_log, f"{test} device"), cases=cases
         )
 
-    _copy_artifacts(source, cell, into.artifacts(renamed or cell))
+    _copy_artifacts(source, cell, into, renamed or cell)
     return tuple(
         replace(test, attempts=tuple(moved(attempt, test.id) for attempt in test.attempts))
         if any(attempt.log or attempt.device_log or attempt.cases for attempt in test.attempts)
@@ -87,13 +87,13 @@ def carry(
     )
 
 
-def _copy_artifacts(source: RunFolder, cell: str, destination: Path) -> None:
+def _copy_artifacts(source: RunFolder, cell: str, into: RunFolder, renamed: str) -> None:
     """Plain files only. A link is followed only to a file of the same run, and a later copy replaces an earlier one."""
     top = source.artifacts(cell)
     if not Path(os.path.realpath(top)).is_relative_to(source.path.resolve()):
         return
     for folder, _, names in os.walk(top):
-        copy = destination / os.path.relpath(folder, top)
+        copy = into.artifacts(renamed) / MASK.name(os.path.relpath(folder, top))
         if copy.is_file():
             copy.unlink()
         copy.mkdir(parents=True, exist_ok=True)
@@ -102,5 +102,4 @@ def _copy_artifacts(source: RunFolder, cell: str, destination: Path) -> None:
             if os.path.isfile(found) and (path := source.log_path(found)):  # a link that dangles or loops is no file
                 if (copy / name).is_dir():
                     shutil.rmtree(copy / name)
-                shutil.copyfile(path, copy / name)
-                (copy / name).chmod(0o644 | path.stat().st_mode & 0o111)
+                into.write_artifact(renamed, os.path.relpath(found, top), path, 0o644 | path.stat().st_mode & 0o111)

@@ -238,6 +238,8 @@ class RunFold:
                 self._info = replace(self._info, cells=cells)
             case events.Notice(level="warning"):
                 self._warnings[event.text] = event.cause or self._warnings.get(event.text)
+            case events.SourceChanged() if self._info:
+                self._info = replace(self._info, mixed=True)
             case events.RunFinished():
                 self._end = event
             case events.VersionsRecorded() if event.cell in self._cells:

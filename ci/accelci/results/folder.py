@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from functools import cache
@@ -17,6 +18,8 @@ from pydantic_core import PydanticSerializationError
 
 from accelci.errors import UsageError
 from accelci.events import Event
+from accelci.masking.files import secret_in
+from accelci.masking.mask import MASK
 from accelci.model import RUN_FORMAT, CellResult, Run, TestResult
 from accelci.names import storable
 from accelci.results.fold import fold
@@ -25,6 +28,8 @@ from accelci.results.verdict import judge
 
 REPORTS = Path("reports")
 LATEST = REPORTS / "latest"
+WITHHELD = ".accelci-withheld"  # ends the name of the note that stands for an artifact with a secret
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _TESTS_A_PIECE = 1_000
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -42,9 +47,9 @@ def file_name(text: str) -> str:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Writes a file whole or not at all."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(8)}")
     try:
-        with draft.open("wb") as file:
+        with draft.open("xb") as file:
             yield file
         draft.replace(path)
     finally:
@@ -78,7 +83,7 @@ class RunFolder:
     @classmethod
     def open(cls, run: Path | None) -> "RunFolder":
         """By its path, or by its id in `reports/`; by default the latest."""
-        path = run or LATEST
+        path = run or _latest()
         for folder in (cls(path), cls(REPORTS / path)):
             if folder.journal.is_file() or folder.results.is_file():
                 return cls(Path(os.path.relpath(folder.path.resolve())) if folder.path.is_symlink() else folder.path)
@@ -88,8 +93,27 @@ class RunFolder:
     def artifacts(self, cell: str) -> Path:
         return self.path / "artifacts" / file_name(cell)
 
+    def write_artifact(self, cell: str, name: str, source: Path, mode: int) -> tuple[Path, str | None]:
+        """Copies the file in. One that holds a secret gets a note in its place, whose text is returned too."""
+        with source.open("rb") as file:
+            secret = MASK.find(os.fsencode(name)) or secret_in(file)
+        plain = self.artifacts(cell) / MASK.name(name)
+        path = Path(f"{plain}{WITHHELD}") if secret else self.artifacts(cell) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for earlier in (path, plain, f"{plain}{WITHHELD}"):
+            if os.path.isfile(earlier):
+                os.unlink(earlier)
+        if not secret:
+            shutil.copyfile(source, path)
+            path.chmod(mode)
+            return path, None
+        why = MASK.text(f"the artifact {name} holds the secret {secret}, so it is kept out of the run's folder")
+        path.write_text(f"{why}\n", encoding="utf-8")
+        return path, why
+
     def write_log(self, cell: str, name: str, output: bytes) -> str:
-        """Stores output under a name of its own, and returns its path within the folder."""
+        """Stores output, masked, under a name of its own. Returns its path within the folder."""
+        name, output = MASK.name(name), MASK.output(output)
         folder = self.path / "logs" / file_name(cell)
         folder.mkdir(parents=True, exist_ok=True)
         number = 0
@@ -118,15 +142,20 @@ class RunFolder:
         try:
             with path.open("rb") as file:
                 start = file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-                text = file.read(size).decode(errors="replace").rstrip()
+                text = MASK.output(file.read(size)).decode(errors="replace").rstrip()
         except OSError:
             return ""
         return (text.partition("\n")[2] or text) if start else text
 
     def load(self) -> Run:
-        """From the journal where there is one, since the journal is the truth."""
+        """From the journal where there is one, since the journal is the truth.
+
+        It is masked again, since whoever wrote it may have known fewer secrets.
+        """
         try:
-            return fold(read_journal(self.journal)) if self.journal.is_file() else self._read_results()
+            if not self.journal.is_file():
+                return MASK.record(self._read_results())
+            return fold(map(MASK.record, read_journal(self.journal)) if MASK.longest else read_journal(self.journal))
         except KeyError as cell:
             raise UsageError(f"{self.journal}: damaged: it speaks of a cell {cell} that it never planned") from None
         except OSError as error:
@@ -147,7 +176,21 @@ class RunFolder:
         raise UsageError(f"{self.results}: not the results of a run: {cause}")
 
 
+def is_latest_link(path: Path) -> bool:
+    """Whether accelci made it. The user may have something else of that name."""
+    return path.name == LATEST.name and path.is_symlink() and bool(_RUN_ID.fullmatch(os.readlink(path)))
+
+
+def _latest() -> Path:
+    if is_latest_link(LATEST) or not os.path.lexists(LATEST):
+        return LATEST
+    runs = [journal.parent for journal in REPORTS.glob("*/events.jsonl") if _RUN_ID.fullmatch(journal.parent.name)]
+    return max(runs, key=lambda run: (run.name.rpartition("-")[0], run.stat().st_mtime_ns), default=LATEST)
+
+
 def _point_latest_at(run_id: str) -> None:
+    if os.path.lexists(LATEST) and not is_latest_link(LATEST):
+        return
     draft = REPORTS / f".latest.{run_id}"
     draft.symlink_to(run_id)
     try:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from accelci.agent.wire import Message, clip
+from accelci.masking.mask import MASK
 from accelci.model import Attempt
 from accelci.protocol.client import AgentClient, Exit, JobMessage
 
@@ -105,7 +106,7 @@ def status_in_words(status: int, *, out_of_memory: bool = False) -> str:
 
 
 def last_line(output: bytes) -> str:
-    lines = _ESCAPES.sub("", output[-4096:].decode(errors="replace")).strip().splitlines()
+    lines = _ESCAPES.sub("", MASK.output(output[-8192:])[-4096:].decode(errors="replace")).strip().splitlines()
     return lines[-1].strip()[:300] if lines else ""
 
 

@@ -23,7 +23,7 @@ def test_the_log_is_on_standard_error_masked_and_only_when_asked_for(project):
         assert not re.search(RECORD, out)
         assert all(re.match(RECORD, line) for line in err.splitlines()), err
         assert "unit/box is selected" in err
-        assert "***/box is left out" in err
+        assert "***WORD***/box is left out" in err
         assert "swordfish" not in err
 
 

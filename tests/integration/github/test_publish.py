@@ -102,16 +102,6 @@ def test_what_cannot_be_published_is_refused_before_any_request(publish, github,
     assert github.requests == []
 
 
-def test_untracked_files_are_warned_of(project, github):
-    project.workflow({"unit": {"kind": "command", "command": "true"}})
-    project.commit()
-    project.env |= github.env | {"GITHUB_REPOSITORY": "o/r"}
-    assert "untracked" not in project.accelci("run", "--publish").expect(0).output
-    project.write("helper.py", "")
-    for command in (["run", "--publish"], ["publish"]):
-        assert "has untracked files, which the commit lacks" in project.accelci(*command).expect(0).output
-
-
 def test_a_dry_run_needs_no_token_and_sends_nothing(project, github):
     green_and_red().save(project.root / "run")
     flags = ["--repo", "o/r", "--sha", COMMIT, "--pr", 7, "--checks", "--dry-run"]

@@ -27,13 +27,14 @@ ALL = ["wheel/npu", "ops/npu", "ops/mlu"]
 
 
 @pytest.fixture
-def repo(project):
+def repo(project, monkeypatch):
     project.write("accelci.yaml", WORKFLOW)
     project.write("npu.yaml", "when: ['**', '!backends/mlu/**']")
     project.write("disabled.txt", "test_a\n")
     project.write("backends/mlu/old.cc", "some content\n")
     project.commit()
     project.git("switch", "-qc", "topic")
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     return project
 
 
@@ -73,6 +74,7 @@ def test_changed_files_choose_cells_and_tests(repo, files, cells, committed):
 
 
 def test_what_the_base_gained_meanwhile_is_no_change(repo):
+    repo.commit()
     repo.git("switch", "-q", "main")
     repo.write("setup.py", "")
     repo.commit()
@@ -97,7 +99,20 @@ def test_a_change_to_a_cells_own_files_runs_all_of_it(repo, file, cells):
     assert chosen(repo) == dict.fromkeys(cells)
 
 
+def test_a_commit_that_is_compared_with_itself_runs_every_cell(repo, monkeypatch):
+    assert chosen(repo) == dict.fromkeys(ALL)
+    repo.git("switch", "-q", "main")
+    repo.commit()
+    repo.git("switch", "-q", "topic")
+    assert chosen(repo) == dict.fromkeys(ALL)  # the base is ahead of it
+    repo.write("backends/mlu/README.md", "")
+    assert chosen(repo) == {}
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")  # there, a step of the job has left that file
+    assert chosen(repo) == dict.fromkeys(ALL)
+
+
 def test_a_runs_folder_is_no_change(repo):
+    repo.commit()
     repo.write("backends/out/events.jsonl", "")
     repo.write("backends/out/logs/a.log", "")
     assert chosen(repo) == {}

@@ -54,12 +54,12 @@ def test_a_report_that_does_not_fit_leaves_the_old_one_and_spares_the_others(pro
     folder = RunFolder(project.root / "reports" / "latest")
     log = folder.write_log("unit/box", "t", b"0123456789\n" * 1000)
     saved(project, RunBuilder().tests({f"t{n}": attempt("failed", "same", log=log) for n in range(40)}).end())
-    folder.junit.write_text("old")
+    folder.junit.write_text(old := "<?xml version='1.0' encoding='utf-8'?>\n<testsuites name='old'/>")
     project.prefix = ["prlimit", "--fsize=200000"]
     done = project.accelci("report").expect(3)
     assert "cannot write junit.xml (File too large)" in done.output
     assert "40 failed" in done.output
-    assert folder.junit.read_text() == "old"
+    assert folder.junit.read_text() == old
     assert json.loads(folder.results.read_text())["verdict"] == "failed"
     assert sorted(os.listdir(folder.path)) == ["events.jsonl", "index.html", "junit.xml", "logs", "results.json"]
 

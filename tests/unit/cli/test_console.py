@@ -3,9 +3,8 @@ import re
 
 import pytest
 
-from accelci.app.execute import mask_log
 from accelci.cli import console
-from accelci.dispatch.mask import Mask
+from accelci.masking.mask import MASK
 
 log = logging.getLogger("accelci.dispatch.example")
 
@@ -30,10 +29,9 @@ def test_users_text_is_inert(capsys):
 
 
 def test_secrets_are_masked_in_arguments_and_tracebacks_also_those_learned_later(capsys):
-    mask = Mask(["first\nsecond-line"])
+    MASK.add("first\nsecond-line")
     with console.Console(verbose=True):
-        mask_log(mask)
-        mask.add("hunter2%s")
+        MASK.add("hunter2%s")
         log.debug("%s and %r", "hunter2%s", "first\nsecond-line")
         log.debug("lost", exc_info=ValueError("login hunter2%s"))
     arguments, traceback = capsys.readouterr().err.splitlines()

@@ -35,8 +35,9 @@ def find(github, client):
     [
         ("pull_request", PULL, OF_JOB, (HEAD, 7)),
         ("pull_request_target", PULL, MERGE, (HEAD, 7)),
-        ("merge_group", {"merge_group": {"head_sha": HEAD}}, OTHER, (HEAD, None)),
-        ("push", {}, OTHER, (OF_JOB, None)),
+        ("merge_group", {"merge_group": {"head_sha": HEAD}}, HEAD, (HEAD, None)),
+        ("pull_request", PULL, MERGE, (HEAD, 7)),  # a newer test merge
+        ("push", {}, OF_JOB, (OF_JOB, None)),
         ("workflow_dispatch", {}, OTHER, (OTHER, None)),
         ("issue_comment", COMMENT, MERGE, (HEAD, 7)),
         ("issue_comment", COMMENT, None, (HEAD, 7)),
@@ -63,11 +64,21 @@ def test_flags_need_no_event_and_another_repository_takes_nothing_from_it(find, 
         ("issue_comment", {}, None, "--sha"),
         ("issue_comment", COMMENT, OF_JOB, "nor a merge of it"),
         ("pull_request_target", PULL, OF_JOB, "nor a merge of it"),
+        ("pull_request", PULL, OTHER, "nor a merge of it"),
+        ("pull_request_review", PULL, OTHER, "nor a merge of it"),
+        ("push", {}, OTHER, "this push event is of"),
+        ("merge_group", {"merge_group": {"head_sha": HEAD}}, MERGE, "this merge_group event is of"),
     ],
 )
 def test_a_commit_is_never_guessed_and_the_base_never_passes_for_the_head(find, job, event, payload, tested, words):
     with pytest.raises(UsageError, match=words):
         find(job(event, payload), tested)
+
+
+def test_sha_names_only_the_commit_that_ran_or_the_head_of_its_test_merge(find):
+    assert find({}, MERGE, repo="o/r", sha=HEAD) == (HEAD, None)
+    with pytest.raises(UsageError, match="neither the commit that --sha names"):
+        find({}, OTHER, repo="o/r", sha=HEAD)
 
 
 def test_under_workflow_run_only_the_api_is_believed(find, job, github):

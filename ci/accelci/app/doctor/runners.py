@@ -1,11 +1,12 @@
 """Every runner on every host, and the bundle that tells of it."""
 
+import contextlib
 import json
 import os
 import platform
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,16 +15,14 @@ from accelci.app.devices import cells_of
 from accelci.app.doctor import Finding
 from accelci.app.doctor.host import check_engine, check_host, check_nodes_for
 from accelci.app.doctor.on_lease import check_on_lease, check_requirements, probe_cards
-from accelci.app.execute import mask_log
 from accelci.app.init.detect import cards_here
-from accelci.backends.credentials import tokens_in
 from accelci.backends.network import secrets_of
 from accelci.config.host import load_host_settings
 from accelci.config.settings import Runner
-from accelci.dispatch.mask import Mask
 from accelci.errors import MachineError, UsageError
 from accelci.hosts.base import Host
 from accelci.hosts.registry import hosts_of
+from accelci.masking.mask import MASK
 from accelci.model import Device
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.cells import Cell
@@ -65,8 +64,14 @@ def _runners_of(workflow: Path | None) -> list[RunnerCells]:
     return groups
 
 
+def _is_bundle(path: Path, names: Collection[str]) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as bundle:
+        return not path.is_symlink() and set(bundle.namelist()) == set(names)
+    return False
+
+
 class Doctor:
-    """Checks each runner on each of its hosts. Owns all that it has said, for the bundle, and the secrets to hide."""
+    """Checks each runner on each of its hosts. Owns all that it has said, for the bundle."""
 
     def __init__(self, workflow: Path | None, say: Callable[[str], None]) -> None:
         self._groups = groups = _runners_of(workflow)
@@ -75,11 +80,11 @@ class Doctor:
         self._tool_log: list[str] = []
         self._placed: set[str] = set()  # the cells whose requirements some host has met
         written = [group.runner.env for group in groups]
-        named = {name for group in groups for name in group.runner.secrets}
-        hidden = [value for env in written for name, value in env.items() if _SECRET_NAME.search(name)]
-        hidden += [os.environ.get(name, "") for name in named]
-        self._mask = Mask([*hidden, *tokens_in(os.environ), *secrets_of(load_host_settings(), os.environ, *written)])
-        mask_log(self._mask)
+        for name, value in (entry for env in written for entry in env.items()):
+            if _SECRET_NAME.search(name):
+                MASK.add(value, name)
+        for secret in secrets_of(load_host_settings(), os.environ, *written):
+            MASK.add(secret)
 
     def run(self) -> int:
         """Returns the exit status."""
@@ -91,10 +96,10 @@ class Doctor:
                 try:
                     for finding in self._findings(group, host, last=not hosts or host is hosts[-1]):
                         problems += finding.state == "problem"
-                        self._say(str(self._mask.event(finding)))
+                        self._say(str(finding))
                 except MachineError as error:
                     problems += 1
-                    self._say(str(self._mask.event(Finding("problem", "host", str(error)))))
+                    self._say(str(Finding("problem", "host", str(error))))
         self._say(f"Found {plural(problems, 'problem')}." if problems else "All is well.")
         return MachineError.exit_status if problems else 0
 
@@ -150,9 +155,11 @@ class Doctor:
         }
         files = {"findings.txt": self._said, "tools.txt": self._tool_log, "about.json": [json.dumps(about, indent=2)]}
         try:
+            if os.path.lexists(path) and not _is_bundle(path, files):
+                raise UsageError(f"--bundle: {path} exists, and is no earlier bundle. Name another file.")
             with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as bundle:
                 for name, lines in files.items():
-                    bundle.writestr(name, self._mask.event("".join(f"{line}\n" for line in lines)))
+                    bundle.writestr(name, MASK.text("".join(f"{line}\n" for line in lines)))
         except OSError as error:
             raise UsageError(f"--bundle: cannot write {path}: {error.strerror}.") from None
         self._listener(f"Wrote {path}. It names hosts, images and paths: read it before you send it.")

@@ -23,6 +23,7 @@ from accelci.dispatch.providers.registry import providers_by_cell
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.targets import Target
 from accelci.errors import MachineError
+from accelci.masking.mask import MASK
 from accelci.plan.cells import Cell, Plan
 from accelci.protocol.client import Stopped
 from accelci.results.folder import REPORTS
@@ -100,7 +101,7 @@ class Executor:
         def emit(event: events.Event) -> None:
             self._post(messages.Reported(event))
 
-        task = Task(stop=stop, emit=emit, new_tag=self._tags.new, hide=self._recording.mask.add)
+        task = Task(stop=stop, emit=emit, new_tag=self._tags.new, hide=MASK.add)
         result: Target | Cause | events.StepFailed | None
         try:
             result = self._providers[host].prepare(cell, task)

@@ -10,6 +10,7 @@ from typing import Any
 from accelci.backends.base import StepError
 from accelci.backends.environments.builder import EnvironmentBuilder, raise_if_machine_fault
 from accelci.dispatch import jobs
+from accelci.dispatch.artifacts import Artifacts
 from accelci.dispatch.messages import NeedsResolved, ResolveNeeds
 from accelci.dispatch.recording import Recording
 from accelci.errors import MachineError
@@ -17,15 +18,20 @@ from accelci.model import Attempt
 from accelci.plan.cells import Cell
 from accelci.suites.base import Kind, LeaseContext, in_shell
 
+_WITHHELD = (
+    "the artifact {name} of {supplier} held a secret, so the earlier run did not keep it. "
+    "Keep the secret out of that file, or run both cells in one new run."
+)
 
-def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifact_folder: Path) -> object:
+
+def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts: Artifacts, cell: str) -> object:
     match step:
         case jobs.ListTests():
             return kind.list(context)
         case jobs.FindArtifacts():
             return _find(context)
         case jobs.FetchArtifacts():
-            return _fetch(context, step, artifact_folder)
+            return _fetch(context, step, artifacts, cell)
         case jobs.DeliverArtifacts(files):
             _deliver(context, files)
         case jobs.WarmUp():
@@ -61,16 +67,19 @@ def _find(context: LeaseContext) -> frozenset[jobs.FileVersion]:
     return frozenset()
 
 
-def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, into: Path) -> jobs.Fetched:
-    root, unmatched = context.suite.root, []
+def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifacts, cell: str) -> jobs.Fetched:
+    root, into, unmatched = context.suite.root, artifacts.folder.artifacts(cell), []
     for pattern in context.suite.artifacts:
         try:
             files = context.agent.list_files(root, [pattern])
             files = {name: stamp for name, stamp in files.items() if (root / name, stamp[2]) not in step.of_others}
             # The names come from where the code under test runs.
             for name in (name for name in files if (into / name).resolve().is_relative_to(into.resolve())):
-                context.agent.get(root / name, into / name)
-                (into / name).chmod(files[name][0] & 0o755 | 0o600)
+                with artifacts.draft() as copy:
+                    context.agent.get(root / name, copy)
+                    copy.chmod(files[name][0] & 0o755 | 0o600)
+                    if withheld := artifacts.keep(cell, name, copy):
+                        context.record.notice("warning", f"{cell}: {withheld}")
         except OSError as error:
             if error.errno is None:  # the agent could not read it
                 context.record.step_failed("artifacts", Attempt(outcome="error", message=f"cannot read {error}"))
@@ -90,10 +99,12 @@ def resolve_needs(recording: Recording, command: ResolveNeeds) -> NeedsResolved:
     verdicts = {other.name: results.cell(other.name).verdict for other in suppliers}
     offers: dict[Path, list[tuple[Cell, Path]]] = {}
     for supplier in sorted(suppliers, key=cell.likeness, reverse=True):
-        kept, root = recording.folder.artifacts(supplier.name), supplier.suite.root
+        root = supplier.suite.root
         target = root if root.is_relative_to(cell.suite.source) else cell.suite.root
-        for file in sorted(path for path in kept.rglob("*") if path.is_file()):
-            offers.setdefault(target / file.relative_to(kept), []).append((supplier, file))
+        for name, file in recording.artifacts.of(supplier.name).items():
+            if file is None:
+                return NeedsResolved(cell.name, verdicts, {}, _WITHHELD.format(name=name, supplier=supplier.name))
+            offers.setdefault(target / name, []).append((supplier, file))
     for path, ((best, file), *others) in offers.items():
         for other, rival in others:
             if cell.likeness(other) == cell.likeness(best) and not filecmp.cmp(file, rival, shallow=False):

@@ -19,6 +19,7 @@ from accelci.dispatch.messages import AcquireLease, Message
 from accelci.dispatch.options import Options
 from accelci.dispatch.targets import Target, Toolkit
 from accelci.hosts.locks import new_run_tag
+from accelci.masking.mask import MASK
 from accelci.model import Device
 from accelci.plan.cells import Cell, Plan
 from accelci.protocol.client import AgentClient
@@ -135,6 +136,7 @@ class Lease(ABC):
 
     def bare_context(self, agent: AgentClient, record: Recorder) -> LeaseContext:
         """With the runner's and the suite's variables, but without those of the toolkit and the cards."""
+        MASK.add_credentials(agent.environ)  # an image or a pod can have its own
         defaults = {"MASTER_ADDR": "127.0.0.1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
         env = agent.environ | defaults | self.vendor.log_variables(device_log_folder(agent)) | self._user_variables()
         return LeaseContext(

@@ -52,6 +52,7 @@ SENTENCES: dict[Why, str] = {
     Why.WORKER_LOST_AT_EXIT: "一个工作进程在退出时失联",
     Why.WORKER_STOPPED: "已被停止",
     Why.ARTIFACTS_NOT_FETCHED: "无法取回它在 {hosts} 上的产物",
+    Why.SOURCE_CHANGED: "{file} 在运行期间发生了变化，因此本次运行不代表任何提交",
     Why.LEAK_OUTSIDE_TESTS: "在测试之外残留了 {process}，已将其终止",
     Why.UNKILLABLE: "无法终止 {process}，在其退出之前暂停使用 {host} 上的 {cards}",
     Why.NEEDS_DEVICES: "需要 {width} 个设备",

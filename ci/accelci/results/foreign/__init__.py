@@ -3,10 +3,12 @@
 import itertools
 import re
 import stat
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from accelci.errors import UsageError
+from accelci.masking.mask import MASK
 from accelci.model import FAILURES, Attempt, Case, TestResult
 from accelci.names import storable
 from accelci.results.foreign import limits
@@ -155,7 +157,11 @@ def _lines(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def _ends(line: str) -> str:
-    return line if len(line) <= 3 * _LINE_END else f"{line[:_LINE_END]} [accelci: cut] {line[-_LINE_END:]}"
+    """A checksum of what is cut keeps two long names apart."""
+    if len(line) <= 3 * _LINE_END:
+        return line
+    middle = zlib.crc32(MASK.name(line).encode())
+    return f"{line[:_LINE_END]} [accelci: {middle:08x} cut] {line[-_LINE_END:]}"
 
 
 def _plain(line: str) -> str:

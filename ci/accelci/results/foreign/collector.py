@@ -1,5 +1,6 @@
 """What the readers find, gathered into one result per test, with its texts bounded."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 from accelci.agent.wire import BoundedOutput, clip
 from accelci.errors import UsageError
+from accelci.masking.mask import MASK
 from accelci.model import FAILURES, Attempt, Outcome, TestResult
 from accelci.results.foreign import limits
 from accelci.results.verdict import outcome_of, worst_result
@@ -31,6 +33,14 @@ def shortened(text: str, limit: int = limits.MESSAGE_BYTES) -> str:
     return text if len(text) <= limit and text.isascii() else clip(text, limit)
 
 
+def shortened_name(name: str) -> str:
+    """Two names that differ only in what is left out still differ."""
+    if len(name.encode(errors="backslashreplace")) <= limits.NAME_BYTES:
+        return shortened(name, limits.NAME_BYTES)
+    masked = MASK.name(name)
+    return f"{shortened(masked, limits.NAME_BYTES - 100)}~{hashlib.sha256(masked.encode()).hexdigest()[:16]}"
+
+
 def seconds_in(text: str) -> float:
     """Reads `0,001` as a decimal comma and `2,503.1` as thousands. What is no duration counts as none."""
     if "," in text:
@@ -50,7 +60,7 @@ def number_in(text: str | None) -> int | None:
 def result_of(test: str, *attempts: Attempt, step: bool = False) -> TestResult:
     """Several attempts are retries, in order."""
     outcome, message = outcome_of(attempts)
-    test = shortened(test, limits.NAME_BYTES)
+    test = shortened_name(test)
     if outcome == "not_run":
         return TestResult(id=test, outcome=outcome, reason="stopped", message=message, step=step)
     return TestResult(id=test, outcome=outcome, attempts=attempts, message=message, step=step)

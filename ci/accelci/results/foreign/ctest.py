@@ -237,7 +237,7 @@ class DashboardReader:
         elif self._test is None:
             return
         elif tag in _FIELDS and len(self._path) == 4:
-            self._text = tag, Text(limits.NAME_BYTES)
+            self._text = tag, Text(limits.TEXT_CHARACTERS if tag == "Name" else limits.NAME_BYTES)
         elif tag == "NamedMeasurement":
             self._measurement = attributes.get("name")
         elif tag == "Value" and self._path[-2] == "Measurement":

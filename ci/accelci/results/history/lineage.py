@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from accelci.git import git_or_none
+from accelci.masking.mask import MASK
 from accelci.model import Lineage, RunInfo
 
 # Under any other event, what is checked out may be a pull request's code, whatever the branch is called.
@@ -29,7 +30,8 @@ def lineage_of(info: RunInfo, env: Mapping[str, str] = os.environ) -> Lineage | 
 def project_of(folder: Path, env: Mapping[str, str] = os.environ) -> str:
     """`owner/name`, so that every clone shares one history; without a remote, the repository's folder."""
     if remote := _REMOTE.fullmatch(_answer(folder, "config", "remote.origin.url")):
-        return remote["path"].lower()
+        # An unusual address can have its login where the path should be.
+        return MASK.name(remote["path"].rpartition("@")[2].partition("?")[0].removesuffix(".git")).lower()
     if repository := env.get("GITHUB_REPOSITORY"):
         return repository.lower()
     shared = _answer(folder, "rev-parse", "--git-common-dir")  # one for all of its work trees

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from accelci.agent.wire import Message
+from accelci.masking.mask import MASK
 from accelci.model import FAILURES, Attempt, Case
 from accelci.protocol.client import Exit, JobMessage
 from accelci.suites.base import DEFAULT_TIMEOUT, LeaseContext, Test
@@ -115,7 +116,7 @@ def stated_cause(ending: Ending, mark: str) -> str:
     """pytest's last line is seldom the cause: it is a count, or the root folder."""
     lines = [] if ending.crashed else ending.exit.output.decode(errors="replace").splitlines()
     causes = [line for line in lines if re.match(mark, line)]
-    return causes[-1].removeprefix("E ").strip()[:300] if causes else ""
+    return MASK.text(causes[-1]).removeprefix("E ").strip()[:300] if causes else ""
 
 
 _WHY_IDS_DIFFER = (

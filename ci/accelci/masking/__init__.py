@@ -1,0 +1,1 @@
+"""Keeps secrets out of all that accelci stores, shows or posts."""
