@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from accelci.agent.guard import remove_folder
+from accelci.backends.kept_locks import kept_locks
 from accelci.errors import MachineError
 from accelci.results.state import state_folder
 
@@ -77,13 +78,12 @@ def claim(folder: Path, what: str, *, alone: bool = False) -> int | None:
             return None
 
 
-def take_cache(key: str, what: str) -> tuple[Path, int]:
-    """Its files, and the handle that holds it."""
+def take_cache(key: str, what: str) -> Path:
+    """Its files. It is held until this process ends."""
     folder = folder_of("caches") / key
-    handle = claim(folder, what)
-    assert handle is not None
+    kept_locks.keep(claim(folder, what))
     (folder / "files").mkdir(exist_ok=True)
-    return folder / "files", handle
+    return folder / "files"
 
 
 def link_cache(place: Path, key: str) -> None:
@@ -91,19 +91,19 @@ def link_cache(place: Path, key: str) -> None:
     ours = place.is_symlink() and place.readlink().is_relative_to(folder_of("caches"))
     if os.path.lexists(place) and not ours:
         return
-    files, handle = take_cache(key, str(place))
+    files = take_cache(key, str(place))
     if ours and place.readlink() != files:
         place.unlink()
     place.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         place.symlink_to(files)
-    atexit.register(_unlink_if_last, place, handle)
+    atexit.register(_unlink_if_last, place, files.parent)
 
 
-def _unlink_if_last(place: Path, handle: int) -> None:
+def _unlink_if_last(place: Path, folder: Path) -> None:
+    kept_locks.release()
     with contextlib.suppress(OSError):
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if place.is_symlink():
+        if kept_locks.keep(lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)) and place.is_symlink():
             place.unlink()
 
 

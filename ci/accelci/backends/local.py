@@ -29,6 +29,7 @@ from accelci.backends.environments.builder import (
     set_up,
 )
 from accelci.backends.environments.recipe import Recipe
+from accelci.backends.kept_locks import kept_locks
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
 from accelci.hosts import lease_processes
@@ -58,7 +59,7 @@ class LocalBackend:
                 launcher = self._with_environment(name, suite, launcher, found, task, suite.build and build.recipe)
             basis = launcher.venvs[0] if suite.requirements or suite.setup else found
             key = self.context.key(suite.source, basis, found and os.path.realpath(found))
-            launcher.cache = folder_cache.take_cache(key, f"{CACHE_VARIABLE} of {suite.source}")[0]
+            launcher.cache = folder_cache.take_cache(key, f"{CACHE_VARIABLE} of {suite.source}")
             self._make_caches(suite, task)
         return launcher
 
@@ -120,7 +121,9 @@ def _make_venv(plain: "_LocalLauncher", task: Task, folder: Path, recipe: Recipe
 def _make_layer(builder: EnvironmentBuilder, key: str, below: Path | None) -> Path:
     """Takes what this run installs. Its path is the same in the next run, since build tools remember it."""
     folders = (folder_cache.folder_of("layers") / f"{key}-{slot}" for slot in itertools.count())
-    venv = next(f for f in folders if folder_cache.claim(f, "what a run installed", alone=True) is not None) / "venv"
+    venv = (
+        next(f for f in folders if kept_locks.keep(folder_cache.claim(f, "what a run installed", alone=True))) / "venv"
+    )
     remove_folder(str(venv))
     if below:
         builder.enter(below)

@@ -19,6 +19,7 @@ from accelci.agent.guard import remove_folder
 from accelci.backends import folder_cache
 from accelci.backends.base import Launcher, StepError, Task
 from accelci.backends.environments.recipe import EVERYTHING, Recipe
+from accelci.backends.kept_locks import kept_locks
 from accelci.errors import MachineError
 from accelci.events import Notice
 from accelci.protocol.client import AgentClient, Channel
@@ -200,7 +201,7 @@ class FolderStore:
 
     def take(self, name: str) -> bool:
         folder = Path(name)
-        if folder_cache.lock(folder, fcntl.LOCK_SH) is None or not (folder / folder_cache.RECORD).exists():
+        if not kept_locks.keep(folder_cache.lock(folder, fcntl.LOCK_SH)) or not (folder / folder_cache.RECORD).exists():
             return False
         (folder / folder_cache.LABEL).touch()
         return True
@@ -220,7 +221,7 @@ class FolderStore:
         # A virtual environment cannot be moved, so each attempt has a folder of its own.
         folder = folder_cache.folder_of("environments") / f"{recipe.key}-{self.task.new_tag()}"
         try:
-            folder_cache.claim(folder, f"{recipe.name} of {recipe.suite.source}{self.label_suffix}")
+            kept_locks.keep(folder_cache.claim(folder, f"{recipe.name} of {recipe.suite.source}{self.label_suffix}"))
             record = self.fill(folder, recipe)
             (folder / folder_cache.RECORD).write_text(record.model_dump_json())
         except BaseException:

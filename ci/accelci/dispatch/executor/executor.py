@@ -30,6 +30,8 @@ from accelci.results.folder import REPORTS
 
 _log = logging.getLogger(__name__)
 
+_PREPARED_AT_ONCE = 32  # cells on one host: each may have several files and processes open
+
 
 class Executor:
     """Owns the providers of a run, its threads, and the inbox in which their messages wait for the loop."""
@@ -45,6 +47,7 @@ class Executor:
         self.run_tag = self._tags.run
         self.hosts_of = {cell: [provider.name for provider in providers] for cell, providers in by_cell.items()}
         self._providers = {provider.name: provider for providers in by_cell.values() for provider in providers}
+        self._turns_to_prepare = {host: threading.Semaphore(_PREPARED_AT_ONCE) for host in self._providers}
         self._closing = False
         self._stop_preparing: defaultdict[str, threading.Event] = defaultdict(threading.Event)  # by cell
         self._mailboxes: weakref.WeakValueDictionary[LeaseId, Mailbox] = weakref.WeakValueDictionary()
@@ -104,7 +107,9 @@ class Executor:
         task = Task(stop=stop, emit=emit, new_tag=self._tags.new, hide=MASK.add)
         result: Target | Cause | events.StepFailed | None
         try:
-            result = self._providers[host].prepare(cell, task)
+            with self._turns_to_prepare[host]:
+                task.pause(0)
+                result = self._providers[host].prepare(cell, task)
         except StepError as error:
             log = self._recording.keep_log(cell.name, error.step, error.output)
             result = events.StepFailed(
