@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
+from accelci.dispatch.cell.active import ActiveCells
 from accelci.dispatch.cell.runner import CellRunner
 from accelci.dispatch.cell.workspace import SourceTrees
 from accelci.dispatch.options import Options
@@ -40,6 +41,7 @@ class Loop:
         trees = SourceTrees()
         for cell in plan.selected:
             self._cells[cell.name] = CellRunner(self._run, cell, hosts_of[cell.name], trees, self._cells.values())
+        self._active = ActiveCells(self._cells.values(), hosts_of)
         self._deadline = clock.monotonic() + plan.timeout
         self._cancel: messages.Cancelled | None = None
         self._halted = self._closing = False
@@ -102,6 +104,7 @@ class Loop:
 
     def _halt(self, reason: NotRunReason, cause: Cause, *, want_stacks: bool = False) -> None:
         self._halted = True
+        self._active.admit_all()
         for cell in self._cells.values():
             cell.halt(reason, cause, want_stacks=want_stacks)
 
@@ -109,18 +112,21 @@ class Loop:
         """Lets the cells and the scheduler act in turn, until nothing more follows."""
         run, cells = self._run, self._cells
         while True:
-            moved = [cell.advance() for cell in cells.values()]
+            moved = [cell.advance() for cell in self._active.cells]
+            finished = self._active.drop_finished()
+            for cell in finished:
+                run.scheduler.forget(cell.cell.name)
             decision = run.scheduler.decide(run.clock.time())
             for worker in decision.start:
                 cells[worker.shape.cell].start(worker)
             for unit in decision.unplaceable:
                 cells[unit.shape.cell].on_no_host(unit)
-            if not any(moved) and not decision.unplaceable:
+            if not any(moved) and not finished and not decision.unplaceable:
                 break
         # A claim stays until its lease is really held, or another run could take the cards in between.
-        if not any(cell.pool.acquiring for cell in cells.values()):
+        if not any(cell.pool.acquiring for cell in self._active.cells):
             self._surveys.post_claims()
-        if all(cell.finished for cell in cells.values()):
+        if not self._active.cells:
             self._finish_unasked_cells()
             _log.debug("all cells have finished, so the hosts are cleared")
             self._closing = True

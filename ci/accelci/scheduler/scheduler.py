@@ -122,6 +122,11 @@ class Scheduler:
         shapes = [shape for shape in self._queues if shape.cell == cell and width in (None, shape.width)]
         return [unit for shape in shapes for unit in self._queues[shape].drain()]
 
+    def forget(self, cell: str) -> None:
+        """It has finished. Its empty queues would slow every later decision."""
+        if not self._workers.get(cell):
+            self._queues = {shape: queue for shape, queue in self._queues.items() if queue or shape.cell != cell}
+
     def granted(self, worker: Worker) -> None:
         self.changed, worker.granted, worker.pending = True, True, False
         self._hosts[worker.host].spend_turn(worker)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from accelci import events
 from accelci.causes import Cause, Why
@@ -83,11 +83,15 @@ class CellRunner:
         yield from self._drain()
         self._finish(stopped)
 
-    def _await_failures(self) -> Phase[None]:
+    @cached_property
+    def goes_last(self) -> bool:
         """After an edit, a cell that had no failure starts once the others' have passed, unless another needs it."""
         if not self._run.options.failures_first or self._goes_first:
-            return
-        if not any(self.cell.info.suite in other.cell.suite.needs for other in self._all_cells):
+            return False
+        return not any(self.cell.info.suite in other.cell.suite.needs for other in self._all_cells)
+
+    def _await_failures(self) -> Phase[None]:
+        if self.goes_last:
             first = [other for other in self._all_cells if other._goes_first]
             yield lambda: all(other._failures_ran or other.finished for other in first)
             if self._failures_remain():
