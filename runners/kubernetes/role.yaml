@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   # Why a pod does not start.
   - {apiGroups: [""], resources: [events], verbs: [list]}
-  # The Job that owns a run's pods, and expires unless accelci renews it.
+  # The Job that owns a run's pods, and expires unless accelci renews it. Each named lock is a Job too.
   - {apiGroups: [batch], resources: [jobs], verbs: [create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -182,10 +182,25 @@ class _Server:
             self._heard = time.monotonic()
 
 
+def _expand(folder: str, parts: list[str]) -> Iterator[str]:
+    """As `glob` does, but `**` enters no link to a folder, since that may be a loop."""
+    if not parts:
+        yield folder
+    elif parts[0] == "**":
+        for parent, folders, _ in os.walk(folder):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            yield from _expand(parent, parts[1:] or ["*"])
+    else:
+        for match in glob.glob(os.path.join(glob.escape(folder), parts[0])):
+            named = os.path.basename(match) == parts[0]
+            if parts[1:] or named or not (os.path.islink(match) and os.path.isdir(match)):
+                yield from _expand(match, parts[1:])
+
+
 def _matching_files(root: str, patterns: list[str]) -> Iterator[str]:
     """Relative to `root`. A folder stands for every file below it."""
     for pattern in patterns:
-        for match in sorted(glob.glob(os.path.join(glob.escape(root), pattern), recursive=True)):
+        for match in sorted(_expand("/" if os.path.isabs(pattern) else root, pattern.split("/"))):
             below = [os.path.join(parent, name) for parent, _, names in os.walk(match) for name in names]
             for path in sorted(below) or [match]:
                 if os.path.isfile(path):
@@ -198,7 +213,7 @@ def _serve_files(request: Message, payload: bytes, send: Send) -> None:
         if request["op"] == "list":
             root = request["root"]
             found = {path: os.stat(os.path.join(root, path)) for path in _matching_files(root, request["patterns"])}
-            reply["files"] = {path: [s.st_mode, s.st_size, s.st_ctime_ns] for path, s in found.items()}
+            reply["files"] = {path: [s.st_mode, s.st_size, s.st_ctime_ns, int(s.st_mtime)] for path, s in found.items()}
         elif request["op"] == "get":
             with open(request["path"], "rb") as source:
                 for chunk in iter(lambda: source.read(wire.CHUNK_BYTES), b""):

@@ -1,8 +1,8 @@
 """What `accelci clean` removes, and in which order."""
 
+import contextlib
 import os
 import re
-import shutil
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ from accelci.hosts.registry import default_host
 from accelci.results.folder import LATEST, REPORTS, RunFolder
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_LOG = re.compile(r".*[0-9a-f]{8}\.\d+\.log")
 _GRACE_SECONDS = 600  # a run has no record in the lock folder as it starts, nor as it writes its reports
 
 
@@ -115,13 +116,33 @@ def _runs(live: Collection[str]) -> Iterator[CacheEntry]:
                 size=folder_cache.size_of(path),
                 used=max(written),
                 busy=path.name in live or unfinished or path.resolve() == LATEST.resolve(),
-                remove=partial(_remove_run, path),
+                remove=partial(_remove_run, folder),
             )
 
 
-def _remove_run(path: Path) -> bool:
-    shutil.rmtree(path, ignore_errors=True)
-    return not path.exists()
+def _remove_run(folder: RunFolder) -> bool:
+    """Only what the run wrote. A file that someone put there stays, and so does its folder."""
+    reports = [folder.junit, folder.page, folder.results, folder.journal]
+    try:
+        ended = max(file.stat().st_ctime for file in (folder.journal, folder.results) if file.is_file())
+        for top in (folder.path / "logs", folder.path / "artifacts"):
+            for parent, _, names in () if top.is_symlink() else os.walk(top, topdown=False):
+                for file in (Path(parent, name) for name in names):
+                    named_by_us = _LOG.fullmatch(file.name) if top.name == "logs" else file.parent != top
+                    if named_by_us and file.lstat().st_ctime <= ended:
+                        file.unlink()
+                _remove_if_empty(parent)
+        for file in reports:
+            file.unlink(missing_ok=True)
+    except (OSError, ValueError):  # ValueError: another `clean` was quicker
+        return False
+    _remove_if_empty(folder.path)
+    return True
+
+
+def _remove_if_empty(folder: Path | str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
 
 
 def _remove_excess(kept: Sequence[CacheEntry], oldest: float, room: float, mode: Mode) -> None:

@@ -43,7 +43,8 @@ def prepare_run(workspace: Workspace, plan: Plan, options: Options, run_id: str 
     info = workspace.run_info(plan, run_id or new_run_id())
     if info.untrusted:
         _check_untrusted(plan, workspace.out or REPORTS)
-    return PlannedRun(workspace=workspace, plan=plan, info=info, options=replace(options, untrusted=info.untrusted))
+        options = replace(options, fork=_fork_of(info))
+    return PlannedRun(workspace=workspace, plan=plan, info=info, options=options)
 
 
 def run_plan(
@@ -72,6 +73,14 @@ def run_plan(
         selection, options = MASK.unmasked((planned.plan.selection, planned.options), cells)
         dispatch(planned.info.id, replace(planned.plan, selection=selection), options, recording, cancel)
     return recording.results.run()
+
+
+def _fork_of(info: RunInfo) -> str:
+    """What its caches are kept under. Where nothing says which pull request it is, only the same source is the same."""
+    ref = os.environ.get("GITHUB_REF", "")
+    if ref.startswith("refs/pull/"):
+        return f"{os.environ.get('GITHUB_SERVER_URL')} {os.environ.get('GITHUB_REPOSITORY')} {ref}"
+    return f"{info.commit} {info.source_digest}"
 
 
 def _check_untrusted(plan: Plan, out: Path) -> None:

@@ -1,5 +1,6 @@
 """Where tests run. A backend starts the agent on leased devices, and hands back its byte stream."""
 
+import contextlib
 import hashlib
 import json
 import threading
@@ -65,15 +66,21 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict)  # the vendor's variables, which a container runtime reads
     remember: Callable[[Message], None] = lambda note: None  # adds to the lease's record what a later reaper needs
     limits: Mapping[str, str] = field(default_factory=dict)  # the resources that a pod asks for
+    locks: Collection[str] = ()  # the named locks that a pod must hold
     wait: Wait = field(default_factory=Wait)
 
 
 @dataclass(frozen=True)
-class BuildKey:
-    """What tells a cell's build from others in the same environment."""
+class WorkspaceSpec:
+    """Which copy of the source a cell works in. Cells with one key share its build."""
 
-    recipe: Hashable = None  # cells with another must not see what it installs
-    variant: Hashable = None  # cells with another get a copy of the source of their own, where there are copies
+    key: str = ""  # empty for cells that build and hand on nothing: on `local`, they run in place
+    outputs: tuple[Path, ...] = ()  # the globs of the results and artifacts that will be written there
+
+
+def placed(copy: Path, path: Path) -> Path:
+    """Where a path of this machine lies in a copy that keeps whole paths."""
+    return copy / path.relative_to("/")
 
 
 @dataclass(kw_only=True)
@@ -87,7 +94,8 @@ class Launcher(ABC):
     tree: str = ""  # names the copy of the source that it works on, which others may share
     runtimes: tuple[str, ...] | None = ()  # the container runtimes on offer; None where there are no containers
     image_digest: str | None = None  # of the runner's image, not of the environment built on it
-    in_place: bool = False  # whether tests run in the user's own tree, with no container
+    workspace: Path = Path("/")  # where that copy has the path `/`
+    contained: bool = True  # whether tests run in a container
     sees_host: bool = False  # whether a test could open cards that it did not lease
 
     @abstractmethod
@@ -101,7 +109,7 @@ class Launcher(ABC):
 class Backend(Protocol):
     """One for each runner of a run. Its methods are called from several threads, and raise MachineError."""
 
-    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
+    def prepare(self, name: str, suite: Suite, task: Task, spec: WorkspaceSpec) -> Launcher:
         """Also raises StepError."""
 
 
@@ -112,18 +120,19 @@ def digest_of(*parts: object) -> str:
 class BackendContext:
     """Owns the host's settings for one run, and the results of work that its cells need only once."""
 
-    def __init__(self, run_folders: Collection[Path], untrusted: bool) -> None:
-        """Raises UsageError where the host's settings are wrong."""
-        self.settings = without_logins(load_host_settings()) if untrusted else load_host_settings()
-        self.untrusted = untrusted
+    def __init__(self, run_folders: Collection[Path], fork: str) -> None:
+        """`fork` names the pull request of an untrusted run. Raises UsageError where the host's settings are wrong."""
+        self.settings = without_logins(load_host_settings()) if fork else load_host_settings()
+        self.fork = fork
+        self.at_close = contextlib.ExitStack()  # closed once the run's processes are gone
         self.run_folders = [*run_folders, state_folder()]  # no part of the source, though they may lie in it
         self.began = time.time()
         self._locks: dict[Hashable, threading.Lock] = {}
         self._answers: dict[Hashable, Any] = {}
 
     def key(self, *parts: object) -> str:
-        """For all that is kept between runs: trusted and untrusted ones never have a key in common."""
-        return digest_of(self.untrusted, *parts)
+        """For all that is kept between runs: a fork's pull request has no key in common with any other run."""
+        return digest_of(self.fork or False, *parts)
 
     def once(self, key: Hashable, task: Task, make: Callable[[], _T]) -> _T:
         """Cells that ask for the same get the same, a failure too."""

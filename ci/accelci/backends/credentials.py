@@ -1,6 +1,5 @@
 """Keeps the credentials of an Actions job away from the code under test."""
 
-import re
 from collections.abc import Mapping
 
 _TOKENS = (
@@ -11,8 +10,6 @@ _TOKENS = (
 _COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
 _PREFIXES = ("ACTIONS_", "INPUT_")
 _SHORTEST_TOKEN = 8
-
-_GIT_SECRETS = re.compile(rb"(?im)^[ \t]*extraheader[ \t]*=.*\n?|(?<=://)[^/@\s]*:[^/@\s]*@")
 
 
 def tokens_in(environ: Mapping[str, str]) -> list[str]:
@@ -33,8 +30,3 @@ def without_credentials(environ: Mapping[str, str]) -> dict[str, str]:
         and not name.startswith(_PREFIXES)
         and not any(token in value for token in tokens)
     }
-
-
-def git_config_without_credentials(config: bytes) -> bytes:
-    """actions/checkout leaves the job's token there."""
-    return _GIT_SECRETS.sub(b"", config)

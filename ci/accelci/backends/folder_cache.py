@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import fcntl
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from accelci.backends.kept_locks import kept_locks
 from accelci.errors import MachineError
 from accelci.results.state import state_folder
 
-CacheKind = Literal["environments", "caches", "layers"]
+CacheKind = Literal["environments", "caches", "layers", "workspaces"]
 
 RECORD = "record.json"  # an environment's last file: without it, it does not count
 LABEL = "label"  # says what the folder is for, and by its time when it was last used
@@ -67,7 +68,7 @@ def lock(folder: Path, mode: int) -> int | None:
 def claim(folder: Path, what: str, *, alone: bool = False) -> int | None:
     """Makes it if need be. None where it is wanted `alone`, and somebody has it."""
     while True:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)  # the checkout that it comes from may be private
         handle = lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
         if handle is not None:
             (folder / LABEL).write_text(what, errors="replace")
@@ -76,6 +77,16 @@ def claim(folder: Path, what: str, *, alone: bool = False) -> int | None:
             raise MachineError(f"{folder} is a link, where accelci keeps a folder. Remove it.")
         if alone and folder.exists():
             return None
+
+
+def claim_slot(kind: CacheKind, key: str, what: str) -> Path:
+    """The first folder for this key that no other run has. It is held until this process ends."""
+    folders = (folder_of(kind) / f"{key}-{slot}" for slot in itertools.count())
+    return next(folder for folder in folders if kept_locks.keep(claim(folder, what, alone=True)))
+
+
+def is_cache_link(place: Path) -> bool:
+    return os.path.islink(place) and place.readlink().is_relative_to(folder_of("caches"))
 
 
 def take_cache(key: str, what: str) -> Path:
@@ -88,7 +99,7 @@ def take_cache(key: str, what: str) -> Path:
 
 def link_cache(place: Path, key: str) -> None:
     """A checkout is often wiped between runs, so the folder lies elsewhere. One that is there already is left alone."""
-    ours = place.is_symlink() and place.readlink().is_relative_to(folder_of("caches"))
+    ours = is_cache_link(place)
     if os.path.lexists(place) and not ours:
         return
     files = take_cache(key, str(place))
@@ -103,7 +114,7 @@ def link_cache(place: Path, key: str) -> None:
 def _unlink_if_last(place: Path, folder: Path) -> None:
     kept_locks.release()
     with contextlib.suppress(OSError):
-        if kept_locks.keep(lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)) and place.is_symlink():
+        if kept_locks.keep(lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)) and is_cache_link(place):
             place.unlink()
 
 
@@ -126,6 +137,10 @@ def remove_unfinished(run_tag: str) -> None:
             if not (folder / RECORD).exists():
                 remove(folder)
                 remove(folder.with_name(folder.name.partition("-")[0]))  # its turn to make it
+    for folder in folder_of("workspaces").glob("*-*"):  # a live run holds its own
+        with contextlib.suppress(OSError):
+            if _NAME.fullmatch(folder.name) and (folder / LABEL).exists():
+                remove(folder)
 
 
 def size_of(folder: Path) -> int:
@@ -149,8 +164,8 @@ def cache_entries() -> Iterator[CacheEntry]:
                 continue
             if handle is not None:
                 os.close(handle)
-            # No later run uses what is in a layer, or in an environment that was never finished.
-            worthless = name == "layers" or (name == "environments" and not (folder / RECORD).exists())
+            # No later run uses what is in a layer, a workspace or an environment that was never finished.
+            worthless = name in ("layers", "workspaces") or (name == "environments" and not (folder / RECORD).exists())
             yield CacheEntry(
                 kind="leftover" if worthless else name.removesuffix("s"),
                 what=what,

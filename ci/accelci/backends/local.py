@@ -1,14 +1,13 @@
-"""Backend `local`: tests run in place, as the user who runs accelci."""
+"""Backend `local`: tests run on this machine, as the user who runs accelci."""
 
 import contextlib
-import itertools
 import os
 import select
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,55 +16,56 @@ from accelci.agent import tree
 from accelci.agent.guard import remove_folder
 from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS
 from accelci.backends import folder_cache, network
-from accelci.backends.base import CACHE_VARIABLE, BackendContext, BuildKey, Launch, Launcher, Task
+from accelci.backends.base import CACHE_VARIABLE, BackendContext, Launch, Launcher, Task, WorkspaceSpec, placed
 from accelci.backends.credentials import without_credentials
-from accelci.backends.environments.builder import (
-    EnvironmentBuilder,
-    FolderStore,
-    Record,
-    obtain,
-    on_path,
-    placed,
-    set_up,
-)
+from accelci.backends.environments.builder import EnvironmentBuilder, FolderStore, Record, obtain, on_path, set_up
 from accelci.backends.environments.recipe import Recipe
-from accelci.backends.kept_locks import kept_locks
+from accelci.backends.source import tops_of
+from accelci.backends.workspace import copy_files, keep_in_workspace, make_workspace, search_paths
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
 from accelci.hosts import lease_processes
+from accelci.hosts.base import LocalHost
 from accelci.protocol.client import AGENT_ARGUMENTS, LEASE_VARIABLE, Channel
 
 
 @dataclass
 class LocalBackend:
-    """Makes a suite's virtual environment and caches on this machine."""
+    """Makes a suite's workspace, virtual environment and caches on this machine."""
 
     runner: Runner
     context: BackendContext
 
-    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
-        written = self.runner.env | suite.env
-        for secret in network.secrets_of(self.context.settings, os.environ, written):
+    def prepare(self, name: str, suite: Suite, task: Task, spec: WorkspaceSpec) -> Launcher:
+        context, written = self.context, self.runner.env | suite.env
+        for secret in network.secrets_of(context.settings, os.environ, written):
             task.hide(secret)
         found = shutil.which(self.runner.python, path=(os.environ | written).get("PATH"))
         if not found and (suite.kind in ("pytest", "torchrun") or suite.requirements or suite.setup):
             python = self.runner.python
             raise MachineError(f"the tests' interpreter {python} was not found. Set the runner's `python`.")
-        launcher = _LocalLauncher(
-            runner=self.runner, host_settings=self.context.settings, written=written, python=self.runner.python
+        launcher = plain = _LocalLauncher(
+            runner=self.runner, host_settings=context.settings, written=written, python=self.runner.python
         )
         with folder_cache.writing():
+            if spec.key:
+                key = context.key(spec.key, suite.source, found, suite.requirements, suite.setup, suite.refresh)
+                make = partial(make_workspace, key, suite, spec.outputs, context, task)
+                workspace = context.once(("workspace", key), task, make)
+                launcher = replace(plain, workspace=workspace, checkout=suite.source, tree=workspace.parent.name)
             if found and (suite.requirements or suite.setup or suite.build):
-                launcher = self._with_environment(name, suite, launcher, found, task, suite.build and build.recipe)
+                venvs = self._environment(name, suite, plain, found, task, suite.build and launcher.tree)
+                launcher = replace(launcher, python=str(venvs[-1] / "bin/python"), venvs=venvs)
             basis = launcher.venvs[0] if suite.requirements or suite.setup else found
-            key = self.context.key(suite.source, basis, found and os.path.realpath(found))
+            key = context.key(suite.source, basis, found and os.path.realpath(found))
             launcher.cache = folder_cache.take_cache(key, f"{CACHE_VARIABLE} of {suite.source}")
-            self._make_caches(suite, task)
+            self._make_caches(suite, launcher, task)
         return launcher
 
-    def _with_environment(
-        self, name: str, suite: Suite, plain: "_LocalLauncher", python: str, task: Task, build: Hashable
-    ) -> "_LocalLauncher":
+    def _environment(
+        self, name: str, suite: Suite, plain: "_LocalLauncher", python: str, task: Task, build: str | None
+    ) -> tuple[Path, ...]:
+        """The cached one, if there is any, and this run's layer on top of it."""
         context, below = self.context, None
 
         def identify() -> object:
@@ -78,18 +78,25 @@ class LocalBackend:
                 return _make_layer(builder, key, below)
 
         if suite.requirements or suite.setup:
-            recipe = Recipe(name, suite, self.runner, context.once(("interpreter", python), task, identify), context)
+            base = context.once(("interpreter", python), task, identify)
+            recipe = Recipe(name, suite, self.runner, base, context, LocalHost())
             below = Path(obtain(recipe, FolderStore(partial(_make_venv, plain, task), task), task), "venv")
         own = context.once(("layer", python, below, build), task, layer)
-        return replace(plain, python=str(own / "bin/python"), venvs=(below, own) if below else (own,))
+        return (below, own) if below else (own,)
 
-    def _make_caches(self, suite: Suite, task: Task) -> None:
+    def _make_caches(self, suite: Suite, launcher: "_LocalLauncher", task: Task) -> None:
+        context = self.context
         for written in suite.caches:
             folder = Path(os.path.normpath(suite.root / os.path.expanduser(written)))
+            inside = any(map(folder.is_relative_to, tops_of(suite.source, suite.root)))
+            if launcher.checkout and inside and not suite.source.is_relative_to(folder):
+                # A cache may hold the build, so two builds never share one.
+                key = context.key(folder, launcher.tree) if suite.build else context.key(folder)
+                keep = partial(keep_in_workspace, folder, key, launcher.workspace, suite, context)
+                context.once(("cache", folder, launcher.tree), task, keep)
             # From a `root` behind a link, `..` would lead out of the checkout.
-            if folder.is_relative_to(suite.source) and not suite.root.is_relative_to(folder):
-                link = partial(folder_cache.link_cache, folder, self.context.key(folder))
-                self.context.once(("cache", folder), task, link)
+            elif folder.is_relative_to(suite.source) and not suite.root.is_relative_to(folder):
+                context.once(("cache", folder), task, partial(folder_cache.link_cache, folder, context.key(folder)))
             else:
                 folder.mkdir(parents=True, exist_ok=True)
 
@@ -98,14 +105,8 @@ def _make_venv(plain: "_LocalLauncher", task: Task, folder: Path, recipe: Recipe
     copy, venv = folder / "copy", folder / "venv"
     for top in recipe.tops:
         placed(copy, top).mkdir(parents=True, exist_ok=True)
-    for target, origin in recipe.files.items():
-        task.pause(0)
-        if origin.is_symlink() or origin.is_file():
-            placed(copy, target).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(origin, placed(copy, target), follow_symlinks=False)
-        elif origin.is_dir():
-            placed(copy, target).mkdir(parents=True, exist_ok=True)
-    with plain.builder(task) as builder:
+    copy_files(recipe.files, copy, task)
+    with replace(plain, inherited=recipe.inherited).builder(task) as builder:
         builder.ask("layer", venv)
         builder.enter(venv)
         record = set_up(builder, recipe, copy, task)
@@ -120,10 +121,7 @@ def _make_venv(plain: "_LocalLauncher", task: Task, folder: Path, recipe: Recipe
 
 def _make_layer(builder: EnvironmentBuilder, key: str, below: Path | None) -> Path:
     """Takes what this run installs. Its path is the same in the next run, since build tools remember it."""
-    folders = (folder_cache.folder_of("layers") / f"{key}-{slot}" for slot in itertools.count())
-    venv = (
-        next(f for f in folders if kept_locks.keep(folder_cache.claim(f, "what a run installed", alone=True))) / "venv"
-    )
+    venv = folder_cache.claim_slot("layers", key, "what a run installed") / "venv"
     remove_folder(str(venv))
     if below:
         builder.enter(below)
@@ -142,16 +140,20 @@ class _LocalLauncher(Launcher):
 
     venvs: tuple[Path, ...] = ()  # each on top of the one before
     cache: Path | None = None
+    checkout: Path | None = None  # what its workspace is a copy of
+    inherited: Mapping[str, str] | None = None  # what its agents get of accelci's variables, where that is not all
     tree: str = "the checkout"
     sees_host: bool = True
-    in_place: bool = True
+    contained: bool = False
     runtimes: tuple[str, ...] | None = None
 
     def start(self, launch: Launch) -> Channel:
-        return LocalChannel(launch)
+        return LocalChannel(launch, os.environ if self.inherited is None else self.inherited)
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         added = network.variables(self.host_settings, str(self.host_settings.ca_bundle), base, self.written)
+        if self.checkout:  # the agent's `sitecustomize` does the same for editable installs
+            added |= search_paths(base, self.checkout, self.workspace) | {"ACCELCI_CHECKOUT": str(self.checkout)}
         for venv in self.venvs:
             added |= on_path(venv, {**base, **added})
         return added | ({CACHE_VARIABLE: str(self.cache)} if self.cache else {})
@@ -165,13 +167,13 @@ class _LocalLauncher(Launcher):
 class LocalChannel:
     """Owns one agent process and its pipes."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, inherited: Mapping[str, str]) -> None:
         self._tag = launch.tag
         try:
             self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives until close()
             self._agent = subprocess.Popen(
                 [sys.executable, *AGENT_ARGUMENTS],
-                env={**without_credentials(os.environ), LEASE_VARIABLE: launch.tag},
+                env={**without_credentials(inherited), LEASE_VARIABLE: launch.tag},
                 cwd="/",
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -14,8 +14,12 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LOGIN = re.compile(r"(?<=://)([^/\s]+)@")
 
 
+def without_login(text: str) -> str:
+    return _LOGIN.sub("", text)
+
+
 def without_logins(settings: HostSettings) -> HostSettings:
-    proxy, index = (address and _LOGIN.sub("", address) for address in (settings.proxy, settings.index))
+    proxy, index = (address and without_login(address) for address in (settings.proxy, settings.index))
     return replace(settings, proxy=proxy, index=index)
 
 

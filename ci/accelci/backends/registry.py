@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 class Backends:
     """Owns the backends of one run on one host. Equal runners share one, and so one pull."""
 
-    def __init__(self, host: Host, runners: Sequence[Runner], run_folders: Collection[Path], untrusted: bool) -> None:
+    def __init__(self, host: Host, runners: Sequence[Runner], run_folders: Collection[Path], fork: str) -> None:
         """Raises UsageError where the host's settings are wrong."""
-        self._context = BackendContext(run_folders, untrusted)
+        self._context = BackendContext(run_folders, fork)
         self._host, self._runners = host, runners
         self._copies: SourceCopies | None = None
         self._made = [LocalBackend(r, self._context) if r.backend == "local" else self._docker(r) for r in runners]
@@ -37,6 +37,10 @@ class Backends:
     def note(self) -> Message:
         """What the reaper needs in order to find what they left."""
         return {"engine": self._host.engine_address()} if self._copies else {}
+
+    def close(self) -> None:
+        """Removes the workspaces on this machine."""
+        self._context.at_close.close()
 
     @property
     def reached_engine(self) -> bool:

@@ -9,8 +9,6 @@ from accelci.suites.base import LeaseContext, Listing, Test
 
 _Result = TypeVar("_Result")
 
-FileVersion = tuple[Path, int]  # a file, and its time of change
-
 
 @dataclass(frozen=True)
 class RunTests:
@@ -55,31 +53,17 @@ class DeliverArtifacts(Step[None]):
     """Copies in the files of the cells that this one needs."""
 
     name = "artifacts"
-    files: Mapping[Path, Path]  # by where each must go
-
-
-class FindArtifacts(Step[frozenset[FileVersion]]):
-    """Lists what the suite's `artifacts` match before its tests."""
-
-    name = "artifacts"
+    files: Mapping[Path, Path]  # by where each would go in the checkout
+    workspace: Path  # where the target's copy has the path `/`
 
 
 @dataclass(frozen=True)
-class Fetched:
-    """The result of `FetchArtifacts`."""
-
-    unmatched: Sequence[str]  # the globs that matched nothing
-    written: frozenset[FileVersion]  # what changed since `FindArtifacts`
-
-
-@dataclass(frozen=True, kw_only=True)
-class FetchArtifacts(Step[Fetched]):
-    """Copies what the suite's `artifacts` match into the run's folder."""
+class FetchArtifacts(Step[Sequence[str]]):
+    """Copies what the suite's `artifacts` match into the run's folder. The result is the globs that matched nothing."""
 
     name = "artifacts"
-    before: frozenset[FileVersion] | None  # the result of `FindArtifacts`, where that ran
-    of_others: frozenset[FileVersion]  # written by the tests of other cells, and so left out
-    stale_before: float  # older files get a warning
+    root: Path  # the suite's, in the checkout
+    began: float  # the run's start
 
 
 @dataclass(frozen=True)

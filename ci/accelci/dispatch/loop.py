@@ -9,7 +9,7 @@ from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.cell.active import ActiveCells
 from accelci.dispatch.cell.runner import CellRunner
-from accelci.dispatch.cell.workspace import SourceTrees
+from accelci.dispatch.cell.workspace import Builds
 from accelci.dispatch.options import Options
 from accelci.dispatch.state import Clock, RunState
 from accelci.dispatch.surveys import HostSurveys
@@ -38,9 +38,9 @@ class Loop:
         self._run = RunState(plan, options, run_tag, clock)
         self._surveys = HostSurveys(self._run, hosts_of)
         self._cells: dict[str, CellRunner] = {}
-        trees = SourceTrees()
+        builds = Builds()
         for cell in plan.selected:
-            self._cells[cell.name] = CellRunner(self._run, cell, hosts_of[cell.name], trees, self._cells.values())
+            self._cells[cell.name] = CellRunner(self._run, cell, hosts_of[cell.name], builds, self._cells.values())
         self._active = ActiveCells(self._cells.values(), hosts_of)
         self._deadline = clock.monotonic() + plan.timeout
         self._cancel: messages.Cancelled | None = None

@@ -15,7 +15,7 @@ class Options:
     custom_job: CustomJob | None = None
     max_failures: int | None = None
     expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds
-    untrusted: bool = False
+    fork: str = ""  # names the pull request of an untrusted run
     low_priority: bool = False  # it gives its cards to any other run that wants them
     enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold
     owed: Mapping[str, Owed] = field(default_factory=dict)  # by cell: what an earlier run has left to do

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from accelci.model import Device
 from accelci.plan.cells import Cell
@@ -39,7 +40,7 @@ class Target:
     python: str
     tree: str  # names the copy of the source, which other cells may share
     versions: Mapping[str, str] = field(default_factory=dict)  # those that are known without a worker
-    in_place: bool = False  # tests run in the user's own tree, and not in a copy
+    workspace: Path = Path("/")  # where that copy has the path `/`. The paths in `cell` lead there
     queued: bool = False  # a lease waits in the queue of another scheduler, which may take long
     widest_node: int | None = None  # where that is known to be narrower than the runner
 

@@ -18,6 +18,11 @@ DEFAULT_ENGINE = "unix:///var/run/docker.sock"
 TOOL_SECONDS = 20
 # `timeout` ends the tool even if we are killed.
 _TOOL = 'command -v "$2" >/dev/null || { echo missing; exit; }; echo found; exec timeout -s KILL "$@" </dev/null'
+_FINGERPRINT = """for path; do
+  if [ -d "$path" ]; then LC_ALL=C TZ=UTC ls -nRA --full-time "$path/" | head -n 5000 | cksum
+  elif [ -f "$path" ]; then stat -L -c %s "$path"; head -c 16777216 "$path" | cksum
+  elif [ -e "$path" ]; then echo there; else echo missing; fi
+done 2>/dev/null"""
 
 
 class HostLost(MachineError):
@@ -55,6 +60,10 @@ class Host(Machine, Protocol):
                 os.killpg(shell.pid, signal.SIGKILL)  # not awaited: in a stuck driver it cannot die
             raise
         return shell.returncode, output.decode(errors="replace")
+
+    def fingerprint(self, paths: Sequence[str]) -> str:
+        """A text that changes when one of these files or folders does, or comes or goes."""
+        return self._call(_FINGERPRINT, paths)[1]
 
     def run_tool(self, argv: Sequence[str]) -> str:
         command = " ".join(argv)

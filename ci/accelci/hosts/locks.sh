@@ -9,8 +9,11 @@ folder=${ACCELCI_LOCKS:-/var/tmp/accelci}
 port_blocks=80
 
 # Every user shares the folder. It is not sticky, since any of them may clear a dead one's record.
-umask 0
-[ -d "$folder/claims" ] || mkdir -p "$folder/leases" "$folder/quarantine" "$folder/claims"
+if [ ! -d "$folder/claims" ]; then
+  mkdir -p "$(dirname "$folder")" # the folders above it are not shared
+  umask 0
+  mkdir -p "$folder/leases" "$folder/quarantine" "$folder/claims"
+fi
 cd "$folder"
 umask 022
 set -C

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
-from accelci.backends.base import BuildKey
+from accelci.backends.base import WorkspaceSpec, digest_of
 from accelci.config.notations import filter_matches, is_plain, path_matches
 from accelci.config.settings import Runner, Suite
 from accelci.errors import UsageError
@@ -42,6 +42,10 @@ class Cell:
         """On how many axes the two agree, the runner among them."""
         return (self.info.runner == other.info.runner) + len(self.axes.items() & other.axes.items())
 
+    def place_for(self, supplier: "Cell") -> Path:
+        """Where it gets the artifacts of a cell that it needs: where they were made, if that is in its source."""
+        return supplier.suite.root if supplier.suite.root.is_relative_to(self.suite.source) else self.suite.root
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -59,31 +63,21 @@ class Plan:
     def selected(self) -> tuple[Cell, ...]:
         return tuple(cell for cell in self.cells if cell.info.selected)
 
-    def build_key(self, cell: Cell) -> BuildKey:
-        return BuildKey(self._recipe_of(cell), tuple(sorted(cell.axes.items())) if self._builds_vary else ())
-
-    @cached_property
-    def _builds_vary(self) -> bool:
-        """By a further axis. `make` would take the files of one such build for those of the next."""
-        builds = {(c.info.suite, c.info.runner, self._recipe_of(c)) for c in self.cells if c.suite.build}
-        return len(builds) > len({(suite, runner) for suite, runner, _ in builds})
-
-    @cached_property
-    def _suppliers(self) -> dict[str, list[Cell]]:
-        """By suite, the cells that make artifacts."""
-        found: dict[str, list[Cell]] = {}
-        for cell in self.cells:
-            if cell.suite.artifacts:
-                found.setdefault(cell.info.suite, []).append(cell)
-        return found
-
-    def _recipe_of(self, cell: Cell) -> tuple[object, ...]:
-        suite, runner, closest = cell.suite, cell.runner, list[str]()
-        for needed in suite.needs:
-            suppliers = self._suppliers.get(needed, ())
-            best = max(map(cell.likeness, suppliers), default=0)
-            closest += [other.name for other in suppliers if cell.likeness(other) == best]
-        return suite.build, suite.root, runner.vendor, *sorted((runner.env | suite.env).items()), *sorted(closest)
+    def workspace_of(self, cell: Cell) -> WorkspaceSpec:
+        """Each build has one. So has each cell that writes results or artifacts, and each set of artifacts received."""
+        suite, runner = cell.suite, cell.runner
+        needed = (other for other in self.cells if other.info.suite in suite.needs and other.suite.artifacts)
+        suppliers = sorted(needed, key=cell.likeness, reverse=True)
+        outputs = [suite.root / glob for glob in (*suite.results, *suite.artifacts)]
+        # A prebuilt CTest folder names its own path, so it is used where it is, unless another cell writes there too.
+        writers = (other for other in self.selected if other.suite.artifacts and other.suite.root == suite.root)
+        as_it_is = suite.kind == "ctest" and all(other.name == cell.name for other in writers)
+        if not suite.build and not suppliers and (as_it_is or not outputs):
+            return WorkspaceSpec()
+        build = suite.build, suite.root, runner.vendor, runner.env | suite.env, suite.caches
+        key = digest_of(build, [other.name for other in suppliers], cell.name if outputs else None)
+        received = [cell.place_for(other) / glob for other in suppliers for glob in other.suite.artifacts]
+        return WorkspaceSpec(key, (*outputs, *received))
 
 
 @dataclass(frozen=True)

@@ -230,7 +230,7 @@ class AgentClient:
         timer.start()
 
     def list_files(self, root: Path, patterns: Sequence[str]) -> dict[str, list[int]]:
-        """The mode, size and time of change of each file that the globs match, by its path below `root`."""
+        """The mode, size, ctime (ns) and mtime (s) of each file that the globs match, by its path below `root`."""
         self.send({"op": "list", "root": str(root), "patterns": list(patterns)})
         files: dict[str, list[int]] = self._await("done")[0]["files"]
         return files

@@ -84,7 +84,7 @@ class _CommandDriver(Driver):
             return ""
         if not (started := agent.list_files(Path(agent.folder), [marker]).get(marker)):
             return "the script stopped before its last command"
-        written = [changed for _, _, changed in agent.list_files(suite.root, suite.results).values()]
+        written = [changed for _, _, changed, _ in agent.list_files(suite.root, suite.results).values()]
         if max(written, default=0) < started[2] and not ends_in_exit(suite.command):
             return "the script's last command failed too"
         return ""

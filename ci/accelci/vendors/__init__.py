@@ -1,5 +1,6 @@
 """The makes of card by name: the built-in ones, and those that installed packages add."""
 
+import contextlib
 import functools
 import inspect
 import traceback
@@ -123,3 +124,13 @@ def _guarded(vendor: Vendor, name: str, package: str) -> Callable[..., Any]:
 
 
 VENDORS: Mapping[str, Vendor] = Registry([Cpu(), Ascend(), Mlu(), Nvidia()])
+
+
+@functools.cache
+def hiding_variables() -> Mapping[str, str]:
+    """Those with which a process sees no card of any vendor."""
+    variables: dict[str, str] = {}
+    for name in VENDORS:
+        with contextlib.suppress(UsageError, MachineError):  # a broken one is reported where a runner uses it
+            variables |= VENDORS[name].environment([], sees_host=True)
+    return variables

@@ -23,7 +23,7 @@ MIXED_WIDTHS = """
         with socket.create_server(("127.0.0.1", int(os.environ["MASTER_PORT"]))):
             began = time.time()
             time.sleep(0.2)
-            with open("holdings", "a") as log:
+            with open(os.environ["HOLDINGS"], "a") as log:
                 print(os.environ["RELEASE"], n, os.environ["ACCELCI_DEVICES"], began, time.time(), file=log)
 """
 
@@ -115,8 +115,8 @@ def test_a_quarantine_is_shown_kept_and_lifted(releases):
 
 
 def test_runs_that_compete_never_hold_one_card_twice(old, new):
-    both_ready = "touch $RELEASE.ready; until test -e old.ready -a -e new.ready; do sleep 0.05; done"
-    new.pytest_suite(MIXED_WIDTHS, build=both_ready)
+    both_ready = f"cd {new.root}; touch $RELEASE.ready; until test -e old.ready -a -e new.ready; do sleep 0.05; done"
+    new.pytest_suite(MIXED_WIDTHS, build=both_ready, env={"HOLDINGS": f"{new.root}/holdings"})
     runs = [each.start("run", "--out", name, env={"RELEASE": name}) for name, each in (("old", old), ("new", new))]
     for process in runs:
         new.finish(process).expect(0)

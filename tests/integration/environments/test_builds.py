@@ -43,14 +43,59 @@ def test_each_cell_gets_the_artifact_of_its_own_kind(anywhere):
     assert logs(anywhere.accelci("run").expect(0)) == expected
 
 
-def test_a_suite_finds_what_the_suites_that_it_needs_have_built(anywhere):
+def test_a_cell_sees_no_build_result_or_artifact_of_another_cell_or_run(anywhere):
+    junit = '<testsuite><testcase name="${{ matrix.v }}"/></testsuite>'
+    clean = "test ! -e lib.so; test ! -e r.xml; test ! -e dist"
     suites = {
-        "lib": command("true", build="echo lib > lib.so"),
-        "ext": command("true", needs=["lib"], build="cp lib.so ext.so"),
-        "unit": command("cat ext.so", needs=["ext"]),
+        "lib": command(f"echo '{junit}' > r.xml", build=f"{clean}; touch lib.so", results=["r.xml"]),
+        "pack": command(f"{clean}; mkdir dist; touch dist/new stray", needs=["lib"], artifacts=["dist/*"]),
+        "use": command("ls dist; test ! -e stray", needs=["pack"]),
+        "plain": command(f"{clean}; cat reports/totals.py", needs=["use"]),
+    }
+    anywhere.workflow(suites, matrix={"v": [1, 2], "exclude": [{"v": 2, "suite": name} for name in [*suites][1:]]})
+    anywhere.commit()
+    anywhere.write("reports/totals.py", "tracked")
+    anywhere.git("add", "-f", "reports")
+    run = anywhere.accelci("run").expect(0)
+    assert [run.outcomes(f"lib/box/{v}") for v in "12"] == [{"lib": "passed", v: "passed"} for v in "12"]
+    assert (run.log("use"), run.log("plain")) == ("new\n", "tracked")
+    assert anywhere.git("status", "--porcelain") == "A  reports/totals.py"
+    assert list(anywhere.state.glob("workspaces/*")) == []
+
+
+def test_a_prebuilt_root_is_used_as_it_is_but_a_build_starts_without_it(anywhere):
+    suites = {
+        "prebuilt": command("cat tool > out/new; cat out/new", root="build", artifacts=["out/*"]),
+        "fresh": command("test ! -e tool", root="build", build="true"),
     }
     anywhere.workflow(suites)
-    assert anywhere.accelci("run").expect(0).log("unit") == "lib\n"
+    anywhere.commit()
+    anywhere.write(".git/info/exclude", "build")
+    mine = [anywhere.write(f"build/{name}", "mine") for name in ("tool", "out/old", "out/new")]
+    anywhere.write("build/tool", "prebuilt")
+    run = anywhere.accelci("run").expect(0)
+    assert run.log("prebuilt") == "prebuilt"
+    assert [file.name for file in run.folder.glob("artifacts/*/out/*")] == ["new"]
+    assert [file.read_text() for file in mine] == ["prebuilt", "mine", "mine"]
+
+
+def test_an_editable_install_and_a_search_path_lead_to_the_cells_own_build(project, tmp_path):
+    for folder in ("src", "lib"):
+        project.write(f"{folder}/in_{folder}.py", "print('the checkout')")
+    build = f"for f in src lib; do echo 'print(1)' > $f/in_$f.py; done; echo {project.root}/src > {SITE}/mine.pth"
+    project.workflow({"unit": command("python3 -c 'import in_src, in_lib'", build=build)})
+    assert project.accelci("run", env={"PYTHONPATH": f"{project.root}/lib"}).expect(0).log("unit") == "1\n1\n"
+
+
+def test_no_artifact_is_delivered_through_a_link_to_the_users_files(project, tmp_path):
+    mine = project.write("../elsewhere/lib.so", "mine")
+    (project.root / "dist").symlink_to(mine.parent)
+    make = command("rm dist; mkdir dist; ln -s .. dist/up; ln -s . dist/self; touch dist/lib.so", artifacts=["**/*.so"])
+    project.workflow({"make": make, "use": command("true", needs=["make"])})
+    run = project.accelci("run").expect(1)
+    assert [file.name for file in run.folder.rglob("*.so")] == ["lib.so"]
+    assert "outside the cell's workspace" in run.test("artifacts")["message"]
+    assert mine.read_text() == "mine"
 
 
 def test_no_cell_hands_on_or_overwrites_anothers_artifact(project):
@@ -76,13 +121,13 @@ def test_local_runners_with_other_variables_do_not_share_a_build(project):
     assert {cell["name"]: cell["verdict"] for cell in cells} == {"unit/plain": "passed", "unit/broken": "failed"}
 
 
-def test_rival_artifacts_are_an_error_and_an_old_one_is_warned_of(project):
+def test_rival_artifacts_are_an_error_and_an_old_one_is_none(project):
     project.write("dist/old.whl", "")
     suites = {name: command(f"echo {name} > dist/ext.so", artifacts=["dist/*"]) for name in ("one", "two")}
     project.workflow(suites | {"unit": command("true", needs=["one", "two"])})
     run = project.accelci("run").expect(1)
     assert "one/box and two/box each made a different ext.so" in run.output
-    assert any("dist/old.whl is older than this run" in warning for warning in run.results["warnings"])
+    assert {file.name for file in run.folder.glob("artifacts/*/dist/*")} == {"ext.so"}
 
 
 @pytest.mark.slow
@@ -94,7 +139,8 @@ def test_a_build_is_red_only_where_the_index_is_up(project, index):
     assert (test["reason"], "answers with status 503" in test["message"]) == ("machine", True)
 
 
-def test_a_cached_root_stays_in_the_checkout(project):
+def test_a_cached_root_is_kept_and_has_the_same_path_in_the_next_run(project):
     project.write("CMakeLists.txt", "")
-    project.workflow({"unit": command("ls ../CMakeLists.txt", root="build", build="true", caches=["."])})
-    project.accelci("run").expect(0)
+    project.workflow({"unit": command("cat ../CMakeLists.txt n", root="build", build="pwd >> n", caches=["."])})
+    first = project.accelci("run").expect(0).log("unit")
+    assert project.accelci("run").expect(0).log("unit") == first * 2

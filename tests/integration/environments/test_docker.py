@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from accelci.backends.base import BuildKey, Launch, Task
+from accelci.backends.base import Launch, Task, WorkspaceSpec
 from accelci.backends.environments.builder import EnvironmentBuilder
 from accelci.backends.registry import Backends
 from accelci.config.settings import Runner, Suite
@@ -104,7 +104,7 @@ def test_clean_spares_what_a_live_run_waits_to_use(project, engine, index):
     project.finish(process).expect(0)
 
 
-def test_nothing_passes_from_an_untrusted_run_to_a_trusted_one(project, engine, monkeypatch):
+def test_nothing_passes_from_an_untrusted_run_to_any_other(project, engine, monkeypatch):
     project.write("../user/accelci/host.yaml", "proxy: http://me:s3cret@127.0.0.1:9\n")
     for name in ("DOCKER_HOST", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"):
         monkeypatch.setenv(name, project.env[name])
@@ -113,9 +113,9 @@ def test_nothing_passes_from_an_untrusted_run_to_a_trusted_one(project, engine, 
         kind="command", root=project.root, source=project.root, setup="echo $http_proxy >/made", caches=["/c"]
     )
 
-    def seen(untrusted):
+    def seen(fork):
         task = Task(stop=threading.Event(), emit=[].append, new_tag=Tags().new, hide=[].append)
-        place = Backends(LocalHost(), [runner], [], untrusted).of(runner).prepare("one", suite, task, BuildKey())
+        place = Backends(LocalHost(), [runner], [], fork).of(runner).prepare("one", suite, task, WorkspaceSpec())
         channel = place.start(Launch(tag=task.new_tag()))
         bench = EnvironmentBuilder.open(place, channel, task)
         script = "cat /made; find /c $ACCELCI_CACHE -type f; touch /c/mark $ACCELCI_CACHE/mark"
@@ -123,6 +123,42 @@ def test_nothing_passes_from_an_untrusted_run_to_a_trusted_one(project, engine, 
         channel.close()
         return output.decode().split()
 
-    assert seen(untrusted=True) == ["http://127.0.0.1:9"]
-    assert seen(untrusted=False) == ["http://me:s3cret@127.0.0.1:9"]
-    assert seen(untrusted=True) == ["http://127.0.0.1:9", "/c/mark", "/accelci/cache/mark"]
+    assert seen(fork="one") == ["http://127.0.0.1:9"]
+    assert seen(fork="") == ["http://me:s3cret@127.0.0.1:9"]
+    assert seen(fork="one") == ["http://127.0.0.1:9", "/c/mark", "/accelci/cache/mark"]
+    assert seen(fork="two") == ["http://127.0.0.1:9"]
+
+
+def test_what_the_setup_installs_wins_over_the_users_own_packages(project, engine, index):
+    old = """
+        site=$(python3 -m site --user-site); mkdir -p $site/tiny-1.dist-info; cd $site
+        echo VERSION=1 | tee tiny.py copied.py
+        printf 'Name: tiny\\nVersion: 1\\n' > tiny-1.dist-info/METADATA
+        printf 'tiny.py,,\\ntiny-1.dist-info/METADATA,,\\n' > tiny-1.dist-info/RECORD
+    """
+    as_tester = {"user": "tester", "network_mode": "none", "detach": True}
+    container = engine.client.containers.run(engine.image, ["sh", "-ec", old], **as_tester)
+    assert container.wait()["StatusCode"] == 0
+    image = container.commit("with-user-site")
+    container.remove()
+    project.write("requirements.txt", "tiny==2\n")
+    setup = "echo VERSION=2 > $(python3 -c 'import site; print(site.getsitepackages()[0])')/copied.py"
+    line = "python3 -c 'import tiny, copied; print(tiny.VERSION, copied.VERSION)'"
+    project.workflow({"one": command(line, requirements="requirements.txt", setup=setup)}, {"image": image.tags[0]})
+    assert project.accelci("run").expect(0).log("one") == "2 2\n"
+
+
+def test_a_copy_of_the_source_outlasts_a_prune_or_its_cell_is_not_run(project, engine, index):
+    fetch = f"python -c 'import urllib.request as u; u.urlopen(\"http://{index.address}/tiny\")'"
+    gate = f"until {fetch}; do sleep .3; done"
+    project.workflow({"gate": command(gate), "check": command("true", needs=["gate"], artifacts=["accelci.yaml"])})
+    index.down = True
+    process = project.start("run")
+    wait_until(lambda: sum("accelci.original" in volume.attrs["Labels"] for volume in engine.volumes()) == 2)
+    wait_until(lambda: len(engine.client.api.containers()) == 1 and len(engine.containers()) == 4)
+    assert not engine.client.volumes.prune()["VolumesDeleted"]
+    engine.client.containers.prune()
+    assert engine.client.volumes.prune()["VolumesDeleted"]
+    index.down = False
+    assert "was removed from the Docker engine" in project.finish(process).expect(3).test("check")["message"]
+    assert not any("accelci.run" in volume.attrs["Labels"] for volume in engine.volumes())

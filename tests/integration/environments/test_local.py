@@ -164,3 +164,20 @@ def test_bytecode_does_not_hide_the_source_that_a_setup_imports(project):
     project.accelci("run").expect(0)
     project.write("pin.py", "raise SystemExit('the new pin')")
     assert "the new pin" in project.accelci("run").expect(1).output
+
+
+def test_setup_runs_again_for_a_variable_or_a_path_that_it_names_but_not_for_a_jobs_id(project, tmp_path):
+    script = f'echo "$FLAVOUR $(env | grep -c ^JOB_)" >> {tmp_path}/count'
+    project.write("deps.sh", f"{script}; [ -e extra.txt ] || [ -e {tmp_path}/flag ] || :")
+    project.workflow({"one": command("true", setup="sh deps.sh")})
+
+    def made(job, flavour="a"):
+        project.accelci("run", "--out", f"../{job}", env={"FLAVOUR": flavour, "JOB_NUMBER": job}).expect(0)
+        return (tmp_path / "count").read_text().splitlines()
+
+    assert made("1") == made("2") == ["a 0"]
+    assert made("3", "b") == ["a 0", "b 0"]
+    project.write("extra.txt", "")
+    assert len(made("4")) == 3
+    project.write("../flag", "")
+    assert len(made("5")) == 4

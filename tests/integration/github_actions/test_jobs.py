@@ -18,7 +18,7 @@ WORKFLOW = """
     suites:
       build:
         kind: command
-        command: test ! -e ../broken && echo built >> ../builds && mkdir -p build && echo wheel > build/it
+        command: test ! -e ../broken && echo built >> $ACCELCI_STATE/../builds && mkdir build && echo wheel > build/it
         artifacts: [build/*]
       unit: {kind: command, command: grep wheel build/it, needs: [build]}
       summary: {kind: command, command: "true", needs: [unit]}

@@ -152,7 +152,7 @@ def test_lists_widths_result_files_and_ctest_entries(project):
         "native": {
             "kind": "ctest",
             "root": "reports/build",
-            "build": f"cmake -S {project.root} -B {project.root}/reports/build",
+            "build": "cmake -S ../.. -B .",
         },
     }
     project.workflow(suites)

@@ -150,3 +150,16 @@ def test_on_a_busy_cluster_one_warm_pod_does_it_all_and_memory_is_a_tests_own_fa
     assert "is listed on 1 of 2 devices, so it may miss tests: there is no room" in run.output
     [attempt] = run.test("test_hog")["attempts"]
     assert "out-of-memory killer" in attempt["message"]
+
+
+def test_a_lock_holds_across_runs(ascend, cluster):
+    shared = ascend.write("../shared/closed", "").parent
+    line = "mkdir /shared/inside; while [ -e /shared/closed ]; do sleep .2; done; rmdir /shared/inside"
+    ascend.workflow({"one": {"kind": "command", "command": line, "locks": ["port"]}}, {"mounts": [f"{shared}:/shared"]})
+    first = ascend.start("run", "--out", "../first")
+    wait_until((shared / "inside").exists)
+    second = ascend.start("run", "--out", "../second")
+    assert any("another pod has the lock port" in line for line in second.stdout)
+    (shared / "closed").unlink()
+    for run in (first, second):
+        ascend.finish(run).expect(0)

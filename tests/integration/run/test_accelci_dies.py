@@ -168,7 +168,8 @@ def test_a_closed_pipe_changes_neither_the_results_nor_the_exit_status(project):
 
 @pytest.mark.smoke
 def test_a_build_that_is_cut_short_keeps_its_log(project):
-    project.workflow({"job": {"kind": "command", "command": "true", "build": "echo compiling; touch began; sleep 600"}})
+    build = f"echo compiling; touch {project.root}/began; sleep 600"
+    project.workflow({"job": {"kind": "command", "command": "true", "build": build}})
     process = project.start("run")
     wait_until((project.root / "began").exists)
     process.terminate()

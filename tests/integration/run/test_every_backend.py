@@ -43,3 +43,15 @@ def test_artifacts_come_back_whole_and_reach_the_suite_that_needs_them(backend):
     assert run.outcomes() == {"make": "passed", "use": "passed"}
     [numbers] = run.folder.glob("artifacts/*/out/numbers")
     assert numbers.read_text().split() == [str(n) for n in range(1, 500001)]
+
+
+def test_a_test_that_leased_no_card_sees_none_of_any_vendor(backend):
+    names = ["ASCEND_RT_VISIBLE_DEVICES", "MLU_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
+    line = "echo " + " ".join(f"${{{name}-unset}}" for name in names) + " $NVIDIA_VISIBLE_DEVICES"
+    suite = {"kind": "command", "command": line, "env": dict.fromkeys(names, "0")}
+    runner = backend.project.runner
+    runners = {"own": runner, "cpu": runner | {"vendor": "cpu", "devices": 1}}
+    matrix = {"include": [{"suite": "none", "runner": "own"}, {"suite": "slot", "runner": "cpu"}]}
+    backend.project.workflow({"none": suite | {"devices": 0}, "slot": suite}, runners=runners, matrix=matrix)
+    run = backend.project.accelci("run").expect(0)
+    assert run.log("none") == run.log("slot") == "void\n"

@@ -1,4 +1,7 @@
-"""Loaded by every Python process of a job, so that the agent can ask for its stack and its rank when it hangs."""
+"""Loaded by every Python process of a job, so that the agent can ask for its stack and its rank when it hangs.
+
+It also makes a process in a workspace import from there.
+"""
 
 import os
 import sys
@@ -27,6 +30,25 @@ def _enable_stack_dumps():
     type(os.environ).__setitem__ = note_rank  # type: ignore[method-assign]
 
 
+def _import_from_workspace():
+    # type: () -> None
+    """An editable install leads to the checkout, which lacks what the cell has built."""
+    checkout, copy = os.environ["ACCELCI_CHECKOUT"], os.environ["ACCELCI_SOURCE"]
+
+    def moved(path):
+        # type: (str) -> str
+        real = os.path.realpath(path)
+        inside = (real + "/").startswith(checkout + "/") and "site-packages" not in real
+        there = copy + real[len(checkout) :]
+        return there if inside and (os.path.exists(there) or os.path.exists(there + ".py")) else path
+
+    if copy != checkout and copy.endswith(checkout):
+        sys.path[:] = map(moved, sys.path)
+        for name, finder in list(sys.modules.items()):
+            if name.startswith("__editable__") and hasattr(finder, "MAPPING"):  # setuptools' own
+                finder.MAPPING.update({package: moved(path) for package, path in finder.MAPPING.items()})
+
+
 def _load_hidden_sitecustomize():
     # type: () -> None
     from importlib.machinery import PathFinder
@@ -44,4 +66,6 @@ if sys.version_info[0] > 2:  # noqa: UP036 - a test may start any interpreter
         _enable_stack_dumps()
     except (KeyError, OSError):
         pass
+    if "ACCELCI_CHECKOUT" in os.environ and "ACCELCI_SOURCE" in os.environ:
+        _import_from_workspace()
     _load_hidden_sitecustomize()

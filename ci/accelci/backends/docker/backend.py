@@ -8,11 +8,12 @@ from pathlib import Path
 from docker.types import Mount
 
 from accelci.backends import network
-from accelci.backends.base import CACHE_VARIABLE, BackendContext, BuildKey, Launcher, Task, digest_of
+from accelci.backends.base import CACHE_VARIABLE, BackendContext, Launcher, Task, WorkspaceSpec, digest_of
 from accelci.backends.docker.engine import Engine
 from accelci.backends.docker.engine_cache import ImageStore
 from accelci.backends.docker.launcher import BUNDLE, OURS, DockerLauncher, archive_of
 from accelci.backends.docker.volumes import (
+    NoSuchUser,
     SourceCopies,
     SourceTransfer,
     cache_mount,
@@ -40,7 +41,7 @@ class DockerBackend:
         self._lock = threading.Lock()
         self._ready: tuple[Engine, str] | None = None
 
-    def prepare(self, name: str, suite: Suite, task: Task, build: BuildKey) -> Launcher:
+    def prepare(self, name: str, suite: Suite, task: Task, spec: WorkspaceSpec) -> Launcher:
         with self._lock:
             engine, image = self._ready = self._ready or self._connect_and_pull(task)
         runner, self._copies.any_made = self._runner, True
@@ -53,19 +54,23 @@ class DockerBackend:
             launcher.runtimes = None
         if suite.requirements or suite.setup:
             # An image's id stands for its architecture too. What is mounted may be what the set-up builds against.
-            recipe = Recipe(name, suite, runner, [engine.address, image, runner.python, runner.mounts], self._context)
-            launcher = replace(launcher, image=obtain(recipe, ImageStore(transfer), task))
+            user_base = _user_base(launcher, task)
+            base = [engine.address, image, runner.python, runner.mounts, user_base]
+            recipe = Recipe(name, suite, runner, base, self._context, self._host)
+            launcher = replace(launcher, image=obtain(recipe, ImageStore(transfer, user_base), task))
         launcher.owner = owner_of(engine, launcher.image, runner.user, task)
-        flavour = [runner.python, runner.vendor, runner.env, runner.mounts, build.variant]
-        toolchain = digest_of(launcher.image, flavour)
-        launcher.mounts = self._copies.mounts_for(transfer, launcher.owner, toolchain, suite)
+        flavour = [runner.python, runner.vendor, runner.env, runner.mounts]
+        key = digest_of(launcher.image, launcher.owner, flavour, spec.key)
+        launcher.mounts = self._copies.mounts_for(transfer, launcher.owner, key, suite)
         launcher.tree = launcher.mounts[0]["Source"]
         if suite.build:
             make = partial(_make_layer, launcher, task)
-            layer = self._context.once(("layer", launcher.tree, build.recipe), task, make)
+            layer = self._context.once(("layer", launcher.tree), task, make)
             mounts, python = [*launcher.mounts, layer], str(_LAYER / "bin/python")
             launcher = replace(launcher, mounts=mounts, layer=_LAYER, python=python)
-        return self._with_caches(launcher, suite, [*flavour, suite.requirements, suite.setup], task)
+        return self._with_caches(
+            launcher, suite, [*flavour, suite.build and spec.key, suite.requirements, suite.setup], task
+        )
 
     def _plain(self, engine: Engine, image: str, suite: Suite, task: Task) -> DockerLauncher:
         runner, settings = self._runner, self._context.settings
@@ -139,9 +144,20 @@ class DockerBackend:
             return engine, engine.api.inspect_image(runner.image)["Id"]  # the tag may move during the run
 
 
+def _user_base(launcher: DockerLauncher, task: Task) -> str | None:
+    """The `~/.local` of the tests' user, unless that is root, who runs the set-up too."""
+    engine, image = launcher.engine, launcher.image
+    try:
+        uid = owner_of(engine, image, launcher.runner.user, task)[0]
+    except NoSuchUser:  # the set-up may add it
+        return None
+    home = uid and (launcher.written.get("HOME") or home_of(engine, image, uid, task))
+    return f"{home}/.local" if home else None
+
+
 def _make_layer(launcher: DockerLauncher, task: Task) -> Mount:
     """What `build` installs must outlive its container, but not the run."""
-    mount = new_volume(launcher.engine, _LAYER, task)
+    mount = new_volume(launcher, _LAYER, task)
     with replace(launcher, mounts=[*launcher.mounts, mount], folders={_LAYER}).builder(task) as (builder, _):
         builder.ask("layer", _LAYER)
     return mount

@@ -5,7 +5,7 @@ import io
 import os
 import tarfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import docker
@@ -21,6 +21,7 @@ from accelci.hosts.base import Host
 
 RUN_LABEL, LEASE_LABEL = "accelci.run", "accelci.lease"
 CACHE_LABEL = "accelci.cache"
+ORIGINAL_LABEL = "accelci.original"  # a volume that the engine has made again, empty, lacks it
 CACHE_PREFIX = "accelci-cache-"
 
 _REQUEST_SECONDS = 600  # copying a large source tree is one request
@@ -129,6 +130,16 @@ class Engine:
         for name in unused:
             self.remove_volume(name)
         return None
+
+    def check_volumes(self, mounts: Iterable[dict[str, Any]]) -> None:
+        """Once a container has them, so that they cannot go any more. A cache may be empty, but no other volume."""
+        for mount in mounts:
+            if not mount["Source"].startswith(CACHE_PREFIX):
+                with self.doing("inspect a volume"):
+                    labels = self.api.inspect_volume(mount["Source"])["Labels"] or {}
+                if ORIGINAL_LABEL not in labels:
+                    lost = f"the run's copy of {mount['Target']} was removed from the Docker engine{self._where}"
+                    raise MachineError(f"{lost}, as by `docker system prune`")
 
     def remove_volume(self, name: str) -> bool:
         """Unless a container has it."""

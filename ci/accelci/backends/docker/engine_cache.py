@@ -44,8 +44,10 @@ def _own_names(engine: Engine, label: str) -> Iterator[tuple[str, dict[str, str]
 class ImageStore:
     """The `Store` that keeps each environment as an image in the engine."""
 
-    def __init__(self, transfer: SourceTransfer) -> None:
+    def __init__(self, transfer: SourceTransfer, user_base: str | None) -> None:
         self._transfer = transfer
+        # So root's pip finds what the tests would import, and replaces it where it does not fit.
+        self._variables = _AS_ROOT | {"PIP_NO_CACHE_DIR": "1"} | ({"PYTHONUSERBASE": user_base} if user_base else {})
         self._plain = transfer.plain
         self._engine = transfer.plain.engine
         self._task = transfer.task
@@ -99,18 +101,20 @@ class ImageStore:
         mounts: list[Mount] = []
         try:
             for top in recipe.tops:
-                mounts.append(new_volume(engine, top, self._task))
+                mounts.append(new_volume(plain, top, self._task))
                 files = {to: path for to, path in recipe.files.items() if to.is_relative_to(top)}
                 self._transfer.fill(mounts[-1], files, (0, 0))
             extras = plain.extras | {to: path.read_bytes() for to, path in outside.items()}
             with replace(plain, mounts=mounts, extras=extras).builder(self._task, to_commit=True) as (builder, channel):
-                builder.env = _AS_ROOT | {"PIP_NO_CACHE_DIR": "1"} | builder.env
+                builder.env = self._variables | builder.env
+                before = builder.ask("installed")
                 record = set_up(builder, recipe, Path("/"), self._task)
+                builder.ask("remove_users_copies", before, after_setup=True)
                 channel.hang_up()
                 return self._commit(channel.container, recipe, record), record
         finally:
             for mount in mounts:
-                engine.remove_volume(mount["Source"])
+                engine.remove_leftovers(mount["VolumeOptions"]["Labels"][LEASE_LABEL])
 
     def _commit(self, container: str, recipe: Recipe, record: Record) -> str:
         api, tag = self._engine.api, f"{recipe.key}-{secrets.token_hex(4)}"

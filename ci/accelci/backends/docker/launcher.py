@@ -24,6 +24,7 @@ from accelci.backends.environments.builder import EnvironmentBuilder, on_path
 from accelci.backends.local import wait_for
 from accelci.errors import MachineError
 from accelci.protocol.client import AGENT_ARGUMENTS, LEASE_VARIABLE, Channel
+from accelci.vendors import hiding_variables
 
 OURS = Path("/accelci")
 BUNDLE = OURS / "ca-bundle.pem"
@@ -60,10 +61,14 @@ class DockerLauncher(Launcher):
         self, task: Task, *, to_commit: bool = False
     ) -> Iterator[tuple[EnvironmentBuilder, "ContainerChannel"]]:
         """A container `to_commit` is root's, stays once it has ended, and gets its variables only through the agent."""
-        launch = Launch(tag=task.new_tag())
+        launch = Launch(tag=task.new_tag(), env=hiding_variables())
         settings = self.settings(launch)
         if to_commit:
             needed = {name: value for name, value in self.runner.env.items() if name in _TO_START_PYTHON}
+            with self.engine.doing(f"inspect the image {self.runner.image}"):
+                of_image = (self.engine.api.inspect_image(self.image)["Config"] or {}).get("Env") or ()
+            names = {variable.partition("=")[0] for variable in of_image}  # any other would stay in the new image
+            needed |= {name: value for name, value in launch.env.items() if name in names}
             settings |= {"user": "0", "environment": needed | {LEASE_VARIABLE: launch.tag}}
             settings["host_config"]["AutoRemove"] = False
         with contextlib.closing(self._open(launch.tag, settings)) as channel:
@@ -74,7 +79,7 @@ class DockerLauncher(Launcher):
 
     def start_as_root(self, task: Task, program: str, *args: str) -> "ContainerChannel":
         """A Python program of ours, in place of the agent."""
-        launch = Launch(tag=task.new_tag())
+        launch = Launch(tag=task.new_tag(), env=hiding_variables())
         entrypoint = [self.runner.python, "-I", "-S", "-c", program, *args]
         return self._open(launch.tag, self.settings(launch) | {"user": "0", "entrypoint": entrypoint})
 
@@ -160,6 +165,7 @@ class ContainerChannel:
             self.container: str = engine.api.create_container(stdin_open=True, use_config_proxy=False, **settings)["Id"]
         try:
             with engine.doing("start a container"):
+                engine.check_volumes(settings["host_config"].get("Mounts") or ())
                 if files:
                     engine.api.put_archive(self.container, "/", files)
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}

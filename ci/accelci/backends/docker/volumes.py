@@ -6,7 +6,6 @@ import json
 import tarfile
 import tempfile
 import threading
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -18,8 +17,8 @@ from docker.types import Mount
 
 from accelci.agent import unpack
 from accelci.backends import source as source_tree
-from accelci.backends.base import BackendContext, Task
-from accelci.backends.docker.engine import CACHE_LABEL, CACHE_PREFIX, Engine, labels_of
+from accelci.backends.base import BackendContext, Task, digest_of
+from accelci.backends.docker.engine import CACHE_LABEL, CACHE_PREFIX, ORIGINAL_LABEL, Engine, labels_of
 from accelci.backends.docker.launcher import OURS, ContainerChannel, DockerLauncher
 from accelci.config.settings import Suite
 from accelci.errors import MachineError
@@ -27,44 +26,48 @@ from accelci.errors import MachineError
 _STORE = OURS / "store"
 
 
+class NoSuchUser(MachineError):
+    """The image lacks the runner's `user`."""
+
+
 class SourceCopies:
-    """Owns a run's volumes of the source. Runners share one if they agree in its user and in what they build."""
+    """Owns a run's workspaces in one engine. Each is a volume with a copy of the source."""
 
     def __init__(self) -> None:
-        self._copies: dict[tuple[Path, tuple[int, int], str], Mount] = {}
-        self._roots: defaultdict[str, set[Path]] = defaultdict(set)  # by volume: the git-ignored suite roots in it
+        self._copies: dict[tuple[Path, str], Mount] = {}
+        self._roots: set[tuple[str, Path]] = set()  # the suites' roots that each volume has
         self._lock = threading.Lock()
         self.any_made = False
 
-    def mounts_for(
-        self, transfer: "SourceTransfer", owner: tuple[int, int], toolchain: str, suite: Suite
-    ) -> list[Mount]:
-        """`toolchain` differs between runners that would build the source differently."""
-        mounts, root = [], suite.root
+    def mounts_for(self, transfer: "SourceTransfer", owner: tuple[int, int], key: str, suite: Suite) -> list[Mount]:
+        """Cells with one `key` share them."""
+        mounts = []
         with self._lock:
-            for top in source_tree.tops_of(suite.source, root):
-                known = self._copies.get((top, owner, toolchain))
-                copy = known or new_volume(transfer.plain.engine, top, transfer.task)
-                roots = self._roots[copy["Source"]]
-                files = {} if known else source_tree.files_of(top, transfer.context.run_folders)
-                if root.is_relative_to(top) and not any(map(root.is_relative_to, roots)):
-                    files |= source_tree.ignored_root(top, root)
-                if files or not known:
-                    transfer.fill(copy, files, owner)
-                if root in files and root != top:
-                    roots.add(root)
-                self._copies[top, owner, toolchain] = copy
+            for top in source_tree.tops_of(suite.source, suite.root):
+                known = self._copies.get((top, key))
+                copy = known or new_volume(transfer.plain, top, transfer.task)
+                if not any(at == copy["Source"] and suite.root.is_relative_to(root) for at, root in self._roots):
+                    files = {} if known else source_tree.files_of(top, transfer.context.run_folders)
+                    if (files := source_tree.for_suite(files, top, suite)) or not known:
+                        transfer.fill(copy, files, owner)
+                    if suite.root in files and suite.root != top:
+                        self._roots.add((copy["Source"], suite.root))
+                self._copies[top, key] = copy
                 mounts.append(copy)
         return mounts
 
 
-def new_volume(engine: Engine, target: Path, task: Task) -> Mount:
-    """It goes when the run ends."""
+def new_volume(plain: DockerLauncher, target: Path, task: Task) -> Mount:
+    """A container keeps `docker volume prune` from it. Both go with its tag's leftovers, or when the run ends."""
     tag = task.new_tag()
-    with engine.doing("create a volume"):
-        engine.api.create_volume(f"accelci-{tag}", labels=labels_of(tag))
-    # What the image has at that path must not show through: it may be the source of another commit.
-    return Mount(str(target), f"accelci-{tag}", no_copy=True)
+
+    def mount(labels: dict[str, str]) -> Mount:
+        # What the image has at that path must not show through: it may be the source of another commit.
+        return Mount(str(target), f"accelci-{tag}", no_copy=True, labels=labels_of(tag) | labels)
+
+    with plain.engine.doing("create a volume"):
+        create_idle(plain.engine, plain.image, replace(task, new_tag=lambda: tag), [mount({ORIGINAL_LABEL: "yes"})])
+    return mount({})
 
 
 def create_idle(engine: Engine, image: str, task: Task, mounts: list[Mount], name: str | None = None) -> str:
@@ -101,7 +104,7 @@ def owner_of(engine: Engine, image: str, user: str | None, task: Task) -> tuple[
     for found, _, uid_text, gid_text, *_ in _users(engine, image, task):
         if found == name:
             return int(uid_text), int(group if group.isdigit() else gid_text)
-    raise MachineError(f"the image {image} has no user {name}. Set the runner's `user` to one it has, or to a uid.")
+    raise NoSuchUser(f"the image {image} has no user {name}. Set the runner's `user` to one it has, or to a uid.")
 
 
 def home_of(engine: Engine, image: str, uid: int, task: Task) -> str | None:
@@ -151,7 +154,8 @@ class SourceTransfer:
         top = Path(mount["Target"])
         entries = list(source_tree.entries_of(files, top))
         listing = [self._described(*entry) for entry in entries]
-        store = cache_mount(_STORE, self.context.key("source", top), f"the source {top}")
+        # Forks can share one: a file is found only by its content, which is checked.
+        store = cache_mount(_STORE, digest_of(bool(self.context.fork), "source", top), f"the source {top}")
         program = Path(unpack.__file__).read_text("utf-8")
         launcher = replace(self.plain, mounts=[mount, store])
         with contextlib.closing(launcher.start_as_root(self.task, program, str(_STORE))) as channel:

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from accelci.agent.guard import remove_folder
 from accelci.backends import folder_cache
-from accelci.backends.base import Launcher, StepError, Task
+from accelci.backends.base import Launcher, StepError, Task, placed
 from accelci.backends.environments.recipe import EVERYTHING, Recipe
 from accelci.backends.kept_locks import kept_locks
 from accelci.errors import MachineError
@@ -25,6 +25,7 @@ from accelci.events import Notice
 from accelci.protocol.client import AgentClient, Channel
 from accelci.suites.base import in_shell
 from accelci.suites.endings import Ending, wait_for
+from accelci.vendors import hiding_variables
 
 _ASK_SECONDS = 300
 _VENDORS_OWN = ("torch", "torch_npu", "torch_mlu")
@@ -54,7 +55,7 @@ class EnvironmentBuilder:
     def open(cls, launcher: Launcher, channel: Channel, task: Task) -> "EnvironmentBuilder":
         """On an agent that the launcher has started."""
         agent = AgentClient(channel, task.stop)
-        base = {**agent.environ, **launcher.written, "ACCELCI_VENDOR": launcher.runner.vendor}
+        base = {**agent.environ, **launcher.written, **hiding_variables(), "ACCELCI_VENDOR": launcher.runner.vendor}
         return cls(agent, launcher.runner.python, base | launcher.environment(base))
 
     def run(self, argv: Sequence[str], cwd: Path, timeout: float, spent: float = 0) -> Ending:
@@ -96,11 +97,6 @@ class Record(BaseModel, frozen=True, defer_build=True):
     inputs: tuple[str, ...]
     digest: str | None  # of the inputs; None where they were edited meanwhile, so that no later run uses it
     warnings: tuple[str, ...]
-
-
-def placed(copy: Path, path: Path) -> Path:
-    """Where a path of this machine lies in a copy that keeps whole paths."""
-    return copy / path.relative_to("/")
 
 
 def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) -> Record:

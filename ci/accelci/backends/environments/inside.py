@@ -48,6 +48,22 @@ def versions(names: list[str]) -> dict[str, str]:
     return found
 
 
+def installed() -> list[str]:
+    """The entries of the site folders, but not of the user's own."""
+    folders = [folder for folder in _site_folders() if folder != site.getusersitepackages() and os.path.isdir(folder)]
+    return [os.path.join(folder, name) for folder in folders for name in os.listdir(folder)]
+
+
+def remove_users_copies(before: list[str]) -> None:
+    """Of what was `installed` since, because `~/.local` comes first. Only pip sees to that by itself."""
+    names = {os.path.basename(path).partition(".")[0] for path in set(installed()) - set(before)}
+    for path in (os.path.join(site.getusersitepackages(), name) for name in filter(str.isidentifier, names)):
+        if os.path.isfile(os.path.join(path, "__init__.py")):  # a namespace holds other packages too
+            shutil.rmtree(path, ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(f"{path}.py")
+
+
 def copied_from() -> list[str]:
     """The paths that this environment's own packages were copied from."""
     paths = []

@@ -1,28 +1,32 @@
 """What an environment depends on.
 
 Its key covers what is known beforehand. Which other files of the source its set-up reads shows only once that has run:
-those are its inputs, and it is used again only while they are the same.
+those are its inputs, and it is used again only while they are the same. So must be the paths that its scripts name.
 """
 
 import contextlib
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from accelci.backends import source as source_tree
 from accelci.backends.base import BackendContext, digest_of
+from accelci.backends.environments.scripts import deciding, expanded, inherited_by_set_up, words_of
 from accelci.config.document import MAX_LIST_BYTES, read_text
 from accelci.config.pipelines import with_checked_pipes
 from accelci.config.settings import Runner, Suite
 from accelci.errors import UsageError
 from accelci.git import git_or_none
+from accelci.hosts.base import Host
 
 EVERYTHING = "**"
 _GIT = ".git"
 _MOST_INPUTS = 1000  # they are stored in an image's label
+_SCRIPT_BYTES, _SCRIPT_SUFFIXES = 256 * 1024, ("", ".sh", ".bash", ".py", ".mk", ".cmake")
 _INCLUDE = re.compile(r"(?:-[rc]|--(?:requirement|constraint)[\s=])\s*(.+)")
 _LOCAL = re.compile(
     r"(?:-e|--editable|-f|--find-links)[\s=]*(.+)|(?:.*@\s*)?(file:.+)|((?:\.|\S*/|\S+\.(?:whl|gz|zip)).*)"
@@ -47,24 +51,45 @@ def _content(path: Path) -> str:
         return "unreadable"
 
 
+def _script_in(path: Path) -> str:
+    """Nothing where it is no script."""
+    with contextlib.suppress(OSError, ValueError):
+        if path.stat().st_size < _SCRIPT_BYTES:
+            text = path.read_text("utf-8", "replace")
+            return text if text.startswith("#!") or path.suffix in _SCRIPT_SUFFIXES else ""
+    return ""
+
+
 class Recipe:
     """Owns a suite's requirement files and set-up, and the key that they give its environment."""
 
-    def __init__(self, name: str, suite: Suite, runner: Runner, base: object, context: BackendContext) -> None:
-        """`base` tells the image or interpreter from every other."""
-        self.name, self.suite, self.context = name, suite, context
+    def __init__(
+        self, name: str, suite: Suite, runner: Runner, base: object, context: BackendContext, host: Host | None = None
+    ) -> None:
+        """`base` tells the image or interpreter from every other. The set-up can see files of `host`."""
+        self.name, self.suite, self.context, self._runner, self._host = name, suite, context, runner, host
+        self._environ = dict(os.environ) if runner.backend == "local" else {}
         self.env = runner.env | suite.env | {"ACCELCI_VENDOR": runner.vendor}
         self.tops = source_tree.tops_of(suite.source, suite.root)
         self.lines: dict[Path, list[str]] = {}
+        self._written: dict[Path, list[str]] = {}  # with their variables not yet expanded
         for file in suite.requirements:
             self._read(file)
+        self._texts = [suite.setup or "", *(line for lines in self._written.values() for line in lines)]
+        for text in self._texts:  # it grows with the scripts that these name
+            named = (suite.root / word for word in words_of(expanded(text, {"ACCELCI_SOURCE": str(suite.source)})))
+            scripts = {_script_in(path) for path in named if os.path.isfile(path) and self._in_source(path)}
+            self._texts += sorted(scripts.difference(self._texts))
         self._named = list(self._local_paths())
         self.needs_source = bool(suite.setup or self._named)
         # What was made from one checkout may point into it, so no other can use it.
         place = [suite.source, suite.root] if self.needs_source else None
         files = [(self._relative(file), _content(file)) for file in self.lines]
+        requirements = list(map(self._relative, suite.requirements))
+        self.inherited = inherited_by_set_up(self._environ, self._texts, runner.secrets)
+        variables = deciding(self.inherited | self.env, context.settings)
         setup = suite.setup and with_checked_pipes(suite.setup)  # as it runs
-        self.key = context.key(base, files, list(map(self._relative, suite.requirements)), setup, self.env, place)
+        self.key = context.key(base, files, requirements, setup, variables, place)
 
     def _relative(self, path: Path) -> str:
         return os.path.relpath(path, self.suite.source)
@@ -72,16 +97,14 @@ class Recipe:
     def _in_source(self, path: Path) -> bool:
         return any(map(Path(os.path.realpath(path)).is_relative_to, self.tops))
 
-    def _expanded(self, line: str) -> str:
-        return re.sub(r"\$\{(\w+)\}", lambda found: self.env.get(found[1], found[0]), line)
-
     def _read(self, file: Path) -> None:
         # A fork must not have the host's files brought to it. What is left out here, pip reports as missing.
-        if file in self.lines or not os.path.isfile(file) or (self.context.untrusted and not self._in_source(file)):
+        if file in self.lines or not os.path.isfile(file) or (self.context.fork and not self._in_source(file)):
             return
         self.lines[file] = []
         with contextlib.suppress(UsageError):
-            self.lines[file] = list(map(self._expanded, lines_of(read_text(file, MAX_LIST_BYTES))))
+            self._written[file] = lines_of(read_text(file, MAX_LIST_BYTES))
+            self.lines[file] = [expanded(line, self._environ | self.env) for line in self._written[file]]
         for line in self.lines[file]:
             if included := _INCLUDE.match(line):
                 self._read(Path(os.path.normpath(file.parent / _path_in(included[1]))))
@@ -101,7 +124,7 @@ class Recipe:
             files |= source_tree.files_of(top, self.context.run_folders)
         for path in [self.suite.root, *self._named] if self.needs_source else ():
             if self._in_source(path):  # such as a folder of wheels, which git ignores
-                files |= {path: path} if os.path.isfile(path) else source_tree.ignored_root(self.suite.source, path)
+                files |= {path: path} if os.path.isfile(path) else source_tree.ignored_files(self.suite.source, path)
         return files | {file: file.resolve() for file in self.lines}
 
     def inputs(self, read: Iterable[Path]) -> tuple[str, ...]:
@@ -134,7 +157,36 @@ class Recipe:
     def digest(self, inputs: Sequence[str]) -> str:
         reads_git = _GIT in inputs or EVERYTHING in inputs
         commit = git_or_none(self.suite.source, "rev-parse", "HEAD") if reads_git else None
-        return digest_of(commit, [(self._relative(path), self._state(path)) for path in self._paths(inputs)])
+        read = [(self._relative(path), self._state(path)) for path in self._paths(inputs)]
+        scripts = [*self._texts, *([] if EVERYTHING in inputs else map(_script_in, self._paths(inputs)))]
+        words = {word for text in scripts for word in words_of(expanded(text, self.inherited | self.env))}
+        return digest_of(commit, read, self._named_in_source(words), self._named_on_host(words))
+
+    def _named_in_source(self, words: set[str]) -> object:
+        """Testing whether a path exists reads nothing. Only last names are compared, since a script can `cd`."""
+        names = {os.path.basename(word.rstrip("/")) for word in words}
+        named = (folder / name for folder, listed in self._listings.items() for name in listed & names)
+        return sorted(
+            (self._relative(path), path.is_dir(), os.access(path, os.X_OK), path.is_file() and not path.stat().st_size)
+            for path in named
+            if self._in_source(path) and _GIT not in path.parts
+        )
+
+    def _named_on_host(self, words: set[str]) -> object:
+        """The set-up sees these past its copy: on `local` any absolute path, and in a container those of `mounts`."""
+        home = self._environ.get("HOME", "")
+        absolute = (re.sub(r"^~(?=/)", lambda _: home, word) for word in words)
+        paths = {Path(os.path.normpath(word)) for word in absolute if re.match(r"/[^/]", word)}
+        if self._runner.backend != "local":
+            mounts = [(Path(mount.source), mount.target) for mount in self._runner.mounts]
+            paths = {
+                source / path.relative_to(to) for path in paths for source, to in mounts if path.is_relative_to(to)
+            }
+        # These change with every run.
+        busy = [self.suite.source, Path(home), Path(tempfile.gettempdir()), *self.context.run_folders]
+        paths = {path for path in paths if not any(folder.is_relative_to(path) for folder in busy)}
+        steady = sorted(str(path) for path in paths if path.parts[1] not in ("dev", "proc", "sys", "run"))
+        return self._host.fingerprint(steady) if self._host and steady else None
 
     def edited_since(self, moment: float, inputs: Sequence[str]) -> bool:
         return any(path.is_file() and path.stat().st_ctime > moment for path in [*self.lines, *self._paths(inputs)])

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from accelci.backends import folder_cache, network
 from accelci.backends import source as source_tree
-from accelci.backends.base import BackendContext, Task, digest_of
-from accelci.backends.environments.builder import FolderStore, Record, obtain, placed, set_up
+from accelci.backends.base import BackendContext, Task, WorkspaceSpec, digest_of, placed
+from accelci.backends.environments.builder import FolderStore, Record, obtain, set_up
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.kubernetes.api import Api, Object, Refused
 from accelci.backends.kubernetes.launcher import BUNDLE, CACHE, VENV, Layer, PodFiles, PodLauncher, layer_of
@@ -144,7 +144,7 @@ class KubernetesBackend:
             raise MachineError(f"no node {which} offers {runner.resource or 'a core'}. {hint}")
         return nodes
 
-    def prepare(self, name: str, suite: Suite, task: Task) -> PodLauncher:
+    def prepare(self, name: str, suite: Suite, task: Task, spec: WorkspaceSpec) -> PodLauncher:
         runner, context, pods = self._runner, self._context, self.connect()
         tops = source_tree.tops_of(suite.source, suite.root)
         manifest = suites_pod(_near(self._pod, self.nodes), tops, runner.cache_volume, context.key(suite.source))
@@ -156,7 +156,7 @@ class KubernetesBackend:
             written=runner.env | suite.env,
             python=runner.python,
             tree=task.new_tag(),
-            caches=self._caches(suite),
+            caches=self._caches(suite, spec),
         )
         for secret in network.secrets_of(context.settings, launcher.written):
             task.hide(secret)
@@ -166,20 +166,22 @@ class KubernetesBackend:
             launcher.layers.append(self._environment(name, suite, launcher, task))
             launcher.python = str(VENV / "bin/python")
         for top in tops:
-            source = context.once(("pods' source", top, suite.root), task, partial(self._pack, top, suite))
+            source = context.once(
+                ("pods' source", top, suite.root, bool(suite.build)), task, partial(self._pack, top, suite)
+            )
             launcher.layers.append(source)
         return launcher
 
     def _pack(self, top: Path, suite: Suite) -> Layer:
-        files = source_tree.files_of(top, self._context.run_folders)
-        if suite.root.is_relative_to(top):
-            files |= source_tree.ignored_root(top, suite.root)
-        return layer_of(files, top)
+        return layer_of(source_tree.for_suite(source_tree.files_of(top, self._context.run_folders), top, suite), top)
 
-    def _caches(self, suite: Suite) -> dict[str, Path | None]:
-        places = [str(target) for target in (CACHE, *source_tree.cache_targets(suite, Path("~")))]
-        image, kept = self._runner.image, self._runner.cache_volume
-        return {place: KEPT / digest_of(image, self._runner.user, place) if kept else None for place in places}
+    def _caches(self, suite: Suite, spec: WorkspaceSpec) -> dict[str, Path | None]:
+        runner, caches = self._runner, dict[str, Path | None]()
+        for place in (CACHE, *source_tree.cache_targets(suite, Path("~"))):
+            build = [spec.key] if suite.build and place.is_relative_to(suite.source) else []  # it may hold that
+            kept = KEPT / digest_of(runner.image, runner.user, place, *build)
+            caches[str(place)] = kept if runner.cache_volume else None
+        return caches
 
     def _environment(self, name: str, suite: Suite, launcher: PodLauncher, task: Task) -> Layer:
         """With only a `build`, it is an empty one, for that to install into."""

@@ -11,7 +11,7 @@ import tarfile
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -30,7 +30,7 @@ from accelci.errors import MachineError
 from accelci.events import Notice
 from accelci.protocol.client import AGENT_ARGUMENTS, LEASE_VARIABLE, AgentClient
 from accelci.suites.endings import Ending
-from accelci.vendors import VENDORS
+from accelci.vendors import hiding_variables
 
 _STDIN, _STDOUT, _STDERR, _STATUS = (bytes([number]) for number in range(4))  # the first byte of each message
 _MESSAGE_BYTES = 256 * 1024
@@ -149,13 +149,17 @@ class PodChannel:
         self.node: str = pod["spec"]["nodeName"]
         self.image: str = container_of(pod).get("imageID", "")
         self.fate: str | None = None  # known once the stream has been lost
-        self._pods, self._containers = pods, pod["spec"]["containers"]
+        self._pods, self._pod, self._containers = pods, pod, pod["spec"]["containers"]
         self._errors = self._status = b""
         try:
             self._stream = pods.api.execute(self.name, CONTAINER, [python, *AGENT_ARGUMENTS])
         except MachineError:
             pods.end(self.name)
             raise
+
+    def take_locks(self, locks: Collection[str]) -> bool:
+        """False where another pod has one of them."""
+        return self._pods.take_locks(self._pod, locks)
 
     def granted(self, resource: str) -> int | None:
         """A webhook may have changed what was asked for."""
@@ -222,9 +226,9 @@ class PodLauncher(Launcher):
 
     def start(self, launch: Launch) -> PodChannel:
         """A pod with cards gets the vendor's variables from the device plugin. One without must not see any."""
-        env = {} if launch.limits else VENDORS[self.runner.vendor].environment([], sees_host=False)
+        env = {} if launch.limits else dict(hiding_variables())
         manifest = workers_pod(self.manifest, launch.tag, launch.limits, env | {LEASE_VARIABLE: launch.tag})
-        return PodChannel(self.pods, self.pods.start(manifest, launch.wait), self.runner.python)
+        return PodChannel(self.pods, self.pods.start(manifest, launch.locks, launch.wait), self.runner.python)
 
     @contextlib.contextmanager
     def builder(self, task: Task) -> Iterator[tuple[EnvironmentBuilder, PodChannel]]:

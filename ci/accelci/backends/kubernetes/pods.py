@@ -4,9 +4,12 @@ import contextlib
 import re
 import threading
 import time
+from collections.abc import Collection
+from functools import partial
 
 from accelci.backends.base import Wait
 from accelci.backends.kubernetes.api import Api, Object, Refused, Unreachable
+from accelci.backends.kubernetes.locks import ClusterLocks
 from accelci.backends.kubernetes.manifest import CONTAINER
 from accelci.errors import MachineError, Unplaceable
 
@@ -116,23 +119,32 @@ class Pods:
     def __init__(self, api: Api, template: Object, most: int, patience: float) -> None:
         self.api = api
         self._owner = OwnerJob(api, template)
+        self._locks = ClusterLocks(api, template)
         self._room = threading.BoundedSemaphore(most)
         self._patience = patience
         self._working: set[str] = set()
         self._ending: list[threading.Thread] = []
 
-    def start(self, manifest: Object, wait: Wait) -> Object:
-        """Returns it once it runs, and it must then be given to `end`."""
+    def start(self, manifest: Object, locks: Collection[str], wait: Wait) -> Object:
+        """Returns it once it runs, and it must then be given to `end`. The locks come first, so no card idles."""
         while not self._room.acquire(timeout=0.2):
             wait.pause(0)
         name = manifest["metadata"]["name"]
         try:
+            self._locks.wait_for(locks, name, partial(self._owner.reference, name), wait)
             pod = self._await(manifest, wait)
+            self._locks.tie_to(pod)
         except BaseException:
             self.end(name)
             raise
         self._working.add(name)
         return pod
+
+    def take_locks(self, pod: Object, locks: Collection[str]) -> bool:
+        name = pod["metadata"]["name"]
+        taken = all(self._locks.take(lock, name, self._owner.reference(name)) for lock in sorted(locks))
+        self._locks.tie_to(pod)
+        return taken
 
     def _await(self, manifest: Object, wait: Wait) -> Object:
         name, created, placed = manifest["metadata"]["name"], False, False
@@ -214,6 +226,7 @@ class Pods:
                 with contextlib.suppress(Unreachable):
                     self.api.call("DELETE", f"pods/{name}")
                 time.sleep(0.25)
+        self._locks.give_back(name)
         self._room.release()
 
     def close(self) -> None:

@@ -12,9 +12,9 @@ from accelci.dispatch.cell.feeder import TestFeeder
 from accelci.dispatch.cell.selection import TestSelector, named
 from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
 from accelci.dispatch.cell.tracker import TestTracker
-from accelci.dispatch.cell.workspace import CellWorkspace, SourceTrees
+from accelci.dispatch.cell.workspace import Builds, build_workspaces
 from accelci.dispatch.health.budget import SECOND_CARD
-from accelci.dispatch.jobs import CustomJob, ListTests, ReadVersions, RunTests
+from accelci.dispatch.jobs import CustomJob, FetchArtifacts, ListTests, ReadVersions, RunTests
 from accelci.dispatch.state import RunState
 from accelci.dispatch.targets import Target
 from accelci.dispatch.worker.cell_targets import CellTargets
@@ -33,7 +33,7 @@ class CellRunner:
     """Owns one cell: its phases, which `_phases` lists in order, and the parts that do the work of each."""
 
     def __init__(
-        self, run: RunState, cell: Cell, hosts: Sequence[str], trees: SourceTrees, all_cells: Iterable["CellRunner"]
+        self, run: RunState, cell: Cell, hosts: Sequence[str], builds: Builds, all_cells: Iterable["CellRunner"]
     ) -> None:
         self._run, self.cell, self._hosts, self._all_cells = run, cell, hosts, all_cells
         self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed, cell.inherited)
@@ -43,7 +43,7 @@ class CellRunner:
         self._targets = CellTargets(run, cell)
         self.pool = WorkerPool(run, cell, self._kind, self._targets)
         self._steps = StepRunner(run, cell, self._targets, self.pool)
-        self._workspace = CellWorkspace(run, cell, self._targets, self._steps, trees)
+        self._builds = builds
         self.tracker: TestTracker | None = None  # these two, once its tests are selected
         self._feeder: TestFeeder | None = None
         self.needs: messages.NeedsResolved | None = None
@@ -136,8 +136,7 @@ class CellRunner:
             self._steps.fail("artifacts", Attempt(outcome="error", message=self.needs.conflict))
             return
         _log.debug("%s is prepared on %s", name, ", ".join(self._targets.by_host))
-        suppliers = [cell for cell in needed if cell.name in self.needs.verdicts]
-        yield from self._workspace.set_up(suppliers, self.needs.artifacts)
+        yield from build_workspaces(self.cell, self.needs.artifacts, self._targets, self._steps, self._builds)
 
     def _list(self) -> Phase[Listing | None]:
         targets = self._targets
@@ -193,7 +192,8 @@ class CellRunner:
             tracker.end_repeats()
         if not self.cell.suite.artifacts or not feeder.hosts_used:
             return
-        unmatched = yield from self._workspace.fetch_artifacts(sorted(feeder.hosts_used))
+        fetch = FetchArtifacts(self.cell.suite.root, run.began)
+        unmatched = yield from self._steps.run(fetch, sorted(feeder.hosts_used))
         if unfetched := ", ".join(sorted((feeder.hosts_with_results & feeder.hosts_used) - unmatched.keys())):
             raise CellStopped("machine", Why.ARTIFACTS_NOT_FETCHED(self._targets.last_fault, hosts=unfetched))
         nowhere = set.intersection(*map(set, unmatched.values())) if unmatched else set()
@@ -220,7 +220,6 @@ class CellRunner:
                 )
             )
         _log.debug("%s has finished: %s", name, stopped.cause if stopped else "nothing is left to run")
-        self._workspace.leave()
         self.finished = True
         if not self.unasked:
             self._run.emit(events.CellFinished(cell=name))
@@ -287,6 +286,7 @@ class CellRunner:
             result = Why.HOST_LOST(host=message.host)
         if isinstance(result, Target):
             self._targets.add(result)
+            self._kind.suite = result.cell.suite  # with the paths of its workspace
         elif isinstance(result, events.StepFailed):
             self._steps.fail(result.step, result.attempt)
         elif result:

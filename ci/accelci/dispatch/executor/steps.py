@@ -3,12 +3,13 @@
 import contextlib
 import filecmp
 import shutil
-from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from accelci.backends.base import StepError
+from accelci.backends.base import StepError, placed
 from accelci.backends.environments.builder import EnvironmentBuilder, raise_if_machine_fault
+from accelci.backends.git_data import tracked
 from accelci.dispatch import jobs
 from accelci.dispatch.artifacts import Artifacts
 from accelci.dispatch.messages import NeedsResolved, ResolveNeeds
@@ -16,24 +17,24 @@ from accelci.dispatch.recording import Recording
 from accelci.errors import MachineError
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
+from accelci.results.state import state_folder
 from accelci.suites.base import Kind, LeaseContext, in_shell
 
 _WITHHELD = (
     "the artifact {name} of {supplier} held a secret, so the earlier run did not keep it. "
     "Keep the secret out of that file, or run both cells in one new run."
 )
+_OUTSIDE = "the artifact {name} would be written to {place}, outside the cell's workspace. Give it another path."
 
 
 def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts: Artifacts, cell: str) -> object:
     match step:
         case jobs.ListTests():
             return kind.list(context)
-        case jobs.FindArtifacts():
-            return _find(context)
         case jobs.FetchArtifacts():
             return _fetch(context, step, artifacts, cell)
-        case jobs.DeliverArtifacts(files):
-            _deliver(context, files)
+        case jobs.DeliverArtifacts():
+            _deliver(context, step)
         case jobs.WarmUp():
             kind.warm_up(context)
         case jobs.Build():
@@ -60,36 +61,42 @@ def _build(context: LeaseContext) -> None:
     context.record.step_failed("build", ending.as_error("the build"), ending.exit.output)
 
 
-def _find(context: LeaseContext) -> frozenset[jobs.FileVersion]:
-    with contextlib.suppress(OSError):  # fetching will tell
-        files = context.agent.list_files(context.suite.root, context.suite.artifacts)
-        return frozenset((context.suite.root / name, changed) for name, (_, _, changed) in files.items())
-    return frozenset()
-
-
-def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifacts, cell: str) -> jobs.Fetched:
-    root, into, unmatched = context.suite.root, artifacts.folder.artifacts(cell), []
+def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifacts, cell: str) -> list[str]:
+    """A file that the cell did not write is no artifact, unless git tracks it."""
+    root, into, unmatched, kept = context.suite.root, artifacts.folder.artifacts(cell), [], set[str]()
+    source = cache(partial(tracked, step.root, step.root))
     for pattern in context.suite.artifacts:
         try:
             files = context.agent.list_files(root, [pattern])
-            files = {name: stamp for name, stamp in files.items() if (root / name, stamp[2]) not in step.of_others}
             # The names come from where the code under test runs.
-            for name in (name for name in files if (into / name).resolve().is_relative_to(into.resolve())):
+            for name in (n for n in files if n not in kept and (into / n).resolve().is_relative_to(into.resolve())):
+                (mode, _, _, modified), original = files[name], step.root / name
                 with artifacts.draft() as copy:
                     context.agent.get(root / name, copy)
-                    copy.chmod(files[name][0] & 0o755 | 0o600)
+                    if _is_copy_of(original, copy, modified, step.began) and original not in source():
+                        continue
+                    allowed = copy.stat().st_mode  # by the user's umask
+                    copy.chmod(mode & (allowed | (allowed & 0o444) >> 2) & 0o755 | 0o600)
                     if withheld := artifacts.keep(cell, name, copy):
                         context.record.notice("warning", f"{cell}: {withheld}")
+                kept.add(name)
         except OSError as error:
             if error.errno is None:  # the agent could not read it
                 context.record.step_failed("artifacts", Attempt(outcome="error", message=f"cannot read {error}"))
                 continue
             shutil.rmtree(into, ignore_errors=True)
             raise MachineError(f"cannot keep the artifacts in {into}: {error.strerror}") from None
-        if stale := next((name for name, (_, _, changed) in files.items() if changed < step.stale_before * 1e9), None):
-            context.record.notice("warning", f"the artifact {stale} is older than this run: it may be another commit's")
-        unmatched += [] if files else [pattern]
-    return jobs.Fetched(unmatched, frozenset() if step.before is None else _find(context) - step.before)
+        unmatched += [pattern] if kept.isdisjoint(files) else []
+    return unmatched
+
+
+def _is_copy_of(original: Path, file: Path, modified: float, began: float) -> bool:
+    """Whether the checkout had this very file before the run. A copy of the source keeps the times, to the second."""
+    with contextlib.suppress(OSError):
+        status = original.stat()
+        same_age = status.st_ctime < began and int(status.st_mtime) == int(modified)
+        return same_age and filecmp.cmp(original, file, shallow=False)
+    return False
 
 
 def resolve_needs(recording: Recording, command: ResolveNeeds) -> NeedsResolved:
@@ -99,13 +106,14 @@ def resolve_needs(recording: Recording, command: ResolveNeeds) -> NeedsResolved:
     verdicts = {other.name: results.cell(other.name).verdict for other in suppliers}
     offers: dict[Path, list[tuple[Cell, Path]]] = {}
     for supplier in sorted(suppliers, key=cell.likeness, reverse=True):
-        root = supplier.suite.root
-        target = root if root.is_relative_to(cell.suite.source) else cell.suite.root
         for name, file in recording.artifacts.of(supplier.name).items():
             if file is None:
                 return NeedsResolved(cell.name, verdicts, {}, _WITHHELD.format(name=name, supplier=supplier.name))
-            offers.setdefault(target / name, []).append((supplier, file))
+            offers.setdefault(cell.place_for(supplier) / name, []).append((supplier, file))
     for path, ((best, file), *others) in offers.items():
+        for mount in cell.runner.mounts:
+            if path.is_relative_to(mount.target) and not cell.suite.source.is_relative_to(mount.target):
+                return NeedsResolved(cell.name, verdicts, {}, _OUTSIDE.format(name=path.name, place=mount.source))
         for other, rival in others:
             if cell.likeness(other) == cell.likeness(best) and not filecmp.cmp(file, rival, shallow=False):
                 conflict = (
@@ -116,8 +124,15 @@ def resolve_needs(recording: Recording, command: ResolveNeeds) -> NeedsResolved:
     return NeedsResolved(cell.name, verdicts, {path: offered[0][1] for path, offered in offers.items()})
 
 
-def _deliver(context: LeaseContext, files: Mapping[Path, Path]) -> None:
-    for path, file in files.items():
+def _deliver(context: LeaseContext, step: jobs.DeliverArtifacts) -> None:
+    for path, file in ((placed(step.workspace, path), file) for path, file in step.files.items()):
+        # On this machine, a link can lead to the user's own files.
+        if step.workspace != Path("/") and not (place := path.parent.resolve()).is_relative_to(
+            state_folder().resolve()
+        ):
+            message = _OUTSIDE.format(name=path.name, place=place)
+            context.record.step_failed("artifacts", Attempt(outcome="error", message=message))
+            return
         try:
             context.agent.put(file, path)
         except OSError as error:

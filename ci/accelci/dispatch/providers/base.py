@@ -26,7 +26,7 @@ from accelci.protocol.client import AgentClient
 from accelci.scheduler.resources import id_of
 from accelci.scheduler.shapes import Claim
 from accelci.suites.base import Kind, LeaseContext, Order, Recorder, in_shell
-from accelci.vendors import VENDORS
+from accelci.vendors import VENDORS, hiding_variables
 
 _TEST_PORTS, _LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own
 _TOOLKIT_SECONDS = 60
@@ -163,6 +163,8 @@ class Lease(ABC):
             "ACCELCI_SOURCE": str(bare.suite.source),
         }
         env = self.point_at_cards(env, bare.agent, names)
+        if not names or self.vendor.name == "cpu":
+            env |= hiding_variables()
         env |= {name: value for name, value in kind.environment(env, len(devices)).items() if name not in users}
         env.pop("MASTER_PORT", None)  # the agent picks a free one from the lease's block
         if not env.get("PYTHONHASHSEED", "").isdigit():

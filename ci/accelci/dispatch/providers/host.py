@@ -5,14 +5,15 @@ import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import cast
 
 from accelci.agent import wire
-from accelci.backends.base import Launch, Launcher, Task
+from accelci.backends.base import Launch, Launcher, Task, placed
 from accelci.backends.registry import Backends
 from accelci.cleanup import reaper
 from accelci.cleanup.exit_guard import ExitGuard
-from accelci.config.settings import Runner
+from accelci.config.settings import Runner, Suite
 from accelci.dispatch.health.diagnosis import CardHealth
 from accelci.dispatch.health.monitor import CardMonitor, note_relapses, review_quarantines
 from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed
@@ -31,7 +32,7 @@ from accelci.protocol.client import AgentClient, Channel
 from accelci.scheduler.resources import chip_of, device_name, id_of, vendor_of
 from accelci.scheduler.shapes import Claim
 from accelci.suites.base import Recorder
-from accelci.vendors import VENDORS
+from accelci.vendors import VENDORS, hiding_variables
 from accelci.vendors.base import ContainerAccess
 
 
@@ -41,6 +42,15 @@ class HostTarget(Target):
 
     launcher: Launcher
     monitor: CardMonitor
+
+
+def _moved(suite: Suite, workspace: Path) -> Suite:
+    """With the paths that it has in a workspace."""
+    paths = [
+        str(placed(workspace, Path(path))) if Path(path).is_relative_to(suite.source) else path for path in suite.paths
+    ]
+    tops = {"source": placed(workspace, suite.source), "root": placed(workspace, suite.root)}
+    return suite.model_copy(update={**tops, "paths": tuple(paths)})
 
 
 class HostLease(Lease):
@@ -91,7 +101,9 @@ class HostLease(Lease):
 
     def _card_variables(self, names: Sequence[str]) -> dict[str, str]:
         variables = self.vendor.environment(self.devices_named(names), sees_host=self.launcher.sees_host)
-        return variables | ({} if self.launcher.in_place else dict(self._access(names).env))
+        if not names or self.vendor.name == "cpu":  # an image may ask its runtime for every card
+            variables = {**hiding_variables(), **variables}
+        return variables | (dict(self._access(names).env) if self.launcher.contained else {})
 
     def point_at_cards(self, env: dict[str, str], agent: AgentClient, names: Sequence[str]) -> dict[str, str]:
         return env | self._card_variables(names)
@@ -142,12 +154,12 @@ class HostProvider(SharedProvider):
     def __init__(self, run: RunContext, host: Host, runners: Sequence[Runner]) -> None:
         self._run, self._host, self.name = run, host, host.name
         self._manager = LeaseManager(host, run.tags, run.id, self._post_survey, run.post)
-        self._backends = Backends(host, runners, run.run_folders, run.options.untrusted)
+        self._backends = Backends(host, runners, run.run_folders, run.options.fork)
         self._note: wire.Message = {}  # what the reaper needs
         self._guard: ExitGuard | None = None
         self._lock = threading.Lock()
         self._failed: dict[str, MachineError] = {}  # by vendor: a tool that hangs is not waited for once per cell
-        self._lifting = [runner for runner in runners if runner.lift_quarantine_after and not run.options.untrusted]
+        self._lifting = [runner for runner in runners if runner.lift_quarantine_after and not run.options.fork]
         self._reviewed: set[str] = set()  # the quarantined cards that this run has checked
         self._eligible: set[str] = set()  # the cards that some target has
 
@@ -191,20 +203,22 @@ class HostProvider(SharedProvider):
         task.emit(DevicesFound(runner=cell.info.runner, host=host.name, vendor=vendor.name, devices=ids))
         monitor.expect(devices)
         monitor.busy_timeout = max(monitor.busy_timeout, runner.busy_timeout)
-        launcher = self._backends.of(runner).prepare(cell.info.suite, cell.suite, task, self._run.plan.build_key(cell))
+        launcher = self._backends.of(runner).prepare(
+            cell.info.suite, cell.suite, task, self._run.plan.workspace_of(cell)
+        )
         eligible, warning = eligible_devices(cell, host, vendor, devices, launcher.runtimes)
         if warning:
             self._run.post(Noticed("warning", warning))
         models = ", ".join(sorted({device.model for device in devices if device.model}))
         versions = {"model": models, "driver": driver, "image": launcher.image_digest}
         target = HostTarget(
-            cell=cell,
+            cell=replace(cell, suite=_moved(cell.suite, launcher.workspace)),
             host=self.name,
             eligible=eligible,
             python=launcher.python,
             tree=launcher.tree,
             versions={name: version for name, version in versions.items() if version},
-            in_place=launcher.in_place,
+            workspace=launcher.workspace,
             launcher=launcher,
             monitor=monitor,
         )
@@ -258,6 +272,7 @@ class HostProvider(SharedProvider):
             clean = not reaper.remove_containers(self._host, self._run.tags.run, self._note, ours=True)
         except MachineError:
             clean = not self._backends.reached_engine
+        self._backends.close()
         self._manager.close(clean=clean)
         if clean:
             self._guard.dismiss()

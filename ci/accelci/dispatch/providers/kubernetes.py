@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from accelci.backends.base import BackendContext, Launch, Task, Wait
@@ -41,6 +41,10 @@ class ClusterTarget(Target):
     launcher: PodLauncher
 
 
+def _locks_in(resources: Collection[str]) -> list[str]:
+    return [name.removeprefix("lock:") for name in resources if name.startswith("lock:")]
+
+
 class PodLease(Lease):
     """Owns one pod, and the one agent that runs in it for as long as the pod does."""
 
@@ -75,7 +79,8 @@ class PodLease(Lease):
             run.post(Noticed("info", text))
 
         limits = hami_requests(runner.resource, width, cell.suite.memory, runner.hami_config) if runner.resource else {}
-        launch = Launch(tag=run.tags.new(), limits=limits, wait=Wait(pause=pause, tell=tell, for_node=request.patience))
+        wait = Wait(pause=pause, tell=tell, for_node=request.patience)
+        launch = Launch(tag=run.tags.new(), limits=limits, locks=_locks_in(request.resources), wait=wait)
         with contextlib.ExitStack() as unless_started:
             pod = unless_started.enter_context(contextlib.closing(target.launcher.start(launch)))
             lease = cls(target, request.devices, pod, AgentClient(pod, stop))
@@ -96,6 +101,9 @@ class PodLease(Lease):
         if self.target.cell.runner.resource:
             env["ACCELCI_DEVICES"] = ",".join(str(device.id) for device in self.devices[: len(names)])
         return env
+
+    def extend(self, names: Sequence[str], resources: Collection[str]) -> bool:
+        return self._pod.take_locks(_locks_in(resources)) and super().extend(names, resources)
 
     def killed_by_tests(self) -> str | None:
         """Under cgroup v2, all of a container's processes are killed together."""
@@ -179,7 +187,7 @@ class KubernetesProvider(Provider):
     def __init__(self, run: RunContext, cell: Cell) -> None:
         """`cell` is the runner's first. Raises UsageError."""
         self._run, self.name = run, f"the cluster of {cell.name}"
-        context = BackendContext(run.run_folders, run.options.untrusted)
+        context = BackendContext(run.run_folders, run.options.fork)
         self._backend = KubernetesBackend(cell.info.runner, cell.runner, run.tags.run, context)
 
     def prepare(self, cell: Cell, task: Task) -> ClusterTarget:
@@ -198,7 +206,7 @@ class KubernetesProvider(Provider):
         singles = [static_slice_name(name, n) for name in names for n in range(slices)]
         if cell.suite.caches and not runner.cache_volume:
             self._run.post(Noticed("warning", Why.NO_CACHE_VOLUME(cell=cell.name)))
-        launcher = self._backend.prepare(cell.info.suite, cell.suite, task)
+        launcher = self._backend.prepare(cell.info.suite, cell.suite, task, self._run.plan.workspace_of(cell))
         return ClusterTarget(
             cell=cell,
             host=self.name,

@@ -123,7 +123,7 @@ def _modified(modification: str, current: str | None, original: str | None) -> s
 
 
 def _selects_cards(name: str, context: LeaseContext) -> bool:
-    return name.endswith("_VISIBLE_DEVICES") and name in context.env and context.env["ACCELCI_VENDOR"] != "cpu"
+    return name.endswith("_VISIBLE_DEVICES") and name in context.env
 
 
 def _within_lease(name: str, value: str, context: LeaseContext) -> str:
