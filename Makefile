@@ -9,7 +9,7 @@ WITH_TESTS := PYTHONPATH=tests $(BIN)/python -m
 unexport PYTHONDONTWRITEBYTECODE # or each of the tests' runs compiles accelci again
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all lint frameworks soak bench screenshot
+.PHONY: demo test test-all lint frameworks soak model bench screenshot
 
 demo: .venv/.product
 	$(BIN)/accelci run workflows/demo.yaml
@@ -34,6 +34,9 @@ frameworks: .venv/.product .venv-frameworks/.installed
 
 soak: .venv/.development
 	$(WITH_TESTS) soak $(ARGS)
+
+model: .venv/.development
+	$(WITH_TESTS) verdict_model $(ARGS)
 
 bench: .venv/.development
 	$(INSTALL) --editable '.[bench]'

@@ -69,6 +69,10 @@ class Why(str, Enum):
         "skipped_beside_failure",
         "{tests} skipped while {test} had not passed, and it has since. `accelci rerun` runs them",
     )
+    SKIPPED_BEFORE_STOP = (
+        "skipped_before_stop",
+        "{tests} skipped in a run that was cut short. `accelci rerun` runs them",
+    )
 
     # Selection.
     DISABLED_BY_SUITE = "disabled_by_suite", "disabled by the suite"

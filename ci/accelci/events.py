@@ -65,7 +65,7 @@ class CellListed(_Event):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CellScoped(_Event):
-    """What this run's session of the cell owes, as its listing shows."""
+    """What this run's session of the cell owes. A later one, after its listing, replaces it."""
 
     event: Literal["cell_scoped"] = "cell_scoped"
     cell: str
@@ -81,6 +81,7 @@ class CellSharded(_Event):
     event: Literal["cell_sharded"] = "cell_sharded"
     cell: str
     shares: tuple[Share, ...]
+    partial: bool = False  # as in `Session`
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -170,6 +171,7 @@ class CellFinished(_Event):
 
     event: Literal["cell_finished"] = "cell_finished"
     cell: str
+    stopped: bool = False  # it did not reach its own end
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -243,7 +245,7 @@ class CardsImported(_Event):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class RunCompared(_Event):
-    """Follows the run's end. A later one replaces it."""
+    """Follows the run's end. A later one replaces it. One before the end holds the new skips that the run inherits."""
 
     event: Literal["run_compared"] = "run_compared"
     comparison: Comparison

@@ -140,9 +140,11 @@ class Session:
     job: tuple[int, int] | None = None  # the shard that its run was, even where this cell was not split
     scope: Scope = field(default_factory=Scope)
     shares: tuple[Share, ...] = ()
+    partial: bool = False  # other shards have some of its scope's tests
     matched: tuple[str, ...] = ()  # the names on the command line that match some of its tests
     listed: bool = False
     complete: bool = False  # it ran its whole scope itself, and its workers were seen to end
+    cut_short: bool = False  # it was stopped or killed, maybe before it could run a doubtful skip again
     unpassed: tuple[str, ...] = ()  # tests that had failed or not run; kept only where another test skipped itself
 
     @classmethod
@@ -173,6 +175,7 @@ class CellResult:
     verdict: Verdict = "inconclusive"
     tests: tuple[TestResult, ...]
     duplicates: tuple[TestResult, ...] = ()  # other sessions' results that stand beside the one in `tests`
+    replaced: tuple[TestResult, ...] = ()  # results that do not stand, but can still matter in a further merge
     sessions: tuple[Session, ...] = ()  # oldest first
     listed: bool = True  # False where its tests are not known
     coverage: Coverage = "all"  # which of its tests were listed: all, those that the change affects, or a part

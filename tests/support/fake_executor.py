@@ -72,6 +72,7 @@ class FakeExecutor:
         self._start(plan, info, Options(**options), hosts or {"a": FakeHost()}, seed)
 
     def _start(self, plan, info, options, hosts, seed):
+        self._plan = plan
         self.now, self.hosts, self._random = info.started, hosts, random.Random(seed)
         self.loop = Loop(plan, options, info.id, {each.name: [*hosts] for each in plan.selected}, clock=self)
         self.commands, self.events, self._fold = [], [], RunFold()
@@ -187,7 +188,8 @@ class FakeExecutor:
             devices={n: Device(id=n, logical_id=n, model="fake") for n in ids},
             reach=Reach([device_name(of.runner.vendor, n) for n in ids]),
         )
-        target = Target(cell=of, host=name, eligible=eligible, python="python", tree="tree", queued=host.queued)
+        tree = self._plan.workspace_of(of).key
+        target = Target(cell=of, host=name, eligible=eligible, python="python", tree=tree, queued=host.queued)
         self.survey(name)
         self._inbox.append(m.CellPrepared(of.name, name, target))
 

@@ -27,7 +27,7 @@ from accelci.names import did_you_mean
 from accelci.plan.cells import Cell
 from accelci.plan.shards import ShardTests
 from accelci.report.text import spelled
-from accelci.results.carry import CellInput, imported
+from accelci.results.carry import CellInput, imported, inherited_skips
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import Owed, owed
 
@@ -142,6 +142,7 @@ class Rerun:
 
     def _carry(self, folder: RunFolder) -> Iterator[events.Event]:
         earlier = self._earlier
+        yield from inherited_skips([earlier])
         for warning in self._warnings:
             yield events.Notice(level="warning", text=warning)
         if self._edited:

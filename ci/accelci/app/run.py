@@ -14,11 +14,11 @@ from accelci.config.host import load_host_settings
 from accelci.dispatch.options import Options
 from accelci.dispatch.run import Cancellation
 from accelci.errors import UsageError
-from accelci.model import RunInfo, Selection
+from accelci.model import Run, RunInfo, Scope, Selection
 from accelci.plan.cells import Cell, Plan
 from accelci.plan.shards import parse_shard, sharded
-from accelci.results.carry import CellInput, imported
-from accelci.results.combine import combine, oldest_first
+from accelci.results.carry import CellInput, imported, inherited_skips
+from accelci.results.combine import combine, covers, oldest_first
 from accelci.results.folder import RunFolder
 from accelci.results.history.queries import expected_seconds
 from accelci.results.verdict import is_new_skips, judge_cell
@@ -79,13 +79,15 @@ def _folders(path: Path) -> list[RunFolder]:
         return [RunFolder(folder) for folder in sorted(below)]
 
 
-def _serves(inputs: Sequence[CellInput], cell: Cell) -> bool:
-    """A pass counts only if it is of the whole cell, and its artifacts have arrived."""
-    result = judge_cell(combine([held.cell for held in inputs]), cell.info, inputs[-1].run.info)
+def _serves(inputs: Sequence[CellInput], cell: Cell, changed_since: str | None) -> bool:
+    """A pass counts only if it is of the whole cell or of this run's change, and its artifacts have arrived."""
+    as_taken = replace(inputs[-1].run.info, merged=False)  # what a merge finds missing does not come along
+    result = judge_cell(combine([held.cell for held in inputs]), cell.info, as_taken)
     sessions = {test.session for test in result.tests}
     folders = [held.folder for held in inputs if any(each.run in sessions for each in held.cell.sessions)]
     lacks_artifacts = cell.suite.artifacts and not any(folder.artifacts(cell.name).is_dir() for folder in folders)
-    return result.verdict != "passed" or (result.coverage != "part" and not lacks_artifacts)
+    whole = covers(result.sessions, Scope(changed_since=changed_since))
+    return result.verdict != "passed" or (whole and not lacks_artifacts)
 
 
 class PreviousRuns:
@@ -110,7 +112,8 @@ class PreviousRuns:
                 continue
             for result in (result for result in run.cells if result.sessions):
                 inputs.setdefault(result.name, []).append(CellInput(folder, run, result))
-        done = {cell.name for cell in plan.cells if cell.name in inputs and _serves(inputs[cell.name], cell)}
+        since = selection.changed_since
+        done = {cell.name for cell in plan.cells if cell.name in inputs and _serves(inputs[cell.name], cell, since)}
         plan = workspace.plan(selection, done)
         for cell in plan.selected:
             if plan.selection.runners and cell.info.runner not in plan.selection.runners:
@@ -132,12 +135,15 @@ class PreviousRuns:
             replace(cell, selected=True, why=f"from run {origins[cell.name]}") if cell.name in origins else cell
             for cell in planned.info.cells
         )
-        red = (
-            held.run for inputs in self._taken.values() for held in inputs if any(map(is_new_skips, held.cell.tests))
-        )
-        return replace(planned, info=replace(planned.info, cells=cells), carry=self._carry, compared=tuple(red))
+        return replace(planned, info=replace(planned.info, cells=cells), carry=self._carry, compared=self._red_by_skips)
+
+    @property
+    def _red_by_skips(self) -> tuple[Run, ...]:
+        taken = (held for inputs in self._taken.values() for held in inputs)
+        return tuple(held.run for held in taken if any(map(is_new_skips, held.cell.tests)))
 
     def _carry(self, folder: RunFolder) -> Iterator[events.Event]:
+        yield from inherited_skips(self._red_by_skips)
         for run in self._outdated:
             text = f"uncommitted files have changed since run {run}, so --with takes nothing from it"
             yield events.Notice(level="warning", text=text)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from accelci import events
 from accelci.masking.mask import MASK
-from accelci.model import Attempt, CellResult, Run, TestResult
-from accelci.results.combine import combine
+from accelci.model import Attempt, CellResult, Comparison, Run, TestResult
+from accelci.results.combine import combine, evidence_of
 from accelci.results.folder import RunFolder
 
 _BATCH_TESTS = 1_000
@@ -29,9 +29,9 @@ class CellInput(NamedTuple):
 def imported(inputs: Sequence[CellInput], name: str, into: RunFolder, *, marked: bool) -> Iterator[events.Event]:
     """What stands of these inputs, oldest first, as the cell `name`. With `marked`, it is shown as carried over."""
     combined = combine([held.cell for held in inputs]) if inputs else CellResult(name=name, tests=())
-    origins = {id(test): at for at, held in enumerate(inputs) for test in (*held.cell.tests, *held.cell.duplicates)}
+    origins = {id(test): at for at, held in enumerate(inputs) for test in evidence_of(held.cell)}
     kept: dict[int, list[TestResult]] = defaultdict(list)
-    for test in (*combined.tests, *combined.duplicates):
+    for test in evidence_of(combined):
         kept[origins[id(test)]].append(test)
     for at, held in enumerate(inputs):
         tests = carry(held.folder, held.cell.name, kept[at], into, renamed=name) if kept[at] else ()
@@ -42,6 +42,12 @@ def imported(inputs: Sequence[CellInput], name: str, into: RunFolder, *, marked:
     yield events.ResultsImported(cell=name, tests=(), sessions=combined.sessions)
     for host, versions in combined.versions.items():
         yield events.VersionsRecorded(cell=name, host=host, versions=versions)
+
+
+def inherited_skips(runs: Iterable[Run]) -> Iterator[events.Event]:
+    """A run that is killed is never compared, and must not forget the new skips that made these red."""
+    if blocking := tuple(dict.fromkeys(change for run in runs for change in run.comparison.changes if change.blocks)):
+        yield events.RunCompared(comparison=Comparison(changes=blocking))
 
 
 def in_batches(tests: Iterable[TestResult]) -> Iterator[tuple[TestResult, ...]]:

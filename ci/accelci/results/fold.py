@@ -23,7 +23,7 @@ from accelci.model import (
 )
 from accelci.results.combine import combine, skipped_itself
 from accelci.results.format_1 import with_sessions
-from accelci.results.verdict import judge, judge_cell, outcome_of
+from accelci.results.verdict import blocks, judge, judge_cell, outcome_of
 
 _LATER = 0.001  # seconds
 _ENDED_EARLY = events.PassedOver(
@@ -92,7 +92,7 @@ class _Test:
     def result(self, session: str, *, repeated: bool) -> TestResult:
         outcome, message = outcome_of(self.attempts, repeated=repeated)
         reason, cause = None, None
-        if not self.final and outcome not in FAILURES:
+        if not self.final and outcome not in (*FAILURES, "flaky"):
             why = self.passed_over
             outcome, reason, message, cause = why.outcome, why.reason, why.message, why.cause
         return TestResult(
@@ -120,6 +120,7 @@ class _Cell:
     tests: dict[str, _Test | TestResult] = field(default_factory=dict)
     carries: bool = False
     finished: bool = False
+    stopped: bool = False
     versions: dict[str, dict[str, str]] = field(default_factory=dict)
     imported: list[TestResult] = field(default_factory=list)
     earlier: tuple[Session, ...] | None = None  # None where nothing is imported from a run
@@ -137,28 +138,34 @@ class _Cell:
 
     def evidence(self, *, repeated: bool) -> CellResult:
         if self.earlier is None:
-            return self._own(repeated)
-        imported = CellResult(
-            name=self.info.name, tests=tuple(self.imported), sessions=self.earlier, versions=self.versions
-        )
+            return self._own(repeated, ())
+        # Results count once their sessions have followed them into the journal.
+        tests = tuple(self.imported) if self.earlier else ()
+        carried = combine([CellResult(name=self.info.name, tests=tests, sessions=self.earlier, versions=self.versions)])
         was_run = self.tests or self.session.listed or not self.finished
-        return combine([imported, self._own(repeated)] if was_run else [imported])
+        return combine([carried, self._own(repeated, carried.tests)]) if was_run else carried
 
-    def _own(self, repeated: bool) -> CellResult:
-        run, listed = self.session.run, self.session.listed
+    def _own(self, repeated: bool, carried: Iterable[TestResult]) -> CellResult:
+        run, listed, cut_short = self.session.run, self.session.listed, self.stopped or not self.finished
         tests = [
             test.result(run, repeated=repeated) if isinstance(test, _Test) else test for test in self.tests.values()
         ]
-        if not self.finished and not any(test.outcome == "not_run" for test in tests):
+        unrun = any(test.outcome == "not_run" for test in tests)
+        runs_again = unrun or (self.stopped and any(blocks(test) and not test.step for test in tests))
+        if cut_short and not runs_again and "worker exit" not in self.tests:
             # Every test may have passed, but nobody saw the workers exit cleanly.
             tests.append(_Test("worker exit" if listed else self.placeholder).result(run, repeated=False))
-        others = (test for test in self.imported if test.id not in self.tests)
+        others = (test for test in carried if test.id not in self.tests)
         unpassed = (test.id for test in (*tests, *others) if test.outcome in (*FAILURES, "not_run") and not test.step)
         session = replace(
             self.session,
             # It follows what it builds on, even where this host's clock is behind.
             started=max([self.session.started, *(each.started + _LATER for each in self.earlier or ())]),
-            complete=listed and not self.carries and all(test.outcome != "not_run" for test in tests),
+            # To run again what another shard has failed is a second try.
+            job=self.session.job if all(each.job in (None, self.session.job) for each in self.earlier or ()) else None,
+            shares=self.session.shares if listed else (),
+            complete=listed and not (self.carries or unrun or cut_short),
+            cut_short=cut_short,
             unpassed=tuple(unpassed) if any(map(skipped_itself, tests)) else (),
         )
         return CellResult(
@@ -211,7 +218,7 @@ class RunFold:
                 cell.carries = event.carries
             case events.CellSharded():
                 cell = self._cells[event.cell]
-                cell.session = replace(cell.session, shares=event.shares)
+                cell.session = replace(cell.session, shares=event.shares, partial=event.partial)
             case events.PassedOver():
                 cell = self._cells[event.cell]
                 for test in map(cell.test, event.tests or [cell.placeholder]):
@@ -231,7 +238,8 @@ class RunFold:
                 cell.imported += event.tests
                 cell.earlier = event.sessions
             case events.CellFinished():
-                self._cells[event.cell].finished = True
+                cell = self._cells[event.cell]
+                cell.finished, cell.stopped = True, event.stopped
             case events.CellLeftOut() if self._info:
                 left_out = replace(self._cells.pop(event.cell).info, selected=False, why=event.why)
                 cells = tuple(left_out if cell.name == event.cell else cell for cell in self._info.cells)

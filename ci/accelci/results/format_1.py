@@ -43,6 +43,7 @@ def _cell(cell: CellResult, info: RunInfo, names_are_marked: bool) -> CellResult
         planned,
         scope=scope,
         shares=cell.shares,
+        partial=any(share.tests > len(tests) for share in cell.shares),
         matched=info.selection.tests,
         listed=cell.listed,
         complete=cell.listed and not any(test.outcome == "not_run" or test.carried_from for test in tests),

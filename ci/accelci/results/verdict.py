@@ -20,7 +20,7 @@ from accelci.model import (
     Verdict,
 )
 from accelci.results.combine import COLLECTION_OF, covers, has_shared_failure, skipped_itself
-from accelci.results.skips import new_skips_message, some
+from accelci.results.skips import Standing, new_skips_message, some
 
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive")
 _OUTCOMES_WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "not_run", "flaky", "passed", "skipped")
@@ -91,14 +91,22 @@ def judge(run: Run) -> Run:
     for cell in run.cells:
         info = planned.get(cell.name) or CellInfo(name=cell.name)
         more = [] if cells else [*_unmatched_names(run)]
-        if cell.name in skips:
-            message = new_skips_message(cell, info, skips[cell.name])
+        if blocking := _still_skipped(cell, skips.get(cell.name, ())):
+            message = new_skips_message(cell, info, blocking)
             more.append(TestResult(id=NEW_SKIPS, outcome="failed", message=message, step=True, implied=True))
         cells.append(judge_cell(cell, info, run.info, more))
     # Results that a cancel cut short in another run only leave this one open.
     verdicts = {"inconclusive" if cell.verdict == "cancelled" else cell.verdict for cell in cells}
     verdict: Verdict = next((each for each in _WORST_FIRST if each in verdicts), "passed")
     return replace(run, cells=tuple(cells), verdict="cancelled" if run.verdict == "cancelled" else verdict)
+
+
+def _still_skipped(cell: CellResult, skips: Sequence[Change]) -> list[Change]:
+    """A run that was killed has only the findings of its inputs, and may have run those tests since."""
+    if not skips:
+        return []
+    standing = Standing(cell)
+    return [skip for skip in skips if not (now := standing(skip.test)) or now.outcome in ("skipped", "not_run")]
 
 
 def judge_cell(cell: CellResult, info: CellInfo, run: RunInfo, more: Iterable[TestResult] = ()) -> CellResult:
@@ -114,7 +122,7 @@ def judge_cell(cell: CellResult, info: CellInfo, run: RunInfo, more: Iterable[Te
     )
     tests = (*cell.tests, *_doubtful_skips(cell), *(_missing_from_merge(cell, info, run) if run.merged else ()), *more)
     # Whether anything ran is for the merge to say, which has the other shards.
-    may_be_empty = not run.merged and any(share.tests > len(tests) for share in shares)
+    may_be_empty = not run.merged and any(session.partial for session in cell.sessions)
     return replace(cell, tests=tests, verdict=_verdict(tests, cell.duplicates, info, may_be_empty))
 
 
@@ -164,9 +172,13 @@ def _doubtful_skips(cell: CellResult) -> Iterator[TestResult]:
         return
     passing = {test.id for test in cell.tests if test.outcome in ("passed", "flaky")}
     mended = {each.run: test for each in cell.sessions for test in each.unpassed if test in passing}
-    if skips := [test for test in cell.tests if test.session in mended and skipped_itself(test)]:
-        cause = Why.SKIPPED_BESIDE_FAILURE(tests=some([test.id for test in skips]), test=mended[skips[0].session or ""])
+    cut_short = {each.run for each in cell.sessions if each.cut_short}
+    skips = [test for test in cell.tests if skipped_itself(test)]
+    if beside := [test for test in skips if test.session in mended]:
+        cause = Why.SKIPPED_BESIDE_FAILURE(tests=some(test.id for test in beside), test=mended[beside[0].session or ""])
         yield _owing(DOUBTFUL_SKIPS, cause)
+    elif unchecked := [test.id for test in skips if test.session in cut_short]:
+        yield _owing(DOUBTFUL_SKIPS, Why.SKIPPED_BEFORE_STOP(tests=some(unchecked)))
 
 
 def _missing_from_merge(cell: CellResult, info: CellInfo, run: RunInfo) -> Iterator[TestResult]:
@@ -205,15 +217,13 @@ class Owed:
     has_tests: bool = False
     settled: frozenset[str] = frozenset()  # tests that need not run again
     failed: frozenset[str] = frozenset()  # tests and steps
-    skipped: frozenset[str] = (
-        frozenset()
-    )  # tests that skipped themselves, though all the tests of that scope were with them
+    skipped: frozenset[str] = frozenset()  # tests that skipped themselves, though all of that scope were with them
     lacked: frozenset[str] = frozenset()  # tests that had not passed when those skipped, and do not fail now
 
 
 def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
     scopes = [session.scope for session in cell.sessions]
-    named = not run.merged and all(scope.names for scope in scopes)
+    named = not run.merged and all(scope.names and {*scope.names} <= {*run.selection.tests} for scope in scopes)
     by_change = all(scope.changed_since == run.selection.changed_since for scope in scopes)
     scope = Scope(
         names=run.selection.tests if named else (), changed_since=run.selection.changed_since if by_change else None
@@ -230,14 +240,13 @@ def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
     skips = {test.id: test.session for test in entries if skipped_itself(test)}
     settled = {test.id for test in cell.tests}.difference(failed, unrun, skips) if failed or unrun else ()
     with_skips, failing = set(skips.values()), {test.id for test in entries if test.outcome in FAILURES}
-    narrower = {
-        each.run for each in cell.sessions if not covers([replace(each, scope=replace(each.scope, shard=None))], scope)
-    }
+    unsplit = (replace(each, scope=replace(each.scope, shard=None)) for each in cell.sessions if not each.cut_short)
+    trusted = {each.run for each in unsplit if covers([each], scope)}
     return Owed(
         scope=scope,
         has_tests=not all(test.step for test in entries),
         settled=frozenset(() if in_doubt else settled),
         failed=frozenset(failed),
-        skipped=frozenset(test for test, session in skips.items() if session not in narrower),
+        skipped=frozenset(test for test, session in skips.items() if session in trusted),
         lacked=frozenset(test for each in cell.sessions if each.run in with_skips for test in each.unpassed) - failing,
     )

@@ -24,19 +24,27 @@ class DoubtfulSkips:
         self._listed, self._asked_for, self._owed, self._repeated = listed, asked_for, owed, repeated
         self._clock = itertools.count(1)
         self._outcomes: dict[str, Outcome] = {}  # of each test's last attempt
-        self._skips: dict[str, tuple[int, str]] = {}  # tests that skipped themselves last: when, and why
+        self._skips: dict[str, int] = {}  # tests that skipped themselves last, and when that attempt began
+        self._reasons: dict[str, str] = {}  # of each test's latest skip, even if it has passed since
+        self._started: dict[str, int] = {}
         self._setbacks = dict.fromkeys(owed.failed, 0)  # when a test last failed or was cut short
         self._passed: set[str] = set()  # since their last setback
         self._muted_crashes: set[str] = set()
         self._mended = 0  # when a test last passed after a setback
         self._checked: dict[str, int] = {}  # when a test was last sent to run after those that it may need
+        self._checked_with: dict[str, set[str]] = {}  # the named tests among those
+
+    def note_start(self, test: str) -> None:
+        self._started[test] = next(self._clock)
 
     def note(self, test: str, attempt: Attempt, *, muted: bool) -> None:
         now, outcome = next(self._clock), attempt.outcome
         before, self._outcomes[test] = self._outcomes.get(test), outcome
         self._skips.pop(test, None)
-        if outcome == "skipped" and not attempt.by_mark and test not in self._passed:
-            self._skips[test] = now, attempt.message
+        if outcome == "skipped" and not attempt.by_mark:
+            self._reasons[test] = attempt.message
+            if test not in self._passed:
+                self._skips[test] = self._started.get(test, now)
         elif outcome == "passed":
             self._passed.add(test)
             if before != "passed" and (test in self._setbacks or test in self._taken_away):
@@ -54,11 +62,12 @@ class DoubtfulSkips:
         now, again = next(self._clock), dict[str, str | None]()
         needing: dict[str, list[str]] = {}
         for test, setback in self._latest_setbacks():
-            when, why = self._skips[test.id]
-            checked, named = self._checked.get(test.id, -1), self._named_by(test, why)
-            if setback > checked or (checked < 0 and (named or self._repeated)):
+            checked, named = self._checked.get(test.id, -1), self._needed_by(test)
+            tried = self._checked_with.setdefault(test.id, set())
+            if setback > checked or not tried.issuperset(named) or (checked < 0 and self._repeated):
                 self._checked[test.id], needing[test.id] = now, named
-            elif when < self._mended:
+                tried.update(named)
+            elif self._skips[test.id] < self._mended:
                 again[test.id] = None
         return again | self._with_earlier_tests(needing)
 
@@ -107,14 +116,26 @@ class DoubtfulSkips:
                 names.setdefault(key, []).append(test.id)
         return names
 
-    def _named_by(self, test: Test, why: str) -> list[str]:
+    @cached_property
+    def _by_id(self) -> dict[str, Test]:
+        return {test.id: test for test in self._listed}
+
+    def _needed_by(self, test: Test) -> list[str]:
+        """Those that its skip names, those that their skips have named, and so on."""
+        found, queue = {test.id}, [test.id]
+        for each in queue:  # grows as it goes
+            queue += (more := sorted({*self._named_by(self._by_id[each])} - found))
+            found.update(more)
+        return queue[1:]
+
+    def _named_by(self, test: Test) -> list[str]:
         """The other tests that a skip's reason names, where they give it no right to skip."""
-        words = re.findall(r"[\w/.:-]*\w(?:\[\S*\])?", why)
+        words = re.findall(r"[\w/.:-]*\w(?:\[\S*\])?", self._reasons.get(test.id, ""))
         found = (other for word in words for file in ("", test.file) for other in self._by_name.get((file, word), ()))
-        return [other for other in found if other != test.id and self._outcomes.get(other, "passed") == "passed"]
+        return [other for other in found if other in self._passed or other not in self._outcomes]
 
     def _with_earlier_tests(self, needing: dict[str, list[str]]) -> dict[str, str | None]:
-        by_id = {test.id: test for test in self._listed} if needing else {}
+        by_id = self._by_id
         wanted = [*needing, *(other for named in needing.values() for other in named)]
         crossing = {
             _family(by_id[each])

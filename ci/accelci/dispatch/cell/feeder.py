@@ -60,6 +60,7 @@ class TestFeeder:
                 if worker.start_up is None:
                     worker.start_up = self._run.clock.time() - worker.started
                 self.hosts_used.add(worker.host)
+                self._tracker.doubtful_skips.note_start(test)
                 self._run.emit(events.AttemptStarted(worker=worker.id, cell=self._cell.name, test=test))
             case messages.TestFinished(test=test, attempt=attempt, tool_retries=tool_retries, spoiled_by=None):
                 self._record(worker, test, attempt, tool_retries=tool_retries)

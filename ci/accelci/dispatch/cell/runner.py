@@ -9,7 +9,7 @@ from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.cell.feeder import TestFeeder
-from accelci.dispatch.cell.selection import TestSelector, named
+from accelci.dispatch.cell.selection import TestSelector, announce_scope, named
 from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
 from accelci.dispatch.cell.tracker import TestTracker
 from accelci.dispatch.cell.workspace import Builds, build_workspaces
@@ -64,6 +64,7 @@ class CellRunner:
     def _phases(self) -> Phase[None]:
         stopped = None
         try:
+            announce_scope(self._run, self.cell)
             yield from self._await_failures()
             yield from self._prepare()
             if not self._steps.failures:
@@ -208,11 +209,12 @@ class CellRunner:
 
     def _finish(self, stopped: CellStopped | None) -> None:
         name, tracker = self.cell.name, self.tracker
+        cut_short = stopped is not None
         if not stopped and self._feeder and self._feeder.unseen_exit:
             stopped = CellStopped("machine", Why.WORKER_LOST_AT_EXIT(self._feeder.unseen_exit))
         if stopped and tracker and tracker.open:
             tracker.pass_over(tracker.open, stopped.reason, stopped.cause)
-        elif stopped and not (tracker and stopped.reason == "stopped" and tracker.failures):
+        elif stopped and not (tracker and stopped.reason in ("stopped", "cancelled") and tracker.has_unpassed):
             tests, reason, cause = ("worker exit",) if tracker else (), stopped.reason, stopped.cause
             self._run.emit(
                 events.PassedOver(
@@ -222,7 +224,7 @@ class CellRunner:
         _log.debug("%s has finished: %s", name, stopped.cause if stopped else "nothing is left to run")
         self.finished = True
         if not self.unasked:
-            self._run.emit(events.CellFinished(cell=name))
+            self._run.emit(events.CellFinished(cell=name, stopped=cut_short))
 
     # What the loop asks of it.
 

@@ -17,6 +17,7 @@ from accelci.plan.cells import Cell
 from accelci.plan.shards import select_shard
 from accelci.results.verdict import Owed
 from accelci.suites.base import Kind, Listing, Test, applies_to
+from accelci.suites.narrowing import narrowing_variable
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -52,16 +53,36 @@ def _with_companions(tests: Sequence[Test], chosen: Collection[str], *, earlier:
     return [test for test in tests if test.id in found]
 
 
+def _owed(run: RunState, cell: Cell) -> Owed:
+    asked = run.plan.selection
+    return run.options.owed.get(cell.name) or Owed(scope=Scope(names=asked.tests, changed_since=asked.changed_since))
+
+
+def _scope_of(run: RunState, cell: Cell, asked: Scope, variable: str) -> Scope:
+    shard = run.plan.selection.shard
+    value = cell.inherited.get(variable, "").encode(errors="surrogateescape")
+    return Scope(
+        names=asked.names,
+        changed_since=None if asked.names else asked.changed_since,
+        shard=(shard.index, shard.count) if shard and cell.name in shard.cells else None,
+        variable=variable,
+        value=hashlib.sha256(value).hexdigest()[:16] if variable else "",
+    )
+
+
+def announce_scope(run: RunState, cell: Cell) -> None:
+    """Where the command line does not tell it. A session that never gets to its listing owes this, and no more."""
+    if (variable := narrowing_variable(cell.inherited)) or cell.name in run.options.owed:
+        run.emit(events.CellScoped(cell=cell.name, scope=_scope_of(run, cell, _owed(run, cell).scope, variable)))
+
+
 class TestSelector:
     """Owns a cell's listing. Decides which of its tests this run takes, how wide each is, and which are skipped."""
 
     def __init__(self, run: RunState, cell: Cell, kind: Kind, targets: CellTargets, listing: Listing) -> None:
         self._run, self.cell, self.kind, self.targets, self.listed = run, cell, kind, targets, listing.tests
         self._narrowed_by = listing.narrowed_by
-        asked = run.plan.selection
-        self.owed = run.options.owed.get(cell.name) or Owed(
-            scope=Scope(names=asked.tests, changed_since=asked.changed_since)
-        )
+        self.owed = _owed(run, cell)
         self.partial = False  # other shards have some of its tests
         self._widest, self._widths = targets.widest, NamePatterns(cell.suite.widths)
         self._models = sorted({device.model for at in targets.all for device in at.eligible.devices.values()})
@@ -130,16 +151,8 @@ class TestSelector:
         return entries
 
     def _scope(self) -> Scope:
-        asked, shard, variable = self.owed.scope, self._run.plan.selection.shard, self._narrowed_by
-        narrowed = len(self.asked_for) < len(self.listed)
-        value = self.cell.inherited.get(variable, "").encode(errors="surrogateescape")
-        return Scope(
-            names=asked.names if narrowed else (),
-            changed_since=asked.changed_since if narrowed and not asked.names else None,
-            shard=(shard.index, shard.count) if shard and self.cell.name in shard.cells else None,
-            variable=variable,
-            value=hashlib.sha256(value).hexdigest()[:16] if variable else "",
-        )
+        asked = self.owed.scope if len(self.asked_for) < len(self.listed) else Scope()
+        return _scope_of(self._run, self.cell, asked, self._narrowed_by)
 
     def with_companions(self, names: Collection[str], *, earlier: bool = False) -> list[Test]:
         return _with_companions(self.listed, names, earlier=earlier)
@@ -154,7 +167,7 @@ class TestSelector:
         tests = _with_companions(self.listed, chosen)
         share, ours = select_shard(shard, name, self.listed, tests, run.options.shard_tests.get(name))
         self.partial = len(ours) < share.tests
-        run.emit(events.CellSharded(cell=name, shares=(share,)))
+        run.emit(events.CellSharded(cell=name, shares=(share,), partial=self.partial))
         by = "recorded durations" if shard.card_seconds.get(name) else "count"
         held = f"{len(ours):,} of {share.tests:,} tests"
         run.notify("info", f"{name}: shard {shard.index}/{shard.count} has {held}, split by {by}")

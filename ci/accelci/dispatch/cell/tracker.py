@@ -194,6 +194,10 @@ class TestTracker:
         self.pass_over(widest, "machine", cause)
         self.regroup(unit.tests)
 
+    @property
+    def has_unpassed(self) -> bool:
+        return bool(self._unusable)
+
     def is_awaited(self, test: str) -> bool:
         return test in self._blocked
 

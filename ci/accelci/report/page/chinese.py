@@ -31,6 +31,7 @@ SENTENCES: dict[Why, str] = {
     Why.SHARD_LISTINGS_DIFFER: "各分片的计划不同：测试列表不一致。请让每个作业使用相同的源码和设备",
     Why.SHARD_SPLITS_DIFFER: "各分片的划分不同。请让每个作业使用相同的 --durations 和相同的选择",
     Why.SKIPPED_BESIDE_FAILURE: "{tests} 在 {test} 尚未通过时被跳过，而后者现已通过。`accelci rerun` 会运行它们",
+    Why.SKIPPED_BEFORE_STOP: "{tests} 在一次中途停止的运行中被跳过。`accelci rerun` 会运行它们",
     Why.PROBABLY_MEANT: "是否想要 {name}？",
     Why.DISABLED_BY_SUITE: "已被套件禁用",
     Why.DISABLED_BY_LIST: "已被 {list} 禁用",
