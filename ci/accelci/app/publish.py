@@ -19,10 +19,10 @@ from accelci.github.statuses import (
     posted_statuses,
     statuses_of,
     statuses_of_lost_run,
-    why_not_publishable,
 )
 from accelci.model import RunInfo
 from accelci.results.folder import RunFolder
+from accelci.results.verdict import judge, why_not_publishable
 
 
 def _check_publishable(info: RunInfo) -> None:
@@ -49,6 +49,7 @@ class Destination:
         folder = RunFolder.open(path)
         run = load_as_data(folder) if self.event.name == "workflow_run" else folder.load()
         _check_publishable(run.info)
+        run = judge(run, published=True)
         target = self.target(run.info.commit, sha, pr)
         selection = run.info.selection
         if selection.tests:

@@ -17,11 +17,12 @@ from accelci.cleanup.exit_guard import ExitGuard
 from accelci.errors import AccelciError, MachineError, PublishError
 from accelci.github.client import connect
 from accelci.github.publisher import Comment, comment_body
-from accelci.github.statuses import Status, StatusContexts, Target, post_status, statuses_of, why_not_publishable
+from accelci.github.statuses import Status, StatusContexts, Target, post_status, statuses_of
 from accelci.model import Run, RunInfo
 from accelci.report.output import standard_output
 from accelci.results.fold import RunFold
 from accelci.results.folder import RunFolder
+from accelci.results.verdict import judge, why_not_publishable
 
 # Actions allows 7.5 s after a cancel, and the run may take 5.5 of them.
 _AFTER_CANCEL_SECONDS = 6.5
@@ -78,6 +79,7 @@ class LiveStatuses:
             self._withdraw()
             standard_output().say(f"warning: {why}")
             return
+        run = judge(run, published=True)
         if self._wants_comment and self._target.pull and not run.info.selection.narrowed:
             body = comment_body(run, folder, self._target, self._link)
             self._comment = Comment(self._client, self._target.repository, self._target.pull, body)
@@ -112,7 +114,7 @@ class LiveStatuses:
             case events.SourceChanged():
                 self._withdraw()
             case events.CellFinished() if not self._withdrawn:
-                result = self._results.cell(event.cell)
+                result = self._results.cell(event.cell, published=True)
                 # A skip can turn it red once the run is compared.
                 undecided = event.cell in self._judges_skips and any(test.outcome == "skipped" for test in result.tests)
                 if result.verdict != "passed" or not undecided:

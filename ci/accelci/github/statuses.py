@@ -152,26 +152,6 @@ class Status:
         return f"{self.state:<8} {self.context}  {self.description}"
 
 
-def why_not_publishable(info: RunInfo) -> str | None:
-    """Every reason why a run does not speak for the commit that it records.
-
-    A job's own steps may edit its checkout before the run, and they are part of the commit.
-    """
-    if info.mixed:
-        return (
-            f"run {spelled(info.id)} is mixed: the source changed while it ran or between its results, so it speaks "
-            "for no commit. Publish a run of one source."
-        )
-    if info.dirty and info.actions_run is None:
-        return "a run of uncommitted edits speaks for no commit. Commit them, and run again."
-    if info.untracked:
-        return (
-            f"the run's source has untracked files, which the commit lacks: {', '.join(map(spelled, info.untracked))}. "
-            "Commit, remove or ignore what `git status` shows, and run again."
-        )
-    return None
-
-
 def statuses_of(run: Run) -> list[Status]:
     """In the order to post them: bad news first and an overall pass last, so that a cut never leaves a false green."""
     contexts = StatusContexts(run.info)

@@ -259,10 +259,11 @@ class RunFold:
     def holds(self, cell: str) -> bool:
         return cell in self._cells
 
-    def cell(self, name: str) -> CellResult:
+    def cell(self, name: str, *, published: bool = False) -> CellResult:
         assert self._info
         cell = self._cells[name]
-        return judge_cell(cell.evidence(repeated=self._info.selection.repeat > 1), cell.info, self._info)
+        evidence = cell.evidence(repeated=self._info.selection.repeat > 1)
+        return judge_cell(evidence, cell.info, self._info, published=published)
 
     def run(self) -> Run:
         if self._info is None:

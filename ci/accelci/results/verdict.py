@@ -81,8 +81,31 @@ def is_whole(cell: CellResult) -> bool:
     return cell.coverage == "all" and not may_hide_tests(cell)
 
 
-def judge(run: Run) -> Run:
-    """Sets every verdict. What is owed and has no entry gets an `implied` one, so that each report shows it."""
+def why_not_publishable(info: RunInfo) -> str | None:
+    """Why a run does not speak for the commit that it records.
+
+    A job's own steps may edit its checkout before the run, and they are part of the commit.
+    """
+    if info.mixed:
+        return (
+            "the run is mixed: the source changed while it ran or between its results, so it speaks "
+            "for no commit. Publish a run of one source."
+        )
+    if info.dirty and info.actions_run is None:
+        return "a run of uncommitted edits speaks for no commit. Commit them, and run again."
+    if info.untracked:
+        return (
+            f"the run's source has untracked files, which the commit lacks: {', '.join(info.untracked)}. "
+            "Commit, remove or ignore what `git status` shows, and run again."
+        )
+    return None
+
+
+def judge(run: Run, *, published: bool = False) -> Run:
+    """Sets every verdict. What is owed and has no entry gets an `implied` one, so that each report shows it.
+
+    A `published` verdict speaks for whole cells, so it also owes what an inherited variable left out.
+    """
     planned = {cell.name: cell for cell in run.info.cells}
     skips: dict[str, list[Change]] = {}
     for change in (change for change in run.comparison.changes if change.blocks):
@@ -94,7 +117,7 @@ def judge(run: Run) -> Run:
         if blocking := _still_skipped(cell, skips.get(cell.name, ())):
             message = new_skips_message(cell, info, blocking)
             more.append(TestResult(id=NEW_SKIPS, outcome="failed", message=message, step=True, implied=True))
-        cells.append(judge_cell(cell, info, run.info, more))
+        cells.append(judge_cell(cell, info, run.info, more, published=published))
     # Results that a cancel cut short in another run only leave this one open.
     verdicts = {"inconclusive" if cell.verdict == "cancelled" else cell.verdict for cell in cells}
     verdict: Verdict = next((each for each in _WORST_FIRST if each in verdicts), "passed")
@@ -109,7 +132,9 @@ def _still_skipped(cell: CellResult, skips: Sequence[Change]) -> list[Change]:
     return [skip for skip in skips if not (now := standing(skip.test)) or now.outcome in ("skipped", "not_run")]
 
 
-def judge_cell(cell: CellResult, info: CellInfo, run: RunInfo, more: Iterable[TestResult] = ()) -> CellResult:
+def judge_cell(
+    cell: CellResult, info: CellInfo, run: RunInfo, more: Iterable[TestResult] = (), *, published: bool = False
+) -> CellResult:
     """`more` are the entries that only the whole run can tell."""
     coverage = _coverage(cell)
     shares = tuple(dict.fromkeys(share for session in cell.sessions for share in session.shares))
@@ -120,7 +145,8 @@ def judge_cell(cell: CellResult, info: CellInfo, run: RunInfo, more: Iterable[Te
         coverage=coverage,
         shares=() if run.merged and coverage != "part" else shares,
     )
-    tests = (*cell.tests, *_doubtful_skips(cell), *(_missing_from_merge(cell, info, run) if run.merged else ()), *more)
+    missing = _missing_from_merge(cell, info, run) if run.merged else _left_out_by_variable(cell) if published else ()
+    tests = (*cell.tests, *_doubtful_skips(cell), *missing, *more)
     # Whether anything ran is for the merge to say, which has the other shards.
     may_be_empty = not run.merged and any(session.partial for session in cell.sessions)
     return replace(cell, tests=tests, verdict=_verdict(tests, cell.duplicates, info, may_be_empty))
@@ -188,10 +214,16 @@ def _missing_from_merge(cell: CellResult, info: CellInfo, run: RunInfo) -> Itera
         if gap := _shard_gap(cell.shares):
             yield _owing(OTHER_SHARDS, gap)
         else:
-            variable = next((each.scope.variable for each in cell.sessions if each.scope.variable), None)
-            yield _owing(OTHER_TESTS, Why.NARROWED_BY_VARIABLE(variable=variable) if variable else Why.ONLY_NAMED())
+            yield from _left_out_by_variable(cell) or [_owing(OTHER_TESTS, Why.ONLY_NAMED())]
     if run.mixed:
         yield _owing(OTHER_SOURCE, Why.DIFFERENT_SOURCES())
+
+
+def _left_out_by_variable(cell: CellResult) -> list[TestResult]:
+    variable = next((each.scope.variable for each in cell.sessions if each.scope.variable), None)
+    if variable and cell.listed and cell.coverage == "part":
+        return [_owing(OTHER_TESTS, Why.NARROWED_BY_VARIABLE(variable=variable))]
+    return []
 
 
 def _shard_gap(shares: Collection[Share]) -> Cause | None:

@@ -60,3 +60,12 @@ def test_untracked_files_keep_a_pass_from_being_published_at_a_terminal_only(pro
     assert "which the commit lacks: helper.py" in project.accelci("publish").expect(2).output
     project.accelci("run", "--publish", env={"GITHUB_ACTIONS": "true", "GITHUB_RUN_ID": "5"}).expect(0)
     assert published() == {"success"}
+
+
+def test_a_cell_that_an_inherited_filter_narrowed_publishes_no_pass(project, github, published):  # noqa: F811
+    project.pytest_suite("def test_a(): pass\ndef test_b(): assert 0")
+    project.commit()
+    project.accelci("run", "--publish", env={"PYTEST_ADDOPTS": "-k test_a"}).expect(0)
+    project.accelci("publish").expect(0)
+    assert {request.body["state"] for request in github.requests} == {"pending", "error"}
+    assert published() == {"error"}
