@@ -212,7 +212,7 @@ def _fetch(github: Destination, number: int, top: Path, tree: Path) -> PreviousR
     if run.info.commit is None or run.info.workflow_file is None:
         raise UsageError(f"the run of #{number} records no commit or no workflow, so it cannot be repeated.")
     try:
-        base = _check_out(pull, commit_id(run.info.commit), top, tree, github.say)
+        base = _check_out(pull, commit_id(run.info.commit), top, tree)
     except GitError as error:
         raise UsageError(
             f"cannot check out {run.info.commit[:12]}, which the run of #{number} tested: {error}"
@@ -231,7 +231,7 @@ def _remotes(top: Path) -> dict[str, str]:
     return {name: match[1] for name, url in urls.items() if (match := _REMOTE.fullmatch(url or ""))}
 
 
-def _check_out(pull: Pull, commit: str, top: Path, tree: Path, say: Callable[[str], None]) -> str:
+def _check_out(pull: Pull, commit: str, top: Path, tree: Path) -> str:
     """Returns the tip of the base branch."""
     named = [name for name, repository in _remotes(top).items() if repository.lower() == pull.repository.lower()]
     source = named[0] if named else pull.clone_url  # a remote of the user's comes with their way to log in
@@ -251,8 +251,11 @@ def _check_out(pull: Pull, commit: str, top: Path, tree: Path, say: Callable[[st
     git(top, *_NO_HOOKS, "worktree", "add", "--quiet", "--detach", str(tree), commit)
     modules = git_or_none(top, "rev-parse", f"{commit}:.gitmodules")
     if modules and pull.from_fork and modules != git_or_none(top, "rev-parse", f"{base}:.gitmodules"):
-        say("warning: the fork's .gitmodules is not the base's, so no submodule is fetched")
-    elif modules:
+        raise UsageError(
+            f"#{pull.number} changes .gitmodules, so its submodules are not fetched and its source is not whole. "
+            "Review it, and push it to a branch of the repository."
+        )
+    if modules:
         deeper = [] if pull.from_fork else ["--recursive"]
         git(tree, *_NO_HOOKS, "submodule", "--quiet", "update", "--init", *deeper)
     return base

@@ -32,7 +32,7 @@ def files_of(folder):
 class PullRequest:
     """#7, whose test merge has run and failed. The project is then a clone that has only the base branch."""
 
-    def __init__(self, project, github, fork=None):
+    def __init__(self, project, github, fork=None, adds=None):
         self.marks = project.root.parent / "marks"
         script = f'echo "$0 $(cat version)" >> {self.marks}; [ $0 = good ] || ./healed'
         suites = {name: {"kind": "command", "command": ["sh", "-c", script, name]} for name in ("good", "a", "b")}
@@ -43,6 +43,8 @@ class PullRequest:
         project.commit()
         project.git("switch", "-qc", "topic")
         project.write("version", "topic")
+        if adds:
+            project.write(adds, "")
         self.head = project.commit()
         project.git("switch", "-q", "--detach", "main")
         project.git("merge", "-q", "--no-ff", "-m", "test merge", "topic")
@@ -115,6 +117,13 @@ def test_a_forks_run_stays_untrusted_whatever_it_says(project, github):
     ):
         github.add_artifact(pull.run, f"accelci-run-{attempt}", pull.forged(**info))
         assert words in project.accelci("rerun", "--pr", 7).expect(2).output
+    assert pull.ran() == []
+    assert len(project.git("worktree", "list").splitlines()) == 1
+
+
+def test_a_fork_with_other_submodules_is_not_run_without_them(project, github):
+    pull = PullRequest(project, github, fork="fork/r", adds=".gitmodules")
+    assert "changes .gitmodules" in project.accelci("rerun", "--pr", 7, "--repo", "o/r").expect(2).output
     assert pull.ran() == []
     assert len(project.git("worktree", "list").splitlines()) == 1
 

@@ -83,8 +83,6 @@ def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> Su
         needs = _dependencies_of(top, suite.get("root", "."), uses_pytest=uses_pytest, in_image=image is not None)
     suite |= {key: needs.keys[key] for key in ("requirements", "setup", "build") if key in needs.keys}
     runners = {vendor: _runner(vendor, image) for vendor in [*vendors, "cpu"]}  # the last needs no host of the user's
-    if vendors and not image:
-        runners["cpu"]["env"] = _without_cards(vendors)
     return Suggestion({"runners": runners, **_cells(suite, runners)}, needs.advice, found is not None)
 
 
@@ -102,12 +100,6 @@ def _cells(suite: Keys, vendors: Collection[str]) -> Keys:
 def _runner(vendor: str, image: str | None) -> Keys:
     backend = {"backend": "docker", "image": image} if image else {"backend": "local"}
     return {**backend, "vendor": vendor, "labels": ["ubuntu-latest"] if vendor == "cpu" else ["self-hosted", vendor]}
-
-
-def _without_cards(vendors: Collection[str]) -> dict[str, str]:
-    """What a lease of no card is told. A local process would otherwise see those that others have leased."""
-    told = (VENDORS[vendor].environment((), sees_host=True) for vendor in vendors)
-    return {name: value for each in told for name, value in each.items() if name.endswith("_VISIBLE_DEVICES")}
 
 
 def _paddle_backends(top: Path, vendors: Collection[str]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from accelci.dispatch import jobs
 from accelci.dispatch.artifacts import Artifacts
 from accelci.dispatch.messages import NeedsResolved, ResolveNeeds
 from accelci.dispatch.recording import Recording
+from accelci.dispatch.targets import Target
 from accelci.errors import MachineError
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
@@ -27,12 +28,12 @@ _WITHHELD = (
 _OUTSIDE = "the artifact {name} would be written to {place}, outside the cell's workspace. Give it another path."
 
 
-def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts: Artifacts, cell: str) -> object:
+def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts: Artifacts, target: Target) -> object:
     match step:
         case jobs.ListTests():
             return kind.list(context)
         case jobs.FetchArtifacts():
-            return _fetch(context, step, artifacts, cell)
+            return _fetch(context, step, artifacts, target.cell.name, target.host)
         case jobs.DeliverArtifacts():
             _deliver(context, step)
         case jobs.WarmUp():
@@ -61,7 +62,7 @@ def _build(context: LeaseContext) -> None:
     context.record.step_failed("build", ending.as_error("the build"), ending.exit.output)
 
 
-def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifacts, cell: str) -> list[str]:
+def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifacts, cell: str, host: str) -> list[str]:
     """A file that the cell did not write is no artifact, unless git tracks it."""
     root, into, unmatched, kept = context.suite.root, artifacts.folder.artifacts(cell), [], set[str]()
     source = cache(partial(tracked, step.root, step.root))
@@ -77,7 +78,7 @@ def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifact
                         continue
                     allowed = copy.stat().st_mode  # by the user's umask
                     copy.chmod(mode & (allowed | (allowed & 0o444) >> 2) & 0o755 | 0o600)
-                    if withheld := artifacts.keep(cell, name, copy):
+                    if withheld := artifacts.keep(cell, name, host, copy):
                         context.record.notice("warning", f"{cell}: {withheld}")
                 kept.add(name)
         except OSError as error:

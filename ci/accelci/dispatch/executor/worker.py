@@ -39,7 +39,7 @@ class WorkerRun:
         self._start, self._lease, self._mailbox, self._id = start, lease, mailbox, start.lease
         self._kind, self._job, self._shown = start.kind, start.job, start.shown or lease.names
         self._recorder = WorkerRecorder(lease, mailbox, recording, self._restart_agent)
-        self._artifacts, self._cell = recording.artifacts, start.lease.cell
+        self._artifacts = recording.artifacts
         self._agent: AgentClient | None = None
         self._toolkit: Toolkit | None = None
 
@@ -130,7 +130,7 @@ class WorkerRun:
     def _run_step(self, step: Step[Any], context: LeaseContext) -> None:
         if files := self._lease.files:
             files.before_step(step)
-        result = run_step(step, self._kind, context, self._artifacts, self._cell)
+        result = run_step(step, self._kind, context, self._artifacts, self._lease.target)
         if files:
             files.after_step(step)
         self._mailbox.post(messages.StepDone(self._id, result))
