@@ -9,11 +9,8 @@ folder=${ACCELCI_LOCKS:-/var/tmp/accelci}
 port_blocks=80
 
 # Every user shares the folder. It is not sticky, since any of them may clear a dead one's record.
-if [ ! -d "$folder/claims" ]; then
-  mkdir -p "$(dirname "$folder")" # the folders above it are not shared
-  umask 0
-  mkdir -p "$folder/leases" "$folder/quarantine" "$folder/claims"
-fi
+# The mode holds only for the folders that are named, not for those above them.
+[ -d "$folder/claims" ] || mkdir -p -m 777 "$folder" "$folder/leases" "$folder/quarantine" "$folder/claims"
 cd "$folder"
 umask 022
 set -C
