@@ -1,6 +1,7 @@
 """Plays seeded scenarios on all cores, and counts the verdicts that differ from the model's."""
 
 import argparse
+import gc
 import multiprocessing
 import sys
 import tempfile
@@ -17,6 +18,7 @@ _SEEDS_A_TASK, _SEEDS_SHOWN = 50, 20
 
 
 def _play_seeds(seeds):
+    gc.set_threshold(50_000)  # a fifth quicker
     counts, faults = Counter(), []
     with tempfile.TemporaryDirectory() as scratch:
         for seed in seeds:

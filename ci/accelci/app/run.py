@@ -112,7 +112,7 @@ class PreviousRuns:
                 continue
             for result in (result for result in run.cells if result.sessions):
                 inputs.setdefault(result.name, []).append(CellInput(folder, run, result))
-        since = selection.changed_since
+        since = None if selection.tests else selection.changed_since  # names go before the change
         done = {cell.name for cell in plan.cells if cell.name in inputs and _serves(inputs[cell.name], cell, since)}
         plan = workspace.plan(selection, done)
         for cell in plan.selected:

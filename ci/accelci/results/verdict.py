@@ -257,6 +257,7 @@ def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
     scopes = [session.scope for session in cell.sessions]
     named = not run.merged and all(scope.names and {*scope.names} <= {*run.selection.tests} for scope in scopes)
     by_change = all(scope.changed_since == run.selection.changed_since for scope in scopes)
+    by_change &= run.merged or not run.selection.tests  # the named tests may lie outside the change
     scope = Scope(
         names=run.selection.tests if named else (), changed_since=run.selection.changed_since if by_change else None
     )

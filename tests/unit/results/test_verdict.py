@@ -101,3 +101,11 @@ def test_a_merge_of_named_tests_does_not_serve_a_cell_that_needs_them_all(verdic
 def test_a_test_runs_after_a_chain_of_tests_that_name_one_another(verdicts):
     b1, c1 = T("b1", depends_on="a1", says_why=True), T("c1", ("fail",), depends_on="b1", says_why=True)
     assert verdicts(one_cell(T("a1"), b1, c1), Run(1, repeat=2)) == [FAILED]
+
+
+@pytest.mark.parametrize("script", [("pass",), ("fail", "pass")])
+def test_a_named_test_runs_though_the_cell_was_taken_from_a_run_by_change(verdicts, script):
+    x = Cell("x", (T("a1", ("fail",)), T("b1", script)), tests_for=(("main", ("b",)),))
+    named = Run(2, cells=("y",), names=("a1",), changed_since="main", with_runs=(1,))
+    steps = Run(1, changed_since="main"), named, Rerun(3, 2)
+    assert verdicts([x, Cell("y", (T("c1"),), needs=("x",))], *steps)[1:] == [FAILED, FAILED]
