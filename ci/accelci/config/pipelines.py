@@ -5,7 +5,8 @@ sources, and not every `sh` has it.
 """
 
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from accelci.config.shell import Token, tokens
@@ -35,6 +36,12 @@ _SEPARATORS = (";", "\n", "&", "&&", "||", *_ENDS_OF_CASE)
 _STOPS_READING = re.compile(
     r"(?:\S*/)?(?:head(?: |$)|[ef]?grep(?= ).* (?:-[a-zA-Z]*[qm]|--quiet|--silent|--max-count))"
 )
+_SWITCHED_OFF = re.compile(r"(?m)^[^#\n]*\bset +\+\w*o +pipefail")
+_INLINE_SHELL = re.compile(
+    r"(?:\w+=\S* |exec |env |time |timeout \S+ )*(?:\S*/)?(?:ba)?sh(?: --?[a-z]+)* -[a-z]*c[a-z]*"
+)
+_MOST_WORDS_BEFORE = 16  # an inline script
+_DOUBLE_QUOTED = re.compile(r'"(?:\\.|\$\{\w+\}|\$(?![({])|[^"\\`$])*"', re.DOTALL)  # with plain variables at most
 _MOST_NESTED = 8
 
 
@@ -127,22 +134,50 @@ def words_of(script: str, command: list[Token]) -> list[str]:
     return [script[token.start : token.end] for token in command if token.is_word]
 
 
-def with_checked_pipes(script: str) -> str:
+def with_checked_pipes(script: str, levels: int = _MOST_NESTED) -> str:
     """A pipeline then fails if any of its commands does, except one whose reader stopped early."""
-    if "|" not in script or re.search(r"(?m)^[^#\n]*\bset +\+\w*o +pipefail", script):
-        return script
-    checked = _checked(script, _MOST_NESTED)
+    checked = _checked(script, levels) if "|" in script else script
     return script if checked == script else _FUNCTIONS + _EXPORT * ("export -f" in script) + checked
+
+
+def with_checked_inline_script(words: Sequence[str]) -> list[str]:
+    """The same for a command such as `[bash, -c, SCRIPT]`."""
+    at = _inline_script_at(words)
+    return [with_checked_pipes(word) if index == at else word for index, word in enumerate(words)]
+
+
+def _inline_script_at(words: Sequence[str]) -> int | None:
+    places = range(2, min(len(words), _MOST_WORDS_BEFORE))
+    return next((at for at in places if _INLINE_SHELL.fullmatch(" ".join(words[:at]))), None)
+
+
+def _checked_word(word: str, levels: int) -> str:
+    """A quoted script. Between double quotes, NUL stands in for each `$` that the outer shell expands."""
+    if re.fullmatch(r"'[^']*'", word):
+        return shlex.quote(with_checked_pipes(word[1:-1], levels))
+    if not _DOUBLE_QUOTED.fullmatch(word):
+        return word
+    script = re.sub(r'\\([\\"$`])|\$', lambda found: found[1] or "\0", word[1:-1])
+    return '"' + re.sub(r'[\\"$`]', r"\\\g<0>", with_checked_pipes(script, levels)).replace("\0", "$") + '"'
 
 
 def _checked(script: str, levels: int) -> str:
     edits: list[tuple[int, int, str]] = []
+    until = off.end() if (off := _SWITCHED_OFF.search(script)) else len(script)
     for token in tokens(script) if levels else ():
-        edits += [(a, b, _checked(script[a:b], levels - 1)) for a, b in token.inner if script[a] != "("]
+        inner = [(a, b) for a, b in token.inner if script[a] != "(" and a < until]
+        edits += [(a, b, _checked(script[a:b], levels - 1)) for a, b in inner]
     found, kills = pipelines(script), "kill" in script
     for index, pipeline in enumerate(found):
         commands, end = pipeline.commands, pipeline.commands[-1][-1].end
         next_end = found[index + 1].commands[-1][-1].end if index + 1 < len(found) else len(script)
+        if commands[0][0].start >= until:
+            continue
+        for command in commands if levels else ():
+            words = [token for token in command if token.is_word]
+            at = _inline_script_at(words_of(script, words))
+            if at and not words[at].inner and "|" in (word := script[words[at].start : words[at].end]):
+                edits.append((words[at].start, words[at].end, _checked_word(word, levels - 1)))
         # PIPESTATUS, and the `$!` of a `kill`, must still speak of the script's own commands.
         looks_itself = pipeline.ended_by != "||" and "PIPESTATUS" in script[end:next_end]
         if len(commands) == 1 or looks_itself or (pipeline.ended_by == "&" and kills):

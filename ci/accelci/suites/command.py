@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from accelci.agent.wire import clip
+from accelci.config.pipelines import with_checked_inline_script
 from accelci.config.shell import first_words, with_arguments
 from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, Case, TestResult
@@ -67,7 +68,7 @@ class _CommandDriver(Driver):
         suite = self.context.suite
         assert suite.command
         if not isinstance(suite.command, str):
-            return [*suite.command, *suite.args]
+            return with_checked_inline_script([*suite.command, *suite.args])
         script = with_arguments(suite.command, suite.args)
         if suite.results and suite.mute:
             script = with_marker(script, f"{self.context.agent.folder}/{marker}")
@@ -157,7 +158,7 @@ def _rank_command(context: LeaseContext) -> list[str]:
     python = [context.python] if first == "-m" or first.endswith(".py") else []
     if isinstance(command, str):
         return in_shell(with_arguments(f"{command[:at]}{shlex.join(python)} {command[at:]}", args))
-    return [*python, *command, *args]
+    return with_checked_inline_script([*python, *command, *args])
 
 
 class _TorchrunDriver(Driver):

@@ -48,6 +48,10 @@ def run(tmp_path_factory):
         ("(echo refused; exit 1) | grep -q refused", 0, ""),
         ("echo 'false | cat' \"a|b\" \\| $((1|2)) # | false", 0, "false | cat a|b | 3\n"),
         ("false | cat &\nwait $!", 1, ""),
+        ("sh -c '(echo $0; exit 3) | tee log' name | cat", 3, "name\n"),
+        (r"""a=b; A=c bash -e -c "(echo $a ${a} \$A \"|\" '\n' | tr -d '\\\\'; exit 3) | cat" """, 3, "b b c | n\n"),
+        ("bash -c 'yes | head -1'; echo sh -c 'false | cat'", 0, "y\nsh -c false | cat\n"),
+        ('sh -c "echo $(echo a | cat) | cat"', 0, "a\n"),
     ],
 )
 def test_status_and_output(run, shell, script, status, printed):
@@ -58,7 +62,8 @@ def test_status_and_output(run, shell, script, status, printed):
     ("script", "status", "printed"),
     [
         ("false |& cat", 1, ""),
-        ("set +o pipefail; false | cat", 0, ""),
+        ("set +o pipefail; false | cat; a=$(false | cat); sh -c 'false | cat'", 0, ""),
+        ("false | cat\nset +o pipefail", 1, ""),
         ('false | cat; echo "${PIPESTATUS[@]}"; (exit 2) | cat', 2, "1 0\n"),
         ("f() { false | cat; }; export -f f; bash -c f", 1, ""),
         ("a=(x y); b=(); [[ a =~ (a|b) || x ]]; ((1 | 2)); time false | cat", 1, ""),
@@ -68,6 +73,12 @@ def test_status_and_output(run, shell, script, status, printed):
 )
 def test_what_only_bash_has(run, script, status, printed):
     assert run(with_checked_pipes(script), "bash") == (status, printed)
+
+
+def test_a_list_that_hands_a_script_to_a_shell(project):
+    command = "[bash, -c, 'false | tee log']"
+    project.write("accelci.yaml", f"suites: {{unit: {{kind: command, command: {command}}}}}")
+    project.accelci("run").expect(1)
 
 
 FORMS = [
