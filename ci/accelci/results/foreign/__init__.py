@@ -17,7 +17,7 @@ from accelci.results.foreign.ctest import CTestLog, read_last_test_log
 from accelci.results.foreign.decoding import decoded
 from accelci.results.foreign.gtest_log import GoogleTestLog
 from accelci.results.foreign.markup import MARKUP_START, read_markup
-from accelci.results.foreign.pytest_log import PytestLog
+from accelci.results.foreign.pytest_log import SESSION, PytestLog
 from accelci.results.foreign.unittest_log import UnittestLog
 
 __all__ = ["NotResultsError", "cases_in_output", "nothing_ran", "read_results"]
@@ -25,7 +25,7 @@ __all__ = ["NotResultsError", "cases_in_output", "nothing_ran", "read_results"]
 _LINE_END = 8 << 10  # how much is kept of each end of a long line
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[A-Za-z]")
 _RETURN = re.compile(r"\r+\n?")
-_ACTIONS_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7}Z ?")
+_TIMESTAMP = re.compile(r"\[?\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3,9}Z\]? ?")  # of Actions, Jenkins or Docker
 _LEFT_OUT = re.compile(r"\[accelci: [\d,]+ bytes left out\]")
 
 
@@ -116,7 +116,7 @@ def cases_in_output(output: str) -> tuple[Case, ...]:
 def nothing_ran(output: str) -> str | None:
     """Why nothing was tested, where finished runs of the test tools ran no case or skipped all."""
     found, logs = _read_output(output)
-    tests = found.results()
+    tests = [test for test in found.results() if test.id != SESSION]
     if logs.pytest.ran_tests or found.unnamed["passed"] or logs.unittest.expected_failures:
         return None
     if not (logs.name_tests or logs.pytest.seen) or any(test.outcome != "skipped" for test in tests):
@@ -165,5 +165,5 @@ def _ends(line: str) -> str:
 
 
 def _plain(line: str) -> str:
-    stamp = _ACTIONS_TIME.match(line)
+    stamp = _TIMESTAMP.match(line)
     return _ends(line[stamp.end() :] if stamp else line).rstrip()

@@ -14,7 +14,7 @@ from accelci.results.folder import RunFolder
 from accelci.results.foreign import NotResultsError, read_results
 
 _SEARCHED = (".xml", ".log", ".txt", ".out")
-_OTHER_LOG = re.compile(r"[^.]*|.*\.(?:err|stderr|stdout|output|(?:log|out|txt)[.-][\d.-]+)", re.IGNORECASE)
+_OTHER_LOG = re.compile(r"[^.]*|.*\.(?:err|stderr|stdout|output|[^.]*\d)", re.IGNORECASE)
 
 
 class Inputs:
