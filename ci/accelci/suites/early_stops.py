@@ -8,7 +8,11 @@ from accelci.config.pipelines import Pipeline, pipelines, words_of
 
 _MAKE_FAILED = re.compile(r"^g?make(?:\[\d+\])?: \*\*\* .*Error (\d+)$", re.MULTILINE)
 _CTEST_FAILED = 8
-_PYTEST_STOPPED = re.compile(r"(?:stopping after \d+ failures|continuing from this test next run\.) !")
+_PYTEST_STOPPED = re.compile(
+    r"(?:stopping after \d+ failures|continuing from this test next run\.) !|= xdist: .*crashed"
+)
+_WORKER_CRASHED = re.compile(r"worker '?gw\d+'? crashed while running")
+_LOW_COVERAGE = re.compile(r"ERROR: Coverage failure: |FAIL Required test coverage of ")
 _MAXFAIL = re.compile(r"--maxfail[= ](\d{1,9})")
 _FAIL_FAST = re.compile(
     r"--(?:exitfirst|failfast|gtest_fail_fast(?!=[0f])|stop-on-failure|sw|stepwise)(?![\w-])"
@@ -47,6 +51,10 @@ def odd_end(words: Sequence[str], env: Mapping[str, str], status: int, output: s
         return f"it exited with status {status}, which is not a test tool's status for a failed test"
     if _PYTEST_STOPPED.search(output):
         return "pytest stopped early"
+    if _WORKER_CRASHED.search(output) and "replacing crashed worker" not in output:
+        return "a worker of pytest-xdist crashed, and the output does not show that it was replaced"
+    if _LOW_COVERAGE.search(output):
+        return "the coverage is too low"
     if option := _FAIL_FAST.search(command):
         return f"{option[0].split()[-1]} stopped it early"
     if any(0 < int(most) <= failed for most in _MAXFAIL.findall(command)):
