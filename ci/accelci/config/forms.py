@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from accelci.config.notations import check_pattern, check_range
+from accelci.config.pipelines import with_checked_pipes
 from accelci.names import did_you_mean
 
 Isolation = Literal["none", "file", "test"]
@@ -134,9 +135,20 @@ def _text_or_lines(value: object) -> str | tuple[str, ...]:
     return value if isinstance(value, str) else tuple(items)
 
 
-def _script(value: object) -> str:
+def _command(value: object) -> str | tuple[str, ...]:
+    """Linux starts no program with a longer argument, and a script is one."""
+    command = _text_or_lines(value)
+    for text in [command] if isinstance(command, str) else command:
+        if len(text) >= _MAX_WORDS or len(with_checked_pipes(text).encode(errors="replace")) >= _MAX_WORDS:
+            raise ValueError(
+                f"is past the limit of {_MAX_WORDS >> 10} KiB, with the checks of its pipes. Put it in a file"
+            )
+    return command
+
+
+def _script(value: object) -> object:
     lines = _text_or_lines(value)
-    return lines if isinstance(lines, str) else "\n".join(lines)
+    return _command(lines if isinstance(lines, str) else "\n".join(lines))
 
 
 def _isolation(value: object) -> object:
@@ -243,7 +255,7 @@ Size = Annotated[int, BeforeValidator(_bytes), written(_whole(1), _like(_SIZE))]
 Width = Annotated[int | Literal["all"], BeforeValidator(_width), written(_whole(0), {"const": "all"})]
 Devices = Annotated[int | tuple[int, ...], BeforeValidator(_devices), written(_whole(1), list_of(_whole(0)))]
 Words = Annotated[tuple[str, ...], BeforeValidator(_words), _AS_TEXTS]
-Command = Annotated[str | tuple[str, ...], BeforeValidator(_text_or_lines), _AS_TEXTS]
+Command = Annotated[str | tuple[str, ...], BeforeValidator(_command), _AS_TEXTS]
 Script = Annotated[str, BeforeValidator(_script), _AS_TEXTS]
 Isolate = Annotated[dict[Text, Isolation], BeforeValidator(_isolation), written(_MODE, mapping_of(_MODE))]
 AbsolutePath = Annotated[str, _matching(r"/.*", "an absolute path")]

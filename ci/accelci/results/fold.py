@@ -223,6 +223,9 @@ class RunFold:
                 cell = self._cells[event.cell]
                 for test in map(cell.test, event.tests or [cell.placeholder]):
                     test.passed_over = event
+                if cell.earlier and event.reason == "machine" and event.cause:  # earlier results would hide it
+                    why = Why.IN_CELL(event.cause, cell=event.cell)
+                    self._warnings[str(why)] = why
             case events.StepFailed():
                 step = self._cells[event.cell].test(event.step)
                 step.attempts.append(event.attempt)

@@ -41,9 +41,11 @@ def test_the_chinese_page_translates_causes(tmp_path, show):
 
 
 def test_a_rerun_keeps_the_causes_of_what_it_carries_over(project):
-    project.pytest_suite("def test_a(): pass\ndef test_wide(): assert False")
-    builder = RunBuilder().tests({"test_it.py::test_a": "failed", "test_it.py::test_wide": []})
-    builder.add(passed_over("test_it.py::test_wide", "skipped", "too_wide", WIDE)).end().save(project.root / "first")
-    again = project.accelci("rerun", "first").expect(0)
+    project.pytest_suite(
+        "import os, pytest\ndef test_a(): os.environ['MENDED']\n@pytest.mark.devices(8)\ndef test_wide(): assert False"
+    )
+    first = project.accelci("run").expect(1)
+    again = project.accelci("rerun", env={"MENDED": "1"}).expect(0)
     assert again.outcomes() == {"test_a": "passed", "test_wide": "skipped"}
-    assert again.test("test_wide")["cause"] == {"kind": "too_wide", "facts": WIDE.facts, "because": []}
+    assert again.test("test_wide")["cause"] == first.test("test_wide")["cause"]
+    assert again.test("test_wide")["cause"]["kind"] == "too_wide"

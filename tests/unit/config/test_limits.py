@@ -29,6 +29,7 @@ PAST_A_LIMIT = {
     "keys": (workflow(matrix=", ".join(f"k{n}: x" for n in range(101))), "more than 100 keys"),
     "suites": (f"suites: {dict.fromkeys(range(1025), 'x')}", "more suites than the limit of 1,024"),
     "args": (workflow(f"args: {'y' * 140_000}"), "limit of 128 KiB"),
+    "script": (workflow(f"build: '{'true | true;' * 2000}'"), "limit of 128 KiB, with the checks of its pipes"),
     "when": (workflow(f"when: {'a*' * 2049}"), "limit of 4,096 characters"),
     "glob": (workflow(f"mute: [{'a*' * 2049}]"), "limit of 4,096 characters"),
 }
