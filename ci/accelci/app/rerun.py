@@ -94,7 +94,7 @@ class Rerun:
         digest = earlier.source_digest if source.target and not earlier.dirty else workspace.revision.digest
         new_cells = planned.keys() - {cell.name for cell in earlier.cells}
         self._edited = digest != earlier.source_digest or earlier.mixed or bool(new_cells)
-        selection = replace(earlier.selection, repeat=1, tests=()) if earlier.merged else earlier.selection
+        selection = replace(earlier.selection, repeat=1, tests=() if earlier.merged else earlier.selection.tests)
         if self._edited:
             plan = workspace.plan(selection)
             options, cells = self._failures_first(options, left, selection), tuple(cell.info for cell in plan.cells)
