@@ -82,10 +82,20 @@ def _login_files(settings: list[tuple[str, str]], *folders: Path) -> Iterator[Pa
             yield from (Path(os.path.normpath(at / os.path.expanduser(word.rpartition("=")[2]))) for at in folders)
 
 
+def _bare_repositories(files: Mapping[Path, Path], top: Path) -> set[Path]:
+    """Such as a mirror. One that git tracks is source."""
+    heads = (at for at in files if at.name == "HEAD" and ".git" not in at.parts[len(top.parts) :])
+    heads = (at for at in heads if all(at.with_name(name).is_dir() for name in ("objects", "refs")))
+    return {at.parent for at in heads if not tracked(top, at)}
+
+
 def without_logins(files: Mapping[Path, Path], top: Path) -> dict[Path, Path | bytes]:
     """For the repository at `top`, its submodules, and any other inside it."""
     private = {target for target in files if ".git" in target.parts[len(top.parts) : -1]}
     repositories = {at.parent for at in private if at.name == "HEAD" and at.with_name("objects") in files}
+    if bare := _bare_repositories(files, top):
+        repositories |= bare
+        private |= {target for target in files if not bare.isdisjoint(target.parents)}
     kept: dict[Path, Path | bytes] = {target: origin for target, origin in files.items() if target not in private}
     for target in private:
         repository = next((folder for folder in target.parents if folder in repositories), None)

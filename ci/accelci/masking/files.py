@@ -52,7 +52,7 @@ def secret_in(file: IO[bytes], depth: int = _DEPTH) -> str | None:
 
 def _members(file: IO[bytes], head: bytes) -> Iterator[IO[bytes]]:
     yield from (unpack(file) for magic, unpack in _STREAMS.items() if head.startswith(magic))
-    if head.startswith(b"PK\3\4"):
+    if head.startswith((b"PK\3\4", b"#!")):  # a zipapp or a PEX file has a line before it
         with zipfile.ZipFile(file) as archive:
             yield from map(archive.open, archive.infolist())
     elif head[257:262] == b"ustar":

@@ -18,6 +18,7 @@ _SHORTEST_CREDENTIAL = 8
 _LOGIN = re.compile(r"://([^/\s:]*)(?::([^/\s]*))?@")
 _SHORTEST_BARE_TOKEN = 20  # in the place of a user's name
 _AUTHORIZATION = re.compile(r"authorization: *\w+ +([^\s\"']+)", re.IGNORECASE)
+_IN_QUERY = re.compile(r"[?&][\w-]*(?:token|secret|password|key)=([^\s&#\"']+)", re.IGNORECASE)
 _LABEL = re.compile(r"\*\*\*([\w.]+)\*\*\*")
 # A record's other fields are names, so that a new field can never make two things one.
 _PROSE = {
@@ -68,7 +69,7 @@ class Mask:
 
     def add_logins(self, settings: str) -> None:
         """Those in addresses and in HTTP headers."""
-        found = _AUTHORIZATION.findall(settings)
+        found = _AUTHORIZATION.findall(settings) + _IN_QUERY.findall(settings)
         for user, password in _LOGIN.findall(settings):
             found += [password, user] if len(user) >= _SHORTEST_BARE_TOKEN else [password]
         for login in found:

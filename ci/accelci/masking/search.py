@@ -54,6 +54,11 @@ def forms_of(secret: str, shortest_line: int) -> list[bytes]:
         *(in_markup.replace("&#x27;", apostrophe) for apostrophe in ("&#x27;", "&#39;", "&apos;", "'")),
         *(raw.hex(), raw.hex().upper()),
     ]
+    # Encoded twice: a request's body in a traceback or in a JSON log, and an address in the query of another.
+    in_json = json.dumps(secret)[1:-1]
+    texts += [repr(in_json)[1:-1], json.dumps(in_json)[1:-1], *(quote(text, safe="") for text in in_urls)]
+    texts.append(re.sub("[<>&]", lambda sign: f"\\u{ord(sign[0]):04x}", in_json))  # as Go writes it
+    texts.append(in_markup.replace("&#x27;", "&#39;").replace("&quot;", "&#34;"))  # as Go and Jinja do
     for text in _in_base64(raw):
         texts += [text, text.replace("+", "-").replace("/", "_"), quote(text, safe="")]
     texts += [line for line in map(str.strip, secret.splitlines()) if len(line) >= shortest_line]

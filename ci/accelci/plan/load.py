@@ -52,7 +52,9 @@ def load_plan(file: Path, selection: Selection, *, done: Collection[str] = (), t
     cells = _in_order(cells, loader.needs)
     for name in sorted({name for cell in cells for name in cell.runner.secrets}):  # local tests inherit them all
         MASK.add(os.environ.get(name, ""), name)
-    MASK.add_logins(git_or_none(file.parent, "config", "--list") or "")  # a local test can print the clone's
+    MASK.add_logins(settings := git_or_none(file.parent, "config", "--list") or "")  # a local test can print them
+    if "\nsubmodule." in settings and trusted_ref is None:
+        MASK.add_logins(git_or_none(file.parent, "submodule", "foreach", "--recursive", "git config --list") or "")
     # From here on, a cell has the name under which it is stored.
     cells = [replace(cell, info=replace(cell.info, name=MASK.name(cell.name))) for cell in cells]
     own_files = {MASK.name(name): files for name, files in loader.own_files.items()}

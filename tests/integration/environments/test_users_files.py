@@ -74,6 +74,7 @@ def test_no_login_of_the_clone_is_packed_for_a_container(project, tmp_path):
     project.write("code.py", "")
     commit = project.commit()
     project.git("-c", "protocol.file.allow=always", "submodule", "add", project.root, "lib")
+    project.git("clone", "--bare", project.root, "mirror")
     settings = {
         "remote.origin.url": "https://SECRET@git.invalid/o/r.git",
         "remote.origin.pushurl": "https://me:SECRET@git.invalid/o/r.git",
@@ -91,6 +92,7 @@ def test_no_login_of_the_clone_is_packed_for_a_container(project, tmp_path):
     for key, value in settings.items():
         project.git("config", key, value)
         project.git("-C", "lib", "config", key, value)
+        project.git("-C", "mirror", "config", key, value)
     for name in ("logins", ".git/more.config", ".git/FETCH_HEAD", ".git/hooks/pre-push", ".git/logs/HEAD"):
         project.write(name, "# SECRET")
     with (tmp_path / "source.tar").open("wb") as archive:
@@ -104,4 +106,5 @@ def test_no_login_of_the_clone_is_packed_for_a_container(project, tmp_path):
     project.root = tmp_path / "copy" / project.root.relative_to("/")
     assert project.git("rev-parse", "HEAD") == project.git("-C", "lib", "rev-parse", "HEAD") == commit
     assert project.git("remote", "get-url", "origin") == "https://git.invalid/o/r.git"
-    assert project.git("status", "--porcelain").splitlines() == ["A  .gitmodules", "A  lib"]
+    assert project.git("status", "--porcelain").splitlines() == ["A  .gitmodules", "A  lib", "?? mirror/"]
+    assert project.git("-C", "mirror", "rev-parse", "HEAD") == commit

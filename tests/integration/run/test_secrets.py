@@ -126,3 +126,11 @@ def test_a_later_run_says_why_it_lacks_a_withheld_artifact(project):
     project.accelci("run", "--suite", "make", "--out", "first").expect(0)
     later = project.accelci("run", "--suite", "use", "--with", "first").expect(1)
     assert "env.txt of make/box held a secret" in later.test("artifacts")["message"]
+
+
+def test_the_login_of_a_submodule_is_masked(project):
+    project.workflow({"unit": {"kind": "command", "command": "git -C lib remote get-url origin"}})
+    project.commit()
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", project.root, "lib")
+    project.git("-C", "lib", "remote", "set-url", "origin", "https://me:made-up-login@git.invalid/r")
+    assert project.accelci("run").expect(0).log("unit") == "https://me:***@git.invalid/r\n"

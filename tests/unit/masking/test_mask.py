@@ -48,6 +48,10 @@ TEXT_ENCODINGS = [
     lambda text: quote(text, safe=""),
     lambda text: repr(text.encode()),
     lambda text: json.dumps(text, ensure_ascii=False),
+    lambda text: repr(json.dumps(text)),
+    lambda text: json.dumps(json.dumps(text)),
+    lambda text: quote(quote(text, safe=""), safe=""),
+    lambda text: json.dumps(text).replace("<", "\\u003c").replace(">", "\\u003e").replace("&", "\\u0026"),
     lambda text: text.encode().hex(),
     lambda text: text.encode().hex(" ").upper(),
 ]
@@ -95,6 +99,8 @@ def test_logins_in_git_settings_are_secrets_and_user_names_are_not():
         f"remote.b.url=ssh://developer@git.example/o/r\nhttp.extraheader=AUTHORIZATION: basic {header}"
     )
     assert MASK.text(f"pass/word pass%2Fword {TOKEN} {header} developer") == "*** *** *** *** developer"
+    MASK.add_logins(f"remote.c.url=https://git.example/r?ref=developer&private_token={OTHER}")
+    assert MASK.text(f"{OTHER} developer") == "*** developer"
 
 
 def test_masked_names_stay_apart_and_lead_back_to_their_tests():
@@ -143,8 +149,13 @@ def tarred(data):
     return packed.getvalue()
 
 
+def zipapp(data):
+    return b"#!/usr/bin/python3\n" + zipped(data)
+
+
 @pytest.mark.parametrize(
-    "pack", [bytes, gzip.compress, bz2.compress, lzma.compress, zipped, tarred, lambda data: tarred(zipped(data))]
+    "pack",
+    [bytes, gzip.compress, bz2.compress, lzma.compress, zipped, zipapp, tarred, lambda data: tarred(zipped(data))],
 )
 def test_a_file_is_searched_across_blocks_and_inside_archives(pack, monkeypatch):
     monkeypatch.setattr(files, "_BLOCK", 512)
