@@ -1,19 +1,24 @@
 """`accelci shell`: a run of one cell in which a shell takes the place of the tests."""
 
 import contextlib
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from accelci.app.execute import prepare_run, run_plan
 from accelci.app.workspace import Workspace
+from accelci.backends.source import NOT_SOURCE
 from accelci.dispatch.jobs import CustomJob
 from accelci.dispatch.options import Options
 from accelci.dispatch.run import Cancellation
 from accelci.errors import MachineError, UsageError
 from accelci.events import Emit
+from accelci.git import GitError, git_bytes
 from accelci.model import FAILURES, Run, Selection
 from accelci.names import first_match
-from accelci.plan.cells import Plan
-from accelci.results.folder import RunFolder
+from accelci.plan.cells import Cell, Plan
+from accelci.results.folder import RunFolder, new_run_id
+from accelci.results.state import state_folder
 from accelci.results.verdict import exit_status
 from accelci.suites.base import LeaseContext
 
@@ -29,7 +34,12 @@ def open_shell(
     plan = workspace.plan(Selection(cells=(cell,), tests=tuple(tests)), done)
     statuses: list[int] = []
     host = _last_host(latest, cell, tests)
-    job = CustomJob(plan.selected[-1].name, lambda context: statuses.append(session(context)), host)
+
+    def in_lease(context: LeaseContext) -> None:
+        with _keeping_edits(context, plan.selected[-1]):
+            statuses.append(session(context))
+
+    job = CustomJob(plan.selected[-1].name, in_lease, host)
     run = run_plan(prepare_run(workspace, plan, Options(custom_job=job), "shell"), Cancellation(), listener)
     if statuses or run.verdict == "cancelled":
         return statuses[0] if statuses else exit_status(run)
@@ -37,6 +47,32 @@ def open_shell(
     if not causes:
         raise UsageError(f"{cell} has no test that matches {tests[0]!r}")
     raise MachineError(f"no shell could be opened. {causes[-1]}")
+
+
+@contextlib.contextmanager
+def _keeping_edits(context: LeaseContext, cell: Cell) -> Iterator[None]:
+    """A copy of the source goes when the shell ends, so what was written there is brought out first."""
+    copy, checkout = context.suite.source, cell.suite.source
+    if cell.runner.backend == "local" and copy == checkout:
+        yield
+        return
+    before = context.agent.list_files(copy, ["*", ".*"])
+    yield
+    after = context.agent.list_files(copy, ["*", ".*"])
+    # The names come from where the code under test runs.
+    unwanted = {"/", "..", ".git", *NOT_SOURCE}
+    names = {name for name in after if after[name] != before.get(name) and unwanted.isdisjoint(Path(name).parts)}
+    with contextlib.suppress(GitError):  # it ignores none of them, or there is no repository
+        ignored = git_bytes(checkout, ["check-ignore", "-z", "--stdin"], os.fsencode("\0".join(names)))
+        names -= {*os.fsdecode(ignored).split("\0")}
+    if names:
+        folder = state_folder() / "edits" / new_run_id()
+        folder.mkdir(0o700, parents=True)
+        for name in names:
+            context.agent.get(copy / name, folder / name)
+            (folder / name).chmod(after[name][0] & 0o755 | 0o600)
+        text = f"The shell worked in a copy of the source. The {len(names)} file(s) that it changed are in {folder}"
+        context.record.notice("info", text)
 
 
 def _latest_run() -> Run | None:
