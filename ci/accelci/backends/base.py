@@ -76,6 +76,7 @@ class WorkspaceSpec:
 
     key: str = ""  # empty for cells that build and hand on nothing: on `local`, they run in place
     outputs: tuple[Path, ...] = ()  # the globs of the results and artifacts that will be written there
+    hands_on: bool = False  # whether another cell gets its artifacts, which makes it a build of sorts
 
 
 def placed(copy: Path, path: Path) -> Path:

@@ -50,7 +50,7 @@ class LocalBackend:
         with folder_cache.writing():
             if spec.key:
                 key = context.key(spec.key, suite.source, found, suite.requirements, suite.setup, suite.refresh)
-                make = partial(make_workspace, key, suite, spec.outputs, context, task)
+                make = partial(make_workspace, key, suite, spec, context, task)
                 workspace = context.once(("workspace", key), task, make)
                 launcher = replace(plain, workspace=workspace, checkout=suite.source, tree=workspace.parent.name)
             if found and (suite.requirements or suite.setup or suite.build):

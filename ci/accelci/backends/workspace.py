@@ -7,14 +7,14 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from accelci.agent.guard import remove_folder
 from accelci.backends import folder_cache
 from accelci.backends import source as source_tree
-from accelci.backends.base import BackendContext, Task, placed
+from accelci.backends.base import BackendContext, Task, WorkspaceSpec, placed
 from accelci.backends.git_data import CONFIGS
 from accelci.config.settings import Suite
 from accelci.errors import MachineError
@@ -23,13 +23,18 @@ _PLACE_BOUND = re.compile(rb"(?im)^[ \t]*(worktree|bare)[ \t]*=.*\n?")  # git wo
 _Globs = Collection[tuple[str, ...]]  # each in its parts
 
 
-def make_workspace(key: str, suite: Suite, outputs: Collection[Path], context: BackendContext, task: Task) -> Path:
-    """`outputs` are the globs of what will be written there. It goes when the context is closed."""
+def make_workspace(key: str, suite: Suite, spec: WorkspaceSpec, context: BackendContext, task: Task) -> Path:
+    """It goes when the context is closed."""
     folder = folder_cache.claim_slot("workspaces", key, f"a copy of {suite.source}")
     context.at_close.callback(remove_folder, str(folder))
     workspace = folder / "files"
     remove_folder(str(workspace))  # a killed run's
     tops = source_tree.tops_of(suite.source, suite.root)
+    unlinked = {*source_tree.run_outputs(context.run_folders), *(tops if suite.build else ())}
+
+    def left_out(path: Path) -> bool:
+        return path in unlinked or (spec.hands_on and _is_earlier_build(path, suite))
+
     try:
         for top in tops if suite.build else [suite.source]:
             placed(workspace, top).mkdir(parents=True, exist_ok=True)
@@ -39,14 +44,20 @@ def make_workspace(key: str, suite: Suite, outputs: Collection[Path], context: B
         placed(workspace, suite.root).mkdir(parents=True, exist_ok=True)
         # `..` leads to the same neighbours. With no build, the suite tests what the user has built, so it sees that.
         above = next((at for at in suite.source.parents if (at / ".git").exists()), suite.source.parent)
-        left_out = {*source_tree.run_outputs(context.run_folders), *(tops if suite.build else ())}
         for start in [above] if suite.root.is_relative_to(above) else [above, suite.root]:
-            globs = {glob.relative_to(start).parts for glob in outputs if glob.is_relative_to(start)}
-            if start not in left_out:
+            globs = {glob.relative_to(start).parts for glob in spec.outputs if glob.is_relative_to(start)}
+            if not left_out(start):
                 _link_rest(start, workspace, globs, left_out)
     except OSError as error:
         raise MachineError(f"the source could not be copied: {error.filename}: {error.strerror}") from None
     return workspace.resolve()
+
+
+def _is_earlier_build(path: Path, suite: Suite) -> bool:
+    """setuptools and CMake would take old files and options from it. A prebuilt `root` is used as it is."""
+    if suite.source not in path.parents or suite.root.is_relative_to(path):
+        return False
+    return path.name == "build" or (os.path.exists(path / "CMakeCache.txt") and not (path / "CMakeLists.txt").exists())
 
 
 def _borrowing_objects(files: Mapping[Path, Path], workspace: Path) -> dict[Path, Path]:
@@ -79,11 +90,11 @@ def copy_files(files: Mapping[Path, Path], into: Path, task: Task) -> None:
             place.mkdir(parents=True, exist_ok=True)
 
 
-def _link_rest(folder: Path, workspace: Path, outputs: _Globs, left_out: Collection[Path]) -> None:
+def _link_rest(folder: Path, workspace: Path, outputs: _Globs, left_out: Callable[[Path], bool]) -> None:
     """Links to what was not copied. No link stands where an output will be written, or on the way there."""
     for entry in folder.iterdir() if os.access(folder, os.R_OK | os.X_OK) else ():
         place, below = placed(workspace, entry), {*_below(outputs, entry.name)}
-        if () in below or entry in left_out or entry.name in source_tree.NOT_SOURCE or place.is_symlink():
+        if () in below or left_out(entry) or entry.name in source_tree.NOT_SOURCE or place.is_symlink():
             continue
         # `**` is not followed into a link, which may be a loop, or into a virtual environment.
         whole = entry.is_symlink() or os.path.exists(entry / "pyvenv.cfg")

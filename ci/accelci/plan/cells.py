@@ -77,7 +77,8 @@ class Plan:
         build = suite.build, suite.root, runner.vendor, runner.env | suite.env, suite.caches
         key = digest_of(build, [other.name for other in suppliers], cell.name if outputs else None)
         received = [cell.place_for(other) / glob for other in suppliers for glob in other.suite.artifacts]
-        return WorkspaceSpec(key, (*outputs, *received))
+        hands_on = bool(suite.artifacts) and any(cell.info.suite in other.suite.needs for other in self.cells)
+        return WorkspaceSpec(key, (*outputs, *received), hands_on)
 
 
 @dataclass(frozen=True)

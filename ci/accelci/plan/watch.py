@@ -27,7 +27,8 @@ class SourceWatch:
 
     def __init__(self, revision: Revision, plan: Plan, ignore: Sequence[Path]) -> None:
         self._revision, self._top, self._ignore = revision, revision.top, [path.resolve() for path in ignore]
-        self._in_place = any(cell.runner.backend == "local" for cell in plan.selected)
+        local = (cell for cell in plan.selected if cell.runner.backend == "local")
+        self._in_place = any(not plan.workspace_of(cell).key for cell in local)
         self._commands = " ".join(f"{cell.suite.command} {cell.suite.build}" for cell in plan.selected)
         self._code = {name: content for name, content in revision.added.items() if _CODE.search(name)}
         self._before = {name: stamp_of(self._top / name) for name in (*revision.added, *revision.untracked)}

@@ -1,5 +1,8 @@
 """Cells whose builds or artifacts could be taken for each other's."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 BACKENDS = ["local", pytest.param("docker", marks=pytest.mark.engine)]
@@ -144,3 +147,29 @@ def test_a_cached_root_is_kept_and_has_the_same_path_in_the_next_run(project):
     project.workflow({"unit": command("cat ../CMakeLists.txt n", root="build", build="pwd >> n", caches=["."])})
     first = project.accelci("run").expect(0).log("unit")
     assert project.accelci("run").expect(0).log("unit") == first * 2
+
+
+def test_what_is_handed_on_is_not_made_from_an_old_build_folder(project):
+    suites = {
+        "pack": command("mkdir -p build out; touch build/new out/new; ls build/* out/* d*/* > all", artifacts=["all"]),
+        "use": command("cat all build/old", needs=["pack"]),
+    }
+    project.workflow(suites)
+    project.commit()
+    project.write(".git/info/exclude", "build\nout\ndata")
+    for name in ("build/old", "out/CMakeCache.txt", "data/input"):
+        project.write(name, "prebuilt")
+    assert logs(project.accelci("run").expect(0)) == {"use/box": ["build/new", "data/input", "out/new", "prebuilt"]}
+    assert not (project.root / "build/new").exists()
+
+
+def test_what_a_shell_edits_in_a_copy_is_kept_beside_the_checkout(anywhere):
+    anywhere.workflow({"unit": command("true", build="touch built")})
+    anywhere.write("ops.py", "N = 1")
+    anywhere.commit()
+    anywhere.write(".git/info/exclude", "*.o")
+    run = anywhere.accelci("shell", "-c", "echo 'N = 2' > ops.py; mkdir new; echo hi | tee new/.notes new/a.o; exit 7")
+    kept = Path(re.search("changed are in (.*)", run.expect(7).output)[1])
+    files = {str(file.relative_to(kept)): file.read_text() for file in kept.rglob("*") if file.is_file()}
+    assert files == {"ops.py": "N = 2\n", "new/.notes": "hi\n"}
+    assert anywhere.git("status", "--porcelain") == ""

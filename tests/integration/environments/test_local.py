@@ -181,3 +181,19 @@ def test_setup_runs_again_for_a_variable_or_a_path_that_it_names_but_not_for_a_j
     assert len(made("4")) == 3
     project.write("../flag", "")
     assert len(made("5")) == 4
+
+
+def test_setup_runs_again_for_what_a_glob_or_a_makefile_names(project):
+    globs = 'echo *.patch fixes/*.diff > "$VIRTUAL_ENV/seen"'
+    project.write("Makefile", 'all:\n\techo $(WANTED) > "$(VIRTUAL_ENV)/seen"')
+
+    def seen(setup, **env):
+        project.workflow({"unit": {"kind": "command", "setup": setup, "command": 'cat "$VIRTUAL_ENV/seen"'}})
+        return project.accelci("run", env=env).expect(0).log("unit").split()
+
+    assert seen(globs) == ["*.patch", "fixes/*.diff"]
+    project.write("a.patch", "")
+    assert seen(globs) == ["a.patch", "fixes/*.diff"]
+    project.write("fixes/b.diff", "")
+    assert seen(globs) == ["a.patch", "fixes/b.diff"]
+    assert seen("make -s", WANTED="2") == ["2"]

@@ -69,3 +69,11 @@ def test_a_cell_that_an_inherited_filter_narrowed_publishes_no_pass(project, git
     project.accelci("publish").expect(0)
     assert {request.body["state"] for request in github.requests} == {"pending", "error"}
     assert published() == {"error"}
+
+
+def test_a_file_that_no_cell_could_have_written_is_the_users(project, published):
+    # The absolute path stands for the user, who saves a file while the run goes.
+    project.workflow({"unit": {"kind": "command", "build": "true", "command": f"touch {project.root}/check.sh"}})
+    project.commit()
+    project.accelci("run").expect(0)
+    assert "which the commit lacks: check.sh" in project.accelci("run", "--publish").expect(2).output

@@ -5,6 +5,7 @@ those are its inputs, and it is used again only while they are the same. So must
 """
 
 import contextlib
+import fnmatch
 import os
 import re
 import shlex
@@ -77,7 +78,10 @@ class Recipe:
             self._read(file)
         self._texts = [suite.setup or "", *(line for lines in self._written.values() for line in lines)]
         for text in self._texts:  # it grows with the scripts that these name
-            named = (suite.root / word for word in words_of(expanded(text, {"ACCELCI_SOURCE": str(suite.source)})))
+            words = words_of(expanded(text, {"ACCELCI_SOURCE": str(suite.source)}))
+            named = [suite.root / word for word in words]
+            named += [folder / "setup.py" for folder in named]  # pip and make find these by themselves
+            named += [folder / "Makefile" for folder in (suite.root, *named) if "make" in words]
             scripts = {_script_in(path) for path in named if os.path.isfile(path) and self._in_source(path)}
             self._texts += sorted(scripts.difference(self._texts))
         self._named = list(self._local_paths())
@@ -163,8 +167,11 @@ class Recipe:
         return digest_of(commit, read, self._named_in_source(words), self._named_on_host(words))
 
     def _named_in_source(self, words: set[str]) -> object:
-        """Testing whether a path exists reads nothing. Only last names are compared, since a script can `cd`."""
-        names = {os.path.basename(word.rstrip("/")) for word in words}
+        """Testing whether a path exists reads nothing. Only single names are compared, since a script can `cd`."""
+        names = {name for word in words for name in word.split("/")}
+        # That a glob lists `root` is not among the inputs.
+        for glob in [name for name in names if re.search(r"[*?]", name) and re.search(r"\w", name)]:
+            names.update(fnmatch.filter(self._listings.get(self.suite.root, ()), glob))
         named = (folder / name for folder, listed in self._listings.items() for name in listed & names)
         return sorted(
             (self._relative(path), path.is_dir(), os.access(path, os.X_OK), path.is_file() and not path.stat().st_size)
