@@ -24,6 +24,7 @@ from accelci.errors import MachineError, UsageError
 from accelci.hosts.base import DEFAULT_ENGINE, Host
 from accelci.hosts.locks import LockFolder, Record
 from accelci.hosts.registry import default_host
+from accelci.report.write import own_reports
 from accelci.results.folder import LATEST, REPORTS, RunFolder
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -122,7 +123,7 @@ def _runs(live: Collection[str]) -> Iterator[CacheEntry]:
 
 def _remove_run(folder: RunFolder) -> bool:
     """Only what the run wrote. A file that someone put there stays, and so does its folder."""
-    reports = [folder.junit, folder.page, folder.results, folder.journal]
+    reports = [*reversed(own_reports(folder)), folder.journal]
     try:
         ended = max(file.stat().st_ctime for file in (folder.journal, folder.results) if file.is_file())
         for top in (folder.path / "logs", folder.path / "artifacts"):

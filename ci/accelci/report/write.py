@@ -32,10 +32,15 @@ def _free(path: Path) -> Path:
     return _free(path.with_suffix(f".accelci{path.suffix}"))
 
 
+def own_reports(folder: RunFolder) -> list[Path]:
+    """Where accelci's reports are, or would be written."""
+    return [_free(path) for path in (folder.results, folder.junit, folder.page)]
+
+
 def write_reports(run: Run, folder: RunFolder) -> None:
     """Writes each whole or not at all. One that cannot be written does not stop the others."""
     usual = folder.results, folder.junit, folder.page
-    free = folder.results, folder.junit, folder.page = _free(usual[0]), _free(usual[1]), _free(usual[2])
+    free = folder.results, folder.junit, folder.page = own_reports(folder)
     for path, other in zip(usual, free, strict=True):
         if other != path:
             standard_output().say(f"warning: accelci did not write {path}, so it stays. That report is in {other.name}")

@@ -173,3 +173,11 @@ def test_what_a_shell_edits_in_a_copy_is_kept_beside_the_checkout(anywhere):
     files = {str(file.relative_to(kept)): file.read_text() for file in kept.rglob("*") if file.is_file()}
     assert files == {"ops.py": "N = 2\n", "new/.notes": "hi\n"}
     assert anywhere.git("status", "--porcelain") == ""
+
+
+def test_a_prebuilt_ctest_folder_never_reads_an_older_file_in_place_of_an_artifact(project):
+    old = project.write("build/data", "old")
+    project.write("build/CTestTestfile.cmake", f"add_test(reads cat {old})")
+    make = command("echo new > build/data", artifacts=["build/data"])
+    project.workflow({"make": make, "unit": {"kind": "ctest", "root": "build", "needs": ["make"]}})
+    assert f"would read the older {old}" in project.accelci("run").expect(1).output

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from accelci.app import clean
 from accelci.results.folder import RunFolder
 from support.runs import RunBuilder
 
@@ -26,13 +27,15 @@ def test_a_latest_of_the_users_stays_and_the_newest_run_is_still_found(tmp_path,
     assert RunFolder.open(None).path.name == run
 
 
-def test_report_replaces_only_its_own_files(project):
+def test_report_and_clean_touch_only_their_own_files(project):
     folder = RunBuilder().tests({"t": "passed"}).end().save(project.root / "run")
     mine = [project.write(f"run/{name}", "mine") for name in ("junit.xml", "index.html", "results.json")]
     for _ in range(2):
         assert "Report: run/index.accelci.html" in project.accelci("report", "run").expect(0).output
     assert [file.read_text() for file in mine] == ["mine"] * 3
     assert len(list(folder.path.glob("*.accelci.*"))) == 3
+    assert clean._remove_run(RunFolder(folder.path))
+    assert {file for file in folder.path.rglob("*") if file.is_file()} == set(mine)
 
 
 @pytest.mark.parametrize("kind", ["junit", "ctest", "gtest"])

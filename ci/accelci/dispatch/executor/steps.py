@@ -26,6 +26,10 @@ _WITHHELD = (
     "Keep the secret out of that file, or run both cells in one new run."
 )
 _OUTSIDE = "the artifact {name} would be written to {place}, outside the cell's workspace. Give it another path."
+_SHADOWED = (
+    "the prebuilt CTest folder names the checkout's paths, so its tests would read the older {path}, "
+    "not the artifact. Remove that file, or give the suite a `build`."
+)
 
 
 def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts: Artifacts, target: Target) -> object:
@@ -111,7 +115,11 @@ def resolve_needs(recording: Recording, command: ResolveNeeds) -> NeedsResolved:
             if file is None:
                 return NeedsResolved(cell.name, verdicts, {}, _WITHHELD.format(name=name, supplier=supplier.name))
             offers.setdefault(cell.place_for(supplier) / name, []).append((supplier, file))
+    prebuilt = cell.suite.kind == "ctest" and not cell.suite.build and cell.runner.backend == "local"
+    prebuilt = prebuilt and cell.suite.root / "CTestTestfile.cmake" not in offers
     for path, ((best, file), *others) in offers.items():
+        if prebuilt and path.is_file() and not filecmp.cmp(file, path, shallow=False):
+            return NeedsResolved(cell.name, verdicts, {}, _SHADOWED.format(path=path))
         for mount in cell.runner.mounts:
             if path.is_relative_to(mount.target) and not cell.suite.source.is_relative_to(mount.target):
                 return NeedsResolved(cell.name, verdicts, {}, _OUTSIDE.format(name=path.name, place=mount.source))
