@@ -59,8 +59,8 @@ class Cluster:
     @contextmanager
     def start(cls):
         with ExitStack() as cleanup:
-            # Its addresses are fixed, so a second session of tests waits for the first.
-            fcntl.flock(cleanup.enter_context((image.CACHE / "cluster.lock").open("w")), fcntl.LOCK_EX)
+            # Its addresses are fixed, so a second session of tests waits for the first, from whichever checkout.
+            fcntl.flock(cleanup.enter_context(Path("/run/accelci-cluster.lock").open("w")), fcntl.LOCK_EX)
             yield cls(Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cluster-"))), cleanup)
 
     def __init__(self, folder, cleanup):
