@@ -28,7 +28,7 @@ from accelci.plan.cells import Cell
 from accelci.plan.shards import ShardTests
 from accelci.report.text import spelled
 from accelci.results.carry import CellInput, imported, inherited_skips
-from accelci.results.folder import RunFolder
+from accelci.results.folder import WITHHELD, RunFolder
 from accelci.results.verdict import Owed, owed
 
 _DIGEST = re.compile(r"(?:(?P<name>[\w][\w./:-]*)@)?sha256:[0-9a-f]{64}", re.ASCII)
@@ -72,6 +72,19 @@ class PreviousRun:
         raise UsageError(f"the run's workflow {typed} is not here. Start accelci in the folder that holds it.")
 
 
+def _suppliers_of_withheld(source: PreviousRun, planned: Mapping[str, Cell], due: Collection[str]) -> list[CellResult]:
+    """The passed cells that must run again, since `due` need an artifact that held a secret and was not kept."""
+    passed = [cell for cell in source.run.cells if cell.verdict == "passed" and cell.name in planned]
+    lacking = [cell for cell in passed if any(source.folder.artifacts(cell.name).rglob(f"*{WITHHELD}"))]
+    found, queue = list[CellResult](), [*due]
+    for name in queue:  # grows as it goes
+        needs = planned[name].suite.needs
+        more = [cell for cell in lacking if planned[cell.name].info.suite in needs and cell not in found]
+        found += more
+        queue += (cell.name for cell in more)
+    return found
+
+
 class Rerun:
     """Owns the choice of what runs again and what is carried over. `planned` is the new run."""
 
@@ -90,6 +103,8 @@ class Rerun:
         ]:
             raise UsageError(f"{workflow} has no cell {gone[0]!r}, which is to be run again. Start a new run instead.")
         left = {each.name: owed(each, planned[each.name].info, earlier) for each in unfinished if each.name in planned}
+        for cell in _suppliers_of_withheld(source, planned, left):
+            left[cell.name] = owed(cell, planned[cell.name].info, earlier)
         # A job's untracked files, such as what it downloaded, are no part of the commit.
         digest = earlier.source_digest if source.target and not earlier.dirty else workspace.revision.digest
         new_cells = planned.keys() - {cell.name for cell in earlier.cells}

@@ -134,3 +134,12 @@ def test_the_login_of_a_submodule_is_masked(project):
     project.git("-c", "protocol.file.allow=always", "submodule", "add", project.root, "lib")
     project.git("-C", "lib", "remote", "set-url", "origin", "https://me:made-up-login@git.invalid/r")
     assert project.accelci("run").expect(0).log("unit") == "https://me:***@git.invalid/r\n"
+
+
+def test_a_rerun_makes_a_withheld_artifact_again(project):
+    make = {"kind": "command", "command": 'echo "$A_TOKEN" >env.txt', "artifacts": ["env.txt"]}
+    use = {"kind": "command", "command": 'test -s env.txt && test -n "$MENDED"', "needs": ["make"]}
+    project.workflow({"make": make, "use": use})
+    project.env |= planted("A_TOKEN")
+    project.accelci("run").expect(1)
+    assert project.accelci("rerun", env={"MENDED": "1"}).expect(0).outcomes() == {"make": "passed", "use": "passed"}
