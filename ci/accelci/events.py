@@ -21,6 +21,7 @@ from accelci.model import (
     Share,
     SkipReason,
     TestResult,
+    TestWarning,
     Withheld,
 )
 
@@ -72,6 +73,15 @@ class CellScoped(_Event):
     scope: Scope
     matched: tuple[str, ...] = ()  # as in `Session`
     carries: bool = False  # it leaves out tests that an earlier run has answered
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ListingWarned(_Event):
+    """What the test tool warned of as it listed the cell, if anything. A tool that reports no warnings sends none."""
+
+    event: Literal["listing_warned"] = "listing_warned"
+    cell: str
+    warnings: tuple[TestWarning, ...]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -257,6 +267,7 @@ Event = (
     | DevicesFound
     | CellListed
     | CellScoped
+    | ListingWarned
     | CellSharded
     | WorkerStarted
     | WorkerEnded

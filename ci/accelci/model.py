@@ -49,6 +49,27 @@ class Case:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Property:
+    """What a test recorded of itself, as with pytest's `record_property`. A name can come several times."""
+
+    name: str
+    value: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TestWarning:
+    """A warning that the test tool reported, and how often."""
+
+    __test__ = False
+
+    category: str
+    message: str
+    file: str = ""  # relative to the source, where it lies within it
+    line: int = 0
+    count: int = 1
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Attempt:
     """One execution of a test. `not_run` means that the machine or a stop cut it short: it proves nothing."""
 
@@ -68,6 +89,9 @@ class Attempt:
     shared_teardown: bool = False  # it failed as a shared fixture ended, so a pass by itself would prove nothing
     skip_files: tuple[str, ...] = ()  # if it skipped: the test's file and those that skip it, within the repository
     by_mark: bool = False  # skipped by a mark, by `importorskip` or in the listing, so no other test is the cause
+    xfail: Literal["xfailed", "xpassed"] | None = None  # it was expected to fail, and is `skipped` or `passed`
+    properties: tuple[Property, ...] = ()
+    warnings: tuple[TestWarning, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -146,6 +170,7 @@ class Session:
     complete: bool = False  # it ran its whole scope itself, and its workers were seen to end
     cut_short: bool = False  # it was stopped or killed, maybe before it could run a doubtful skip again
     unpassed: tuple[str, ...] = ()  # tests that had failed or not run; kept only where another test skipped itself
+    warnings: tuple[TestWarning, ...] | None = None  # those of its listing; None where it records no warnings at all
 
     @classmethod
     def of(cls, run: "RunInfo", cell: str) -> "Session":
@@ -303,6 +328,15 @@ class VersionChange:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class NewWarning:
+    """A warning whose text the cell did not give in the baseline."""
+
+    cell: str
+    category: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Comparison:
     """All that was found by comparing a run with its baseline."""
 
@@ -311,6 +345,7 @@ class Comparison:
     changes: tuple[Change, ...] = ()
     versions: tuple[VersionChange, ...] = ()
     skips_at_times: dict[str, dict[str, int]] = field(default_factory=dict)  # by cell and test: for how many more runs
+    new_warnings: tuple[NewWarning, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

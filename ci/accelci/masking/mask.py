@@ -23,7 +23,7 @@ _LABEL = re.compile(r"\*\*\*([\w.]+)\*\*\*")
 # A record's other fields are names, so that a new field can never make two things one.
 _PROSE = {
     *("message", "details", "text", "reason", "why", "advice", "fault", "process", "leaks", "facts", "versions"),
-    *("warnings", "warning_causes", "before", "now", "remedy"),
+    *("warnings", "warning_causes", "before", "now", "remedy", "value"),
 }
 # Git, GitHub and later commands go by these, and no test can write them.
 _KEPT = {

@@ -24,6 +24,7 @@ from accelci.model import (
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.report.text import duration, one_line, place, plural, shell_word, spelled
 from accelci.results.verdict import NEW_SKIPS, blocks
+from accelci.results.warnings import WarningGroup
 
 NEVER_GROUPED = 10
 CAUSES_IN_FULL = 20
@@ -31,12 +32,14 @@ LISTED = 20
 SAME_CAUSE_LISTED = 5
 _KINDS = {
     "passed": "passed",
+    "xpassed": "xpassed",
     "flaky": "flaky",
     "failed": "failed",
     "error": "error",
     "muted": "failed but muted",
     "not_run": "not run",
     "skipped": "skipped",
+    "xfailed": "xfailed",
     "too_wide": "skipped as too wide",
     "disabled": "disabled",
 }
@@ -62,9 +65,11 @@ Language = Literal["en", "zh"]
 
 
 def kind_of(test: TestResult) -> str:
-    """Its outcome, but with muted failures and accelci's own skips set apart."""
+    """Its outcome, but with muted and expected failures and accelci's own skips set apart."""
     if test.muted and test.outcome in FAILURES:
         return "muted"
+    if test.attempts and (last := test.attempts[-1]).xfail and last.outcome == test.outcome:
+        return last.xfail
     return test.reason if test.outcome == "skipped" and test.reason in ("too_wide", "disabled") else test.outcome
 
 
@@ -140,6 +145,13 @@ def failed_attempts(test: TestResult) -> list[Attempt]:
 def attempt_in_words(attempt: Attempt) -> str:
     where = place(attempt.host, attempt.devices)
     return f"{attempt.outcome.replace('_', ' ')} after {duration(attempt.seconds)}{f' on {where}' if where else ''}"
+
+
+def warning_in_words(group: WarningGroup) -> str:
+    """How often it came, and where from."""
+    sources = [plural(len(group.tests), "test")] if group.tests else []
+    sources += ["collection"] if group.collecting else []
+    return f"{plural(group.count, 'time')}, in {' and '.join(sources)}"
 
 
 def details_of(attempt: Attempt) -> str:

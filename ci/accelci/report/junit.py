@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from junitparser import Element, Error, Failure, JUnitXml, Skipped, SystemOut, TestCase, TestSuite
+from junitparser import Element, Error, Failure, JUnitXml, Property, Skipped, SystemErr, SystemOut, TestCase, TestSuite
 from junitparser.xunit2 import FlakyError, FlakyFailure, RerunError, RerunFailure
 
 from accelci.model import FAILURES, Attempt, Run, TestResult
-from accelci.report.findings import attempt_in_words, cell_in_words, details_of, failed_attempts, why_not_run
+from accelci.report.findings import attempt_in_words, cell_in_words, details_of, failed_attempts, kind_of, why_not_run
 from accelci.report.text import ends_of, printable, shortened, spelled, utc
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
@@ -32,15 +32,29 @@ def junit_xml(run: Run, folder: RunFolder) -> Iterator[bytes]:
         suite.skipped = results.count(Skipped)
         suite.timestamp = utc(run.info.started, "%Y-%m-%dT%H:%M:%S")
         yield _start_tag(suite, results, sum(map(_seconds, tests)))
+        names = list(_distinct([test.id for test in tests]))
+        yield from _properties(tests, names)
         passed = TestCase(classname=cell)  # one for all: making an element costs more than writing it
-        for test, result, shown in zip(tests, results, _distinct([test.id for test in tests]), strict=True):
-            case = passed if test.outcome == "passed" else TestCase(classname=cell)
+        for test, result, shown in zip(tests, results, names, strict=True):
+            plain = test.outcome == "passed" and not any(each.warnings or each.xfail for each in test.attempts)
+            case = passed if plain else TestCase(classname=cell)
             case.name, case.time = shown, _time(_seconds(test))
             if case is not passed:
                 case.extend(list(_children(test, result, folder)))
             yield _xml(case) + b"\n"
         yield b"</testsuite>\n"
     yield b"</testsuites>\n"
+
+
+def _properties(tests: Sequence[TestResult], names: Sequence[str]) -> Iterator[bytes]:
+    """The schema allows none on a case, so they stand on the suite, as `TEST::NAME`."""
+    recorded = [(name, test.attempts[-1]) for name, test in zip(names, tests, strict=True) if test.attempts]
+    if any(attempt.properties for _, attempt in recorded):
+        yield b"<properties>\n"
+        for name, attempt in recorded:
+            for each in attempt.properties:
+                yield _xml(Property(f"{name}::{spelled(each.name)}", printable(each.value))) + b"\n"
+        yield b"</properties>\n"
 
 
 def _distinct(names: Sequence[str]) -> Iterator[str]:
@@ -122,6 +136,11 @@ def _children(test: TestResult, result: _Result, folder: RunFolder) -> Iterator[
         yield retried
     if last and (output := _output(last, folder)):
         yield SystemOut(output)
+    if kind_of(test) == "xpassed":
+        yield SystemOut(_message(f"xpassed: {test.message}"))
+    if warnings := dict.fromkeys(each for attempt in test.attempts for each in attempt.warnings):
+        lines = (f"{each.file}:{each.line}: {each.category}: {each.message}" for each in warnings)
+        yield SystemErr(printable(ends_of("\n".join(lines), _DETAILS_CHARACTERS)))
 
 
 def _kind_and_message(test: TestResult) -> tuple[str, str]:
@@ -131,6 +150,8 @@ def _kind_and_message(test: TestResult) -> tuple[str, str]:
         return "flaky", f"passed only on a retry, and fail_on_flaky is set: {test.message}"
     if test.muted and test.outcome in FAILURES:
         return "muted", f"muted: {test.message}"
+    if kind_of(test) == "xfailed":
+        return "pytest.xfail", test.message  # as in pytest's own file, which readers know
     return test.reason or test.outcome, test.message
 
 

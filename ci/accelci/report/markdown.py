@@ -15,6 +15,7 @@ from accelci.report import findings
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest, Findings
 from accelci.report.text import duration, one_line, place, plural, printable, spelled
 from accelci.results.folder import RunFolder
+from accelci.results.warnings import WarningGroup, warning_groups
 
 # Parsers stop counting backticks somewhere, so no run of them may call for a very long delimiter.
 _LONG_RUN = re.compile(r"`{16}(?=`)")
@@ -84,6 +85,7 @@ def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | 
         _list("Flaky: passed on a retry", found.flaky, in_brief, small),
         _list("Muted failures", found.muted, in_brief, small),
         _list("Used to run, now skipped", now_skipped, _with_excuse, small),
+        _list("New warnings from the tests", [each for each in warning_groups(run) if each.new_in], _warned, small),
         _list("Warnings", run.warnings, lambda warning: code(one_line(warning, 1000), 1000), small),
     ]
     matrix = _matrix(run, room // 4)
@@ -166,6 +168,10 @@ def _named(cell: str, test: str) -> str:
 
 def _with_excuse(change: Change) -> str:
     return ": ".join(filter(None, [_named(change.cell, change.test), findings.excuse_in_words(change)]))
+
+
+def _warned(group: WarningGroup) -> str:
+    return f"{code(one_line(f'{group.first.category}: {group.first.message}'))}: {findings.warning_in_words(group)}"
 
 
 def _quarantined(card: Quarantine) -> str:

@@ -14,6 +14,7 @@ from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_
 from accelci.report.output import standard_output
 from accelci.report.text import duration, one_line, place, plural, printable, shortened, spelled, table
 from accelci.results.folder import RunFolder
+from accelci.results.warnings import WarningGroup, warning_groups
 
 _Item = TypeVar("_Item")
 
@@ -62,6 +63,11 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
         yield from _section(title, changes, _change, LISTED if kind == "now_skipped" else _CHANGES_LISTED)
     versions = [f"{v.cell} on {v.host}: {v.name} {v.before} -> {v.now}" for v in run.comparison.versions]
     yield from _section("Versions that differ from the baseline", versions, one_line)
+    warned = warning_groups(run)
+    yield from _section("New warnings from the tests", [each for each in warned if each.new_in], _warning)
+    yield from _section(
+        "Warnings from the tests", [each for each in warned if not each.new_in], _warning, _CHANGES_LISTED
+    )
     yield from _section("Quarantined cards", run.quarantines, _quarantine)
     yield from _section("Warnings", run.warnings, lambda warning: one_line(warning, 1000))
     yield ""
@@ -116,6 +122,10 @@ def _change(change: Change) -> str:
     if change.seconds is None or change.seconds_before is None:
         return name
     return f"{name}: {duration(change.seconds_before)} -> {duration(change.seconds)}"
+
+
+def _warning(group: WarningGroup) -> str:
+    return f"{one_line(f'{group.first.category}: {group.first.message}', 300)} ({findings.warning_in_words(group)})"
 
 
 def _quarantine(card: Quarantine) -> str:

@@ -108,7 +108,7 @@ class Tally:
         if event.final:
             if attempt.outcome == "passed" and self.repeat == 1 and event.test in cell.retried:
                 cell.retried[event.test] = "flaky"
-            self._settle(cell, event.test, attempt.outcome)
+            self._settle(cell, event.test, attempt.xfail or attempt.outcome)
 
     def _settle(self, cell: CellTally, test: str, kind: str) -> None:
         if planned := cell.waiting.pop(test, None):

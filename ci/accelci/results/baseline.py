@@ -46,6 +46,7 @@ class CellBaseline:
     record: Callable[[str], Sequence[BaselineResult]]  # a test's latest results, oldest first
     skips_at_times: Mapping[str, int]  # tests that were seen to, each with the number of runs for which that counts
     recently_flaky: Container[str] = ()  # tests whose flakiness is forgotten unless this run's labels keep it
+    warnings: Container[str] | None = None  # the digests of its warnings; None where they were not recorded
 
 
 BaselineSource = Callable[[CellResult], CellBaseline | None]

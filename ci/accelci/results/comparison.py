@@ -14,6 +14,7 @@ from accelci.model import (
     ChangeKind,
     Comparison,
     Label,
+    NewWarning,
     Run,
     TestResult,
     VersionChange,
@@ -29,6 +30,7 @@ from accelci.results.baseline import (
 )
 from accelci.results.skips import NewSkips, Standing, is_unaccepted, remembered, standing_finding
 from accelci.results.verdict import NEW_SKIPS, is_new_skips, is_whole, may_hide_tests
+from accelci.results.warnings import digest_of, digests_of, new_warnings
 
 _SLOWER_TIMES = 2.0
 _SLOWER_SECONDS = 2.0
@@ -75,7 +77,9 @@ class RunBaseline:
 
         recently_flaky = {test for test in latest if any(result.outcome == "flaky" for result in record(test))}
         at_times = self._run.comparison.skips_at_times.get(held.name, {})
-        return CellBaseline(self._baseline, latest, is_whole(held), held.versions, record, at_times, recently_flaky)
+        return CellBaseline(
+            self._baseline, latest, is_whole(held), held.versions, record, at_times, recently_flaky, digests_of(held)
+        )
 
     def _only_foreign_cell(self, cell: CellResult) -> CellResult | None:
         """Another tool's cell is named after its file, and `before.xml` is the baseline of `after.xml`."""
@@ -93,6 +97,7 @@ def compare(run: Run, past: BaselineSource | None) -> Comparison:
     labels: list[Label] = []
     changes: list[Change] = []
     versions: list[VersionChange] = []
+    warnings: list[NewWarning] = []
     skips_at_times: dict[str, dict[str, int]] = {}
     for cell in run.cells:
         before = past(cell) if past else None
@@ -104,6 +109,7 @@ def compare(run: Run, past: BaselineSource | None) -> Comparison:
             baseline = baseline or before.baseline
             changes += (*skips, *_changes(cell, before, {skip.test for skip in skips}))
             versions += _version_changes(cell, before)
+            warnings += new_warnings(cell, before)
             if tests := remembered(skips, before):
                 skips_at_times[cell.name] = tests
     return Comparison(
@@ -111,6 +117,7 @@ def compare(run: Run, past: BaselineSource | None) -> Comparison:
         labels=tuple(labels),
         changes=tuple(changes),
         versions=tuple(versions),
+        new_warnings=tuple(warnings),
         skips_at_times=skips_at_times,
     )
 
@@ -155,8 +162,11 @@ def _from_inputs(run: Run, own: Comparison, compared: Sequence[Comparison]) -> C
     skips_at_times: dict[str, dict[str, int]] = {}
     for cell, tests in (pair for comparison in compared for pair in comparison.skips_at_times.items()):
         skips_at_times.setdefault(cell, {}).update(tests)
+    warnings = {(each.cell, digest_of(each.message)): each for found in compared for each in found.new_warnings}
+    given = {(cell.name, digest) for cell in run.cells if warnings for digest in digests_of(cell) or ()}
     return Comparison(
         baseline=compared[-1].baseline,
+        new_warnings=tuple(warning for key, warning in warnings.items() if key in given),
         labels=tuple(labels),
         changes=tuple(changes.values()),
         versions=tuple(dict.fromkeys(change for comparison in compared for change in comparison.versions)),

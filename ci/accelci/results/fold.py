@@ -216,6 +216,9 @@ class RunFold:
                 cell = self._cells[event.cell]
                 cell.session = replace(cell.session, scope=event.scope, matched=event.matched)
                 cell.carries = event.carries
+            case events.ListingWarned():
+                cell = self._cells[event.cell]
+                cell.session = replace(cell.session, warnings=event.warnings)
             case events.CellSharded():
                 cell = self._cells[event.cell]
                 cell.session = replace(cell.session, shares=event.shares, partial=event.partial)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, Protocol
 from accelci.agent.wire import Message
 from accelci.config.pipelines import with_checked_pipes
 from accelci.config.settings import NameList, Suite
-from accelci.model import Attempt
+from accelci.model import Attempt, TestWarning
 from accelci.protocol.client import AgentClient, JobMessage
 from accelci.suites.endings import Ending, wait_for
 from accelci.suites.narrowing import narrowing_variable
@@ -44,6 +44,8 @@ class Recorder(Protocol):
 
     def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None: ...
 
+    def listing_warned(self, warnings: Sequence[TestWarning]) -> None: ...
+
     def leaked(self, test: str, process: str) -> None: ...
 
     def notice(self, level: Literal["info", "warning"], text: str) -> None:
@@ -63,6 +65,7 @@ class LeaseContext:
     env: Mapping[str, str]  # the whole environment of a test
     width: int
     ports: range
+    image_path: str = ""  # the part of `PYTHONPATH` that the image sets
     prewarmed: JobMessage | None = field(init=False, default=None)  # what the process that waits for tests collected
 
     def spawn(

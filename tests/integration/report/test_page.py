@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from accelci import events
-from accelci.model import Case, Selection
+from accelci.model import Baseline, Case, Comparison, NewWarning, Property, Selection, TestWarning
 from accelci.report.write import write_reports
 from accelci.results.folder import RunFolder
 from support.runs import RunBuilder, attempt, cell
@@ -154,3 +154,24 @@ def test_both_languages_have_the_same_phrases_with_the_same_figures():
 
     assert len(phrases("english")) > 100
     assert phrases("english") == phrases("chinese")
+
+
+def test_warnings_properties_and_expected_failures(tmp_path, show):
+    fallback, old = (TestWarning(category="UserWarning", message=text, count=2) for text in ("<b>to CPU</b>", "old"))
+    tests = {
+        "a": attempt("passed", warnings=(old, fallback), properties=(Property(name="loss", value="<i>0.5"),)),
+        "b": attempt("skipped", warnings=(old,), xfail="xfailed"),
+        "c": attempt("passed", xfail="xpassed"),
+    }
+    new = NewWarning(cell="unit/box", category="UserWarning", message=fallback.message)
+    comparison = Comparison(baseline=Baseline(source="run", run="r0"), new_warnings=(new,))
+    builder = RunBuilder().tests(tests).end().add(events.RunCompared(comparison=comparison, lineage=None))
+    page = show(page_of(builder, tmp_path))
+    expect(page.locator(".hero")).to_contain_text("1 xpassed, 1 passed, 1 xfailed")
+    expect(page.locator("article h3")).to_have_text(["<b>to CPU</b>"])
+    page.keyboard.press("9")
+    expect(page.locator("article header")).to_contain_text(["new warningUserWarning · 2 times", "4 times"])
+    page.locator("input").fill("old")
+    expect(page.locator("a.item")).to_have_text(["a", "b"])
+    page.locator("a.item").first.click()
+    expect(page.locator("dialog section")).to_contain_text(["loss = <i>0.5", "new warning UserWarning: <b>to CPU"])

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
-from accelci.model import Attempt, Case
+from accelci.model import Attempt, Case, Property, TestWarning
 from accelci.report.junit import junit_xml
 from accelci.report.text import printable, spelled
 from accelci.results.folder import RunFolder
@@ -24,6 +24,9 @@ attempts = st.builds(
     details=texts,
     host=texts,
     log=texts,
+    xfail=st.sampled_from([None, "xfailed", "xpassed"]),
+    properties=st.lists(st.builds(Property, name=texts, value=texts), max_size=2).map(tuple),
+    warnings=st.lists(st.builds(TestWarning, category=texts, message=texts, file=texts), max_size=2).map(tuple),
 )
 any_tests = st.dictionaries(texts, st.lists(attempts, max_size=3), max_size=6)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)

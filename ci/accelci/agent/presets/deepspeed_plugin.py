@@ -8,11 +8,12 @@ from typing import Any, Generator
 
 import pytest
 
-from ..pytest.records import CONVENTIONS
+from ..pytest.records import CONVENTIONS, timeout_of
 from ..wire import Message
 from . import removed_afterwards
 
 _PORTS = 16
+_NO_LIMIT_SECONDS = 7 * 86_400
 _ALONE = ("sequential", "seq_inference")
 
 
@@ -70,10 +71,18 @@ def _reuses_ranks(item: pytest.Item) -> bool:
     return bool(reuses) and os.environ.get("DS_DISABLE_REUSE_DIST_ENV") != "1"
 
 
+def _outlast_mark(item: pytest.Function) -> None:
+    """The harness's own limit must not cut a longer `timeout` mark short."""
+    own, harness = timeout_of(item), item.cls
+    if own and getattr(harness, "exec_timeout", None):
+        harness.exec_timeout = max(harness.exec_timeout, (own["seconds"] or _NO_LIMIT_SECONDS) + 60)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if isinstance(item, pytest.Function):
+            _outlast_mark(item)
             try:
                 item.stash[CONVENTIONS] = _conventions(item)
             except ValueError as error:

@@ -28,6 +28,7 @@ from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
 from ..wire import Message, clip
 from .records import DETAILS_BYTES, attempt_of, by_id, cause_of, describe, skip_reason, text_of
 from .skips import SkipTracer
+from .warning_log import WarningLog
 
 Wrapper = Generator[None, Any, None]
 
@@ -44,6 +45,7 @@ if int(pytest.__version__.split(".")[0]) < 7:
     sys.exit(f"accelci needs pytest 7 or newer where the tests run, and found {pytest.__version__}")
 
 _SKIPS = SkipTracer()  # before the first conftest, which may make marks
+_WARNINGS = WarningLog()
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -69,6 +71,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
         option.basetemp = os.path.join(option.basetemp, os.environ["ACCELCI_LEASE"])
     config.pluginmanager.register(_Worker(config, spec, asked, in_xdist_worker), "accelci")
     config.pluginmanager.register(_SKIPS, "accelci-skips")
+    config.pluginmanager.register(_WARNINGS, "accelci-warnings")
     outcome = yield
     # Failed tests are reported already, and may be muted or retried. So any status but 0 has another cause.
     if not outcome.excinfo and isinstance(outcome.get_result(), _Status):
@@ -173,7 +176,8 @@ class _Worker:
             return None
         expected: pytest.Item | None = None
         if self._files is None:
-            self._agent.send({"op": "ready", "has_session_hooks": _has_session_hooks(self._config)})
+            hooks = _has_session_hooks(self._config)
+            self._agent.send({"op": "ready", "has_session_hooks": hooks, "warnings": _WARNINGS.take()})
         while True:
             order = self._agent.receive()
             items = [self._items[name] for name in order.get("run", ())]
@@ -244,6 +248,7 @@ class _Worker:
     def _start(self) -> None:
         assert self._running
         self._reports, self._began = [], _now()
+        _WARNINGS.take()  # those of collecting, which the listing has reported
         if not self._announced:
             self._agent.send({"op": "started", "test": self._ids[self._running]})
         self._announced = False
@@ -252,7 +257,7 @@ class _Worker:
         assert self._running
         start = str(self._config.invocation_params.dir)
         attempt = attempt_of(self._reports, str(self._running.path), start)
-        attempt["seconds"] = _now() - self._began
+        attempt["seconds"], attempt["warnings"] = _now() - self._began, _WARNINGS.take()
         if attempt["outcome"] == "skipped":
             attempt["by_mark"] = _SKIPS.by_mark(self._running)
             attempt["skip_files"] = _SKIPS.of_test(self._running, attempt["message"])

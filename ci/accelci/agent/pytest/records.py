@@ -14,6 +14,8 @@ CONVENTIONS: Any = object()
 _MESSAGE_BYTES = 2000
 DETAILS_BYTES = 64 * 1024
 _MOST_CASES = 1000
+_MOST_PROPERTIES = 1000
+_VALUE_BYTES = 16 * 1024
 
 
 def _marked_width(item: pytest.Item) -> int | str | None:
@@ -34,11 +36,28 @@ def _xdist_group(item: pytest.Item) -> str | None:
     return mark and f"xdist_group {mark.args[0] if mark.args else mark.kwargs.get('name', 'default')}"
 
 
+def timeout_of(item: pytest.Item) -> Message | None:
+    """Its `timeout` mark, else pytest-timeout's default. A value that is no number is that plugin's to refuse."""
+    config, mark = item.config, item.get_closest_marker("timeout")
+    options = {**dict(zip(("timeout", "method", "func_only"), mark.args)), **mark.kwargs} if mark else {}
+    marked = options.get("timeout") is not None
+    try:
+        seconds = float(options["timeout"] if marked else getattr(config, "_env_timeout", None) or "")
+    except (TypeError, ValueError):
+        return None
+    return {
+        "seconds": seconds if seconds > 0 else 0,
+        "marked": marked,
+        "enforced": hasattr(config, "_env_timeout"),
+        "body_only": bool(options.get("func_only", getattr(config, "_env_timeout_func_only", False))),
+    }
+
+
 def describe(item: pytest.Item) -> Message:
     """`width` is missing or None where the suite's holds; tests of one `group` must share a process."""
     found: Message = {"file": str(item.path), **item.stash.get(CONVENTIONS, {})}
     try:
-        marked = {"width": _marked_width(item), "group": _xdist_group(item)}
+        marked = {"width": _marked_width(item), "group": _xdist_group(item), "timeout": timeout_of(item)}
     except ValueError as error:
         return {**found, "fault": str(error)}
     return {**found, **{key: value for key, value in marked.items() if value is not None}}
@@ -105,10 +124,28 @@ def _case(report: Any) -> Message:
     return {"name": name, "outcome": report.outcome, "message": skip_reason(report) if report.skipped else ""}
 
 
+def _properties(report: Any) -> list[list[str]]:
+    """As text, which is how pytest's own JUnit has them. Each report holds all that were recorded before it."""
+    pairs = [
+        pair if isinstance(pair, (tuple, list)) and len(pair) == 2 else ("", pair) for pair in report.user_properties
+    ]
+    kept = [[clip(_text(part), _VALUE_BYTES) for part in pair] for pair in pairs[:_MOST_PROPERTIES]]
+    return kept + ([["properties left out", str(len(pairs) - len(kept))]] if len(pairs) > len(kept) else [])
+
+
+def _text(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:  # the test has passed all the same
+        return object.__repr__(value)
+
+
 def attempt_of(reports: list[Any], test_file: str, start: str) -> Message:
     phases = [report for report in reports if not _is_subtest(report)]
     subtests = sorted(filter(_is_subtest, reports), key=lambda report: not _is_failure(report))
     attempt: Message = {"cases": [_case(report) for report in subtests[:_MOST_CASES]]}
+    if reports and reports[-1].user_properties:
+        attempt["properties"] = _properties(reports[-1])
     failures = [report for report in reports if _is_failure(report)]
     skips = [report for report in phases if report.skipped]
     if failures:
@@ -123,7 +160,12 @@ def attempt_of(reports: list[Any], test_file: str, start: str) -> Message:
             "message": prefix + cause_of(first),
             "details": clip("\n\n".join([*map(text_of, failures[:10]), *logs]), DETAILS_BYTES),
         }
+    expected = next((report for report in phases if hasattr(report, "wasxfail")), None)
+    if expected and expected.passed and not skips:
+        message = clip(f"expected to fail, but passed: {expected.wasxfail}".rstrip(": "), _MESSAGE_BYTES)
+        return {**attempt, "outcome": "passed", "xfail": "xpassed", "message": message}
     if skips:
+        attempt["xfail"] = "xfailed" if skips[0] is expected else None
         return {**attempt, "outcome": "skipped", "message": skip_reason(skips[0])}
     if subtests and all(report.skipped for report in subtests):
         return {**attempt, "outcome": "skipped", "message": "every subtest was skipped"}

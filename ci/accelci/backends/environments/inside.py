@@ -104,6 +104,15 @@ def layer(folder: str) -> None:
             os.chmod(wrapper, 0o755)
 
 
+def note_set_up() -> None:
+    """The modules that are installed here so far, so that they can be told from those of a later build."""
+    own = sysconfig.get_path("purelib")
+    names = (name if name.endswith(".py") else f"{name}/__init__.py" for name in os.listdir(own))
+    times = {name: int(os.path.getmtime(f"{own}/{name}")) for name in names if os.path.isfile(f"{own}/{name}")}
+    with open(os.path.join(sys.prefix, "accelci-set-up.json"), "w", encoding="utf-8") as file:
+        json.dump(times, file)
+
+
 def ensure_pip() -> None:
     if not importlib.util.find_spec("pip") and importlib.util.find_spec("ensurepip"):
         importlib.import_module("ensurepip").bootstrap(default_pip=True)

@@ -101,6 +101,7 @@ def _make_layer(plain: PodLauncher, task: Task, folder: Path, recipe: Recipe) ->
         builder.ask("layer", VENV)
         builder.enter(VENV)
         record = set_up(builder, recipe, _COPY, task)
+        builder.ask("note_set_up")
         # An editable install now leads to the pod's own source, and so to the commit under test.
         files.call("turn_into_links", _COPY, {str(placed(_COPY, top)): top for top in recipe.tops})
         files.changes(into=folder / _ARCHIVE)

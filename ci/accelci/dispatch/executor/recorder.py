@@ -12,7 +12,8 @@ from accelci.dispatch.executor.mailbox import Mailbox
 from accelci.dispatch.health.diagnosis import CardFault, DeviceLogs
 from accelci.dispatch.providers.base import Lease
 from accelci.dispatch.recording import Recording
-from accelci.model import FAILURES, Attempt
+from accelci.events import ListingWarned
+from accelci.model import FAILURES, Attempt, TestWarning
 from accelci.scheduler.resources import device_name
 from accelci.suites.base import LeaseContext
 
@@ -95,6 +96,9 @@ class WorkerRecorder:
             self.send_held()
         self._post(messages.StepFailed(self._id, step, attempt))
         self._exit_if_agent_restarted()
+
+    def listing_warned(self, warnings: Sequence[TestWarning]) -> None:
+        self._post(messages.Reported(ListingWarned(cell=self._id.cell, warnings=tuple(warnings))))
 
     def leaked(self, test: str, process: str) -> None:
         self._post(messages.ProcessLeaked(self._id, test, process))

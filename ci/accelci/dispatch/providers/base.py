@@ -139,6 +139,7 @@ class Lease(ABC):
         MASK.add_credentials(agent.environ)  # an image or a pod can have its own
         defaults = {"MASTER_ADDR": "127.0.0.1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
         env = agent.environ | defaults | self.vendor.log_variables(device_log_folder(agent)) | self._user_variables()
+        of_image = self.launcher.contained and "PYTHONPATH" not in self._user_variables()
         return LeaseContext(
             agent=agent,
             suite=self.target.cell.suite,
@@ -147,6 +148,7 @@ class Lease(ABC):
             env=env | self.launcher.environment(env),
             width=len(self.names),
             ports=self.ports[_TEST_PORTS],
+            image_path=agent.environ.get("PYTHONPATH", "") if of_image else "",
         )
 
     def test_variables(

@@ -17,7 +17,7 @@ from typing import Any, TypeVar, get_args
 from urllib.parse import quote
 
 from accelci.causes import Cause
-from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult
+from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult, TestWarning
 from accelci.report.card_time import Span, card_spans, seconds_by_use
 from accelci.report.findings import (
     CellTest,
@@ -34,12 +34,13 @@ from accelci.report.page.chinese import in_chinese
 from accelci.report.text import ends_of, one_line, place, shortened, spelled
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
+from accelci.results.warnings import warning_groups
 
 _PAGE_BYTES = 3_800_000  # of data; the page stays under 4 MB unless its names alone need more
 _LEAST_EXCERPT_BYTES = 1_000_000
 # Each after those whose constants it reads as it loads.
 _SCRIPTS = (
-    *("english", "chinese", "words", "dom", "address", "run", "parts", "output", "detail"),
+    *("english", "chinese", "words", "dom", "address", "run", "parts", "output", "detail", "warnings"),
     *("overview", "failures", "tests", "parity", "timeline", "changes", "versions", "main"),
 )
 _STYLES = ("theme", "frame", "parts", "views")
@@ -51,6 +52,8 @@ _OWN_LOG = re.compile(r"logs(/\w[\w.-]*)+", re.ASCII)
 _NAME_CHARACTERS = 2_000
 _MOST_ATTEMPTS = 20
 _MOST_CASES = 64
+_MOST_WARNINGS = 2_000
+_PROPERTY_CHARACTERS = 4_000_000  # in all
 _MOST_LINKS_OF_PASSES = 20_000
 
 Json = dict[str, Any]
@@ -183,6 +186,8 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "details": tests.details,
         "links": tests.links if len(tests.links) <= _MOST_LINKS_OF_PASSES else {},
         "changes": changes,
+        **_warnings(run),
+        **_properties(run),
         "versionChanges": [asdict(change) for change in comparison.versions],
         "quarantines": [
             (f"{place(each.host, [each.device])} ({spelled(each.vendor)})", one_line(each.reason), each.advice)
@@ -190,6 +195,41 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         ],
         "timeline": timeline_data(run),
     }
+
+
+def _warnings(run: Run) -> Json:
+    """A test is named by its place in the run."""
+    groups = warning_groups(run)
+    tests = ((cell.name, test.id) for cell in run.cells for test in cell.tests if groups)
+    numbers = {key: number for number, key in enumerate(tests)}
+    shown = [
+        {
+            "category": one_line(group.first.category),
+            "message": one_line(group.first.message, 1000),
+            "where": _where(group.first),
+            "count": group.count,
+            "tests": [numbers[key] for key in group.tests],
+            "collecting": [spelled(cell) for cell in group.collecting],
+            "newIn": [spelled(cell) for cell in group.new_in],
+        }
+        for group in groups[:_MOST_WARNINGS]
+    ]
+    return {"testWarnings": shown, "moreWarnings": len(groups) - len(shown)}
+
+
+def _where(warning: TestWarning) -> str:
+    return warning.file and f"{one_line(warning.file)}:{warning.line}"
+
+
+def _properties(run: Run) -> Json:
+    """Those of each test's last attempt, by its place in the run, while there is room. Then only their number."""
+    room, found = _PROPERTY_CHARACTERS, dict[int, list[tuple[str, str]] | int]()
+    for number, test in enumerate(test for cell in run.cells for test in cell.tests):
+        if test.attempts and (recorded := test.attempts[-1].properties):
+            pairs = [(one_line(each.name), one_line(each.value, 1000)) for each in recorded if room > 0]
+            room -= sum(len(name) + len(value) for name, value in pairs)
+            found[number] = pairs or len(recorded)
+    return {"properties": found}
 
 
 def _chinese(english: str, cause: Cause | None) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from accelci.model import FAILURES, Attempt, Case, Outcome, TestResult
+from accelci.model import FAILURES, Attempt, Case, Outcome, Property, TestResult
 from accelci.results.foreign import limits
 from accelci.results.foreign.collector import ResultCollector, Text, number_in, result_of, seconds_in, shortened
 from accelci.results.foreign.ctest import outcome_of_failure, outcome_of_not_run
@@ -21,6 +21,7 @@ _RETRIES: dict[str, Outcome] = {
 }
 _OUTPUT = ("system-out", "system-err")
 _SUITES = ("testsuite", "testsuites", "testrun")
+_MOST_PROPERTIES = 1000
 _Attributes = dict[str, str]
 
 _BY_ATTRIBUTE: dict[str, Outcome] = {
@@ -67,6 +68,7 @@ class _Case:
     later_traces: Text | None = None
     output: Text | None = None
     retries: tuple[list[Attempt], list[Attempt]] | None = None  # before and after the attempt that the case shows
+    properties: tuple[Property, ...] = ()
 
 
 @dataclass(slots=True)
@@ -100,6 +102,9 @@ class JUnitReader:
             self._root = self._root if self._suites else dict(attributes)
             group = _suite_group(attributes, self._suites[-1].group if self._suites else "")
             self._suites.append(_Suite(attributes, group, self._failures))
+        elif tag == "property" and self._cases and len(self._cases[-1].properties) < _MOST_PROPERTIES:
+            name, value = (shortened(attributes.get(key, "")) for key in ("name", "value"))
+            self._cases[-1].properties += (Property(name=name, value=value),)
         elif tag in _OUTPUT:
             owner = self._cases[-1] if self._cases else self._suites[-1]
             owner.output = owner.output or self._found.text()
@@ -167,6 +172,10 @@ class JUnitReader:
         if case.trace or case.output:
             texts = [case.trace, *(text.take() for text in (case.later_traces, case.output) if text)]
         test = self._result(case.attributes, case.finding, texts)
+        xfailed = test.outcome == "skipped" and case.finding and case.finding.kind == "pytest.xfail"
+        if (case.properties or xfailed) and test.attempts:
+            attempt = replace(test.attempts[0], properties=case.properties, xfail="xfailed" if xfailed else None)
+            test = replace(test, attempts=(attempt,))
         if case.retries:
             before, after = case.retries
             retried = result_of(test.id, *before, *test.attempts, *after, step=test.step)

@@ -16,6 +16,7 @@ from accelci.results.folder import RunFolder
 from accelci.results.skips import is_unaccepted
 from accelci.results.state import state_folder
 from accelci.results.verdict import is_whole
+from accelci.results.warnings import digests_of
 
 FORMAT = 1
 _APPLICATION = 0x61636369  # "acci"
@@ -48,6 +49,10 @@ _LATER_TABLES = (
     """CREATE TABLE IF NOT EXISTS skips (
         started REAL NOT NULL, run TEXT NOT NULL, cell TEXT NOT NULL, test TEXT NOT NULL, excuse TEXT,
         PRIMARY KEY (started, run, cell, test)) WITHOUT ROWID""",
+    # The digests of a cell's warnings, as a JSON list. A cell with no row did not record them.
+    """CREATE TABLE IF NOT EXISTS warnings (
+        started REAL NOT NULL, run TEXT NOT NULL, cell TEXT NOT NULL, digests TEXT NOT NULL,
+        PRIMARY KEY (started, run, cell))""",
 )
 KEPT_DAYS = 90
 
@@ -163,7 +168,12 @@ def _prune(database: Connection) -> None:
         database.executemany("DELETE FROM results WHERE cell = ?", old)
         database.executemany("DELETE FROM cards WHERE cell = ?", old)
         database.executemany("DELETE FROM cells WHERE id = ?", old)
-        for table, time_column in (("tests", "seen"), ("commits", "seen"), ("skips", "started")):
+        for table, time_column in (
+            ("tests", "seen"),
+            ("commits", "seen"),
+            ("skips", "started"),
+            ("warnings", "started"),
+        ):
             database.execute(f"DELETE FROM {table} WHERE {time_column} < ?", [_oldest_kept()])
 
 
@@ -197,6 +207,9 @@ def _record_cell(database: Connection, run: Run, project: str, cell: CellResult)
     database.executemany("INSERT INTO cards VALUES (?, ?, ?, ?, ?, ?, ?)", cards)
     if branch:
         _record_skips(database, run, cell.name, started)
+        if (digests := digests_of(cell)) is not None:
+            row = (started, info.id, cell.name, json.dumps(sorted(digests)))
+            database.execute("INSERT OR IGNORE INTO warnings VALUES (?, ?, ?, ?)", row)
     return True
 
 

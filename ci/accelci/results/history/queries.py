@@ -143,8 +143,9 @@ class HistoryBaseline:
 
     def __init__(self, database: Connection, info: RunInfo, lineage: Lineage) -> None:
         self._database, self._info, self._lineage = database, info, lineage
-        # A history that only the first release has written to lacks the tables of commits and skips.
-        self._has_skips = bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = 'skips'").fetchone())
+        # A history that only the first release has written to lacks the later tables.
+        tables = {name for [name] in database.execute("SELECT name FROM sqlite_master")}
+        self._has_skips, self._has_warnings = "skips" in tables, "warnings" in tables
         self._fingerprints = cache(self._read_fingerprints)
 
     def __call__(self, cell: CellResult) -> CellBaseline | None:
@@ -168,7 +169,21 @@ class HistoryBaseline:
             json.loads(newest["versions"]),
             lambda test: self._record(executions, key, test, step=test in latest and latest[test].step),
             dict.fromkeys(at_times, RECORD_RUNS),
+            warnings=self._warnings(executions[:RECORD_RUNS]) if self._has_warnings else None,
         )
+
+    def _warnings(self, executions: list[Row]) -> set[str] | None:
+        """Those of the newest whole run and of the parts since. None if one of these did not record them."""
+        digests: set[str] = set()
+        for execution in executions:
+            key = (execution["started"], execution["run"], execution["name"])
+            query = "SELECT digests FROM warnings WHERE started = ? AND run = ? AND cell = ?"
+            if not (found := self._database.execute(query, key).fetchone()):
+                return None
+            digests.update(json.loads(found[0]))
+            if execution["whole"]:
+                break
+        return digests
 
     def _skips(self, execution: Row, excuse: Excuse | None) -> dict[str, None]:
         query = "SELECT test FROM skips WHERE started = ? AND run = ? AND cell = ? AND excuse IS ?"

@@ -22,6 +22,7 @@ from accelci.suites.pytest.launcher import (
     SessionResults,
     failed_to_collect,
 )
+from accelci.suites.pytest.reported import warnings_from
 
 _LEAST_PATIENCE_SECONDS = 2.0
 _BATCH_SECONDS = 0.25  # a batch must not keep tests from idle cards for longer
@@ -82,6 +83,7 @@ class Pytest(Kind):
         if not process.check():
             return None
         said, output = process.collected.body, process.output
+        context.record.listing_warned(warnings_from(process.warnings, context))
         errors = [entry for entry in said["uncollected"] if entry["outcome"] == "error"]
         if self.suite.workers and not said["asked"]["xdist"]:
             message = f"`workers` needs pytest-xdist, and {context.python} does not have it"
@@ -241,10 +243,11 @@ class WarmDriver(Driver):
 
     def _read_until(self, process: _Process, timeout: float, until: str | None) -> Ending | None:
         """Until that test has finished, or the plugin waits for an order. Returns the ending if that comes first."""
-        agent, began = self.context.agent, time.monotonic()
+        agent, began, between_tests = self.context.agent, time.monotonic(), timeout
         while isinstance(received := agent.receive(began + timeout), JobMessage):
             self._on_message(process, received)
             said = received.body
+            timeout = self._launcher.timeout_of(process.running) if process.running else between_tests
             if said.get("op") == "finished":
                 if said["test"] == until and not said["again"]:
                     return None
@@ -315,9 +318,11 @@ class _XdistSession:
         self.launcher.spawn("xdist", self.unfinished.values(), f"--numprocesses={workers}", "--max-worker-restart=0")
         began = heard = time.monotonic()
         while True:
+            due = {pid: start + self.launcher.timeout_of(test) for pid, (test, start) in self.running.items()}
+            oldest = min(due, key=due.__getitem__, default=None)
             limit = self.launcher.timeout if self.collected else context.suite.collect_timeout
-            oldest = min(self.running, key=lambda pid: self.running[pid][1], default=None)
-            deadline = (heard if oldest is None else self.running[oldest][1]) + limit
+            limit = limit if oldest is None else self.launcher.timeout_of(self.running[oldest][0])
+            deadline = heard + limit if oldest is None else due[oldest]
             received = context.agent.receive(deadline) if time.monotonic() < deadline else None
             if received is None:
                 return self._end_hang(oldest, limit)

@@ -1,5 +1,6 @@
 """Starting pytest with our plugin, letting it collect, and holding what it says against the plan."""
 
+import json
 import os
 import re
 import time
@@ -8,10 +9,11 @@ from dataclasses import dataclass, replace
 
 from accelci.agent.wire import Message
 from accelci.masking.mask import MASK
-from accelci.model import FAILURES, Attempt, Case
+from accelci.model import FAILURES, Attempt
 from accelci.protocol.client import Exit, JobMessage
 from accelci.suites.base import DEFAULT_TIMEOUT, LeaseContext, Test
 from accelci.suites.endings import Ending, ending_of
+from accelci.suites.pytest.reported import attempt_from, timeout_of
 
 _TESTS_FAILED = 1
 NO_TESTS = 5
@@ -42,19 +44,22 @@ class PytestLauncher:
     def timeout(self) -> float:
         return self.context.suite.timeout or DEFAULT_TIMEOUT
 
+    def timeout_of(self, test: str | None) -> float:
+        return timeout_of(self.planned.get(test or "", {}), self.context.suite)
+
     def spawn(self, mode: str, tests: Iterable[Test] = (), *options: str) -> None:
         context, suite, tests = self.context, self.context.suite, list(tests)
         spec = {"mode": mode, "files": sorted(self._with_namesakes({test.file for test in tests}))}
         if mode == "xdist":
             spec["tests"] = [test.id for test in tests]
         # pytest's capture would hold output without bounds, and lose it in a crash.
-        ours = ["-p", "accelci_agent.pytest.plugin", "--capture=no", *options]
+        ours = ["-p", "accelci_agent.pytest.plugin", "-p", "accelci_agent.pytest.imports", "--capture=no", *options]
         ours += ["-p", f"accelci_agent.presets.{self.plugin}"] if self.plugin else []
         path = [*context.env["PYTHONPATH"].split(os.pathsep), context.agent.folder]
         if self.start_up:  # behind the agent's own sitecustomize, and ahead of the user's
             path.insert(1, f"{context.agent.folder}/accelci_agent/presets/{self.start_up}")
         env = {"PYTHONPATH": os.pathsep.join(path)}
-        context.spawn([context.python, "-m", "pytest", *suite.args, *ours, *suite.paths], env=env, spec=spec)
+        context.spawn([*pytest_command(context), *suite.args, *ours, *suite.paths], env=env, spec=spec)
 
     def _with_namesakes(self, files: set[str]) -> set[str]:
         """A worker numbers a repeated id as the listing did only if it collects every file that has it."""
@@ -65,12 +70,8 @@ class PytestLauncher:
         return files | {file for name, file in homes if name in names}
 
     def record_finished(self, said: Message, output: bytes, open_teardowns: int) -> None:
-        fields = dict(said["attempt"])
-        fields["shared_teardown"] = open_teardowns > 0 and fields["outcome"] in FAILURES
-        if "skip_files" in fields:
-            fields["skip_files"] = self.context.in_repository(fields["skip_files"])
-        file = fields.get("file") and self.context.relative(fields["file"])
-        attempt = Attempt(**{**fields, "file": file, "cases": tuple(Case(**case) for case in fields["cases"])})
+        shared = open_teardowns > 0 and said["attempt"]["outcome"] in FAILURES
+        attempt = attempt_from(said["attempt"] | {"shared_teardown": shared}, self.context)
         self.context.record.finished(said["test"], attempt, output, again=said["again"])
 
     def check_for_unlisted(self, collected: Iterable[str]) -> None:
@@ -108,6 +109,11 @@ class PytestLauncher:
         self.context.report_leaks(ending, "")
 
 
+def pytest_command(context: LeaseContext) -> list[str]:
+    imports = {"built": bool(context.suite.build), "image_path": context.image_path.split(os.pathsep)}
+    return [context.python, "-m", "accelci_agent.pytest", json.dumps(imports)]
+
+
 def failed_to_collect(collected: Message) -> bool:
     return any(entry["outcome"] == "error" for entry in collected["uncollected"])
 
@@ -132,6 +138,7 @@ class CollectionProcess:
     launcher: PytestLauncher
     collected: JobMessage = _NOTHING
     has_session_hooks: bool | None = None  # known once it is ready: whether the project acts as its session ends
+    warnings: Iterable[Message] = ()
     ending: Ending | None = None
 
     def collect(self) -> None:
@@ -170,7 +177,7 @@ class CollectionProcess:
             case {"op": "collected"}:
                 self.collected = message
             case {"op": "ready", "has_session_hooks": has_session_hooks}:
-                self.has_session_hooks = has_session_hooks
+                self.has_session_hooks, self.warnings = has_session_hooks, message.body["warnings"]
 
     def end(self) -> None:
         context = self.launcher.context

@@ -84,6 +84,16 @@ function record(test) {
   );
 }
 
+function propertyList({ properties }) {
+  if (!Array.isArray(properties)) return h("p.faint", t("more_in_results", properties));
+  return output(properties.map(([name, value]) => `${name} = ${value}`).join("\n"));
+}
+
+function warningLine(group, test) {
+  const kind = group.newIn.includes(test.cell.name) ? "new_warning" : "warning";
+  return h("p.said", chip(kind), ` ${group.category}: ${group.message}`);
+}
+
 function body(test) {
   const { label, detail } = test;
   const whole = !test.inChinese && run.excerpts[detail?.message];
@@ -100,6 +110,12 @@ function body(test) {
         copyButton(t("copy_command"), () => detail.command),
       ),
     detail?.leaks.length > 0 && section(t("leaks"), output(detail.leaks.join("\n"))),
+    test.properties && section(t("properties"), propertyList(test)),
+    test.warnings &&
+      section(
+        t("view_warnings"),
+        test.warnings.map((group) => warningLine(group, test)),
+      ),
     detail?.attempts.length > 0 ? attempts(test) : logLink(test.link),
   ];
 }

@@ -12,10 +12,11 @@ import { load, run, testIn, translate } from "./run.js";
 import { skips, tests } from "./tests.js";
 import { timeline } from "./timeline.js";
 import { versions } from "./versions.js";
+import { warnings } from "./warnings.js";
 import { choose, duration, moment, preferences, t } from "./words.js";
 
 // A view has `draw(address)`, and may have `tools()` above it and a `count()` for its tab.
-const VIEWS = { overview, failures, changes, parity, timeline, skips, tests, versions };
+const VIEWS = { overview, failures, changes, parity, timeline, skips, tests, versions, warnings };
 
 const toolbar = h("div.tools");
 const content = h("div.content");
@@ -71,7 +72,7 @@ function footer() {
   const keys = [
     ["/", "key_search"],
     ["j k", "key_move"],
-    ["1–8", "key_views"],
+    ["1–9", "key_views"],
     ["Esc", "close"],
   ];
   return h(
@@ -157,7 +158,7 @@ function onKey(event) {
       follow();
     }
     toolbar.querySelector("input").focus();
-  } else if (/^[1-8]$/.test(event.key)) {
+  } else if (/^[1-9]$/.test(event.key)) {
     document.querySelectorAll("nav a")[event.key - 1].click();
   }
 }

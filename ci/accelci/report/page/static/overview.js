@@ -19,6 +19,7 @@ import {
 } from "./parts.js";
 import { counts, LABELS, run } from "./run.js";
 import { cardShares } from "./timeline.js";
+import { warningCard } from "./warnings.js";
 import { figure, percent, preferences, t } from "./words.js";
 
 const labelled = (kind) => run.failures.filter((test) => test.label.kind === kind);
@@ -45,7 +46,8 @@ function headline() {
     return t("head_nothing_ran", run.cells.filter((cell) => cell.verdict !== "passed").length);
   }
   const skips = changed("now_skipped").length;
-  return skips ? t("head_new_skips", skips) : t("head_passed", (run.counts.passed ?? 0) + (run.counts.flaky ?? 0));
+  const passes = (run.counts.passed ?? 0) + (run.counts.xpassed ?? 0) + (run.counts.flaky ?? 0);
+  return skips ? t("head_new_skips", skips) : t("head_passed", passes);
 }
 
 export function baselineInWords() {
@@ -154,11 +156,17 @@ function runnersUp() {
   const kind = leadingLabel();
   const others = run.failures.filter((test) => !(counts(test) && test.label.kind === kind));
   const skips = changed("now_skipped").map((change) => change.test);
+  const warned = run.testWarnings.filter((group) => group.newIn.length);
   const sections = [
     skips.length > 0 &&
       section(
         t("title_now_skipped"),
         paged(skips, (test) => testRow(test), { first: LEADING }),
+      ),
+    warned.length > 0 &&
+      section(
+        t("title_new_warnings"),
+        paged(warned, (group) => warningCard(group, 1), { first: LEADING, holder: h("div.causes") }),
       ),
     others.length > 0 && section(t(kind ? "title_others" : "title_harmless"), failureList(others, true)),
   ].filter(Boolean);

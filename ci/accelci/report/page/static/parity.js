@@ -6,7 +6,7 @@ import { nothing, paged, picker, searchBox, state, testName, tone } from "./part
 import { filterOf, run } from "./run.js";
 import { t } from "./words.js";
 
-const passes = (test) => test?.kind === "passed" || test?.kind === "flaky";
+const passes = (test) => ["passed", "xpassed", "flaky"].includes(test?.kind);
 // A test that did not run proves nothing about the port.
 const lags = (test) => Boolean(test) && !passes(test) && test.kind !== "not_run";
 

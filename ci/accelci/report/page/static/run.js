@@ -2,8 +2,8 @@
 
 export const run = {};
 export const LABELS = ["new", "unknown", "already_failing", "flaky", "machine"];
-export const SKIPS = ["skipped", "too_wide", "disabled"];
-export const KINDS = ["failed", "error", "not_run", "flaky", "muted", "passed", ...SKIPS];
+export const SKIPS = ["skipped", "xfailed", "too_wide", "disabled"];
+export const KINDS = ["failed", "error", "not_run", "flaky", "muted", "xpassed", "passed", ...SKIPS];
 
 function unpack(id) {
   const text = atob(document.getElementById(id).textContent);
@@ -35,6 +35,8 @@ function unpackTests(cell) {
       place: run.places[columns.place[row]],
       detail: run.details[number],
       link: run.links[number],
+      properties: run.properties[number],
+      warnings: null,
       change: null,
       searched: "",
     });
@@ -50,6 +52,10 @@ export async function load() {
   for (const cell of run.cells) {
     unpackTests(cell);
     for (const [kind, count] of Object.entries(cell.counts)) run.counts[kind] = (run.counts[kind] ?? 0) + count;
+  }
+  for (const group of run.testWarnings) {
+    group.tests = group.tests.map((number) => run.tests[number]);
+    for (const test of group.tests) test.warnings = [...(test.warnings ?? []), group];
   }
   run.failures = run.tests.filter((test) => test.label);
   run.skips = run.tests.filter((test) => SKIPS.includes(test.kind));
