@@ -126,3 +126,18 @@ def test_the_history_labels_a_new_run_and_stays_open_to_both(old, new):
     for release in (old, new):
         shown = release.accelci("history", "test_passes").expect(0).output
         assert (shown.count(first), shown.count(second)) == (1, 1)
+
+
+def test_warnings_are_new_only_against_a_release_that_records_them(old, new):
+    def new_warnings(text):
+        new.write("test_it.py", f"import warnings\ndef test_it(): warnings.warn({text!r})")
+        new.commit()
+        return [each["message"] for each in run(new).results["comparison"]["new_warnings"]]
+
+    def run(release):
+        return release.accelci("run", "--suite", "unit").expect(0)
+
+    assert new_warnings("a") == []
+    assert new_warnings("b") == ["b"]
+    assert "history is left" not in run(old).output
+    assert new_warnings("c") == []
