@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 
-from .connection import AgentConnection
+from .connection import AgentConnection, job_spec
 
 _GRACE_SECONDS = 2  # the rank that caused the trouble may still be on its way out
 
@@ -27,14 +27,14 @@ def main() -> None:
     # First of all: a rank that has said that it started must also say how it ended.
     signal.signal(signal.SIGALRM, stop)
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_GRACE_SECONDS))
-    agent = AgentConnection(own_output=True)
+    agent, command = AgentConnection(own_output=True), job_spec()["command"]
     agent.send({"op": "rank_started", "rank": int(os.environ["RANK"])})
     try:
         # In a session of its own, it gets torchrun's signal only from here.
-        process = subprocess.Popen(sys.argv[1:], start_new_session=True)
+        process = subprocess.Popen(command, start_new_session=True)
         status = process.wait()
     except OSError as error:
-        print(f"{sys.argv[1]}: {error.strerror}")
+        print(f"{command[0]}: {error.strerror}")
         status = 127  # as from a shell
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     agent.send_with_output({"op": "rank_ended", "status": status, "stopped": bool(sent)})

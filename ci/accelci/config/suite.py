@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from accelci.config.ctest import read_ctest_options
 from accelci.config.document import (
     MAX_LIST_BYTES,
     Node,
@@ -96,6 +97,11 @@ def _check_keys(section: Section, suite: Suite) -> None:
             raise section.error(f"'{key}' is for {' and '.join(kinds)} suites, not {suite.kind}. {hint}", key)
     if suite.kind == "command" and not suite.command:
         raise section.error("a command suite needs a 'command'.", "kind")
+    if suite.kind == "ctest":
+        try:
+            read_ctest_options(suite.args)
+        except ValueError as error:
+            raise section.error(str(error), "args") from None
     if suite.kind == "torchrun":
         _check_rank_command(section, suite)
     if suite.kind == "torchrun" and suite.devices == 0:

@@ -296,6 +296,8 @@ class Scheduler:
 
     def _may_start(self, shape: Shape) -> bool:
         workers = self._workers.get(shape.cell, set())
+        if 0 < shape.most_at_once <= len(workers):
+            return False
         if shape.alone:
             return not workers and not any(q for s, q in self._queues.items() if s.cell == shape.cell and not s.alone)
         return not (len(workers) == 1 and next(iter(workers)).shape.alone)

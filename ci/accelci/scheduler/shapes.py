@@ -19,6 +19,7 @@ class Shape:
     job: str = TESTS  # or the name of a step
     locks: frozenset[str] = frozenset()
     alone: bool = False  # no other worker of its cell runs beside it
+    most_at_once: int = 0  # it starts only while its cell has fewer workers; 0 for no limit
     host: str | None = None  # the only one that will do
     avoid: frozenset[tuple[str, str]] = frozenset()  # hosts and chips, used only where there are no others
 

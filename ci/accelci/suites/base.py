@@ -123,6 +123,7 @@ class Test:
     group: str | None = None  # tests of one group and width share a unit
     locks: tuple[str, ...] = ()  # host-wide
     alone: bool = False  # nothing else of its cell runs beside it
+    most_at_once: int = 0  # it starts only while fewer workers of its cell run; 0 for no limit
     after: tuple[str, ...] = ()  # waits until these have ended, where they run at all
     requires: tuple[str, ...] = ()  # waits for these too, and is not run if one fails
     brings: tuple[str, ...] = ()  # selected whenever this one is, such as its fixtures' set-up and clean-up

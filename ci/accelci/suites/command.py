@@ -170,10 +170,11 @@ class _TorchrunDriver(Driver):
             context.record.finished(test.id, Attempt(outcome="error", message="torchrun needs one device or more"))
             return
         torchrun = [context.python, "-m", "torch.distributed.run", f"--nproc_per_node={context.width}", "--no_python"]
-        rank = [*context.helper("rank"), *_rank_command(context)]
+        # Not on torchrun's command line: it takes `--m` for its own option, and rewrites `$$` and `$local_rank`.
+        spec = {"command": _rank_command(context)}
         launch = _Launch(context, test.id)
         context.record.started(test.id)
-        context.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *rank])
+        context.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *context.helper("rank")], spec=spec)
         ending = context.wait(suite.timeout or DEFAULT_TIMEOUT, launch.on_message)
         attempt, log = launch.result(ending)
         context.record.finished(test.id, with_skip_files(context, attempt), log)

@@ -130,6 +130,7 @@ def test_real_launches_side_by_side(project):
         "job.py",
         """
         import os, sys, torch, torch.distributed as dist
+        assert sys.argv[2:] == ["--m", "--log", "--", "$$", "$local_rank"]
         dist.init_process_group("gloo")
         print("port", os.environ["MASTER_PORT"])
         if sys.argv[1] == "fails" and dist.get_rank() == 1:
@@ -140,7 +141,8 @@ def test_real_launches_side_by_side(project):
         dist.destroy_process_group()
         """,
     )
-    suites = {mode: {"kind": "torchrun", "devices": 2, "command": ["job.py", mode]} for mode in ("passes", "fails")}
+    keys = {"kind": "torchrun", "devices": 2, "args": ["--m", "--log", "--", "$$", "$local_rank"]}
+    suites = {mode: keys | {"command": ["job.py", mode]} for mode in ("passes", "fails")}
     project.workflow(suites, {"devices": 4, "python": str(PYTHON), "env": {"GLOO_SOCKET_IFNAME": "lo"}})
     run = project.accelci("run").expect(1)
     assert run.outcomes() == {"passes": "passed", "fails": "failed"}

@@ -10,7 +10,10 @@ import sys
 
 from ..connection import FOLDER_VARIABLE, AgentConnection
 from ..wire import Message
+from .preset import preset_fields
 
+# CTest passes over an option that it does not know, up to some version.
+_NEWER = ("--test-dir", "--build-dir", "--preset", "--presets-file", "--tests-from-file", "--exclude-from-file")
 _SAVE_ENVIRONMENT = """
 set(CTEST_RUN_CURRENT_SCRIPT OFF)
 execute_process(COMMAND cat /proc/self/environ OUTPUT_FILE "${CMAKE_CURRENT_LIST_FILE}.out")
@@ -24,8 +27,25 @@ def _ctest(*options: str) -> subprocess.CompletedProcess[str]:
         sys.exit(f"cannot run ctest where the tests run: {error.strerror}. Install CMake 3.14 or newer there.")
 
 
+def _value_of(option: str) -> str | None:
+    return dict(zip(sys.argv, sys.argv[1:])).get(option)
+
+
+def _check_version() -> None:
+    asked = [option for option in _NEWER if option in sys.argv]
+    known = _ctest("--help").stdout.split() if asked else ()
+    for option in (option for option in asked if option not in known):
+        sys.exit(f"the ctest where the tests run has no {option}. Install a newer CMake there.")
+
+
+def _show(*options: str) -> subprocess.CompletedProcess[str]:
+    """Even a listing would write a preset's JUnit file, with no test in it."""
+    elsewhere = ["--output-junit", os.path.join(os.environ[FOLDER_VARIABLE], "unused.xml")]
+    return _ctest(*sys.argv[1:], *(elsewhere if _value_of("--preset") else ()), *options)
+
+
 def _listing() -> Message:
-    done = _ctest(*sys.argv[1:], "--show-only=json-v1")
+    done = _show("--show-only=json-v1")
     start = re.search(r"^\{$", done.stdout, re.MULTILINE)
     if done.returncode or not start:
         print(done.stdout, done.stderr, sep="\n")
@@ -68,7 +88,7 @@ def _as_ctest_writes(path: bytes) -> str:
 
 def _missing_programs() -> dict[str, str]:
     """By entry. The JSON only leaves such a command out."""
-    done = _ctest(*sys.argv[1:], "-N", "-V")
+    done = _show("-N", "-V")
     missing, program = {}, None
     for line in done.stdout.splitlines():
         if line.startswith("Could not find executable "):
@@ -80,8 +100,7 @@ def _missing_programs() -> dict[str, str]:
 
 def _preset_environment() -> list[str]:
     """What a `--preset` sets. The JSON leaves it out, but CTest runs a script with it."""
-    words = zip(sys.argv, sys.argv[1:])
-    preset = [word for last, word in words if word.startswith("--preset") or re.fullmatch("--preset[^=]*", last)]
+    preset = [f"{option}={_value_of(option)}" for option in ("--preset", "--presets-file") if _value_of(option)]
     if not preset:
         return []
     script = os.path.join(os.environ[FOLDER_VARIABLE], "preset.cmake")
@@ -93,6 +112,14 @@ def _preset_environment() -> list[str]:
     with open(f"{script}.out", "rb") as saved:
         settings = (os.fsdecode(setting).partition("=") for setting in saved.read().split(b"\0") if setting)
     return [f"{name}={value}" for name, _, value in settings if os.environ.get(name) != value]
+
+
+def _preset() -> Message:
+    name = _value_of("--preset")
+    try:
+        return preset_fields(name, _value_of("--presets-file")) if name else {}
+    except (OSError, ValueError, KeyError) as error:
+        sys.exit(f"cannot read the test preset {name}: {error}")
 
 
 def _project() -> str:
@@ -113,18 +140,21 @@ def _defining_files(graph: Message, node: int | None) -> list[str]:
 
 def main() -> None:
     configured = os.path.exists("CTestTestfile.cmake") or os.path.exists("DartTestfile.txt")
-    if not configured and not any(word.startswith(("--test-dir", "--preset")) for word in sys.argv):
+    if not configured and not any(map(_value_of, ("--test-dir", "--build-dir", "--preset"))):
         sys.exit(f"{os.getcwd()} has no CTestTestfile.cmake. Set `root` to the build folder, and make it with `build`.")
+    _check_version()
     listing = _listing()
     missing = {} if all(test.get("command") for test in listing["tests"]) else _missing_programs()
     entries = [
         {
             "name": test["name"],
             "command": test.get("command", []),
+            "config": test.get("config", ""),
             "missing": missing.get(test["name"]),
             "properties": {each["name"]: each["value"] for each in test.get("properties", ())},
             "defined_in": _defining_files(listing["backtraceGraph"], test.get("backtrace")),
         }
         for test in listing["tests"]
     ]
-    AgentConnection().send({"project": _project(), "environment": _preset_environment(), "entries": entries})
+    said = {"project": _project(), "preset": _preset(), "environment": _preset_environment(), "entries": entries}
+    AgentConnection().send(said)

@@ -133,7 +133,7 @@ class TestTracker:
         names = (*self._cell.suite.locks, *(lock for test in tests for lock in test.locks))
         locks, alone = frozenset(f"lock:{name}" for name in names), any(test.alone for test in tests)
         return Unit(
-            shape=self._shape(width=width, locks=locks, alone=alone),
+            shape=self._shape(width=width, locks=locks, alone=alone, most_at_once=tests[0].most_at_once),
             tests=tuple(test.id for test in tests),
             fresh=self._repeat > 1,
             seconds=sum(self._expected.get(test.id, self._typical) for test in tests),

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from accelci.config.ctest import CTestOptions, read_ctest_options
 from accelci.model import Attempt
 from accelci.names import storable
 from accelci.suites.base import LeaseContext
 
+_INTERACTIVE = {"CTEST_INTERACTIVE_DEBUG_MODE": "1"}
+_UNATTENDED = {"DART_TEST_FROM_DART": "1", "DASHBOARD_TEST_FROM_CTEST": "1"}
 _SEPARATORS = {"string": "", "path_list": ":", "cmake_list": ";"}
 
 
@@ -23,6 +26,9 @@ class Entry:
     missing: str | None  # that program
     properties: Mapping[str, Any]
     defined_in: Sequence[str]  # the CMake files that led to its add_test
+    config: str  # the build configuration that was asked for, if any
+    options: CTestOptions  # the cell's
+    place: int = 0  # in the order of --schedule-random
 
     def values(self, name: str) -> Sequence[str]:
         """A property that is a list."""
@@ -43,6 +49,9 @@ class Entry:
         return list(self.command[1:3]) == ["-E", "env"]
 
     def without_program(self) -> Attempt:
+        if self.missing == "NOT_AVAILABLE":  # what CMake writes for an entry that the configuration lacks
+            fault = f"has no configuration {self.config}" if self.config else "has several configurations"
+            return Attempt(outcome="error", message=f"its build {fault}. Choose one with -C in `args`.")
         if self.missing:
             return Attempt(outcome="error", message=f"its program {self.missing} was not found")
         hint = "Was it built? A build of several configurations needs -C in `args`."
@@ -55,6 +64,7 @@ class EntryList:
 
     project: str
     entries: Mapping[str, Entry]  # by id
+    options: CTestOptions
 
     def look_up(self, keys_of: Callable[[Entry], Iterable[str]]) -> Callable[[Iterable[str]], tuple[str, ...]]:
         """A look-up of the ids of the entries that have any of some keys."""
@@ -67,9 +77,13 @@ class EntryList:
 
 def list_entries(context: LeaseContext) -> EntryList | tuple[Attempt, bytes]:
     """Or why it could not be read, with the log."""
-    said, ending = context.run_helper("ctest.listing", *context.suite.args)
-    if said is None:
-        return ending.as_error("the listing"), ending.exit.output
+    try:
+        said, ending = context.run_helper("ctest.listing", *read_ctest_options(context.suite.args).listing)
+        if said is None:
+            return ending.as_error("the listing"), ending.exit.output
+        options = read_ctest_options(context.suite.args, said["preset"])
+    except ValueError as error:
+        return Attempt(outcome="error", message=str(error)), b""
     entries: dict[str, Entry] = {}
     seen: Counter[str] = Counter()
     for found in said["entries"]:  # folders may repeat a name
@@ -80,12 +94,12 @@ def list_entries(context: LeaseContext) -> EntryList | tuple[Attempt, bytes]:
         properties = found["properties"]
         if said["environment"]:  # a preset's, which the entry's own overrides
             properties["ENVIRONMENT"] = [*said["environment"], *properties.get("ENVIRONMENT", ())]
-        entries[unique] = Entry(**found)
-    return EntryList(project=said["project"], entries=entries)
+        entries[unique] = Entry(**found, options=options)
+    return EntryList(project=said["project"], entries=entries, options=options)
 
 
 def command_of(entry: Entry, context: LeaseContext) -> list[str]:
-    command = list(entry.command)
+    command = [*entry.command, *entry.options.passthrough]
     if entry.through_cmake_env:
         settings = itertools.takewhile(lambda word: "=" in word, command[3:])
         for index, (name, _, value) in enumerate((word.partition("=") for word in settings), 3):
@@ -103,7 +117,8 @@ def environment_of(entry: Entry, context: LeaseContext) -> dict[str, str]:
         name = modification.partition("=")[0]
         original = base.get(name, context.env.get(name))
         changed[name] = _modified(modification, changed.get(name, original), original)
-    env = {"CTEST_INTERACTIVE_DEBUG_MODE": "1", **context.env, **_resource_groups(entry, context)}
+    env = {**(_INTERACTIVE if entry.options.interactive else _UNATTENDED), **context.env}
+    env |= ({"CMAKE_CONFIG_TYPE": entry.config} if entry.config else {}) | _resource_groups(entry, context)
     for name, new in changed.items():
         if new is not None and name:
             env[name] = _within_lease(name, new, context)

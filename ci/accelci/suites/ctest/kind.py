@@ -5,6 +5,7 @@ Each is judged by CTest's rules, then by what its test tool printed.
 
 import hashlib
 import os
+import random
 import re
 import time
 from collections import Counter
@@ -12,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from accelci.agent.wire import Message
+from accelci.config.ctest import CTestOptions
 from accelci.model import FAILURES, Attempt
 from accelci.protocol.client import Exit, JobMessage
 from accelci.suites.base import DEFAULT_TIMEOUT, Driver, Kind, LeaseContext, Listing, Order, Test
@@ -20,7 +22,6 @@ from accelci.suites.endings import Ending, ending_of, last_line
 from accelci.suites.narrowing import narrowing_variable
 from accelci.suites.skip_files import files_of_entry
 
-_OUR_KEY_FOR = {"--timeout": "timeout", "--repeat": "retries"}
 PASS, FAIL, SKIP = RULES = ("PASS_REGULAR_EXPRESSION", "FAIL_REGULAR_EXPRESSION", "SKIP_REGULAR_EXPRESSION")
 
 _MOST_CASES = 1000
@@ -52,10 +53,12 @@ class CTest(Kind):
         if not isinstance(listed, EntryList):
             context.record.step_failed("collection", *listed)
             return None
-        for option in self.suite.args:
-            if key := _OUR_KEY_FOR.get(option.partition("=")[0]):
-                text = f"{self.name}: CTest's {option} has no effect. Set the suite's `{key}`."
-                context.record.notice("warning", text)
+        options = listed.options
+        if not listed.entries and options.no_tests == "error":
+            message = "CTest lists no test, and --no-tests (noTestsAction in a preset) makes that an error"
+            context.record.step_failed("collection", Attempt(outcome="error", message=message))
+            return None
+        self._name_unused_options(context, listed)
         named = listed.look_up(lambda entry: [entry.name])
         setups = listed.look_up(lambda entry: entry.values("FIXTURES_SETUP"))
         cleanups = listed.look_up(lambda entry: entry.values("FIXTURES_CLEANUP"))
@@ -71,8 +74,28 @@ class CTest(Kind):
             )
             for test_id, entry in listed.entries.items()
         ]
-        max_failures = 1 if "--stop-on-failure" in self.suite.args else None
+        if options.shuffle:
+            seed = random.randrange(2**31) if options.seed is None else options.seed
+            context.record.notice("info", f"{self.name}: shuffled with --schedule-random-seed {seed}")
+            places = random.Random(seed).sample(range(len(tests)), len(tests))
+            tests = [
+                replace(test, listed=replace(test.listed, place=at)) for test, at in zip(tests, places, strict=True)
+            ]
+        max_failures = 1 if options.stop_on_failure else None
         return Listing(tests=tests, max_failures=max_failures, narrowed_by=narrowing_variable(self.inherited))
+
+    def _name_unused_options(self, context: LeaseContext, listed: EntryList) -> None:
+        options, notice = listed.options, context.record.notice
+        for why in dict.fromkeys(options.needless.values()):
+            names = ", ".join(name for name, reason in options.needless.items() if reason == why)
+            notice("info", f"{self.name}: not applied, since {why}: {names}")
+        for name in options.unwritten:
+            notice("warning", f"{self.name}: {name} gets no results. Use junit.xml and the logs in the run's folder.")
+        if not listed.entries and options.no_tests == "ignore":
+            notice("warning", f"{self.name}: CTest's --no-tests=ignore is not applied: a cell needs a test to pass")
+
+    def units(self, tests: Sequence[Test], leases: int) -> Sequence[Sequence[Test]]:
+        return sorted(super().units(tests, leases), key=lambda unit: unit[0].listed.place)
 
     def test_of(self, test_id: str, entry: Entry) -> Test:
         result = None
@@ -82,7 +105,7 @@ class CTest(Kind):
             result = entry.without_program()
         width = max(Counter(kind for group in entry.groups for kind, _ in group).values(), default=None)
         alone = bool(entry.properties.get("RUN_SERIAL"))
-        return Test(id=test_id, width=width, alone=alone, result=result, listed=entry)
+        return Test(id=test_id, width=width, alone=alone, most_at_once=entry.options.jobs, result=result, listed=entry)
 
     def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
         return CTestDriver(context, self.lost_servers)
@@ -116,8 +139,8 @@ class CTestDriver(Driver):
 
     def _run(self, test_id: str, entry: Entry, *, sets_up: bool) -> None:
         record = self.context.record
-        if not entry.command and isinstance(again := list_entries(self.context), EntryList):
-            entry = again.entries.get(test_id, entry)  # an entry that it depends on may have built the program
+        if not entry.command and isinstance(relisted := list_entries(self.context), EntryList):
+            entry = relisted.entries.get(test_id, entry)  # an entry that it depends on may have built the program
         if not entry.command:
             record.finished(test_id, entry.without_program())
             return
@@ -126,8 +149,18 @@ class CTestDriver(Driver):
         except ValueError as error:
             record.finished(test_id, Attempt(outcome="error", message=str(error)))
             return
+        for left in reversed(range(entry.options.repeat[1])):
+            ending, attempt = self._run_once(context, test_id, entry, sets_up=sets_up)
+            again = bool(left) and _repeats(entry.options, ending, attempt)
+            record.finished(test_id, attempt, ending.exit.output, again=again)
+            context.report_leaks(ending, test_id)
+            if not again:
+                break
+            record.started(test_id)
+
+    def _run_once(self, context: LeaseContext, test_id: str, entry: Entry, *, sets_up: bool) -> tuple[Ending, Attempt]:
         command, timeout = command_of(entry, self.context), entry.properties.get("TIMEOUT", 0)
-        timeout = timeout if timeout > 0 else context.suite.timeout or DEFAULT_TIMEOUT
+        timeout = timeout if timeout > 0 else entry.options.timeout or context.suite.timeout or DEFAULT_TIMEOUT
         ending = None
         if _WATCHED.isdisjoint(entry.properties) and not sets_up:
             context.spawn(command, cwd=str(entry.folder(context.suite.root)))
@@ -138,11 +171,10 @@ class CTestDriver(Driver):
             ending, attempt = _run_watched(context, entry, command, timeout, sets_up=sets_up)
         if attempt.outcome == "passed" and attempt.cases:
             text = f"{test_id} passes by its {PASS}, but its output shows {attempt.cases[0].name} failing"
-            record.notice("warning", text)
+            context.record.notice("warning", text)
         if attempt.outcome == "skipped":
             attempt = replace(attempt, skip_files=files_of_entry(context, entry, ending.exit.output))
-        record.finished(test_id, self._with_lost_servers(test_id, entry, attempt, ending), ending.exit.output)
-        context.report_leaks(ending, test_id)
+        return ending, self._with_lost_servers(test_id, entry, attempt, ending)
 
     def _with_lost_servers(self, test_id: str, entry: Entry, attempt: Attempt, ending: Ending) -> Attempt:
         """A set-up that does not share its worker with the fixture's tests cannot keep its processes."""
@@ -158,6 +190,12 @@ class CTestDriver(Driver):
         if lost and attempt.outcome in FAILURES:
             return replace(attempt, message=f"{attempt.message} ({lost})")
         return attempt
+
+
+def _repeats(options: CTestOptions, ending: Ending, attempt: Attempt) -> bool:
+    """Whether CTest's `--repeat` asks for a further run."""
+    asked = {"until-fail": attempt.outcome == "passed", "until-pass": attempt.outcome in FAILURES}
+    return asked.get(options.repeat[0], bool(ending.hang))
 
 
 def _run_watched(
