@@ -118,8 +118,10 @@ def test_a_build_of_several_configurations(project, cmake):
     )
     presets(project, {"name": "release", "hidden": True, "configuration": "Release"})
     suites = {"debug": suite("-C Debug"), "preset": suite("--preset ci", root="."), "unset": suite("")}
+    suites["wrong"] = suite("-C Fast")
     project.workflow(suites)
     run = project.accelci("run").expect(1)
     assert run.outcomes("debug/box") == {"agrees": "passed", "debug_only": "failed"}
     assert run.outcomes("preset/box") == cmake.ctest("--preset", "ci") == {"agrees": "passed"}
-    assert "Choose one with -C" in run.test("agrees", "unset/box")["message"]
+    for cell in ("unset/box", "wrong/box"):
+        assert "Choose one with -C" in run.test("agrees", cell)["message"]

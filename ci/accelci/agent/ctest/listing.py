@@ -98,6 +98,16 @@ def _missing_programs() -> dict[str, str]:
     return {name: program for name, program in missing.items() if program}
 
 
+def _unavailable() -> list[str]:
+    """The entries that the chosen configuration lacks. CTest fails on them, but its JSON leaves them out."""
+    log = os.path.join(os.environ[FOLDER_VARIABLE], "listing.log")  # a preset can silence the console
+    _show("-N", "-V", "-O", log)
+    with open(log, encoding="utf-8", errors="surrogateescape") as file:
+        text = file.read()
+    names = dict(re.findall(r"(?m)^ *Test\s+#(\d+): (.*)", text))
+    return [names[number] for number in re.findall(r"(?m)^(\d+): Test command: NOT_AVAILABLE\b", text)]
+
+
 def _preset_environment() -> list[str]:
     """What a `--preset` sets. The JSON leaves it out, but CTest runs a script with it."""
     preset = [f"{option}={_value_of(option)}" for option in ("--preset", "--presets-file") if _value_of(option)]
@@ -145,6 +155,9 @@ def main() -> None:
     _check_version()
     listing = _listing()
     missing = {} if all(test.get("command") for test in listing["tests"]) else _missing_programs()
+    for name in _unavailable():
+        listing["tests"].append({"name": name})
+        missing[name] = "NOT_AVAILABLE"
     entries = [
         {
             "name": test["name"],

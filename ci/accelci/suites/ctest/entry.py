@@ -50,12 +50,11 @@ class Entry:
 
     def without_program(self) -> Attempt:
         if self.missing == "NOT_AVAILABLE":  # what CMake writes for an entry that the configuration lacks
-            fault = f"has no configuration {self.config}" if self.config else "has several configurations"
-            return Attempt(outcome="error", message=f"its build {fault}. Choose one with -C in `args`.")
+            fault = "its build has several configurations, and none of them is chosen"
+            return Attempt(outcome="error", message=f"{fault}. Choose one with -C in `args`.")
         if self.missing:
             return Attempt(outcome="error", message=f"its program {self.missing} was not found")
-        hint = "Was it built? A build of several configurations needs -C in `args`."
-        return Attempt(outcome="error", message=f"CTest found no program for it. {hint}")
+        return Attempt(outcome="error", message="CTest found no program for it. Was it built?")
 
 
 @dataclass(frozen=True, kw_only=True)
