@@ -3,6 +3,7 @@
 import argparse
 import gc
 import multiprocessing
+import signal
 import sys
 import tempfile
 import time
@@ -14,14 +15,20 @@ from verdict_model.mutations import MUTATIONS, scenarios_to_catch
 from verdict_model.play import FAULTS, play
 from verdict_model.shrink import in_short, shrink
 
-_SEEDS_A_TASK, _SEEDS_SHOWN = 50, 20
+_SEEDS_A_TASK, _SEEDS_SHOWN, _CPU_SECONDS_A_SCENARIO = 50, 200, 10
+
+
+def _give_up(*_):
+    raise TimeoutError("the scenario does not end")
 
 
 def _play_seeds(seeds):
+    signal.signal(signal.SIGVTALRM, _give_up)
     gc.set_threshold(50_000)  # a fifth quicker
     counts, faults = Counter(), []
     with tempfile.TemporaryDirectory() as scratch:
         for seed in seeds:
+            signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS_A_SCENARIO)
             report = play(generate(seed), Path(scratch))
             counts.update(report.counts)
             counts.update({kind for kind, _ in report.faults})
@@ -38,6 +45,8 @@ def play_all(seeds, jobs):
             for fault in faults[: _SEEDS_SHOWN - shown]:
                 print(fault, flush=True)
                 shown += 1
+            if counts["scenarios"] % 5_000 == 0:
+                print(f"{counts['scenarios']:,} played", flush=True)
     green, other = counts["green"], counts["not green"]
     print(f"{counts['scenarios']:,} scenarios in {time.monotonic() - began:,.0f} s")
     print(f"{green + other:,} verdicts compared: {green:,} green, {other:,} not green")

@@ -68,7 +68,7 @@ class DoubtfulSkips:
                 self._checked[test.id], needing[test.id] = now, named
                 tried.update(named)
             elif self._skips[test.id] < self._mended:
-                again[test.id] = None
+                again[test.id], self._skips[test.id] = None, now  # only once, even if no host is left to run it
         return again | self._with_earlier_tests(needing)
 
     def _latest_setbacks(self) -> Iterator[tuple[Test, int]]:
