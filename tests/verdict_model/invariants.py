@@ -1,6 +1,6 @@
 """What must hold of any verdict, however the rule is worded. Each function yields what is wrong."""
 
-from verdict_model.rule import unmatched_names
+from verdict_model.rule import outcome_in, unmatched_names
 from verdict_model.scenario import named
 from verdict_model.truth import CUT_SHORT, FAILURES
 
@@ -59,12 +59,12 @@ def _skips_by_right(skip, test, cell, asked, executions):
     return hidden and not any(each.test == skip.missed and not each.passed for each in skip.process)
 
 
-def unfinished_work(session, judgement):
+def unfinished_work(session, judgement, repeat):
     """A session that nothing disturbed leaves no test waiting, and has granted each retry."""
     cell = session.cell
     yield from (f"{kind}: {test}" for kind, test in judgement.owed if kind in ("no result", "skip in doubt"))
     failing = {each.test for each in session.executions if each.did in FAILURES} - set(cell.mute)
-    if session.repeat == 1 and len(failing) <= (_LEAST_RETRY_CAP if cell.retry_cap is None else cell.retry_cap):
+    if repeat == 1 and len(failing) <= (_LEAST_RETRY_CAP if cell.retry_cap is None else cell.retry_cap):
         for test in failing:
             did = [each.did for each in session.runs_of(test)]
             if set(did) <= {"fail", "crash"} and len(did) <= cell.retries:
@@ -79,5 +79,8 @@ def can_never_pass(history, judgements):
         if [kind for kind, _ in reasons] == ["nothing ran"]:
             return True
         if any(kind == "new skip" and (test in last.cell.disable or last.runs_of(test)) for kind, test in reasons):
+            return True
+        # A skip never replaces a failure.
+        if any(kind == "failed" and outcome_in(last, test) == "skipped" for kind, test in reasons):
             return True
     return bool(unmatched_names(history))

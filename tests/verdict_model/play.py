@@ -109,7 +109,9 @@ class _Player:
         if not (step.faults or step.max_failures or (rerun and inputs[0].sources != {source})):
             for session in (each for each in own if each.listing is not None and each.cell.name in judgements):
                 if not session.early_failures and not (rerun and step.variable):
-                    for text in invariants.unfinished_work(session, judgements[session.cell.name]):
+                    for text in invariants.unfinished_work(
+                        session, judgements[session.cell.name], history.asked.repeat
+                    ):
                         self._fault("false reds", step, f"{session.cell.name} left work undone: {text}")
 
     def _merge(self, step):

@@ -159,7 +159,7 @@ def _have_listed(sessions, wanted):
 def outcome_in(session, test):
     """None where the session has no result for it."""
     if test in session.cell.disable:
-        return "skipped" if test in session.due else None
+        return "skipped" if test in session.disabled else None
     runs = session.runs_of(test)
     did = [each.did for each in runs if each.did not in CUT_SHORT]
     sick = [each for each in runs if each.did == "sicken card"]

@@ -87,6 +87,8 @@ class World(FakeExecutor):
                 self._take_listing(session)
             if session and isinstance(event, events.CellListed):
                 session.due |= {test.id.rpartition("_")[2]: when for test in event.tests}
+            if session and isinstance(event, events.PassedOver) and event.reason == "disabled":
+                session.disabled |= {test.rpartition("_")[2] for test in event.tests}
             if session and isinstance(event, events.CellFinished | events.CellLeftOut):
                 stopped = event.cell in self._stopped_cells or getattr(event, "stopped", False)
                 session.end = "stopped" if stopped else "by itself"

@@ -115,7 +115,7 @@ class Rerun:
             options, cells = self._failures_first(options, left, selection), tuple(cell.info for cell in plan.cells)
             due = {cell.name for cell in plan.selected}
         else:
-            options, cells, due = self._only_what_is_owed(options, left), earlier.cells, set(left)
+            options, cells, due = self._only_what_is_owed(options, left, planned), earlier.cells, set(left)
         self._run_now = due & wanted if wanted else due
         self._put_off = [cell.name for cell in cells if cell.name in due - self._run_now]
         self._warnings: list[str] = []
@@ -127,13 +127,18 @@ class Rerun:
             info = replace(info, workflow_file=str(in_tree), folder=str(top_level(Path.cwd())))
         self.planned = replace(new, info=info, carry=self._carry, compared=(source.run,))
 
-    def _only_what_is_owed(self, options: Options, left: Mapping[str, Owed]) -> Options:
+    def _only_what_is_owed(self, options: Options, left: Mapping[str, Owed], planned: Mapping[str, Cell]) -> Options:
         results = [cell for cell in self._earlier.cells if cell.name in left]
+
+        def enabled(cell: CellResult) -> set[str]:
+            """A disabled test that the change had enabled must not now pass for skipped, even if the base is gone."""
+            base_gone = self._earlier.info.selection.changed_since and not planned[cell.name].changed
+            return {test.id for test in cell.tests if test.attempts or (base_gone and test.reason != "disabled")}
+
         return replace(
             options,
             owed=left,
-            # A disabled test that the change had enabled must not now pass for skipped, even if the base is gone.
-            enabled={cell.name: {test.id for test in cell.tests if test.reason != "disabled"} for cell in results},
+            enabled={cell.name: enabled(cell) for cell in results},
             shard_tests={
                 cell.name: ShardTests(cell.shares[-1], frozenset(test.id for test in cell.tests if not test.step))
                 for cell in results

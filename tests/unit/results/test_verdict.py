@@ -109,3 +109,14 @@ def test_a_named_test_runs_though_the_cell_was_taken_from_a_run_by_change(verdic
     named = Run(2, cells=("y",), names=("a1",), changed_since="main", with_runs=(1,))
     steps = Run(1, changed_since="main"), named, Rerun(3, 2)
     assert verdicts([x, Cell("y", (T("c1"),), needs=("x",))], *steps)[1:] == [FAILED, FAILED]
+
+
+def test_a_skip_is_checked_again_after_the_retry_of_the_test_that_it_names(verdicts):
+    tests = T("a1"), T("a2", ("pass", "fail", "pass")), T("b1", depends_on="a2", says_why=True)
+    cell = Cell("x", tests, retries=2)
+    assert verdicts([cell], Run(1), Run(2, shard=(1, 2))) == [PASSED, PASSED]
+
+
+def test_a_rerun_leaves_a_disabled_test_alone_that_the_earlier_run_never_reached(verdicts):
+    cell = Cell("x", (T("b1", ("fail",)),), disable=("b1",))
+    assert verdicts([cell], Run(1, names=("b1",), variable="a"), Rerun(2, 1)) == [OPEN, OPEN]

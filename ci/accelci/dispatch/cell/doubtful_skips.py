@@ -64,11 +64,15 @@ class DoubtfulSkips:
         for test, setback in self._latest_setbacks():
             checked, named = self._checked.get(test.id, -1), self._needed_by(test)
             tried = self._checked_with.setdefault(test.id, set())
-            if setback > checked or not tried.issuperset(named) or (checked < 0 and self._repeated):
+            outdated = self._skips[test.id] < self._mended
+            # One that has needed other tests before it needs them each time.
+            if setback > checked or not tried.issuperset(named) or (self._repeated if checked < 0 else outdated):
                 self._checked[test.id], needing[test.id] = now, named
                 tried.update(named)
-            elif self._skips[test.id] < self._mended:
-                again[test.id], self._skips[test.id] = None, now  # only once, even if no host is left to run it
+            elif outdated:
+                again[test.id] = None
+            if outdated:  # only once, even if no host is left to run it
+                self._skips[test.id] = now
         return again | self._with_earlier_tests(needing)
 
     def _latest_setbacks(self) -> Iterator[tuple[Test, int]]:
