@@ -53,7 +53,10 @@ def main():
     print(", ".join(f"{name}: {count}" for name, count in sorted(counts.items()) if name not in PROMISES))
     for promise in PROMISES:
         print(f"{promise}: {counts[promise]}")
-    return int(any(counts[promise] for promise in PROMISES))
+    planned = Counter(scenario.victim for scenario in chosen if scenario.victim)
+    if missed := [victim for victim, count in planned.items() if count > 5 and not counts[f"kills of: {victim}"]]:
+        print(f"never found to kill: {', '.join(missed)}")
+    return int(any(counts[promise] for promise in PROMISES) or bool(missed))
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ class Trial:
             elif victim == "container":
                 self.rig.client.api.kill(self.rng.choice([c for c in self.containers() if c["State"] == "running"]))
             else:
-                pid = self.rng.choice([pid for pid, command in self.processes().items() if "-m pytest" in command])
+                pid = self.rng.choice([pid for pid, line in self.processes().items() if "agent.pytest.plugin" in line])
                 for _ in range(self.rng.randint(1, 2) if victim == "worker" else 0):  # the agent, or its guard
                     pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
                     if b"accelci_agent.guard" not in Path(f"/proc/{pid}/cmdline").read_bytes():
