@@ -160,5 +160,7 @@ class DoubtfulSkips:
             if test.id in found or (family in reached and test.id in self._asked_for):
                 reached.update(filter(None, [family]))
                 if self._outcomes.get(test.id) not in (*FAILURES, "not_run"):
-                    again[test.id] = _ACROSS_FILES if family in crossing else family or None
+                    # An isolated file among them would end the process that the others share.
+                    crosses = family in crossing and test.group != test.file
+                    again[test.id] = _ACROSS_FILES if crosses else family or None
         return again
