@@ -21,11 +21,12 @@ from accelci.backends.folder_cache import CacheEntry
 from accelci.cleanup.reaper import reap
 from accelci.config.forms import Duration, Size
 from accelci.errors import MachineError, UsageError
+from accelci.events import RunCompared
 from accelci.hosts.base import DEFAULT_ENGINE, Host
 from accelci.hosts.locks import LockFolder, Record
 from accelci.hosts.registry import default_host
 from accelci.report.write import own_reports
-from accelci.results.folder import LATEST, REPORTS, RunFolder
+from accelci.results.folder import LATEST, REPORTS, RunFolder, read_journal
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _LOG = re.compile(r".*[0-9a-f]{8}\.\d+\.log")
@@ -121,11 +122,22 @@ def _runs(live: Collection[str]) -> Iterator[CacheEntry]:
             )
 
 
+def _end_of(folder: RunFolder) -> float:
+    """When the run last wrote. `report` may have written its reports again since, and added other labels."""
+    if not folder.journal.is_file():
+        return folder.results.stat().st_ctime
+    labelled: list[float] = []
+    with contextlib.suppress(UsageError):
+        for event in read_journal(folder.journal):
+            labelled = [*labelled, event.at] if isinstance(event, RunCompared) else []
+    return labelled[0] if len(labelled) > 1 else folder.journal.stat().st_ctime
+
+
 def _remove_run(folder: RunFolder) -> bool:
     """Only what the run wrote. A file that someone put there stays, and so does its folder."""
     reports = [*reversed(own_reports(folder)), folder.journal]
     try:
-        ended = max(file.stat().st_ctime for file in (folder.journal, folder.results) if file.is_file())
+        ended = _end_of(folder)
         for top in (folder.path / "logs", folder.path / "artifacts"):
             for parent, _, names in () if top.is_symlink() else os.walk(top, topdown=False):
                 for file in (Path(parent, name) for name in names):
@@ -135,7 +147,7 @@ def _remove_run(folder: RunFolder) -> bool:
                 _remove_if_empty(parent)
         for file in reports:
             file.unlink(missing_ok=True)
-    except (OSError, ValueError):  # ValueError: another `clean` was quicker
+    except OSError:
         return False
     _remove_if_empty(folder.path)
     return True

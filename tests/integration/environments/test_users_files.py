@@ -52,6 +52,7 @@ def test_no_command_changes_a_file_of_the_user(project, request, backend):
     mine += [project.write(folder / "notes.log", "mine") for folder in (first, first / "logs", artifacts)]
     check(1, "rerun")
     commands = [(0, "plan"), (1, "merge", first, "--out", "../merged"), (0, "report", first), (0, "devices")]
+    commands += [(0, "report", first, "--baseline", first)]
     for status, *args in chance.sample(commands, len(commands)):
         check(status, *args)
     if backend == "docker":  # elsewhere there may be an engine that is not the tests' own
