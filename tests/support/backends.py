@@ -51,7 +51,7 @@ def only_pytest(mark):
     """The pid of a run's one pytest process, once the unused prewarmed ones have gone."""
 
     def alone():
-        pids = [pid for pid, command in processes_marked(mark).items() if "-m pytest" in command]
+        pids = [pid for pid, command in processes_marked(mark).items() if "agent.pytest.plugin" in command]
         return len(pids) == 1 and pids[0]
 
     return wait_until(alone)
