@@ -24,7 +24,7 @@ def start_run(step, source, ran, inputs):
 def start_rerun(step, source, ran, inputs):
     """It asks for what the earlier run asked for. After an edit it carries nothing over."""
     (earlier,) = inputs
-    asked = replace(earlier.asked, out=step.out, variable=step.variable, repeat=1)
+    asked = replace(earlier.asked, out=step.out, variable=step.variable)
     red_skips = _found(inputs, earlier.cells)
     if earlier.sources != {source}:
         failed = _found(inputs, earlier.cells, failed=True)

@@ -62,7 +62,10 @@ def _skips_by_right(skip, test, cell, asked, executions):
 def unfinished_work(session, judgement, repeat):
     """A session that nothing disturbed leaves no test waiting, and has granted each retry."""
     cell = session.cell
-    yield from (f"{kind}: {test}" for kind, test in judgement.owed if kind in ("no result", "skip in doubt"))
+    crashed = {each.test for each in session.executions if each.did == "crash"}
+    # A crash that makes the cell red ends the process in which a skip would be checked.
+    owed = ("no result",) if crashed & {test for _, test in judgement.failures} else ("no result", "skip in doubt")
+    yield from (f"{kind}: {test}" for kind, test in judgement.owed if kind in owed)
     failing = {each.test for each in session.executions if each.did in FAILURES} - set(cell.mute)
     if repeat == 1 and len(failing) <= (_LEAST_RETRY_CAP if cell.retry_cap is None else cell.retry_cap):
         for test in failing:

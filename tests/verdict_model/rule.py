@@ -134,7 +134,7 @@ def _ran_everything(session):
 
 def scope_of(session):
     """Names that match every test are the scope *all*."""
-    if session.listing is not None and session.unsplit_tests == set(session.listing):
+    if session.listing and session.unsplit_tests == set(session.listing):
         return Scope(variable=session.scope.variable, shard=session.scope.shard)
     return session.scope
 

@@ -16,6 +16,7 @@ from accelci.app.execute import prepare_run
 from accelci.app.publish import Destination
 from accelci.app.workspace import Workspace
 from accelci.causes import Why
+from accelci.dispatch.cell.selection import scope_of
 from accelci.dispatch.options import Options
 from accelci.errors import UsageError
 from accelci.git import GitError, git, git_or_none, top_level
@@ -30,6 +31,7 @@ from accelci.report.text import spelled
 from accelci.results.carry import CellInput, imported, inherited_skips
 from accelci.results.folder import WITHHELD, RunFolder
 from accelci.results.verdict import Owed, owed
+from accelci.suites.narrowing import narrowing_variable
 
 _DIGEST = re.compile(r"(?:(?P<name>[\w][\w./:-]*)@)?sha256:[0-9a-f]{64}", re.ASCII)
 # A relative core.hooksPath or core.fsmonitor would name a program in the tree, which may be a fork's.
@@ -109,7 +111,7 @@ class Rerun:
         digest = earlier.source_digest if source.target and not earlier.dirty else workspace.revision.digest
         new_cells = planned.keys() - {cell.name for cell in earlier.cells}
         self._edited = digest != earlier.source_digest or earlier.mixed or bool(new_cells)
-        selection = replace(earlier.selection, repeat=1, tests=() if earlier.merged else earlier.selection.tests)
+        selection = replace(earlier.selection, repeat=1, tests=()) if earlier.merged else earlier.selection
         if self._edited:
             plan = workspace.plan(selection)
             options, cells = self._failures_first(options, left, selection), tuple(cell.info for cell in plan.cells)
@@ -117,7 +119,7 @@ class Rerun:
         else:
             options, cells, due = self._only_what_is_owed(options, left, planned), earlier.cells, set(left)
         self._run_now = due & wanted if wanted else due
-        self._put_off = [cell.name for cell in cells if cell.name in due - self._run_now]
+        self._put_off = [cell for cell in plan.cells if cell.name in due - self._run_now]
         self._warnings: list[str] = []
         plan = replace(plan, selection=selection, cells=tuple(map(self._as_planned_now, plan.cells)))
         new = prepare_run(workspace, plan, options)
@@ -169,11 +171,15 @@ class Rerun:
             text = f"the source has changed since run {earlier.info.id}, so nothing is carried over. Failures go first"
             yield events.Notice(level="info", text=text)
             why = Why.CELL_NOT_CHOSEN()
-            for name in self._put_off:
+            selection = self.planned.plan.selection
+            asked = Scope(names=selection.tests, changed_since=selection.changed_since)
+            for cell in self._put_off:
+                scope = scope_of(cell, asked, selection.shard, narrowing_variable(cell.inherited))
+                yield events.CellScoped(cell=cell.name, scope=scope)
                 yield events.PassedOver(
-                    cell=name, tests=(), outcome="not_run", reason="stopped", message=str(why), cause=why
+                    cell=cell.name, tests=(), outcome="not_run", reason="stopped", message=str(why), cause=why
                 )
-                yield events.CellFinished(cell=name)
+                yield events.CellFinished(cell=cell.name)
             return
         if not self._run_now:
             yield events.Notice(level="info", text=f"nothing in run {earlier.info.id} is left to run again")

@@ -90,6 +90,13 @@ def _serves(inputs: Sequence[CellInput], cell: Cell, changed_since: str | None) 
     return result.verdict != "passed" or (whole and not lacks_artifacts)
 
 
+def _only_cell(held: CellInput) -> Run:
+    """What a run found of its other cells does not come along."""
+    comparison = held.run.comparison
+    changes = tuple(change for change in comparison.changes if change.cell == held.cell.name)
+    return replace(held.run, cells=(held.cell,), comparison=replace(comparison, changes=changes))
+
+
 class PreviousRuns:
     """Owns the runs that `--with` names, and the choice of the cells that the new run takes from them."""
 
@@ -140,7 +147,7 @@ class PreviousRuns:
     @property
     def _red_by_skips(self) -> tuple[Run, ...]:
         taken = (held for inputs in self._taken.values() for held in inputs)
-        return tuple(held.run for held in taken if any(map(is_new_skips, held.cell.tests)))
+        return tuple(_only_cell(held) for held in taken if any(map(is_new_skips, held.cell.tests)))
 
     def _carry(self, folder: RunFolder) -> Iterator[events.Event]:
         yield from inherited_skips(self._red_by_skips)

@@ -77,6 +77,7 @@ class CellRunner:
                     selector.asked_for or selector.owed.has_tests or self._steps.failures
                 ):
                     self.unasked = True
+                    selector.select()  # an empty share is a part of its split too
                 else:
                     yield from self._test(selector, listing)
         except CellStopped as why:

@@ -11,7 +11,7 @@ from accelci.causes import Cause, Why
 from accelci.config.settings import NameList
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
-from accelci.model import Scope, SkipReason
+from accelci.model import Scope, Shard, SkipReason
 from accelci.names import NamePatterns
 from accelci.plan.cells import Cell
 from accelci.plan.shards import select_shard
@@ -58,8 +58,7 @@ def _owed(run: RunState, cell: Cell) -> Owed:
     return run.options.owed.get(cell.name) or Owed(scope=Scope(names=asked.tests, changed_since=asked.changed_since))
 
 
-def _scope_of(run: RunState, cell: Cell, asked: Scope, variable: str) -> Scope:
-    shard = run.plan.selection.shard
+def scope_of(cell: Cell, asked: Scope, shard: Shard | None, variable: str) -> Scope:
     value = cell.inherited.get(variable, "").encode(errors="surrogateescape")
     return Scope(
         names=asked.names,
@@ -73,7 +72,8 @@ def _scope_of(run: RunState, cell: Cell, asked: Scope, variable: str) -> Scope:
 def announce_scope(run: RunState, cell: Cell) -> None:
     """Where the command line does not tell it. A session that never gets to its listing owes this, and no more."""
     if (variable := narrowing_variable(cell.inherited)) or cell.name in run.options.owed:
-        run.emit(events.CellScoped(cell=cell.name, scope=_scope_of(run, cell, _owed(run, cell).scope, variable)))
+        scope = scope_of(cell, _owed(run, cell).scope, run.plan.selection.shard, variable)
+        run.emit(events.CellScoped(cell=cell.name, scope=scope))
 
 
 class TestSelector:
@@ -151,8 +151,8 @@ class TestSelector:
         return entries
 
     def _scope(self) -> Scope:
-        asked = self.owed.scope if len(self.asked_for) < len(self.listed) else Scope()
-        return _scope_of(self._run, self.cell, asked, self._narrowed_by)
+        asked = Scope() if 0 < len(self.listed) == len(self.asked_for) else self.owed.scope
+        return scope_of(self.cell, asked, self._run.plan.selection.shard, self._narrowed_by)
 
     def with_companions(self, names: Collection[str], *, earlier: bool = False) -> list[Test]:
         return _with_companions(self.listed, names, earlier=earlier)
@@ -170,7 +170,8 @@ class TestSelector:
         run.emit(events.CellSharded(cell=name, shares=(share,), partial=self.partial))
         by = "recorded durations" if shard.card_seconds.get(name) else "count"
         held = f"{len(ours):,} of {share.tests:,} tests"
-        run.notify("info", f"{name}: shard {shard.index}/{shard.count} has {held}, split by {by}")
+        if share.tests:
+            run.notify("info", f"{name}: shard {shard.index}/{shard.count} has {held}, split by {by}")
         return set(ours)
 
     def describe(self, tests: Sequence[Test]) -> list[SelectedTest]:
