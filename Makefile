@@ -9,7 +9,7 @@ WITH_TESTS := PYTHONPATH=tests $(BIN)/python -m
 unexport PYTHONDONTWRITEBYTECODE # or each of the tests' runs compiles accelci again
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all lint frameworks soak model bench screenshot
+.PHONY: demo test test-all lint frameworks plugins soak model bench screenshot
 
 demo: .venv/.product
 	$(BIN)/accelci run workflows/demo.yaml
@@ -31,6 +31,9 @@ lint: .venv/.development
 
 frameworks: .venv/.product .venv-frameworks/.installed
 	PATH="$(FRAMEWORKS):$$PATH" $(BIN)/accelci run workflows/frameworks.yaml $(ARGS)
+
+plugins: .venv/.development .venv-plugins/oldest/.installed .venv-plugins/newest/.installed
+	ACCELCI_TEST_PLUGINS=$(CURDIR)/.venv-plugins $(PYTEST) tests/integration/plugins/test_differential.py $(ARGS)
 
 soak: .venv/.development
 	$(WITH_TESTS) soak $(ARGS)
@@ -59,4 +62,10 @@ screenshot: .venv/.development
 	$(PYTHON) -m venv .venv-frameworks
 	$(FRAMEWORKS)/pip install --quiet torch==2.13.0
 	$(FRAMEWORKS)/pip install --quiet $(addprefix --requirement ,$(SUITE_REQUIREMENTS))
+	touch $@
+
+.venv-plugins/oldest/.installed: VERSION := 'pytest<8'
+.venv-plugins/%/.installed: tests/differential/plugins.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $< $(VERSION)
 	touch $@

@@ -38,6 +38,32 @@ class Why(str, Enum):
     WORKERS_FAIL_EARLY = "workers_fail_early", "workers with {width} device(s) keep failing before any test"
     RETRY_CAP = "retry_cap", "more than {count} tests have failed, so no more are retried"
 
+    # pytest's session.
+    SESSION_STOPPED = "session_stopped", "pytest's session was stopped: {words}"
+    CONTROLLER_FAILED = "controller_failed", "pytest's controller has failed"
+    CONTROLLER_LOST = "controller_lost", "no host can run pytest's controller"
+    PLAIN_FOR_ORDER = (
+        "plain_for_order",
+        "its tests declare their order, so they run in one plain session. Set `session: spread` to use all cards",
+    )
+    PLAIN_FOR_BENCHMARKS = (
+        "plain_for_benchmarks",
+        "it has benchmarks, so its tests run in one plain session. Set `session: spread` to use all cards",
+    )
+    CONTROLLER_NOT_STARTED = (
+        "controller_not_started",
+        "its tests run in one plain session, since pytest does not start as a controller, which has no card: {words}",
+    )
+    WORKER_NOT_STARTED = (
+        "worker_not_started",
+        "its tests run in one plain session, since pytest does not start as a worker: {words}",
+    )
+    COVERAGE_MISSED = "coverage_missed", "the tests cover {percent}% of the code, and the target is {target}%"
+    COVERAGE_LOST = (
+        "coverage_lost",
+        "some coverage data was lost, and the rest shows {percent}% of the {target}% needed",
+    )
+
     # A test or a cell waited for another.
     NEEDED_CELL_FAILED = "needed_cell_failed", "it needs {cell}, which failed"
     NEEDED_CELL_UNFINISHED = "needed_cell_unfinished", "it needs {cell}, which was {verdict}"

@@ -10,6 +10,7 @@ from accelci.model import (
     RUN_FORMAT,
     Attempt,
     Cards,
+    CodeCoverage,
     Comparison,
     LeasePeriod,
     Lineage,
@@ -155,6 +156,15 @@ class StepFailed(_Event):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class CoverageMeasured(_Event):
+    """It replaces an earlier one of the same cell."""
+
+    event: Literal["coverage_measured"] = "coverage_measured"
+    cell: str
+    coverage: CodeCoverage
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class LeakFound(_Event):
     event: Literal["leak_found"] = "leak_found"
     cell: str
@@ -276,6 +286,7 @@ Event = (
     | PassedOver
     | StepFailed
     | LeakFound
+    | CoverageMeasured
     | ResultsImported
     | CellFinished
     | CellLeftOut

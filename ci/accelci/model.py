@@ -154,6 +154,16 @@ class Scope:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class CodeCoverage:
+    """What the tests of one session have missed, where the project has a coverage target."""
+
+    target: float  # in percent
+    precision: int = 0  # the decimal places that count
+    files: dict[str, tuple[int, str]] = field(default_factory=dict)  # how many statements and branches, and the missed
+    partial: bool = False  # a process that ran tests did not leave its data
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Session:
     """One execution of a cell, in one run: what it owed, and how far it got."""
 
@@ -171,6 +181,7 @@ class Session:
     cut_short: bool = False  # it was stopped or killed, maybe before it could run a doubtful skip again
     unpassed: tuple[str, ...] = ()  # tests that had failed or not run; kept only where another test skipped itself
     warnings: tuple[TestWarning, ...] | None = None  # those of its listing; None where it records no warnings at all
+    code_coverage: CodeCoverage | None = None
 
     @classmethod
     def of(cls, run: "RunInfo", cell: str) -> "Session":

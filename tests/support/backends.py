@@ -48,13 +48,18 @@ def processes_marked(mark):
 
 
 def only_pytest(mark):
-    """The pid of a run's one pytest process, once the unused prewarmed ones have gone."""
+    """The pid of a run's one pytest worker, once the unused prewarmed ones have gone."""
 
     def alone():
         pids = [pid for pid, command in processes_marked(mark).items() if "agent.pytest.plugin" in command]
         return len(pids) == 1 and pids[0]
 
     return wait_until(alone)
+
+
+def card_containers(rig):
+    """The running ones, without a controller's."""
+    return [each for each in rig.client.containers.list(ignore_removed=True) if each.attrs["HostConfig"]["Devices"]]
 
 
 def journal(folder):

@@ -76,6 +76,7 @@ class FakeExecutor:
         self.now, self.hosts, self._random = info.started, hosts, random.Random(seed)
         self.loop = Loop(plan, options, info.id, {each.name: [*hosts] for each in plan.selected}, clock=self)
         self.commands, self.events, self._fold = [], [], RunFold()
+        self.controllers = {}  # by lease, the entries that each was told
         self._agenda, self._order, self._inbox = [], itertools.count(), deque([m.Tick()])
         self._threads, self._awaited, self._mail, self._stopped = {}, {}, defaultdict(deque), set()
         self.record(events.RunStarted(info=info, at=self.now))
@@ -120,7 +121,9 @@ class FakeExecutor:
         return {test: result.outcome for test, result in self.results(name).items()}
 
     def sent(self, kind):
-        return [command for command in self.commands if isinstance(command, kind)]
+        """Without what goes to controllers."""
+        commands = (command for command in self.commands if isinstance(command, kind))
+        return [command for command in commands if not isinstance(command, m.LeaseCommand) or command.lease.number > 0]
 
     @property
     def warnings(self):
@@ -150,6 +153,9 @@ class FakeExecutor:
                 assert lease not in self._threads
                 self._threads[lease] = self._lease(command)
                 self._resume(lease)
+            case m.StopLease(lease) if self._awaited.get(lease) is m.LeaseCommand and lease in self.controllers:
+                self._mail[lease].append(command)
+                self._deliver(lease)
             case m.StopLease(lease):
                 self._stopped.add(lease)
             case m.LeaseCommand(lease):
@@ -202,7 +208,9 @@ class FakeExecutor:
     def _lease(self, request):
         lease, name, post = request.lease, request.target.host, self._inbox.append
         host = self.hosts[name]
-        queue, host.queue_seconds = host.queue_seconds[:1], host.queue_seconds[1:] or host.queue_seconds
+        queue = ()
+        if lease.number > 0:
+            queue, host.queue_seconds = host.queue_seconds[:1], host.queue_seconds[1:] or host.queue_seconds
         try:
             yield from self._wait(request, request.delay + sum(queue) + self._moment())
             if len(request.devices) >= host.unplaceable_from:
@@ -257,6 +265,10 @@ class FakeExecutor:
                 self._inbox.append(m.ToolkitLoaded(lease, Toolkit({}, {"toolkit": "8.0"})))
             else:
                 self._fail_to_start(host)
+            if isinstance(start.job, jobs.ControlSession):
+                return (yield from self._control(request))
+            if start.kind.has_controller and isinstance(start.job, jobs.RunTests | jobs.ListTests | jobs.WarmUp):
+                yield from self._join(request, start.identity)
             devices = request.devices
             if not isinstance(start.job, jobs.RunTests):
                 devices = yield from self._step(request, start)
@@ -267,6 +279,25 @@ class FakeExecutor:
             ]
             return m.WorkerExited(lease, end.reason, end.cause, cut_short)
         return m.WorkerExited(lease, ExitReason.DONE, survivors=survivors)
+
+    def _control(self, request):
+        lease, post = request.lease, self._inbox.append
+        told = self.controllers[lease] = []
+        post(m.ControllerReady(lease))
+        while True:
+            command = yield m.LeaseCommand
+            if isinstance(command, m.StopLease):
+                raise _Exit(ExitReason.STOPPED)
+            yield from self._wait(request, 0)
+            if isinstance(command, m.EndSession):
+                return m.WorkerExited(lease, ExitReason.DONE)
+            told += command.entries
+            if answers := {entry["node"]: "" for entry in command.entries if entry["op"] == "start"}:
+                post(m.ControllerAnswered(lease, answers))
+
+    def _join(self, request, identity):
+        entry = {"op": "start", "node": str(request.lease.number), "name": identity and f"gw{identity.numbers[0]}"}
+        yield from self._ask(request, m.SessionJoining(request.lease, entry), m.SessionJoined, may_take_long=True)
 
     def _run_orders(self, request, devices, running):
         """Returns what survives the worker, if anything does."""

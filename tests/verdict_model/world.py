@@ -11,7 +11,7 @@ from accelci.model import Attempt
 from accelci.plan.shards import select_shard
 from accelci.scheduler.resources import id_of
 from accelci.suites.base import Listing, Test
-from accelci.suites.pytest.kind import process_key
+from accelci.suites.pytest.drivers import process_key
 from support.fake_executor import FakeExecutor, FakeHost
 from verdict_model.truth import Execution
 

@@ -138,7 +138,7 @@ def _remove_run(folder: RunFolder) -> bool:
     reports = [*reversed(own_reports(folder)), folder.journal]
     try:
         ended = _end_of(folder)
-        for top in (folder.path / "logs", folder.path / "artifacts"):
+        for top in (folder.path / "logs", folder.path / "artifacts", folder.path / "outputs"):
             for parent, _, names in () if top.is_symlink() else os.walk(top, topdown=False):
                 for file in (Path(parent, name) for name in names):
                     named_by_us = _LOG.fullmatch(file.name) if top.name == "logs" else file.parent != top

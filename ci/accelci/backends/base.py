@@ -55,6 +55,7 @@ class Wait:
     pause: Callable[[float], None] = time.sleep  # raises Stopped once the worker is not wanted any more
     tell: Callable[[str], None] = lambda why: None
     for_node: float | None = None  # seconds, where that is less than the runner allows
+    for_controller: bool = False  # it and the other pods wait for each other, so neither is a reason to wait longer
 
 
 @dataclass(frozen=True, kw_only=True)

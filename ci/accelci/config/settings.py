@@ -199,7 +199,9 @@ class Suite(Settings):
     isolate: forms.Isolate = {}
     """For `pytest`: how often a fresh process starts. A mode, or modes by test name or glob."""
     workers: Positive | None = None
-    """For `pytest`: the number of pytest-xdist processes inside one lease."""
+    """For `pytest`: the number of processes that run tests side by side on one lease."""
+    session: Literal["plain", "spread"] | None = None
+    """For `pytest`: `plain` runs all tests in order, in one session; by default, only if a plugin needs that."""
     retries: Count = 0
     """Further attempts after a failure."""
     retry_cap: Count | None = None

@@ -29,6 +29,7 @@ _ONLY_FOR = {
     "paths": ("pytest", "torchrun"),
     "isolate": ("pytest",),
     "workers": ("pytest",),
+    "session": ("pytest",),
     "command": ("command", "torchrun"),
     "results": ("command",),
 }
@@ -108,6 +109,8 @@ def _check_keys(section: Section, suite: Suite) -> None:
         raise section.error("torchrun starts one rank per device, so 'devices' must be 1 or more.", "devices")
     if suite.workers and set(suite.isolate.values()) - {"none"}:
         raise section.error("'workers' share their processes between tests, so 'isolate' must be 'none'.", "workers")
+    if suite.session == "plain" and (suite.workers or set(suite.isolate.values()) - {"none"}):
+        raise section.error("a plain session is one process, so it cannot have 'workers' or 'isolate'.", "session")
     if suite.nightly and suite.preset != "paddle":
         raise section.error("'nightly' is for the preset 'paddle'.", "nightly")
     if suite.build_devices and not suite.build:

@@ -38,7 +38,8 @@ class Artifacts:
                 if filecmp.cmp(first, draft, shallow=False):
                     return None
                 name = f"{name}.{file_name(host)}"
-            stored, why = self.folder.write_artifact(cell, name, draft, draft.stat().st_mode & 0o777)
+            top = self.folder.artifacts(cell)
+            stored, why = self.folder.write_artifact(top, name, draft, draft.stat().st_mode & 0o777)
             if why:
                 private = Path(shutil.copy(draft, Path(tempfile.mkdtemp(dir=self._private), "file")))
                 self._withheld[stored] = name, private

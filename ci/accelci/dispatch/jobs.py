@@ -48,6 +48,12 @@ class WarmUp(Step[None]):
     name = "collection"
 
 
+class ControlSession(Step[str | None]):
+    """Runs the cell's controller, for as long as its session lasts. The result is why that did not start."""
+
+    name = "controller"
+
+
 @dataclass(frozen=True)
 class DeliverArtifacts(Step[None]):
     """Copies in the files of the cells that this one needs."""

@@ -75,6 +75,7 @@ class Loop:
             case messages.HostLost(host, cause):
                 for runner in self._cells.values():
                     runner.pool.lose_host(host, cause)
+                    runner.session.lose_host(host, cause)
             case messages.Reported(event):
                 self._run.emit(event)
             case messages.Noticed(level, what):

@@ -8,6 +8,12 @@ The usual life of a lease, with commands on the left and messages on the right:
     RunOrder        TestStarted, TestFinished, OrderRequested
     RunOrder(None)  WorkerExited
     ReleaseLease    LeaseReleased
+
+Each pytest process first sends SessionJoining, and waits for SessionJoined. On the lease of a cell's controller:
+
+    UseToolkit      ControllerReady
+    TellController  ControllerAnswered, where a process waits to join
+    EndSession      CoverageMeasured, WorkerExited
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,20 +25,22 @@ from typing import Literal, NamedTuple
 from typing_extensions import dataclass_transform
 
 from accelci import events
+from accelci.agent import wire
 from accelci.causes import Cause
 from accelci.dispatch.jobs import Job, RunTests
 from accelci.dispatch.targets import Target, Toolkit
-from accelci.model import Attempt
+from accelci.model import Attempt, CodeCoverage
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import Claim, HostView
 from accelci.suites.base import Kind, Order
+from accelci.suites.session import Identity
 
 
 class LeaseId(NamedTuple):
     """Names a lease for its whole life, through all its workers."""
 
     cell: str
-    number: int  # that of its first worker
+    number: int  # that of its first worker; a controller's is below 0
 
 
 class ExitReason(Enum):
@@ -211,12 +219,41 @@ class TestFinished(LeaseMessage):
     attempt: Attempt
     tool_retries: bool = False  # the test's own tool is about to retry it
     spoiled_by: Literal["card", "machine"] | None = None  # then the attempt is `not_run`
+    reports: wire.Message | None = None  # for the cell's session
 
 
 class TestsHandedBack(LeaseMessage):
     """These tests of the order will not start on this worker."""
 
     tests: Sequence[str]
+
+
+class SessionJoining(LeaseMessage):
+    """A process waits for `SessionJoined`."""
+
+    entry: wire.Message
+
+
+class SessionTold(LeaseMessage):
+    entry: wire.Message
+
+
+class SessionStopped(LeaseMessage):
+    """By a plugin. The process that says so ends by itself."""
+
+    why: str
+
+
+class ControllerReady(LeaseMessage):
+    """It has started the session, and waits for `TellController`."""
+
+
+class ControllerAnswered(LeaseMessage):
+    answers: dict[str, str]  # by node
+
+
+class CoverageMeasured(LeaseMessage):
+    coverage: CodeCoverage
 
 
 class ProcessLeaked(LeaseMessage):
@@ -302,6 +339,7 @@ class AcquireLease(LeaseCommand, kw_only=True):
     resources: frozenset[str]  # the devices and the named locks
     delay: float = 0.0  # seconds to wait first
     patience: float | None = None  # seconds to wait in a queue, where that is less than the runner allows
+    for_controller: bool = False  # it lasts until the cell's tests have run, so it takes nothing that they wait for
 
 
 class StartWorker(LeaseCommand, kw_only=True):
@@ -311,6 +349,8 @@ class StartWorker(LeaseCommand, kw_only=True):
     job: Job
     shown: Sequence[str] = ()  # devices that its processes are told of, where the lease holds none
     probed: Mapping[int, float] = field(default_factory=dict)  # as in `CardsProbed.passed`
+    identity: Identity | None = None  # in the session of a controller
+    trusted: bool = False  # whether the outputs of its session may be written to the checkout
 
 
 class UseToolkit(LeaseCommand):
@@ -327,6 +367,18 @@ class HandOver(LeaseCommand):
 
 class RunOrder(LeaseCommand):
     order: Order | None  # None where the worker must end
+
+
+class SessionJoined(LeaseCommand):
+    told: wire.Message
+
+
+class TellController(LeaseCommand):
+    entries: Sequence[wire.Message]
+
+
+class EndSession(LeaseCommand):
+    reports: bool  # False where no test was due in it
 
 
 class StopLease(LeaseCommand):

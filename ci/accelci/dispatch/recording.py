@@ -3,11 +3,12 @@
 import contextlib
 import os
 import tempfile
+from pathlib import Path
 
 from accelci.causes import Why
 from accelci.dispatch.artifacts import Artifacts
 from accelci.errors import MachineError
-from accelci.events import Emit, Event, Notice, RunFinished, SourceChanged
+from accelci.events import Emit, Event, Notice, RunFinished, RunStarted, SourceChanged
 from accelci.masking.mask import MASK
 from accelci.plan.watch import SourceWatch
 from accelci.results.fold import RunFold
@@ -21,6 +22,7 @@ class Recording:
 
     def __init__(self, folder: RunFolder, display: Emit, source: SourceWatch | None = None) -> None:
         self.folder = folder
+        self.run_id = ""  # known from the first event
         self.results = RunFold()
         self.trouble: str | None = None  # why the folder cannot be written
         self.artifacts = Artifacts(folder)
@@ -40,6 +42,8 @@ class Recording:
         return f"cannot write to the run's folder {self.folder.path}: {error.strerror}. Make room, or use --out."
 
     def emit(self, event: Event) -> None:
+        if isinstance(event, RunStarted):
+            self.run_id = event.info.id
         if source := self._source:
             if isinstance(event, RunFinished):
                 source.finish()
@@ -63,6 +67,11 @@ class Recording:
             self._failed(error)
             return False
         return True
+
+    def note_output(self, path: Path) -> None:
+        """From any thread. The run has copied this file into the checkout, so it is no source."""
+        if self._source:
+            self._source.copied_in.add(path)
 
     def keep_log(self, cell: str, name: str, output: bytes) -> str | None:
         """From any thread. Returns its path in the run's folder."""

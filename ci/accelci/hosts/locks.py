@@ -106,14 +106,22 @@ class LockFolder:
         return output
 
     def hold(
-        self, kind: RecordKind, tag: str, resources: Collection[str], note: Message, *, whole_run: bool = False
+        self,
+        kind: RecordKind,
+        tag: str,
+        resources: Collection[str],
+        note: Message,
+        *,
+        whole_run: bool = False,
+        ports: bool = True,
     ) -> RecordHolder | None:
         """All or nothing: None where another lease has any of them. A lease gets ports, unless it extends another.
 
         The record of a `whole_run` holds nothing. It lives as long as this process, even a suspended one,
         but on another host it needs heartbeats too: there, a lost link looks no different.
         """
-        block = str(random_port_block()) if kind == "leases" and not whole_run and "extends" not in note else "-"
+        ports &= kind == "leases" and not whole_run and "extends" not in note
+        block = str(random_port_block()) if ports else "-"
         timeout = "0" if whole_run and not self._host.remote else str(_HEARTBEAT_TIMEOUT_SECONDS)
         holder = self._host.shell(_SCRIPT, ["hold", kind, tag, timeout, block, json.dumps(note), *sorted(resources)])
         assert holder.stdout

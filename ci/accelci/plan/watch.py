@@ -36,6 +36,7 @@ class SourceWatch:
         self._stamps: list[list[int]] | None = None
         self._ended = threading.Event()
         self.changed: list[str] = []  # the files that show it
+        self.copied_in: set[Path] = set()  # outputs that came to the checkout from a copy of the source
         self._thread = threading.Thread(target=self._watch, name="source", daemon=True)
         self._thread.start()
 
@@ -85,7 +86,9 @@ class SourceWatch:
                     self.changed = [*self.changed, name]
                 else:
                     written[name] = True
-        if written and self._in_place:
+        if not self._in_place:
+            written = {name: made for name, made in written.items() if (self._top / name).resolve() in self.copied_in}
+        if written:
             outputs.add(written)
 
     def _is_imported(self, name: str) -> bool:

@@ -84,7 +84,8 @@ def carry(
             attempt, log=copied(attempt.log, test), device_log=copied(attempt.device_log, f"{test} device"), cases=cases
         )
 
-    _copy_artifacts(source, cell, into, renamed or cell)
+    _copy_files(source, source.artifacts(cell), into, into.artifacts(renamed or cell))
+    _copy_files(source, source.outputs(cell), into, into.outputs(renamed or cell))
     return tuple(
         replace(test, attempts=tuple(moved(attempt, test.id) for attempt in test.attempts))
         if any(attempt.log or attempt.device_log or attempt.cases for attempt in test.attempts)
@@ -93,13 +94,12 @@ def carry(
     )
 
 
-def _copy_artifacts(source: RunFolder, cell: str, into: RunFolder, renamed: str) -> None:
+def _copy_files(source: RunFolder, top: Path, into: RunFolder, new_top: Path) -> None:
     """Plain files only. A link is followed only to a file of the same run, and a later copy replaces an earlier one."""
-    top = source.artifacts(cell)
     if not Path(os.path.realpath(top)).is_relative_to(source.path.resolve()):
         return
     for folder, _, names in os.walk(top):
-        copy = into.artifacts(renamed) / MASK.name(os.path.relpath(folder, top))
+        copy = new_top / MASK.name(os.path.relpath(folder, top))
         if copy.is_file():
             copy.unlink()
         copy.mkdir(parents=True, exist_ok=True)
@@ -108,4 +108,4 @@ def _copy_artifacts(source: RunFolder, cell: str, into: RunFolder, renamed: str)
             if os.path.isfile(found) and (path := source.log_path(found)):  # a link that dangles or loops is no file
                 if (copy / name).is_dir():
                     shutil.rmtree(copy / name)
-                into.write_artifact(renamed, os.path.relpath(found, top), path, 0o644 | path.stat().st_mode & 0o111)
+                into.write_artifact(new_top, os.path.relpath(found, top), path, 0o644 | path.stat().st_mode & 0o111)

@@ -222,6 +222,9 @@ class RunFold:
             case events.CellSharded():
                 cell = self._cells[event.cell]
                 cell.session = replace(cell.session, shares=event.shares, partial=event.partial)
+            case events.CoverageMeasured():
+                cell = self._cells[event.cell]
+                cell.session = replace(cell.session, code_coverage=event.coverage)
             case events.PassedOver():
                 cell = self._cells[event.cell]
                 for test in map(cell.test, event.tests or [cell.placeholder]):

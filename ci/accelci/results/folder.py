@@ -93,12 +93,19 @@ class RunFolder:
     def artifacts(self, cell: str) -> Path:
         return self.path / "artifacts" / file_name(cell)
 
-    def write_artifact(self, cell: str, name: str, source: Path, mode: int) -> tuple[Path, str | None]:
-        """Copies the file in. One that holds a secret gets a note in its place, whose text is returned too."""
+    def outputs(self, cell: str) -> Path:
+        """What pytest's plugins wrote, in a folder for each run."""
+        return self.path / "outputs" / file_name(cell)
+
+    def write_artifact(self, top: Path, name: str, source: Path, mode: int = 0o644) -> tuple[Path, str | None]:
+        """Copies the file in, below a cell's `artifacts` or `outputs`.
+
+        One that holds a secret gets a note in its place, whose text is returned too.
+        """
         with source.open("rb") as file:
             secret = MASK.find(os.fsencode(name)) or secret_in(file)
-        plain = self.artifacts(cell) / MASK.name(name)
-        path = Path(f"{plain}{WITHHELD}") if secret else self.artifacts(cell) / name
+        plain = top / MASK.name(name)
+        path = Path(f"{plain}{WITHHELD}") if secret else top / name
         path.parent.mkdir(parents=True, exist_ok=True)
         for earlier in (path, plain, f"{plain}{WITHHELD}"):
             if os.path.isfile(earlier):

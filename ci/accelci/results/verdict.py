@@ -1,5 +1,6 @@
 """The one judge: from the evidence that stands to each verdict, and to what a cell still owes."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ from accelci.model import (
     TestResult,
     Verdict,
 )
+from accelci.results.code_coverage import misses_target, percent_covered
 from accelci.results.combine import COLLECTION_OF, covers, has_shared_failure, skipped_itself
 from accelci.results.skips import Standing, new_skips_message, some
 
@@ -34,6 +36,7 @@ OTHER_TESTS = "other tests"
 OTHER_SHARDS = "other shards"
 OTHER_SOURCE = "other source"
 DOUBTFUL_SKIPS = "doubtful skips"
+CODE_COVERAGE = "coverage"
 
 
 def outcome_of(attempts: Sequence[Attempt], *, repeated: bool = False) -> tuple[Outcome, str]:
@@ -149,7 +152,11 @@ def judge_cell(
     tests = (*cell.tests, *_doubtful_skips(cell), *missing, *more)
     # Whether anything ran is for the merge to say, which has the other shards.
     may_be_empty = not run.merged and any(session.partial for session in cell.sessions)
-    return replace(cell, tests=tests, verdict=_verdict(tests, cell.duplicates, info, may_be_empty))
+    verdict = _verdict(tests, cell.duplicates, info, may_be_empty)
+    if verdict == "passed" and coverage == "all" and (shortfall := _code_coverage(cell)):
+        tests = (*tests, shortfall)
+        verdict = _verdict(tests, cell.duplicates, info, may_be_empty)
+    return replace(cell, tests=tests, verdict=verdict)
 
 
 def _verdict(
@@ -177,6 +184,19 @@ def _owing(name: str, cause: Cause) -> TestResult:
     return TestResult(
         id=name, outcome="not_run", reason="stopped", message=str(cause), cause=cause, step=True, implied=True
     )
+
+
+def _code_coverage(cell: CellResult) -> TestResult | None:
+    """The project's target holds for all of a cell's tests together, in however many sessions they ran."""
+    measured = [session.code_coverage for session in cell.sessions if session.code_coverage]
+    if not measured or not misses_target(percent := percent_covered(measured), measured[-1]):
+        return None
+    facts = {"percent": f"{math.floor(percent * 100) / 100:g}", "target": f"{measured[-1].target:g}"}
+    with_results = {test.session for test in cell.tests if test.attempts}
+    standing = (session.code_coverage for session in cell.sessions if session.run in with_results)
+    if not all(each and not each.partial for each in standing):
+        return _owing(CODE_COVERAGE, Why.COVERAGE_LOST(**facts))
+    return replace(_owing(CODE_COVERAGE, Why.COVERAGE_MISSED(**facts)), outcome="failed", reason=None)
 
 
 def _unmatched_names(run: Run) -> Iterator[TestResult]:
@@ -265,7 +285,7 @@ def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
     failed = {test.id for test in entries if blocks(test, fail_on_flaky=info.fail_on_flaky)}
     unrun = {test.id for test in entries if test.outcome == "not_run"}
     # A worker that died at exit casts doubt on every test that it ran. A file that could not be collected does not.
-    in_doubt = NEW_SKIPS in failed or any(
+    in_doubt = not {NEW_SKIPS, CODE_COVERAGE}.isdisjoint(failed | unrun) or any(
         has_shared_failure(test) or (test.step and not test.implied and not test.id.startswith(COLLECTION_OF))
         for test in entries
     )

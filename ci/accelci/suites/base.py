@@ -10,12 +10,14 @@ from pathlib import Path, PurePath
 from typing import Any, ClassVar, Literal, Protocol
 
 from accelci.agent.wire import Message
+from accelci.causes import Cause
 from accelci.config.pipelines import with_checked_pipes
 from accelci.config.settings import NameList, Suite
 from accelci.model import Attempt, TestWarning
 from accelci.protocol.client import AgentClient, JobMessage
 from accelci.suites.endings import Ending, wait_for
 from accelci.suites.narrowing import narrowing_variable
+from accelci.suites.session import Controller, SessionLink
 
 # As in GitHub Actions: bash where there is one, and the first command that fails ends the script.
 _SHELL = 'command -v bash >/dev/null && exec bash -ec "$1"; exec sh -ec "$1"'
@@ -31,10 +33,18 @@ def in_shell(script: str, *, check_pipes: bool = True) -> list[str]:
 class Recorder(Protocol):
     """Fills in an attempt's host, devices, start and log."""
 
+    @property
+    def session(self) -> SessionLink: ...
+
     def started(self, test: str) -> None: ...
 
-    def finished(self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False) -> None:
-        """With `again`, the test's own tool is about to retry it. A test that was never listed joins the cell."""
+    def finished(
+        self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False, reports: Message | None = None
+    ) -> None:
+        """With `again`, the test's own tool is about to retry it. A test that was never listed joins the cell.
+
+        The cell's session is shown the `reports` of a test's last attempt.
+        """
 
     def withdrawn(self, test: str) -> None:
         """It was announced, but never began."""
@@ -66,7 +76,11 @@ class LeaseContext:
     width: int
     ports: range
     image_path: str = ""  # the part of `PYTHONPATH` that the image sets
-    prewarmed: JobMessage | None = field(init=False, default=None)  # what the process that waits for tests collected
+    prewarmed: Any = field(init=False, default=None)  # the kind's record of the process that waits for tests
+
+    @property
+    def session(self) -> SessionLink:
+        return self.record.session
 
     def spawn(
         self, argv: Sequence[str], *, cwd: Path | str | None = None, env: Mapping[str, str] = {}, **options: object
@@ -121,6 +135,7 @@ class Test:
     file: str = ""
     written_in: tuple[str, ...] = ()  # the files whose change may ask to skip it, within the repository
     group: str | None = None  # tests of one group and width share a unit
+    widens: bool = False  # its group is not parted by width: all of it runs at that of its widest test
     locks: tuple[str, ...] = ()  # host-wide
     alone: bool = False  # nothing else of its cell runs beside it
     most_at_once: int = 0  # it starts only while fewer workers of its cell run; 0 for no limit
@@ -139,6 +154,7 @@ class Listing:
     tests: Sequence[Test]
     max_failures: int | None = None  # the project's own limit, such as pytest's -x
     narrowed_by: str = ""  # a variable from outside the workflow with which only some tests run; empty for all
+    why_plain: Cause | None = None  # then it has no tests, and the cell is listed again, in a plain session
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,6 +195,7 @@ class Kind(ABC):
     inherited: Mapping[str, str] = field(default_factory=dict)  # the tests' variables that the workflow does not set
     # `known` needs no process; `anywhere` needs a worker but no card; `widest` depends on the devices in sight.
     listing: ClassVar[Literal["known", "anywhere", "widest"]] = "known"
+    has_controller: ClassVar[bool] = False
     takes_batches: bool = field(init=False, default=False)
     can_prewarm: bool = field(init=False, default=False)  # `list` and `warm_up` may set `context.prewarmed`
 
@@ -188,6 +205,9 @@ class Kind(ABC):
     def list(self, context: LeaseContext) -> Listing | None:
         """None where it failed, after telling `context.record` why."""
         return self.known()
+
+    def controller(self, context: LeaseContext) -> Controller:
+        raise NotImplementedError
 
     def warm_up(self, context: LeaseContext) -> None:
         """Readies a process before the tests are known. It reports no failure: a real worker would meet the same."""

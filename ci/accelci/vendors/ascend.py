@@ -164,8 +164,8 @@ class Ascend(Vendor):
         template: str | None = None,
         static: int | None = None,
     ) -> ContainerAccess:
-        if not devices:
-            return ContainerAccess()
+        if not devices:  # importing torch_npu needs the driver's libraries, even where no card is opened
+            return ContainerAccess(mounts=_DRIVER_FILES)
         if (template or static is not None) and len(devices) > 1:
             raise ValueError("a slice is part of one chip")
         nodes = tuple(_node(device.id) for device in devices)

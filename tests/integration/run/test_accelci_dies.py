@@ -8,7 +8,7 @@ import time
 import pytest
 
 from rig.needs import require
-from support.backends import in_rig, journal, only_pytest, processes_marked, wait_for_start
+from support.backends import card_containers, in_rig, journal, only_pytest, processes_marked, wait_for_start
 from support.project import wait_until
 
 STUBBORN = """
@@ -72,7 +72,7 @@ def test_the_next_run_reaps_what_a_run_left_when_all_its_helpers_were_killed(bac
     if backend.rig:
         helpers |= dict.fromkeys(c.attrs["State"]["Pid"] for c in backend.rig.client.containers.list())
         subprocess.run(["kill", "-STOP", *map(str, helpers)], check=False)
-        [container] = backend.rig.client.containers.list()
+        [container] = card_containers(backend.rig)
         container.pause()
         del helpers[container.attrs["State"]["Pid"]]
     for number in ("-STOP", "-KILL"):
@@ -100,7 +100,7 @@ def test_a_killed_container_moves_its_test_without_using_a_retry(project, rig):
     process = project.start("run")
     wait_for_start(project, "test_it")
     time.sleep(0.5)
-    rig.client.containers.list()[0].kill()
+    card_containers(rig)[0].kill()
     run = project.finish(process).expect(0)
     assert [attempt["outcome"] for attempt in run.test("test_it")["attempts"]] == ["not_run", "passed"]
     assert run.test("test_it")["outcome"] == "passed"

@@ -64,7 +64,7 @@ def test_a_prewarmed_worker_that_cannot_collect_costs_nothing(project):
 def test_a_prewarmed_worker_that_hangs_is_given_up(project):
     project.write("test_narrow.py", "def test_narrow(): pass")
     hangs = "import os, time, pytest\nif os.environ['ACCELCI_DEVICE_COUNT'] == '1': time.sleep(600)\n"
-    project.pytest_suite(hangs + "@pytest.mark.devices(2)\ndef test_wide(): pass")
+    project.pytest_suite(hangs + "@pytest.mark.devices(2)\ndef test_wide(): pass", collect_timeout=8)
     project.accelci("run").expect(0)
 
 
@@ -133,6 +133,6 @@ def test_many_cells_do_not_each_keep_processes_waiting(project):
     project.workflow({f"unit{n}": {"kind": "pytest"} for n in range(8)})
     process = project.start("run")
     wait_until(lambda: sum(e["event"] == "cell_listed" for e in journal(project.root / "reports/latest")) == 8)
-    wait_until(lambda: len([*project.locks.glob("leases/*-*")]) <= 5 + 2)  # those that wait, and the one that runs
+    wait_until(lambda: len([*project.locks.glob("leases/*-*")]) <= 8 + 5 + 2)  # controllers, waiting, running
     project.write("go", "")
     project.finish(process).expect(0)

@@ -42,15 +42,6 @@ def test_pytests_cache_of_failures_selects_nothing(project):
     assert project.accelci("run").expect(1).outcomes() == {"test_a": "failed", "test_b": "passed"}
 
 
-def test_a_coverage_target_spares_the_listing_and_says_why_a_worker_missed_it(project):
-    project.write("ops.py", "def used():\n    return 1\ndef unused():\n    return 2")
-    project.pytest_suite("import ops\ndef test_it(): ops.used()", args=["--cov=ops", "--cov-fail-under=100"])
-    run = project.accelci("run").expect(1)
-    assert run.outcomes() == {"test_it": "passed", "worker exit": "error"}
-    assert "Coverage failure" in run.test("worker exit")["message"]
-    assert "coverage target" in run.results["warnings"][0]
-
-
 def test_nothing_that_is_green_covers_a_session_that_a_conftest_fails(project):
     fails_once = (
         "tries = []\n@pytest.mark.flaky(reruns=1)\ndef test_other():\n    tries.append(1)\n    assert tries[1:]"

@@ -113,10 +113,10 @@ def test_session_fixtures_are_built_once_a_worker_and_the_projects_n_is_neutrali
         """,
     )
     source = """
-        import os, time, pytest
+        import sys, time, pytest
         @pytest.mark.parametrize("n", range(6))
         def test_it(n):
-            assert "PYTEST_XDIST_WORKER" not in os.environ
+            assert "xdist.dsession" not in sys.modules
             time.sleep(0.02 * n)
         """
     project.write("test_more.py", source)
@@ -165,7 +165,7 @@ def test_forked_keeps_working(project, rig):
 
 
 @pytest.mark.slow
-def test_xdist_workers_share_one_lease_and_a_crash_or_hang_is_never_green(backend):
+def test_workers_share_one_lease_and_a_crash_or_hang_is_never_green(backend):
     backend.project.pytest_suite(
         """
         import ctypes, os, time, pytest
@@ -182,22 +182,26 @@ def test_xdist_workers_share_one_lease_and_a_crash_or_hang_is_never_green(backen
     run = backend.project.accelci("run").expect(1)
     small = {f"test_small[{n}]": "passed" for n in range(4)}
     assert run.outcomes() == {"test_crashes": "error", "test_hangs": "error", "test_fails": "failed", **small}
-    assert run.test("test_crashes")["message"] == "its xdist worker crashed: Segmentation fault"
+    assert run.test("test_crashes")["message"].startswith("the test's process was killed by SIGSEGV")
     assert "is in `test_hangs`" in run.test("test_hangs")["message"]
     assert run.log("test_small[3]") in ("gw0 3\n", "gw1 3\n")
 
 
 @pytest.mark.slow
-def test_under_xdist_a_muted_failure_does_not_cover_a_plugin_that_fails_the_session(project):
+def test_with_workers_a_muted_failure_does_not_cover_a_plugin_that_fails_the_session(project):
     project.pytest_suite("def test_known(): assert False", workers=2, mute=["test_known"])
     project.accelci("run").expect(0)
     project.write(
         "conftest.py", "def pytest_sessionfinish(session):\n    if session.testsfailed: session.exitstatus = 1"
     )
-    assert project.accelci("run").expect(1).outcomes() == {"test_known": "failed", "worker exit": "error"}
+    assert project.accelci("run").expect(1).outcomes() == {
+        "test_known": "failed",
+        "worker exit": "error",
+        "session": "error",
+    }
 
 
-def test_an_xdist_worker_that_aborts_at_exit_is_not_green(project):
+def test_one_of_several_workers_that_aborts_at_exit_is_not_green(project):
     project.pytest_suite("import atexit, os\ndef test_it(): atexit.register(os.abort)", workers=2)
     assert project.accelci("run").expect(1).outcomes() == {"test_it": "passed", "worker exit": "error"}
 

@@ -29,8 +29,10 @@ def test_variables(vendor, for_process, for_runtime, devices, sees_host, expecte
 
 
 @pytest.mark.parametrize("vendor", VENDORS)
-def test_without_a_device_a_container_gets_nothing(vendor):
-    assert VENDORS[vendor].container_access([]) == ContainerAccess()
+def test_without_a_device_a_container_gets_at_most_the_drivers_files(vendor):
+    access = VENDORS[vendor].container_access([])
+    assert access == ContainerAccess(mounts=access.mounts)
+    assert bool(access.mounts) == (vendor == "ascend")
 
 
 def test_ascend_nodes_go_by_physical_id():

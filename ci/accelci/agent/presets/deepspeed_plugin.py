@@ -18,9 +18,10 @@ _ALONE = ("sequential", "seq_inference")
 
 
 def _own_ports() -> range:
-    """The lease's, or this xdist worker's share of them."""
-    share = max(1, _PORTS // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
-    first = int(os.environ["MASTER_PORT"]) + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) * share % _PORTS
+    """The lease's, or under `workers` this process's share of them."""
+    index, count = map(int, os.environ.get("ACCELCI_PROCESS", "0/1").split("/"))
+    share = max(1, _PORTS // count)
+    first = int(os.environ["MASTER_PORT"]) + index * share % _PORTS
     return range(first, first + share)
 
 

@@ -1,9 +1,8 @@
-"""The pytest plugin. The job's spec gives it one of these modes:
+"""The pytest plugin of a process that lists or runs tests. The job's spec gives it one of these modes:
 
-- `serve`: collect some files, then run whichever tests accelci hands over;
-- `list`: the same with every file, though it may be handed none;
-- `warm`: as `list`, but beside another process, so it gives up where the project has session hooks;
-- `xdist`: let pytest-xdist run a fixed set of tests. Each of its workers reports by itself.
+- `serve`: collect, then run whichever tests accelci hands over. Given `files`, it collects only those;
+- `list`: the same, and what it collects is the cell's listing;
+- `warm`: as `serve`, but it may be handed nothing, so it gives up where the project has session hooks.
 
 PYTEST_DONT_REWRITE
 """
@@ -26,7 +25,11 @@ from _pytest.fixtures import FixtureDef
 
 from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
 from ..wire import Message, clip
+from .as_xdist import take_over_options
+from .groups import Groups
+from .membership import Member, join_session
 from .records import DETAILS_BYTES, attempt_of, by_id, cause_of, describe, skip_reason, text_of
+from .replay import SessionStatus, TestsStatus, why_stopped
 from .skips import SkipTracer
 from .warning_log import WarningLog
 
@@ -44,45 +47,66 @@ gc.set_threshold(*_WHILE_IMPORTING)
 if int(pytest.__version__.split(".")[0]) < 7:
     sys.exit(f"accelci needs pytest 7 or newer where the tests run, and found {pytest.__version__}")
 
+_UNSPLIT = {"splits": None, "num_shards": 1, "shard_id": 0}  # options of pytest-split and pytest-shard
 _SKIPS = SkipTracer()  # before the first conftest, which may make marks
 _WARNINGS = WarningLog()
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
-    """The outermost hook that sees the parsed options, before pytest-xdist acts on them."""
-    spec, option, coverage = job_spec(), config.option, config.pluginmanager.get_plugin("_cov")
-    if spec["mode"] == "warm" and _has_session_hooks(config):
-        os._exit(0)
-    asked = {
-        "xdist": hasattr(option, "numprocesses"),
-        "processes": bool(getattr(option, "numprocesses", None) or getattr(option, "tx", None)),
-        "maxfail": option.maxfail or 0,
-        "coverage": coverage and coverage.options.cov_fail_under,
-    }
-    in_xdist_worker = hasattr(config, "workerinput")
-    if asked["xdist"] and spec["mode"] != "xdist":
-        option.numprocesses, option.dist, option.tx, option.distload = 0, "no", [], False
-    option.maxfail = 0  # counted over the whole cell, by accelci
-    option.continue_on_collection_errors = True
-    option.lf = option.stepwise = option.stepwise_skip = False  # they select by a cache that each worker rewrites
-    if option.basetemp and not in_xdist_worker:  # pytest empties it, under the feet of other workers
-        os.makedirs(option.basetemp, exist_ok=True)
-        option.basetemp = os.path.join(option.basetemp, os.environ["ACCELCI_LEASE"])
-    config.pluginmanager.register(_Worker(config, spec, asked, in_xdist_worker), "accelci")
-    config.pluginmanager.register(_SKIPS, "accelci-skips")
-    config.pluginmanager.register(_WARNINGS, "accelci-warnings")
-    outcome = yield
-    # Failed tests are reported already, and may be muted or retried. So any status but 0 has another cause.
-    if not outcome.excinfo and isinstance(outcome.get_result(), _Status):
-        outcome.force_result(0)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
+    """Up to here, this process has started beside its controller."""
+    spec = job_spec()
+    agent = AgentConnection(own_output="ACCELCI_PROCESS" in os.environ)
+    member = join_session(early_config, agent, lists=spec["mode"] == "list")
+    with member.starting():
+        yield
+    early_config.pluginmanager.register(member, "accelci-member")
+    early_config.pluginmanager.register(_Start(spec, agent, member))
+
+
+class _Start:
+    """A plugin with the outermost hook that sees the parsed options, before pytest-xdist acts on them."""
+
+    def __init__(self, spec: Message, agent: AgentConnection, member: Member) -> None:
+        self._spec, self._agent, self._member = spec, agent, member
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        option, status, pid = config.option, SessionStatus(), getpid()
+        if self._spec["mode"] == "warm" and _has_session_hooks(config):
+            os._exit(0)
+        asked = {
+            "processes": bool(getattr(option, "numprocesses", None) or getattr(option, "tx", None)),
+            "dist": getattr(option, "dist", "no"),
+            "maxfail": option.maxfail or 0,
+        }
+        take_over_options(config)
+        if self._spec["files"]:  # the listing has split the suite, and these would split its files again
+            vars(option).update({name: whole for name, whole in _UNSPLIT.items() if hasattr(option, name)})
+        self._member.coverage.take_over()
+        config.pluginmanager.register(_Worker(config, self._spec, asked, self._agent, self._member, status), "accelci")
+        config.pluginmanager.register(_SKIPS, "accelci-skips")
+        config.pluginmanager.register(_WARNINGS, "accelci-warnings")
+        config.pluginmanager.register(status)
+        outcome = yield
+        # Failed tests are reported already, and may be muted or retried. So any status but 0 has another cause.
+        if not outcome.excinfo and isinstance(outcome.get_result(), TestsStatus):
+            outcome.force_result(0)
+        if getpid() == pid:
+            self._agent.send({"op": "ended", "failed": status.failed, **self._member.last_words()})
 
 
 def _has_session_hooks(config: pytest.Config) -> bool:
     """Whether the project acts as a session starts or ends, so that one which runs no test could disturb another."""
     hooks = config.hook.pytest_sessionstart, config.hook.pytest_sessionfinish, config.hook.pytest_unconfigure
-    own = any(each.plugin_name.endswith("conftest.py") for hook in hooks for each in hook.get_hookimpls())
-    return own or config.pluginmanager.has_plugin("_cov")
+    return any(each.plugin_name.endswith("conftest.py") for hook in hooks for each in hook.get_hookimpls())
+
+
+def _is_stop_by_plugin(error: BaseException, item: pytest.Item) -> bool:
+    """A test that ends the session from its own file has only crashed."""
+    files = {frame.f_globals.get("__file__") for frame, _ in traceback.walk_tb(error.__traceback__)}
+    stops = isinstance(error, (pytest.exit.Exception, KeyboardInterrupt, pytest.Session.Failed))
+    return stops and str(item.path) not in files
 
 
 def _resume_garbage_collection() -> None:
@@ -93,19 +117,21 @@ def _resume_garbage_collection() -> None:
         gc.set_threshold(*_THRESHOLDS)
 
 
-class _Status(int):
-    """The exit status for failed tests, which can be told from an equal one."""
-
-
 class _Worker:
     """Owns one pytest session: reports what it collects, runs the tests that accelci sends, and reports each."""
 
-    def __init__(self, config: pytest.Config, spec: Message, asked: Message, in_xdist_worker: bool) -> None:
-        self._config = config
-        self._spec = spec
-        self._asked = asked
-        self._files = None if spec["mode"] in ("list", "warm") else set(spec["files"])
-        self._agent = AgentConnection(own_output=in_xdist_worker)
+    def __init__(
+        self,
+        config: pytest.Config,
+        spec: Message,
+        asked: Message,
+        agent: AgentConnection,
+        member: Member,
+        status: SessionStatus,
+    ) -> None:
+        self._config, self._asked, self._agent, self._member, self._status = config, asked, agent, member, status
+        self._mode = spec["mode"]
+        self._files = set(spec["files"]) or None
         self._pid = getpid()
         self._standard = [os.dup(1), os.dup(2)]
         self._streams = sys.stdout, sys.stderr
@@ -118,22 +144,22 @@ class _Worker:
         self._began = 0.0
         self._announced = False
         self._more_follow = False
-        self._failures: int | None = None  # as pytest counted them when its last test had run
+        self._ran: set[str] = set()
+        self._dropped: list[str] = []
         self._load = os.open("/proc/loadavg", os.O_RDONLY)
         self._last_pid = b""
-        self._xdist_processes: list[Any] = []
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "devices(n): how many devices accelci leases to this test")
 
-    # Collection: the user's own command line, less the files that hold none of this worker's tests.
+    # Collection: the user's own command line. A process for a few tests leaves out the files that hold none of them.
 
     def _unwanted(self, path: Path) -> bool:
         return self._files is not None and str(path) not in self._files and path.is_file()
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_collection(self, session: pytest.Session) -> Wrapper:
-        self._session, start = session, self._config.invocation_params.dir
+    def pytest_collection(self) -> Wrapper:
+        start = self._config.invocation_params.dir
         paths = {arg: Path(os.path.abspath(start / arg.partition("::")[0])) for arg in self._config.args}
         self._config.args[:] = [arg for arg in self._config.args if not self._unwanted(paths[arg])] or self._config.args
         yield
@@ -153,18 +179,24 @@ class _Worker:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
+        found = [*items]
         yield
         self._items = by_id(items)
         self._ids = {item: name for name, item in self._items.items()}
-        if self._spec["mode"] == "xdist":
-            items[:] = [self._items[name] for name in self._spec["tests"] if name in self._items]
+        if self._mode == "list":
+            self._dropped = [*by_id([item for item in found if item not in self._ids])]
 
+    @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         _resume_garbage_collection()
         tests = {name: describe(item) for name, item in self._items.items() if not self._unwanted(item.path)}
-        self._agent.send_with_output(
-            {"op": "collected", "tests": tests, "uncollected": self._uncollected, "asked": self._asked}
-        )
+        said: Message = {"op": "collected", "tests": tests, "uncollected": self._uncollected, "asked": self._asked}
+        if self._mode == "list":
+            groups = Groups(self._config, [*self._ids], self._asked["dist"])
+            for item, group in groups.names.items():
+                tests[self._ids[item]].update(group=group, widens=True)
+            said.update(dropped=self._dropped, why_plain=groups.why_plain())
+        self._agent.send_with_output({**said, "events": self._member.take_events()})
 
     # Running.
 
@@ -172,36 +204,41 @@ class _Worker:
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         _silence_progress(self._config)
         _announce_shared_teardowns(self._config, self._announce_teardown)
-        if self._spec["mode"] == "xdist":
-            return None
-        expected: pytest.Item | None = None
-        if self._files is None:
+        if self._mode != "serve":
             hooks = _has_session_hooks(self._config)
             self._agent.send({"op": "ready", "has_session_hooks": hooks, "warnings": _WARNINGS.take()})
+        self._run_orders(session)
+        if not self._ran:
+            gc.freeze()  # tests may wait for its cards, and it has run none whose garbage could matter
+        self._member.after_tests(self._ran)
+        self._status.failures = session.testsfailed
+        return True
+
+    def _run_orders(self, session: pytest.Session) -> None:
+        """Until accelci has no more, or a plugin stops the session."""
+        expected: pytest.Item | None = None
         while True:
             order = self._agent.receive()
             items = [self._items[name] for name in order.get("run", ())]
             first = items[0] if items else None
             if expected is not None and first is not expected:
                 self._tear_down_for(first, session)
-            if not items:
-                break
+            if (self._ran and self._is_stopped(session)) or not items:
+                return
             self._spawned_since()
             for item, following in zip(items, [*items[1:], self._items.get(order["next"])]):
                 if item is not first and not self._may_start(item, order["until"]):
                     break
                 expected, self._more_follow = following, item is not items[-1]
+                self._ran.add(self._ids[item])
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-        self._failures = session.testsfailed
-        if not self._began:
-            self._leave_unused()
-        return True
+                if self._is_stopped(session):
+                    return
 
-    def _leave_unused(self) -> None:
-        gc.freeze()  # tests may wait for its cards, and it has run none whose garbage could matter
-        coverage = self._config.pluginmanager.get_plugin("_cov")
-        if coverage:  # running no test is no reason to miss a target
-            coverage.options.cov_fail_under = 0
+    def _is_stopped(self, session: pytest.Session) -> bool:
+        if why := why_stopped(session):
+            self._agent.send({"op": "stopped", "message": clip(why, 2000)})
+        return bool(why)
 
     def _may_start(self, item: pytest.Item, until: float) -> bool:
         """It speaks first and looks at the clock after, so a test unannounced by `until` is sure never to start."""
@@ -240,7 +277,8 @@ class _Worker:
             os._exit(0)  # a child that the test forked and let fall through must not become a second worker
         if outcome.excinfo:  # such as pytest.exit(): the session is over, and the test has no result
             cause = traceback.format_exception_only(*outcome.excinfo[:2])[-1].strip()
-            self._agent.send({"op": "interrupted", "message": clip(cause, 2000)})
+            by_plugin = _is_stop_by_plugin(outcome.excinfo[1], item)
+            self._agent.send({"op": "interrupted", "message": clip(cause, 2000), "by_plugin": by_plugin})
         else:
             self._finish(again=False)
         self._running = None
@@ -263,6 +301,8 @@ class _Worker:
             attempt["skip_files"] = _SKIPS.of_test(self._running, attempt["message"])
         test = self._ids[self._running]
         result = {"op": "finished", "test": test, "attempt": attempt, "again": again}
+        if not again:
+            result["events"] = self._member.take_events()
         flush_output()
         # Waiting for the agent costs more than a short test, and only unread output or a new process calls for it.
         if self._more_follow and not again and not self._spawned_since() and not unread_bytes(self._standard[0]):
@@ -290,31 +330,6 @@ class _Worker:
             if str(report.outcome) == "rerun" and not hasattr(report, "context"):  # by pytest-rerunfailures
                 self._finish(again=True)
                 self._start()
-        if self._xdist_processes:
-            self._failures = self._session.testsfailed
-
-    # The end.
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
-        """A failed test may be muted or retried, so its status 1 must not cover a plugin's own."""
-        if not self._failures or session.exitstatus != 1:
-            yield
-            return
-        session.exitstatus = for_the_tests = _Status(1)
-        yield
-        if session.testsfailed > self._failures or (session.exitstatus and session.exitstatus is not for_the_tests):
-            session.exitstatus = int(session.exitstatus)
-            self._agent.send({"op": "session_failed"})
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodeready(self, node: Any) -> None:
-        self._xdist_processes.append(getattr(node.gateway._io, "popen", None))
-
-    def pytest_unconfigure(self) -> None:
-        for process in filter(None, self._xdist_processes):
-            if process.poll():
-                self._agent.send({"op": "xdist_worker_exited", "pid": process.pid, "status": process.returncode})
 
 
 # Changes to pytest's internals, where its hooks are not enough.

@@ -68,8 +68,6 @@ def by_id(items: list[pytest.Item]) -> dict[str, pytest.Item]:
     named: dict[str, pytest.Item] = {}
     for item in sorted(items, key=lambda item: str(item.path)):
         name = item.nodeid.encode("utf-8", "backslashreplace").decode()
-        if getattr(item.config.option, "loadgroup", False) and _xdist_group(item):
-            name = name.rpartition("@")[0]  # xdist's own suffix
         unique, count = name, 1
         while unique in named:
             count += 1

@@ -137,7 +137,8 @@ class Pods:
         except BaseException:
             self.end(name)
             raise
-        self._working.add(name)
+        if not wait.for_controller:
+            self._working.add(name)
         return pod
 
     def take_locks(self, pod: Object, locks: Collection[str]) -> bool:
@@ -170,7 +171,7 @@ class Pods:
                 if time.monotonic() - answered > _CUT_OFF_SECONDS:
                     raise
                 why = str(trouble)
-            if self._working:
+            if self._working and not wait.for_controller:
                 since = time.monotonic()  # it may be waiting for what our own pods hold
             patience = self._patience if placed else min(self._patience, wait.for_node or self._patience)
             if time.monotonic() - since > patience:

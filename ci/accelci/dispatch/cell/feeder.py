@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from accelci import events
+from accelci.agent.wire import Message
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
+from accelci.dispatch.cell.session import CellSession
 from accelci.dispatch.cell.tracker import TestTracker
 from accelci.dispatch.health.budget import SECOND_CARD
 from accelci.dispatch.messages import ExitReason
@@ -44,7 +46,17 @@ class Assignment:
 class TestFeeder:
     """Owns which tests each worker of a cell has. Decides what happens to a test whose card or worker failed."""
 
-    def __init__(self, run: RunState, cell: Cell, targets: CellTargets, tracker: TestTracker, *, batches: bool) -> None:
+    def __init__(
+        self,
+        run: RunState,
+        cell: Cell,
+        targets: CellTargets,
+        tracker: TestTracker,
+        session: CellSession,
+        *,
+        batches: bool,
+    ) -> None:
+        self._session = session
         self._run, self._cell, self._targets, self._tracker, self._batches = run, cell, targets, tracker, batches
         self.assignments: defaultdict[Worker, Assignment] = defaultdict(Assignment)
         self.hosts_used: set[str] = set()
@@ -63,7 +75,7 @@ class TestFeeder:
                 self._tracker.doubtful_skips.note_start(test)
                 self._run.emit(events.AttemptStarted(worker=worker.id, cell=self._cell.name, test=test))
             case messages.TestFinished(test=test, attempt=attempt, tool_retries=tool_retries, spoiled_by=None):
-                self._record(worker, test, attempt, tool_retries=tool_retries)
+                self._record(worker, test, attempt, tool_retries=tool_retries, reports=message.reports)
             case messages.TestFinished(test=test, attempt=attempt, spoiled_by="machine"):
                 self._on_worker_lost(worker, test, attempt)
             case messages.TestFinished(test=test, attempt=attempt, spoiled_by="card"):
@@ -151,7 +163,14 @@ class TestFeeder:
     # Results.
 
     def _record(
-        self, worker: Worker, test: str, attempt: Attempt, *, tool_retries: bool = False, last: bool = False
+        self,
+        worker: Worker,
+        test: str,
+        attempt: Attempt,
+        *,
+        tool_retries: bool = False,
+        last: bool = False,
+        reports: Message | None = None,
     ) -> None:
         """A test whose attempt is `not_run` stays unanswered, so it is queued again when its order is closed."""
         if not tool_retries and attempt.outcome != "not_run":
@@ -161,7 +180,9 @@ class TestFeeder:
             assignment.has_results = True
             self.hosts_with_results.add(worker.host)
             self._targets.by_host[worker.host].forget_failures()
-        self._tracker.record(worker, test, attempt, tool_retries=tool_retries, last=last)
+        final = self._tracker.record(worker, test, attempt, tool_retries=tool_retries, last=last)
+        if not tool_retries:
+            self._session.on_attempt(test, attempt, reports, final=final)
 
     def _on_worker_lost(self, worker: Worker, test: str, attempt: Attempt) -> None:
         if worker.host not in self._targets.lost:  # no test is blamed for the loss of a whole host

@@ -10,11 +10,13 @@ from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.cell.feeder import TestFeeder
 from accelci.dispatch.cell.selection import TestSelector, announce_scope, named
+from accelci.dispatch.cell.session import CellSession
 from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
 from accelci.dispatch.cell.tracker import TestTracker
 from accelci.dispatch.cell.workspace import Builds, build_workspaces
 from accelci.dispatch.health.budget import SECOND_CARD
 from accelci.dispatch.jobs import CustomJob, FetchArtifacts, ListTests, ReadVersions, RunTests
+from accelci.dispatch.messages import LeaseId
 from accelci.dispatch.state import RunState
 from accelci.dispatch.targets import Target
 from accelci.dispatch.worker.cell_targets import CellTargets
@@ -43,6 +45,8 @@ class CellRunner:
         self._targets = CellTargets(run, cell)
         self.pool = WorkerPool(run, cell, self._kind, self._targets)
         self._steps = StepRunner(run, cell, self._targets, self.pool)
+        self.session = CellSession(run, cell, self._kind, self._targets)
+        self._why_plain: Cause | None = None
         self._builds = builds
         self.tracker: TestTracker | None = None  # these two, once its tests are selected
         self._feeder: TestFeeder | None = None
@@ -53,6 +57,7 @@ class CellRunner:
         self._failures_ran = False
         self._max_failures: int | None = None  # the project's own limit
         self._halted: CellStopped | None = None
+        self._stopped_by_session = False
         self._preparing = 0  # hosts that have not answered
         self._unprepared: list[Cause] = []
         self._draining = False  # all its tests are queued, so prewarmed processes get theirs now or never
@@ -69,7 +74,7 @@ class CellRunner:
             yield from self._prepare()
             if not self._steps.failures:
                 yield from self._set_up()
-            if not self._steps.failures and (listing := (yield from self._list())):
+            if not self._steps.failures and (listing := (yield from self._list_in_session())):
                 selector = TestSelector(self._run, self.cell, self._kind, self._targets, listing)
                 if (custom := self._run.options.custom_job) and custom.cell == self.cell.name:
                     yield from self._run_custom_job(selector, listing, custom)
@@ -83,6 +88,7 @@ class CellRunner:
         except CellStopped as why:
             stopped = why
         yield from self._drain()
+        yield from self._end_session()
         self._finish(stopped)
 
     @cached_property
@@ -140,6 +146,35 @@ class CellRunner:
         _log.debug("%s is prepared on %s", name, ", ".join(self._targets.by_host))
         yield from build_workspaces(self.cell, self.needs.artifacts, self._targets, self._steps, self._builds)
 
+    def _list_in_session(self) -> Phase[Listing | None]:
+        """Beside the cell's controller. Where that cannot serve the suite, it is listed again in a plain session."""
+        if not self._kind.has_controller or self._run.options.custom_job:
+            return (yield from self._list())
+        if self.cell.suite.session != "plain":
+            yield from self.session.open()
+            self.pool.identity = self.session.identity
+        listing = yield from self._list()
+        if listing and listing.why_plain:
+            self._leave_controller(listing.why_plain)
+            yield lambda: not self.pool.states and not self.session.is_open
+            listing = yield from self._list()
+        if not listing or self.session.identity:
+            return listing
+        if why := self._why_plain:
+            chosen = why.kind in (Why.PLAIN_FOR_ORDER, Why.PLAIN_FOR_BENCHMARKS)
+            self._run.notify("info" if chosen else "warning", Why.IN_CELL(why, cell=self.cell.name))
+        return replace(listing, tests=[replace(t, group="session", widens=True, alone=True) for t in listing.tests])
+
+    def _leave_controller(self, why: Cause) -> None:
+        """A listing that is under way is stopped, and the scheduler starts it again."""
+        self._why_plain, self.pool.identity = why, None
+        self.pool.stop()
+        self.session.become_plain()
+
+    def _end_session(self) -> Phase[None]:
+        self.session.end(reports=self.tracker is not None)
+        yield lambda: not self.session.is_open
+
     def _list(self) -> Phase[Listing | None]:
         targets = self._targets
         if self._kind.listing == "known":
@@ -174,7 +209,7 @@ class CellRunner:
         # There are no batches where a failure must stop what follows it.
         batches = self._kind.takes_batches and not (run.options.max_failures or listing.max_failures)
         tracker = self.tracker = TestTracker(run, selector)
-        feeder = self._feeder = TestFeeder(run, self.cell, self._targets, tracker, batches=batches)
+        feeder = self._feeder = TestFeeder(run, self.cell, self._targets, tracker, self.session, batches=batches)
         _log.debug("%s runs %d of its %d listed tests", self.cell.name, len(tracker.open), len(listing.tests))
         if self._goes_first:
             failures = selector.with_companions(selector.owed.failed, earlier=True)
@@ -192,8 +227,12 @@ class CellRunner:
                 break
             _log.debug("%s runs %d test(s) again, since a skip may be the run's own doing", self.cell.name, len(due))
             tracker.end_repeats()
+        yield from self._end_session()
         if not self.cell.suite.artifacts or not feeder.hosts_used:
             return
+        if self.session.host:  # it has the session's reports
+            feeder.hosts_used.add(self.session.host)
+            feeder.hosts_with_results.add(self.session.host)
         fetch = FetchArtifacts(self.cell.suite.root, run.began)
         unmatched = yield from self._steps.run(fetch, sorted(feeder.hosts_used))
         if unfetched := ", ".join(sorted((feeder.hosts_with_results & feeder.hosts_used) - unmatched.keys())):
@@ -210,12 +249,12 @@ class CellRunner:
 
     def _finish(self, stopped: CellStopped | None) -> None:
         name, tracker = self.cell.name, self.tracker
-        cut_short = stopped is not None
+        cut_short, has_cause = stopped is not None, tracker and (tracker.has_unpassed or self._stopped_by_session)
         if not stopped and self._feeder and self._feeder.unseen_exit:
             stopped = CellStopped("machine", Why.WORKER_LOST_AT_EXIT(self._feeder.unseen_exit))
         if stopped and tracker and tracker.open:
             tracker.pass_over(tracker.open, stopped.reason, stopped.cause)
-        elif stopped and not (tracker and stopped.reason in ("stopped", "cancelled") and tracker.has_unpassed):
+        elif stopped and not (tracker and stopped.reason in ("stopped", "cancelled") and has_cause):
             tests, reason, cause = ("worker exit",) if tracker else (), stopped.reason, stopped.cause
             self._run.emit(
                 events.PassedOver(
@@ -238,10 +277,13 @@ class CellRunner:
             self.halt("stopped", Why.SUITE_MAX_FAILURES(count=most))
         if cause := self._run.fault_budget.why_stop(self.cell, self._targets.by_host):
             self.halt("stopped", cause)
+        self._watch_controller()
         if self._halted:
             self._run.scheduler.withdraw(self.cell.name)
             if not self.pool.states and not self._preparing:
-                self.abandon()
+                self.session.end(reports=tracker is not None)
+                if not self.session.is_open:
+                    self.abandon()
             return self.finished
         moved = False
         while not self.finished and self._until():
@@ -249,6 +291,18 @@ class CellRunner:
         for worker in self.pool.prewarmed.find_successors() if self._draining else ():
             self.start(worker)
         return moved
+
+    def _watch_controller(self) -> None:
+        session = self.session
+        if session.is_open or not session.identity or self._halted:
+            return
+        if session.not_started and not self.tracker:
+            self._leave_controller(Why.CONTROLLER_NOT_STARTED(words=session.not_started))
+        elif session.not_started or (session.lost and session.is_awaited):
+            self.halt("machine", Why.CONTROLLER_LOST(session.lost or Why.MACHINE_ERROR(text=session.not_started)))
+        elif session.failed:
+            self._stopped_by_session = True
+            self.halt("stopped", Why.CONTROLLER_FAILED())
 
     def start(self, worker: Worker) -> None:
         if worker.shape.job != TESTS:
@@ -264,19 +318,22 @@ class CellRunner:
             cause = Why.NEEDS_DEVICES(*problems, width=width) if width or not problems else Why.SEVERAL(*problems)
             self.tracker.pass_over_unplaced(unit, cause)
 
-    def halt(self, reason: NotRunReason, cause: Cause, *, want_stacks: bool = False) -> None:
-        """Stops its work. It finishes once its workers have exited."""
+    def halt(
+        self, reason: NotRunReason, cause: Cause, *, want_stacks: bool = False, spare: LeaseId | None = None
+    ) -> None:
+        """Stops its work. It finishes once its workers have exited, and its controller has ended the session."""
         if not self.finished and not self._halted:
             _log.debug("%s is stopped: %s", self.cell.name, cause)
             self._halted = CellStopped(reason, cause)
             self._run.send(messages.StopPreparing(self.cell.name))
-            self.pool.stop(want_stacks=want_stacks)
+        self.pool.stop(want_stacks=want_stacks, spare=spare)
 
     def abandon(self) -> None:
         """Finishes a halted cell, even if workers are left."""
         if not self.finished:
             self._phase.close()
             self.pool.abandon()
+            self.session.abandon()
             self._finish(self._halted)
             self._run.scheduler.withdraw(self.cell.name)
 
@@ -299,28 +356,47 @@ class CellRunner:
             self._unprepared.append(result)
 
     def on_lease_message(self, message: messages.LeaseMessage) -> None:
-        if (state := self.pool.states.get(message.lease)) is None:
+        state = self.pool.states.get(message.lease)
+        if state is None and not self.session.owns(message.lease):
             return  # it was abandoned
         match message:
-            case messages.TestStarted() | messages.TestFinished() if self._feeder:
-                self._feeder.handle(state, message)
-            case messages.StepDone(result=result):
-                if not state.prewarmed:
-                    self._steps.on_done(state.worker, result)
+            case messages.SessionStopped(lease, why):
+                self._on_session_stopped(lease, why)
+            case messages.SessionJoining() | messages.SessionTold() | messages.CoverageMeasured():
+                self.session.hear(message)
             case messages.StepFailed(step=step, attempt=attempt, by_card=False):
                 self._steps.fail(step, attempt)
-            case messages.StepFailed(step=step, attempt=attempt):
-                self._on_card_fault_in_step(state, step, attempt)
             case messages.ProcessLeaked(test=test, process=process):
                 if self.tracker and test in self.tracker.entries:
                     self._run.emit(events.LeakFound(cell=self.cell.name, test=test, process=process))
                 else:
                     leak = Why.LEAK_OUTSIDE_TESTS(process=process)
                     self._run.notify("warning", Why.IN_CELL(leak, cell=self.cell.name))
-            case _:  # some concern both: as a worker exits, the feeder takes its tests and the pool its lease
+            case _ if state:
+                self._on_worker_message(state, message)
+            case _:
+                self.session.handle(message)
+
+    def _on_worker_message(self, state: WorkerState, message: messages.LeaseMessage) -> None:
+        match message:
+            case messages.TestStarted() | messages.TestFinished() if self._feeder:
+                self._feeder.handle(state, message)
+            case messages.StepDone(result=result):
+                if not state.prewarmed:
+                    self._steps.on_done(state.worker, result)
+            case messages.StepFailed(step=step, attempt=attempt):
+                self._on_card_fault_in_step(state, step, attempt)
+            case _:  # some concern several: as a worker exits, the feeder takes its tests and the pool its lease
                 if self._feeder and state.runs_tests:
                     self._feeder.handle(state, message)
+                self.session.hear(message)
                 self.pool.handle(state, message)
+
+    def _on_session_stopped(self, lease: LeaseId, why: str) -> None:
+        if not self._stopped_by_session:
+            self._stopped_by_session, cause = True, Why.SESSION_STOPPED(words=why)
+            self._steps.fail("session", Attempt(outcome="error", message=str(cause)))
+            self.halt("stopped", cause, spare=lease)
 
     def _on_card_fault_in_step(self, state: WorkerState, step: str, attempt: Attempt) -> None:
         """The first is the machine's. A worker's start counts for its test, or two faults would fail a long cell."""

@@ -186,13 +186,32 @@ class TestSelector:
     def leases_at_once(self, width: int) -> int:
         return sum(len(at.eligible.reach.candidates(width)) // max(width, 1) for at in self.targets.all)
 
-    def _describe(self, test: Test, disabled_by: str | None, muted: bool) -> SelectedTest:
-        cell, suite, widest, width_known = self.cell, self.cell.suite, self._widest, not self.targets.host_down
+    def _own_width(self, test: Test) -> int:
+        suite, widest, width_known = self.cell.suite, self._widest, not self.targets.host_down
         override = suite.widths and self._widths.matching(test.id)
         asked = suite.widths[override[0]] if override else suite.devices if test.width is None else test.width
         width = widest if asked == "all" else asked
         if test.stages and width_known and not override:
             width = max(itertools.takewhile(lambda stage: stage <= widest, test.stages), default=width)
+        return width
+
+    def _fits(self, width: int) -> bool:
+        return width <= self._widest and not self._wiring_against(width)
+
+    @cached_property
+    def _group_widths(self) -> dict[str | None, int]:
+        """Of each group that is not parted by width, that of its widest test that can run."""
+        widths: dict[str | None, int] = {}
+        for test in self.listed:
+            if test.widens and not test.result and self._fits(width := self._own_width(test)):
+                widths[test.group] = max(widths.get(test.group, 0), width)
+        return widths
+
+    def _describe(self, test: Test, disabled_by: str | None, muted: bool) -> SelectedTest:
+        cell, widest, width_known = self.cell, self._widest, not self.targets.host_down
+        width = self._own_width(test)
+        if test.widens and self._fits(width):
+            width = self._group_widths.get(test.group, width)
         skip: tuple[SkipReason, Cause] | None = None
         enabled = self._run.options.enabled.get(cell.name, ())
         if disabled_by and test.id not in enabled and not self.kind.enabled_by_change(test):

@@ -237,11 +237,11 @@ class TestTracker:
         for test in left:
             self._release_dependants(test)
 
-    def record(self, worker: Worker, test: str, attempt: Attempt, *, tool_retries: bool, last: bool = False) -> None:
-        """Decides what follows from an attempt. With `last`, the test gets no other."""
+    def record(self, worker: Worker, test: str, attempt: Attempt, *, tool_retries: bool, last: bool = False) -> bool:
+        """Decides what follows from an attempt, and returns whether it is final. With `last`, it is."""
         if test not in self.entries:
             self._record_found(worker, test, attempt, tool_retries=tool_retries)
-            return
+            return not tool_retries
         if attempt.shared_teardown and attempt.outcome in FAILURES and self.entries[test].muted:  # not its own failure
             shared = replace(attempt, outcome="error", message=f"the teardown of a shared fixture failed after {test}")
             self._run.emit(events.StepFailed(cell=self._cell.name, step="teardown", attempt=shared))
@@ -250,7 +250,7 @@ class TestTracker:
             self.doubtful_skips.note(test, attempt, muted=muted)
         if tool_retries or attempt.outcome == "not_run":
             self._emit_attempt(worker.id, test, attempt, final=False)
-            return
+            return False
         self._attempts[test] += 1
         if failed := attempt.outcome in FAILURES:
             used = {(worker.host, device) for device in worker.chips}
@@ -273,6 +273,7 @@ class TestTracker:
             if last and self._repeat > 1:  # its other repeats leave the queue
                 for unit in self._run.scheduler.withdraw(self._cell.name):
                     self.enqueue(unit, unit.tests)
+        return final
 
     def _record_found(self, worker: Worker, test: str, attempt: Attempt, *, tool_retries: bool) -> None:
         """A test that only a result file told of."""

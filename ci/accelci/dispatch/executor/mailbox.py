@@ -1,5 +1,6 @@
 """How the thread of a lease and the loop reach each other."""
 
+import contextlib
 import queue
 import threading
 from collections.abc import Callable
@@ -43,6 +44,18 @@ class Mailbox:
                 return command
             self._commands.put(command)  # it is `ReleaseLease`: the loop has abandoned this worker
             raise Stopped
+
+    def take(self, seconds: float) -> list[messages.LeaseCommand]:
+        """All that have come, or that come first within that time."""
+        commands: list[messages.LeaseCommand] = []
+        with contextlib.suppress(queue.Empty):
+            while not isinstance(
+                command := self._commands.get(timeout=0 if commands else seconds), messages.ReleaseLease
+            ):
+                commands.append(command)
+            self._commands.put(command)
+            raise Stopped
+        return commands
 
     def next_worker(self) -> messages.StartWorker | None:
         """None once the lease is to be released. Answers that the last worker did not wait for are dropped."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
+from accelci.agent.wire import Message
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.executor.mailbox import Mailbox
@@ -16,6 +17,7 @@ from accelci.events import ListingWarned
 from accelci.model import FAILURES, Attempt, TestWarning
 from accelci.scheduler.resources import device_name
 from accelci.suites.base import LeaseContext
+from accelci.suites.session import SessionLink
 
 _log = logging.getLogger(__name__)
 
@@ -28,8 +30,14 @@ class WorkerRecorder:
     context: LeaseContext
 
     def __init__(
-        self, lease: Lease, mailbox: Mailbox, recording: Recording, restart_agent: Callable[[], LeaseContext]
+        self,
+        lease: Lease,
+        mailbox: Mailbox,
+        recording: Recording,
+        session: SessionLink,
+        restart_agent: Callable[[], LeaseContext],
     ) -> None:
+        self.session = session
         self._lease, self._id, self._post = lease, mailbox.lease, mailbox.post
         self._recording, self._restart_agent = recording, restart_agent
         self.runs_tests = False
@@ -61,13 +69,15 @@ class WorkerRecorder:
         self.running[test] = time.time()
         self._post(messages.TestStarted(self._id, test))
 
-    def finished(self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False) -> None:
+    def finished(
+        self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False, reports: Message | None = None
+    ) -> None:
         if self._lease.files and not again:
             self._lease.files.save()  # if the lease is lost before this, the test runs again
         attempt = self.filled(test, attempt, output)
         ran_here = self.running.pop(test, None) is not None
         suspect = attempt.outcome in FAILURES and self._cards_can_fail
-        message = messages.TestFinished(self._id, test, attempt, again)
+        message = messages.TestFinished(self._id, test, attempt, again, reports=reports)
         if not suspect and not self.held:
             self._post(message)
             return

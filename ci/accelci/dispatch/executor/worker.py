@@ -9,9 +9,10 @@ from typing import Any
 from accelci.dispatch import messages
 from accelci.dispatch.executor.mailbox import Mailbox
 from accelci.dispatch.executor.recorder import WorkerRecorder
+from accelci.dispatch.executor.session import LeaseSession
 from accelci.dispatch.executor.steps import run_step
 from accelci.dispatch.health.diagnosis import CardFault
-from accelci.dispatch.jobs import Build, RunTests, Step
+from accelci.dispatch.jobs import Build, ControlSession, RunTests, Step
 from accelci.dispatch.messages import ExitReason
 from accelci.dispatch.providers.base import Lease, load_toolkit
 from accelci.dispatch.recording import Recording
@@ -38,7 +39,8 @@ class WorkerRun:
     def __init__(self, start: messages.StartWorker, lease: Lease, mailbox: Mailbox, recording: Recording) -> None:
         self._start, self._lease, self._mailbox, self._id = start, lease, mailbox, start.lease
         self._kind, self._job, self._shown = start.kind, start.job, start.shown or lease.names
-        self._recorder = WorkerRecorder(lease, mailbox, recording, self._restart_agent)
+        self._session = LeaseSession(start, lease, mailbox, recording)
+        self._recorder = WorkerRecorder(lease, mailbox, recording, self._session, self._restart_agent)
         self._artifacts = recording.artifacts
         self._agent: AgentClient | None = None
         self._toolkit: Toolkit | None = None
@@ -74,6 +76,9 @@ class WorkerRun:
 
     def _work(self) -> ExitReason:
         context = self._recorder.context = self._start_agent()
+        if isinstance(self._job, ControlSession):
+            self._control_session(context)
+            return ExitReason.DONE
         self._probe(context)
         if isinstance(self._job, Step):
             self._run_step(self._job, context)
@@ -93,7 +98,7 @@ class WorkerRun:
     # Starting.
 
     def _start_agent(self) -> LeaseContext:
-        agent = self._agent = self._lease.start_agent(self._mailbox.stop)
+        agent = self._agent = self._session.agent = self._lease.start_agent(self._mailbox.stop)
         if not self._toolkit:
             self._toolkit = self._mailbox.ask(messages.ToolkitWanted(self._id), messages.UseToolkit, agent).toolkit
         if not self._toolkit:
@@ -134,6 +139,14 @@ class WorkerRun:
         if files:
             files.after_step(step)
         self._mailbox.post(messages.StepDone(self._id, result))
+
+    def _control_session(self, context: LeaseContext) -> None:
+        if files := self._lease.files:
+            files.before_tests()
+        why_not = self._session.serve(self._kind.controller(context))
+        if files:
+            files.save()
+        self._mailbox.post(messages.StepDone(self._id, why_not))
 
     def _run_tests(self, job: RunTests, context: LeaseContext) -> None:
         recorder, health = self._recorder, self._lease.health

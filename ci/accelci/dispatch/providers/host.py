@@ -74,9 +74,15 @@ class HostLease(Lease):
 
     @classmethod
     def take(
-        cls, manager: LeaseManager, target: HostTarget, names: Sequence[str], resources: Collection[str]
+        cls,
+        manager: LeaseManager,
+        target: HostTarget,
+        names: Sequence[str],
+        resources: Collection[str],
+        *,
+        ports: bool = True,
     ) -> "HostLease | None":
-        record = manager.take(resources, target.cell.name)
+        record = manager.take(resources, target.cell.name, ports=ports)
         return cls(manager, target, names, record) if record else None
 
     def admit(self) -> bool:
@@ -248,7 +254,8 @@ class HostProvider(SharedProvider):
         assert isinstance(request.target, HostTarget)
         try:
             with contextlib.ExitStack() as unless_admitted:
-                if lease := HostLease.take(self._manager, request.target, request.devices, request.resources):
+                wanted = request.target, request.devices, request.resources
+                if lease := HostLease.take(self._manager, *wanted, ports=not request.for_controller):
                     unless_admitted.callback(lease.release)
                     if lease.admit():
                         unless_admitted.pop_all()

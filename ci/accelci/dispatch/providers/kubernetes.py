@@ -79,7 +79,7 @@ class PodLease(Lease):
             run.post(Noticed("info", text))
 
         limits = hami_requests(runner.resource, width, cell.suite.memory, runner.hami_config) if runner.resource else {}
-        wait = Wait(pause=pause, tell=tell, for_node=request.patience)
+        wait = Wait(pause=pause, tell=tell, for_node=request.patience, for_controller=request.for_controller)
         launch = Launch(tag=run.tags.new(), limits=limits, locks=_locks_in(request.resources), wait=wait)
         with contextlib.ExitStack() as unless_started:
             pod = unless_started.enter_context(contextlib.closing(target.launcher.start(launch)))

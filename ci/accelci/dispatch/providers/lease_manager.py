@@ -104,11 +104,11 @@ class LeaseManager:
     # This run's leases.
 
     def take(
-        self, resources: Collection[str], cell: str, *, extends: RecordHolder | None = None
+        self, resources: Collection[str], cell: str, *, extends: RecordHolder | None = None, ports: bool = True
     ) -> RecordHolder | None:
         """All or nothing. `extends` is the record of the lease whose processes will use these resources too."""
         tag, note = self._tags.new(), {**self._note, "cell": cell} | ({"extends": extends.tag} if extends else {})
-        if record := self._folder.hold("leases", tag, resources, note):
+        if record := self._folder.hold("leases", tag, resources, note, ports=ports):
             self._holds.add(record)
         return record
 

@@ -1,8 +1,9 @@
 """The leases of a cell, and the workers on them."""
 
+import itertools
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from accelci import events
@@ -15,6 +16,7 @@ from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import TESTS, Shape, Worker
 from accelci.suites.base import Kind
+from accelci.suites.session import Identity
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +38,9 @@ class WorkerState:
     prewarmed: bool = False  # its process is meant for tests that it has not been given yet
     ready: bool = False  # it waits for `HandOver`
     hand_over: HandOver | None = None  # decided, and sent once it is ready
+    numbers: tuple[int, ...] = ()  # of its processes, in the session of a controller
     stopping: bool = False
+    spared: bool = False  # it is stopping by itself
     withheld: bool = False  # its cards are not free afterwards: another holder has them, or a process survived
 
     @property
@@ -128,6 +132,7 @@ class WorkerPool:
         self._run, self._cell, self._kind, self._targets = run, cell, kind, targets
         self.states: dict[LeaseId, WorkerState] = {}
         self.prewarmed = PrewarmedWorkers(run)
+        self.identity: Identity | None = None  # of the cell's session, while that has a controller
 
     @property
     def idle(self) -> bool:
@@ -148,7 +153,7 @@ class WorkerPool:
 
     def prewarm(self, host: str) -> None:
         target, width = self._targets.by_host[host].target, self._cell.suite.devices
-        if not self._kind.can_prewarm or target.queued or width == "all" or not width:
+        if not self._kind.can_prewarm or not self.identity or target.queued or width == "all" or not width:
             return
         for shown in self.prewarmed.early_slots(host, target.eligible.reach.devices, width):
             shape = Shape(cell=self._cell.name, job=WarmUp.name, width=0)
@@ -172,9 +177,13 @@ class WorkerPool:
         self._run.send(command)
         return state
 
-    def stop(self, *, want_stacks: bool = False) -> None:
+    def stop(self, *, want_stacks: bool = False, spare: LeaseId | None = None) -> None:
+        """The worker to `spare` only gets no more tests."""
         for state in self.states.values():
-            self._stop(state, "its cell is stopped", want_stacks=want_stacks)
+            if state.lease == spare and not state.stopping:
+                state.stopping = state.spared = True
+            else:
+                self._stop(state, "its cell is stopped", want_stacks=want_stacks)
 
     def _stop_unneeded(self) -> None:
         """The scheduler may take the test of a worker that is still in a cluster's queue, for one that runs."""
@@ -194,9 +203,9 @@ class WorkerPool:
                     self._stop(state, "its host was lost", fault=cause)
 
     def _stop(self, state: WorkerState, why: str, *, want_stacks: bool = False, fault: Cause | None = None) -> None:
-        if not state.stopping:
+        if not state.stopping or state.spared:
             _log.debug("%s is stopped, since %s", state, why)
-            state.stopping = True
+            state.stopping, state.spared = True, False
             self._run.send(messages.StopLease(state.lease, want_stacks, fault))
 
     def abandon(self) -> None:
@@ -262,9 +271,25 @@ class WorkerPool:
             self._run.send(messages.ReleaseLease(state.lease))
             return
         probed = dict(self._targets.by_host[state.host].probed)
-        self._run.send(
-            messages.StartWorker(state.lease, kind=self._kind, job=state.job, shown=state.shown, probed=probed)
+        start = messages.StartWorker(
+            state.lease,
+            kind=self._kind,
+            job=state.job,
+            shown=state.shown,
+            probed=probed,
+            identity=self._identity_for(state),
+            trusted=not self._run.options.fork,
         )
+        self._run.send(start)
+
+    def _identity_for(self, state: WorkerState) -> Identity | None:
+        """Its processes take the lowest numbers that are free."""
+        if not self.identity or not isinstance(state.job, RunTests | ListTests | WarmUp):
+            return None
+        free = (number for number in itertools.count() if number not in self._run.worker_numbers)
+        state.numbers = tuple(itertools.islice(free, (state.runs_tests and self._cell.suite.workers) or 1))
+        self._run.worker_numbers.update(state.numbers)
+        return replace(self.identity, numbers=state.numbers, count=max(self.identity.count, state.numbers[-1] + 1))
 
     def _share_toolkit(self, host: str) -> None:
         """One worker loads it, and the others wait for that. If it exits first, the next one takes its place."""
@@ -332,6 +357,7 @@ class WorkerPool:
     def _forget(self, state: WorkerState) -> None:
         run = self._run
         del self.states[state.lease]
+        run.worker_numbers.difference_update(state.numbers)
         self.prewarmed.discard(state)
         if state.withheld:
             run.scheduler.refused(state.scheduled or state.worker)

@@ -1,0 +1,151 @@
+"""A cell's one session, where the comparison with other tools cannot reach: stops, retries, shards and lost hosts."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from differential.compare import junit_outcomes
+from support.backends import in_rig, processes_marked, wait_for_start
+from support.project import BIN, wait_until
+
+pytestmark = pytest.mark.slow
+
+STEPS = "import pytest\n@pytest.mark.parametrize('n', range(4))\ndef test_step(n): pass"
+FAILS_ONCE = """
+    import os, ops
+    def test_steady(): ops.first()
+    def test_shaky():
+        ops.second()
+        if not os.path.exists(os.environ["TRIED"]):
+            os.mkdir(os.environ["TRIED"])
+            assert False
+"""
+OPS = "def first():\n    return 1\ndef second():\n    return 2"
+
+
+def own_report(project):
+    return {name.split("::")[-1]: outcome for name, outcome in junit_outcomes(project.root / "own.xml").items()}
+
+
+@pytest.mark.parametrize(
+    "conftest",
+    [
+        "def pytest_runtest_teardown(item): item.session.shouldstop = 'dirty'",
+        "import pytest\ndef pytest_runtest_call(): pytest.exit('dirty', returncode=0)",
+    ],
+    ids=["shouldstop", "exit"],
+)
+def test_a_worker_that_stops_its_session_stops_the_cell_and_the_report_is_written(project, conftest):
+    project.write("conftest.py", conftest)
+    project.pytest_suite(STEPS, {"devices": 1}, retries=1, mute=["test_step*"], args=["--junitxml=own.xml"])
+    run = project.accelci("run").expect(1)
+    assert "dirty" in run.test("session")["message"]
+    assert [run.outcomes()[f"test_step[{n}]"] for n in (1, 2, 3)] == ["not_run"] * 3
+    assert [*own_report(project)] == ["test_step[0]"]
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "def pytest_testnodeready(node): node.config.pluginmanager.getplugin('dsession').shouldstop = 'dirty'",
+        "def pytest_testnodeready(): raise RuntimeError('dirty')",
+        "def pytest_sessionfinish(session):\n  if 'workerinput' not in vars(session.config): pytest.exit('dirty', 1)",
+    ],
+    ids=["stops", "raises", "fails"],
+)
+def test_what_only_the_controller_finds_makes_the_cell_red(project, hook):
+    project.write("conftest.py", f"import pytest\n{hook}")
+    project.pytest_suite(STEPS)
+    assert "dirty" in project.accelci("run").expect(1).test("session")["message"]
+
+
+@pytest.mark.parametrize("session", ["spread", "plain"])
+def test_the_projects_reports_hold_each_tests_last_attempt(project, tmp_path, session):
+    project.write("ops.py", OPS)
+    keys = {"args": "--junitxml=own.xml --cov=ops --cov-fail-under=100", "env": {"TRIED": str(tmp_path / "tried")}}
+    project.pytest_suite(FAILS_ONCE, retries=1, session=session, **keys)
+    assert project.accelci("run").expect(0).outcomes() == {"test_steady": "passed", "test_shaky": "flaky"}
+    assert own_report(project) == {"test_steady": "passed", "test_shaky": "passed"}
+    assert (project.root / "own.xml").read_text().count("<testcase") == 2
+
+
+def test_a_coverage_target_holds_over_shards_and_a_rerun(project, tmp_path):
+    project.write("ops.py", OPS)
+    keys = {"args": "--cov=ops --cov-fail-under=100", "env": {"TRIED": str(tmp_path / "tried")}}
+    project.pytest_suite(FAILS_ONCE, artifacts=["ops.py"], **keys)  # so it has a workspace
+    project.commit()
+    statuses = [project.accelci("run", "--shard", f"{n}/2", "--out", tmp_path / str(n)).status for n in (1, 2)]
+    assert sorted(statuses) == [0, 1]
+    project.accelci("merge", tmp_path / "1", tmp_path / "2", "--out", tmp_path / "merged").expect(1)
+    run = project.accelci("rerun", tmp_path / "merged").expect(0)
+    assert run.test("test_steady")["carried_from"]
+    data = sorted(run.folder.glob("outputs/*/*/.coverage"))
+    for command in (["combine", "--keep", *data], ["report", "--fail-under=100"]):
+        subprocess.run([BIN / "coverage", *command], cwd=project.root, check=True)
+    assert len(data) == 3
+
+
+def test_a_conftest_that_needs_a_card_gets_a_plain_session(project):
+    project.write("conftest.py", "import os\nassert os.environ.get('MASTER_PORT', '0') != '0', 'no card is here'")
+    project.pytest_suite("def test_it(request): assert not hasattr(request.config, 'workerinput')")
+    [warning] = project.accelci("run").expect(0).results["warnings"]
+    assert "plain session" in warning
+    assert "no card is here" in warning
+
+
+def test_late_workers_keep_a_file_that_each_starts_anew_and_stay_on_their_cards(project):
+    project.write(
+        "conftest.py",
+        """
+        import os
+        def pytest_configure(config):
+            with open("losses.csv", "w") as file: file.write("step\\n")
+            os.environ["CUDA_VISIBLE_DEVICES"] = "7"
+        """,
+    )
+    project.pytest_suite(
+        """
+        import os, pytest
+        @pytest.mark.parametrize("n", range(2))
+        def test_step(n):
+            assert os.environ["CUDA_VISIBLE_DEVICES"] != "7"
+            with open("losses.csv", "a") as file: print(n, file=file)
+        """,
+        {"devices": 1},
+        isolate="test",
+    )
+    project.accelci("run").expect(0)
+    assert (project.root / "losses.csv").read_text().split() == ["step", "0", "1"]
+
+
+@pytest.mark.parametrize("keeps", ["items", "items[1::2]"], ids=["alike", "split"])
+def test_an_isolated_process_collects_other_files_only_if_they_change_its_tests(project, keeps):
+    project.write("conftest.py", f"def pytest_collection_modifyitems(items): items[:] = {keeps}")
+    project.write("test_a.py", "print(file=open('imported', 'a'))\ndef test_a(): pass")
+    project.pytest_suite("def test_b(): pass", {"devices": 1}, isolate="file")
+    assert project.accelci("run").expect(0).outcomes()["test_b"] == "passed"
+    assert len((project.root / "imported").read_text()) == 2  # by the listing, and by one of the two files' processes
+
+
+@pytest.mark.engine
+def test_a_controller_that_is_lost_starts_again_and_is_told_everything(project, rig):
+    in_rig(project, rig)
+    project.pytest_suite(
+        """
+        import os, time
+        def test_before(): pass
+        def test_after():
+            time.sleep(3)
+        """,
+        {"devices": [4]},
+        args=["--junitxml=own.xml"],
+    )
+    process = project.start("run")
+    wait_for_start(project, "test_after")
+    [pid] = wait_until(lambda: [p for p, c in processes_marked(f"{project.root}").items() if "pytest.controller" in c])
+    with open(f"/proc/{pid}/stat") as status:
+        os.kill(int(status.read().rpartition(")")[2].split()[1]), signal.SIGKILL)  # its agent
+    project.finish(process).expect(0)
+    assert own_report(project) == {"test_before": "passed", "test_after": "passed"}
