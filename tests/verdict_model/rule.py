@@ -102,11 +102,11 @@ def _judge_session(session, sessions, has_results, has_passes, found):
     later = [other for other in others if _may_replace(other, session)]
     if session.listing is None and not _have_listed(others, scope):
         found.owed.append(("no listing", session.run))
-    if _owes_an_end(session) and (has_results or not _have_listed(others, scope)):
+    ran_again = _have_listed([other for other in later if _ran_everything(other)], scope)
+    if _owes_an_end(session) and not (ran_again and not has_passes if has_results else _have_listed(others, scope)):
         found.owed.append(("no good end", session.run))
     if session.early_failures and not _have_listed(later, scope):
         found.failures.append(("step", session.early_failures[0]))
-    ran_again = _have_listed([other for other in later if _ran_everything(other)], scope)
     teardowns = [each.test for each in session.executions if each.did == "teardown"]
     steps = [*session.late_failures, *(test for test in teardowns if test in session.cell.mute)]
     if (steps and has_passes) or ((steps or teardowns) and not ran_again):

@@ -98,7 +98,10 @@ class Loop:
         elif self._halted:
             return False
         elif most and run.failures >= most:
-            self._halt("stopped", Why.RUN_MAX_FAILURES(count=most))
+            self._halted = True
+            self._active.admit_all()
+            for cell in self._cells.values():
+                cell.halt_for_failures(Why.RUN_MAX_FAILURES(count=most))
         elif run.clock.monotonic() > self._deadline:
             self._halt("stopped", Why.RUN_TIMEOUT(seconds=f"{run.plan.timeout:g}"), want_stacks=True)
         return self._halted

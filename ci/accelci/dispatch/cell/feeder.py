@@ -94,6 +94,11 @@ class TestFeeder:
             case messages.WorkerExited():
                 self._on_exit(state, message)
 
+    def is_done(self, worker: Worker) -> bool:
+        """Whether it has run tests, and has answered all that it was given."""
+        assignment = self.assignments.get(worker)
+        return bool(assignment and assignment.has_results and not assignment.unanswered and not assignment.group)
+
     # Orders.
 
     def _on_request(self, state: WorkerState, request: messages.OrderRequested) -> None:

@@ -1,7 +1,7 @@
 """A cell from start to finish: preparation, needs, build, listing, tests, artifacts."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -274,7 +274,7 @@ class CellRunner:
             return False
         tracker, most = self.tracker, self._max_failures
         if tracker and tracker.open and most and len(tracker.failures) >= most:
-            self.halt("stopped", Why.SUITE_MAX_FAILURES(count=most))
+            self.halt_for_failures(Why.SUITE_MAX_FAILURES(count=most))
         if cause := self._run.fault_budget.why_stop(self.cell, self._targets.by_host):
             self.halt("stopped", cause)
         self._watch_controller()
@@ -319,7 +319,7 @@ class CellRunner:
             self.tracker.pass_over_unplaced(unit, cause)
 
     def halt(
-        self, reason: NotRunReason, cause: Cause, *, want_stacks: bool = False, spare: LeaseId | None = None
+        self, reason: NotRunReason, cause: Cause, *, want_stacks: bool = False, spare: Collection[LeaseId] = ()
     ) -> None:
         """Stops its work. It finishes once its workers have exited, and its controller has ended the session."""
         if not self.finished and not self._halted:
@@ -327,6 +327,11 @@ class CellRunner:
             self._halted = CellStopped(reason, cause)
             self._run.send(messages.StopPreparing(self.cell.name))
         self.pool.stop(want_stacks=want_stacks, spare=spare)
+
+    def halt_for_failures(self, cause: Cause) -> None:
+        """A worker that is between tests exits by itself, as under pytest's `-x`, so its exit is judged too."""
+        feeder, states = self._feeder, self.pool.states.values()
+        self.halt("stopped", cause, spare=[each.lease for each in states if feeder and feeder.is_done(each.worker)])
 
     def abandon(self) -> None:
         """Finishes a halted cell, even if workers are left."""
@@ -396,7 +401,7 @@ class CellRunner:
         if not self._stopped_by_session:
             self._stopped_by_session, cause = True, Why.SESSION_STOPPED(words=why)
             self._steps.fail("session", Attempt(outcome="error", message=str(cause)))
-            self.halt("stopped", cause, spare=lease)
+            self.halt("stopped", cause, spare=[lease])
 
     def _on_card_fault_in_step(self, state: WorkerState, step: str, attempt: Attempt) -> None:
         """The first is the machine's. A worker's start counts for its test, or two faults would fail a long cell."""

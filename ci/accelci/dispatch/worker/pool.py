@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -177,10 +177,10 @@ class WorkerPool:
         self._run.send(command)
         return state
 
-    def stop(self, *, want_stacks: bool = False, spare: LeaseId | None = None) -> None:
-        """The worker to `spare` only gets no more tests."""
+    def stop(self, *, want_stacks: bool = False, spare: Collection[LeaseId] = ()) -> None:
+        """The workers to `spare` only get no more tests."""
         for state in self.states.values():
-            if state.lease == spare and not state.stopping:
+            if state.lease in spare and (state.spared or not state.stopping):
                 state.stopping = state.spared = True
             else:
                 self._stop(state, "its cell is stopped", want_stacks=want_stacks)
