@@ -267,7 +267,9 @@ class FakeExecutor:
                 self._fail_to_start(host)
             if isinstance(start.job, jobs.ControlSession):
                 return (yield from self._control(request))
-            if start.kind.has_controller and isinstance(start.job, jobs.RunTests | jobs.ListTests | jobs.WarmUp):
+            if start.kind.has_controller and isinstance(
+                start.job, jobs.RunTests | jobs.ListTests | jobs.ListAsWider | jobs.WarmUp
+            ):
                 yield from self._join(request, start.identity)
             devices = request.devices
             if not isinstance(start.job, jobs.RunTests):
@@ -332,7 +334,7 @@ class FakeExecutor:
     def _result_of(self, request, step):
         if isinstance(step, jobs.Build) and request.lease.cell in self.failing_builds:
             self._inbox.append(m.StepFailed(request.lease, "build", Attempt(outcome="error", host=request.target.host)))
-        if not isinstance(step, jobs.ListTests):
+        if not isinstance(step, jobs.ListTests | jobs.ListAsWider):
             return None
         tests = [
             Test(id=test, width=self.widths.get(test), requires=self.requires.get(test, ())) for test in self.tests

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from accelci import events
+from accelci.causes import Why
 from accelci.dispatch import jobs
 from accelci.dispatch import messages as m
 from accelci.model import Attempt
@@ -13,6 +14,7 @@ from accelci.scheduler.resources import id_of
 from accelci.suites.base import Listing, Test
 from accelci.suites.pytest.drivers import process_key
 from support.fake_executor import FakeExecutor, FakeHost
+from verdict_model.rule import scope_of
 from verdict_model.truth import Execution
 
 ROOT = "/src"
@@ -57,7 +59,8 @@ class World(FakeExecutor):
         self._suites = {cell.name: cell.suite for cell in planned.plan.cells}
         self._executions = []  # each with its session and its start, in order
         self._times = []  # of each event
-        self._listings, self._stopped_cells, self._exits = {}, set(), itertools.count()
+        self._broken = {}  # by cell, how its listing as a wider lease failed. The plain one then fails alike
+        self._listings, self._listed_at, self._stopped_cells, self._exits = {}, {}, set(), itertools.count()
         self._faults = {(fault.kind == "lose exit", fault.at): fault.kind for fault in step.faults if fault.counts}
         hosts = {f"host{number}": FakeHost(cards=count) for number, count in enumerate(cards)}
         self._start(planned.plan, planned.info, planned.options, hosts, seed)
@@ -81,10 +84,13 @@ class World(FakeExecutor):
 
     def close_sessions(self):
         """A listing counts once accelci has taken it up: a cancel can come first."""
+        scoped = []
         for event, when in zip(self.events, self._times, strict=False):
             session = self.sessions.get(getattr(event, "cell", None))
             if session and isinstance(event, events.CellListed | events.CellLeftOut) and session.listing is None:
                 self._take_listing(session)
+            if session and isinstance(event, events.CellScoped) and when > self._listed_at.get(event.cell, when):
+                scoped.append(session)
             if session and isinstance(event, events.CellListed):
                 session.due |= {test.id.rpartition("_")[2]: when for test in event.tests}
             if session and isinstance(event, events.PassedOver) and event.reason == "disabled":
@@ -92,6 +98,8 @@ class World(FakeExecutor):
             if session and isinstance(event, events.CellFinished | events.CellLeftOut):
                 stopped = event.cell in self._stopped_cells or getattr(event, "stopped", False)
                 session.end = "stopped" if stopped else "by itself"
+        for session in (each for each in scoped if each.listing is None):  # a kill came between the two
+            session.scope = scope_of(replace(session, listing=tuple(self._listings[session.cell.name])))
 
     def progress(self):
         """The cells that the journal has carried over, has the scope of, and has ended. And if it has the new skips."""
@@ -128,14 +136,18 @@ class World(FakeExecutor):
         cell, variable = session.cell, self._step_of_user.variable
         if isinstance(step, jobs.Build) and self._scripts.next(session, "build", cell.build) == "fail":
             self._fail_step(request, "build", session.early_failures)
-        if not isinstance(step, jobs.ListTests):
+        if not isinstance(step, jobs.ListTests | jobs.ListAsWider):
             return None
-        broken = self._scripts.next(session, "listing", cell.listing)
+        broken = self._broken.pop(cell.name, None) or self._scripts.next(session, "listing", cell.listing)
+        if broken != "pass" and isinstance(step, jobs.ListAsWider):
+            self._broken[cell.name] = broken
+            return Why.WIDER_LISTING_FAILED()
         if broken == "fail":
             return self._fail_step(request, "collection", session.early_failures)
         if broken != "pass":
             self._fail_step(request, f"collection: {full_name(broken)}", session.early_failures)
         listed = self._listings[cell.name] = {}
+        self._listed_at[cell.name] = next(self._scripts.clock)
         for test in (test for test in cell.tests if test.file != broken and test.file in (variable or test.file)):
             file = f"{ROOT}/{full_name(test.file)}"
             group = file if test.file in cell.isolated else None

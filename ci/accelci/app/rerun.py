@@ -183,10 +183,10 @@ class Rerun:
             return
         if not self._run_now:
             yield events.Notice(level="info", text=f"nothing in run {earlier.info.id} is left to run again")
-        for cell in earlier.cells:
-            yield from imported([CellInput(self._source.folder, earlier, cell)], cell.name, folder, marked=True)
-            if cell.name not in self._run_now:
-                yield events.CellFinished(cell=cell.name)
+        for result in earlier.cells:
+            yield from imported([CellInput(self._source.folder, earlier, result)], result.name, folder, marked=True)
+            if result.name not in self._run_now:
+                yield events.CellFinished(cell=result.name)
 
 
 def on_recorded_image(cell: Cell, result: CellResult, untrusted: bool, warnings: list[str]) -> Cell:

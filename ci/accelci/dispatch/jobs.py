@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+from accelci.causes import Cause
 from accelci.suites.base import LeaseContext, Listing, Test
 
 _Result = TypeVar("_Result")
@@ -40,6 +41,14 @@ class ListTests(Step[Listing | None]):
     """The result is None where the listing failed."""
 
     name = "collection"
+
+
+@dataclass(frozen=True)
+class ListAsWider(Step[Listing | Cause]):
+    """Lists the tests as a lease of that width would. The result may be why this lease cannot tell."""
+
+    name = "collection"
+    width: int
 
 
 class WarmUp(Step[None]):

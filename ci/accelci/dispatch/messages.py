@@ -212,13 +212,16 @@ class TestStarted(LeaseMessage):
     test: str
 
 
+Spoiler = Literal["card", "machine", "stranger"]  # a stranger is a process outside accelci, on the same card
+
+
 class TestFinished(LeaseMessage):
     """A failure is sent only after its cards have been examined, unless the cell is stopped first."""
 
     test: str
     attempt: Attempt
     tool_retries: bool = False  # the test's own tool is about to retry it
-    spoiled_by: Literal["card", "machine"] | None = None  # then the attempt is `not_run`
+    spoiled_by: Spoiler | None = None  # then the attempt is `not_run`
     reports: wire.Message | None = None  # for the cell's session
 
 

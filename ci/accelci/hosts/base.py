@@ -39,8 +39,12 @@ class Host(Machine, Protocol):
     def shell(self, script: str, args: Sequence[str]) -> "subprocess.Popen[bytes]":
         """Starts `sh` there, out of reach of the terminal's signals, with pipes for its input and output."""
 
+    @property
+    def processes(self) -> lease_processes.Processes: ...
+
     def end_processes(self, tag: str, note: Message, *, ours: bool) -> str | None:
         """Ends what a lease left behind. Returns what would not end, if anything."""
+        return lease_processes.end(tag, note, ours=ours, processes=self.processes)
 
     def check(self) -> None:
         """Raises HostLost unless it answers."""
@@ -118,5 +122,6 @@ class LocalHost(Host):
             start_new_session=True,
         )
 
-    def end_processes(self, tag: str, note: Message, *, ours: bool) -> str | None:
-        return lease_processes.end(tag, note, ours=ours)
+    @property
+    def processes(self) -> lease_processes.Processes:
+        return lease_processes.LocalProcesses()

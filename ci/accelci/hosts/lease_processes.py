@@ -147,6 +147,10 @@ def _with_descendants(roots: set[int], living: list[Process]) -> set[int]:
     return roots
 
 
+def tagged_with_descendants(living: list[Process]) -> set[int]:
+    return _with_descendants({process.pid for process in living if process.tagged}, living)
+
+
 def end(tag: str, note: Message, *, ours: bool, processes: Processes = _HERE) -> str | None:
     """A run's tag covers all its leases.
 

@@ -17,7 +17,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-from accelci.agent.wire import Message
 from accelci.config.notations import SshAddress, is_local, ssh_address
 from accelci.errors import MachineError
 from accelci.hosts import lease_processes
@@ -229,5 +228,6 @@ class SshHost(Host):
                 self._routes[engine] = f"unix://{near}"
             return self._routes[engine]
 
-    def end_processes(self, tag: str, note: Message, *, ours: bool) -> str | None:
-        return lease_processes.end(tag, note, ours=ours, processes=lease_processes.RemoteProcesses(self._ask))
+    @property
+    def processes(self) -> lease_processes.Processes:
+        return lease_processes.RemoteProcesses(self._ask)

@@ -75,6 +75,8 @@ class LeaseContext:
     env: Mapping[str, str]  # the whole environment of a test
     width: int
     ports: range
+    sees_host: bool = True  # whether its processes can see the cards of other leases
+    check_cards: Callable[[], None] = lambda: None  # raises MachineError where `env` no longer names the lease's cards
     image_path: str = ""  # the part of `PYTHONPATH` that the image sets
     prewarmed: Any = field(init=False, default=None)  # the kind's record of the process that waits for tests
 
@@ -85,6 +87,7 @@ class LeaseContext:
     def spawn(
         self, argv: Sequence[str], *, cwd: Path | str | None = None, env: Mapping[str, str] = {}, **options: object
     ) -> None:
+        self.check_cards()
         ports = [self.ports.start, len(self.ports)]
         self.agent.spawn(argv, cwd=cwd or self.suite.root, env={**self.env, **env}, ports=ports, **options)
 
@@ -205,6 +208,10 @@ class Kind(ABC):
     def list(self, context: LeaseContext) -> Listing | None:
         """None where it failed, after telling `context.record` why."""
         return self.known()
+
+    def list_as_wider(self, context: LeaseContext, width: int) -> Listing | Cause:
+        """What a lease of that width would list, or why this one cannot tell. It reports no failure."""
+        raise NotImplementedError
 
     def controller(self, context: LeaseContext) -> Controller:
         raise NotImplementedError

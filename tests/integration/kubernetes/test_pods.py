@@ -147,7 +147,6 @@ def test_on_a_busy_cluster_one_warm_pod_does_it_all_and_memory_is_a_tests_own_fa
         run = ascend.accelci("run").expect(1)
     assert run.outcomes() == {f"test_quick[{n}]": "passed" for n in range(4)} | {"test_hog": "error"}
     assert len({run.log(f"test_quick[{n}]").strip() for n in range(4)}) == 1
-    assert "is listed on 1 of 2 devices, so it may miss tests: there is no room" in run.output
     [attempt] = run.test("test_hog")["attempts"]
     assert "out-of-memory killer" in attempt["message"]
 

@@ -123,7 +123,6 @@ def test_the_probe_guards_first_use_and_confirms_a_fault_that_the_tool_does_not_
     )
     run = host.accelci("run").expect(0)
     assert attempts(run, "test_wrong_sum") == [("not_run", [4]), ("passed", [6])]
-    assert "listed on 2 of 3 devices" in run.output
     assert states(host) == {1: "free", 4: "quarantined", 6: "free"}
 
 

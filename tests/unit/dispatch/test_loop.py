@@ -169,7 +169,6 @@ def test_a_test_that_needs_a_sick_card_is_not_run_and_not_skipped():
     run = FakeExecutor({"wide": PASS, "narrow": PASS}, hosts=hosts, widths={"wide": 2}).run()
     assert run.outcomes() == {"wide": "not_run", "narrow": "passed"}
     assert kinds_in(run.results()["wide"].cause) == {Why.NEEDS_DEVICES, Why.CARD_WITHHELD}
-    assert Why.NARROW_LISTING in warned(run)
 
 
 # Hosts.

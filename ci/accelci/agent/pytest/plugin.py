@@ -26,6 +26,7 @@ from _pytest.fixtures import FixtureDef
 from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
 from ..wire import Message, clip
 from .as_xdist import take_over_options
+from .full_width import FullWidth
 from .groups import Groups
 from .membership import Member, join_session
 from .records import DETAILS_BYTES, attempt_of, by_id, cause_of, describe, skip_reason, text_of
@@ -50,18 +51,19 @@ if int(pytest.__version__.split(".")[0]) < 7:
 _UNSPLIT = {"splits": None, "num_shards": 1, "shard_id": 0}  # options of pytest-split and pytest-shard
 _SKIPS = SkipTracer()  # before the first conftest, which may make marks
 _WARNINGS = WarningLog()
+_SPEC = job_spec()
+_FULL_WIDTH = FullWidth(**_SPEC["full_width"]) if "full_width" in _SPEC else None  # before the project's plugins
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
     """Up to here, this process has started beside its controller."""
-    spec = job_spec()
     agent = AgentConnection(own_output="ACCELCI_PROCESS" in os.environ)
-    member = join_session(early_config, agent, lists=spec["mode"] == "list")
+    member = join_session(early_config, agent, lists=_SPEC["mode"] == "list")
     with member.starting():
         yield
     early_config.pluginmanager.register(member, "accelci-member")
-    early_config.pluginmanager.register(_Start(spec, agent, member))
+    early_config.pluginmanager.register(_Start(_SPEC, agent, member))
 
 
 class _Start:
@@ -196,6 +198,7 @@ class _Worker:
             for item, group in groups.names.items():
                 tests[self._ids[item]].update(group=group, widens=True)
             said.update(dropped=self._dropped, why_plain=groups.why_plain())
+            said["unanswered"] = _FULL_WIDTH and _FULL_WIDTH.unanswered
         self._agent.send_with_output({**said, "events": self._member.take_events()})
 
     # Running.

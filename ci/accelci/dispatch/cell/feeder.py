@@ -24,6 +24,7 @@ from accelci.suites.base import Order
 _log = logging.getLogger(__name__)
 
 _QUICK_SECONDS, _LARGEST_BATCH = 0.02, 200  # tests that quick go out in batches
+_MOST_MOVES = 2  # of one test, away from outside processes
 _MOST_EMPTY_ORDERS = 3  # in a row that gave no result. After these, no more workers of that width start
 
 
@@ -64,6 +65,7 @@ class TestFeeder:
         self.unseen_exit: Cause | None = None  # why a worker that gave results was not seen to end well
         self._empty_orders: Counter[int] = Counter()  # by width
         self._losses: Counter[str] = Counter()  # by test: the workers that were lost under it
+        self._strangers: Counter[str] = Counter()  # by test: its failures beside a process outside accelci
 
     def handle(self, state: WorkerState, message: messages.LeaseMessage) -> None:
         worker = state.worker
@@ -82,6 +84,10 @@ class TestFeeder:
                 began, now = attempt.started or worker.started, self._run.clock.time()
                 second = self._run.fault_budget.count_fault(self._cell, test, began, now)
                 self._on_spoiled(worker, test, attempt, SECOND_CARD if second else None)
+            case messages.TestFinished(test=test, attempt=attempt, spoiled_by="stranger"):
+                self._strangers[test] += 1  # the test may start them itself
+                again = self._strangers[test] > _MOST_MOVES
+                self._on_spoiled(worker, test, attempt, "it keeps failing beside an outside process" if again else None)
             case messages.OrderRequested():
                 self._on_request(state, message)
             case messages.TestsHandedBack(tests=tests):

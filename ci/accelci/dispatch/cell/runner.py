@@ -3,19 +3,20 @@
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.cell.feeder import TestFeeder
+from accelci.dispatch.cell.listing import TestLister
 from accelci.dispatch.cell.selection import TestSelector, announce_scope, named
 from accelci.dispatch.cell.session import CellSession
 from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
 from accelci.dispatch.cell.tracker import TestTracker
 from accelci.dispatch.cell.workspace import Builds, build_workspaces
 from accelci.dispatch.health.budget import SECOND_CARD
-from accelci.dispatch.jobs import CustomJob, FetchArtifacts, ListTests, ReadVersions, RunTests
+from accelci.dispatch.jobs import CustomJob, FetchArtifacts, ReadVersions, RunTests
 from accelci.dispatch.messages import LeaseId
 from accelci.dispatch.state import RunState
 from accelci.dispatch.targets import Target
@@ -45,6 +46,7 @@ class CellRunner:
         self._targets = CellTargets(run, cell)
         self.pool = WorkerPool(run, cell, self._kind, self._targets)
         self._steps = StepRunner(run, cell, self._targets, self.pool)
+        self._lister = TestLister(run, cell, self._kind, self._targets, self._steps, self.pool)
         self.session = CellSession(run, cell, self._kind, self._targets)
         self._why_plain: Cause | None = None
         self._builds = builds
@@ -149,15 +151,15 @@ class CellRunner:
     def _list_in_session(self) -> Phase[Listing | None]:
         """Beside the cell's controller. Where that cannot serve the suite, it is listed again in a plain session."""
         if not self._kind.has_controller or self._run.options.custom_job:
-            return (yield from self._list())
+            return (yield from self._lister.list())
         if self.cell.suite.session != "plain":
             yield from self.session.open()
             self.pool.identity = self.session.identity
-        listing = yield from self._list()
+        listing = yield from self._lister.list()
         if listing and listing.why_plain:
             self._leave_controller(listing.why_plain)
             yield lambda: not self.pool.states and not self.session.is_open
-            listing = yield from self._list()
+            listing = yield from self._lister.list()
         if not listing or self.session.identity:
             return listing
         if why := self._why_plain:
@@ -174,26 +176,6 @@ class CellRunner:
     def _end_session(self) -> Phase[None]:
         self.session.end(reports=self.tracker is not None)
         yield lambda: not self.session.is_open
-
-    def _list(self) -> Phase[Listing | None]:
-        targets = self._targets
-        if self._kind.listing == "known":
-            return self._kind.known()
-        if self._kind.listing == "anywhere" or self.cell.runner.vendor == "cpu":
-            # Slots are only numbers, so there is no need to hold them.
-            widest = max(targets.all, key=lambda target: target.eligible.widest)
-            shown = widest.eligible.reach.devices if self._kind.listing == "widest" else ()
-            self.pool.prewarm(widest.host)
-            return (yield from self._steps.run(ListTests(), [None], shown=shown))[None]
-        while width := targets.listing_width():
-            outdated = partial(lambda old: targets.listing_width() != old, width)
-            if listings := (yield from self._steps.run(ListTests(), [None], width=width, outdated=outdated)):
-                if width < targets.widest:
-                    why = targets.card_problems() or targets.problems() or [Why.NO_ROOM()]
-                    narrow = Why.NARROW_LISTING(*why, cell=self.cell.name, width=width, widest=targets.widest)
-                    self._run.notify("warning", narrow)
-                return listings[None]
-        raise CellStopped("machine", Why.NO_USABLE_CARD(*targets.card_problems() or targets.problems()))
 
     def _run_custom_job(self, selector: TestSelector, listing: Listing, custom: CustomJob) -> Phase[None]:
         yield from self._drain()

@@ -10,7 +10,7 @@ from accelci.agent.wire import Message
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.executor.mailbox import Mailbox
-from accelci.dispatch.health.diagnosis import CardFault, DeviceLogs
+from accelci.dispatch.health.diagnosis import CardFault, CardHealth, DeviceLogs
 from accelci.dispatch.providers.base import Lease
 from accelci.dispatch.recording import Recording
 from accelci.events import ListingWarned
@@ -87,8 +87,8 @@ class WorkerRecorder:
             if not again:
                 self._first_failure = self._first_failure or test
                 self._examine(test)
-                # The probe needs the cards to itself, so it waits until the driver has closed its process.
-                if not (self._has_probe and self.context.agent.busy):
+                health = self._lease.health
+                if not (health and health.needs_idle_cards and self.context.agent.busy):  # or the driver closes first
                     self.send_held()
                     self._exit_if_agent_restarted()
 
@@ -146,8 +146,8 @@ class WorkerRecorder:
             self._restarted = True
             findings = health.probe(self._restart_agent(), lease.devices)
         if not findings:
+            self._void_if_beside_stranger(health)
             _log.debug("%s: the cards show no fault after %s failed, so the failure counts", cell, name)
-            health.note_users(lease.devices, name)
             return
         cause = Why.CARD_TURNED_SICK(
             vendor=vendor, device=findings[0].device.id, host=lease.node, symptom=findings[0].why
@@ -162,6 +162,15 @@ class WorkerRecorder:
         self.void_held(str(cause), "card")
         raise CardFault(cause)
 
+    def _void_if_beside_stranger(self, health: CardHealth) -> None:
+        lease, test = self._lease, self._first_failure
+        if test and (stranger := health.find_stranger(lease.devices, self.context.agent)):
+            card, pid = device_name(lease.vendor.name, stranger[0]), stranger[1]
+            cause = Why.OUTSIDE_PROCESS(pid=pid, card=card, host=lease.node, test=test)
+            self.notice("warning", Why.IN_CELL(cause, cell=self._id.cell))
+            self.void_held(str(cause), "stranger")
+            raise CardFault(cause)
+
     def _exit_if_agent_restarted(self) -> None:
         """The cards are healthy, but the driver has lost its agent, so a new worker must take over."""
         if self._restarted and self.runs_tests:
@@ -172,7 +181,7 @@ class WorkerRecorder:
         for message in held:
             self._post(message)
 
-    def void_held(self, why: str, spoiled_by: Literal["card", "machine"] | None) -> None:
+    def void_held(self, why: str, spoiled_by: messages.Spoiler | None) -> None:
         """Sends the held failures as `not_run`. Only the first is charged with the fault."""
         for n, message in enumerate(self.held):
             if (attempt := message.attempt).outcome in FAILURES:
@@ -180,10 +189,3 @@ class WorkerRecorder:
                 charged = message.test == self._first_failure and not message.tool_retries
                 self.held[n] = replace(message, attempt=void, spoiled_by=spoiled_by if charged else None)
         self.send_held()
-
-    def report_outside_users(self) -> None:
-        """Once the worker's own processes are gone, and before the lease is released."""
-        lease = self._lease
-        for card, pid, test in lease.health.outside_users(lease.devices) if lease.health else ():
-            cause = Why.OUTSIDE_PROCESS(pid=pid, card=device_name(lease.vendor.name, card), host=lease.node, test=test)
-            self.notice("warning", Why.IN_CELL(cause, cell=self._id.cell))

@@ -69,8 +69,6 @@ class WorkerRun:
                 recorder.void_held(str(error), None if reason is ExitReason.CARD_FAULT else "machine")
                 cut_short = self._cut_short(Attempt(outcome="not_run", message=str(error)))
         survivors = lease.stop_agent()
-        if not survivors and not self._mailbox.stop.is_set():
-            recorder.report_outside_users()
         serving = bool(self._agent and self._agent.keeping)
         return messages.WorkerExited(self._id, reason, cause, cut_short, serving, survivors)
 
@@ -118,7 +116,11 @@ class WorkerRun:
         assert self._toolkit
         bare = self._lease.bare_context(agent, self._recorder)
         env = self._lease.test_variables(bare, self._kind, self._toolkit.variables, shown)
-        return replace(bare, env=env, width=len(shown))
+        return replace(bare, env=env, width=len(shown), check_cards=self._check_cards)
+
+    def _check_cards(self) -> None:
+        if self._lease.health:
+            self._lease.health.check_ids(self._lease.devices)
 
     def _probe(self, context: LeaseContext) -> None:
         if not (health := self._lease.health) or not health.probe_script:
@@ -159,8 +161,8 @@ class WorkerRun:
                 driver.run(order)
             else:
                 self._kind.driver(self._narrowed(context, order.width), job.peers).run(order)
-            if recorder.held and health and health.probe_script and not context.agent.keeping:
-                driver.close()  # the probe needs the cards to itself
+            if recorder.held and health and health.needs_idle_cards and not context.agent.keeping:
+                driver.close()
             if recorder.held:
                 recorder.examine_held()
         driver.close()

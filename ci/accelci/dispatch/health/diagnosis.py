@@ -13,6 +13,7 @@ from accelci.errors import MachineError
 from accelci.events import CardQuarantined
 from accelci.hosts.base import Host
 from accelci.hosts.devices import Quarantines, lift_command
+from accelci.hosts.lease_processes import tagged_with_descendants
 from accelci.model import Device
 from accelci.protocol.client import AgentClient
 from accelci.scheduler.resources import device_name
@@ -20,6 +21,7 @@ from accelci.suites.base import LeaseContext, in_shell
 
 _PROBE_SECONDS = 120
 _PROBE_NOT_FOUND = (126, 127)
+_LINGER_SECONDS = 5.0
 _MOST_LOGS, _LARGEST_LOG = 16, 64 * 1024 * 1024
 
 
@@ -41,13 +43,15 @@ class CardHealth:
     """Owns the health checks of one lease: it examines the cards, and puts sick ones in quarantine."""
 
     host: Host
+    tag: str  # the lease's, which its processes carry
     monitor: CardMonitor
     probe_script: str | None
     sees_host: bool  # whether the lease's processes know its cards by the host's logical ids
     whole_chips: bool  # a slice has neighbours by right
     post_survey: Callable[[], None]
     checked_for: float = 0.0  # the monitor's `changed_at` when the lease began
-    _users: dict[tuple[int, int], str] = field(default_factory=dict)  # by card and pid, the first failure that it saw
+    _own: set[int] = field(default_factory=set)  # pids that are known to be the lease's
+    _suspects: dict[tuple[int, int], bool] = field(default_factory=dict)  # by card and pid: whether the host has it
 
     @property
     def outdated(self) -> bool:
@@ -74,10 +78,16 @@ class CardHealth:
         monitor, agent = self.monitor, context.agent
         monitor.read(time.monotonic())
         findings = [Finding(device, why) for device in devices if (why := monitor.sickness(device.id))]
-        for device in devices if self.sees_host and not findings else ():
-            if monitor.latest(device).logical_id != device.logical_id:
-                raise CardFault(f"the logical id of {monitor.vendor.name} device {device.id} moved under its worker")
-        return findings or ([] if agent.busy or agent.keeping or agent.survivors else self.probe(context, devices))
+        if findings:
+            return findings
+        self.check_ids(devices)
+        return [] if agent.busy or agent.keeping or agent.survivors else self.probe(context, devices)
+
+    def check_ids(self, devices: Sequence[Device]) -> None:
+        """Raises CardFault where a card has vanished, and a process that sees the host would open another."""
+        for device in self.monitor.moved(devices) if self.sees_host and devices else ():
+            self.post_survey()
+            raise CardFault(f"the logical id of {self.monitor.vendor.name} device {device.id} moved under its worker")
 
     def check_device_nodes(self, devices: Sequence[Device]) -> None:
         """After a container has failed to start. Raises CardFault where a card's file in /dev is gone."""
@@ -102,17 +112,32 @@ class CardHealth:
             yield CardQuarantined(host=host.name, vendor=vendor.name, device=device.id, reason=reason, advice=advice)
         self.post_survey()
 
-    def note_users(self, devices: Sequence[Device], failed: str) -> None:
-        """Remembers which processes were on healthy cards when a test failed."""
-        for device in map(self.monitor.latest, devices if self.whole_chips else ()):
-            self._users = {(device.id, pid): failed for pid in device.processes} | self._users
+    @property
+    def needs_idle_cards(self) -> bool:
+        """Whether the lease's own processes must end before a failure can be judged."""
+        return bool(self.probe_script or self._suspects)
 
-    def outside_users(self, devices: Sequence[Device]) -> list[tuple[int, int, str]]:
-        """Those of them that are still there once the lease's own are gone: the card, the pid and the failed test."""
-        with contextlib.suppress(MachineError):
-            still = self.monitor.outside_processes([device.id for device in devices]) if self._users else set()
-            return [(*user, self._users[user]) for user in sorted(still & self._users.keys())]
-        return []
+    def find_stranger(self, devices: Sequence[Device], agent: AgentClient) -> tuple[int, int] | None:
+        """After a failure on healthy cards: a card, and a process outside accelci that was on it and still is.
+
+        A tool's pids may be of another namespace, so one counts only once the lease's own processes are gone.
+        """
+        users = {(each.id, pid) for each in map(self.monitor.latest, devices) for pid in each.processes}
+        if self.whole_chips and not agent.keeping and any(pid not in self._own for _, pid in users):
+            living = self.host.processes.living(self.tag)
+            self._own |= tagged_with_descendants(living)
+            alive = {process.pid for process in living}
+            self._suspects |= {user: user[1] in alive for user in users if user[1] not in self._own}
+        if agent.busy or not self._suspects:
+            return None
+        suspects, self._suspects = self._suspects, {}
+        # A driver goes on listing a process of ours for some seconds after it has crashed.
+        patience = time.monotonic() + _LINGER_SECONDS
+        while still := sorted(self.monitor.outside_processes([each.id for each in devices]) & suspects.keys()):
+            if any(map(suspects.get, still)) or time.monotonic() > patience:
+                self.post_survey()
+                return still[0]
+        return None
 
 
 def device_log_folder(agent: AgentClient) -> str:

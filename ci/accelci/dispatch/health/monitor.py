@@ -33,7 +33,7 @@ class CardMonitor:
         self.busy_timeout = 0.0
         self._host = host
         self._asking = threading.Lock()
-        self._read_at = -math.inf
+        self._read_at, self._read_seconds = -math.inf, 0.0
         self._known: dict[int, Device] = {}  # also those that have vanished since
         self._present: dict[int, Device] = {}
         self._listed: dict[int, Device] = {}  # by any reading of this run
@@ -61,7 +61,7 @@ class CardMonitor:
                 return
             began = time.monotonic()
             self._present = {device.id: device for device in self.vendor.discover(self._host)}
-            self._listed = self._listed | self._present
+            self._listed, self._read_seconds = self._listed | self._present, time.monotonic() - began
             if any(self._known.get(n, now).logical_id != now.logical_id for n, now in self._present.items()):
                 self.changed_at = max(self.changed_at, began)
             self._known, self._read_at = self._known | self._present, began
@@ -72,6 +72,12 @@ class CardMonitor:
         """Sooner where a card may come back."""
         waiting = self._outside_use or any(map(self.sickness, self._known))
         self.read(time.monotonic() - (_WAITING_SECONDS if waiting else _ROUTINE_SECONDS))
+
+    def moved(self, devices: Iterable[Device]) -> list[Device]:
+        """Those whose logical id may now be another card's. A reading holds for as long as it took."""
+        self.read(time.monotonic() - 2 * self._read_seconds)
+        now = {number: device.logical_id for number, device in self._present.items()}
+        return [device for device in devices if self._has_tool and now.get(device.id) != device.logical_id]
 
     def expect(self, devices: Iterable[Device]) -> None:
         """Those that a runner names, whether or not the tool lists them."""

@@ -148,6 +148,7 @@ class Lease(ABC):
             env=env | self.launcher.environment(env),
             width=len(self.names),
             ports=self.ports[_TEST_PORTS],
+            sees_host=self.launcher.sees_host,
             image_path=agent.environ.get("PYTHONPATH", "") if of_image else "",
         )
 

@@ -65,6 +65,7 @@ class HostLease(Lease):
         super().__init__(target, target.launcher, names, record.ports)
         self.health = CardHealth(
             host=manager.host,
+            tag=record.tag,
             monitor=target.monitor,
             probe_script=target.cell.runner.probe,
             sees_host=target.launcher.sees_host,

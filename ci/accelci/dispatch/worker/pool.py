@@ -9,7 +9,7 @@ from typing import Literal
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
-from accelci.dispatch.jobs import Job, ListTests, RunTests, WarmUp
+from accelci.dispatch.jobs import Job, ListAsWider, ListTests, RunTests, WarmUp
 from accelci.dispatch.messages import ExitReason, HandOver, LeaseId
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
@@ -284,7 +284,7 @@ class WorkerPool:
 
     def _identity_for(self, state: WorkerState) -> Identity | None:
         """Its processes take the lowest numbers that are free."""
-        if not self.identity or not isinstance(state.job, RunTests | ListTests | WarmUp):
+        if not self.identity or not isinstance(state.job, RunTests | ListTests | ListAsWider | WarmUp):
             return None
         free = (number for number in itertools.count() if number not in self._run.worker_numbers)
         state.numbers = tuple(itertools.islice(free, (state.runs_tests and self._cell.suite.workers) or 1))

@@ -22,10 +22,10 @@ class CollectionProcess:
         self._ending: Ending | None = None
         self._began = time.monotonic()
 
-    def collect(self) -> None:
+    def collect(self, as_width: int | None = None) -> None:
         """Returns once the process is ready for tests, or has ended."""
         timeout = self._context.suite.collect_timeout
-        self._launcher.spawn("list", self.process)
+        self._launcher.spawn("list", self.process, as_width)
         if not self._await_ready(lambda: self._began + timeout):
             self._ending = ending_of(self._context.agent, None, self._began, timeout)
 
@@ -68,12 +68,22 @@ class CollectionProcess:
             return None
         return stated_cause(ending, STATED_AT_START) or ending.as_error("it").message
 
-    def check(self) -> bool:
-        """Reports an ending that what it collected does not account for."""
-        context, ending, process = self._context, self._ending, self.process
+    @property
+    def is_accounted_for(self) -> bool:
+        """Whether it still runs, or what it collected explains how it ended."""
+        ending, process = self._ending, self.process
         if ending is None:
             return True
-        if process.collected and not ending.hang and (process.failed_to_collect or ending.exit.status in (0, NO_TESTS)):
+        return (
+            bool(process.collected)
+            and not ending.hang
+            and (process.failed_to_collect or ending.exit.status in (0, NO_TESTS))
+        )
+
+    def check(self) -> bool:
+        """Reports an ending that what it collected does not account for."""
+        context, ending = self._context, self._ending
+        if ending is None or self.is_accounted_for:
             return True
         attempt = ending.as_error("pytest")
         if b"No module named pytest" in ending.exit.output:

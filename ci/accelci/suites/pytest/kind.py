@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from accelci.agent.wire import Message
-from accelci.causes import Why
+from accelci.causes import Cause, Why
 from accelci.model import Attempt
 from accelci.suites.base import Driver, Kind, LeaseContext, Listing, Test
 from accelci.suites.narrowing import narrowing_variable
@@ -19,6 +19,10 @@ from accelci.suites.pytest.reported import warnings_from
 from accelci.suites.session import Controller
 
 _LEAST_PATIENCE_SECONDS = 2.0
+
+
+def _errors(collected: Message) -> list[Message]:
+    return [entry for entry in collected["uncollected"] if entry["outcome"] == "error"]
 
 
 @dataclass(kw_only=True)
@@ -86,20 +90,35 @@ class Pytest(Kind):
         collection = self._collect(context)
         if refusal := collection.refusal():
             return Listing(tests=[], why_plain=Why.WORKER_NOT_STARTED(words=refusal))
-        if not collection.check():
-            return None
+        return self._listing(context, collection) if collection.check() else None
+
+    def list_as_wider(self, context: LeaseContext, width: int) -> Listing | Cause:
+        collection = CollectionProcess(self._launcher(context))
+        collection.collect(width)
+        if context.agent.busy:
+            collection.end()  # its tests would be told the wrong count
+        said = collection.process.collected
+        if not collection.is_accounted_for or not all(self._is_disabled(entry["id"]) for entry in _errors(said)):
+            return Why.WIDER_LISTING_FAILED()
+        if question := said["unanswered"]:
+            return Why.COUNTS_BY_ITSELF(means=question)
+        return self._listing(context, collection)
+
+    def _is_disabled(self, module: str) -> bool:
+        return any(self.entries_for(names, module) for names in self.suite.disable)
+
+    def _listing(self, context: LeaseContext, collection: CollectionProcess) -> Listing:
         said, output = collection.process.collected, collection.output
         if context.session.identity and (why := self._why_plain(said)):
             return Listing(
                 tests=[], why_plain=Why.PLAIN_FOR_BENCHMARKS() if why == "benchmarks" else Why.PLAIN_FOR_ORDER()
             )
         context.record.listing_warned(warnings_from(collection.process.warnings, context))
-        errors = [entry for entry in said["uncollected"] if entry["outcome"] == "error"]
         disabled_modules = []
-        for entry in errors:
+        for entry in _errors(said):
             attempt = Attempt(outcome="error", message=entry["message"], details=entry["details"])
             module = Test(id=entry["id"], result=attempt)
-            if any(self.entries_for(names, module.id) for names in self.suite.disable):
+            if self._is_disabled(module.id):
                 disabled_modules.append(module)  # it stays an error where the list does not hold
             else:
                 context.record.step_failed(f"collection: {entry['id'] or '.'}", attempt, output)

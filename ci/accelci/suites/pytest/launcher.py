@@ -12,6 +12,7 @@ from accelci.model import Attempt
 from accelci.suites.base import DEFAULT_TIMEOUT, LeaseContext, Test
 from accelci.suites.pytest.process import PytestProcess
 from accelci.suites.pytest.reported import timeout_of
+from accelci.vendors import hiding_variables
 
 _NUMBER = re.compile(r" #\d+$")
 
@@ -51,8 +52,11 @@ class PytestLauncher:
     def timeout_of(self, test: str | None) -> float:
         return timeout_of(self.listed.tests.get(test or "", {}), self.context.suite)
 
-    def spawn(self, mode: str, process: PytestProcess) -> None:
-        spec = {"mode": mode, "files": sorted(process.files)}
+    def spawn(self, mode: str, process: PytestProcess, as_width: int | None = None) -> None:
+        spec: Message = {"mode": mode, "files": sorted(process.files)}
+        if as_width:
+            lists = ["ACCELCI_DEVICES", *(name for name in hiding_variables() if name.endswith("_VISIBLE_DEVICES"))]
+            spec["full_width"] = {"width": as_width, "variables": lists, "sees_host": self.context.sees_host}
         self.context.spawn(self._argv("plugin"), env=self._variables() | self._identity_of(process), spec=spec)
 
     def spawn_side_by_side(self, processes: Sequence[PytestProcess]) -> None:

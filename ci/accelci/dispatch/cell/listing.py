@@ -1,0 +1,87 @@
+"""Listing a cell's tests. What pytest collects can depend on the devices, so a narrow listing must prove itself."""
+
+from functools import partial
+from typing import TypeVar
+
+from accelci import events
+from accelci.causes import Cause, Why
+from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
+from accelci.dispatch.jobs import ListAsWider, ListTests, Step
+from accelci.dispatch.state import RunState
+from accelci.dispatch.worker.cell_targets import CellTargets
+from accelci.dispatch.worker.pool import WorkerPool
+from accelci.plan.cells import Cell
+from accelci.results.verdict import OTHER_TESTS
+from accelci.suites.base import Kind, Listing
+
+_T = TypeVar("_T")
+
+_WIDEST_HOST = 16  # devices that a host which is down is taken to have
+
+
+class TestLister:
+    """Owns the choice of the lease on which a cell is listed, and decides whether that listing is whole."""
+
+    def __init__(
+        self, run: RunState, cell: Cell, kind: Kind, targets: CellTargets, steps: StepRunner, pool: WorkerPool
+    ) -> None:
+        self._run, self._cell, self._kind = run, cell, kind
+        self._targets, self._steps, self._pool = targets, steps, pool
+        self._width = 0  # of the latest lease
+
+    def list(self) -> Phase[Listing | None]:
+        if self._kind.listing == "known":
+            return self._kind.known()
+        if self._kind.listing == "widest" and self._cell.runner.vendor != "cpu":
+            return (yield from self._list_on_cards())
+        # Slots are only numbers, so there is no need to hold them.
+        widest = max(self._targets.all, key=lambda target: target.eligible.widest)
+        shown = widest.eligible.reach.devices if self._kind.listing == "widest" else ()
+        self._pool.prewarm(widest.host)
+        return (yield from self._steps.run(ListTests(), [None], shown=shown))[None]
+
+    def _list_on_cards(self) -> Phase[Listing | None]:
+        targets = self._targets
+        while targets.listing_width() == targets.widest and not targets.host_down:
+            if listings := (yield from self._run_step(ListTests())):
+                return listings[None]
+        widest = max(targets.widest, _WIDEST_HOST if targets.host_down else 0)
+        wider = yield from self._on_any_cards(ListAsWider(widest))
+        if isinstance(wider, Listing) and widest == targets.widest:
+            return wider
+        listing = yield from self._on_any_cards(ListTests())
+        if not listing or listing.why_plain or self._steps.failures or self._width == widest:
+            return listing
+        if doubt := _doubt(listing, wider):
+            problems = targets.card_problems() or targets.problems() or [Why.NO_ROOM()]
+            why = Why.NARROW_LISTING(doubt, *problems, cell=self._cell.name, width=self._width, widest=widest)
+            self._run.emit(
+                events.PassedOver(
+                    cell=self._cell.name,
+                    tests=(OTHER_TESTS,),
+                    outcome="not_run",
+                    reason="machine",
+                    message=str(why),
+                    cause=why,
+                )
+            )
+        return listing
+
+    def _on_any_cards(self, step: Step[_T]) -> Phase[_T]:
+        while self._targets.listing_width():
+            if results := (yield from self._run_step(step)):
+                return results[None]
+        raise CellStopped("machine", Why.NO_USABLE_CARD(*self._targets.card_problems() or self._targets.problems()))
+
+    def _run_step(self, step: Step[_T]) -> Phase[dict[None, _T]]:
+        """On the widest lease that can be had. It has no result if that width changes while it waits."""
+        self._width = self._targets.listing_width()
+        outdated = partial(lambda old: self._targets.listing_width() != old, self._width)
+        return (yield from self._steps.run(step, [None], width=self._width, outdated=outdated))
+
+
+def _doubt(listing: Listing, wider: Listing | Cause) -> Cause | None:
+    if isinstance(wider, Cause):
+        return wider
+    listed = {test.id for test in listing.tests}
+    return next((Why.WIDER_HOST_DOWN(test=test.id) for test in wider.tests if test.id not in listed), None)

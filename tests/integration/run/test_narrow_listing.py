@@ -1,0 +1,84 @@
+"""A card that cannot be leased hides no test from the listing."""
+
+import pytest
+
+TESTS = """
+import os, subprocess, pytest
+{count}
+@pytest.mark.parametrize("w", [pytest.param(w, marks=pytest.mark.devices(w)) for w in (1, 2, 4) if w <= N])
+def test_world(w): assert w < 4
+"""
+# As the real one does, it asks the driver, which Python's `os.environ` does not reach. And it opens what it counts.
+TORCH_NPU = """
+import ctypes
+getenv = ctypes.CDLL(None).getenv
+getenv.restype = ctypes.c_char_p
+def _count(): return len(getenv(b"ASCEND_RT_VISIBLE_DEVICES").split(b","))
+def device_count(): return _count()
+def get_device_name(n): assert n < _count()
+def initialize():
+    for n in range(device_count()): get_device_name(n)
+"""
+
+
+@pytest.fixture
+def host(project, fake_tools):
+    fake_tools.ascend([0, 1, 2, 3])
+    project.env["PATH"] = f"{fake_tools.path}:{project.env['PATH']}"
+    project.runner = {"vendor": "ascend"}
+    project.write("torch_npu/__init__.py", "from . import npu\nnpu.initialize()")
+    project.write("torch_npu/npu.py", TORCH_NPU)
+    project.accelci("quarantine", 3, "--vendor", "ascend", "--reason", "ECC").expect(0)
+    return project
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        "N = int(os.environ['ACCELCI_DEVICE_COUNT'])",
+        "N = len(os.environ['ASCEND_RT_VISIBLE_DEVICES'].split(','))",
+        "from torch_npu.npu import device_count; N = device_count()",
+    ],
+)
+def test_the_wide_test_is_owed_and_a_rerun_runs_it(host, count):
+    host.pytest_suite(TESTS.format(count=count))
+    outcomes = host.accelci("run").expect(3).outcomes()
+    assert outcomes == {"test_world[1]": "passed", "test_world[2]": "passed", "test_world[4]": "not_run"}
+    host.accelci("quarantine", 3, "--vendor", "ascend", "--lift").expect(0)
+    assert host.accelci("rerun").expect(1).outcomes()["test_world[4]"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("count", "why"),
+    [
+        (
+            "N = int(subprocess.getoutput('python3 -c \"import torch_npu; print(torch_npu.npu.device_count())\"'))",
+            "may count",
+        ),
+        ("from torch_npu import npu; N = npu.device_count(); npu.get_device_name(N - 1)", "told of more devices"),
+    ],
+)
+def test_a_listing_that_cannot_be_widened_is_not_whole(host, count, why):
+    host.pytest_suite(TESTS.format(count=count))
+    run = host.accelci("run").expect(3)
+    assert run.outcomes() == {"test_world[1]": "passed", "test_world[2]": "passed", "other tests": "not_run"}
+    assert all(words in run.test("other tests")["message"] for words in ("3 of 4 devices", why, "ECC"))
+    host.accelci("quarantine", 3, "--vendor", "ascend", "--lift").expect(0)
+    assert host.accelci("rerun").expect(1).outcomes()["test_world[4]"] == "failed"
+
+
+def test_a_suite_that_the_other_cards_can_run_passes(host):
+    host.pytest_suite(
+        """
+        import pytest, torch_npu
+        @pytest.mark.devices(2)
+        @pytest.mark.skipif(torch_npu.npu.device_count() < 2, reason="needs two")
+        def test_pair(): assert torch_npu.npu.device_count() == 2
+        """
+    )
+    assert host.accelci("run").expect(0).outcomes() == {"test_pair": "passed"}
+
+
+def test_a_file_that_cannot_be_imported_at_any_width_is_the_only_finding(host):
+    host.pytest_suite("import nothing")
+    assert [*host.accelci("run").expect(1).outcomes().values()] == ["error"]
