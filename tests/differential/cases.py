@@ -89,6 +89,21 @@ CLEARS_AT_EACH_START = """
     @pytest.fixture(autouse=True)
     def plot(request): open(f"plots/{request.node.name}", "w").close()
 """
+FILE_FOR_EACH_WORKER = """
+    import glob, json, os, shutil, pytest
+    @pytest.fixture(scope="session")
+    def ran(worker_id):
+        yield (names := [])
+        with open(f"parts/{worker_id}.json", "w") as file: json.dump(names, file)
+    @pytest.fixture(autouse=True)
+    def note(request, ran): ran.append(request.node.name)
+    def pytest_configure(config): os.makedirs("parts", exist_ok=True)
+    def pytest_sessionfinish(session):
+        if not hasattr(session.config, "workerinput"):
+            names = [name for part in glob.glob("parts/gw*.json") for name in json.load(open(part))]
+            with open("summary.json", "w") as file: json.dump(sorted(names), file)
+            shutil.rmtree("parts")
+"""
 IN_ORDER = """
     import pytest
     done = []
@@ -144,6 +159,9 @@ _COVERAGE = "--cov=ops --cov-branch --cov-report=xml --cov-report=html --cov-fai
 CASES = {
     "hooks": Case("", "", PASSING | {"conftest.py": CONTROLLER_HOOKS}, {"summary.json": json_of}, only_with_xdist=True),
     "cleared folder": Case("", "", PASSING | {"conftest.py": CLEARS_AT_EACH_START}),
+    "file for each worker": Case(
+        "", "", PASSING | {"conftest.py": FILE_FOR_EACH_WORKER}, {"summary.json": json_of}, only_with_xdist=True
+    ),
     "xdist loadfile": Case("xdist", "--dist loadfile", _with(IN_ORDER)),
     "xdist loadscope": Case("xdist", "--dist loadscope", _with(IN_ORDER)),
     "xdist loadgroup": Case(

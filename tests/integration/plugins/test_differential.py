@@ -18,12 +18,22 @@ VENVS = os.environ.get("ACCELCI_TEST_PLUGINS")
 if VENVS:
     PYTHONS = {name: Path(VENVS, name, "bin/python") for name in ("oldest", "newest")}
     LOCAL = [(name, venv) for venv in PYTHONS for name, case in CASES.items() if venv == "oldest" or not case.oldest]
-    REMOTE = ["hooks", "cleared folder", "cov", "rerunfailures", "randomly", "html", "allure", "benchmark"]
+    REMOTE = [
+        "hooks",
+        "cleared folder",
+        "file for each worker",
+        "cov",
+        "rerunfailures",
+        "randomly",
+        "html",
+        "allure",
+        "benchmark",
+    ]
     [SITE] = Path(VENVS, "oldest").glob("lib/*/site-packages")
     PACKAGES = [path for path in SITE.iterdir() if not path.name.startswith(("pip", "setuptools", "numpy"))]
 else:
     PYTHONS = {"newest": sys.executable}
-    LOCAL = [(name, "newest") for name in ("hooks", "cleared folder", "cov", "xdist loadfile")]
+    LOCAL = [(name, "newest") for name in ("hooks", "cleared folder", "file for each worker", "cov", "xdist loadfile")]
     REMOTE, PACKAGES = ["hooks"], []
 
 

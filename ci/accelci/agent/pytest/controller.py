@@ -20,6 +20,7 @@ from . import outputs
 from .as_xdist import pose_as_xdist, take_over_options
 from .coverage_data import CoverageData
 from .replay import Replay, SessionStatus, TestsStatus, why_stopped
+from .shared_files import keep_namesakes
 from .transport import pack, unpack, write_file
 
 Wrapper = Generator[None, Any, None]
@@ -207,6 +208,8 @@ class _Controller:
             for path, content in left["files"].items():
                 with contextlib.suppress(OSError):
                     if path not in self._made["files"]:
+                        if outputs.written_since(self._watch.began, [path]):
+                            keep_namesakes(path, node.gateway.id)
                         write_file(path, content)
         else:
             error = "Not properly terminated"

@@ -118,6 +118,7 @@ class Node(Member):
             return
         with self._shared.kept([*outputs.named_by_options(self._config), *self._given["folders"]]):
             yield
+        fixturedef.addfinalizer(self._shared.begin_end)  # it runs before the fixture's own
         self._stay_on_leased_cards()
 
     def _stay_on_leased_cards(self) -> None:
@@ -132,6 +133,7 @@ class Node(Member):
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Wrapper:
         stops = {"shouldfail": session.shouldfail, "shouldstop": session.shouldstop}
         vars(self._config)["workeroutput"].update(exitstatus=int(exitstatus), **stops)
+        self._shared.begin_end()
         self._until_collected.enter_context(self._shared.kept([]))  # for good: the controller ends the session
         yield
 

@@ -9,11 +9,27 @@ from __future__ import annotations
 import builtins
 import contextlib
 import io
+import itertools
 import os
+import re
 import shutil
+import sys
 from typing import Any, Callable, Collection, Iterator
 
 from .outputs import is_below, now, written_since
+
+_UNUSED_NUMBERS = 1000  # from here on
+
+
+def keep_namesakes(path: str, worker: str) -> None:
+    """Before a worker writes a file that has its name. An earlier worker's file of that name gets an unused number."""
+    if not (found := [*re.finditer(rf"{worker}(?!\d)", path)]):
+        return
+    names = (f"{path[: found[-1].start()]}gw{n}{path[found[-1].end() :]}" for n in itertools.count(_UNUSED_NUMBERS))
+    with contextlib.suppress(OSError):
+        new = next(name for name in names if not os.path.lexists(name))
+        os.makedirs(os.path.dirname(new), exist_ok=True)
+        os.rename(path, new)
 
 
 class _ResumedFile(io.FileIO):
@@ -49,7 +65,20 @@ class SharedFiles:
         self._spared: list[str] = []  # the folders that it believes to be gone
         self._own: set[str] = set()  # the folders that it made
         self._within: Collection[str] = ()  # where newer files are safe now
-        self._active = False
+        self._active = self._ending = False
+
+    def begin_end(self) -> None:
+        """From now on, what this worker writes under its own name replaces nothing that an earlier one wrote."""
+        if not self._ending:
+            self._ending = True
+            sys.addaudithook(self._before_open)
+
+    def _before_open(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & os.O_TRUNC and not isinstance(arguments[0], int):
+            with contextlib.suppress(OSError):
+                path = os.path.abspath(os.fsdecode(arguments[0]))
+                if self._began <= os.path.getmtime(path) < self._started:
+                    keep_namesakes(path, self._worker)
 
     @contextlib.contextmanager
     def kept(self, within: Collection[str], *, from_open: bool = False) -> Iterator[None]:
