@@ -57,7 +57,7 @@ class FakeExecutor:
     """`tests` gives what each attempt of a test does, in turn; the last holds for the rest.
 
     An attempt can "pass", "fail", "hang" until it is stopped, "ignore stop", "vanish" with no result,
-    "lose worker", "lose host", "sicken card", or "leak" a process that cannot be killed.
+    "lose worker", "lose host", "sicken card", "meet stranger", or "leak" a process that cannot be killed.
     """
 
     step_seconds = 1
@@ -65,6 +65,7 @@ class FakeExecutor:
     def __init__(self, tests, cells=None, hosts=None, *, widths=None, seed=0, timeout=3600, select=None, **options):
         self.tests, self.widths, self.attempts = tests, widths or {}, Counter()
         self.failing_builds = set()  # by cell
+        self.listed_from = {}  # by test, the least width at which it is collected
         self.requires = {}  # by test, the set-ups of its fixtures
         cells = tuple(cells or [cell()])
         plan = Plan(name="ci", file=Path("ci.yaml"), timeout=timeout, selection=select or Selection(), cells=cells)
@@ -336,9 +337,9 @@ class FakeExecutor:
             self._inbox.append(m.StepFailed(request.lease, "build", Attempt(outcome="error", host=request.target.host)))
         if not isinstance(step, jobs.ListTests | jobs.ListAsWider):
             return None
-        tests = [
-            Test(id=test, width=self.widths.get(test), requires=self.requires.get(test, ())) for test in self.tests
-        ]
+        width = step.width if isinstance(step, jobs.ListAsWider) else len(request.devices)
+        found = (test for test in self.tests if width >= self.listed_from.get(test, 0))
+        tests = [Test(id=test, width=self.widths.get(test), requires=self.requires.get(test, ())) for test in found]
         return Listing(tests=tests)
 
     def _attempt(self, request, devices, test, running):
@@ -359,6 +360,9 @@ class FakeExecutor:
         attempt = Attempt(outcome=outcome, host=name, devices=tuple(map(id_of, devices)), started=began, seconds=1)
         if does == "sicken card":
             self._sicken_card(request, devices, test, attempt)
+        if does == "meet stranger":
+            post(m.TestFinished(lease, test, replace(attempt, outcome="not_run"), spoiled_by="stranger"))
+            raise _Exit(ExitReason.CARD_FAULT, Why.OUTSIDE_PROCESS(pid=7, card=devices[0], host=name, test=test))
         post(m.TestFinished(lease, test, attempt))
         if does == "leak":
             self.hosts[name].sick.update(devices)

@@ -21,7 +21,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = rf"({_NUMBER}) *(ms|[smhd]) *"
 _SIZE = rf"({_NUMBER}) *(?:([kmgtKMGT])i?)?[bB]?"
 _LIMIT = r"(?:-1|[0-9]+|unlimited)"
-_MAX_WORDS = 128 << 10
+_MAX_ARGUMENT = 128 << 10
 _MAX_SECONDS = 3650 * _SECONDS["d"]
 
 TEXT: Schema = {"type": ["string", "number", "boolean"]}
@@ -118,8 +118,8 @@ def _devices(value: object) -> object:
 
 
 def _words(value: object) -> object:
-    if isinstance(value, str) and len(value) > _MAX_WORDS:
-        raise ValueError(f"is longer than the limit of {_MAX_WORDS >> 10} KiB. Write it as a list")
+    if isinstance(value, str) and len(value) > _MAX_ARGUMENT:
+        raise ValueError(f"is longer than the limit of {_MAX_ARGUMENT >> 10} KiB. Write it as a list")
     try:
         return shlex.split(value) if isinstance(value, str) else value
     except ValueError as error:
@@ -139,9 +139,9 @@ def _command(value: object) -> str | tuple[str, ...]:
     """Linux starts no program with a longer argument, and a script is one."""
     command = _text_or_lines(value)
     for text in [command] if isinstance(command, str) else command:
-        if len(text) >= _MAX_WORDS or len(with_checked_pipes(text).encode(errors="replace")) >= _MAX_WORDS:
+        if len(text) >= _MAX_ARGUMENT or len(with_checked_pipes(text).encode(errors="replace")) >= _MAX_ARGUMENT:
             raise ValueError(
-                f"is past the limit of {_MAX_WORDS >> 10} KiB, with the checks of its pipes. Put it in a file"
+                f"is past the limit of {_MAX_ARGUMENT >> 10} KiB, with the checks of its pipes. Put it in a file"
             )
     return command
 

@@ -2,7 +2,7 @@
 
 import re
 
-from accelci.report.page.data import timeline_data
+from accelci.report.page.timeline import timeline_data
 from accelci.results.fold import fold
 from accelci.results.folder import read_journal
 from rig.tools import FakeTools

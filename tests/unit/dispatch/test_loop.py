@@ -171,7 +171,21 @@ def test_a_test_that_needs_a_sick_card_is_not_run_and_not_skipped():
     assert kinds_in(run.results()["wide"].cause) == {Why.NEEDS_DEVICES, Why.CARD_WITHHELD}
 
 
+def test_a_test_moves_away_from_a_stranger_twice():
+    run = FakeExecutor({"moves": ["meet stranger"] * 2 + ["pass"], "stays": ["meet stranger"]}).run()
+    assert run.outcomes() == {"moves": "passed", "stays": "error"}
+    assert len(run.results()["stays"].attempts) == 3
+
+
 # Hosts.
+
+
+@pytest.mark.parametrize(("listed_from", "verdict"), [(2, "passed"), (8, "inconclusive")])
+def test_a_host_that_is_down_may_have_had_more_tests(listed_from, verdict):
+    run = FakeExecutor(passing(2), hosts={"a": FakeHost(), "b": FakeHost()})
+    run.lose_host("b")
+    run.listed_from["t1"] = listed_from
+    assert run.run().result.verdict == verdict
 
 
 def test_the_tests_of_a_lost_host_move_to_another_with_their_retries():

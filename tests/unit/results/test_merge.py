@@ -214,6 +214,7 @@ UNITTEST = f"{'-' * 70}\nRan 1 test in 0.1s\n\n%s\n"
         ("LastTest.log", LAST_TEST % "Test Failed.", "op"),
         ("workerlog.0", "1 failed in 1.0s", "pytest"),
         ("job.o1234", "1 failed in 1.0s", "pytest"),
+        ("torchrun.log", "[rank0]: 1 passed in 1.0s\n[rank1]: 1 failed in 1.0s", "pytest"),
         ("jenkins.log", "[2026-01-01T10:00:00.000Z] 1 failed in 1.0s", "pytest"),
         ("q.log", '.Fatal Python error: Aborted\n  File "/a/_pytest/python.py", line 1 in runtest', "reading results"),
         ("npu.log", "ImportError while loading conftest '/a/conftest.py'.\nE   ImportError: no", "pytest"),

@@ -120,3 +120,13 @@ def test_a_skip_is_checked_again_after_the_retry_of_the_test_that_it_names(verdi
 def test_a_rerun_leaves_a_disabled_test_alone_that_the_earlier_run_never_reached(verdicts):
     cell = Cell("x", (T("b1", ("fail",)),), disable=("b1",))
     assert verdicts([cell], Run(1, names=("b1",), variable="a"), Rerun(2, 1)) == [OPEN, OPEN]
+
+
+def test_a_rerun_repeats_as_the_earlier_run_did(verdicts):
+    cells = one_cell(T("a1", ("pass", "fail", "pass", "fail", "pass")))
+    assert verdicts(cells, Run(1, repeat=2), Rerun(2, 1), Rerun(3, 2)) == [FAILED, FAILED, PASSED]
+
+
+def test_the_exit_of_a_worker_counts_though_its_last_test_stopped_the_run(verdicts):
+    cells = one_cell(T("a1", ("spoil exit",)), T("a2", ("fail", "pass")))
+    assert verdicts(cells, Run(1, max_failures=1), Rerun(2, 1)) == [FAILED, FAILED]

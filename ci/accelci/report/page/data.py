@@ -10,7 +10,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import asdict, replace
 from importlib.resources import files
 from typing import Any, TypeVar, get_args
@@ -18,7 +18,6 @@ from urllib.parse import quote
 
 from accelci.causes import Cause
 from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult, TestWarning
-from accelci.report.card_time import Span, card_spans, seconds_by_use
 from accelci.report.findings import (
     CellTest,
     Language,
@@ -31,6 +30,7 @@ from accelci.report.findings import (
     run_in_words,
 )
 from accelci.report.page.chinese import in_chinese
+from accelci.report.page.timeline import timeline_data
 from accelci.report.text import ends_of, one_line, place, shortened, spelled
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
@@ -58,11 +58,6 @@ _MOST_LINKS_OF_PASSES = 20_000
 
 Json = dict[str, Any]
 _Value = TypeVar("_Value", bound=Hashable)
-_BARS_IN_ALL = 12_000
-_LEAST_BARS_A_CARD, _MOST_BARS_A_CARD = 50, 1_000
-_NOTABLE = ("failed", "retry", "spoiled")
-
-_Bar = tuple[int, int, str, int, int]  # from and for how long in ms, its use, its first test, how many tests
 
 
 def page_html(run: Run, folder: RunFolder) -> Iterator[bytes]:
@@ -352,57 +347,3 @@ def _has_details(test: TestResult) -> bool:
     if len(test.attempts) > 1 or test.leaks or test.outcome in FAILURES or test.outcome == "flaky":
         return True
     return test.outcome == "not_run" and bool(test.attempts)
-
-
-def timeline_data(run: Run) -> dict[str, Any] | None:
-    cards = {card: spans for card, spans in card_spans(run).items() if spans}
-    if not cards:
-        return None
-    start = min(spans[0].started for spans in cards.values())
-    length = max(spans[-1].ended for spans in cards.values()) - start
-    grain = length / max(_LEAST_BARS_A_CARD, min(_MOST_BARS_A_CARD, _BARS_IN_ALL // len(cards)))
-    return {
-        "ms": round(length * 1000),
-        "cards": [
-            {
-                "host": spelled(card.host),
-                "vendor": spelled(card.vendor),
-                "device": card.device,
-                "seconds": {use: round(seconds, 4) for use, seconds in seconds_by_use(spans).items()},
-                "bars": _joined(_bar(group, start) for group in _groups(spans, grain)),
-            }
-            for card, spans in cards.items()
-        ],
-    }
-
-
-def _groups(spans: Sequence[Span], grain: float) -> Iterator[list[Span]]:
-    """Neighbours that are too thin to see become one bar."""
-    group: list[Span] = []
-    for span in spans:
-        if group and span.ended - group[0].started > grain:
-            yield group
-            group = []
-        group.append(span)
-    yield group
-
-
-def _joined(bars: Iterable[_Bar]) -> list[_Bar]:
-    """One stretch of set-up or of waiting is one bar."""
-    joined: list[_Bar] = []
-    for bar in bars:
-        started, length, use, test, _ = bar
-        if joined and joined[-1][2:4] == (use, test) and joined[-1][0] + joined[-1][1] == started:
-            earlier = joined.pop()
-            bar = (earlier[0], earlier[1] + length, *earlier[2:])
-        joined.append(bar)
-    return joined
-
-
-def _bar(group: Sequence[Span], start: float) -> _Bar:
-    """A failure among them stays in sight. Otherwise the bar is whatever took most of its time."""
-    seconds = seconds_by_use(group)
-    use = max(seconds, key=lambda use: (use in _NOTABLE, seconds[use]))
-    tests = [span.test for span in group if span.use == use]
-    started, ended = round((group[0].started - start) * 1000), round((group[-1].ended - start) * 1000)
-    return started, ended - started, use, tests[0], len(tests)

@@ -7,6 +7,7 @@ from accelci.results.foreign.collector import ResultCollector, result_of, shorte
 
 SESSION = "pytest"  # the entry for a failure that names no test
 
+_RANK = re.compile(r"^\[(?:rank|default)\d+\]: ?")  # as torchrun puts before each line
 _START = re.compile(r"=+ test session starts =+")
 _SUMMARY = re.compile(r"(?:=+ )?(no tests \w+|[\d/]+ [a-z][a-z\d, ()]*?) in [\d.]+s(?: \([^()]*\))?(?: =+)?")
 _IDLE = re.compile(r"no tests .*|\d+ (?:skipped|subtests skipped|deselected|warnings?)|.* collected.*")
@@ -48,6 +49,7 @@ class PytestLog:
 
     def feed(self, line: str) -> bool:
         """Whether the line belongs to a session. One quotes its tests' output, which must not pass for a run."""
+        line = _RANK.sub("", line)
         if _START.fullmatch(line):
             self.open_sessions += 1
         elif " in " in line and (summary := _SUMMARY.fullmatch(line)):
