@@ -169,7 +169,7 @@ def outcome_in(session, test):
         last = [word for word in did if word not in SKIPS][-1]
         return "failed" if last in FAILURES or session.repeat > 1 or "teardown" in did else "flaky"
     since = session.due.get(test, 0)  # a test that is to run again awaits its result anew
-    if (test in session.tests and len(did) < session.repeat) or not any(
+    if (test in (session.first_due or ()) and len(did) < session.repeat) or not any(
         each.began > since and each.did not in CUT_SHORT for each in runs
     ):
         return None

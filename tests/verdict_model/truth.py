@@ -62,6 +62,7 @@ class Session:
     listing: tuple[str, ...] | None = None
     share: frozenset[str] | None = None  # the tests that the split gives its shard
     due: dict[str, int] = field(default_factory=dict)  # by test: when accelci last set out to run it
+    first_due: frozenset[str] | None = None  # `--repeat` holds for these, not for those that run to check a skip
     disabled: set[str] = field(default_factory=set)  # those that the journal has as disabled: a kill can come first
     executions: list[Execution] = field(default_factory=list)
     early_failures: list[str] = field(default_factory=list)  # steps that failed before the tests

@@ -93,6 +93,7 @@ class World(FakeExecutor):
                 scoped.append(session)
             if session and isinstance(event, events.CellListed):
                 session.due |= {test.id.rpartition("_")[2]: when for test in event.tests}
+                session.first_due = session.first_due or frozenset(session.due)
             if session and isinstance(event, events.PassedOver) and event.reason == "disabled":
                 session.disabled |= {test.rpartition("_")[2] for test in event.tests}
             if session and isinstance(event, events.CellFinished | events.CellLeftOut):

@@ -232,11 +232,12 @@ class CellRunner:
     def _finish(self, stopped: CellStopped | None) -> None:
         name, tracker = self.cell.name, self.tracker
         cut_short, has_cause = stopped is not None, tracker and (tracker.has_unpassed or self._stopped_by_session)
+        from_outside = stopped and (stopped.reason in ("stopped", "cancelled") or self.session.lost)
         if not stopped and self._feeder and self._feeder.unseen_exit:
             stopped = CellStopped("machine", Why.WORKER_LOST_AT_EXIT(self._feeder.unseen_exit))
         if stopped and tracker and tracker.open:
             tracker.pass_over(tracker.open, stopped.reason, stopped.cause)
-        elif stopped and not (tracker and stopped.reason in ("stopped", "cancelled") and has_cause):
+        elif stopped and not (from_outside and has_cause):
             tests, reason, cause = ("worker exit",) if tracker else (), stopped.reason, stopped.cause
             self._run.emit(
                 events.PassedOver(
