@@ -95,6 +95,38 @@ def test_a_conftest_that_needs_a_card_gets_a_plain_session(project):
     assert "no card is here" in warning
 
 
+def test_workers_inherit_what_the_controller_chose_for_them_but_not_that_it_has_no_card(project, fake_tools):
+    fake_tools.ascend([0])
+    project.env["PATH"] = f"{fake_tools.path}:{project.env['PATH']}"
+    project.runner = {"vendor": "ascend"}
+    project.write(
+        "conftest.py",
+        """
+        import os, uuid
+        NAME = os.environ.get("PYTEST_XDIST_WORKER")
+        CARDS = os.environ["ASCEND_RT_VISIBLE_DEVICES"]
+        os.environ.setdefault("DEVICE", "npu" if CARDS else "cpu")
+        os.environ.setdefault("RUN", uuid.uuid4().hex)
+        if not NAME: os.environ["SAME_RUN"], os.environ["BY_NAME"] = os.environ["RUN"], "1"
+        def start(): os.environ["AFTER_RETURN"] = "1"
+        def pytest_configure(config):
+            if not CARDS: os.environ["INTERPRET"] = "1"
+            if hasattr(config, "workerinput"): return
+            start()
+        def pytest_configure_node(): os.environ["IN_HOOK"] = "1"
+        """,
+    )
+    project.pytest_suite(
+        """
+        from os import environ
+        def test_it():
+            assert (environ["DEVICE"], environ.get("INTERPRET"), environ["RUN"]) == ("npu", None, environ["SAME_RUN"])
+            assert environ["BY_NAME"] == environ["AFTER_RETURN"] == environ["IN_HOOK"] == "1"
+        """
+    )
+    project.accelci("run").expect(0)
+
+
 def test_late_workers_keep_a_file_that_each_starts_anew_and_stay_on_their_cards(project):
     project.write(
         "conftest.py",

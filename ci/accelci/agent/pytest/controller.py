@@ -22,11 +22,11 @@ from .coverage_data import CoverageData
 from .replay import Replay, SessionStatus, TestsStatus, why_stopped
 from .shared_files import keep_namesakes
 from .transport import pack, unpack, write_file
+from .variables import SetVariables
 
 Wrapper = Generator[None, Any, None]
 
-_ENVIRON = dict(os.environ)
-_NOT_INHERITED = ("COV_CORE_", "COVERAGE_", "PYTEST_VERSION", "PYTEST_XDIST_")
+_VARIABLES = SetVariables()  # before the project's plugins
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -160,13 +160,7 @@ class _Controller:
             self._kept = {key: value for key, value in unpack(entry["answer"])["input"].items() if "seed" in key}
         node.workerinput.update(self._kept)
         self._made = self._made or self._made_at_start()
-        changed = {name: value for name, value in os.environ.items() if _ENVIRON.get(name) != value}
-        variables = {name: (_ENVIRON.get(name), value) for name, value in changed.items()}
-        answer = {
-            **self._made,
-            "input": node.workerinput,
-            "variables": {name: pair for name, pair in variables.items() if not name.startswith(_NOT_INHERITED)},
-        }
+        answer = {**self._made, "input": node.workerinput, "variables": _VARIABLES.inherited()}
         return pack(answer if entry["lacks_files"] else {**answer, "contents": {}})
 
     def _made_at_start(self) -> Message:
