@@ -87,6 +87,18 @@ def test_a_coverage_target_holds_over_shards_and_a_rerun(project, tmp_path):
     assert len(data) == 3
 
 
+def test_a_process_that_runs_no_test_cannot_fail_the_session_for_that(project):
+    project.write(
+        "conftest.py",
+        """
+        def pytest_sessionfinish(session):
+            if "passed" not in session.config.pluginmanager.get_plugin("terminalreporter").stats: session.exitstatus = 1
+        """,
+    )
+    project.pytest_suite("def test_it(): pass", {"devices": 1})
+    project.accelci("run").expect(0)
+
+
 def test_a_conftest_that_needs_a_card_gets_a_plain_session(project):
     project.write("conftest.py", "import os\nassert os.environ.get('MASTER_PORT', '0') != '0', 'no card is here'")
     project.pytest_suite("def test_it(request): assert not hasattr(request.config, 'workerinput')")

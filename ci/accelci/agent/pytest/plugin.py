@@ -86,13 +86,15 @@ class _Start:
         if self._spec["files"]:  # the listing has split the suite, and these would split its files again
             vars(option).update({name: whole for name, whole in _UNSPLIT.items() if hasattr(option, name)})
         self._member.coverage.take_over()
-        config.pluginmanager.register(_Worker(config, self._spec, asked, self._agent, self._member, status), "accelci")
+        worker = _Worker(config, self._spec, asked, self._agent, self._member, status)
+        config.pluginmanager.register(worker, "accelci")
         config.pluginmanager.register(_SKIPS, "accelci-skips")
         config.pluginmanager.register(_WARNINGS, "accelci-warnings")
         config.pluginmanager.register(status)
         outcome = yield
         # Failed tests are reported already, and may be muted or retried. So any status but 0 has another cause.
-        if not outcome.excinfo and isinstance(outcome.get_result(), TestsStatus):
+        # One that was given no test cannot judge the session: a conftest may fail it since "no test has passed".
+        if not outcome.excinfo and (worker.was_given_none or isinstance(outcome.get_result(), TestsStatus)):
             outcome.force_result(0)
         if getpid() == pid:
             self._agent.send({"op": "ended", "failed": status.failed, **self._member.last_words()})
@@ -147,6 +149,7 @@ class _Worker:
         self._announced = False
         self._more_follow = False
         self._ran: set[str] = set()
+        self.was_given_none = False
         self._dropped: list[str] = []
         self._load = os.open("/proc/loadavg", os.O_RDONLY)
         self._last_pid = b""
@@ -212,6 +215,7 @@ class _Worker:
             self._agent.send({"op": "ready", "has_session_hooks": hooks, "warnings": _WARNINGS.take()})
         self._run_orders(session)
         if not self._ran:
+            self.was_given_none = True
             gc.freeze()  # tests may wait for its cards, and it has run none whose garbage could matter
         self._member.after_tests(self._ran)
         self._status.failures = session.testsfailed
