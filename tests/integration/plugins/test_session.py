@@ -99,6 +99,22 @@ def test_a_process_that_runs_no_test_cannot_fail_the_session_for_that(project):
     project.accelci("run").expect(0)
 
 
+def test_a_conftest_that_finds_xdist_may_add_any_of_its_hooks(project):
+    project.write(
+        "conftest.py",
+        """
+        class WithXdist:
+            def pytest_xdist_auto_num_workers(self, config): return 2
+            def pytest_xdist_make_scheduler(self, config, log): pass
+            def pytest_handlecrashitem(self, crashitem, report, sched): pass
+        def pytest_configure(config):
+            if config.pluginmanager.hasplugin("xdist"): config.pluginmanager.register(WithXdist())
+        """,
+    )
+    project.pytest_suite("def test_it(): pass", {"devices": 1}, args="-p no:xdist")
+    project.accelci("run").expect(0)
+
+
 def test_a_conftest_that_needs_a_card_gets_a_plain_session(project):
     project.write("conftest.py", "import os\nassert os.environ.get('MASTER_PORT', '0') != '0', 'no card is here'")
     project.pytest_suite("def test_it(request): assert not hasattr(request.config, 'workerinput')")

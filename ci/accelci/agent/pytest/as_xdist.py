@@ -9,7 +9,7 @@ import pytest
 
 
 class _Hooks:
-    """Those of pytest-xdist's hooks that a controller calls, or that a conftest may implement."""
+    """pytest-xdist's hooks. A conftest may implement any of them once it has found a plugin of that name."""
 
     def pytest_xdist_setupnodes(self, config: Any, specs: Any) -> None: ...
 
@@ -22,6 +22,20 @@ class _Hooks:
     def pytest_testnodedown(self, node: Any, error: Any) -> None: ...
 
     def pytest_xdist_node_collection_finished(self, node: Any, ids: Any) -> None: ...
+
+    # These are never called.
+
+    def pytest_xdist_auto_num_workers(self, config: Any) -> None: ...
+
+    def pytest_xdist_make_scheduler(self, config: Any, log: Any) -> None: ...
+
+    def pytest_handlecrashitem(self, crashitem: Any, report: Any, sched: Any) -> None: ...
+
+    def pytest_xdist_getremotemodule(self) -> None: ...
+
+    def pytest_xdist_rsyncstart(self, source: Any, gateways: Any) -> None: ...
+
+    def pytest_xdist_rsyncfinish(self, source: Any, gateways: Any) -> None: ...
 
 
 class _StandIn:
