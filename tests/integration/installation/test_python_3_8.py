@@ -68,6 +68,26 @@ def test_a_pytest_suite_gives_every_outcome(project):
     assert "sleep 600" in run.output
 
 
+def test_a_late_worker_clears_nothing_by_pathlib_or_by_a_function_that_a_plugin_has_imported(project):
+    project.write(
+        "plots.py",
+        """
+        from pathlib import Path
+        from shutil import rmtree
+        def pytest_configure():
+            rmtree("a", ignore_errors=True)
+            Path("a").mkdir()
+            Path("b").mkdir(exist_ok=True)
+            for old in Path("b").iterdir(): old.unlink()
+        def pytest_runtest_call(item):
+            for folder in "ab": Path(folder, item.name).touch()
+        """,
+    )
+    project.pytest_suite("def test_1(): pass\ndef test_2(): pass", {"devices": 1}, isolate="test", args="-p plots")
+    project.accelci("run").expect(0)
+    assert len([*project.root.glob("[ab]/test_[12]")]) == 4
+
+
 def test_a_hang_gives_its_stack(project):
     project.pytest_suite("import time\ndef load_batch(): time.sleep(600)\ndef test_hangs(): load_batch()", timeout=2)
     assert "load_batch" in project.accelci("run").expect(1).test("test_hangs")["attempts"][0]["details"]

@@ -11,6 +11,7 @@ import contextlib
 import io
 import itertools
 import os
+import pathlib
 import re
 import shutil
 import sys
@@ -30,6 +31,22 @@ def keep_namesakes(path: str, worker: str) -> None:
         new = next(name for name in names if not os.path.lexists(name))
         os.makedirs(os.path.dirname(new), exist_ok=True)
         os.rename(path, new)
+
+
+def _aliases() -> Iterator[tuple[Any, str]]:
+    """Where the real functions are bound already: by a plugin's `from shutil import rmtree`, and in pathlib."""
+    accessor = getattr(pathlib, "_normal_accessor", None)  # before Python 3.11
+    owners = [(module, vars(module)) for module in [*sys.modules.values()] if type(module) is type(os)]
+    owners += [(accessor, dict(vars(type(accessor))))] if accessor else []
+    for home, name in ((shutil, "rmtree"), (os, "remove"), (os, "unlink"), (os, "rmdir"), (os, "mkdir"), (io, "open")):
+        real = getattr(home, name)
+        for owner, names in owners:
+            if (
+                names.get(name) is real
+                and owner is not home
+                and getattr(owner, "__name__", "") not in sys.builtin_module_names
+            ):
+                yield owner, name
 
 
 class _ResumedFile(io.FileIO):
@@ -66,6 +83,7 @@ class SharedFiles:
         self._own: set[str] = set()  # the folders that it made
         self._within: Collection[str] = ()  # where newer files are safe now
         self._active = self._ending = False
+        self._aliases = [*_aliases()]
 
     def begin_end(self) -> None:
         """From now on, what this worker writes under its own name replaces nothing that an earlier one wrote."""
@@ -89,6 +107,8 @@ class SharedFiles:
             (os, "mkdir", self._mkdir),
             *((module, "open", self._open) for module in (builtins, io) if from_open),
         ]
+        by_name = {name: stand_in for _, name, stand_in in stand_ins}
+        stand_ins += [(owner, name, by_name[name]) for owner, name in self._aliases if name in by_name]
         with contextlib.ExitStack() as undo:
             for module, name, stand_in in stand_ins:
                 undo.enter_context(self._replaced(module, name, stand_in))
