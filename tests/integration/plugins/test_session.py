@@ -115,6 +115,13 @@ def test_a_conftest_that_finds_xdist_may_add_any_of_its_hooks(project):
     project.accelci("run").expect(0)
 
 
+def test_basetemp_holds_only_the_last_run_and_is_no_output(project):
+    project.pytest_suite("def test_it(tmp_path): (tmp_path / 'weights').touch()", {"devices": 1}, args="--basetemp=tmp")
+    runs = [project.accelci("run").expect(0) for _ in range(2)]
+    assert len({path.resolve() for path in project.root.glob("tmp/**/weights")}) == 1
+    assert not [*runs[1].folder.glob("outputs/**/weights")]
+
+
 def test_a_conftest_that_needs_a_card_gets_a_plain_session(project):
     project.write("conftest.py", "import os\nassert os.environ.get('MASTER_PORT', '0') != '0', 'no card is here'")
     project.pytest_suite("def test_it(request): assert not hasattr(request.config, 'workerinput')")

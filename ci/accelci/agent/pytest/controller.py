@@ -18,6 +18,7 @@ from ..connection import AgentConnection, job_spec
 from ..wire import Message
 from . import outputs
 from .as_xdist import pose_as_xdist, take_over_options
+from .basetemp import take_own_basetemp
 from .coverage_data import CoverageData
 from .replay import Replay, SessionStatus, TestsStatus, why_stopped
 from .shared_files import keep_namesakes
@@ -93,9 +94,8 @@ class _Controller:
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
         take_over_options(config, processes=self._spec["count"])
         config.option.numprocesses = None  # until pytest-xdist has looked
-        if config.option.basetemp:  # pytest empties it, under the feet of other cells
-            os.makedirs(config.option.basetemp, exist_ok=True)
-            config.option.basetemp = os.path.join(config.option.basetemp, os.environ["ACCELCI_LEASE"])
+        self._watch.leave_out(config.option.basetemp)
+        take_own_basetemp(config)
         config.pluginmanager.register(self._status)
         self._coverage.take_over()
         outcome = yield

@@ -12,6 +12,7 @@ from ..connection import AgentConnection
 from ..wire import Message
 from . import outputs
 from .as_xdist import pose_as_xdist
+from .basetemp import take_own_basetemp
 from .coverage_data import CoverageData
 from .replay import Replay
 from .shared_files import SharedFiles
@@ -158,9 +159,8 @@ class PlainSession(Member):
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
-        if config.option.basetemp:  # pytest empties it, under the feet of other cells
-            os.makedirs(config.option.basetemp, exist_ok=True)
-            config.option.basetemp = os.path.join(config.option.basetemp, os.environ["ACCELCI_LEASE"])
+        self._watch.leave_out(config.option.basetemp)
+        take_own_basetemp(config)
         for seeds in [unpack(entry["left"]).get("seeds", {}) for entry in self._earlier if entry.get("left")][-1:]:
             vars(config.option).update(seeds)  # ids may come from them
         yield

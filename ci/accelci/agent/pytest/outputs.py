@@ -89,6 +89,10 @@ class OutputWatch:
         self.files: set[str] = set()
         self.folders: set[str] = set()
         self._source = os.environ["ACCELCI_SOURCE"]
+        self._left_out = ["/dev", "/proc"]
+
+    def leave_out(self, folder: str | None) -> None:
+        self._left_out += [os.path.abspath(folder)] if folder else []
 
     def start(self) -> None:
         sys.addaudithook(self._on_event)
@@ -112,7 +116,7 @@ class OutputWatch:
             parts = (path[len(self._source) :] if is_below(path, [self._source]) else path).split("/")
             hidden = any(part.startswith(".") for part in (parts if paths is self.folders else parts[:-1]))
             ours = "__pycache__" in parts or any(part.startswith(("pytest-of-", "pytest-cache-")) for part in parts)
-            if not hidden and not ours and not is_below(path, ["/dev", "/proc"]):
+            if not hidden and not ours and not is_below(path, self._left_out):
                 paths.add(path)
 
     def outputs(self, config: pytest.Config, replaced: dict[str, bytes]) -> Message:
