@@ -382,6 +382,7 @@ class TellController(LeaseCommand):
 
 class EndSession(LeaseCommand):
     reports: bool  # False where no test was due in it
+    cut_short: bool = False  # the cell was stopped
 
 
 class StopLease(LeaseCommand):

@@ -51,5 +51,5 @@ class Controller(Protocol):
 
     def is_alive(self) -> bool: ...
 
-    def end(self, *, reports: bool) -> None:
+    def end(self, *, reports: bool, cut_short: bool) -> None:
         """Without `reports`, another session takes its place, or no test was due."""

@@ -122,6 +122,16 @@ def test_basetemp_holds_only_the_last_run_and_is_no_output(project):
     assert not [*runs[1].folder.glob("outputs/**/weights")]
 
 
+def test_the_hooks_of_a_cancelled_session_are_not_told_of_a_success(project):
+    project.write("conftest.py", "def pytest_sessionfinish(exitstatus): open('status', 'w').write(f'{exitstatus:d}')")
+    project.pytest_suite("import time\ndef test_it(): time.sleep(60)", {"devices": 1})
+    process = project.start("run")
+    wait_for_start(project, "test_it")
+    process.send_signal(signal.SIGTERM)
+    run = project.finish(process)
+    assert ((project.root / "status").read_text(), run.outcomes()) == ("1", {"test_it": "not_run"})
+
+
 def test_a_conftest_that_needs_a_card_gets_a_plain_session(project):
     project.write("conftest.py", "import os\nassert os.environ.get('MASTER_PORT', '0') != '0', 'no card is here'")
     project.pytest_suite("def test_it(request): assert not hasattr(request.config, 'workerinput')")

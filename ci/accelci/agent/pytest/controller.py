@@ -138,6 +138,8 @@ class _Controller:
             self._agent.send({"op": "heard", "answers": answers, "stopped": why_stopped(session)})
         for name in [*self._up]:
             self._on_down({"node": name})
+        if told["cut_short"]:  # hooks must not be told of a success. An interruption would cost pytest-cov its report
+            session.testsfailed = session.testsfailed or 1
         self._status.failures, self._reports = session.testsfailed, told["reports"]
         if not self._reports:
             self._coverage.make_no_report()

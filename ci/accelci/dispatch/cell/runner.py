@@ -264,7 +264,7 @@ class CellRunner:
         if self._halted:
             self._run.scheduler.withdraw(self.cell.name)
             if not self.pool.states and not self._preparing:
-                self.session.end(reports=tracker is not None)
+                self.session.end(reports=tracker is not None, cut_short=bool(tracker and tracker.open))
                 if not self.session.is_open:
                     self.abandon()
             return self.finished

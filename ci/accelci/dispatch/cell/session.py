@@ -61,6 +61,7 @@ class CellSession:
         self._with_results: set[str] = set()  # the nodes that have run tests
         self._ended_well: set[str] = set()
         self._reports: bool | None = None  # set once it is to end
+        self._cut_short = False
 
     @property
     def is_open(self) -> bool:
@@ -110,11 +111,11 @@ class CellSession:
         )
         self._run.send(request)
 
-    def end(self, *, reports: bool) -> None:
+    def end(self, *, reports: bool, cut_short: bool = False) -> None:
         """Lets the controller end its session. `is_open` is false once it has."""
         if self._reports is not None or not (controller := self._controller):
             return
-        self._reports = reports
+        self._reports, self._cut_short = reports, cut_short
         self._add([*self._held.values()])
         if controller.ready:
             self._tell_to_end(controller)
@@ -143,7 +144,7 @@ class CellSession:
 
     def _tell_to_end(self, controller: _Controller) -> None:
         controller.ending = True
-        self._run.send(messages.EndSession(controller.lease, reports=bool(self._reports)))
+        self._run.send(messages.EndSession(controller.lease, reports=bool(self._reports), cut_short=self._cut_short))
 
     def _close(self) -> None:
         self._controller = None

@@ -73,7 +73,7 @@ class LeaseSession:
                 if answers:
                     self._mailbox.post(messages.ControllerAnswered(self._id, dict(answers)))
             if ends := [command for command in commands if isinstance(command, messages.EndSession)]:
-                controller.end(reports=ends[0].reports)
+                controller.end(reports=ends[0].reports, cut_short=ends[0].cut_short)
                 break
         return None
 

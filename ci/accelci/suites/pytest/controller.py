@@ -51,8 +51,8 @@ class PytestController:
             self._report_failure()
         return self._ending is None
 
-    def end(self, *, reports: bool) -> None:
-        self._context.agent.tell(self._pid, {"reports": reports})
+    def end(self, *, reports: bool, cut_short: bool) -> None:
+        self._context.agent.tell(self._pid, {"reports": reports, "cut_short": cut_short})
         if ended := self._await("ended"):
             self._context.session.keep(ended)
             self._await("nothing")
