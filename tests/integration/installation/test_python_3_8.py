@@ -52,7 +52,8 @@ def old_python(project):
 @pytest.mark.parametrize(("flags", "missing"), [(["-S"], {"pytest"}), ([], set())], ids=["alone", "with pytest"])
 def test_the_agent_needs_only_the_standard_library_and_its_plugins_only_pytest(tmp_path, flags, missing):
     shutil.copytree(REPOSITORY / "ci/accelci/agent", tmp_path / "accelci_agent")
-    command, env = [PYTHON, "-I", *flags, "-c", IMPORT_ALL], {"MASTER_PORT": "20000"}
+    command, env = [PYTHON, "-I", *flags, "-c", IMPORT_ALL], {"MASTER_PORT": "20000", "ACCELCI_AGENT": "."}
+    (tmp_path / "job.json").write_text("{}")
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert set(done.stdout.split()) == missing
