@@ -132,6 +132,18 @@ def test_the_hooks_of_a_cancelled_session_are_not_told_of_a_success(project):
     assert ((project.root / "status").read_text(), run.outcomes()) == ("1", {"test_it": "not_run"})
 
 
+@pytest.mark.parametrize(("installed", "taken"), [("old", "src"), ("new", "site-packages")])
+def test_a_package_in_src_wins_over_an_installed_one_that_differs(project, tmp_path, installed, taken):
+    subprocess.run([BIN / "python", "-m", "venv", "--without-pip", tmp_path / "image"], check=True)
+    [site] = tmp_path.glob("image/lib/*/site-packages")
+    (site / "pytest.pth").write_text(os.path.dirname(pytest.__path__[0]))
+    project.write(site / "ops/__init__.py", f"CODE = '{installed}'")
+    project.write("src/ops/__init__.py", "CODE = 'new'")
+    runner = {"devices": 1, "python": str(tmp_path / "image/bin/python")}
+    project.pytest_suite(f"import ops\ndef test_it(): assert ops.__file__.split('/')[-3] == '{taken}'", runner)
+    project.accelci("run").expect(0)
+
+
 def test_a_conftest_that_needs_a_card_gets_a_plain_session(project):
     project.write("conftest.py", "import os\nassert os.environ.get('MASTER_PORT', '0') != '0', 'no card is here'")
     project.pytest_suite("def test_it(request): assert not hasattr(request.config, 'workerinput')")

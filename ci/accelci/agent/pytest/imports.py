@@ -17,6 +17,7 @@ _SET_UP_NOTE = "accelci-set-up.json"  # see `note_set_up` in backends/environmen
 _TEST_FILES = ("conftest.py", "test_*.py", "*_test.py")
 
 _ahead: list[str] = []  # the entries of `sys.path` that win over the working folder
+_behind: list[str] = []
 
 
 def order_path(built: bool, image_path: list[str]) -> None:
@@ -36,7 +37,8 @@ def order_path(built: bool, image_path: list[str]) -> None:
     if built and sites and not _has_older_copy(path[sites[0]], root):
         end = sites[1] if sites[1:] else len(path)  # an editable install adds its folders in between
         _ahead.extend(path[sites[0] : end])
-    sys.path[:] = [*path[:end], root, *of_image, *path[end:]]
+    _behind[:] = [*of_image, *path[end:]]
+    sys.path[:] = [*path[:end], root, *_behind]
 
 
 def _has_older_copy(site: str, root: str) -> bool:
@@ -70,11 +72,19 @@ class _BuiltPackageFinder:
             return None
         own = {Path(top, name) for top in self._tops if os.path.isfile(os.path.join(top, name, "__init__.py"))}
         if not own:
-            return None
+            return self._in_src(name)
         built = PathFinder.find_spec(name, _ahead)
         usual, other = _folder_of(PathFinder.find_spec(name)), _folder_of(built)
         if usual and other and usual in own and not self._holds_tests(usual) and _adds_to(other, usual):
             return built
+        return None
+
+    def _in_src(self, name: str) -> ModuleSpec | None:
+        """A copy that was installed from this very code stays, since it may have generated or compiled modules."""
+        for own in (Path(top, "src", name) for top in sorted(self._tops, reverse=True)):
+            usual = _folder_of(PathFinder.find_spec(name)) if os.path.isfile(own / "__init__.py") else None
+            if usual and str(usual.parent) in _behind and _differs(usual, own):
+                return PathFinder.find_spec(name, [str(own.parent)])
         return None
 
     def _holds_tests(self, package: Path) -> bool:
@@ -94,3 +104,9 @@ def _adds_to(copy: Path, package: Path) -> bool:
     modules = (file for file in copy.rglob("*") if file.name.endswith(tuple(all_suffixes())) and file.suffix != ".pyc")
     pairs = ((file, package / file.relative_to(copy)) for file in modules)
     return not all(own.is_file() and filecmp.cmp(file, own, shallow=False) for file, own in pairs)
+
+
+def _differs(copy: Path, package: Path) -> bool:
+    """In a module that both have."""
+    pairs = ((file, copy / file.relative_to(package)) for file in package.rglob("*.py"))
+    return any(other.is_file() and not filecmp.cmp(file, other, shallow=False) for file, other in pairs)
