@@ -28,6 +28,8 @@ def host(project, fake_tools):
     project.runner = {"vendor": "ascend"}
     project.write("torch_npu/__init__.py", "from . import npu\nnpu.initialize()")
     project.write("torch_npu/npu.py", TORCH_NPU)
+    project.write("count.sh", "echo $ACCELCI_DEVICE_COUNT")
+    project.write("jax.py", "from torch_npu.npu import _count as count\ndef devices(): return [None] * count()")
     project.accelci("quarantine", 3, "--vendor", "ascend", "--reason", "ECC").expect(0)
     return project
 
@@ -55,6 +57,9 @@ def test_the_wide_test_is_owed_and_a_rerun_runs_it(host, count):
             "N = int(subprocess.getoutput('python3 -c \"import torch_npu; print(torch_npu.npu.device_count())\"'))",
             "may count",
         ),
+        ("N = int(subprocess.getoutput('sh count.sh'))", "count.sh"),
+        ("import jax; N = len(jax.devices())", "jax.devices"),
+        ("import multiprocessing as m; N = m.get_context('spawn').Pool(1).apply(__import__('jax').count)", "multip"),
         ("from torch_npu import npu; N = npu.device_count(); npu.get_device_name(N - 1)", "told of more devices"),
     ],
 )

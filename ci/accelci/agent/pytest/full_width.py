@@ -10,6 +10,8 @@ import functools
 import os
 import re
 import sys
+import traceback
+from multiprocessing.process import BaseProcess
 from typing import Any, Callable
 
 _NO_SUCH_CARD = 1000  # a driver ends its list at such an id, in case a child is given the variable
@@ -25,11 +27,33 @@ _COUNTERS = (
     ("jax", "device_count"),
     ("jax", "local_device_count"),
 )
+_LISTERS = (  # what these return cannot be made up
+    ("jax", "devices"),
+    ("jax", "local_devices"),
+    ("paddle.device", "get_available_device"),
+    ("paddle.device", "get_available_custom_device"),
+    ("acl.rt", "get_device_count"),
+    ("cupy.cuda.runtime", "getDeviceCount"),
+    ("tensorflow._api.v2.config", "list_physical_devices"),
+)
 # A framework opens each card that it counts. Its helpers for tests only choose tests by the count.
-_FRAMEWORK = re.compile(r"(?:torch|torch_mlu|torch_npu|paddle|mindspore|jax)(?:$|\.(?!testing))")
-_LEAVES_PYTHON = ("subprocess.Popen", "os.system", "os.listdir", "os.scandir")
+_FRAMEWORK = re.compile(r"(?:torch|torch_mlu|torch_npu|paddle|mindspore|jax|cupy|tensorflow)(?:$|\.(?!testing))")
+_COMMANDS = ("subprocess.Popen", "os.system")
 _ASKS_DRIVER = r"device_count"
-_ASKS_CONTAINER = r"npu-smi|cnmon|nvidia-smi|'/dev/?'"  # these show a container only its own cards
+_SCRIPT = re.compile(r"[\w./-]+\.(?:py|sh)\b")  # it may ask anything
+_ASKS_TOOL = r"npu-smi|cnmon|nvidia-smi"  # in a container, it shows only that one's cards
+_CARD_NODE = re.compile(r"/dev/?$|/dev/(?:davinci|nvidia|cambricon_dev)\d")
+
+
+def _called_by_project() -> bool:
+    """Directly or through the standard library. Frameworks start helpers of their own as they load."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if frame.f_globals.get("__package__") == __package__:
+            continue
+        if "-packages/" in file or not file.startswith(("<frozen", os.path.dirname(os.__file__))):
+            return "-packages/" not in file and file.startswith(os.environ["ACCELCI_SOURCE"])
+    return False
 
 
 class FullWidth:
@@ -39,31 +63,58 @@ class FullWidth:
         """`variables` are those that list the lease's cards."""
         self.unanswered: str | None = None
         self._width, self._held = width, int(os.environ["ACCELCI_DEVICE_COUNT"])
-        self._asks = re.compile(_ASKS_DRIVER if sees_host else f"{_ASKS_DRIVER}|{_ASKS_CONTAINER}")
+        self._asks = re.compile(_ASKS_DRIVER if sees_host else f"{_ASKS_DRIVER}|{_ASKS_TOOL}")
+        self._sees_host, self._stat = sees_host, os.stat
+        if not sees_host:  # `os.path.exists` raises no audit event
+            os.stat = self._noting_node
         more = [str(_NO_SUCH_CARD + n) for n in range(width - self._held)]
         shown = {name: ",".join([os.environ[name], *more]) for name in variables if os.environ.get(name)}
         for name, value in {**shown, "ACCELCI_DEVICE_COUNT": str(width)}.items():
             os.environ._data[os.fsencode(name)] = os.fsencode(value)  # type: ignore[attr-defined]  # not `putenv`
+        self._start_child = BaseProcess.start
+        BaseProcess.start = lambda process: self._noting_child(process)  # type: ignore[method-assign,assignment]
         self._import, builtins.__import__ = builtins.__import__, self._import_and_answer
         sys.addaudithook(self._note_question)
 
     def _import_and_answer(self, *args: Any, **options: Any) -> Any:
         imported = self._import(*args, **options)
-        for module, name in _COUNTERS:
+        for module, name in (*_COUNTERS, *_LISTERS):
             names = vars(sys.modules[module]) if sys.modules.get(module) else {}
             if name in names and not hasattr(names[name], "at_full_width"):
-                names[name] = self._answering(names[name])
+                names[name] = self._answering(names[name], (module, name))
         return imported
 
-    def _answering(self, count: Callable[..., int]) -> Callable[..., int]:
+    def _answering(self, count: Callable[..., Any], where: tuple[str, str]) -> Callable[..., Any]:
         @functools.wraps(count)
-        def answer(*args: Any, **options: Any) -> int:
+        def answer(*args: Any, **options: Any) -> Any:
             found, asker = count(*args, **options), sys._getframe(1).f_globals.get("__name__", "")
-            return self._width if found == self._held and not _FRAMEWORK.match(asker) else found
+            if _FRAMEWORK.match(asker):
+                return found
+            if where in _LISTERS:
+                self.unanswered = ".".join(where)
+                return found
+            return self._width if found == self._held else found
 
         vars(answer).update(at_full_width=True, cache_clear=getattr(count, "cache_clear", None))
         return answer
 
     def _note_question(self, event: str, args: tuple[Any, ...]) -> None:
-        if event in _LEAVES_PYTHON and (found := self._asks.search(repr(args[:2]))):
-            self.unanswered = found[0].strip("'")
+        if event in _COMMANDS:
+            command = repr(args[:2])
+            if found := self._asks.search(command) or (_called_by_project() and _SCRIPT.search(command)):
+                self.unanswered = found[0]
+        elif event in ("os.listdir", "os.scandir") and not self._sees_host:
+            self._note_node(args[0])
+
+    def _noting_child(self, process: BaseProcess) -> None:
+        if _called_by_project():
+            self.unanswered = "multiprocessing"
+        self._start_child(process)
+
+    def _noting_node(self, path: Any, *args: Any, **options: Any) -> os.stat_result:
+        self._note_node(path)
+        return self._stat(path, *args, **options)
+
+    def _note_node(self, path: object) -> None:
+        if isinstance(path, (str, os.PathLike)) and _CARD_NODE.match(str(path)):
+            self.unanswered = str(path)

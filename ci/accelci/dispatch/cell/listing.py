@@ -83,5 +83,7 @@ class TestLister:
 def _doubt(listing: Listing, wider: Listing | Cause) -> Cause | None:
     if isinstance(wider, Cause):
         return wider
+    if wider.why_plain:  # then it has no tests to compare
+        return Why.WIDER_LISTING_FAILED()
     listed = {test.id for test in listing.tests}
     return next((Why.WIDER_HOST_DOWN(test=test.id) for test in wider.tests if test.id not in listed), None)
