@@ -56,6 +56,8 @@ _OWED = {  # the judge's entries, where nothing stopped
     Why.DIFFERENT_SOURCES: "the results are of different sources",
     Why.SKIPPED_BESIDE_FAILURE: "a skip is in doubt",
     Why.NAME_MATCHES_NOTHING: "a name matches no test",
+    Why.SKIPPED_BEFORE_STOP: "a skip is in doubt",
+    Why.COVERAGE_LOST: "coverage data was lost",
 }
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 _FIGURES = re.compile(r"0x[0-9a-f]+|\b\d+(?:\.\d+)?(?:e[-+]?\d+)?\b")

@@ -115,13 +115,13 @@ class TestSelector:
         others = (cell for cell in self._run.plan.cells if cell.info.selected or cell.name in self._run.options.owed)
         return any(self.cell.info.suite in other.suite.needs for other in others)
 
-    def is_only_needed(self, tests: Sequence[Test]) -> bool:
+    def is_only_needed(self) -> bool:
         """Whether the cell runs because another needs it, and was not asked for itself."""
         asked, info = self._run.plan.selection, self.cell.info
         if not self._is_needed:
             return False
         if asked.tests:
-            return not named(tests, asked.tests)
+            return not named(self.listed, asked.tests)
         return bool(asked.suites or asked.cells) and info.suite not in asked.suites and info.name not in asked.cells
 
     def _by_change(self, names: Sequence[str]) -> set[str] | None:

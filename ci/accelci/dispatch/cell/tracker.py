@@ -40,7 +40,7 @@ class TestTracker:
         entries, targets = selector.select(), selector.targets
         self._affinity = HostAffinity(entries if len(targets.by_host) > 1 else (), targets.hosts_for)
         self._shape = cache(partial(Shape, cell=self._cell.name))
-        self._repeat = 1 if selector.is_only_needed([entry.test for entry in entries]) else run.plan.selection.repeat
+        self._repeat = 1 if selector.is_only_needed() else run.plan.selection.repeat
         self.doubtful_skips = DoubtfulSkips(
             selector.listed, selector.asked_for, selector.owed, repeated=self._repeat > 1
         )
