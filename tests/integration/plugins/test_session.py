@@ -87,7 +87,8 @@ def test_a_coverage_target_holds_over_shards_and_a_rerun(project, tmp_path):
     assert len(data) == 3
 
 
-def test_a_process_that_runs_no_test_cannot_fail_the_session_for_that(project):
+@pytest.mark.parametrize("keys", [{}, {"isolate": "file"}])
+def test_a_process_that_runs_no_test_cannot_fail_the_session_for_that(project, keys):
     project.write(
         "conftest.py",
         """
@@ -95,8 +96,82 @@ def test_a_process_that_runs_no_test_cannot_fail_the_session_for_that(project):
             if "passed" not in session.config.pluginmanager.get_plugin("terminalreporter").stats: session.exitstatus = 1
         """,
     )
-    project.pytest_suite("def test_it(): pass", {"devices": 1})
+    project.write("test_later.py", "import pytest\n@pytest.mark.skip\ndef test_later(): pass")
+    project.pytest_suite("def test_it(): pass", {"devices": 1}, **keys)
     project.accelci("run").expect(0)
+
+
+def test_a_property_of_the_suite_reaches_the_results_and_the_projects_junit(project):
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+        @pytest.fixture(scope="session", autouse=True)
+        def driver(record_testsuite_property): record_testsuite_property("driver", 25.2)
+        """,
+    )
+    project.pytest_suite("def test_a(): pass\ndef test_b(): pass", isolate="test", args="--junitxml=own.xml")
+    run = project.accelci("run").expect(0)
+    assert run.test("test_a")["attempts"][0]["properties"] == [{"name": "driver", "value": "25.2"}]
+    assert (project.root / "own.xml").read_text().count('<property name="driver" value="25.2"') == 1
+
+
+@pytest.mark.parametrize(
+    "clears",
+    [
+        "@pytest.fixture(scope='session', autouse=True)\ndef plots(): shutil.rmtree('plots', True); os.mkdir('plots')",
+        "@pytest.fixture(scope='session', autouse=True)\ndef plots(): [*map(os.remove, glob.glob('plots/*'))]",
+        "def pytest_configure(): subprocess.run('rm -rf ./plots && mkdir plots', shell=True, check=True)",
+        "def pytest_sessionstart(): os.system('rm -f plots/*')",
+    ],
+    ids=["fixture", "fixture by file", "command", "command by file"],
+)
+def test_a_late_worker_that_clears_a_folder_keeps_only_what_this_session_wrote(project, clears):
+    project.write("conftest.py", f"import glob, os, pytest, shutil, subprocess\n{clears}")
+    project.write("plots/old", "")
+    os.utime(project.root / "plots/old", (0, 0))
+    tests = "import pytest\n@pytest.mark.parametrize('n', '01')\ndef test_plot(n): open(f'plots/{n}', 'w').close()"
+    project.pytest_suite(tests, {"devices": 1}, isolate="test")
+    project.accelci("run").expect(0)
+    assert sorted(os.listdir(project.root / "plots")) == ["0", "1"]
+    assert not [*project.root.glob(".accelci-*")]
+
+
+def test_two_cells_in_one_checkout_keep_their_folder_and_their_reports(project):
+    project.write(
+        "conftest.py",
+        """
+        import os, shutil
+        def pytest_addoption(parser): parser.addoption("--names")
+        def pytest_sessionstart(session):
+            global NAMES
+            NAMES = not hasattr(session.config, "workerinput") and open(session.config.option.names, "w", buffering=1)
+            if NAMES: os.makedirs("models", exist_ok=True)
+        def pytest_runtest_logfinish(nodeid):
+            if NAMES: print(nodeid, file=NAMES)
+        def pytest_sessionfinish():
+            if NAMES: shutil.rmtree("models")
+        """,
+    )
+    project.write(
+        "test_it.py",
+        """
+        import glob, os, time
+        def wait_for(pattern):
+            while not glob.glob(pattern): time.sleep(0.05)
+        def test_quick(): wait_for("models/slow")
+        def test_slow():
+            open("models/slow", "w").close()
+            wait_for("reports/*/outputs/quick*")
+            assert os.path.exists("models/slow")
+        """,
+    )
+    suites = {n: {"kind": "pytest", "args": f"--names=names.txt -k {n}", "timeout": 60} for n in ("quick", "slow")}
+    project.workflow(suites, {"devices": 2})
+    run = project.accelci("run").expect(0)
+    assert not (project.root / "models").exists()
+    reports = [path.read_text() for path in sorted(run.folder.glob("outputs/*/*/names.txt"))]
+    assert reports == ["test_it.py::test_quick\n", "test_it.py::test_slow\n"]
 
 
 def test_a_conftest_that_finds_xdist_may_add_any_of_its_hooks(project):

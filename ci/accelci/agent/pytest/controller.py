@@ -20,6 +20,7 @@ from . import outputs
 from .as_xdist import pose_as_xdist, take_over_options
 from .basetemp import take_own_basetemp
 from .coverage_data import CoverageData
+from .other_sessions import OtherSessions
 from .replay import Replay, SessionStatus, TestsStatus, why_stopped
 from .shared_files import keep_namesakes
 from .transport import pack, unpack, write_file
@@ -34,10 +35,11 @@ _VARIABLES = SetVariables()  # before the project's plugins
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
     watch = outputs.OutputWatch()
     watch.start()
+    others = OtherSessions(early_config, watch)
     pose_as_xdist(early_config)
     coverage = CoverageData(early_config, reports=True)
     yield
-    early_config.pluginmanager.register(_Controller(early_config, coverage, watch), "accelci-controller")
+    early_config.pluginmanager.register(_Controller(early_config, coverage, watch, others), "accelci-controller")
 
 
 class _Gateway:
@@ -78,9 +80,11 @@ class _Node:
 class _Controller:
     """Owns the one session that a cell's plugins see, and a node for each worker process that it is told of."""
 
-    def __init__(self, config: pytest.Config, coverage: CoverageData, watch: outputs.OutputWatch) -> None:
+    def __init__(
+        self, config: pytest.Config, coverage: CoverageData, watch: outputs.OutputWatch, others: OtherSessions
+    ) -> None:
         self._config, self._coverage, self._watch, self._spec = config, coverage, watch, job_spec()
-        self._agent = AgentConnection()
+        self._others, self._agent = others, AgentConnection()
         self._replay, self._status = Replay(config), SessionStatus()
         self._nodes: dict[str, _Node] = {}
         self._up: dict[str, None] = {}  # the nodes that are ready, and not down yet
@@ -103,7 +107,7 @@ class _Controller:
             outcome.force_result(0)
         if self._reports and self._status.failures is not None:
             evidence = self._coverage.evidence()
-            kept = self._watch.outputs(config, self._coverage.for_the_checkout())
+            kept = self._watch.outputs(config, {**self._others.own_reports(), **self._coverage.for_the_checkout()})
             self._agent.send({"op": "ended", "outputs": kept, "coverage": evidence})
 
     @pytest.hookimpl(tryfirst=True)
@@ -128,6 +132,7 @@ class _Controller:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         specs = [_Gateway(f"gw{number}").spec for number in range(self._spec["count"])]
         self._config.hook.pytest_xdist_setupnodes(config=self._config, specs=specs)
+        self._others.join()
         self._agent.send({"op": "ready"})
         while "entries" in (told := self._agent.receive()):
             answers = {}
@@ -138,6 +143,7 @@ class _Controller:
             self._agent.send({"op": "heard", "answers": answers, "stopped": why_stopped(session)})
         for name in [*self._up]:
             self._on_down({"node": name})
+        self._others.leave()
         if told["cut_short"]:  # hooks must not be told of a success. An interruption would cost pytest-cov its report
             session.testsfailed = session.testsfailed or 1
         self._status.failures, self._reports = session.testsfailed, told["reports"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import Any, ContextManager, Generator
+from typing import Any, Callable, ContextManager, Generator
 
 import pytest
 
@@ -14,11 +14,31 @@ from . import outputs
 from .as_xdist import pose_as_xdist
 from .basetemp import take_own_basetemp
 from .coverage_data import CoverageData
+from .records import as_properties
 from .replay import Replay
 from .shared_files import SharedFiles
 from .transport import pack, unpack, write_file
 
 Wrapper = Generator[None, Any, None]
+
+
+class _SuiteProperties:
+    """A plugin that hears what `record_testsuite_property` is given. pytest drops that in a worker."""
+
+    def __init__(self, on_property: Callable[[tuple[str, object]], None]) -> None:
+        self._on_property = on_property
+
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> object:
+        if fixturedef.argname != "record_testsuite_property" or fixturedef.func.__module__ != "_pytest.junitxml":
+            return None
+        original = fixturedef.func(request)
+
+        def record(name: str, value: object) -> None:
+            original(name, value)
+            self._on_property((name, value))
+
+        fixturedef.cached_result = (record, fixturedef.cache_key(request), None)
+        return record
 
 
 class Member:
@@ -27,11 +47,18 @@ class Member:
     def __init__(self, config: pytest.Config, *, lists: bool, reports: bool) -> None:
         self._config, self._lists = config, lists
         self._events: list[tuple[str, Any]] = []
+        self._suite_properties: list[tuple[str, object]] = []
         self.coverage = CoverageData(config, reports=reports)
+        config.pluginmanager.register(_SuiteProperties(self._suite_properties.append))
 
     def take_events(self) -> str:
         events, self._events = self._events, []
         return pack(events)
+
+    def take_suite_properties(self) -> list[tuple[str, object]]:
+        taken, self._suite_properties[:] = [*self._suite_properties], []
+        self._events += [("suite_property", pair) for pair in as_properties(taken)]
+        return taken
 
     def starting(self) -> ContextManager[None]:
         """Around the loading of conftests."""
@@ -107,10 +134,16 @@ class Node(Member):
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self) -> Wrapper:
         self._until_started.close()
+        self._shared.aside.put_back()
         self._stay_on_leased_cards()
         yield
         self._until_collected.close()
+        self._shared.aside.put_back()
         self._stay_on_leased_cards()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._shared.aside.put_back()  # only now, since one fixture may clear a place and the next one fill it
+        super().pytest_runtest_logreport(report)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
@@ -134,6 +167,7 @@ class Node(Member):
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Wrapper:
         stops = {"shouldfail": session.shouldfail, "shouldstop": session.shouldstop}
         vars(self._config)["workeroutput"].update(exitstatus=int(exitstatus), **stops)
+        self._shared.aside.put_back()
         self._shared.begin_end()
         self._until_collected.enter_context(self._shared.kept([]))  # for good: the controller ends the session
         yield

@@ -97,6 +97,9 @@ class OutputWatch:
     def start(self) -> None:
         sys.addaudithook(self._on_event)
 
+    def note(self, path: str) -> None:
+        self._note(self.folders if os.path.isdir(path) else self.files, path)
+
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             if arguments[2] & (os.O_WRONLY | os.O_RDWR):

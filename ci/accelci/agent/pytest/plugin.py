@@ -29,7 +29,7 @@ from .as_xdist import take_over_options
 from .full_width import FullWidth
 from .groups import Groups
 from .membership import Member, join_session
-from .records import DETAILS_BYTES, attempt_of, by_id, cause_of, describe, skip_reason, text_of
+from .records import DETAILS_BYTES, as_properties, attempt_of, by_id, cause_of, describe, skip_reason, text_of
 from .replay import SessionStatus, TestsStatus, why_stopped
 from .skips import SkipTracer
 from .warning_log import WarningLog
@@ -93,8 +93,7 @@ class _Start:
         config.pluginmanager.register(status)
         outcome = yield
         # Failed tests are reported already, and may be muted or retried. So any status but 0 has another cause.
-        # One that was given no test cannot judge the session: a conftest may fail it since "no test has passed".
-        if not outcome.excinfo and (worker.was_given_none or isinstance(outcome.get_result(), TestsStatus)):
+        if not outcome.excinfo and (not worker.judges_session or isinstance(outcome.get_result(), TestsStatus)):
             outcome.force_result(0)
         if getpid() == pid:
             self._agent.send({"op": "ended", "failed": status.failed, **self._member.last_words()})
@@ -149,7 +148,8 @@ class _Worker:
         self._announced = False
         self._more_follow = False
         self._ran: set[str] = set()
-        self.was_given_none = False
+        self._ran_a_body = False
+        self.judges_session = True
         self._dropped: list[str] = []
         self._load = os.open("/proc/loadavg", os.O_RDONLY)
         self._last_pid = b""
@@ -214,8 +214,9 @@ class _Worker:
             hooks = _has_session_hooks(self._config)
             self._agent.send({"op": "ready", "has_session_hooks": hooks, "warnings": _WARNINGS.take()})
         self._run_orders(session)
+        # A conftest may fail a session in which "no test has passed". Only a plain one knows of all the tests.
+        self.judges_session = self._ran_a_body or bool(self._ran and not hasattr(self._config, "workerinput"))
         if not self._ran:
-            self.was_given_none = True
             gc.freeze()  # tests may wait for its cards, and it has run none whose garbage could matter
         self._member.after_tests(self._ran)
         self._status.failures = session.testsfailed
@@ -303,6 +304,9 @@ class _Worker:
         start = str(self._config.invocation_params.dir)
         attempt = attempt_of(self._reports, str(self._running.path), start)
         attempt["seconds"], attempt["warnings"] = _now() - self._began, _WARNINGS.take()
+        if of_suite := self._member.take_suite_properties():
+            attempt["properties"] = [*attempt.get("properties", ()), *as_properties(of_suite)]
+        self._ran_a_body |= attempt["outcome"] != "skipped" or any(each.when == "call" for each in self._reports)
         if attempt["outcome"] == "skipped":
             attempt["by_mark"] = _SKIPS.by_mark(self._running)
             attempt["skip_files"] = _SKIPS.of_test(self._running, attempt["message"])

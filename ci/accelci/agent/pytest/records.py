@@ -122,11 +122,9 @@ def _case(report: Any) -> Message:
     return {"name": name, "outcome": report.outcome, "message": skip_reason(report) if report.skipped else ""}
 
 
-def _properties(report: Any) -> list[list[str]]:
-    """As text, which is how pytest's own JUnit has them. Each report holds all that were recorded before it."""
-    pairs = [
-        pair if isinstance(pair, (tuple, list)) and len(pair) == 2 else ("", pair) for pair in report.user_properties
-    ]
+def as_properties(recorded: list[Any]) -> list[list[str]]:
+    """As text, which is how pytest's own JUnit has them."""
+    pairs = [pair if isinstance(pair, (tuple, list)) and len(pair) == 2 else ("", pair) for pair in recorded]
     kept = [[clip(_text(part), _VALUE_BYTES) for part in pair] for pair in pairs[:_MOST_PROPERTIES]]
     return kept + ([["properties left out", str(len(pairs) - len(kept))]] if len(pairs) > len(kept) else [])
 
@@ -142,8 +140,8 @@ def attempt_of(reports: list[Any], test_file: str, start: str) -> Message:
     phases = [report for report in reports if not _is_subtest(report)]
     subtests = sorted(filter(_is_subtest, reports), key=lambda report: not _is_failure(report))
     attempt: Message = {"cases": [_case(report) for report in subtests[:_MOST_CASES]]}
-    if reports and reports[-1].user_properties:
-        attempt["properties"] = _properties(reports[-1])
+    if reports and reports[-1].user_properties:  # each report holds all that were recorded before it
+        attempt["properties"] = as_properties(reports[-1].user_properties)
     failures = [report for report in reports if _is_failure(report)]
     skips = [report for report in phases if report.skipped]
     if failures:

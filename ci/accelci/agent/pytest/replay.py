@@ -7,6 +7,7 @@ import warnings
 from typing import Any, Generator, cast
 
 import pytest
+from _pytest.junitxml import xml_key
 
 from ..wire import Message
 from .transport import unpack
@@ -38,6 +39,10 @@ class Replay:
         for kind, data in events:
             if kind == "collection":
                 self._hook.pytest_collectreport(report=self._report(data))
+            elif kind == "suite_property":
+                junit = self._config.stash.get(xml_key, None)
+                if junit and tuple(data) not in junit.global_properties:  # a session's fixture runs in each worker
+                    junit.add_global_property(*data)
             elif kind == "warning":
                 self._hook.pytest_warning_recorded.call_historic(
                     kwargs={**data[1], "warning_message": _warning(data[0])}

@@ -6,20 +6,23 @@ each start. Here they come and go.
 
 from __future__ import annotations
 
-import builtins
 import contextlib
+import glob
 import io
 import itertools
 import os
-import pathlib
 import re
 import shutil
 import sys
 from typing import Any, Callable, Collection, Iterator
 
 from .outputs import is_below, now, written_since
+from .stand_ins import StandIn, StandIns
+from .transport import write_file
 
 _UNUSED_NUMBERS = 1000  # from here on
+_ASIDE = ".accelci-aside-"
+_NO_RESULTS = ("lock", ".pid")
 
 
 def keep_namesakes(path: str, worker: str) -> None:
@@ -33,20 +36,28 @@ def keep_namesakes(path: str, worker: str) -> None:
         os.rename(path, new)
 
 
-def _aliases() -> Iterator[tuple[Any, str]]:
-    """Where the real functions are bound already: by a plugin's `from shutil import rmtree`, and in pathlib."""
-    accessor = getattr(pathlib, "_normal_accessor", None)  # before Python 3.11
-    owners = [(module, vars(module)) for module in [*sys.modules.values()] if type(module) is type(os)]
-    owners += [(accessor, dict(vars(type(accessor))))] if accessor else []
-    for home, name in ((shutil, "rmtree"), (os, "remove"), (os, "unlink"), (os, "rmdir"), (os, "mkdir"), (io, "open")):
-        real = getattr(home, name)
-        for owner, names in owners:
-            if (
-                names.get(name) is real
-                and owner is not home
-                and getattr(owner, "__name__", "") not in sys.builtin_module_names
-            ):
-                yield owner, name
+class _SetAside:
+    """Owns hard links to files that are about to be removed. One that another worker has open stays the same file."""
+
+    def __init__(self, source: str) -> None:
+        self._folder = os.path.join(source, f"{_ASIDE}{os.urandom(4).hex()}")
+        self.links: dict[str, str] = {}
+
+    def add(self, path: str) -> None:
+        with contextlib.suppress(OSError):
+            if not self.links:
+                write_file(os.path.join(self._folder, ".gitignore"), b"*")
+            os.link(path, self.links.setdefault(path, os.path.join(self._folder, str(len(self.links)))))
+
+    def put_back(self) -> None:
+        """A file that has been made anew stays as it is now."""
+        links, self.links = self.links, {}
+        for path, link in links.items():
+            with contextlib.suppress(OSError):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.link(link, path)
+        if links:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
 
 class _ResumedFile(io.FileIO):
@@ -82,8 +93,8 @@ class SharedFiles:
         self._spared: list[str] = []  # the folders that it believes to be gone
         self._own: set[str] = set()  # the folders that it made
         self._within: Collection[str] = ()  # where newer files are safe now
-        self._active = self._ending = False
-        self._aliases = [*_aliases()]
+        self._source, self._ending = os.environ["ACCELCI_SOURCE"], False
+        self._stand_ins, self.aside = StandIns(), _SetAside(self._source)
 
     def begin_end(self) -> None:
         """From now on, what this worker writes under its own name replaces nothing that an earlier one wrote."""
@@ -100,46 +111,42 @@ class SharedFiles:
 
     @contextlib.contextmanager
     def kept(self, within: Collection[str], *, from_open: bool = False) -> Iterator[None]:
-        """Keeps what the controller made, and all that the session has written `within` those paths."""
-        stand_ins: list[tuple[Any, str, Callable[..., Any]]] = [
-            (shutil, "rmtree", self._rmtree),
-            *((os, name, self._remove) for name in ("remove", "unlink", "rmdir")),
-            (os, "mkdir", self._mkdir),
-            *((module, "open", self._open) for module in (builtins, io) if from_open),
-        ]
-        by_name = {name: stand_in for _, name, stand_in in stand_ins}
-        stand_ins += [(owner, name, by_name[name]) for owner, name in self._aliases if name in by_name]
+        """Keeps what the controller made, and all that the session has written `within` those paths.
+
+        What the session has written elsewhere in the source, and what a command removes, is kept in `aside`.
+        """
+        stand_ins: dict[str, StandIn] = {"open": self._open} if from_open else {}
+        stand_ins.update(rmtree=self._rmtree, remove=self._remove, mkdir=self._mkdir, command=self._before_command)
         with contextlib.ExitStack() as undo:
-            for module, name, stand_in in stand_ins:
-                undo.enter_context(self._replaced(module, name, stand_in))
-            undo.callback(vars(self).update, _within=self._within, _active=self._active)
-            self._within, self._active = within, True
+            undo.callback(setattr, self, "_within", self._within)
+            self._within = within
+            undo.enter_context(self._stand_ins.using(**stand_ins))
             yield
 
-    @contextlib.contextmanager
-    def _replaced(self, module: Any, name: str, stand_in: Callable[..., Any]) -> Iterator[None]:
-        original = getattr(module, name)
+    def _set_aside(self, path: str) -> None:
+        if not self._ending and self._worker not in path and self._holds_results(path, [self._source, *self._folders]):
+            for name in written_since(self._began, [path]):
+                if not name.endswith(_NO_RESULTS):
+                    self.aside.add(name)
 
-        def call(*args: Any, **kwargs: Any) -> Any:
-            named = args and isinstance(args[0], (str, os.PathLike)) and kwargs.get("dir_fd") is None
-            result = named and self._active and stand_in(os.path.abspath(os.fsdecode(args[0])), *args[1:], **kwargs)
-            return (None if result is True else result) if result else original(*args, **kwargs)
+    def _before_command(self, command: Any) -> None:
+        text = command if isinstance(command, (str, bytes, os.PathLike)) else " ".join(map(os.fsdecode, command))
+        for removal in re.findall(r"\brm\s([^;&|\n]*)", os.fsdecode(text)):
+            for word in (word.strip("'\"") for word in removal.split()):
+                for path in glob.glob(os.path.expandvars(word)):
+                    self._set_aside(os.path.abspath(path))
 
-        vars(call).update(getattr(original, "__dict__", {}))
-        setattr(module, name, call)
-        yield
-        if getattr(module, name) is call:  # or a conftest has put its own there
-            setattr(module, name, original)
+    # These return something true where they have taken the place of the real function.
 
-    # Each of these returns something true where it has taken the place of the real function.
-
-    def _holds_results(self, path: str) -> bool:
-        ours = is_below(path, self._own) or "__pycache__" in path or path.endswith(("lock", ".pid"))
-        return not ours and is_below(path, self._within) and bool(written_since(self._began, [path]))
+    def _holds_results(self, path: str, within: Collection[str] = ()) -> bool:
+        ours = is_below(path, self._own) or "__pycache__" in path or _ASIDE in path or path.endswith(_NO_RESULTS)
+        return not ours and is_below(path, within or self._within) and bool(written_since(self._began, [path]))
 
     def _rmtree(self, path: str, *_: Any, **__: Any) -> bool:
         if spared := os.path.isdir(path) and (path in self._folders or self._holds_results(path)):
             self._spared.append(path)
+        else:
+            self._set_aside(path)
         return spared
 
     def _remove(self, path: str, **_: Any) -> bool:
@@ -147,6 +154,8 @@ class SharedFiles:
             return True
         # One with its own name is the state of an earlier worker, such as a database, which it must be able to reset.
         others = os.path.isfile(path) and self._worker not in path and os.path.getmtime(path) < self._started
+        if others and not self._holds_results(path):
+            self._set_aside(path)
         return others and self._holds_results(path)
 
     def _mkdir(self, path: str, *_: Any, **__: Any) -> bool:
@@ -158,6 +167,6 @@ class SharedFiles:
     def _open(self, path: str, mode: str = "r", *_: Any, **options: Any) -> Any:
         if mode not in ("w", "wt", "wb") or not os.path.isfile(path) or not self._holds_results(path):
             return None
-        file = io.BufferedWriter(_ResumedFile(path, lambda: self._active))
+        file = io.BufferedWriter(_ResumedFile(path, lambda: bool(self._stand_ins.in_force)))
         text = {name: options[name] for name in ("encoding", "errors", "newline") if name in options}
         return file if mode == "wb" else io.TextIOWrapper(file, line_buffering=True, **text)
