@@ -50,7 +50,7 @@ def start_rerun(step, source, ran, inputs):
 
 def merged(step, source, inputs):
     refs = {history.asked.changed_since for history in inputs}
-    held = {name for history in inputs for name in history.cells}
+    held = {name for history in inputs for name in history.cells if history.of(name) or not history.merged}
     unaffected = frozenset().union(*(history.unaffected for history in inputs)) - held
     return History(
         asked=Run(step.out, changed_since=refs.pop() if len(refs) == 1 else None),

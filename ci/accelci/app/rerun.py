@@ -122,7 +122,7 @@ class Rerun:
         self._put_off = [cell for cell in plan.cells if cell.name in due - self._run_now]
         self._warnings: list[str] = []
         plan = replace(plan, selection=selection, cells=tuple(map(self._as_planned_now, plan.cells)))
-        new = prepare_run(workspace, plan, options)
+        new = prepare_run(workspace, plan, replace(options, put_off=due - self._run_now))
         info = replace(new.info, source_digest=digest, cells=cells, merged=earlier.merged)
         if source.target:
             in_tree = workflow.relative_to(top_level(workflow.parent) or workflow.parent)

@@ -19,6 +19,7 @@ class Options:
     low_priority: bool = False  # it gives its cards to any other run that wants them
     enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold
     owed: Mapping[str, Owed] = field(default_factory=dict)  # by cell: what an earlier run has left to do
+    put_off: Collection[str] = ()  # cells that a re-run owes too, but was told to leave out
     failures_first: bool = False  # the other tests run only once those that `owed` has as failed have passed
     names_used: Collection[str] = ()  # the test names that matched in that run
     shard_tests: Mapping[str, ShardTests] = field(default_factory=dict)  # by cell: what this shard held in that run

@@ -39,6 +39,8 @@ def test_the_model_catches_a_broken_judge(name, tmp_path):
     assert scenarios_to_catch(name, range(100), tmp_path)
 
 
-@pytest.mark.parametrize("seed", [3260, 4680, 6603, 12536, 13233, 14785, 15468, 18917, 30377, 41449])
+@pytest.mark.parametrize(
+    "seed", [3260, 4680, 6603, 12536, 13233, 14785, 15468, 18917, 30377, 41449, 44347, 46231, 46558]
+)
 def test_a_scenario_that_once_went_wrong(seed, tmp_path):
     assert play(generator.generate(seed), tmp_path).faults == []

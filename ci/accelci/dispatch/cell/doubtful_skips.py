@@ -67,7 +67,8 @@ class DoubtfulSkips:
             outdated = self._skips[test.id] < self._mended
             # One that has needed other tests before it needs them each time.
             if setback > checked or not tried.issuperset(named) or (self._repeated if checked < 0 else outdated):
-                self._checked[test.id], needing[test.id] = now, named
+                earlier = sorted(tried.intersection(self._passed).difference(named))
+                self._checked[test.id], needing[test.id] = now, [*named, *earlier]
                 tried.update(named)
             elif outdated:
                 again[test.id] = None

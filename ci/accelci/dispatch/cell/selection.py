@@ -112,7 +112,7 @@ class TestSelector:
 
     @property
     def _is_needed(self) -> bool:
-        others = (cell for cell in self._run.plan.cells if cell.info.selected or cell.name in self._run.options.owed)
+        others = (cell for cell in self._run.plan.cells if cell.info.selected or cell.name in self._run.options.put_off)
         return any(self.cell.info.suite in other.suite.needs for other in others)
 
     def is_only_needed(self) -> bool:

@@ -68,7 +68,8 @@ def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tu
     taken: dict[str, int] = {}
     for (owner, name), cell in cells.items():
         name = _unique(f"{owner}/{name}" if uses[name] > 1 and cell.info.suite else name, taken)
-        if cell.inputs or not cell.info.unaffected:
+        # An earlier merge may only have found it missing.
+        if any(held.cell.sessions or not held.run.info.merged for held in cell.inputs) or not cell.info.unaffected:
             why = cell.info.why if cell.info.selected else ""
             cell.info = replace(cell.info, selected=True, unaffected=False, why=why)
         cell.info = replace(cell.info, name=name)
