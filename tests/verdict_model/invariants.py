@@ -19,6 +19,8 @@ def unearned_green(history, name):
     asked = _asked_for(history, sessions)
     for test in (test for test in cell.tests if test.name in asked and test.name not in cell.disable):
         runs = [each for each in executions if each.test == test.name]
+        # The user's own variables may never have let it be collected with the test that it needs.
+        beside = {other for each in sessions if test.name in (each.listing or ()) for other in each.listing}
         if test.script == ("spoil exit",) and runs and all(each.did == "spoil exit" for each in runs):
             if not any(each.did in ("crash", *CUT_SHORT) for each in executions):
                 yield f"{test.name} spoils every exit"
@@ -28,7 +30,7 @@ def unearned_green(history, name):
             yield f"{test.name} failed and never passed"
         elif sum(each.did in ("lose worker", "sicken card") for each in runs) > 1 and test.name in cell.mute:
             continue
-        elif not any(_skips_by_right(each, test, cell, asked, executions) for each in runs):
+        elif not any(_skips_by_right(each, test, cell, asked & beside, executions) for each in runs):
             yield f"{test.name} never ran"
 
 
