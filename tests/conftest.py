@@ -1,9 +1,12 @@
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from accelci.masking.mask import MASK
+from rig.needs import require
 from support.project import Project
 
 pytest_plugins = ["rig.fixtures"]
@@ -35,3 +38,29 @@ def samples():
     if not os.environ.get("ACCELCI_SAMPLES"):
         pytest.skip("ACCELCI_SAMPLES is not set")
     return Path(os.environ["ACCELCI_SAMPLES"])
+
+
+@pytest.fixture
+def other_user(project):
+    """Makes `project` reachable for another Unix user, and gives the prefix that runs accelci as that user."""
+    require(os.geteuid() == 0, "needs root, to act as a second user")
+    shared = Path(tempfile.mkdtemp())
+    shared.chmod(0o777)
+    project.root, project.locks = shared / "project", shared / "locks"
+    project.root.mkdir()
+    project.root.chmod(0o777)
+    project.env |= {"ACCELCI_LOCKS": str(project.locks)}
+    # The interpreter may lie in root's home. Reading other files changes nothing about signals or writing.
+    reads = "+dac_read_search"
+    yield [
+        "env",
+        f"HOME={shared}",
+        f"ACCELCI_STATE={shared}/state",
+        "setpriv",
+        "--reuid=65534",
+        "--regid=65534",
+        "--clear-groups",
+        f"--inh-caps={reads}",
+        f"--ambient-caps={reads}",
+    ]
+    shutil.rmtree(shared)

@@ -118,6 +118,8 @@ class Why(str, Enum):
     # Hosts and workers.
     HOST_UNFIT = "host_unfit", "{host} is passed over: {lack}"
     HOST_LOST = "host_lost", "{host} was lost"
+    HOST_DRAINED = "host_drained", "{host} grants no lease, since it is {drain}"
+    CANCELLED_BY = "cancelled_by", "{user} has cancelled this run on {host}"
     NO_HOST_PREPARED = "no_host_prepared", "no host could be prepared"
     NO_HOST_FOR_STEP = "no_host_for_step", "its {step} needs {width} devices, and no host has them"
     NO_ROOM = "no_room", "there is no room for more"

@@ -44,6 +44,7 @@ class FakeHost:
     taken: set = field(default_factory=set)  # by another run that the loop has not seen yet
     sick: set = field(default_factory=set)
     lost: bool = False
+    drained: bool = False
     held: dict = field(default_factory=dict)
 
 
@@ -185,9 +186,14 @@ class FakeExecutor:
 
     def survey(self, name):
         host = self.hosts[name]
-        view = HostView(taken=frozenset(host.taken), withheld=frozenset(host.sick))
+        view = HostView(taken=frozenset(host.taken), withheld=frozenset(host.sick), drained=host.drained)
         holders = dict.fromkeys(host.taken, "another run") | dict.fromkeys(host.sick, "sick")
-        self._inbox.append(m.HostSurveyed(host=name, cores=4, view=view, holders=holders))
+        cards = {"nvidia": host.cards}
+        self._inbox.append(m.HostSurveyed(host=name, cores=4, view=view, holders=holders, cards_at_drain=cards))
+
+    def drain(self, name, drained=True):
+        self.hosts[name].drained = drained
+        self.survey(name)
 
     def _prepare(self, of, name):
         host, ids = self.hosts[name], range(self.hosts[name].cards)
@@ -198,7 +204,8 @@ class FakeExecutor:
         tree = self._plan.workspace_of(of).key
         target = Target(cell=of, host=name, eligible=eligible, python="python", tree=tree, queued=host.queued)
         self.survey(name)
-        self._inbox.append(m.CellPrepared(of.name, name, target))
+        result = Why.HOST_DRAINED(host=name, drain="drained") if host.drained else target
+        self._inbox.append(m.CellPrepared(of.name, name, result))
 
     def lose_host(self, name):
         self.hosts[name].lost = True
@@ -216,7 +223,7 @@ class FakeExecutor:
             yield from self._wait(request, request.delay + sum(queue) + self._moment())
             if len(request.devices) >= host.unplaceable_from:
                 raise _Exit(ExitReason.UNPLACEABLE, Why.MACHINE_ERROR(text="no node is free"))
-            if request.resources & (host.taken | host.sick):
+            if request.resources & (host.taken | host.sick) or (host.drained and request.needs_ports):
                 raise _Exit(ExitReason.REFUSED)
         except _Exit as denied:
             post(m.LeaseDenied(lease, denied.reason, denied.cause))

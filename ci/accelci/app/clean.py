@@ -48,7 +48,7 @@ class Mode:
 
 def clean_up(workflow: Path | None, older_than: str, max_size: str, mode: Mode) -> None:
     """The limits hold for each host by itself."""
-    age, room = _limit("--older-than", older_than, Duration), _limit("--max-size", max_size, Size)
+    age, room = read_limit("--older-than", older_than, Duration), read_limit("--max-size", max_size, Size)
     cells = cells_of(workflow)
     hosts = {default_host().name: default_host()} | hosts_in(cells)
     troubles: list[str] = []
@@ -71,18 +71,35 @@ def _clean(host: Host, live: set[str], oldest: float, room: float, mode: Mode) -
     records = LockFolder(host).survey()
     troubles = list(_clear_dead(host, [record for record in records if not record.alive], mode))
     live |= {str(record.note.get("run")) for record in records if record.alive}
-    kept = [] if host.remote else [*folder_cache.cache_entries(), *_runs(live)]
-    address = host.engine_address()
-    if host.remote or address != DEFAULT_ENGINE or os.access(address.removeprefix("unix://"), os.W_OK):
+    if _has_engine(host):
         try:
-            kept += _in_engine(Engine(host), records, mode)
+            _clear_forgotten(Engine(host), records, mode)
         except MachineError as error:
             troubles.append(str(error))
-    _remove_excess(kept, oldest, room, mode)
+    _remove_excess(kept_on(host, records, troubles.append, live), oldest, room, mode)
     return troubles
 
 
-def _limit(flag: str, written: str, form: Any) -> float:
+def _has_engine(host: Host) -> bool:
+    address = host.engine_address()
+    return host.remote or address != DEFAULT_ENGINE or os.access(address.removeprefix("unix://"), os.W_OK)
+
+
+def kept_on(
+    host: Host, records: Sequence[Record], on_trouble: Callable[[str], None], live: Collection[str] = ()
+) -> list[CacheEntry]:
+    """All that outlives a run there: in its engine, and on this machine in this user's state folder and `reports/`."""
+    kept = [] if host.remote else [*folder_cache.cache_entries(), *_runs(live)]
+    try:
+        if _has_engine(host):
+            forgotten = engine_cache.forgotten_runs(engine := Engine(host), [record.tag for record in records])
+            kept += engine_cache.cache_entries(engine, forgotten | {each.tag for each in records if not each.alive})
+    except MachineError as error:
+        on_trouble(str(error))
+    return kept
+
+
+def read_limit(flag: str, written: str, form: Any) -> float:
     try:
         return 0 if written == "0" else float(TypeAdapter(form).validate_python(written))
     except ValidationError as invalid:
@@ -98,12 +115,10 @@ def _clear_dead(host: Host, dead: Sequence[Record], mode: Mode) -> Iterator[str]
             mode.report("removed", f"what the dead run {record.note.get('run', record.tag)} left")
 
 
-def _in_engine(engine: Engine, records: Sequence[Record], mode: Mode) -> list[CacheEntry]:
-    forgotten = engine_cache.forgotten_runs(engine, [record.tag for record in records])
-    for tag in sorted(forgotten):
+def _clear_forgotten(engine: Engine, records: Sequence[Record], mode: Mode) -> None:
+    for tag in sorted(engine_cache.forgotten_runs(engine, [record.tag for record in records])):
         if mode.dry_run or not engine.remove_leftovers(tag):
             mode.report("removed", f"the containers and volumes of the forgotten run {tag}")
-    return list(engine_cache.cache_entries(engine, forgotten | {record.tag for record in records if not record.alive}))
 
 
 def _runs(live: Collection[str]) -> Iterator[CacheEntry]:

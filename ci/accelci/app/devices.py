@@ -1,6 +1,6 @@
 """`accelci devices` and `quarantine`: the devices of a workflow's hosts, with their health and holders."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +11,13 @@ from accelci.config.settings import Runner
 from accelci.errors import MachineError, ToolMissing, UsageError
 from accelci.hosts.base import Host, LocalHost
 from accelci.hosts.devices import Quarantines, devices_of, quarantines_in, use_of
+from accelci.hosts.drain import drain_in
 from accelci.hosts.locks import LockFolder, Record
 from accelci.hosts.registry import host_at, hosts_serving
 from accelci.model import Device
 from accelci.names import DEFAULT_WORKFLOW, did_you_mean
 from accelci.plan.cells import Cell
-from accelci.scheduler.resources import chip_of, device_name, id_of
+from accelci.scheduler.resources import chip_of, device_name, id_of, vendor_of
 from accelci.vendors import VENDORS
 
 _HOSTS_AT_ONCE = 32
@@ -62,14 +63,14 @@ def cluster_runners(cells: tuple[Cell, ...]) -> dict[str, Runner]:
     return {cell.info.runner: cell.runner for cell in cells if cell.runner.backend == "kubernetes"}
 
 
-def _runners_for(vendor: str | None) -> list[Runner]:
+def runners_for(vendor: str | None) -> list[Runner]:
     if vendor is not None and vendor not in VENDORS:
         raise UsageError(f"unknown vendor {vendor!r}. {did_you_mean(vendor, VENDORS)}")
     return [Runner(vendor=vendor)] if vendor else []
 
 
 def list_devices(workflow: Path | None, vendor: str | None) -> Inventory:
-    asked = _runners_for(vendor)
+    asked = runners_for(vendor)
     if workflow is None and (vendor or not DEFAULT_WORKFLOW.exists()):
         return devices_on(LocalHost(), asked)
     cells = tuple(cell for cell in cells_of(workflow) if vendor in (None, cell.runner.vendor))
@@ -122,14 +123,18 @@ def devices_on(host: Host, asked: list[Runner]) -> Inventory:
     return Inventory([_status(host.name, name, device, records) for (name, _), device in found.items()], errors)
 
 
+def _holder_of(name: str, records: Sequence[Record]) -> str:
+    leases = (record for record in records if record.kind == "leases" and name in map(chip_of, record.resources))
+    return "; ".join(dict.fromkeys(lease.holder + ("" if lease.alive else _ENDED) for lease in leases))
+
+
 def _status(host: str, vendor: str, device: Device, records: list[Record]) -> DeviceStatus:
     name = device_name(vendor, device.id)
-    leases = [record for record in records if record.kind == "leases" and name in map(chip_of, record.resources)]
-    use = use_of(VENDORS[vendor], device)
-    holders = [lease.holder + ("" if lease.alive else _ENDED) for lease in leases]
-    holder = "; ".join(dict.fromkeys(holders)) or (use and f"{use}, outside accelci")
+    leased, use = _holder_of(name, records), use_of(VENDORS[vendor], device)
+    holder = leased or (use and f"{use}, outside accelci")
     quarantine = quarantines_in(records).get(name)
-    states = {"quarantined": quarantine, "sick": device.sick, "leased": leases, "busy": use, "free": True}
+    states: dict[str, object] = {"quarantined": quarantine, "sick": device.sick, "leased": leased, "busy": use}
+    states |= {"drained": drain_in(records), "free": True}
     return DeviceStatus(
         host=host,
         vendor=vendor,
@@ -145,37 +150,48 @@ def _status(host: str, vendor: str, device: Device, records: list[Record]) -> De
 
 
 def set_quarantine(
-    device: int, vendor: str | None, host_name: str | None, reason: str | None, warn: Callable[[str], None]
-) -> str:
-    """Without a `reason` it lifts the quarantine. Returns what it did, in words."""
-    host, lift = _host_named(host_name) if host_name else LocalHost(), not reason
-    quarantines, runners = Quarantines(host), _runners_for(vendor)
-    if lift:  # also for a card that the tool has stopped listing
-        names = [name for name in quarantines.all() if id_of(name) == device and name.startswith(vendor or "")]
-    else:
+    devices: Sequence[int], vendor: str | None, host: Host, reason: str | None, warn: Callable[[str], None]
+) -> list[str]:
+    """Without a `reason` it lifts their quarantines. It changes none unless it knows all. Returns what it did."""
+    quarantines, runners = Quarantines(host), runners_for(vendor)
+    if reason:
         found = devices_on(host, runners)
-        names = [device_name(each.vendor, each.id) for each in found.devices if each.id == device]
         if found.errors and not vendor:
             raise MachineError(f"{found.errors[0]} To quarantine a card all the same, name its --vendor.")
-        if vendor and vendor != "cpu" and not names:  # a card that has vanished, or hung its tool, is the likeliest
-            names = [device_name(vendor, device)]
-            warn(f"{names[0]} may not exist: {found.errors[0] if found.errors else 'its tool does not list it'}")
-        elif not vendor and names == [device_name("cpu", device)]:
+        known = [device_name(each.vendor, each.id) for each in found.devices]
+        for device in (each for each in devices if vendor and vendor != "cpu" and each not in map(id_of, known)):
+            known.append(device_name(str(vendor), device))  # one that has vanished, or hung its tool, is the likeliest
+            warn(f"{known[-1]} may not exist: {found.errors[0] if found.errors else 'its tool does not list it'}")
+        if not vendor and {*map(vendor_of, known)} == {"cpu"}:
             warn("no vendor's tool is on the PATH, so that is taken for a CPU slot")
-    if not names:
-        which = f"{'quarantined ' * lift}device {device}"
-        raise UsageError(f"{host_name or 'this host'} has no {which}. See `accelci devices`.")
+    else:  # also for a card that the tool has stopped listing
+        known = [name for name in quarantines.all() if name.startswith(vendor or "")]
+    names = [_name_of(device, known, host, "device" if reason else "quarantined device") for device in devices]
+    for name in names:
+        if reason:
+            quarantines.impose(name, reason, "hand")
+        else:
+            quarantines.lift(name)
+    records, said = LockFolder(host).survey(), []
+    for name in dict.fromkeys(names):
+        held = f", but still held by {holder}" if reason and (holder := _holder_of(name, records)) else ""
+        state = "quarantined" if reason else "out of quarantine"
+        said.append(f"{name}{f' on {host.name}' * host.remote} is {state}{held}")
+    return said
+
+
+def _name_of(device: int, known: Sequence[str], host: Host, kind: str) -> str:
+    if not (names := [name for name in known if id_of(name) == device]):
+        raise UsageError(f"{host.name if host.remote else 'this host'} has no {kind} {device}. See `accelci devices`.")
     if len(names) > 1:
         raise UsageError(f"that could be {' or '.join(names)}. Say which with --vendor.")
-    if reason:
-        quarantines.impose(names[0], reason, "hand")
-    else:
-        quarantines.lift(names[0])
-    return f"{names[0]}{f' on {host.name}' * host.remote} is {'out of quarantine' if lift else 'quarantined'}"
+    return names[0]
 
 
-def _host_named(name: str) -> Host:
-    """By its address, or by its name in `accelci devices`."""
+def host_named(name: str | None) -> Host:
+    """By its address, or by its name in `accelci devices`. By default this machine."""
+    if not name:
+        return LocalHost()
     if "://" in name:
         return host_at(name)
     known = hosts_in(cells_of(None))

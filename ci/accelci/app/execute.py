@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -38,9 +39,9 @@ class PlannedRun:
     compared: tuple[Run, ...] = ()  # those runs, for what they found against their baselines
 
 
-def prepare_run(workspace: Workspace, plan: Plan, options: Options, run_id: str | None = None) -> PlannedRun:
+def prepare_run(workspace: Workspace, plan: Plan, options: Options) -> PlannedRun:
     """Raises UsageError where a fork's code would get out of its container."""
-    info = workspace.run_info(plan, run_id or new_run_id())
+    info = workspace.run_info(plan, new_run_id())
     if info.untrusted:
         _check_untrusted(plan, workspace.out or REPORTS)
         options = replace(options, fork=_fork_of(info))
@@ -71,8 +72,23 @@ def run_plan(
         # The ids that come from earlier runs are masked, and must match those of the new listings.
         cells = {cell.name for cell in planned.plan.cells}
         selection, options = MASK.unmasked((planned.plan.selection, planned.options), cells)
+        options = replace(options, about=_about(planned))
         dispatch(planned.info.id, replace(planned.plan, selection=selection), options, recording, cancel)
     return recording.results.run()
+
+
+def _about(planned: PlannedRun) -> dict[str, object]:
+    """Every user of the host can read it."""
+    info, pull = planned.info, re.fullmatch(r"refs/pull/(\d{1,12})/.*", os.environ.get("GITHUB_REF", ""))
+    about: dict[str, object] = {
+        "project": os.environ.get("GITHUB_REPOSITORY") or planned.workspace.top.resolve().name,
+        "workflow": info.workflow,
+        "branch": os.environ.get("GITHUB_HEAD_REF") or info.branch,
+        "pull_request": pull and int(pull[1]),
+        "started": info.started,
+        **planned.options.about,
+    }
+    return {name: MASK.text(value)[:200] if isinstance(value, str) else value for name, value in about.items()}
 
 
 def _fork_of(info: RunInfo) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from accelci.app.execute import prepare_run, run_plan
@@ -24,7 +25,12 @@ from accelci.suites.base import LeaseContext
 
 
 def open_shell(
-    workspace: Workspace, tests: list[str], cell: str | None, session: Callable[[LeaseContext], int], listener: Emit
+    workspace: Workspace,
+    tests: list[str],
+    cell: str | None,
+    session: Callable[[LeaseContext], int],
+    listener: Emit,
+    options: Options | None = None,
 ) -> int:
     """Calls `session` on the lease, and returns its exit status."""
     whole, latest = workspace.plan(), _latest_run()
@@ -39,8 +45,8 @@ def open_shell(
         with _keeping_edits(context, plan.selected[-1]):
             statuses.append(session(context))
 
-    job = CustomJob(plan.selected[-1].name, in_lease, host)
-    run = run_plan(prepare_run(workspace, plan, Options(custom_job=job), "shell"), Cancellation(), listener)
+    options = replace(options or Options(), custom_job=CustomJob(plan.selected[-1].name, in_lease, host))
+    run = run_plan(prepare_run(workspace, plan, options), Cancellation(), listener)
     if statuses or run.verdict == "cancelled":
         return statuses[0] if statuses else exit_status(run)
     causes = [f"{test.id}: {test.message}" for each in run.cells for test in each.tests if test.outcome != "passed"]

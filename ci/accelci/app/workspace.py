@@ -39,13 +39,13 @@ class Workspace:
         return [self.out] if self.out else []
 
     @cached_property
-    def _top(self) -> Path:
+    def top(self) -> Path:
         return top_level(self.workflow.parent) or self.workflow.parent
 
     @cached_property
     def revision(self) -> Revision:
         """As it was when first asked for."""
-        return describe(self._top, self.ignored)
+        return describe(self.top, self.ignored)
 
     def plan(self, selection: Selection | None = None, done: Collection[str] = ()) -> Plan:
         """By default of every cell. `done` names the suites or cells that an earlier run holds."""
@@ -72,5 +72,5 @@ class Workspace:
             source_digest=self.revision.digest,
             cells=tuple(cell.info for cell in plan.cells),
             selection=plan.selection,
-            fingerprints=fingerprints_of(self._top, self.revision.commit, self.revision.uncommitted),
+            fingerprints=fingerprints_of(self.top, self.revision.commit, self.revision.uncommitted),
         )

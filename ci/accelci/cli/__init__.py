@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from accelci import __version__
-from accelci.cli import admin, reporting, running
+from accelci.cli import admin, hosts, reporting, running
 from accelci.errors import AccelciError
 from accelci.masking.mask import MASK
 from accelci.report.text import log_safe
@@ -24,6 +24,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for _command in (
     *(running.run, running.plan, running.rerun, running.shell),
     *(reporting.merge, reporting.report, reporting.history, reporting.publish),
+    *(hosts.status, hosts.cancel, hosts.drain),
     *(admin.init, admin.devices, admin.quarantine, admin.doctor, admin.clean, admin.schema),
 ):
     app.command()(_command)

@@ -67,26 +67,25 @@ def device_table(rows: list["DeviceStatus"]) -> str:
     lines = [("HOST", "VENDOR", "ID", "MODEL", "HEALTH", "MEMORY (MB)", "STATE", "HOLDER OR REASON")]
     for row in rows:
         memory = "/".join("?" if mb is None else str(mb) for mb in (row.memory_used_mb, row.memory_total_mb))
-        shown = (row.health or "-", "-" if memory == "?/?" else memory, row.state, row.quarantine or row.holder or "")
+        why = "; held by ".join(filter(None, [row.quarantine, row.holder]))
+        shown = (row.health or "-", "-" if memory == "?/?" else memory, row.state, why)
         lines.append((row.host, row.vendor, str(row.id), row.model, *shown))
     return "\n".join(table(lines))
 
 
 def quarantine(
-    device: Annotated[int, Argument(metavar="ID", min=0, help="The card's physical id.")],
+    ids: Annotated[list[int], Argument(metavar="ID...", min=0, help="The cards' physical ids.")],
     vendor: Annotated[str | None, Option(metavar="V", help="Needed where two vendors have that id.")] = None,
-    host: Annotated[
-        str | None, Option(metavar="NAME", help="A host of accelci.yaml, or any ssh:// address; by default this one.")
-    ] = None,
+    host: options.Host = None,
     reason: Annotated[str | None, Option(metavar="TEXT", help="Why no run may use it.")] = None,
     lift: Annotated[bool, Option("--lift", help="End its quarantine.")] = False,
 ) -> None:
-    """Keep every run off a card, or let them use it again."""
-    from accelci.app.devices import set_quarantine
+    """Keep every run off some cards, or let runs use them again."""
+    from accelci.app.devices import host_named, set_quarantine
 
     if lift == bool(reason):
         raise UsageError("give either --reason TEXT, to quarantine the card, or --lift.")
-    print(set_quarantine(device, vendor, host, reason, _warn))
+    print("\n".join(set_quarantine(ids, vendor, host_named(host), reason, options.warn)))
 
 
 def doctor(
@@ -125,8 +124,4 @@ def clean(
     """Bound the disk that environments, caches and old runs take, and clear what dead runs left."""
     from accelci.app.clean import Mode, clean_up
 
-    clean_up(workflow, older_than, max_size, Mode(dry_run, print, _warn))
-
-
-def _warn(text: str) -> None:
-    print(f"warning: {text}", file=sys.stderr)
+    clean_up(workflow, older_than, max_size, Mode(dry_run, print, options.warn))

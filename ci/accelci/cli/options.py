@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -40,9 +41,21 @@ MaxFailures = Annotated[int | None, Option(metavar="N", min=1, help="Stop after 
 Baseline = Annotated[Path | None, Option(metavar="RUN", help="Compare with this run, not with the history.")]
 Verbose = Annotated[bool, Option("--verbose", help="Log each lease, worker, retry and decision to standard error.")]
 
+Host = Annotated[
+    str | None, Option(metavar="NAME", help="A host of accelci.yaml, or any ssh:// address; by default this one.")
+]
+
 Repo = Annotated[str | None, Option(metavar="OWNER/NAME", help="The repository. By default GITHUB_REPOSITORY.")]
 Publish = Annotated[bool, Option("--publish", help="Post statuses to GitHub while the run goes.")]
 ReportUrl = Annotated[str | None, Option(metavar="URL", help="Where statuses link to. By default the Actions run.")]
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
 
 
 def workflow_and_tests(first: Path, tests: list[str]) -> tuple[Path, list[str]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -131,14 +132,46 @@ def shell(
         str | None, Option(metavar="NAME", help="By default the one where the test failed in the latest run.")
     ] = None,
     command: Annotated[str | None, Option("--command", "-c", help="Run this, not an interactive shell.")] = None,
+    devices: Annotated[int | None, Option(metavar="N", min=1, help="Reserve N cards, with no workflow.")] = None,
+    ids: Annotated[str | None, Option(metavar="ID,...", help="Reserve these cards, with no workflow.")] = None,
+    time: Annotated[str | None, Option("--for", metavar="TIME", help="For this long; by default 1h.")] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="What `status` says of the reservation.")] = None,
+    vendor: Annotated[str | None, Option(metavar="V", help="Reserve this vendor's cards.")] = None,
+    image: Annotated[str | None, Option(metavar="NAME", help="Use the reserved cards in this image.")] = None,
+    host: options.Host = None,
 ) -> None:
-    """Open a shell under a lease, with a test's image, environment and width. Exits as the shell does."""
+    """Open a shell where a test runs, or on reserved cards. Exits as the shell does."""
+    from accelci.app.clean import read_limit
+    from accelci.app.devices import host_named
+    from accelci.app.reservation import Reservation, reserve
     from accelci.app.shell import open_shell
     from accelci.app.workspace import Workspace
     from accelci.cli.shell_session import attach, show_event
+    from accelci.config.forms import Duration
 
-    workflow, tests = options.workflow_and_tests(workflow, [each for each in (name, test) if each])
-    raise Exit(open_shell(Workspace(workflow), tests, cell, lambda context: attach(context, command), show_event))
+    if not devices and ids is None:
+        if time or reason or vendor or image or host:
+            raise UsageError("--for, --reason, --vendor, --image and --host are for a reservation. Add --devices N.")
+        workflow, tests = options.workflow_and_tests(workflow, [each for each in (name, test) if each])
+        raise Exit(open_shell(Workspace(workflow), tests, cell, lambda context: attach(context, command), show_event))
+    if workflow != DEFAULT_WORKFLOW or name or test or cell:
+        raise UsageError("a reservation uses no workflow. Leave out WORKFLOW, TEST and --cell.")
+    if ids is not None and (devices or not re.fullmatch(r"[0-9]{1,6}(,[0-9]{1,6})*", ids)):
+        raise UsageError("give either --devices with a count, or --ids with a list such as 4,5.")
+    if not (seconds := read_limit("--for", time or "1h", Duration)):
+        raise UsageError("--for must be more than zero.")
+    chosen = sorted({*map(int, ids.split(","))}) if ids else []
+    wanted = Reservation(
+        host=host_named(host),
+        count=devices or len(chosen),
+        ids=chosen,
+        vendor=vendor,
+        image=image,
+        seconds=seconds,
+        reason=reason or "work by hand",
+    )
+    folder = None if image else Path.cwd()
+    raise Exit(reserve(wanted, lambda context: attach(context, command, folder, seconds), show_event))
 
 
 def plan(

@@ -67,7 +67,7 @@ class Loop:
                     self._surveys.on_cards_sick(message)
                 self._cells[lease.cell].on_lease_message(message)
             case messages.CellPrepared(cell):
-                self._cells[cell].on_prepared(message)
+                self._cells[cell].preparation.on_answer(message)
             case messages.NeedsResolved(cell):
                 self._cells[cell].needs = message
             case messages.HostSurveyed():

@@ -116,6 +116,8 @@ class HostSurveyed(Message, kw_only=True, eq=True):
     view: HostView = field(default_factory=HostView)
     holders: Mapping[str, str] = field(default_factory=dict)  # who has each resource, or why it is withheld
     quarantined: frozenset[str] = frozenset()
+    drain: Cause | None = None
+    cards_at_drain: Mapping[str, int] = field(default_factory=dict)  # by vendor, where that is known
 
 
 class HostLost(Message):
@@ -342,6 +344,7 @@ class AcquireLease(LeaseCommand, kw_only=True):
     resources: frozenset[str]  # the devices and the named locks
     delay: float = 0.0  # seconds to wait first
     patience: float | None = None  # seconds to wait in a queue, where that is less than the runner allows
+    needs_ports: bool = True  # a drained host grants a lease only without them
     for_controller: bool = False  # it lasts until the cell's tests have run, so it takes nothing that they wait for
 
 

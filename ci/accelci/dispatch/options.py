@@ -12,6 +12,7 @@ from accelci.results.verdict import Owed
 class Options:
     """What the command line and earlier runs add to a plan."""
 
+    about: Mapping[str, object] = field(default_factory=dict)  # what `accelci status` shows of the run
     custom_job: CustomJob | None = None
     max_failures: int | None = None
     expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds

@@ -36,6 +36,8 @@ class HostSurveys:
             known = before and name in before.view.withheld and before.holders[name] == survey.holders[name]
             if not known and self._may_use(host, name) and (host, name) not in self._quarantined:
                 self._report_withheld(survey, name)
+        if survey.drain:
+            run.notify("info", survey.drain)
         for name in sorted(survey.view.busy):
             run.notify("info", Why.CARD_BUSY(card=name, host=host, holder=survey.holders[name]))
 

@@ -1,30 +1,46 @@
 """Host-wide leases, and claims on what is leased. `locks.sh` does the work on the host."""
 
 import contextlib
+import getpass
 import json
+import os
 import re
 import secrets
+import socket
 import subprocess
 import threading
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from accelci.agent.wire import Message
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
 
+_T = TypeVar("_T")
+
 RecordKind = Literal["leases", "claims"]
 
 _SCRIPT = Path(__file__).with_suffix(".sh").read_text()
 _HEARTBEAT_TIMEOUT_SECONDS = 25  # longer than an agent's, so that its processes end before its lease does
-_TAG = re.compile(r"(?:leases|claims)/[0-9a-f]{12}(?:-\d+)?|quarantine/[\w.-]+:\d+")
+_TAG = re.compile(r"(?:leases|claims)/[0-9a-f]{12}(?:-\d+)?|quarantine/[\w.-]+:\d+|leases/drain")
+_DEVICE = re.compile(r"(?!ports:|lock:)[\w.-]+:\d+(?:/.*)?")
 _FIRST_PORT, _PORTS_IN_BLOCK, _BLOCKS = 20000, 64, 80  # below the ephemeral range, and the frameworks' defaults
 
 
 def new_run_tag() -> str:
     return secrets.token_hex(6)
+
+
+def user_on(host: Host) -> str:
+    """Who this process is, as the records on that host name it."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid {os.getuid()}"
+    return f"{user}@{socket.gethostname()}" if host.remote else user
 
 
 def random_port_block() -> int:
@@ -38,7 +54,7 @@ def ports_of(block: int) -> range:
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """A lease, a claim or a quarantine, as read from the lock folder."""
+    """A run, a lease, a claim, a quarantine or a drain, as read from the lock folder. Any user can write one."""
 
     kind: str
     tag: str
@@ -49,7 +65,33 @@ class Record:
     @property
     def holder(self) -> str:
         who = {key: self.note.get(key, "?") for key in ("cell", "run", "user", "pid")}
-        return "{cell} of run {run} ({user}, pid {pid})".format_map(who)
+        holder = "{cell} of run {run} ({user}, pid {pid})".format_map(who)
+        if until := self.reserved_until:
+            holder += f", until {time.strftime('%Y-%m-%d %H:%M', time.localtime(until))}: {self.note.get('reason')}"
+        return holder
+
+    @property
+    def is_run(self) -> bool:
+        return self.kind == "leases" and "-" not in self.tag
+
+    @staticmethod
+    def is_device(resource: str) -> bool:
+        return bool(_DEVICE.fullmatch(resource))
+
+    @property
+    def devices(self) -> list[str]:
+        return sorted(filter(self.is_device, self.resources))
+
+    @property
+    def reserved_until(self) -> float | None:
+        since, seconds = self.moment("since"), self.moment("for_seconds")
+        return since + seconds if since and seconds else None
+
+    def field(self, name: str, form: type[_T]) -> _T | None:
+        return value if isinstance(value := self.note.get(name), form) else None
+
+    def moment(self, name: str) -> float | None:
+        return value if isinstance(value := self.note.get(name), int | float) and 0 < value < 1e11 else None
 
 
 class RecordHolder:
@@ -139,8 +181,8 @@ class LockFolder:
             name, state, resources, *notes = [*line.split("\t"), "", ""]
             if _TAG.fullmatch(name):
                 kind, tag = name.split("/")
-                held = frozenset(resources.split())
-                alive = state == "live" or kind == "quarantine"
+                kind, held = ("drain", frozenset[str]()) if tag == "drain" else (kind, frozenset(resources.split()))
+                alive = state == "live" or kind in ("quarantine", "drain")
                 records.append(Record(kind=kind, tag=tag, alive=alive, resources=held, note=_merged(notes)))
         return records
 
@@ -154,10 +196,23 @@ class LockFolder:
     def forget(self, kind: str, tag: str) -> None:
         self._run("forget", kind, tag)
 
+    def drain(self, note: Message) -> None:
+        self._run("drain", json.dumps(note))
+
+    def add_to_run(self, tag: str, note: Message) -> bool:
+        """False where the record is another user's."""
+        return self._run("add_to_run", tag, json.dumps(note)) != b"refused\n"
+
+    def log_usage(self, entries: Collection[Message]) -> None:
+        self._run("log_usage", *map(json.dumps, entries))
+
+    def usage(self) -> list[Message]:
+        return [_merged([line]) for line in self._run("usage").decode(errors="replace").splitlines()]
+
 
 def _merged(notes: list[str]) -> Message:
     merged: Message = {}
     for note in notes:
-        with contextlib.suppress(ValueError, TypeError):
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
             merged.update(json.loads(note))
     return merged

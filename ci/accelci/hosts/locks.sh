@@ -1,9 +1,13 @@
 # The lock folder of a host. Needs only sh, coreutils and flock. docs/architecture.md gives the layout.
 #   hold KIND TAG PATIENCE BLOCK NOTE RESOURCE...   keep a record alive until told to release it
-#   survey SKIP                                     print the records, but not those whose tag starts with SKIP
+#   survey RUN                                      print the records, but not the leases and claims of that run
 #   put KIND TAG NOTE                               write a record that has no holder
 #   swap KIND TAG OLD NEW                           put NEW only if the note is OLD; an empty one means no record
 #   forget KIND TAG                                 remove a record whose holder and processes are gone
+#   drain NOTE                                      grant no lease until `forget leases drain`
+#   add_to_run TAG NOTE                             add to a run's note, which only its user and root can
+#   log_usage NOTE...                               add to the log of card use
+#   usage                                           print that log
 set -eu
 folder=${ACCELCI_LOCKS:-/var/tmp/accelci}
 port_blocks=80
@@ -58,6 +62,7 @@ hold() {
       if [ -f "$record" ] && { read -r line <"$record"; } 2>/dev/null; then taken="$taken$line "; fi
     done
     set -f
+    if [ -e leases/drain ] && [ $# -gt 0 ]; then echo refused; exit; fi
     for resource; do
       has_room "$resource" || { echo refused; exit; }
     done
@@ -70,7 +75,7 @@ hold() {
   fi
   # Locked before it is visible, so that nobody takes a new record for a dead one.
   trap 'rm -f "$kind/.$tag"' EXIT
-  exec 7>"$kind/.$tag"
+  exec 7>"$kind/.$tag" 7>>"$kind/.$tag" # `add_to_run` writes there too
   printf '%s\n%s\n' "$resources" "$note" >&7
   flock 7
   mv -T "$kind/.$tag" "$kind/$tag"
@@ -88,7 +93,7 @@ hold() {
 
 survey() {
   for record in leases/* claims/* quarantine/*; do
-    case ${record#*/} in "$1"*) continue ;; esac
+    case ${record#*/} in "$1"-*) continue ;; esac
     [ -f "$record" ] || continue
     {
       state=live
@@ -118,6 +123,37 @@ swap() {
 forget() {
   [ "$1" != quarantine ] || lock
   rm -f "$1/$2"
+}
+
+# It takes all the ports. So a release that knows no drain gets no lease either, and it never reaps a name like this.
+drain() {
+  lock
+  printf '%s\n%s\n' "$(seq -s ' ' -f ports:%g 0 $((port_blocks - 1)))" "$1" >"leases/.drain.$$"
+  mv -T "leases/.drain.$$" leases/drain
+}
+
+# Any user may have put a link or a pipe at the name.
+append() {
+  dd of="$1" oflag=append,nofollow,nonblock conv="notrunc$2" bs=1M iflag=fullblock 2>/dev/null
+}
+
+add_to_run() {
+  printf '%s\n' "$2" | append "leases/$1" ,nocreat || [ ! -e "leases/$1" ] || echo refused
+}
+
+log_usage() {
+  today=$(($(date +%s) / 86400))
+  printf '%s\n' "$@" | append "usage-$today-$(id -u)" '' || true
+  for log in usage-*-*; do
+    day=${log#usage-} day=${day%%-*}
+    case $day in '' | *[!0-9]*) ;; *) [ "$day" -gt $((today - 9)) ] || rm -f "$log" ;; esac
+  done
+}
+
+usage() {
+  for log in usage-*-*; do
+    if [ -f "$log" ] && [ ! -L "$log" ]; then cat "$log" 2>/dev/null && echo; fi
+  done
 }
 
 "$@"

@@ -51,3 +51,11 @@ def fits_beside(name: str, others: Iterable[str]) -> bool:
     """Whether a slice has room on a chip that holds these others."""
     needs = zip(*(_amounts(each, 1) for each in (name, *others)), strict=True)
     return all(sum(need) <= capacity for need, capacity in zip(needs, _amounts(name, 2), strict=True))
+
+
+def share_of_chip(name: str) -> float:
+    """By memory, for a slice."""
+    if "/" not in name:
+        return 1.0
+    need, capacity = (int(part.partition(".")[0]) for part in name.split("/")[1:3])
+    return need / max(capacity, need, 1)

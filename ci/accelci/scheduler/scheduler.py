@@ -178,7 +178,9 @@ class Scheduler:
         self._retire(step)
         host = self._hosts[step.host]
         host.off_limits = host.owed()
-        for shape, queue in self._queues.items() if step.chips.isdisjoint(host.off_limits) else ():
+        if host.view.drained or not step.chips.isdisjoint(host.off_limits):
+            return None
+        for shape, queue in self._queues.items():
             if not queue or shape.cell != step.shape.cell or shape.alone or not host.can_lock(shape):
                 continue
             for place in (place for place in self._places(shape) if place.host is host):
@@ -194,6 +196,9 @@ class Scheduler:
     def next_unit(self, worker: Worker, now: float) -> tuple[Unit, Unit | None] | None:
         """The worker's next unit and the one that will probably follow, or None where it should end."""
         queue = self._queues[worker.shape]
+        if self._hosts[worker.host].view.drained:
+            self._retire(worker)
+            return None
         unit, worker.first_unit, worker.due = worker.first_unit, None, now
         if unit is None:
             if not queue:

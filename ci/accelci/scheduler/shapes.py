@@ -8,6 +8,7 @@ from accelci.scheduler.resources import chip_of, id_of
 from accelci.vendors.topology import Topology
 
 TESTS = "tests"
+ARTIFACTS = "artifacts"  # the one step that a drained host still runs, so that nothing is lost there
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +126,7 @@ class HostView:
     busy: frozenset[str] = frozenset()  # used outside accelci, so no claim will free them
     withheld: frozenset[str] = frozenset()  # not worth waiting for
     claims: tuple[Claim, ...] = ()
+    drained: bool = False
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from accelci.scheduler.resources import chip_of, fits_beside, vendor_of
-from accelci.scheduler.shapes import Claim, HostView, Reach, Shape, Worker
+from accelci.scheduler.shapes import ARTIFACTS, Claim, HostView, Reach, Shape, Worker
 
 # A worker keeps its lease against other runs for this long, so that taking turns is not all start-up.
 _TURN_SECONDS = 2.0
@@ -180,7 +180,7 @@ class Placement:
 
     def lease(self) -> tuple[str, ...] | None:
         shape, host = self.shape, self.host
-        if not host.can_lock(shape):
+        if not host.can_lock(shape) or (host.view.drained and shape.job != ARTIFACTS):
             return None
         if shape.width == 0:
             alike = sum(not other.devices and other.shape.job == shape.job for other in host.workers.values())
@@ -193,7 +193,7 @@ class Placement:
         shape, host = self.shape, self.host
         kept = host.kept_from(shape)
         wanted = self._attainable(kept | host.view.busy)
-        if wanted is None or kept & shape.locks:
+        if wanted is None or kept & shape.locks or host.view.drained:
             return False  # no other run can make room here, and a reservation would leave cards idle
         has_nothing = starved and kept.isdisjoint(map(chip_of, self.candidates))
         can_lock, held = host.can_lock(shape), 0 if has_nothing else host.share_of(wanted.chips)

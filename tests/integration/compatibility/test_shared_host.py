@@ -9,6 +9,7 @@ import signal
 import pytest
 
 from support.backends import journal, processes_marked
+from support.owner import status
 from support.project import wait_until
 
 pytestmark = pytest.mark.slow
@@ -125,3 +126,15 @@ def test_runs_that_compete_never_hold_one_card_twice(old, new):
     for card in "0123":
         spans = sorted((float(began), float(end)) for _, _, held, began, end in holdings if card in held)
         assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(spans))
+
+
+def test_a_drain_keeps_the_earlier_release_waiting(old, new):
+    new.accelci("drain", "--wait").expect(0)
+    old.workflow({"job": {"kind": "command", "command": "touch ran"}})
+    process = old.start("run")
+    wait_until(lambda: any(event["event"] == "cell_listed" for event in journal(old.root / "reports/latest")))
+    [run] = status(new)["runs"]
+    assert "earlier release" in new.accelci("cancel", run["id"]).expect(2).output
+    assert not (old.root / "ran").exists()
+    new.accelci("drain", "--lift").expect(0)
+    old.finish(process).expect(0)

@@ -2,15 +2,11 @@
 
 import itertools
 import json
-import os
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from rig.needs import require
 from support.backends import processes_marked, wait_for_start
 from support.project import BIN, wait_until
 
@@ -77,32 +73,6 @@ def test_a_lock_folder_of_a_newer_release_is_left_alone(project):
     (project.locks / "format").write_text("2\n")
     project.workflow({"job": {"kind": "command", "command": "true"}})
     assert "has format 2" in project.accelci("run").expect(3).test("job")["message"]
-
-
-@pytest.fixture
-def other_user(project):
-    """Makes `project` reachable for another Unix user, and gives the prefix that runs accelci as that user."""
-    require(os.geteuid() == 0, "needs root, to act as a second user")
-    shared = Path(tempfile.mkdtemp())
-    shared.chmod(0o777)
-    project.root, project.locks = shared / "project", shared / "locks"
-    project.root.mkdir()
-    project.root.chmod(0o777)
-    project.env |= {"ACCELCI_LOCKS": str(project.locks)}
-    # The interpreter may lie in root's home. Reading other files changes nothing about signals or writing.
-    reads = "+dac_read_search"
-    yield [
-        "env",
-        f"HOME={shared}",
-        f"ACCELCI_STATE={shared}/state",
-        "setpriv",
-        "--reuid=65534",
-        "--regid=65534",
-        "--clear-groups",
-        f"--inh-caps={reads}",
-        f"--ambient-caps={reads}",
-    ]
-    shutil.rmtree(shared)
 
 
 @pytest.mark.root

@@ -10,6 +10,7 @@ import pytest
 from accelci.hosts import lease_processes
 from rig.ssh import USER_ID
 from support.backends import wait_for_start
+from support.owner import wait_for_runs
 from support.project import wait_until
 
 pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("ssh")]
@@ -132,3 +133,20 @@ def test_what_a_run_on_the_host_left_is_ended_before_its_card_is_used(remote):
         for each in (stray, bystander):
             each.kill()
             each.wait()
+
+
+def test_its_owner_drains_it_and_cancels_a_run_from_another_machine(remote):
+    project, [host] = remote.project, remote.remotes
+    there = "--host", host.address
+    project.workflow({"job": {"kind": "command", "command": "sleep 100"}})
+    project.accelci("drain", "--wait", *there).expect(0)
+    try:
+        process = project.start("run")
+        wait_for_runs(project, ["waiting"], *there)
+    finally:
+        project.accelci("drain", "--lift", *there).expect(0)
+    [run] = wait_for_runs(project, ["running"], *there)
+    project.accelci("cancel", run["id"], *there).expect(0)
+    project.finish(process).expect(143)
+    shell = ["shell", "--ids", host.rig.ascend_ids[-1], "--image", host.rig.image, "-c", "echo on $ACCELCI_DEVICES"]
+    assert f"on {host.rig.ascend_ids[-1]}" in project.accelci(*shell, *there).expect(0).output

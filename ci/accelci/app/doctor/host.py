@@ -14,6 +14,7 @@ from accelci.config.settings import Runner
 from accelci.errors import MachineError
 from accelci.hosts.base import Host
 from accelci.hosts.devices import devices_of, lift_command
+from accelci.hosts.drain import drain_in
 from accelci.hosts.locks import LockFolder, new_run_tag
 from accelci.model import Device
 from accelci.vendors import VENDORS
@@ -43,6 +44,8 @@ def _lock_folder(host: Host) -> Finding:
     try:
         if holder := LockFolder(host).hold("claims", new_run_tag(), (), {}):
             holder.release()
+        if drain := drain_in(LockFolder(host).survey()):
+            return Finding("problem", "lock folder", f"the host is {drain}", "`accelci drain --lift` ends that.")
     except MachineError as error:
         return Finding("problem", "lock folder", str(error))
     return Finding("ok", "lock folder", "this user can hold a record in it")

@@ -298,8 +298,9 @@ def _scratch_run(
             for number, (runner, keys) in enumerate(parts)
         )
         plan = Plan(name="doctor", file=source / "doctor", timeout=seconds, selection=Selection(), cells=cells)
-        options = Options(custom_job=CustomJob(cells[0].name, job) if job else None, low_priority=low_priority)
-        return run_plan(prepare_run(Workspace(plan.file), plan, options, "doctor"), cancellation)
+        custom = CustomJob(cells[0].name, job) if job else None
+        options = Options(about={"project": "doctor"}, custom_job=custom, low_priority=low_priority)
+        return run_plan(prepare_run(Workspace(plan.file), plan, options), cancellation)
 
 
 @contextmanager

@@ -10,16 +10,16 @@ from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.cell.feeder import TestFeeder
 from accelci.dispatch.cell.listing import TestLister
+from accelci.dispatch.cell.preparation import HostPreparation
 from accelci.dispatch.cell.selection import TestSelector, announce_scope, named
 from accelci.dispatch.cell.session import CellSession
 from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
 from accelci.dispatch.cell.tracker import TestTracker
 from accelci.dispatch.cell.workspace import Builds, build_workspaces
 from accelci.dispatch.health.budget import SECOND_CARD
-from accelci.dispatch.jobs import CustomJob, FetchArtifacts, ReadVersions, RunTests
+from accelci.dispatch.jobs import CustomJob, FetchArtifacts, RunTests
 from accelci.dispatch.messages import LeaseId
 from accelci.dispatch.state import RunState
-from accelci.dispatch.targets import Target
 from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.dispatch.worker.pool import WorkerPool, WorkerState
 from accelci.model import Attempt, NotRunReason
@@ -27,7 +27,6 @@ from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import TESTS, Unit, Worker
 from accelci.suites.base import Listing, Test
 from accelci.suites.registry import kind_of
-from accelci.vendors.requirements import requirements_of, unmet_by_versions
 
 _log = logging.getLogger(__name__)
 
@@ -46,6 +45,7 @@ class CellRunner:
         self._targets = CellTargets(run, cell)
         self.pool = WorkerPool(run, cell, self._kind, self._targets)
         self._steps = StepRunner(run, cell, self._targets, self.pool)
+        self.preparation = HostPreparation(run, cell, self._kind, self._targets, self._steps)
         self._lister = TestLister(run, cell, self._kind, self._targets, self._steps, self.pool)
         self.session = CellSession(run, cell, self._kind, self._targets)
         self._why_plain: Cause | None = None
@@ -60,9 +60,7 @@ class CellRunner:
         self._max_failures: int | None = None  # the project's own limit
         self._halted: CellStopped | None = None
         self._stopped_by_session = False
-        self._preparing = 0  # hosts that have not answered
-        self._unprepared: list[Cause] = []
-        self._draining = False  # all its tests are queued, so prewarmed processes get theirs now or never
+        self._all_queued = False  # prewarmed processes get their tests now or never
         self._phase = self._phases()
         self._until: Callable[[], object] = lambda: True
 
@@ -73,7 +71,7 @@ class CellRunner:
         try:
             announce_scope(self._run, self.cell)
             yield from self._await_failures()
-            yield from self._prepare()
+            yield from self.preparation.prepare(self._hosts)
             if not self._steps.failures:
                 yield from self._set_up()
             if not self._steps.failures and (listing := (yield from self._list_in_session())):
@@ -89,7 +87,7 @@ class CellRunner:
                     yield from self._test(selector, listing)
         except CellStopped as why:
             stopped = why
-        yield from self._drain()
+        yield from self._await_workers()
         yield from self._end_session()
         self._finish(stopped)
 
@@ -109,25 +107,6 @@ class CellRunner:
 
     def _failures_remain(self) -> bool:
         return any(other._steps.failures or (other.tracker and other.tracker.failures) for other in self._all_cells)
-
-    def _prepare(self) -> Phase[None]:
-        targets, self._preparing = self._targets, len(self._hosts)
-        for host in self._hosts:
-            self._run.send(messages.PrepareCell(self.cell, host))
-        yield lambda: not self._preparing
-        required = requirements_of(self.cell.runner, self.cell.suite)
-        if targets.by_host and any(each.toolkit or each.cann or each.neuware for each in required):
-            yield from self._steps.run(ReadVersions(), targets.by_host)
-            for host, state in [*targets.by_host.items()]:
-                assert state.toolkit
-                versions = state.toolkit.versions
-                if lack := next(filter(None, (unmet_by_versions(each, versions) for each in required)), None):
-                    self._unprepared.append(Why.HOST_UNFIT(host=host, lack=lack))
-                    targets.remove(host)
-        if not targets.by_host and not self._steps.failures:
-            raise CellStopped("machine", Why.SEVERAL(*self._unprepared) if self._unprepared else Why.NO_HOST_PREPARED())
-        for cause in self._unprepared:
-            self._run.notify("warning", Why.IN_CELL(cause, cell=self.cell.name))
 
     def _set_up(self) -> Phase[None]:
         """Waits for the cells that it needs. Then takes their artifacts, and builds."""
@@ -178,7 +157,7 @@ class CellRunner:
         yield lambda: not self.session.is_open
 
     def _run_custom_job(self, selector: TestSelector, listing: Listing, custom: CustomJob) -> Phase[None]:
-        yield from self._drain()
+        yield from self._await_workers()
         asked = self._run.plan.selection.tests
         chosen = named(listing.tests, asked)
         tests = [test for test in listing.tests if test.id in chosen] if asked else [Test(id="")]
@@ -196,14 +175,14 @@ class CellRunner:
         if self._goes_first:
             failures = selector.with_companions(selector.owed.failed, earlier=True)
             tracker.submit(dict.fromkeys(test.id for test in failures if test.id in tracker.open) or tracker.open)
-            yield from self._drain()
+            yield from self._await_workers()
             self._failures_ran = True
             if tracker.open and self._failures_remain():
                 raise CellStopped("stopped", Why.STILL_FAILS())
         due: Mapping[str, str | None] = tracker.open
         while True:
             tracker.submit(due)
-            yield from self._drain()
+            yield from self._await_workers()
             tracker.pass_over(tracker.open, "needs", Why.DEPENDENCY_CYCLE())
             if not (due := tracker.doubtful_skips.take()):
                 break
@@ -225,8 +204,8 @@ class CellRunner:
                 "artifacts", Attempt(outcome="error", message=f"no file matches the artifact {min(nowhere)}")
             )
 
-    def _drain(self) -> Phase[None]:
-        self._draining = True
+    def _await_workers(self) -> Phase[None]:
+        self._all_queued = True
         yield lambda: self.pool.idle
 
     def _finish(self, stopped: CellStopped | None) -> None:
@@ -263,7 +242,7 @@ class CellRunner:
         self._watch_controller()
         if self._halted:
             self._run.scheduler.withdraw(self.cell.name)
-            if not self.pool.states and not self._preparing:
+            if not self.pool.states and not self.preparation.under_way:
                 self.session.end(reports=tracker is not None, cut_short=bool(tracker and tracker.open))
                 if not self.session.is_open:
                     self.abandon()
@@ -271,7 +250,7 @@ class CellRunner:
         moved = False
         while not self.finished and self._until():
             moved, self._until = True, next(self._phase, self._until)
-        for worker in self.pool.prewarmed.find_successors() if self._draining else ():
+        for worker in self.pool.prewarmed.find_successors() if self._all_queued else ():
             self.start(worker)
         return moved
 
@@ -326,22 +305,6 @@ class CellRunner:
             self._run.scheduler.withdraw(self.cell.name)
 
     # What the executor reports.
-
-    def on_prepared(self, message: messages.CellPrepared) -> None:
-        self._preparing -= 1
-        result = message.result
-        if isinstance(result, Target) and message.host in self._targets.lost:
-            result = Why.HOST_LOST(host=message.host)
-        if isinstance(result, Target):
-            self._targets.add(result)
-            self._kind.suite = result.cell.suite  # with the paths of its workspace
-        elif isinstance(result, events.StepFailed):
-            self._steps.fail(result.step, result.attempt)
-        elif result:
-            _log.debug("%s cannot use %s: %s", self.cell.name, message.host, result)
-            self._targets.last_fault = result
-            self._targets.host_down |= result.kind is not Why.HOST_UNFIT
-            self._unprepared.append(result)
 
     def on_lease_message(self, message: messages.LeaseMessage) -> None:
         state = self.pool.states.get(message.lease)

@@ -90,7 +90,7 @@ class CellSession:
 
     def _start(self) -> None:
         usable = [host for host, state in self._targets.by_host.items() if state.usable]
-        host = min(usable, key=self._tries.__getitem__, default=None)
+        host = min(usable, key=lambda host: (self._tries[host], self._targets.is_drained(host)), default=None)
         if host is None or self._tries[host] == len(_START_DELAYS):
             self.lost = self.lost or self._targets.last_fault or Why.NO_HOST_PREPARED()
             self._close()
@@ -107,6 +107,7 @@ class CellSession:
             resources=frozenset(),
             delay=max(delay, _AFTER_THE_LISTING if target.queued else 0.0),
             patience=_QUEUE_SECONDS,
+            needs_ports=False,
             for_controller=True,
         )
         self._run.send(request)

@@ -64,19 +64,21 @@ class StepRunner:
         results = self._running.results
         for host in hosts:
             scheduler.submit(Unit(shape=Shape(cell=name, job=step.name, width=width, host=host)))
-        yield (
-            lambda: (
-                scheduler.idle(name) or pool.prewarmed.hold_cards or (not results and not pool.states and outdated())
-            )
-        )
+
+        def is_needless() -> bool:
+            left = [host for host in hosts if host not in results]
+            spared = results and all(map(self._targets.can_spare, left))
+            return not pool.states and bool(spared or (not results and outdated()))
+
+        yield lambda: scheduler.idle(name) or pool.prewarmed.hold_cards or is_needless()
+        scheduler.withdraw(name)
         if not results and outdated():
-            scheduler.withdraw(name)
             return results
         problems = self._targets.problems()
         for host in hosts:
             if host is not None and host not in results:
+                self._targets.host_down |= not self._targets.can_spare(host)
                 self._targets.remove(host)
-                self._targets.host_down = True
         if not self._targets.by_host or (None in hosts and not results):
             cause = Why.SEVERAL(*problems) if problems else Why.NO_HOST_FOR_STEP(step=step.name, width=width)
             raise CellStopped("machine", cause)

@@ -46,6 +46,10 @@ class CardMonitor:
         """With those that have vanished during the run."""
         return tuple(device for _, device in sorted(self._listed.items()))
 
+    @property
+    def count(self) -> int:
+        return len(self._known)
+
     def latest(self, device: Device) -> Device:
         """Logical ids move when a card vanishes."""
         return self._present.get(device.id, device) if self._has_tool else device

@@ -11,6 +11,7 @@ from typing import cast
 from accelci.agent import wire
 from accelci.backends.base import Launch, Launcher, Task, placed
 from accelci.backends.registry import Backends
+from accelci.causes import Why
 from accelci.cleanup import reaper
 from accelci.cleanup.exit_guard import ExitGuard
 from accelci.config.settings import Runner, Suite
@@ -160,7 +161,7 @@ class HostProvider(SharedProvider):
 
     def __init__(self, run: RunContext, host: Host, runners: Sequence[Runner]) -> None:
         self._run, self._host, self.name = run, host, host.name
-        self._manager = LeaseManager(host, run.tags, run.id, self._post_survey, run.post)
+        self._manager = LeaseManager(host, run, self._post_survey)
         self._backends = Backends(host, runners, run.run_folders, run.options.fork)
         self._note: wire.Message = {}  # what the reaper needs
         self._guard: ExitGuard | None = None
@@ -188,6 +189,8 @@ class HostProvider(SharedProvider):
                 self._note = self._backends.note()
                 self._guard = self._guard or reaper.guard_run(self._host, self._run.tags.run, self._note)
                 manager.open(self._note, cores)
+            if manager.drain:  # its tool may show only some of the cards now
+                raise MachineError(Why.HOST_DRAINED(host=self.name, drain=manager.drain))
             if vendor not in manager.monitors and vendor not in self._failed:
                 try:
                     manager.monitors = manager.monitors | {vendor: CardMonitor(self._host, VENDORS[vendor])}
@@ -256,7 +259,7 @@ class HostProvider(SharedProvider):
         try:
             with contextlib.ExitStack() as unless_admitted:
                 wanted = request.target, request.devices, request.resources
-                if lease := HostLease.take(self._manager, *wanted, ports=not request.for_controller):
+                if lease := HostLease.take(self._manager, *wanted, ports=request.needs_ports):
                     unless_admitted.callback(lease.release)
                     if lease.admit():
                         unless_admitted.pop_all()

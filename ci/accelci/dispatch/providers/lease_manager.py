@@ -1,38 +1,34 @@
 """A run's use of one host's lock folder: its own records, and watching those of other runs."""
 
 import contextlib
-import getpass
 import logging
 import os
-import socket
+import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 
 from accelci.agent.wire import PING_SECONDS, Message
+from accelci.causes import Why
 from accelci.cleanup.reaper import reap
 from accelci.dispatch import messages
 from accelci.dispatch.health.monitor import CardMonitor
 from accelci.dispatch.messages import HostSurveyed
-from accelci.dispatch.providers.base import Tags
+from accelci.dispatch.providers.base import RunContext
 from accelci.errors import MachineError
 from accelci.hosts.base import Host, HostLost
 from accelci.hosts.devices import quarantines_in
-from accelci.hosts.locks import LockFolder, Record, RecordHolder
-from accelci.scheduler.resources import chip_of, id_of
+from accelci.hosts.drain import Drain, drain_in
+from accelci.hosts.locks import LockFolder, Record, RecordHolder, user_on
+from accelci.hosts.usage import UsageMeter
+from accelci.scheduler.resources import chip_of, id_of, share_of_chip, vendor_of
 from accelci.scheduler.shapes import Claim, HostView
 
 _log = logging.getLogger(__name__)
 
 _SURVEY_SECONDS, _REMOTE_SURVEY_SECONDS = 0.2, 1.0
 _REAP_AGAIN_SECONDS = 10.0
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return f"uid {os.getuid()}"
+_USAGE_SECONDS = 60.0  # so much card time goes uncounted if the run is killed
 
 
 class LeaseManager:
@@ -41,19 +37,15 @@ class LeaseManager:
     Any thread may use it. What it posts during a call reaches the loop before what that thread posts next.
     """
 
-    def __init__(
-        self,
-        host: Host,
-        tags: Tags,
-        run_id: str,
-        on_survey: Callable[[HostSurveyed], None],
-        on_loss: Callable[[messages.HostLost], None],
-    ) -> None:
-        self.host, self._tags, self._on_survey, self._on_loss = host, tags, on_survey, on_loss
+    def __init__(self, host: Host, run: RunContext, on_survey: Callable[[HostSurveyed], None]) -> None:
+        self.host, self._tags, self._on_survey, self._post = host, run.tags, on_survey, run.post
+        self.drain: Drain | None = None  # at the last survey
         self.monitors: dict[str, CardMonitor] = {}  # by vendor
         self._folder = LockFolder(host)
-        user = f"{_user()}@{socket.gethostname()}" if host.remote else _user()
-        self._note: Message = {"run": run_id, "user": user, "pid": os.getpid()}
+        self._note: Message = {**run.options.about, "run": run.id, "user": user_on(host), "pid": os.getpid()}
+        self._usage, self._usage_logged = UsageMeter(), time.monotonic()
+        self._cancelled = False
+        self._busy: list[str] = []  # as its record says
         self._cores = 0
         self._run_record: RecordHolder | None = None
         self._holds: set[RecordHolder] = set()
@@ -87,6 +79,8 @@ class LeaseManager:
         self._wake.set()
         if self.is_open:
             self._watcher.join(1)
+            with contextlib.suppress(MachineError):
+                self._log_usage()
         if self._run_record and clean:
             self._run_record.release()
         elif self._run_record:
@@ -99,7 +93,7 @@ class LeaseManager:
             if self.host.remote and self._run_record and not self._run_record.alive and not self._closing.is_set():
                 raise HostLost(f"{self.host.name} was lost: it heard nothing from this run for too long")
         except HostLost as lost:
-            self._on_loss(messages.HostLost(self.host.name, lost.cause))
+            self._post(messages.HostLost(self.host.name, lost.cause))
 
     # This run's leases.
 
@@ -107,9 +101,11 @@ class LeaseManager:
         self, resources: Collection[str], cell: str, *, extends: RecordHolder | None = None, ports: bool = True
     ) -> RecordHolder | None:
         """All or nothing. `extends` is the record of the lease whose processes will use these resources too."""
-        tag, note = self._tags.new(), {**self._note, "cell": cell} | ({"extends": extends.tag} if extends else {})
-        if record := self._folder.hold("leases", tag, resources, note, ports=ports):
+        note = {**self._note, "cell": cell, "since": time.time()} | ({"extends": extends.tag} if extends else {})
+        if record := self._folder.hold("leases", self._tags.new(), resources, note, ports=ports):
             self._holds.add(record)
+            if devices := [*filter(Record.is_device, resources)]:
+                self._usage.hold(record, vendor_of(devices[0]), sum(map(share_of_chip, devices)))
         return record
 
     def admits(self, record: RecordHolder, monitor: CardMonitor, names: Sequence[str], *, static: bool) -> bool:
@@ -125,6 +121,7 @@ class LeaseManager:
 
     def give_back(self, record: RecordHolder, survivors: str | None) -> None:
         self._holds.discard(record)
+        self._usage.release(record)
         self._admitted.pop(record.tag, None)
         if survivors:
             self._stuck[record.tag] = record.resources, survivors
@@ -135,6 +132,12 @@ class LeaseManager:
             record.abandon()
             with contextlib.suppress(MachineError):
                 self._folder.forget("leases", record.tag)
+
+    def _log_usage(self) -> None:
+        self._usage_logged, entry = time.monotonic(), {"at": time.time(), "project": self._note.get("project", "?")}
+        if used := self._usage.take():
+            cards = {vendor: self.monitors[vendor].count for vendor in used}
+            self._folder.log_usage([{**entry, "vendor": v, "cards": cards[v], "seconds": s} for v, s in used.items()])
 
     def _send_heartbeats(self) -> None:
         while not self._closing.wait(PING_SECONDS):
@@ -160,7 +163,7 @@ class LeaseManager:
 
     def _refresh_monitors(self) -> None:
         while not self._closing.wait(1):
-            for monitor in self.monitors.values():
+            for monitor in () if self.drain else self.monitors.values():  # its driver may be gone for a while
                 with contextlib.suppress(MachineError):  # the next lease will meet it too, and say so
                     monitor.refresh()
 
@@ -169,12 +172,14 @@ class LeaseManager:
             while not self._closing.is_set():
                 self._write_claims()
                 self.survey()
+                if time.monotonic() > self._usage_logged + _USAGE_SECONDS:
+                    self._log_usage()
                 if self._run_record and not self._run_record.alive:
                     self.check_host()
                 self._wake.wait(_REMOTE_SURVEY_SECONDS if self.host.remote else _SURVEY_SECONDS)
                 self._wake.clear()
         except MachineError as error:
-            self._on_loss(messages.HostLost(self.host.name, error.cause))
+            self._post(messages.HostLost(self.host.name, error.cause))
         finally:
             for hold in self._posted.values():
                 hold.release()
@@ -191,8 +196,11 @@ class LeaseManager:
 
     def _look(self) -> HostSurveyed:
         records = self._folder.survey(but_run=self._tags.run)
+        self._note_drain(drain_in(records))
         for record in records:
-            if not record.alive and record.tag not in self._reaping:
+            if record.tag == self._tags.run:
+                self._obey_cancel(record)
+            elif not record.alive and record.tag not in self._reaping:
                 self._reaping.add(record.tag)
                 threading.Thread(target=self._reap, args=[record], daemon=True).start()
         holders = {name: record.holder for record in records if record.kind == "leases" for name in record.resources}
@@ -204,6 +212,9 @@ class LeaseManager:
         for monitor in self.monitors.values():
             conditions = monitor.conditions()
             busy, withheld = busy | conditions[0], withheld | conditions[1]
+        if self._run_record and self._busy != sorted(busy):
+            self._busy = sorted(busy)
+            self._run_record.add_note({"busy": self._busy})
         quarantines = quarantines_in(records)
         withheld |= {name: str(quarantine) for name, quarantine in quarantines.items()}
         claims = (_claim_in(record) for record in records if record.kind == "claims" and record.alive)
@@ -212,6 +223,7 @@ class LeaseManager:
             busy=frozenset(busy),
             withheld=frozenset(withheld),
             claims=tuple(filter(None, claims)),
+            drained=self.drain is not None,
         )
         return HostSurveyed(
             host=self.host.name,
@@ -219,7 +231,20 @@ class LeaseManager:
             view=view,
             holders=holders | busy | withheld,
             quarantined=frozenset(quarantines),
+            drain=Why.HOST_DRAINED(host=self.host.name, drain=self.drain) if self.drain else None,
+            cards_at_drain=self.drain.cards if self.drain else {},
         )
+
+    def _note_drain(self, drain: Drain | None) -> None:
+        for monitor in self.monitors.values() if self.drain and not drain else ():
+            monitor.changed_at = time.monotonic()  # the cards may be others now
+        self.drain = drain
+
+    def _obey_cancel(self, run: Record) -> None:
+        if not self._cancelled and (user := run.field("cancelled_by", str)):
+            self._cancelled = True
+            self._post(messages.Noticed("warning", Why.CANCELLED_BY(user=user, host=self.host.name)))
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def _reap(self, record: Record) -> None:
         _log.debug("%s: clearing what %s left, since its holder is dead", self.host.name, record.holder)

@@ -69,6 +69,17 @@ class CellTargets:
         self._run.scheduler.bar(self._cell.name, host)
         del self.by_host[host]
 
+    def is_drained(self, host: str) -> bool:
+        return self._run.surveys[host].view.drained
+
+    def can_spare(self, host: str | None) -> bool:
+        """Whether it is drained, and a host that is not can hold every test that it could."""
+        if host is None or host not in self.by_host:
+            return False
+        others = (each for name, each in self.by_host.items() if each.usable and not self.is_drained(name))
+        widest = max((each.target.eligible.widest for each in others), default=-1)
+        return self.is_drained(host) and self.by_host[host].target.eligible.widest <= widest
+
     def give_up(self, host: str, why: str) -> None:
         _log.debug("%s: no more workers start on %s, since %s", self._cell.name, host, why)
         self.by_host[host].usable = False

@@ -14,7 +14,7 @@ from accelci.dispatch.messages import ExitReason, HandOver, LeaseId
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.plan.cells import Cell
-from accelci.scheduler.shapes import TESTS, Shape, Worker
+from accelci.scheduler.shapes import ARTIFACTS, TESTS, Shape, Worker
 from accelci.suites.base import Kind
 from accelci.suites.session import Identity
 
@@ -172,6 +172,7 @@ class WorkerPool:
             devices=worker.devices,
             resources=worker.resources,
             delay=at.start_delay,
+            needs_ports=worker.shape.job != ARTIFACTS,
             patience=_LISTING_SECONDS if _may_be_narrower(state) else None,
         )
         self._run.send(command)

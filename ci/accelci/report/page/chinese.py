@@ -55,6 +55,8 @@ SENTENCES: dict[Why, str] = {
     Why.COUNTS_BY_ITSELF: "测试收集可能通过 {means} 自行统计设备数",
     Why.WIDER_HOST_DOWN: "不可用的主机可能有更多设备，在那里还会有 {test}",
     Why.HOST_UNFIT: "未使用主机 {host}：{lack}",
+    Why.HOST_DRAINED: "主机 {host} 正在排空，不再分配设备：{drain}",
+    Why.CANCELLED_BY: "{user} 已在 {host} 上取消本次运行",
     Why.HOST_LOST: "主机 {host} 已失联",
     Why.NO_HOST_PREPARED: "没有一台主机准备成功",
     Why.NO_HOST_FOR_STEP: "其{step}步骤需要 {width} 个设备，但没有主机满足",
