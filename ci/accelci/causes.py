@@ -112,6 +112,7 @@ class Why(str, Enum):
     TESTS_FOR_SKIPPED = "tests_for_skipped", "`tests_for` names only tests that are disabled or too wide, so all run"
     NARROW_LISTING = "narrow_listing", "{cell} is listed on {width} of {widest} devices, so it may miss tests"
     WIDER_LISTING_FAILED = "wider_listing_failed", "its collection fails where it is told of more devices"
+    LISTING_WAITS = "listing_waits", "{cell} waits for all of its runner's cards to list its tests"
     COUNTS_BY_ITSELF = "counts_by_itself", "its collection may count the devices through {means}"
     WIDER_HOST_DOWN = "wider_host_down", "a host that is down may be wider, and there it would also have {test}"
 

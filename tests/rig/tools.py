@@ -10,10 +10,11 @@ class FakeTools:
         self.path = path
         path.mkdir(parents=True, exist_ok=True)
 
-    def ascend(self, ids, health=None, processes=None, vnpus=None):
+    def ascend(self, ids, health=None, processes=None, vnpus=None, used=smi.Chip.used):
         """910B2 cards. `health` maps an id to the tool's word, `processes` an id to a pid, `vnpus` to templates."""
+        health = health or {}
         chips = [
-            smi.Chip(card=n, physical=n, logical=rank, health=(health or {}).get(n, "OK"), pids=_pids(processes, n))
+            smi.Chip(card=n, physical=n, logical=rank, health=health.get(n, "OK"), used=used, pids=_pids(processes, n))
             for rank, n in enumerate(sorted(ids))
         ]
         split = {

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import time
 from dataclasses import dataclass, field
 
@@ -28,9 +29,9 @@ class SimulatedRun:
 class Simulation:
     """A run sees what others do only after `lag`, so two can reach for one card."""
 
-    def __init__(self, runs, start_up=1.0, lag=0.2, on_decision=None):
+    def __init__(self, runs, start_up=1.0, lag=0.2, on_decision=None, drains=()):
         self.runs, self.start_up, self.lag, self.on_decision = runs, start_up, lag, on_decision
-        self.now = 0.0
+        self.now, self.drains = 0.0, drains  # each is a host, a start and an end
         self.leases = {host: {} for run in runs for host in run.reach}  # by worker, its run
         self.decisions, self.deciding_seconds = 0, 0.0
         self._agenda, self._order = [], itertools.count()
@@ -39,6 +40,8 @@ class Simulation:
     def run(self, most_events=1_000_000):
         for run in self.runs:
             self._after(run.arrives, self._arrive, run)
+            for moment in (moment for _, *span in self.drains for moment in span if moment > run.arrives):
+                self._after(moment, self._look, run)
         for _ in range(most_events):
             if not self._agenda:
                 return self
@@ -73,7 +76,10 @@ class Simulation:
                 name for worker, owner in self.leases[host].items() if owner is not run for name in worker.resources
             ]
             claims = tuple(claim for other in others for claim in other.scheduler.claims(host).values())
-            views[host] = HostView(taken=frozenset(taken), claims=claims)
+            theirs = [worker for worker, owner in self.leases[host].items() if owner is not run]
+            leased_at = {chip: worker.started for worker in reversed(theirs) for chip in worker.chips}
+            drained = any(name == host and began <= self.now < ended for name, began, ended in self.drains)
+            views[host] = HostView(taken=frozenset(taken), claims=claims, leased_at=leased_at, drained=drained)
         if force or views != self._seen[run.name]:
             self._seen[run.name] = views
             for host, view in views.items():
@@ -92,11 +98,17 @@ class Simulation:
                 self.leases[worker.host][worker] = run
                 run.scheduler.granted(worker)
                 self._after(self.start_up, self._ask, run, worker)
+        if run.scheduler.look_again < math.inf:
+            self._after(run.scheduler.look_again - self.now + 1e-6, self._look_again, run)
         if self.on_decision:
             self.on_decision(self, run)
         for other in self.runs:
             if other is not run and other.present:
                 self._after(self.lag, self._look, other)
+
+    def _look_again(self, run):
+        if run.scheduler.look_again <= self.now:
+            self._decide(run)
 
     def _conflicts(self, worker, run):
         """Only with other runs, so that a scheduler's clash with itself is not covered up."""

@@ -53,7 +53,8 @@ class Loop:
         if not self._closing:
             self._deliver(message)
             halted = self._check_limits()
-            if halted or run.scheduler.changed or run.failures > failures or not isinstance(message, _ROUTINE):
+            due = run.scheduler.changed or run.scheduler.look_again <= run.clock.time()
+            if halted or due or run.failures > failures or not isinstance(message, _ROUTINE):
                 self._advance()
         elif isinstance(message, messages.ProvidersClosed) or self._cancelled_for(_CLOSING_SECONDS):
             run.emit(events.RunFinished(signal=self._cancel.signal if self._cancel else None))

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from accelci.scheduler.resources import chip_of
 from accelci.scheduler.shapes import TESTS, Claim, Decision, HostView, Reach, Shape, Unit, Worker
-from accelci.scheduler.sharing import HostState, Placement
+from accelci.scheduler.sharing import HostState, Placement, Room
 
-_FILLED_SHARE = 0.5  # of a worker's time left that one unit may take, since either estimate can be wrong
+_LOOK_AGAIN_SECONDS = 0.5  # while cards are kept free, since a wait that lasts can be filled
 
 
 class UnitQueue:
@@ -47,16 +47,16 @@ class UnitQueue:
             self._promised[worker] = self._units.popleft()
         return self._promised.get(worker) or next(iter(self._promised.values()), None)
 
-    def promise_within(self, worker: int, seconds: float) -> bool:
-        """Promises, in place of any other, the first unit that is known to take less. Returns whether there is one."""
+    def promise_within(self, worker: int, room: Room) -> bool:
+        """Promises, in place of any other, the first unit that fits. Returns whether there is one."""
         self.forget(worker)
         for unit in self._units:
-            if unit.timed and unit.seconds < seconds:
+            if room.fits(unit):
                 self._units.remove(unit)
                 self._promised[worker] = unit
                 return True
         for other, unit in self._promised.items():
-            if unit.timed and unit.seconds < seconds:
+            if room.fits(unit):
                 self._promised[worker] = self._promised.pop(other)
                 return True
         return False
@@ -78,6 +78,7 @@ class Scheduler:
 
     def __init__(self, run: str, *, low_priority: bool = False) -> None:
         self.changed = True  # whether `decide` may have something new to say
+        self.look_again = math.inf  # when it may have, although nothing has changed
         self._run = run
         self._low_priority = low_priority
         self._hosts: dict[str, HostState] = {}
@@ -141,6 +142,7 @@ class Scheduler:
         self.changed = True
         host = self._hosts[worker.host]
         del host.workers[worker.id]
+        host.start_up = worker.start_up or host.start_up
         host.refresh()
         self._workers[worker.shape.cell].remove(worker)
         if worker.first_unit:
@@ -169,6 +171,13 @@ class Scheduler:
     def is_shared(self, name: str) -> bool:
         return bool(self._hosts[name].view.taken)
 
+    def is_in_use(self, name: str, reach: Reach) -> bool:
+        """Whether any of those devices is running tests, or another run holds or wants it."""
+        host = self._hosts[name]
+        ours = (chip for worker in host.workers.values() if worker.shape.job == TESTS for chip in worker.chips)
+        wanted = (chip for claim in host.view.claims if host.owes(claim) for chip in claim.candidates)
+        return not {*ours, *wanted, *map(chip_of, host.view.taken)}.isdisjoint(reach.devices)
+
     def unscheduled(self, shape: Shape, host: str, now: float) -> Worker:
         """A worker that holds no device, and that the scheduler does not count."""
         return Worker(id=next(self._ids), shape=shape, host=host, devices=(), started=now, first_unit=None)
@@ -195,7 +204,7 @@ class Scheduler:
 
     def next_unit(self, worker: Worker, now: float) -> tuple[Unit, Unit | None] | None:
         """The worker's next unit and the one that will probably follow, or None where it should end."""
-        queue = self._queues[worker.shape]
+        queue, worker.ordered = self._queues[worker.shape], math.inf
         if self._hosts[worker.host].view.drained:
             self._retire(worker)
             return None
@@ -203,14 +212,15 @@ class Scheduler:
         if unit is None:
             if not queue:
                 self._take_back_one(worker.shape)
-            room = self._hosts[worker.host].time_left(worker, now) * _FILLED_SHARE
-            worker.filling = room < math.inf
-            if not queue or not room or (worker.filling and not queue.promise_within(worker.id, room)):
+            room = self._hosts[worker.host].room_for(worker, now)
+            worker.filling = room.seconds < math.inf
+            if not queue or not room.seconds or (worker.filling and not queue.promise_within(worker.id, room)):
                 self._retire(worker)
                 return None
             unit = queue.take(worker.id)
             if worker.filling:
-                queue.promise_within(worker.id, room - unit.seconds * _FILLED_SHARE)
+                queue.promise_within(worker.id, room._replace(seconds=room.seconds - unit.seconds / 2))
+        worker.ordered = now
         worker.due += unit.seconds if unit.timed else 0.0
         return unit, queue.promise(worker.id)
 
@@ -263,6 +273,10 @@ class Scheduler:
             decision.start += self._start_up_to(math.inf, shape, now)
             if self._queues[shape] and self._staying[shape]:
                 self._wait(shape, now, starved=False)
+        keeps_cards = bool(waiting) and any(host.free(host.off_limits) for host in self._hosts.values())
+        self.look_again = now + _LOOK_AGAIN_SECONDS if keeps_cards else math.inf
+        for shape in waiting if keeps_cards else ():
+            decision.start += self._fill_waits(shape, now)
         for host in self._hosts.values():
             host.forget_met_claims()
 
@@ -319,8 +333,18 @@ class Scheduler:
                 started.append(self._start(shape, place.host, devices, now))
         return started
 
-    def _start(self, shape: Shape, host: HostState, devices: tuple[str, ...], now: float) -> Worker:
-        number = next(self._ids)
+    def _fill_waits(self, shape: Shape, now: float) -> list[Worker]:
+        started, queue = list[Worker](), self._queues[shape]
+        for place in self._places(shape):
+            while queue and self._may_start(shape) and (found := place.lease_to_fill(now)):
+                if not queue.promise_within(number := next(self._ids), found[1]):
+                    break
+                started.append(self._start(shape, place.host, found[0], now, number))
+                started[-1].only_fills = True
+        return started
+
+    def _start(self, shape: Shape, host: HostState, devices: tuple[str, ...], now: float, number: int = 0) -> Worker:
+        number = number or next(self._ids)
         first = self._queues[shape].take(number)
         worker = Worker(id=number, shape=shape, host=host.name, devices=devices, started=now, first_unit=first)
         host.workers[number] = worker

@@ -1,6 +1,7 @@
 """The scheduler's words. Devices, slices and locks go by the names of `resources`."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -79,8 +80,10 @@ class Worker:
     granted: bool = False
     pending: bool = False  # a cluster has yet to place it, which may take long
     start_up: float | None = None  # the seconds until its first test began
+    ordered: float = math.inf  # when it got the unit that it is running
     due: float = 0.0  # when its unit should end, where history tells
     filling: bool = False  # it must make way soon, and only uses the time until then
+    only_fills: bool = False  # it was started for that, so it has no turn of its own
     retiring: bool = False
 
     @cached_property
@@ -126,6 +129,7 @@ class HostView:
     busy: frozenset[str] = frozenset()  # used outside accelci, so no claim will free them
     withheld: frozenset[str] = frozenset()  # not worth waiting for
     claims: tuple[Claim, ...] = ()
+    leased_at: Mapping[str, float] = field(default_factory=dict)  # by chip, where its holder tells
     drained: bool = False
 
 

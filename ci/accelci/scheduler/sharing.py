@@ -7,13 +7,27 @@ holds a lease, so there is no deadlock; the oldest claim of a run that has nothi
 import math
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from accelci.scheduler.resources import chip_of, fits_beside, vendor_of
-from accelci.scheduler.shapes import ARTIFACTS, Claim, HostView, Reach, Shape, Worker
+from accelci.scheduler.shapes import ARTIFACTS, Claim, HostView, Reach, Shape, Unit, Worker
 
 # A worker keeps its lease against other runs for this long, so that taking turns is not all start-up.
 _TURN_SECONDS = 2.0
 _TURN_START_UPS = 5
+_LONG_SECONDS = 2.0  # work that has lasted so long is expected to last about as long again
+_LONG_START_UPS = 4
+_FILLED_SHARE = 0.5  # of a known wait that one unit may take, since either estimate can be wrong
+
+
+class Room(NamedTuple):
+    """How long a unit may take, so that it delays no lease that goes before it."""
+
+    seconds: float
+    guessed: bool = False  # the wait has no known end, so a unit needs no known length either
+
+    def fits(self, unit: Unit) -> bool:
+        return unit.seconds < self.seconds and (unit.timed or self.guessed)
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,14 @@ class Reservation:
     shape: Shape
     chips: frozenset[str]
     count: int
+
+
+class _Wish(NamedTuple):
+    """Our reservation, or another run's claim."""
+
+    chips: frozenset[str]
+    needed: int
+    since: float
 
 
 @dataclass(kw_only=True, eq=False)
@@ -38,6 +60,8 @@ class HostState:
     claims: dict[Shape, Claim] = field(default_factory=dict)  # our own
     in_line: dict[Shape, Claim] = field(default_factory=dict)  # they keep their place between decisions
     reservations: list[Reservation] = field(default_factory=list)
+    start_up: float = 0.0  # of our latest worker that has had one
+    reserved_since: dict[Shape, float] = field(default_factory=dict)
     off_limits: set[str] = field(default_factory=set)  # during one decision
     held: set[str] = field(default_factory=set)  # the chips that our workers are on
     _unfree: set[str] = field(default_factory=set)
@@ -87,19 +111,22 @@ class HostState:
 
     def forget_met_claims(self) -> None:
         """A lease that is not granted yet may still be refused."""
+        self.reserved_since = {wanted.shape: self.reserved_since[wanted.shape] for wanted in self.reservations}
         if self.in_line and all(worker.granted for worker in self.workers.values()):
             self.in_line = {shape: claim for shape, claim in self.in_line.items() if shape in self.claims}
 
     def spend_turn(self, worker: Worker) -> None:
         """Also that of another shape whose cards it took, or one old claim would win them again and again."""
-        kept = ((shape, claim) for shape, claim in self.in_line.items() if claim.candidates.isdisjoint(worker.chips))
+        taken = frozenset() if worker.only_fills else worker.chips
+        kept = ((shape, claim) for shape, claim in self.in_line.items() if claim.candidates.isdisjoint(taken))
         self.in_line = {shape: claim for shape, claim in kept if shape != worker.shape}
 
-    def reserve(self, wanted: Reservation) -> bool:
+    def reserve(self, wanted: Reservation, now: float) -> bool:
         """Returns False where some of the chips are reserved already."""
         if any(wanted.chips & other.chips for other in self.reservations):
             return False
         self.reservations.append(wanted)
+        self.reserved_since.setdefault(wanted.shape, now)
         self.off_limits |= wanted.chips | wanted.shape.locks
         return True
 
@@ -123,30 +150,71 @@ class HostState:
             return True
         return claim.count > 0 and self.share_of(claim.candidates) + free - claim.count >= claim.held + claim.count
 
-    def owed(self) -> set[str]:
+    def owed(self, claims: Iterable[Claim] | None = None) -> set[str]:
         """The chips and locks that we must leave to other runs."""
         owed: set[str] = set()
-        for claim in filter(self.owes, self.view.claims):
+        for claim in filter(self.owes, self.view.claims) if claims is None else claims:
             free = self.free(sorted(claim.candidates - owed))
             # Until enough are free, a new slice on any of the others would only keep the claim waiting.
             owed.update(free[: claim.count] if len(free) >= claim.count else claim.candidates, claim.locks)
         return owed
 
-    def time_left(self, worker: Worker, now: float) -> float:
-        """How long the worker can stay without delaying a lease that goes before it."""
+    def room_for(self, worker: Worker, now: float) -> Room:
+        """For its next unit."""
         if not self.view.withheld.isdisjoint(worker.chips):
-            return 0.0
-        wishes = [(wanted.chips, wanted.count) for wanted in self.reservations if wanted.shape.rank > worker.shape.rank]
-        had_its_turn = now - worker.started >= max(_TURN_SECONDS, _TURN_START_UPS * (worker.start_up or 0.0))
+            return Room(0.0)
+        wishes = self._reserved(above=worker.shape)
+        turn = 0.0 if worker.only_fills else max(_TURN_SECONDS, _TURN_START_UPS * (worker.start_up or 0.0))
         for claim in self.view.claims:
             outranked = self.low_priority > claim.low_priority
-            if (had_its_turn or outranked) and self.owes(claim):
+            if (now - worker.started >= turn or outranked) and self.owes(claim):
                 in_the_way = self._stands_in_the_way(worker, claim.candidates, claim.count)
                 if claim.locks & worker.shape.locks or (outranked and in_the_way):
-                    return 0.0
-                wishes.append((claim.candidates, claim.count))
-        waits = (self._time_to_free(*wish, now) for wish in wishes if self._stands_in_the_way(worker, *wish))
-        return min(waits, default=math.inf)
+                    return Room(0.0)
+                wishes.append(_Wish(claim.candidates, claim.count, claim.since))
+        wishes = [wish for wish in wishes if self._stands_in_the_way(worker, wish.chips, wish.needed)]
+        rooms = (
+            Room(known * _FILLED_SHARE)
+            if (known := self._time_to_free(wish.chips, wish.needed, now))
+            else Room(self._held_up(wish, now, by_others=worker.started > wish.since), guessed=True)
+            for wish in wishes
+        )
+        return min(rooms, default=Room(math.inf))
+
+    def room_by_chip(self, shape: Shape, now: float) -> dict[str, float]:
+        """For a new worker, on the chips that are kept free for other leases."""
+        claims = [*filter(self.owes, self.view.claims)]
+        wishes = [*self._reserved(above=shape), *(_Wish(each.candidates, each.count, each.since) for each in claims)]
+        waits = {wish: self._held_up(wish, now, by_others=True) for wish in wishes}
+        waits_for_nothing = (
+            claim
+            for claim in claims
+            if self.low_priority > claim.low_priority or not waits[_Wish(claim.candidates, claim.count, claim.since)]
+        )
+        rooms = dict.fromkeys(self.owed(waits_for_nothing), 0.0)
+        for wish in (wish for wish in wishes if waits[wish] or wish in self._reserved(above=shape)):
+            rooms |= {chip: min(waits[wish], rooms.get(chip, math.inf)) for chip in wish.chips}
+        return rooms
+
+    def _reserved(self, above: Shape) -> list[_Wish]:
+        wanted = (each for each in self.reservations if each.shape.rank > above.rank)
+        return [_Wish(each.chips, each.count, self.reserved_since[each.shape]) for each in wanted]
+
+    def _held_up(self, wish: _Wish, now: float, *, by_others: bool) -> float:
+        """For how long the work has lasted that the lease must wait for in any case; 0 unless that is long.
+
+        Only work that is older than the wish counts, so what fills the wait cannot prolong it for ever. An old worker
+        must not count other runs' leases, or two of them would each stay for the other.
+        """
+        older = (chip for chip, at in self.view.leased_at.items() if by_others and at < wish.since)
+        lasted = dict.fromkeys(older, now - wish.since)
+        for worker in (worker for worker in self.workers.values() if worker.ordered < wish.since):
+            known_end = worker.due - now if worker.due > now else math.inf
+            lasted |= dict.fromkeys(worker.chips, min(now - worker.ordered, known_end))
+        longest = sorted(lasted.get(chip, 0.0) for chip in wish.chips)[: wish.needed]
+        start_up = max([self.start_up, *(worker.start_up or 0.0 for worker in self.workers.values())])
+        is_long = longest and longest[-1] >= max(_LONG_SECONDS, _LONG_START_UPS * start_up)
+        return longest[-1] if is_long else 0.0
 
     def _time_to_free(self, chips: frozenset[str], count: int, now: float) -> float:
         """At the least. A chip whose work has no known end may be free at any moment."""
@@ -188,6 +256,17 @@ class Placement:
         free = [device for device in host.free(self.candidates) if chip_of(device) not in host.off_limits]
         return self.reach.choose(free, shape.width) if free else None
 
+    def lease_to_fill(self, now: float) -> tuple[tuple[str, ...], Room] | None:
+        """On chips that are kept for a lease which cannot start yet."""
+        shape, host = self.shape, self.host
+        if not shape.width or shape.locks or not host.off_limits or host.view.drained:
+            return None
+        rooms = host.room_by_chip(shape, now)
+        devices = self.reach.choose(
+            [each for each in host.free(self.candidates) if rooms.get(chip_of(each))], shape.width
+        )
+        return (devices, Room(min(rooms[chip_of(device)] for device in devices), guessed=True)) if devices else None
+
     def wait(self, now: float, *, starved: bool) -> bool:
         """Claims what other runs hold. A shape with no worker at all also reserves cards: returns whether it does."""
         shape, host = self.shape, self.host
@@ -202,7 +281,7 @@ class Placement:
             return False
         if host.low_priority or not has_nothing:  # other runs may never make way
             wanted = self._attainable(kept.union(host.view.busy, map(chip_of, host.view.taken)), host.off_limits)
-        return wanted is not None and host.reserve(wanted)
+        return wanted is not None and host.reserve(wanted, now)
 
     def _attainable(self, beyond: set[str], owed: Container[str] = ()) -> Reservation | None:
         candidates = [name for name in self.candidates if chip_of(name) not in owed]

@@ -76,7 +76,7 @@ class LeaseContext:
     width: int
     ports: range
     sees_host: bool = True  # whether its processes can see the cards of other leases
-    check_cards: Callable[[], None] = lambda: None  # raises MachineError where `env` no longer names the lease's cards
+    check_cards: Callable[[], None] = lambda: None  # waits until they are clean. Raises MachineError if they have moved
     image_path: str = ""  # the part of `PYTHONPATH` that the image sets
     prewarmed: Any = field(init=False, default=None)  # the kind's record of the process that waits for tests
 
@@ -209,7 +209,7 @@ class Kind(ABC):
         """None where it failed, after telling `context.record` why."""
         return self.known()
 
-    def list_as_wider(self, context: LeaseContext, width: int) -> Listing | Cause:
+    def list_as_wider(self, context: LeaseContext, width: int, *, beyond_doubt: bool) -> Listing | Cause:
         """What a lease of that width would list, or why this one cannot tell. It reports no failure."""
         raise NotImplementedError
 

@@ -147,7 +147,15 @@ class Ascend(Vendor):
     faults = _FAULTS
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
+        return self.discover_again(machine, ())
+
+    def discover_again(self, machine: Machine, known: Sequence[Device]) -> tuple[Device, ...]:
         chips = read_tool(machine, ["npu-smi", "info"], read_info, _ADVICE)
+        before = {(device.card, device.chip): device for device in known if not device.sick}
+        # Ids move only as a chip goes, comes or fails.
+        if len(chips) == len(known) and all(chip.address in before and not _is_sick(chip) for chip in chips):
+            again = (_device(chip, before[chip.address].id, before[chip.address].logical_id) for chip in chips)
+            return tuple(sorted(again, key=lambda device: device.id))
         if any(chip.logical_id is None for chip in chips):
             mapped = read_tool(machine, ["npu-smi", "info", "-m"], read_map, _ADVICE)
             chips = [_with_mapped_ids(chip, mapped) for chip in chips]

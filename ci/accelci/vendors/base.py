@@ -145,6 +145,10 @@ class Vendor(ABC):
     def log_variables(self, folder: str) -> dict[str, str]:
         return {}
 
+    def discover_again(self, machine: Machine, known: Sequence[Device]) -> Sequence[Device]:
+        """`known` are those of the last reading, if any. They may save a call of the tool."""
+        return self.discover(machine)
+
     def driver_version(self, machine: Machine, devices: Sequence[Device] = ()) -> str | None:
         """`devices` are those from `discover`."""
         return next((device.driver for device in devices if device.driver), None)

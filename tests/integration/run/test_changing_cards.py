@@ -1,6 +1,7 @@
 """Cards that vanish or get a stranger while a run holds them, on `local`, where a process sees the whole host."""
 
 import subprocess
+import time
 
 import pytest
 
@@ -65,3 +66,21 @@ def test_a_tests_own_process_is_no_stranger(host, fake_tools):
     run = change_under_first_test(host, lambda: fake_tools.ascend([0, 1, 2], processes={0: int(pid.read_text())}))
     assert attempts(run.expect(1), "test_it") == [("failed", [0])]
     assert run.log("test_next").strip() == pid.read_text()
+
+
+@pytest.mark.parametrize(
+    ("cards", "keys"),
+    [([0], {"isolate": "test"}), ([0, 1], {"widths": {"test_it": 2}})],
+    ids=["one lease", "two leases"],
+)
+def test_a_new_process_waits_until_the_driver_has_freed_the_memory(host, fake_tools, cards, keys):
+    checks = "assert '60000' not in __import__('subprocess').getoutput('npu-smi info')"
+    host.pytest_suite(f"{WAITS}def test_it(): wait()\ndef test_next(): {checks}", {"devices": cards}, **keys)
+    process = host.start("run")
+    wait_until((host.root / "began").exists)
+    fake_tools.ascend([0, 1, 2], used=60000)
+    host.write("go", "")
+    time.sleep(3)
+    fake_tools.ascend([0, 1, 2])
+    run = host.finish(process).expect(0)
+    assert (len(attempts(run, "test_next")), "busy" in run.output) == (1, False)

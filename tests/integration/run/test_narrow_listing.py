@@ -1,6 +1,9 @@
-"""A card that cannot be leased hides no test from the listing."""
+"""A card that cannot be leased now hides no test from the listing."""
 
 import pytest
+
+from support.backends import wait_for_start
+from support.owner import HOLDS, wait_for_runs
 
 TESTS = """
 import os, subprocess, pytest
@@ -87,3 +90,41 @@ def test_a_suite_that_the_other_cards_can_run_passes(host):
 def test_a_file_that_cannot_be_imported_at_any_width_is_the_only_finding(host):
     host.pytest_suite("import nothing")
     assert [*host.accelci("run").expect(1).outcomes().values()] == ["error"]
+
+
+def beside_another_run(host):
+    host.accelci("quarantine", 3, "--vendor", "ascend", "--lift").expect(0)
+    host.workflow({"job": HOLDS | {"devices": 1}}, file="other.yaml")
+    other = host.start("run", "other.yaml", "--out", "other")
+    wait_for_start(host, "job", "other")
+    return other
+
+
+def test_narrow_tests_run_beside_another_runs_test_while_the_wide_one_waits(host):
+    other = beside_another_run(host)
+    host.pytest_suite(TESTS.format(count="import torch_npu; N = torch_npu.npu.device_count()"))
+    process = host.start("run")
+    for test in ("test_world[1]", "test_world[2]"):
+        wait_for_start(host, test)
+    host.write("go", "")
+    host.finish(other).expect(0)
+    assert host.finish(process).expect(1).outcomes()["test_world[4]"] == "failed"
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        "N = int(subprocess.getoutput('printenv ACCELCI_DEVICE_COUNT'))",
+        "import ctypes; f = ctypes.CDLL(None).getenv; f.restype = ctypes.c_char_p; N = int(f(b'ACCELCI_DEVICE_COUNT'))",
+    ],
+    ids=["command", "library"],
+)
+def test_a_collection_that_may_count_unseen_waits_for_all_cards(host, count):
+    other = beside_another_run(host)
+    host.pytest_suite(TESTS.format(count=count))
+    process = host.start("run")
+    wait_for_runs(host, ["running", "waiting"])
+    host.write("go", "")
+    host.finish(other).expect(0)
+    run = host.finish(process).expect(1)
+    assert (run.outcomes()["test_world[4]"], "waits for all" in run.output) == ("failed", True)

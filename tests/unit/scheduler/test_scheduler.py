@@ -64,7 +64,9 @@ def test_every_unit_runs_once_on_a_lease_that_breaks_no_rule(seed):
     rng = random.Random(seed)
     hosts, (topology, allowed) = ["one", "two"][: rng.randint(1, 2)], rng.choice(WIRINGS)
     runs = [random_run(rng, name, hosts, topology) for name in "ABC"[: rng.randint(1, 3)]]
-    simulation = Simulation(runs, start_up=rng.choice([0.1, 1, 5]), on_decision=check_holders).run()
+    start_up, drained = rng.choice([0.1, 1, 5]), rng.uniform(0, 30)
+    drains = [(hosts[0], drained, drained + 20)] * rng.randint(0, 1)
+    simulation = Simulation(runs, start_up=start_up, on_decision=check_holders, drains=drains).run()
     assert not any(simulation.leases.values())
     for run in runs:
         assert Counter([unit for unit, *_ in run.done] + run.unplaceable) == Counter(list(run.units))
@@ -74,6 +76,7 @@ def test_every_unit_runs_once_on_a_lease_that_breaks_no_rule(seed):
             assert not any(map(allowed, wide_enough))
         for unit, worker, began, ended in run.done:
             assert worker.shape == unit.shape
+            assert not any(host == worker.host and start < began < end for host, start, end in drains)
             assert len(worker.devices) >= unit.shape.width
             assert allowed([id_of(device) for device in worker.devices])
             assert unit.shape.width == 1 or not any("/" in device for device in worker.devices)
@@ -144,18 +147,32 @@ def test_two_runs_with_even_shares_stop_taking_turns(topology):
     assert not [worker for run in runs for _, worker, *_ in run.done if 20 < worker.started < 200]
 
 
-@pytest.mark.parametrize(
-    ("timed", "low_priority", "filled"), [(True, False, True), (False, False, False), (True, True, False)]
-)
-def test_short_tests_of_known_length_fill_the_cards_that_a_wide_lease_waits_for(timed, low_priority, filled):
+@pytest.mark.parametrize(("timed", "low_priority"), [(True, False), (False, False), (True, True)])
+def test_short_tests_fill_the_cards_that_a_wide_lease_waits_for(timed, low_priority):
     reach, shape = {"one": Reach(CARDS)}, Shape(cell="cell", width=1)
     lengths = [100, *[5] * 7, *[60] * 7, *[2] * 1000]
-    work = {Unit(shape=shape, seconds=seconds, timed=timed): seconds for seconds in lengths}
+    work = {Unit(shape=shape, seconds=seconds if timed else 1, timed=timed): seconds for seconds in lengths}
     narrow = SimulatedRun("A", work, reach, low_priority=low_priority)
     wide = SimulatedRun("B", units(1, 8), reach, arrives=3)
     Simulation([narrow, wide]).run()
-    assert wide.done[0][2] < 103
-    assert sum(began <= 90 < ended for _, _, began, ended in narrow.done) == (8 if filled else 1)
+    assert wide.done[0][2] < (103 if timed else 106)
+    assert sum(began <= 90 < ended for _, _, began, ended in narrow.done) == (1 if low_priority else 8)
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_any_run_fills_the_wait_of_a_wide_lease_and_delays_it_by_one_test_at_most(seed):
+    rng, reach = random.Random(seed), {"one": Reach(CARDS)}
+    long, wide_at = SimulatedRun("L", units(1, 1, 100), reach), rng.uniform(5, 20)
+    narrow = [
+        SimulatedRun(name, units(1000, 1, rng.uniform(1, 3)), reach, arrives=rng.uniform(1, 30))
+        for name in "ABC"[: rng.randint(1, 3)]
+    ]
+    own = units(300, 1, 2) if rng.random() < 0.5 else {}
+    wide = SimulatedRun("W", units(1, 8) | own, reach, arrives=wide_at)
+    Simulation([long, *narrow, wide]).run()
+    assert next(began for unit, _, began, _ in wide.done if unit.shape.width == 8) < 110
+    spans = [(began, ended) for run in (*narrow, wide) for _, _, began, ended in run.done]
+    assert sum(max(0, min(ended, 100) - max(began, 40)) for began, ended in spans) > 0.8 * 7 * 60
 
 
 @pytest.mark.parametrize("narrow_runs", [1, 2, 3])

@@ -6,17 +6,21 @@ It changes only what Python is told. The driver still shows the process its own 
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
+import mmap
 import os
 import re
 import sys
 import traceback
 from multiprocessing.process import BaseProcess
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 _NO_SUCH_CARD = 1000  # a driver ends its list at such an id, in case a child is given the variable
 _COUNTERS = (
     *((f"torch.{name}", "device_count") for name in ("accelerator", "cuda", "mlu", "npu")),
+    ("torch._C", "_cuda_getDeviceCount"),
+    ("torch_npu._C", "_npu_getDeviceCount"),
     ("torch_mlu.mlu", "device_count"),
     ("torch_npu.npu", "device_count"),
     ("paddle.base.core", "get_cuda_device_count"),
@@ -42,7 +46,32 @@ _COMMANDS = ("subprocess.Popen", "os.system")
 _ASKS_DRIVER = r"device_count"
 _SCRIPT = re.compile(r"[\w./-]+\.(?:py|sh)\b")  # it may ask anything
 _ASKS_TOOL = r"npu-smi|cnmon|nvidia-smi"  # in a container, it shows only that one's cards
+_COUNTING_SYMBOLS = (b"GetDeviceCount", b"DeviceGetCount", b"device_count", b"VISIBLE_DEVICES")
+_COUNTING_CALL = re.compile(r"(?i)count|_num|getenv")
 _CARD_NODE = re.compile(r"/dev/?$|/dev/(?:davinci|nvidia|cambricon_dev)\d")
+
+
+def _in_framework() -> bool:
+    names = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(map(_FRAMEWORK.match, names))
+
+
+def _own_libraries() -> Iterator[str]:
+    """The native code that is loaded, apart from that of Python, the frameworks and the system."""
+    for name, module in [*sys.modules.items()]:
+        file = str(vars(module).get("__file__")) if isinstance(module, type(os)) else ""
+        if file.endswith(".so") and "/lib-dynload/" not in file and not _FRAMEWORK.match(name):
+            yield file
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        files = {line.rstrip("\n").split(None, 5)[-1] for line in maps if " r-xp " in line}
+    yield from (file for file in files if file.startswith(os.environ["ACCELCI_SOURCE"]) and "-packages/" not in file)
+
+
+def _can_count(library: str) -> bool:
+    with contextlib.suppress(OSError, ValueError), open(library, "rb") as file:
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return any(content.find(symbol) >= 0 for symbol in _COUNTING_SYMBOLS)
+    return False
 
 
 def _called_by_project() -> bool:
@@ -62,6 +91,7 @@ class FullWidth:
     def __init__(self, width: int, variables: list[str], sees_host: bool) -> None:
         """`variables` are those that list the lease's cards."""
         self.unanswered: str | None = None
+        self._unknown_call: str | None = None
         self._width, self._held = width, int(os.environ["ACCELCI_DEVICE_COUNT"])
         self._asks = re.compile(_ASKS_DRIVER if sees_host else f"{_ASKS_DRIVER}|{_ASKS_TOOL}")
         self._sees_host, self._stat = sees_host, os.stat
@@ -75,6 +105,12 @@ class FullWidth:
         BaseProcess.start = lambda process: self._noting_child(process)  # type: ignore[method-assign,assignment]
         self._import, builtins.__import__ = builtins.__import__, self._import_and_answer
         sys.addaudithook(self._note_question)
+
+    def may_count(self) -> str | None:
+        """What it has run or loaded that could count the devices unseen."""
+        return self._unknown_call or next(
+            (os.path.basename(each) for each in _own_libraries() if _can_count(each)), None
+        )
 
     def _import_and_answer(self, *args: Any, **options: Any) -> Any:
         imported = self._import(*args, **options)
@@ -100,9 +136,13 @@ class FullWidth:
 
     def _note_question(self, event: str, args: tuple[Any, ...]) -> None:
         if event in _COMMANDS:
-            command = repr(args[:2])
-            if found := self._asks.search(command) or (_called_by_project() and _SCRIPT.search(command)):
+            command, own = repr(args[:2]), _called_by_project()
+            if found := self._asks.search(command) or (own and _SCRIPT.search(command)):
                 self.unanswered = found[0]
+            elif own and not re.match(r"\(('/bin/sh', \['/bin/sh', '-c', |b)?'git\b", command):
+                self._unknown_call = "a command"
+        elif event == "ctypes.dlsym" and _COUNTING_CALL.search(str(args[1])) and not _in_framework():
+            self._unknown_call = str(args[1])
         elif event in ("os.listdir", "os.scandir") and not self._sees_host:
             self._note_node(args[0])
 

@@ -201,7 +201,8 @@ class _Worker:
             for item, group in groups.names.items():
                 tests[self._ids[item]].update(group=group, widens=True)
             said.update(dropped=self._dropped, why_plain=groups.why_plain())
-            said["unanswered"] = _FULL_WIDTH and _FULL_WIDTH.unanswered
+            if _FULL_WIDTH:
+                said.update(unanswered=_FULL_WIDTH.unanswered, may_count=_FULL_WIDTH.may_count())
         self._agent.send_with_output({**said, "events": self._member.take_events()})
 
     # Running.

@@ -1,6 +1,6 @@
 """Listing a cell's tests. What pytest collects can depend on the devices, so a narrow listing must prove itself."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import TypeVar
 
 from accelci import events
@@ -41,10 +41,20 @@ class TestLister:
         return (yield from self._steps.run(ListTests(), [None], shown=shown))[None]
 
     def _list_on_cards(self) -> Phase[Listing | None]:
-        targets = self._targets
+        targets, may_be_narrow = self._targets, True
+
+        def is_needless_wait() -> bool:
+            return may_be_narrow and self._is_in_use()
+
         while targets.listing_width() == targets.widest and not targets.host_down:
-            if listings := (yield from self._run_step(ListTests())):
-                return listings[None]
+            if not is_needless_wait():
+                if listings := (yield from self._run_step(ListTests(), unless=is_needless_wait)):
+                    return listings[None]
+            elif narrow := (yield from self._run_step(ListAsWider(targets.widest, beyond_doubt=True), width=1)):
+                if isinstance(found := narrow[None], Listing):
+                    return found
+                may_be_narrow = False
+                self._run.notify("info", Why.LISTING_WAITS(found, cell=self._cell.name))
         widest = max(targets.widest, _WIDEST_HOST if targets.host_down else 0)
         wider = yield from self._on_any_cards(ListAsWider(widest))
         if isinstance(wider, Listing) and widest == targets.widest:
@@ -67,16 +77,30 @@ class TestLister:
             )
         return listing
 
+    def _is_in_use(self) -> bool:
+        """Whether the full width would mean waiting for a test, or for another run."""
+        targets = self._targets
+        wide = (target for target in targets.all if target.eligible.widest == targets.widest)
+        return targets.widest > 1 and all(
+            not target.queued and self._run.scheduler.is_in_use(target.host, target.eligible.reach) for target in wide
+        )
+
     def _on_any_cards(self, step: Step[_T]) -> Phase[_T]:
         while self._targets.listing_width():
             if results := (yield from self._run_step(step)):
                 return results[None]
         raise CellStopped("machine", Why.NO_USABLE_CARD(*self._targets.card_problems() or self._targets.problems()))
 
-    def _run_step(self, step: Step[_T]) -> Phase[dict[None, _T]]:
-        """On the widest lease that can be had. It has no result if that width changes while it waits."""
-        self._width = self._targets.listing_width()
-        outdated = partial(lambda old: self._targets.listing_width() != old, self._width)
+    def _run_step(
+        self, step: Step[_T], width: int | None = None, unless: Callable[[], bool] = lambda: False
+    ) -> Phase[dict[None, _T]]:
+        """By default on the widest lease that can be had. It has no result if that changes while it waits."""
+        widest = self._targets.listing_width()
+        self._width = width or widest
+
+        def outdated() -> bool:
+            return self._targets.listing_width() != widest or unless()
+
         return (yield from self._steps.run(step, [None], width=self._width, outdated=outdated))
 
 

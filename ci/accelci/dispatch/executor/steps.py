@@ -36,8 +36,8 @@ def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts:
     match step:
         case jobs.ListTests():
             return kind.list(context)
-        case jobs.ListAsWider(width=width):
-            return kind.list_as_wider(context, width)
+        case jobs.ListAsWider(width=width, beyond_doubt=beyond_doubt):
+            return kind.list_as_wider(context, width, beyond_doubt=beyond_doubt)
         case jobs.FetchArtifacts():
             return _fetch(context, step, artifacts, target.cell.name, target.host)
         case jobs.DeliverArtifacts():

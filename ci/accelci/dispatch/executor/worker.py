@@ -119,8 +119,9 @@ class WorkerRun:
         return replace(bare, env=env, width=len(shown), check_cards=self._check_cards)
 
     def _check_cards(self) -> None:
-        if self._lease.health:
-            self._lease.health.check_ids(self._lease.devices)
+        if (health := self._lease.health) and self._agent:
+            health.await_clean(self._lease.devices, self._agent)
+            health.check_ids(self._lease.devices)
 
     def _probe(self, context: LeaseContext) -> None:
         if not (health := self._lease.health) or not health.probe_script:

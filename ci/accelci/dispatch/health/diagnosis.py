@@ -1,6 +1,7 @@
 """Whether a failure was the card's. Only the vendor's tool or the probe can say: a test can print anything."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from accelci.suites.base import LeaseContext, in_shell
 _PROBE_SECONDS = 120
 _PROBE_NOT_FOUND = (126, 127)
 _LINGER_SECONDS = 5.0
+_CLEAN_PROOFS, _READINGS_IN_A_LONG_PROCESS = 3, 10
 _MOST_LOGS, _LARGEST_LOG = 16, 64 * 1024 * 1024
 
 
@@ -50,6 +52,8 @@ class CardHealth:
     whole_chips: bool  # a slice has neighbours by right
     post_survey: Callable[[], None]
     checked_for: float = 0.0  # the monitor's `changed_at` when the lease began
+    _last_start: float = 0.0  # of a process
+    _clean_at_once: float = 0  # how often its cards were, after a process; never enough once they were not
     _own: set[int] = field(default_factory=set)  # pids that are known to be the lease's
     _suspects: dict[tuple[int, int], bool] = field(default_factory=dict)  # by card and pid: whether the host has it
 
@@ -88,6 +92,17 @@ class CardHealth:
         for device in self.monitor.moved(devices) if self.sees_host and devices else ():
             self.post_survey()
             raise CardFault(f"the logical id of {self.monitor.vendor.name} device {device.id} moved under its worker")
+
+    def await_clean(self, devices: Sequence[Device], agent: AgentClient) -> None:
+        """Before each process but the first. The tool is slow, so it is not asked where that has proved needless."""
+        monitor, ids, before = self.monitor, [each.id for each in devices], self._last_start
+        if before and ids and self.whole_chips and not agent.keeping:
+            lasted = time.monotonic() - before
+            if self._clean_at_once < _CLEAN_PROOFS or lasted > _READINGS_IN_A_LONG_PROCESS * monitor.read_seconds:
+                monitor.note_leased(ids)
+                waited = monitor.await_clean(ids, lambda seconds: agent.receive(time.monotonic() + seconds))
+                self._clean_at_once = -math.inf if waited else self._clean_at_once + 1
+        self._last_start = time.monotonic()
 
     def check_device_nodes(self, devices: Sequence[Device]) -> None:
         """After a container has failed to start. Raises CardFault where a card's file in /dev is gone."""

@@ -18,7 +18,9 @@ from accelci.scheduler.resources import chip_of, device_name, id_of, vendor_of
 from accelci.vendors.base import Vendor
 
 _TRUSTED_SECONDS = 3.0  # a vendor's tool takes a second or two, so leases that start together share one reading
-_SETTLE_SECONDS = (0.0, 0.5, 1.0)  # the last holder's memory takes a moment to come back
+# A driver lists a process, and frees its memory, for some time after it has gone. Each pair is for those two.
+_AFTER_A_LEASE_SECONDS, _AFTER_ANYTHING_SECONDS = (5.0, 30.0), (1.5, 5.0)
+_POLL_SECONDS = 0.25
 _WAITING_SECONDS, _ROUTINE_SECONDS = 2.0, 30.0
 
 
@@ -33,12 +35,13 @@ class CardMonitor:
         self.busy_timeout = 0.0
         self._host = host
         self._asking = threading.Lock()
-        self._read_at, self._read_seconds = -math.inf, 0.0
+        self._read_at, self.read_seconds = -math.inf, 0.0
         self._known: dict[int, Device] = {}  # also those that have vanished since
         self._present: dict[int, Device] = {}
         self._listed: dict[int, Device] = {}  # by any reading of this run
         self._marked_sick: dict[int, str] = {}
         self._outside_use: dict[int, tuple[str, float]] = {}  # who uses each, and since when
+        self._leased_until: dict[int, float] = {}  # when any run was last known to hold each
         self.read(time.monotonic())
 
     @property
@@ -64,8 +67,9 @@ class CardMonitor:
             if self._read_at >= since or (self._present and not self._has_tool):
                 return
             began = time.monotonic()
-            self._present = {device.id: device for device in self.vendor.discover(self._host)}
-            self._listed, self._read_seconds = self._listed | self._present, time.monotonic() - began
+            found = self.vendor.discover_again(self._host, [*self._present.values()])
+            self._present = {device.id: device for device in found}
+            self._listed, self.read_seconds = self._listed | self._present, time.monotonic() - began
             if any(self._known.get(n, now).logical_id != now.logical_id for n, now in self._present.items()):
                 self.changed_at = max(self.changed_at, began)
             self._known, self._read_at = self._known | self._present, began
@@ -79,7 +83,7 @@ class CardMonitor:
 
     def moved(self, devices: Iterable[Device]) -> list[Device]:
         """Those whose logical id may now be another card's. A reading holds for as long as it took."""
-        self.read(time.monotonic() - 2 * self._read_seconds)
+        self.read(time.monotonic() - 2 * self.read_seconds)
         now = {number: device.logical_id for number, device in self._present.items()}
         return [device for device in devices if self._has_tool and now.get(device.id) != device.logical_id]
 
@@ -100,14 +104,27 @@ class CardMonitor:
         self._marked_sick = self._marked_sick | {device: why}
         self.changed_at = time.monotonic()
 
-    def admits(self, devices: Collection[int], *, shared: bool) -> bool:
-        """Asked while they are leased and nothing of ours runs on them, so that any use is from outside."""
-        self.read(max(self.changed_at, time.monotonic() - _TRUSTED_SECONDS))
-        for pause in _SETTLE_SECONDS:
-            if any(map(self.sickness, devices)) or shared or not self._uses(devices):
+    def note_leased(self, devices: Iterable[int]) -> None:
+        """A reading from before now says nothing about what that lease leaves on them."""
+        self._leased_until = self._leased_until | dict.fromkeys(devices, time.monotonic())
+
+    def await_clean(self, devices: Collection[int], pause: Callable[[float], object] = time.sleep) -> bool:
+        """Until the driver has freed what their last processes had, within limits. Returns whether it had to wait."""
+        asked, waited = time.monotonic(), False
+        left = max((self._leased_until.get(n, -math.inf) for n in devices), default=-math.inf)
+        self.read(max(self.changed_at, left, asked - _TRUSTED_SECONDS))
+        while self._uses(devices) and not any(map(self.sickness, devices)):
+            unlisted = not any(self._present[n].processes for n in self._uses(devices))
+            if self._read_at > max(left + _AFTER_A_LEASE_SECONDS[unlisted], asked + _AFTER_ANYTHING_SECONDS[unlisted]):
                 break
-            time.sleep(pause)
+            pause(_POLL_SECONDS)
             self.read(time.monotonic())
+            waited = True
+        return waited
+
+    def admits(self, devices: Collection[int], *, shared: bool, pause: Callable[[float], object] = time.sleep) -> bool:
+        """Asked while they are leased and nothing of ours runs on them, so that any lasting use is from outside."""
+        self.await_clean(() if shared else devices, pause)
         uses = {} if shared else self._uses(devices)
         self._outside_use = {n: (use, time.monotonic()) for n, use in uses.items()} | self._outside_use
         return not uses and not any(map(self.sickness, devices))

@@ -87,11 +87,11 @@ class HostLease(Lease):
         record = manager.take(resources, target.cell.name, ports=ports)
         return cls(manager, target, names, record) if record else None
 
-    def admit(self) -> bool:
+    def admit(self, stop: threading.Event) -> bool:
         """Whether its cards are healthy, and nothing outside accelci uses them."""
         slices = self.target.eligible.slices
         static = any(slices[name].static is not None for name in self.names if name in slices)
-        if self.names and not self._manager.admits(self._records[0], self._monitor, self.names, static=static):
+        if self.names and not self._manager.admits(self._records[0], self._monitor, self.names, stop, static=static):
             return False
         self.health.checked_for, self.devices = self._monitor.changed_at, self.devices_named(self.names)
         return True
@@ -261,7 +261,7 @@ class HostProvider(SharedProvider):
                 wanted = request.target, request.devices, request.resources
                 if lease := HostLease.take(self._manager, *wanted, ports=request.needs_ports):
                     unless_admitted.callback(lease.release)
-                    if lease.admit():
+                    if lease.admit(stop):
                         unless_admitted.pop_all()
                         return lease
                 return None

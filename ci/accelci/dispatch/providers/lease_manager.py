@@ -21,6 +21,7 @@ from accelci.hosts.devices import quarantines_in
 from accelci.hosts.drain import Drain, drain_in
 from accelci.hosts.locks import LockFolder, Record, RecordHolder, user_on
 from accelci.hosts.usage import UsageMeter
+from accelci.protocol.client import Stopped
 from accelci.scheduler.resources import chip_of, id_of, share_of_chip, vendor_of
 from accelci.scheduler.shapes import Claim, HostView
 
@@ -45,6 +46,7 @@ class LeaseManager:
         self._note: Message = {**run.options.about, "run": run.id, "user": user_on(host), "pid": os.getpid()}
         self._usage, self._usage_logged = UsageMeter(), time.monotonic()
         self._cancelled = False
+        self._taken: list[str] = []  # by other runs, at the last survey
         self._busy: list[str] = []  # as its record says
         self._cores = 0
         self._run_record: RecordHolder | None = None
@@ -108,21 +110,29 @@ class LeaseManager:
                 self._usage.hold(record, vendor_of(devices[0]), sum(map(share_of_chip, devices)))
         return record
 
-    def admits(self, record: RecordHolder, monitor: CardMonitor, names: Sequence[str], *, static: bool) -> bool:
+    def admits(
+        self, record: RecordHolder, monitor: CardMonitor, names: Sequence[str], stop: threading.Event, *, static: bool
+    ) -> bool:
         """Whether a new lease's cards are fit for use. Outside use shows only on a chip where no other slice runs."""
         chip, shared = chip_of(names[0]), static
         if chip != names[0] and not static:
             others = (other for other in self._folder.survey(but_run=self._tags.run) if other.kind == "leases")
             theirs = (chip_of(name) for other in others for name in other.resources)
             shared = chip in theirs or chip in self._admitted.copy().values()
-        if admitted := monitor.admits([*map(id_of, names)], shared=shared):
+
+        def pause(seconds: float) -> None:
+            if stop.wait(seconds):
+                raise Stopped
+
+        if admitted := monitor.admits([*map(id_of, names)], shared=shared, pause=pause):
             self._admitted[record.tag] = chip
         return admitted
 
     def give_back(self, record: RecordHolder, survivors: str | None) -> None:
         self._holds.discard(record)
         self._usage.release(record)
-        self._admitted.pop(record.tag, None)
+        if self._admitted.pop(record.tag, None):
+            self._note_leased(record.resources)
         if survivors:
             self._stuck[record.tag] = record.resources, survivors
             record.abandon()
@@ -132,6 +142,11 @@ class LeaseManager:
             record.abandon()
             with contextlib.suppress(MachineError):
                 self._folder.forget("leases", record.tag)
+
+    def _note_leased(self, resources: Collection[str]) -> None:
+        devices = [*filter(Record.is_device, resources)]
+        for vendor, monitor in self.monitors.items():
+            monitor.note_leased(id_of(name) for name in devices if vendor_of(name) == vendor)
 
     def _log_usage(self) -> None:
         self._usage_logged, entry = time.monotonic(), {"at": time.time(), "project": self._note.get("project", "?")}
@@ -204,6 +219,8 @@ class LeaseManager:
                 self._reaping.add(record.tag)
                 threading.Thread(target=self._reap, args=[record], daemon=True).start()
         holders = {name: record.holder for record in records if record.kind == "leases" for name in record.resources}
+        self._note_leased([*holders, *self._taken])  # another run may have held one up to this moment
+        self._taken = [*holders]
         busy: dict[str, str] = {}
         withheld = {
             chip_of(name): f"withheld for {why}" for resources, why in self._stuck.copy().values() for name in resources
@@ -218,11 +235,15 @@ class LeaseManager:
         quarantines = quarantines_in(records)
         withheld |= {name: str(quarantine) for name, quarantine in quarantines.items()}
         claims = (_claim_in(record) for record in records if record.kind == "claims" and record.alive)
+        leased = sorted(
+            (since, each.devices) for each in records if each.kind == "leases" and (since := each.moment("since"))
+        )
         view = HostView(
             taken=frozenset(holders),
             busy=frozenset(busy),
             withheld=frozenset(withheld),
             claims=tuple(filter(None, claims)),
+            leased_at={chip_of(name): since for since, names in reversed(leased) for name in names},
             drained=self.drain is not None,
         )
         return HostSurveyed(

@@ -52,6 +52,7 @@ SENTENCES: dict[Why, str] = {
     Why.TESTS_FOR_SKIPPED: "`tests_for` 所列的测试均已禁用或卡数不足，因此运行全部测试",
     Why.NARROW_LISTING: "{cell} 收集测试时只用了 {widest} 个设备中的 {width} 个，可能遗漏测试",
     Why.WIDER_LISTING_FAILED: "被告知有更多设备时，测试收集失败",
+    Why.LISTING_WAITS: "{cell} 需等待其运行器的全部设备才能列出测试",
     Why.COUNTS_BY_ITSELF: "测试收集可能通过 {means} 自行统计设备数",
     Why.WIDER_HOST_DOWN: "不可用的主机可能有更多设备，在那里还会有 {test}",
     Why.HOST_UNFIT: "未使用主机 {host}：{lack}",

@@ -92,7 +92,7 @@ class Pytest(Kind):
             return Listing(tests=[], why_plain=Why.WORKER_NOT_STARTED(words=refusal))
         return self._listing(context, collection) if collection.check() else None
 
-    def list_as_wider(self, context: LeaseContext, width: int) -> Listing | Cause:
+    def list_as_wider(self, context: LeaseContext, width: int, *, beyond_doubt: bool) -> Listing | Cause:
         collection = CollectionProcess(self._launcher(context))
         collection.collect(width)
         if context.agent.busy:
@@ -100,7 +100,7 @@ class Pytest(Kind):
         said = collection.process.collected
         if not collection.is_accounted_for or not all(self._is_disabled(entry["id"]) for entry in _errors(said)):
             return Why.WIDER_LISTING_FAILED()
-        if question := said["unanswered"]:
+        if question := said["unanswered"] or (beyond_doubt and said["may_count"]):
             return Why.COUNTS_BY_ITSELF(means=question)
         return self._listing(context, collection)
 
