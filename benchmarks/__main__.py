@@ -7,13 +7,14 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks import overheads, packing
+from benchmarks import cards, overheads, packing
 from benchmarks.measure import Figure, Harness
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(packing.packing, packing.containers, packing.ctest_packing, packing.shared_host, packing.simulation),
+        *(cards.cards, cards.beside_a_long_test, cards.four_projects),
         *(overheads.empty_tests, overheads.ctest_entries, overheads.merge, overheads.help_text, overheads.deepspeed),
     )
 }

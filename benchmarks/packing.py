@@ -19,47 +19,58 @@ def _seconds(rng: random.Random) -> float:
     return round(min(6.0, rng.lognormvariate(0.2, 0.7)), 3)
 
 
-def _write_suite(harness: Harness, seed: int, **runner: object) -> tuple[list[tuple[int, float]], float]:
-    """Returns each test's width and seconds, and the limit."""
+def some_tests(seed: int, count: int = len(WIDTHS)) -> list[tuple[int, float]]:
+    """The width and the seconds of each."""
     rng = random.Random(seed)
-    tests = [(width, _seconds(rng)) for width in rng.sample(WIDTHS, len(WIDTHS))]
-    harness.write("framework.py", f"import time\ntime.sleep({IMPORT_SECONDS})\n")
+    return [(width, _seconds(rng)) for width in rng.sample(WIDTHS, count)]
+
+
+def write_suite(
+    harness: Harness,
+    tests: list[tuple[int, float]],
+    runner: dict[str, object],
+    import_seconds: float = IMPORT_SECONDS,
+    folder: str = ".",
+) -> float:
+    """Returns the limit."""
+    harness.write(f"{folder}/framework.py", f"import time\ntime.sleep({import_seconds})\n")
     for file in range(FILES):
         bodies = (
             f"@pytest.mark.devices({width})\ndef test_{n}():\n    time.sleep({seconds})\n"
             for n, (width, seconds) in enumerate(tests)
             if n % FILES == file
         )
-        harness.write(f"test_{file}.py", "import time, pytest, framework\n" + "".join(bodies))
-    workflow = {"runners": {"box": {"devices": SLOTS, **runner}}, "suites": {"unit": {"kind": "pytest"}}}
-    harness.write("accelci.yaml", json.dumps(workflow))
-    return tests, sum(width * seconds for width, seconds in tests) / SLOTS
+        harness.write(f"{folder}/test_{file}.py", "import time, pytest, framework\n" + "".join(bodies))
+    workflow = {"runners": {"box": runner}, "suites": {"unit": {"kind": "pytest"}}}
+    harness.write(f"{folder}/accelci.yaml", json.dumps(workflow))
+    return sum(width * seconds for width, seconds in tests) / SLOTS
 
 
-def _over_limit(row: str, seconds: float, limit: float, bar: float | None) -> Figure:
+def over_limit(row: str, seconds: float, limit: float, bar: float | None) -> Figure:
     return Figure(f"{row} / limit", seconds / limit, bar, f"{seconds:.1f} s / {limit:.1f} s")
 
 
 def packing(harness: Harness, seed: int) -> Iterator[Figure]:
-    _, limit = _write_suite(harness, seed)
+    limit = write_suite(harness, some_tests(seed), {"devices": SLOTS})
     for row, bar in (("Packing, first run", 1.35), ("Packing, with history", 1.20)):
-        yield _over_limit(row, harness.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
+        yield over_limit(row, harness.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
     with ThreadPoolExecutor(2) as both:
         costs = list(both.map(lambda _: harness.accelci("run", passed=len(WIDTHS)), range(2)))
-    yield _over_limit("Packing, two runs at once", max(cost.seconds for cost in costs), 2 * limit, 1.35)
+    yield over_limit("Packing, two runs at once", max(cost.seconds for cost in costs), 2 * limit, 1.35)
 
 
 def containers(harness: Harness, seed: int) -> Iterator[Figure]:
     with Rig.start() as rig:
         harness.env["DOCKER_HOST"] = rig.docker_host
-        _, limit = _write_suite(harness, seed, backend="docker", image=rig.image, network="none")
+        runner = {"devices": SLOTS, "backend": "docker", "image": rig.image, "network": "none"}
+        limit = write_suite(harness, some_tests(seed), runner)
         for row, bar in (("Packing in containers, first run", None), ("Packing in containers, with history", 1.35)):
-            yield _over_limit(row, harness.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
+            yield over_limit(row, harness.accelci("run", passed=len(WIDTHS)).seconds, limit, bar)
 
 
 def ctest_packing(harness: Harness, seed: int) -> Iterator[Figure]:
     """Each entry is one test in a pytest of its own, with its true cost."""
-    tests, limit = _write_suite(harness, seed)
+    limit = write_suite(harness, tests := some_tests(seed), {"devices": SLOTS})
     entries = (
         f"add_test(t{n} {sys.executable} -m pytest -q -W ignore test_{n % FILES}.py::test_{n})\n"
         f'set_tests_properties(t{n} PROPERTIES RESOURCE_GROUPS "{width},cards:1" COST {seconds * width})\n'
@@ -70,7 +81,7 @@ def ctest_packing(harness: Harness, seed: int) -> Iterator[Figure]:
     harness.write("cards.json", json.dumps({"version": {"major": 1, "minor": 0}, "local": cards}))
     cost = harness.time("ctest", f"-j{SLOTS}", "--resource-spec-file", "cards.json", "--output-junit", "ctest.xml")
     check_junit(harness.root / "ctest.xml", len(tests))
-    yield _over_limit("Packing by CTest", cost.seconds, limit, None)
+    yield over_limit("Packing by CTest", cost.seconds, limit, None)
 
 
 def shared_host(harness: Harness, seed: int) -> Iterator[Figure]:
@@ -90,7 +101,7 @@ def shared_host(harness: Harness, seed: int) -> Iterator[Figure]:
         if any(len(run.done) != len(run.units) for run in runs):
             raise SystemExit("the simulation did not run each test once")
         limit = sum(unit.shape.width * seconds for run in runs for unit, seconds in run.units.items()) / SLOTS
-        yield _over_limit(f"Simulated host, {count} runs", simulated.now, limit, None)
+        yield over_limit(f"Simulated host, {count} runs", simulated.now, limit, None)
 
 
 def simulation(harness: Harness, seed: int) -> Iterator[Figure]:
@@ -107,5 +118,5 @@ def simulation(harness: Harness, seed: int) -> Iterator[Figure]:
     simulated = Simulation([run], start_up=1.5).run()
     if sorted(map(id, units)) != sorted(id(unit) for unit, *_ in run.done):
         raise SystemExit("the simulation did not run each test once")
-    yield _over_limit("Simulated fleet", simulated.now, sum(w * s for w, s in real) / (hosts * SLOTS), 1.05)
+    yield over_limit("Simulated fleet", simulated.now, sum(w * s for w, s in real) / (hosts * SLOTS), 1.05)
     yield Figure("Simulated fleet, ms a decision", 1000 * simulated.deciding_seconds / simulated.decisions, 1.0)
