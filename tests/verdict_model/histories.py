@@ -29,9 +29,9 @@ def start_rerun(step, source, ran, inputs):
     if earlier.sources != {source}:
         failed = _found(inputs, earlier.cells, failed=True)
         return replace(_planned(asked, source), merged=earlier.merged, red_skips=red_skips, must_not_skip=failed)
-    sessions = []
+    sessions, owed = [], {*ran, *(name for name, each in judge(earlier)[1].items() if each.verdict != "passed")}
     for name in (name for name in earlier.cells if name in ran):
-        session, before = _session(asked, source, name, ran), earlier.of(name)
+        session, before = _session(asked, source, name, owed), earlier.of(name)
         scope = replace(session.scope, shard=asked.shard if name in earlier.split else None)
         if not all(scope.holds(replace(scope_of(each), variable=scope.variable)) for each in before):
             scope = Scope(variable=scope.variable, shard=scope.shard)

@@ -241,7 +241,7 @@ def _was_not_checked(result):
     earlier = {other for other in session.tests if other[0] == test[0] and other < test}
     in_order = {other for other in earlier if outcomes.get(other) in PASSES} <= skip.before
     for setback in (each for each in session.executions if each.did in FAILURES + CUT_SHORT):
-        since = [each.ended for each in session.runs_of(setback.test) if each.began > setback.ended and each.passed]
+        since = [each.ended for each in session.runs_of(setback.test) if each.ended > setback.ended and each.passed]
         if since and setback.test in (*earlier, test) and not in_order:
             return True
         if since and setback.did in FAILURES and min(since) > skip.began:

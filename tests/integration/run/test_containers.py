@@ -46,7 +46,7 @@ def test_each_width_sees_exactly_its_nodes_and_nothing_is_left(project, rig, ven
         )
         assert len(devices) == width
         assert seen["nodes"] == sorted([*control * bool(width), *(n.format(d) for n in own for d in devices)])
-        assert len(seen["tools"]) == bool(width)
+        assert len(seen["tools"]) == bool(width or vendor == "ascend")  # it comes with the driver's libraries
         assert seen["env"]["ACCELCI_DEVICES"] == ",".join(map(str, devices))
         assert seen["env"][variable] == ",".join(map(str, range(width)))
         assert (seen["env"]["ACCELCI_VENDOR"], seen["env"]["FROM"], seen["env"]["BOTH"]) == (vendor, "runner", "suite")

@@ -153,6 +153,6 @@ def test_next():
     if not {stays}:
         os.remove(f"{{TOOLS}}/changes"); os.system("cards")
 """
-    host.pytest_suite(HEAD + source, {"devices": [0]}, isolate="file")
-    warnings = host.accelci("run").expect(1).results.get("warnings", [])
+    host.pytest_suite(HEAD + source, {"devices": [0], "busy_timeout": 1}, isolate="file")
+    warnings = host.accelci("run").expect(3 if stays else 1).results.get("warnings", [])
     assert any("pid 4242" in warning and "test_crowded" in warning for warning in warnings) == stays
