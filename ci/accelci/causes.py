@@ -42,6 +42,10 @@ class Why(str, Enum):
     SESSION_STOPPED = "session_stopped", "pytest's session was stopped: {words}"
     CONTROLLER_FAILED = "controller_failed", "pytest's controller has failed"
     CONTROLLER_LOST = "controller_lost", "no host can run pytest's controller"
+    PLAIN_FOR_ONE_POD = (
+        "plain_for_one_pod",
+        "max_pods leaves no room for a controller, so each width has a plain session",
+    )
     PLAIN_FOR_ORDER = (
         "plain_for_order",
         "its tests declare their order, so they run in one plain session. Set `session: spread` to use all cards",

@@ -131,6 +131,7 @@ class Rerun:
 
     def _only_what_is_owed(self, options: Options, left: Mapping[str, Owed], planned: Mapping[str, Cell]) -> Options:
         results = [cell for cell in self._earlier.cells if cell.name in left]
+        listed = (session for cell in self._earlier.cells for session in cell.sessions if session.listed)
 
         def enabled(cell: CellResult) -> set[str]:
             """A disabled test that the change had enabled must not now pass for skipped, even if the base is gone."""
@@ -146,7 +147,7 @@ class Rerun:
                 for cell in results
                 if cell.shares
             },
-            names_used={name for cell in self._earlier.cells for each in cell.sessions for name in each.matched},
+            names_used={name for session in listed for name in session.matched},
         )
 
     def _failures_first(self, options: Options, left: Mapping[str, Owed], selection: Selection) -> Options:

@@ -204,7 +204,7 @@ class LockFolder:
         return self._run("add_to_run", tag, json.dumps(note)) != b"refused\n"
 
     def log_usage(self, entries: Collection[Message]) -> None:
-        self._run("log_usage", *map(json.dumps, entries))
+        self._run("log_usage", str(int(time.time() // 86400)), *map(json.dumps, entries))
 
     def usage(self) -> list[Message]:
         return [_merged([line]) for line in self._run("usage").decode(errors="replace").splitlines()]

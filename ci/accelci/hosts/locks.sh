@@ -6,7 +6,7 @@
 #   forget KIND TAG                                 remove a record whose holder and processes are gone
 #   drain NOTE                                      grant no lease until `forget leases drain`
 #   add_to_run TAG NOTE                             add to a run's note, which only its user and root can
-#   log_usage NOTE...                               add to the log of card use
+#   log_usage DAY NOTE...                           add to the log of card use
 #   usage                                           print that log
 set -eu
 folder=${ACCELCI_LOCKS:-/var/tmp/accelci}
@@ -128,22 +128,32 @@ forget() {
 # It takes all the ports. So a release that knows no drain gets no lease either, and it never reaps a name like this.
 drain() {
   lock
-  printf '%s\n%s\n' "$(seq -s ' ' -f ports:%g 0 $((port_blocks - 1)))" "$1" >"leases/.drain.$$"
+  ports='' block=0
+  while [ $block -lt $port_blocks ]; do ports="$ports ports:$block" block=$((block + 1)); done
+  printf '%s\n%s\n' "$ports" "$1" >"leases/.drain.$$"
   mv -T "leases/.drain.$$" leases/drain
 }
 
-# Any user may have put a link or a pipe at the name.
+# Any user may put a link at the name. So it writes to the very file that it has opened and checked.
 append() {
-  dd of="$1" oflag=append,nofollow,nonblock conv="notrunc$2" bs=1M iflag=fullblock 2>/dev/null
+  file=$1
+  shift
+  exec 6<"$file"
+  [ "$(stat -c %d:%i "$file")" = "$(stat -L -c %d:%i /dev/fd/6)" ] || { echo "$folder/$file is a link"; exit 1; }
+  printf '%s\n' "$@" >>/dev/fd/6
 }
 
 add_to_run() {
-  printf '%s\n' "$2" | append "leases/$1" ,nocreat || [ ! -e "leases/$1" ] || echo refused
+  [ -f "leases/$1" ] || exit 0
+  if [ -w "leases/$1" ]; then append "leases/$1" "$2"; else echo refused; fi
 }
 
 log_usage() {
-  today=$(($(date +%s) / 86400))
-  printf '%s\n' "$@" | append "usage-$today-$(id -u)" '' || true
+  today=$1
+  shift
+  own=usage-$today-$(stat -L -c %u /proc/self)
+  [ -e "$own" ] || true 2>/dev/null >"$own" || true
+  if [ -f "$own" ]; then append "$own" "$@"; fi
   for log in usage-*-*; do
     day=${log#usage-} day=${day%%-*}
     case $day in '' | *[!0-9]*) ;; *) [ "$day" -gt $((today - 9)) ] || rm -f "$log" ;; esac

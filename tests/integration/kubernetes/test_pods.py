@@ -62,7 +62,7 @@ def test_a_slice_is_asked_for_and_a_deleted_pods_test_moves(ascend, cluster):
     )
     process = ascend.start("run", env={"HUB_TOKEN": "hush-hush-hush"})
     wait_for_start(ascend, "test_waits")
-    [pod] = [each for each in cluster.pods() if each["spec"]["containers"][0]["resources"].get("limits")]
+    [pod] = cluster.pods()
     limits = pod["spec"]["containers"][0]["resources"]["limits"]
     assert limits == {cluster.resource: "1", f"{cluster.resource}-memory": "16384"}
     assert runner["tolerations"][0] in pod["spec"]["tolerations"]

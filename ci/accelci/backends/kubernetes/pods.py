@@ -127,8 +127,11 @@ class Pods:
 
     def start(self, manifest: Object, locks: Collection[str], wait: Wait) -> Object:
         """Returns it once it runs, and it must then be given to `end`. The locks come first, so no card idles."""
+        began = time.monotonic()
         while not self._room.acquire(timeout=0.2):
             wait.pause(0)
+            if wait.for_controller and time.monotonic() - began > (wait.for_node or self._patience):
+                raise Unplaceable("the runner's max_pods leaves no room for it")  # those pods may wait for this one
         name = manifest["metadata"]["name"]
         try:
             self._locks.wait_for(locks, name, partial(self._owner.reference, name), wait)

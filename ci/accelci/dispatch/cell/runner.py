@@ -131,7 +131,9 @@ class CellRunner:
         """Beside the cell's controller. Where that cannot serve the suite, it is listed again in a plain session."""
         if not self._kind.has_controller or self._run.options.custom_job:
             return (yield from self._lister.list())
-        if self.cell.suite.session != "plain":
+        if self.cell.runner.max_pods == 1:
+            self._why_plain = Why.PLAIN_FOR_ONE_POD()
+        elif self.cell.suite.session != "plain":
             yield from self.session.open()
             self.pool.identity = self.session.identity
         listing = yield from self._lister.list()
@@ -142,9 +144,11 @@ class CellRunner:
         if not listing or self.session.identity:
             return listing
         if why := self._why_plain:
-            chosen = why.kind in (Why.PLAIN_FOR_ORDER, Why.PLAIN_FOR_BENCHMARKS)
+            chosen = why.kind in (Why.PLAIN_FOR_ORDER, Why.PLAIN_FOR_BENCHMARKS, Why.PLAIN_FOR_ONE_POD)
             self._run.notify("info" if chosen else "warning", Why.IN_CELL(why, cell=self.cell.name))
-        return replace(listing, tests=[replace(t, group="session", widens=True, alone=True) for t in listing.tests])
+        widens = not why or why.kind is not Why.PLAIN_FOR_ONE_POD
+        tests = [replace(test, group="session", widens=widens or test.widens, alone=True) for test in listing.tests]
+        return replace(listing, tests=tests)
 
     def _leave_controller(self, why: Cause) -> None:
         """A listing that is under way is stopped, and the scheduler starts it again."""

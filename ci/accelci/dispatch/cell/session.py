@@ -81,6 +81,8 @@ class CellSession:
         run, targets, cell = self._run, self._targets.all, self._cell
         devices = [len(target.eligible.reach.candidates(1)) for target in targets]
         room, most = (cell.info.runner, targets[0].host), max(_LEAST_CONTROLLERS, 2 * sum(devices))
+        if targets[0].queued:
+            most = min(most, cell.runner.max_pods // 2)  # each needs a worker beside it
         yield lambda: run.controllers[room] < most
         run.controllers[room] += 1
         self._room = room

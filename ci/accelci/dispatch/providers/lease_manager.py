@@ -81,8 +81,7 @@ class LeaseManager:
         self._wake.set()
         if self.is_open:
             self._watcher.join(1)
-            with contextlib.suppress(MachineError):
-                self._log_usage()
+            self._log_usage()
         if self._run_record and clean:
             self._run_record.release()
         elif self._run_record:
@@ -152,7 +151,9 @@ class LeaseManager:
         self._usage_logged, entry = time.monotonic(), {"at": time.time(), "project": self._note.get("project", "?")}
         if used := self._usage.take():
             cards = {vendor: self.monitors[vendor].count for vendor in used}
-            self._folder.log_usage([{**entry, "vendor": v, "cards": cards[v], "seconds": s} for v, s in used.items()])
+            entries = [{**entry, "vendor": name, "cards": cards[name], "seconds": used[name]} for name in used]
+            with contextlib.suppress(MachineError):  # no run fails for its statistics
+                self._folder.log_usage(entries)
 
     def _send_heartbeats(self) -> None:
         while not self._closing.wait(PING_SECONDS):

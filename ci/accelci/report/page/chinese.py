@@ -18,6 +18,7 @@ SENTENCES: dict[Why, str] = {
     Why.SESSION_STOPPED: "pytest 的会话被停止：{words}",
     Why.CONTROLLER_FAILED: "pytest 的控制进程已失败",
     Why.CONTROLLER_LOST: "没有主机能运行 pytest 的控制进程",
+    Why.PLAIN_FOR_ONE_POD: "max_pods 没有给控制进程留出位置，因此每种宽度的测试各用一个普通会话",
     Why.PLAIN_FOR_ORDER: "其测试声明了顺序，因此在一个普通会话中运行。设置 `session: spread` 可使用所有卡",
     Why.PLAIN_FOR_BENCHMARKS: "其中有基准测试，因此测试在一个普通会话中运行。设置 `session: spread` 可使用所有卡",
     Why.CONTROLLER_NOT_STARTED: "pytest 无法作为不持有卡的控制进程启动，因此测试在一个普通会话中运行：{words}",
