@@ -269,6 +269,7 @@ class Owed:
     has_tests: bool = False
     settled: frozenset[str] = frozenset()  # tests that need not run again
     failed: frozenset[str] = frozenset()  # tests and steps
+    muted: frozenset[str] = frozenset()  # those whose failure does not count
     skipped: frozenset[str] = frozenset()  # tests that skipped themselves, though all of that scope were with them
     lacked: frozenset[str] = frozenset()  # tests that had not passed when those skipped, and do not fail now
 
@@ -300,6 +301,7 @@ def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
         has_tests=not all(test.step for test in entries),
         settled=frozenset(() if in_doubt else settled),
         failed=frozenset(failed),
+        muted=frozenset(failing - failed),
         skipped=frozenset(test for test, session in skips.items() if session in trusted),
         lacked=frozenset(test for each in cell.sessions if each.run in with_skips for test in each.unpassed) - failing,
     )

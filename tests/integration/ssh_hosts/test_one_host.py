@@ -148,5 +148,15 @@ def test_its_owner_drains_it_and_cancels_a_run_from_another_machine(remote):
     [run] = wait_for_runs(project, ["running"], *there)
     project.accelci("cancel", run["id"], *there).expect(0)
     project.finish(process).expect(143)
-    shell = ["shell", "--ids", host.rig.ascend_ids[-1], "--image", host.rig.image, "-c", "echo on $ACCELCI_DEVICES"]
+    shell = [
+        "shell",
+        "--vendor",
+        "ascend",
+        "--ids",
+        host.rig.ascend_ids[-1],
+        "--image",
+        host.rig.image,
+        "-c",
+        "echo on $ACCELCI_DEVICES",
+    ]
     assert f"on {host.rig.ascend_ids[-1]}" in project.accelci(*shell, *there).expect(0).output

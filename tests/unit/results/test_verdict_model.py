@@ -40,7 +40,26 @@ def test_the_model_catches_a_broken_judge(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "seed", [3260, 4680, 6603, 12536, 13233, 14785, 15468, 18917, 30377, 41449, 44347, 46231, 46558, 46775, 58507]
+    "seed",
+    [
+        3260,
+        4680,
+        6603,
+        12536,
+        13233,
+        14785,
+        15468,
+        18917,
+        30377,
+        41449,
+        44347,
+        46231,
+        46558,
+        46775,
+        58507,
+        62621,
+        78227,
+    ],
 )
 def test_a_scenario_that_once_went_wrong(seed, tmp_path):
     assert play(generator.generate(seed), tmp_path).faults == []

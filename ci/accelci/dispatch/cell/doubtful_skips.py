@@ -27,7 +27,7 @@ class DoubtfulSkips:
         self._skips: dict[str, int] = {}  # tests that skipped themselves last, and when that attempt began
         self._reasons: dict[str, str] = {}  # of each test's latest skip, even if it has passed since
         self._started: dict[str, int] = {}
-        self._setbacks = dict.fromkeys(owed.failed, 0)  # when a test last failed or was cut short
+        self._setbacks = dict.fromkeys(owed.failed | owed.muted, 0)  # when a test last failed or was cut short
         self._passed: set[str] = set()  # since their last setback
         self._muted_crashes: set[str] = set()
         self._mended = 0  # when a test last passed after a setback
