@@ -174,6 +174,20 @@ def test_two_cells_in_one_checkout_keep_their_folder_and_their_reports(project):
     assert reports == ["test_it.py::test_quick\n", "test_it.py::test_slow\n"]
 
 
+def test_a_controller_that_is_alone_removes_files_during_its_session(project):
+    project.write(
+        "conftest.py",
+        """
+        import os, shutil
+        def pytest_configure_node(node): os.makedirs(f"db-{node.gateway.id}", exist_ok=True)
+        def pytest_testnodedown(node): shutil.rmtree(f"db-{node.gateway.id}", ignore_errors=True)
+        """,
+    )
+    project.pytest_suite("import os\ndef test_it(worker_id): assert os.path.isdir(f'db-{worker_id}')", {"devices": 1})
+    project.accelci("run").expect(0)
+    assert not [*project.root.glob("db-*")]
+
+
 def test_a_conftest_that_finds_xdist_may_add_any_of_its_hooks(project):
     project.write(
         "conftest.py",

@@ -39,6 +39,7 @@ class OtherSessions:
     def __init__(self, config: pytest.Config, watch: OutputWatch) -> None:
         self._config, self._watch = config, watch
         self._conftests, self._for_good = contextlib.ExitStack(), contextlib.ExitStack()
+        self._joined: dict[str, BinaryIO] = {}  # by the conftest's real path
         self._reports: dict[str, BinaryIO] = {}
         self._temporary: list[str] = []  # no other session knows these
         self._for_good.enter_context(StandIns().using(rmtree=self._remove, remove=self._remove, mkdir=self._mkdir))
@@ -49,10 +50,13 @@ class OtherSessions:
         for plugin in self._config.pluginmanager.get_plugins():
             if str(path := getattr(plugin, "__file__", "")).endswith("conftest.py"):
                 with contextlib.suppress(OSError):
-                    fcntl.flock(self._conftests.enter_context(open(path, "rb")), fcntl.LOCK_SH)  # noqa: SIM115
+                    file = self._conftests.enter_context(open(path, "rb"))  # noqa: SIM115
+                    fcntl.flock(file, fcntl.LOCK_SH)
+                    self._joined[os.path.realpath(path)] = file
 
     def leave(self) -> None:
         """Before the session ends. Of two that end together, at least one then finds itself alone."""
+        self._joined.clear()
         self._conftests.close()
 
     def own_reports(self) -> dict[str, bytes]:
@@ -61,10 +65,16 @@ class OtherSessions:
 
     def _is_shared(self, path: str) -> bool:
         callers = {frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())}
-        for conftest in (name for name in callers if name.endswith("conftest.py")):
-            with contextlib.suppress(OSError), open(conftest, "rb") as file:
-                if not _try_lock(file):
-                    return not is_below(path, self._temporary)
+        conftests = (name for name in callers if name.endswith("conftest.py"))
+        return not is_below(path, self._temporary) and any(map(self._is_loaded_elsewhere, conftests))
+
+    def _is_loaded_elsewhere(self, conftest: str) -> bool:
+        with contextlib.suppress(OSError), open(conftest, "rb") as file:
+            own = self._joined.get(os.path.realpath(conftest))
+            alone = _try_lock(own or file)  # a second handle would take this session's lock for another's
+            if own:
+                fcntl.flock(own, fcntl.LOCK_SH)
+            return not alone
         return False
 
     def _remove(self, path: str, *_: Any, **__: Any) -> bool:
