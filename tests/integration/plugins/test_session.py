@@ -137,6 +137,24 @@ def test_a_late_worker_that_clears_a_folder_keeps_only_what_this_session_wrote(p
     assert not [*project.root.glob(".accelci-*")]
 
 
+def test_what_a_sessions_fixtures_make_and_remove_stays_removed(project):
+    project.write(
+        "conftest.py",
+        """
+        import os, pytest, shutil
+        @pytest.fixture(scope="session")
+        def archive(): open("data.tar", "w").close()
+        @pytest.fixture(scope="session", autouse=True)
+        def data(archive):
+            os.system("mkdir data && touch data/part")
+            os.system("rm data.tar")
+            shutil.rmtree("data")
+        """,
+    )
+    project.pytest_suite("import glob\ndef test_it(): assert not glob.glob('data*')", {"devices": 1})
+    project.accelci("run").expect(0)
+
+
 def test_two_cells_in_one_checkout_keep_their_folder_and_their_reports(project):
     project.write(
         "conftest.py",

@@ -150,6 +150,7 @@ class Node(Member):
         if fixturedef.scope != "session":
             yield
             return
+        self._shared.begin_fixture()
         with self._shared.kept([*outputs.named_by_options(self._config), *self._given["folders"]]):
             yield
         fixturedef.addfinalizer(self._shared.begin_end)  # it runs before the fixture's own

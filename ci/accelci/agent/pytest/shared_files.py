@@ -10,6 +10,7 @@ import contextlib
 import glob
 import io
 import itertools
+import math
 import os
 import re
 import shutil
@@ -42,6 +43,7 @@ class _SetAside:
     def __init__(self, source: str) -> None:
         self._folder = os.path.join(source, f"{_ASIDE}{os.urandom(4).hex()}")
         self.links: dict[str, str] = {}
+        self.fixtures_began = math.inf  # those that have run since the last `put_back`
 
     def add(self, path: str) -> None:
         with contextlib.suppress(OSError):
@@ -51,7 +53,7 @@ class _SetAside:
 
     def put_back(self) -> None:
         """A file that has been made anew stays as it is now."""
-        links, self.links = self.links, {}
+        links, self.links, self.fixtures_began = self.links, {}, math.inf
         for path, link in links.items():
             with contextlib.suppress(OSError):
                 os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -123,10 +125,14 @@ class SharedFiles:
             undo.enter_context(self._stand_ins.using(**stand_ins))
             yield
 
+    def begin_fixture(self) -> None:
+        self.aside.fixtures_began = min(self.aside.fixtures_began, now())
+
     def _set_aside(self, path: str) -> None:
         if not self._ending and self._worker not in path and self._holds_results(path, [self._source, *self._folders]):
-            for name in written_since(self._began, [path]):
-                if not name.endswith(_NO_RESULTS):
+            written = written_since(self._began, [path]).keys()
+            if written - written_since(self.aside.fixtures_began, [path]).keys():  # or the fixtures made all of it
+                for name in (name for name in written if not name.endswith(_NO_RESULTS)):
                     self.aside.add(name)
 
     def _before_command(self, command: Any) -> None:
