@@ -270,6 +270,7 @@ def test_workers_inherit_what_the_controller_chose_for_them_but_not_that_it_has_
         NAME = os.environ.get("PYTEST_XDIST_WORKER")
         CARDS = os.environ["ASCEND_RT_VISIBLE_DEVICES"]
         os.environ.setdefault("DEVICE", "npu" if CARDS else "cpu")
+        os.environ.setdefault("TOKENS", "8192" if CARDS else "1024")
         os.environ.setdefault("RUN", uuid.uuid4().hex)
         if not NAME: os.environ["SAME_RUN"], os.environ["BY_NAME"] = os.environ["RUN"], "1"
         def start(): os.environ["AFTER_RETURN"] = "1"
@@ -285,6 +286,7 @@ def test_workers_inherit_what_the_controller_chose_for_them_but_not_that_it_has_
         from os import environ
         def test_it():
             assert (environ["DEVICE"], environ.get("INTERPRET"), environ["RUN"]) == ("npu", None, environ["SAME_RUN"])
+            assert environ["TOKENS"] == "8192"
             assert environ["BY_NAME"] == environ["AFTER_RETURN"] == environ["IN_HOOK"] == "1"
         """
     )

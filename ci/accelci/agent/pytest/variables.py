@@ -16,7 +16,7 @@ import traceback
 from typing import Any
 
 _NEVER = ("COV_CORE_", "COVERAGE_", "PYTEST_VERSION", "PYTEST_XDIST_")
-_DRAWN = re.compile(r"\d{4}|[0-9a-f]{6}|/tmp\w{8}")  # such as a port, a time, a UUID or a temporary folder
+_DRAWN = re.compile(r"[0-9a-f]{6,}|\d{4,}|/tmp\w{8}")  # such as a port, a time, a UUID or a temporary folder
 _CONTROLLER_HOOK = re.compile(r"pytest_(configure_node|testnode|xdist_)")
 _ROLE = re.compile(r"worker(?!s|_count)|slave|xdist|controller|(is|on)_?(master|main|primary)|'master'", re.IGNORECASE)
 
@@ -51,7 +51,9 @@ class SetVariables:
     def _is_for_all(self, name: str, value: str) -> bool:
         made = os.path.isabs(value) and os.path.exists(value)
         places = self._stacks.get(name, ())
-        return made or bool(_DRAWN.search(value)) or any(_only_in_controller(*place) for place in places)
+        code = "".join(line for file in {file for _, file, _ in places} for line in linecache.getlines(file))
+        drawn = {*_DRAWN.findall(value)} - {*_DRAWN.findall(code)}  # a constant such as 1024 stands in the code
+        return made or bool(drawn) or any(_only_in_controller(*place) for place in places)
 
 
 @functools.lru_cache(maxsize=None)
