@@ -92,6 +92,15 @@ def test_a_file_that_cannot_be_imported_at_any_width_is_the_only_finding(host):
     assert [*host.accelci("run").expect(1).outcomes().values()] == ["error"]
 
 
+@pytest.mark.parametrize("folder", ["python-packages", "env/site-packages"])
+def test_a_script_counts_wherever_the_projects_package_lies(host, folder):
+    for place in (folder, "src"):
+        host.write(f"{place}/ops/cards.py", "import subprocess\nN = int(subprocess.getoutput('sh count.sh'))")
+    count = f"import sys; sys.path.insert(0, os.path.abspath('{folder}')); from ops.cards import N"
+    host.pytest_suite(TESTS.format(count=count))
+    assert "count.sh" in host.accelci("run").expect(3).output
+
+
 def beside_another_run(host):
     host.accelci("quarantine", 3, "--vendor", "ascend", "--lift").expect(0)
     host.workflow({"job": HOLDS | {"devices": 1}}, file="other.yaml")

@@ -42,6 +42,7 @@ _LISTERS = (  # what these return cannot be made up
 )
 # A framework opens each card that it counts. Its helpers for tests only choose tests by the count.
 _FRAMEWORK = re.compile(r"(?:torch|torch_mlu|torch_npu|paddle|mindspore|jax|cupy|tensorflow)(?:$|\.(?!testing))")
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
 _COMMANDS = ("subprocess.Popen", "os.system")
 _ASKS_DRIVER = r"device_count"
 _SCRIPT = re.compile(r"[\w./-]+\.(?:py|sh)\b")  # it may ask anything
@@ -64,7 +65,15 @@ def _own_libraries() -> Iterator[str]:
             yield file
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         files = {line.rstrip("\n").split(None, 5)[-1] for line in maps if " r-xp " in line}
-    yield from (file for file in files if file.startswith(os.environ["ACCELCI_SOURCE"]) and "-packages/" not in file)
+    yield from filter(_is_of_project, files)
+
+
+def _is_of_project(file: str) -> bool:
+    """In the checkout, or in an installed copy of one of its packages."""
+    source, (*site, name) = os.environ["ACCELCI_SOURCE"], _INSTALLED.split(file)
+    if not site:
+        return file.startswith(source)
+    return any(os.path.isfile(os.path.join(source, top, name)) for top in ("", "src"))
 
 
 def _can_count(library: str) -> bool:
@@ -80,8 +89,8 @@ def _called_by_project() -> bool:
         file = frame.f_code.co_filename
         if frame.f_globals.get("__package__") == __package__:
             continue
-        if "-packages/" in file or not file.startswith(("<frozen", os.path.dirname(os.__file__))):
-            return "-packages/" not in file and file.startswith(os.environ["ACCELCI_SOURCE"])
+        if _INSTALLED.search(file) or not file.startswith(("<frozen", os.path.dirname(os.__file__))):
+            return _is_of_project(file)
     return False
 
 
