@@ -89,7 +89,16 @@ def kept_on(
     host: Host, records: Sequence[Record], on_trouble: Callable[[str], None], live: Collection[str] = ()
 ) -> list[CacheEntry]:
     """All that outlives a run there: in its engine, and on this machine in this user's state folder and `reports/`."""
-    kept = [] if host.remote else [*folder_cache.cache_entries(), *_runs(live)]
+    kept: list[CacheEntry] = []
+    try:
+        kept += [] if host.remote else folder_cache.cache_entries()
+    except OSError as error:
+        on_trouble(_unreadable(error))
+    for path in () if host.remote else sorted(REPORTS.glob("*")):
+        try:
+            kept += _run_at(path, live)
+        except OSError as error:  # it may be another user's
+            on_trouble(_unreadable(error))
     try:
         if _has_engine(host):
             forgotten = engine_cache.forgotten_runs(engine := Engine(host), [record.tag for record in records])
@@ -121,20 +130,25 @@ def _clear_forgotten(engine: Engine, records: Sequence[Record], mode: Mode) -> N
             mode.report("removed", f"the containers and volumes of the forgotten run {tag}")
 
 
-def _runs(live: Collection[str]) -> Iterator[CacheEntry]:
-    for path in sorted(REPORTS.glob("*")):
-        folder = RunFolder(path)
-        written = [file.stat().st_mtime for file in (folder.journal, folder.results) if file.is_file()]
-        if written and _RUN_ID.fullmatch(path.name) and not path.is_symlink():
-            unfinished = not folder.page.exists() and time.time() - max(written) < _GRACE_SECONDS
-            yield CacheEntry(
-                kind="run",
-                what=str(path),
-                size=folder_cache.size_of(path),
-                used=max(written),
-                busy=path.name in live or unfinished or path.resolve() == LATEST.resolve(),
-                remove=partial(_remove_run, folder),
-            )
+def _unreadable(error: OSError) -> str:
+    return f"cannot read {error.filename}: {error.strerror}"
+
+
+def _run_at(path: Path, live: Collection[str]) -> Iterator[CacheEntry]:
+    if not _RUN_ID.fullmatch(path.name) or path.is_symlink():
+        return
+    folder = RunFolder(path)
+    written = [file.stat().st_mtime for file in (folder.journal, folder.results) if file.is_file()]
+    if written:
+        unfinished = not folder.page.exists() and time.time() - max(written) < _GRACE_SECONDS
+        yield CacheEntry(
+            kind="run",
+            what=str(path),
+            size=folder_cache.size_of(path),
+            used=max(written),
+            busy=path.name in live or unfinished or path.resolve() == LATEST.resolve(),
+            remove=partial(_remove_run, folder),
+        )
 
 
 def _end_of(folder: RunFolder) -> float:

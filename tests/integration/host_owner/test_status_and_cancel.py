@@ -69,3 +69,14 @@ def test_a_reservation_shows_its_reason_keeps_runs_off_and_ends_in_time(host):
     assert not [*host.locks.glob("*/*")]
     assert "only 2 device(s)" in host.accelci("shell", "--devices", 3).expect(2).output
     assert "no device 4" in host.accelci("shell", "--ids", "1,4").expect(2).output
+
+
+@pytest.mark.root
+def test_a_folder_that_cannot_be_read_is_named_and_the_others_count(host):
+    private, readable = "reports/20260101-000000-aaaaaa", "reports/20260102-000000-bbbbbb"
+    for run in (private, readable):
+        host.write(f"{run}/results.json", "{}")
+    (host.root / private).chmod(0)
+    host.prefix = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    disk = status(host)["disk"]
+    assert (private in disk["errors"][0], disk["by_kind"]["run"] > 0) == (True, True)
