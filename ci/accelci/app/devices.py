@@ -190,8 +190,10 @@ def _name_of(device: int, known: Sequence[str], host: Host, kind: str) -> str:
 
 def host_named(name: str | None) -> Host:
     """By its address, or by its name in `accelci devices`. By default this machine."""
-    if not name:
+    if name is None:
         return LocalHost()
+    if not name:  # a script's variable that is not set must not mean this machine
+        raise UsageError("--host is empty. Name a host, or leave it out for this machine.")
     if "://" in name:
         return host_at(name)
     known = hosts_in(cells_of(None))

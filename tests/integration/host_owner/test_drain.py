@@ -36,3 +36,8 @@ def test_the_running_test_ends_and_the_rest_waits_through_a_change_of_driver(hos
     for run in map(host.finish, (under_way, late)):
         assert run.expect(0).outcomes() == {"test_first": "passed", "test_second": "passed"}
         assert "driver 25.3" in run.output
+
+
+def test_an_empty_host_name_does_not_drain_this_machine(host):
+    assert "--host is empty" in host.accelci("drain", "--host", "").expect(2).output
+    assert status(host)["drain"] is None
