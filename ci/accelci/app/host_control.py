@@ -50,6 +50,8 @@ def start_drain(host: Host, reason: str | None, say: Callable[[str], None]) -> N
     drain = replace(drain, reason=MASK.text(reason or drain.reason))
     folder.drain(asdict(drain))  # at once, since the vendor's tool may take long
     if not drain.cards and not (found := devices_on(host, [])).errors:
+        if not drain_in(folder.survey()):
+            raise MachineError(f"the drain of {host.name} was lifted as it began.")
         folder.drain(asdict(replace(drain, cards=dict(Counter(device.vendor for device in found.devices)))))
     say(f"{host.name} is {drain}")
 

@@ -41,3 +41,10 @@ def test_the_running_test_ends_and_the_rest_waits_through_a_change_of_driver(hos
 def test_an_empty_host_name_does_not_drain_this_machine(host):
     assert "--host is empty" in host.accelci("drain", "--host", "").expect(2).output
     assert status(host)["drain"] is None
+
+
+def test_a_drain_that_is_lifted_while_the_tool_counts_the_cards_stays_lifted(host, fake_tools):
+    tool = fake_tools.path / "npu-smi"
+    tool.write_text(tool.read_text().replace("\n", f"\nrm -f {host.locks}/leases/drain\n", 1))
+    assert "was lifted" in host.accelci("drain").expect(3).output
+    assert status(host)["drain"] is None
