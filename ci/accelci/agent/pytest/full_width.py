@@ -40,6 +40,11 @@ _LISTERS = (  # what these return cannot be made up
     ("cupy.cuda.runtime", "getDeviceCount"),
     ("tensorflow._api.v2.config", "list_physical_devices"),
 )
+_OF_ONE_CARD = tuple(  # a project may try these on a card, to see whether that is there
+    (module, name)
+    for module in ("torch.cuda", "torch.mlu", "torch.npu", "torch_mlu.mlu", "torch_npu.npu")
+    for name in ("get_device_capability", "get_device_name", "get_device_properties", "mem_get_info", "set_device")
+)
 # A framework opens each card that it counts. Its helpers for tests only choose tests by the count.
 _FRAMEWORK = re.compile(r"(?:torch|torch_mlu|torch_npu|paddle|mindspore|jax|cupy|tensorflow)(?:$|\.(?!testing))")
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/")
@@ -123,7 +128,7 @@ class FullWidth:
 
     def _import_and_answer(self, *args: Any, **options: Any) -> Any:
         imported = self._import(*args, **options)
-        for module, name in (*_COUNTERS, *_LISTERS):
+        for module, name in (*_COUNTERS, *_LISTERS, *_OF_ONE_CARD):
             names = vars(sys.modules[module]) if sys.modules.get(module) else {}
             if name in names and not hasattr(names[name], "at_full_width"):
                 names[name] = self._answering(names[name], (module, name))
@@ -132,8 +137,14 @@ class FullWidth:
     def _answering(self, count: Callable[..., Any], where: tuple[str, str]) -> Callable[..., Any]:
         @functools.wraps(count)
         def answer(*args: Any, **options: Any) -> Any:
-            found, asker = count(*args, **options), sys._getframe(1).f_globals.get("__name__", "")
-            if _FRAMEWORK.match(asker):
+            by_framework = _FRAMEWORK.match(sys._getframe(1).f_globals.get("__name__", ""))
+            try:
+                found = count(*args, **options)
+            except Exception:
+                if where in _OF_ONE_CARD and not by_framework:
+                    self.unanswered = ".".join(where)
+                raise
+            if by_framework or where in _OF_ONE_CARD:
                 return found
             if where in _LISTERS:
                 self.unanswered = ".".join(where)
