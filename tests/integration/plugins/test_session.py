@@ -206,6 +206,21 @@ def test_a_controller_that_is_alone_removes_files_during_its_session(project):
     assert not [*project.root.glob("db-*")]
 
 
+def test_a_controller_can_remove_files_in_a_pool_of_processes(project):
+    project.write(
+        "conftest.py",
+        """
+        import multiprocessing, os
+        def pytest_sessionfinish(session):
+            if not hasattr(session.config, "workerinput"):
+                with multiprocessing.Pool(1) as pool: pool.map(os.remove, ["weights"])
+        """,
+    )
+    project.pytest_suite("def test_it(): open('weights', 'w').close()", {"devices": 1})
+    project.accelci("run").expect(0)
+    assert not (project.root / "weights").exists()
+
+
 def test_a_conftest_that_finds_xdist_may_add_any_of_its_hooks(project):
     project.write(
         "conftest.py",

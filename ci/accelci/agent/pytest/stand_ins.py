@@ -54,6 +54,7 @@ class StandIns:
             return (None if result is True else result) if result else original(*args, **kwargs)
 
         vars(call).update(getattr(original, "__dict__", {}))
+        call.__module__, call.__qualname__ = getattr(owner, "__name__", __name__), name  # for `Pool.map(os.remove)`
         setattr(owner, name, call)
         yield
         if getattr(owner, name) is call:  # or a conftest has put its own there
