@@ -1,6 +1,6 @@
 """What must hold of any verdict, however the rule is worded. Each function yields what is wrong."""
 
-from verdict_model.rule import outcome_in, unmatched_names
+from verdict_model.rule import judge, outcome_in, unmatched_names
 from verdict_model.scenario import named
 from verdict_model.truth import CUT_SHORT, FAILURES
 
@@ -17,12 +17,14 @@ def unearned_green(history, name):
     if all(session.early_failures or session.listing is None for session in sessions):
         yield "it was never built and listed without a failure"
     asked = _asked_for(history, sessions)
+    failing = {test for test, outcome in judge(history)[1][name].outcomes.items() if outcome == "failed"}
+    exit_unseen = any(each.lost_exits and each.end != "by itself" for each in sessions)  # it owes only its tests
     for test in (test for test in cell.tests if test.name in asked and test.name not in cell.disable):
         runs = [each for each in executions if each.test == test.name]
         # The user's own variables may never have let it be collected with the test that it needs.
         beside = {other for each in sessions if test.name in (each.listing or ()) for other in each.listing}
         if test.script == ("spoil exit",) and runs and all(each.did == "spoil exit" for each in runs):
-            if not any(each.did in ("crash", *CUT_SHORT) for each in executions):
+            if not exit_unseen and not any(each.did in ("crash", *CUT_SHORT) for each in executions):
                 yield f"{test.name} spoils every exit"
         elif any(each.passed or (each.did in FAILURES and test.name in cell.mute) for each in runs):
             continue
@@ -30,7 +32,7 @@ def unearned_green(history, name):
             yield f"{test.name} failed and never passed"
         elif sum(each.did in ("lose worker", "sicken card") for each in runs) > 1 and test.name in cell.mute:
             continue
-        elif not any(_skips_by_right(each, test, cell, asked & beside, executions) for each in runs):
+        elif not any(_skips_by_right(each, test, cell, asked & beside - failing, executions) for each in runs):
             yield f"{test.name} never ran"
 
 
@@ -43,7 +45,8 @@ def _asked_for(history, sessions):
     choices = [asked.names] if asked.names else [dict(cell.tests_for).get(ref) for ref in refs]
     everything = {test.name for test in cell.tests}
     tests = set.intersection(*(named(everything, names) if names else everything for names in choices))
-    return tests & named(everything, "".join(session.scope.variable or "abc" for session in sessions))
+    as_wide = [each for each in sessions if each.scope.changed_since in (None, *refs)] or sessions
+    return tests & named(everything, "".join(session.scope.variable or "abc" for session in as_wide))
 
 
 def _skips_by_right(skip, test, cell, asked, executions):

@@ -76,7 +76,10 @@ def _judge_cell(history, name):
         found.owed.append(("not whole", name))
     if len(history.sources) > 1:
         found.owed.append(("several sources", name))
-    others_have_tests = any(session.unsplit_tests - session.tests for session in sessions)
+    others_have_tests = any(
+        session.unsplit_tests.difference(session.tests, *(each.tests for each in session.continues))
+        for session in sessions
+    )
     if set(found.outcomes.values()) <= {"skipped", None} and (history.merged or not others_have_tests):
         found.owed.append(("nothing ran", name))
     return found

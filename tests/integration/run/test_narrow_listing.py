@@ -19,6 +19,9 @@ getenv.restype = ctypes.c_char_p
 def _count(): return len(getenv(b"ASCEND_RT_VISIBLE_DEVICES").split(b","))
 def device_count(): return _count()
 def get_device_name(n): assert n < _count()
+used = []
+def is_initialized(): return bool(used)
+def zeros(n): used.append(n); assert n < _count()
 def initialize():
     for n in range(device_count()): get_device_name(n)
 """
@@ -129,8 +132,9 @@ def test_narrow_tests_run_beside_another_runs_test_while_the_wide_one_waits(host
     [
         "N = int(subprocess.getoutput('printenv ACCELCI_DEVICE_COUNT'))",
         "import ctypes; f = ctypes.CDLL(None).getenv; f.restype = ctypes.c_char_p; N = int(f(b'ACCELCI_DEVICE_COUNT'))",
+        "from torch_npu import npu\nN = 4\ntry: npu.zeros(3)\nexcept AssertionError: N = 1",
     ],
-    ids=["command", "library"],
+    ids=["command", "library", "try"],
 )
 def test_a_collection_that_may_count_unseen_waits_for_all_cards(host, count):
     other = beside_another_run(host)

@@ -122,6 +122,9 @@ class FullWidth:
 
     def may_count(self) -> str | None:
         """What it has run or loaded that could count the devices unseen."""
+        for name in ("torch.cuda", "torch.mlu", "torch.npu", "torch_npu.npu"):  # any use of a card may have been a try
+            if getattr(sys.modules.get(name), "is_initialized", bool)():
+                return name
         return self._unknown_call or next(
             (os.path.basename(each) for each in _own_libraries() if _can_count(each)), None
         )
