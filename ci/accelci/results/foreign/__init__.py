@@ -1,11 +1,14 @@
 """Other tools' result files and console output, as records. A log may hold several runs, among other output."""
 
+import contextlib
+import gzip
 import itertools
 import re
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO, cast
 
 from accelci.errors import UsageError
 from accelci.masking.mask import MASK
@@ -20,7 +23,7 @@ from accelci.results.foreign.markup import MARKUP_START, read_markup
 from accelci.results.foreign.pytest_log import SESSION, PytestLog
 from accelci.results.foreign.unittest_log import UnittestLog
 
-__all__ = ["NotResultsError", "cases_in_output", "nothing_ran", "read_results"]
+__all__ = ["NotResultsError", "cases_in_output", "nothing_ran", "opened", "read_results"]
 
 _LINE_END = 8 << 10  # how much is kept of each end of a long line
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[A-Za-z]")
@@ -45,13 +48,23 @@ def read_results(file: Path, *, name: str | None = None) -> tuple[TestResult, ..
     return found.results()
 
 
+@contextlib.contextmanager
+def opened(file: Path) -> Iterator[BinaryIO]:
+    """Unpacked, where its name ends in `.gz`."""
+    try:
+        with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
+            yield cast(BinaryIO, stream)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(f"it is a damaged gzip file: {error}") from None
+
+
 def _read(file: Path, found: ResultCollector) -> None:
-    status = file.stat()
-    if not stat.S_ISREG(status.st_mode):
+    if not stat.S_ISREG(file.stat().st_mode):
         raise NotResultsError("it is not a plain file")
-    if status.st_size > limits.FILE_BYTES:
-        raise UsageError(f"it is larger than the limit of {limits.FILE_BYTES >> 30} GiB. Split it.")
-    with file.open("rb") as stream:
+    with opened(file) as stream:
+        stream.seek(limits.FILE_BYTES)
+        if stream.read(1):
+            raise UsageError(f"it is larger than the limit of {limits.FILE_BYTES >> 30} GiB. Split it.")
         pieces = decoded(stream)
         head = next((piece for piece in pieces if piece.strip()), None)
         if head is None:

@@ -11,7 +11,7 @@ from accelci.errors import UsageError
 from accelci.model import FAILURES, Run, TestResult
 from accelci.results.combine import oldest_first
 from accelci.results.folder import RunFolder
-from accelci.results.foreign import NotResultsError, read_results
+from accelci.results.foreign import NotResultsError, opened, read_results
 
 _SEARCHED = (".xml", ".log", ".txt", ".out")
 _OTHER_LOG = re.compile(r"[^.]*|.*\.(?:err|stderr|stdout|output|[^.]*\d)", re.IGNORECASE)
@@ -91,13 +91,18 @@ class Inputs:
 
 
 def _may_be_log(path: Path) -> bool:
-    """Text under another name that logs often have. It counts only if it shows a failure."""
-    if not (_OTHER_LOG.fullmatch(path.name) and path.is_file() and os.access(path, os.R_OK)):
+    """Text under another name that logs often have, or in a gzip file. It counts only if it shows a failure."""
+    name = path.name.lower().removesuffix(".gz")
+    if not ((name.endswith(_SEARCHED) or _OTHER_LOG.fullmatch(name)) and path.is_file() and os.access(path, os.R_OK)):
         return False
-    with path.open("rb") as file:
-        head = file.read(4096)
+    try:
+        with opened(path) as file:
+            head = file.read(4096)
+    except UsageError as why:
+        raise UsageError(f"{path}: {why}") from None
     is_text = b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return is_text and bool(head.strip()) and not head.lstrip().startswith((b"#!", b"<"))
+    is_other_text = head.lstrip().startswith((b"#!", b"<")) and not name.endswith(".xml")
+    return is_text and bool(head.strip()) and not is_other_text
 
 
 def _expanded(name: str) -> list[Path]:
