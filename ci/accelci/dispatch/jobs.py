@@ -49,7 +49,7 @@ class ListAsWider(Step[Listing | Cause]):
 
     name = "collection"
     width: int
-    beyond_doubt: bool = False  # the wide lease can still be had, so a mere chance of another result counts
+    beyond_doubt: bool  # the runner surely has more cards, so a mere chance of another result counts
 
 
 class WarmUp(Step[None]):

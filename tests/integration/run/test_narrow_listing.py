@@ -68,6 +68,7 @@ def test_the_wide_test_is_owed_and_a_rerun_runs_it(host, count):
             "from torch_npu import npu\ntry: npu.get_device_name(3); N = 4\nexcept Exception: N = 2",
             "get_device_name",
         ),
+        ("N = int(subprocess.getoutput('printenv ACCELCI_DEVICE_COUNT'))", "a command"),
         ("import jax; N = len(jax.devices())", "jax.devices"),
         ("import multiprocessing as m; N = m.get_context('spawn').Pool(1).apply(__import__('jax').count)", "multip"),
         ("from torch_npu import npu; N = npu.device_count(); npu.get_device_name(N - 1)", "told of more devices"),

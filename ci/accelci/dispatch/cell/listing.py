@@ -56,7 +56,9 @@ class TestLister:
                 may_be_narrow = False
                 self._run.notify("info", Why.LISTING_WAITS(found, cell=self._cell.name))
         widest = max(targets.widest, _WIDEST_HOST if targets.host_down else 0)
-        wider = yield from self._on_any_cards(ListAsWider(widest))
+        wider = yield from self._on_any_cards(
+            ListAsWider(widest, beyond_doubt=targets.listing_width() < targets.widest)
+        )
         if isinstance(wider, Listing) and widest == targets.widest:
             return wider
         listing = yield from self._on_any_cards(ListTests())
