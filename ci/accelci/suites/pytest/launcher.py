@@ -12,7 +12,6 @@ from accelci.model import Attempt
 from accelci.suites.base import DEFAULT_TIMEOUT, LeaseContext, Test
 from accelci.suites.pytest.process import PytestProcess
 from accelci.suites.pytest.reported import timeout_of
-from accelci.vendors import hiding_variables
 
 _NUMBER = re.compile(r" #\d+$")
 
@@ -55,7 +54,7 @@ class PytestLauncher:
     def spawn(self, mode: str, process: PytestProcess, as_width: int | None = None) -> None:
         spec: Message = {"mode": mode, "files": sorted(process.files)}
         if as_width:
-            lists = ["ACCELCI_DEVICES", *(name for name in hiding_variables() if name.endswith("_VISIBLE_DEVICES"))]
+            lists = ["ACCELCI_DEVICES", *(name for name in self.context.env if name.endswith("_VISIBLE_DEVICES"))]
             spec["full_width"] = {"width": as_width, "variables": lists, "sees_host": self.context.sees_host}
         self.context.spawn(self._argv("plugin"), env=self._variables() | self._identity_of(process), spec=spec)
 
