@@ -19,6 +19,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(UNIT):
             item.add_marker("unit")
+        in_pods = item.get_closest_marker("everywhere") and item.get_closest_marker("cluster")
+        if in_pods and item.path.name != "test_every_backend.py":
+            item.add_marker("extended")
 
 
 @pytest.fixture(autouse=True)

@@ -134,6 +134,7 @@ def test_rival_artifacts_are_an_error_and_an_old_one_is_none(project):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_build_is_red_only_where_the_index_is_up(project, index):
     project.workflow({"unit": command("true", build="python3 -m pip install tiny==9")})
     assert "No matching distribution" in project.accelci("run").expect(1).log("build")

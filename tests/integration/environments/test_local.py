@@ -92,6 +92,7 @@ def test_a_failed_or_hung_setup_is_red_with_its_log_even_with_the_index_down(pro
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_an_index_that_is_down_is_tried_again_and_then_the_machines_fault(project, index):
     project.write("requirements.txt", "tiny\n")
     project.workflow({"one": command(TINY, requirements="requirements.txt")})
@@ -183,6 +184,7 @@ def test_setup_runs_again_for_a_variable_or_a_path_that_it_names_but_not_for_a_j
     assert len(made("5")) == 4
 
 
+@pytest.mark.extended
 def test_setup_runs_again_for_what_a_glob_or_a_makefile_names(project):
     globs = 'echo *.patch fixes/*.diff > "$VIRTUAL_ENV/seen"'
     project.write("Makefile", 'all:\n\techo $(WANTED) > "$(VIRTUAL_ENV)/seen"')

@@ -123,6 +123,7 @@ def test_a_run_without_a_clear_result_says_so(tmp_path, show):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_page_of_100_000_tests_is_small_and_holds_the_end_of_every_log(tmp_path, show):
     chance, folder = random.Random(1), RunFolder(tmp_path)
     tests = {}

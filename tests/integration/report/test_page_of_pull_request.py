@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from support import showcase
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pull request")]  # its runs are made once
 
 VIEWS = ("overview", "failures", "changes", "parity", "timeline", "skips", "tests", "versions")
 

@@ -162,6 +162,7 @@ def test_with_no_healthy_card_nothing_runs_and_a_quarantine_can_be_set_by_hand(h
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_tool_that_hangs_is_never_taken_for_healthy(host, rig):
     (rig.tools.path / "npu-smi").write_text("#!/bin/sh\nexec sleep 600\n")
     host.workflow({"job": {"kind": "command", "command": "true"}})

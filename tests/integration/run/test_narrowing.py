@@ -6,6 +6,7 @@ import pytest
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_change_runs_its_tests_or_all_where_the_map_cannot_vouch_for_it(project):
     tests_for = {"a.c": ["test_a"], "b.c": ["test_gone"], "d.c": ["test_disabled"]}
     source = "import time\ndef test_a(): pass\ndef test_b(): time.sleep(1)\ndef test_disabled(): pass"

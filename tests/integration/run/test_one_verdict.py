@@ -27,6 +27,7 @@ def test_a_test_that_skipped_behind_a_flaky_one_really_runs(project, env, outcom
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_neither_a_merge_nor_a_rerun_takes_a_skip_for_granted(project):
     project.pytest_suite(CHAIN, isolate="file")
     broken = {"BROKEN": "1"}
@@ -62,6 +63,7 @@ def test_a_skip_that_no_test_can_cause_costs_no_further_attempt(project):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_after_an_edit_the_failures_go_first_and_nothing_is_carried(project):
     project.write("test_it.py", "from ops import N\ndef test_a(): assert N != 2\ndef test_b(): assert N >= 2")
     project.workflow({"unit": {"kind": "pytest"}, "lint": {"kind": "command", "command": "true"}})

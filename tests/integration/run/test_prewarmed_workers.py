@@ -61,6 +61,7 @@ def test_a_prewarmed_worker_that_cannot_collect_costs_nothing(project):
         assert project.accelci("run").expect(0).outcomes() == {"test_narrow": "passed", "test_wide": "passed"}
 
 
+@pytest.mark.extended
 def test_a_prewarmed_worker_that_hangs_is_given_up(project):
     project.write("test_narrow.py", "def test_narrow(): pass")
     hangs = "import os, time, pytest\nif os.environ['ACCELCI_DEVICE_COUNT'] == '1': time.sleep(600)\n"
@@ -128,6 +129,7 @@ def test_slots_that_were_taken_late_are_freed_only_after_their_processes(project
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_many_cells_do_not_each_keep_processes_waiting(project):
     project.write("test_it.py", WIDE_THEN_NARROW)
     project.workflow({f"unit{n}": {"kind": "pytest"} for n in range(8)})

@@ -62,6 +62,7 @@ def test_a_cell_that_each_shard_runs_whole_keeps_its_failure_until_that_shard_pa
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_durations_balance_by_card_seconds_and_a_rerun_stays_its_shard(project):
     project.pytest_suite(TESTS)
     record = project.accelci("run", "--out", "../record").expect(0)
@@ -87,6 +88,7 @@ def test_durations_balance_by_card_seconds_and_a_rerun_stays_its_shard(project):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_needed_cell_runs_whole_and_an_empty_shard_passes(project):
     project.write("test_it.py", TESTS)
     project.workflow({"unit": {"kind": "pytest"}, "last": {"kind": "command", "command": "true", "needs": ["unit"]}})

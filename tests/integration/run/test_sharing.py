@@ -93,6 +93,7 @@ def test_leases_hold_across_users(project, other_user):
 
 @pytest.mark.root
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_process_that_cannot_be_killed_gets_its_card_withheld_and_named(project, other_user):
     sudo = project.root / "as-root"
     shutil.copy(shutil.which("setpriv"), sudo)

@@ -22,6 +22,7 @@ def running_on(project, host):
     return [event["test"] for event in events_of(project, "attempt_started") if event["worker"] in workers]
 
 
+@pytest.mark.extended
 def test_a_host_that_loses_its_link_hands_on_its_tests_and_frees_its_cards(fleet):
     project, (_, victim, _) = fleet.project, fleet.remotes
     subprocess.run([*victim.rig.prefix, "touch", "/usr/local/dcmi/slow"], check=True)
