@@ -54,6 +54,9 @@ class Recorder(Protocol):
 
     def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None: ...
 
+    def examine_step(self, step: str, attempt: Attempt, output: bytes = b"") -> Attempt:
+        """For a failure that counts only if it has left a card sick. Then it raises MachineError."""
+
     def listing_warned(self, warnings: Sequence[TestWarning]) -> None: ...
 
     def leaked(self, test: str, process: str) -> None: ...

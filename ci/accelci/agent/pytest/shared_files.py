@@ -26,9 +26,15 @@ _ASIDE = ".accelci-aside-"
 _NO_RESULTS = ("lock", ".pid")
 
 
+def _namings(path: str, worker: str) -> list[re.Match[str]]:
+    """Where a path has a worker's name. The folders above the source do not count."""
+    source = os.environ["ACCELCI_SOURCE"]
+    return [*re.compile(rf"{worker}(?!\d)").finditer(path, len(source) if is_below(path, [source]) else 0)]
+
+
 def keep_namesakes(path: str, worker: str) -> None:
     """Before a worker writes a file that has its name. An earlier worker's file of that name gets an unused number."""
-    if not (found := [*re.finditer(rf"{worker}(?!\d)", path)]):
+    if not (found := _namings(path, worker)):
         return
     names = (f"{path[: found[-1].start()]}gw{n}{path[found[-1].end() :]}" for n in itertools.count(_UNUSED_NUMBERS))
     with contextlib.suppress(OSError):
@@ -129,7 +135,8 @@ class SharedFiles:
         self.aside.fixtures_began = min(self.aside.fixtures_began, now())
 
     def _set_aside(self, path: str) -> None:
-        if not self._ending and self._worker not in path and self._holds_results(path, [self._source, *self._folders]):
+        is_own = self._ending or _namings(path, self._worker)
+        if not is_own and self._holds_results(path, [self._source, *self._folders]):
             written = written_since(self._began, [path]).keys()
             if written - written_since(self.aside.fixtures_began, [path]).keys():  # or the fixtures made all of it
                 for name in (name for name in written if not name.endswith(_NO_RESULTS)):
@@ -159,7 +166,7 @@ class SharedFiles:
         if path in self._folders or path in self._files:
             return True
         # One with its own name is the state of an earlier worker, such as a database, which it must be able to reset.
-        others = os.path.isfile(path) and self._worker not in path and os.path.getmtime(path) < self._started
+        others = os.path.isfile(path) and not _namings(path, self._worker) and os.path.getmtime(path) < self._started
         if others and not self._holds_results(path):
             self._set_aside(path)
         return others and self._holds_results(path)

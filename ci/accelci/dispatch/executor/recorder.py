@@ -99,13 +99,16 @@ class WorkerRecorder:
         self._post(messages.TestsHandedBack(self._id, tests))
 
     def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None:
+        self._post(messages.StepFailed(self._id, step, self.examine_step(step, attempt, output)))
+        self._exit_if_agent_restarted()
+
+    def examine_step(self, step: str, attempt: Attempt, output: bytes = b"") -> Attempt:
         attempt = self.filled(step, attempt, output)
         if self._cards_can_fail:
             attempt = self._with_evidence(step, attempt, output)
             self._examine(step, attempt)
             self.send_held()
-        self._post(messages.StepFailed(self._id, step, attempt))
-        self._exit_if_agent_restarted()
+        return attempt
 
     def listing_warned(self, warnings: Sequence[TestWarning]) -> None:
         self._post(messages.Reported(ListingWarned(cell=self._id.cell, warnings=tuple(warnings))))

@@ -99,7 +99,9 @@ class Pytest(Kind):
             collection.end()  # its tests would be told the wrong count
         said = collection.process.collected
         if not collection.is_accounted_for or not all(self._is_disabled(entry["id"]) for entry in _errors(said)):
-            return Why.WIDER_LISTING_FAILED()
+            why = Why.WIDER_LISTING_FAILED()
+            context.record.examine_step("collection", Attempt(outcome="error", message=str(why)), collection.output)
+            return why
         if question := said["unanswered"] or (beyond_doubt and said["may_count"]):
             return Why.COUNTS_BY_ITSELF(means=question)
         return self._listing(context, collection)
