@@ -50,6 +50,7 @@ def test_setup_runs_once_as_root_and_caches_belong_to_the_user(project, engine, 
     assert engine.client.images.get(engine.image)
 
 
+@pytest.mark.extended
 def test_the_commit_under_test_is_built_and_its_wheel_handed_on(package, engine):
     mine = "python -c 'import mine'"
     package.workflow(

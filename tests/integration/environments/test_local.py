@@ -21,6 +21,7 @@ def environments(project):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_an_environment_is_made_once_for_two_runs_and_again_when_an_included_file_changes(project, index):
     project.write("requirements.txt", "-r more/all.txt  # the rest\n")
     project.write("more/all.txt", "--constraint=pins.txt\ntiny\n")
@@ -58,6 +59,7 @@ def test_the_commit_under_test_is_never_a_cached_one(package):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_setup_runs_again_only_for_a_file_that_it_read_or_by_age(project, tmp_path):
     project.write("tools/setup.sh", f'python -c "import json"; echo made >> {tmp_path}/count')
 
@@ -167,6 +169,7 @@ def test_bytecode_does_not_hide_the_source_that_a_setup_imports(project):
     assert "the new pin" in project.accelci("run").expect(1).output
 
 
+@pytest.mark.extended
 def test_setup_runs_again_for_a_variable_or_a_path_that_it_names_but_not_for_a_jobs_id(project, tmp_path):
     script = f'echo "$FLAVOUR $(env | grep -c ^JOB_)" >> {tmp_path}/count'
     project.write("deps.sh", f"{script}; [ -e extra.txt ] || [ -e {tmp_path}/flag ] || :")

@@ -78,6 +78,7 @@ def rerun_comment(act):
     return {"action": "created", "issue": {"number": 7, "pull_request": {"url": "-"}}, "comment": comment}
 
 
+@pytest.mark.extended
 def test_a_lost_cell_is_red_and_a_re_run_turns_it_green_without_card_time(act, project):
     project.write("new.py", "")
     head, event = open_pull(act)
@@ -95,6 +96,7 @@ def test_a_lost_cell_is_red_and_a_re_run_turns_it_green_without_card_time(act, p
     assert len(act.ask("/_state")["comments"]) == 1
 
 
+@pytest.mark.extended
 def test_a_green_push_is_the_baseline_of_a_red_pull_request(act, project):
     base = project.git("rev-parse", "HEAD")
     push = act.ask("/_add/run", head=base, event="push", head_branch="main", conclusion="success")["id"]
@@ -140,6 +142,7 @@ def test_the_schedule_runs_the_nightly_workflow_at_low_priority(act, project):
     assert command.endswith(" workflows/nightly.yaml")
 
 
+@pytest.mark.extended
 def test_the_merge_queue_runs_shards_and_the_cell_that_needs_them(act, project):
     project.write(
         "workflows/pr.yaml",
@@ -181,6 +184,7 @@ def test_the_merge_queue_runs_shards_and_the_cell_that_needs_them(act, project):
     assert merged["comparison"]["baseline"]["run"] == "on-main"
 
 
+@pytest.mark.extended
 def test_a_failed_stage_holds_up_the_cells_that_need_it(act, project):
     (project.root / "check.sh").unlink()
     head, event = open_pull(act)

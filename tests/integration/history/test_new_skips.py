@@ -103,6 +103,7 @@ def test_a_broken_import_is_red_until_the_files_that_skip_are_edited(project, tm
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_shards_in_a_shallow_clone_and_a_gate_without_a_checkout_know_the_change(project, tmp_path):
     project.workflow({"unit": {"kind": "pytest"}})
     tests = {"test_a.py": GUARDED, "test_b.py": GUARDED, "test_c.py": "def test_it(): pass\n"}

@@ -10,6 +10,7 @@ EXTRAS = '[project.optional-dependencies]\ndev = ["mypy"]\ntest = ["hypothesis"]
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_project_that_has_only_pyproject_toml_passes(project, tmp_path):
     (wheels := tmp_path / "wheels").mkdir()
     for name in ("needed", "for_tests"):

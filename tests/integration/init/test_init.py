@@ -93,6 +93,7 @@ def test_checkpoint_engine_works_without_cards_and_submodules_are_checked_out(pr
 
 
 @pytest.mark.engine
+@pytest.mark.extended
 def test_it_finds_the_hosts_cards(project, rig):
     project.prefix = rig.prefix
     sees_cards = "(os.environ['ASCEND_RT_VISIBLE_DEVICES'] != '')"

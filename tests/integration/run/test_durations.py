@@ -8,6 +8,7 @@ import pytest
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_history_puts_long_tests_first_and_gives_plan_its_estimate(project):
     project.pytest_suite(
         "import time\ndef test_short(): pass\ndef test_middle(): time.sleep(0.6)\ndef test_long(): time.sleep(1.4)",
@@ -26,6 +27,7 @@ def test_history_puts_long_tests_first_and_gives_plan_its_estimate(project):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_short_tests_use_the_slot_that_a_wide_test_waits_for_beside_a_long_one(project):
     project.write(
         "test_it.py",

@@ -33,6 +33,7 @@ def starts_by_slot(run):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_it_yields_every_slot_between_tests_and_still_finishes(project):
     for name, source in (("nightly", NIGHTLY), ("urgent", URGENT)):
         project.write(f"test_{name}.py", source)

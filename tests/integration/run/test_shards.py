@@ -29,6 +29,7 @@ def gap(done):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_only_shards_that_add_up_are_green(project):
     project.pytest_suite(TESTS)
     project.commit()

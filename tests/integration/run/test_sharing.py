@@ -23,6 +23,7 @@ def test_it(n):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_two_runs_never_share_a_card_and_each_test_runs_once(project):
     project.pytest_suite(MIXED, {"devices": 4})
     for process in [project.start("run", "--out", name) for name in ("one", "two")]:
@@ -35,6 +36,7 @@ def test_two_runs_never_share_a_card_and_each_test_runs_once(project):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_wide_test_gets_its_turn_and_says_whom_it_waits_for(project):
     project.write(
         "test_narrow.py",

@@ -75,6 +75,7 @@ def test_a_host_that_loses_its_link_hands_on_its_tests_and_frees_its_cards(fleet
     victim.end_sessions()
 
 
+@pytest.mark.extended
 def test_fixtures_stay_on_one_host_and_the_commands_cover_all(fleet):
     project = fleet.project
     entries = "".join(
