@@ -57,5 +57,5 @@ def share_of_chip(name: str) -> float:
     """By memory, for a slice."""
     if "/" not in name:
         return 1.0
-    need, capacity = (int(part.partition(".")[0]) for part in name.split("/")[1:3])
+    need, capacity = _amounts(name, 1)[0], _amounts(name, 2)[0]
     return need / max(capacity, need, 1)

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import pytest
 
-from .outputs import OutputWatch, is_below, named_by_options
+from .outputs import LOCK_ENDINGS, OutputWatch, is_below, named_by_options
 from .stand_ins import StandIns
 
 _REAL_UNLINK = os.unlink
@@ -78,7 +78,7 @@ class OtherSessions:
         return False
 
     def _remove(self, path: str, *_: Any, **__: Any) -> bool:
-        is_lock = path.endswith(("lock", ".pid"))
+        is_lock = path.endswith(LOCK_ENDINGS)
         if spared := os.path.exists(path) and not is_lock and path not in self._reports and self._is_shared(path):
             self._watch.note(path)
         elif path in self._reports:

@@ -17,6 +17,7 @@ from ..wire import Message
 _MOST_BYTES = 64 * 1024 * 1024  # from one process
 # These name what a session reads, or what is no output.
 _OTHER_OPTIONS = {"basetemp", "confcutdir", "file_or_dir", "keyword", "markexpr", "rootdir"}
+LOCK_ENDINGS = ("lock", ".pid")  # such a file is no result, and must go when it is removed
 _CLOCK_STEP = 0.02  # files' times are coarse
 
 

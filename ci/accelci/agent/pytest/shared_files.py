@@ -17,13 +17,12 @@ import shutil
 import sys
 from typing import Any, Callable, Collection, Iterator
 
-from .outputs import is_below, now, written_since
+from .outputs import LOCK_ENDINGS, is_below, now, written_since
 from .stand_ins import StandIn, StandIns
 from .transport import write_file
 
 _UNUSED_NUMBERS = 1000  # from here on
 _ASIDE = ".accelci-aside-"
-_NO_RESULTS = ("lock", ".pid")
 
 
 def _namings(path: str, worker: str) -> list[re.Match[str]]:
@@ -139,7 +138,7 @@ class SharedFiles:
         if not is_own and self._holds_results(path, [self._source, *self._folders]):
             written = written_since(self._began, [path]).keys()
             if written - written_since(self.aside.fixtures_began, [path]).keys():  # or the fixtures made all of it
-                for name in (name for name in written if not name.endswith(_NO_RESULTS)):
+                for name in (name for name in written if not name.endswith(LOCK_ENDINGS)):
                     self.aside.add(name)
 
     def _before_command(self, command: Any) -> None:
@@ -152,7 +151,7 @@ class SharedFiles:
     # These return something true where they have taken the place of the real function.
 
     def _holds_results(self, path: str, within: Collection[str] = ()) -> bool:
-        ours = is_below(path, self._own) or "__pycache__" in path or _ASIDE in path or path.endswith(_NO_RESULTS)
+        ours = is_below(path, self._own) or "__pycache__" in path or _ASIDE in path or path.endswith(LOCK_ENDINGS)
         return not ours and is_below(path, within or self._within) and bool(written_since(self._began, [path]))
 
     def _rmtree(self, path: str, *_: Any, **__: Any) -> bool:
