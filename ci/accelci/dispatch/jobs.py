@@ -52,10 +52,12 @@ class ListAsWider(Step[Listing | Cause]):
     beyond_doubt: bool  # the runner surely has more cards, so a mere chance of another result counts
 
 
+@dataclass(frozen=True)
 class WarmUp(Step[None]):
-    """Starts a test process before the tests are known."""
+    """Starts a test process for devices that it does not hold yet."""
 
     name = "collection"
+    safe_imports: Sequence[str] = ()  # as the listing found them
 
 
 class ControlSession(Step[str | None]):

@@ -128,6 +128,8 @@ class Loop:
                 cells[unit.shape.cell].on_no_host(unit)
             if not any(moved) and not finished and not decision.unplaceable:
                 break
+        for cell in self._active.cells:
+            cell.prewarm()
         # A claim stays until its lease is really held, or another run could take the cards in between.
         if not any(cell.pool.acquiring for cell in self._active.cells):
             self._surveys.post_claims()

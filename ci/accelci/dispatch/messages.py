@@ -369,6 +369,7 @@ class HandOver(LeaseCommand):
     job: RunTests | None  # None where the process is not needed, and must end
     devices: Sequence[str] = ()
     resources: frozenset[str] = frozenset()  # those that the lease does not hold yet
+    probed: Mapping[int, float] = field(default_factory=dict)  # as in `CardsProbed.passed`
 
 
 class RunOrder(LeaseCommand):

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from accelci.scheduler.resources import chip_of
@@ -148,6 +148,12 @@ class Scheduler:
         if worker.first_unit:
             self.submit(worker.first_unit, at_front=True)
 
+    def add_prewarmed(self, cell: str, host: str, devices: tuple[str, ...]) -> None:
+        self._hosts[host].prewarmed.append((cell, devices))
+
+    def remove_prewarmed(self, cell: str, host: str, devices: tuple[str, ...]) -> None:
+        self._hosts[host].prewarmed.remove((cell, devices))
+
     def _retire(self, worker: Worker) -> None:
         if not worker.retiring:
             self.changed = worker.retiring = True
@@ -159,17 +165,43 @@ class Scheduler:
     def idle(self, cell: str) -> bool:
         return not self._workers.get(cell) and not any(q for shape, q in self._queues.items() if shape.cell == cell)
 
-    def has_tests(self, cell: str, width: int) -> bool:
-        return any(queue for s, queue in self._queues.items() if (s.cell, s.width, s.job) == (cell, width, TESTS))
+    def may_use(self, cell: str, host: str, devices: Collection[str]) -> bool:
+        """Whether a test that waits could start on just these devices, once they are free."""
+        return any(
+            place.reach.topology.granted(place.shape.width) == len(devices) and set(place.candidates) >= set(devices)
+            for place in self._prewarmable(cell, host)
+        )
+
+    def next_lease(self, cell: str, host: str) -> tuple[str, ...] | None:
+        """Where a further worker for the cell's tests is most likely to start, unless a process is prewarmed there."""
+        state, places = self._hosts[host], self._prewarmable(cell, host)
+        shares = self._shares([place.shape for place in places])
+        warm = Counter(len(devices) for each in self._hosts.values() for of, devices in each.prewarmed if of == cell)
+        staying = (worker for worker in state.workers.values() if self._queues[worker.shape] and not worker.retiring)
+        spoken_for = {device for worker in staying for device in worker.devices}
+        spoken_for.update(device for of, devices in state.prewarmed if of == cell for device in devices)
+        counts = {place: warm[place.reach.topology.granted(place.shape.width)] for place in places}
+        places = [place for place in places if counts[place] < len(self._queues[place.shape])]
+        # First what `_decide` would start if those cards were free now. Then some for each shape in turn.
+        short = (place for place in places if counts[place] + self._staying[place.shape] < shares[place.shape])
+        leases = itertools.chain(
+            *(place.further_leases(spoken_for) for place in short),
+            *(place.further_leases() for place in sorted(places, key=lambda place: counts[place] * place.shape.width)),
+        )
+        return next(leases, None)
+
+    def _prewarmable(self, cell: str, host: str) -> list[Placement]:
+        """Of the tests that wait, the widest first. A retry, which avoids some cards, needs a process of its own."""
+        waiting = (shape for shape, queue in self._queues.items() if queue and (shape.cell, shape.job) == (cell, TESTS))
+        shapes = sorted((each for each in waiting if each.width and not each.avoid), key=lambda each: -each.width)
+        places = (place for shape in shapes for place in self._places(shape))
+        return [place for place in places if place.host.name == host and not place.host.view.drained]
 
     def has_queue(self, shape: Shape) -> bool:
         return bool(self._queues[shape])
 
     def spare_cores(self, name: str) -> int:
         return self._hosts[name].cardless_workers - len(self._hosts[name].workers)
-
-    def is_shared(self, name: str) -> bool:
-        return bool(self._hosts[name].view.taken)
 
     def is_in_use(self, name: str, reach: Reach) -> bool:
         """Whether any of those devices is running tests, or another run holds or wants it."""
@@ -225,9 +257,9 @@ class Scheduler:
         return unit, queue.promise(worker.id)
 
     def _take_back_one(self, shape: Shape) -> None:
-        """From a worker that may never start. Left without a unit, that one gives up."""
+        """From a worker that is still starting, and may never be ready. Left without a unit, that one gives up."""
         for worker in self._workers[shape.cell]:
-            if worker.pending and worker.first_unit and worker.shape == shape:
+            if worker.first_unit and worker.shape == shape:
                 self.submit(worker.first_unit)
                 worker.first_unit = None
                 return

@@ -5,7 +5,7 @@ holds a lease, so there is no deadlock; the oldest claim of a run that has nothi
 """
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -60,6 +60,7 @@ class HostState:
     claims: dict[Shape, Claim] = field(default_factory=dict)  # our own
     in_line: dict[Shape, Claim] = field(default_factory=dict)  # they keep their place between decisions
     reservations: list[Reservation] = field(default_factory=list)
+    prewarmed: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)  # the cell and the devices of each
     start_up: float = 0.0  # of our latest worker that has had one
     reserved_since: dict[Shape, float] = field(default_factory=dict)
     off_limits: set[str] = field(default_factory=set)  # during one decision
@@ -237,7 +238,7 @@ class HostState:
         return kept.union(*(worker.shape.locks for worker in staying))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Placement:
     """A host that can hold a shape, with the devices there that it may have."""
 
@@ -254,7 +255,26 @@ class Placement:
             alike = sum(not other.devices and other.shape.job == shape.job for other in host.workers.values())
             return () if alike < host.cardless_workers else None
         free = [device for device in host.free(self.candidates) if chip_of(device) not in host.off_limits]
-        return self.reach.choose(free, shape.width) if free else None
+        return self._choose(free) if free else None
+
+    def _choose(self, free: Sequence[str]) -> tuple[str, ...] | None:
+        """By preference the devices for which a process has been prewarmed."""
+        if not (chosen := self.reach.choose(free, self.shape.width)):
+            return None
+        return next((devices for devices in self._prewarmed(len(chosen)) if set(free).issuperset(devices)), chosen)
+
+    def _prewarmed(self, count: int) -> list[tuple[str, ...]]:
+        return [devices for cell, devices in self.host.prewarmed if cell == self.shape.cell and len(devices) == count]
+
+    def further_leases(self, without: Container[str] = ()) -> Iterator[tuple[str, ...]]:
+        """Side by side, on the devices where the shape has neither a worker nor a prewarmed process."""
+        host, shape = self.host, self.shape
+        workers = [each.devices for each in host.workers.values() if each.shape == shape and not each.retiring]
+        covered = {*host.view.busy}.union(*workers, *self._prewarmed(self.reach.topology.granted(shape.width)))
+        left = [device for device in self.candidates if device not in covered and device not in without]
+        while devices := self.reach.choose(left, shape.width):
+            yield devices
+            left = [device for device in left if device not in devices]
 
     def lease_to_fill(self, now: float) -> tuple[tuple[str, ...], Room] | None:
         """On chips that are kept for a lease which cannot start yet."""
@@ -262,9 +282,7 @@ class Placement:
         if not shape.width or shape.locks or not host.off_limits or host.view.drained:
             return None
         rooms = host.room_by_chip(shape, now)
-        devices = self.reach.choose(
-            [each for each in host.free(self.candidates) if rooms.get(chip_of(each))], shape.width
-        )
+        devices = self._choose([each for each in host.free(self.candidates) if rooms.get(chip_of(each))])
         return (devices, Room(min(rooms[chip_of(device)] for device in devices), guessed=True)) if devices else None
 
     def wait(self, now: float, *, starved: bool) -> bool:

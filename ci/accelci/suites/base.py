@@ -80,6 +80,7 @@ class LeaseContext:
     ports: range
     sees_host: bool = True  # whether its processes can see the cards of other leases
     check_cards: Callable[[], None] = lambda: None  # waits until they are clean. Raises MachineError if they have moved
+    card_nodes: Mapping[str, Sequence[str]] | None = None  # in /dev: the cards' `own` and the `shared`. None on slots
     image_path: str = ""  # the part of `PYTHONPATH` that the image sets
     prewarmed: Any = field(init=False, default=None)  # the kind's record of the process that waits for tests
 
@@ -161,6 +162,7 @@ class Listing:
     max_failures: int | None = None  # the project's own limit, such as pytest's -x
     narrowed_by: str = ""  # a variable from outside the workflow with which only some tests run; empty for all
     why_plain: Cause | None = None  # then it has no tests, and the cell is listed again, in a plain session
+    safe_imports: Sequence[str] | None = None  # those that a process may make before it has its cards; None for no such
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,8 +221,12 @@ class Kind(ABC):
     def controller(self, context: LeaseContext) -> Controller:
         raise NotImplementedError
 
-    def warm_up(self, context: LeaseContext) -> None:
-        """Readies a process before the tests are known. It reports no failure: a real worker would meet the same."""
+    def warm_up(self, context: LeaseContext, safe_imports: Sequence[str]) -> None:
+        """Starts a process for devices that are not leased yet. It opens no card until `resume_prewarmed`."""
+        raise NotImplementedError
+
+    def resume_prewarmed(self, context: LeaseContext) -> None:
+        """Once they are leased. It reports no failure, but leaves no process: a new one would meet the same."""
         raise NotImplementedError
 
     def end_prewarmed(self, context: LeaseContext) -> None:

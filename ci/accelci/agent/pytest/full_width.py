@@ -12,9 +12,11 @@ import mmap
 import os
 import re
 import sys
-import traceback
 from multiprocessing.process import BaseProcess
 from typing import Any, Callable, Iterator
+
+from .callers import FRAMEWORK, called_by_project, caller, in_framework, is_framework, is_of_project
+from .failed_calls import FailedCalls
 
 _NO_SUCH_CARD = 1000  # a driver ends its list at such an id, in case a child is given the variable
 _COUNTERS = (
@@ -45,10 +47,12 @@ _OF_ONE_CARD = tuple(  # a project may try these on a card, to see whether that 
     for module in ("torch.cuda", "torch.mlu", "torch.npu", "torch_mlu.mlu", "torch_npu.npu")
     for name in ("get_device_capability", "get_device_name", "get_device_properties", "mem_get_info", "set_device")
 )
-# A framework opens each card that it counts. Its helpers for tests only choose tests by the count.
-_FRAMEWORK = re.compile(r"(?:torch|torch_mlu|torch_npu|paddle|mindspore|jax|cupy|tensorflow)(?:$|\.(?!testing))")
-_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
-_COMMANDS = ("subprocess.Popen", "os.system")
+_COMMANDS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty")
+# Packages run these as they load, and none knows of cards.
+_HARMLESS = re.compile(
+    r"(?:\S*/)?(?:git|uname|which|file|df|lscpu|ldconfig|ldd|ld|objdump|cc|c\+\+|gcc|g\+\+|nvcc|ninja|pkg-config|fc-list)"
+    r"(?:\s[^;&|`$\n]*)?"
+)
 _ASKS_DRIVER = r"device_count"
 _SCRIPT = re.compile(r"[\w./-]+\.(?:py|sh)\b")  # it may ask anything
 _ASKS_TOOL = r"npu-smi|cnmon|nvidia-smi"  # in a container, it shows only that one's cards
@@ -57,28 +61,15 @@ _COUNTING_CALL = re.compile(r"(?i)count|_num|getenv")
 _CARD_NODE = re.compile(r"/dev/?$|/dev/(?:davinci|nvidia|cambricon_dev)\d")
 
 
-def _in_framework() -> bool:
-    names = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
-    return any(map(_FRAMEWORK.match, names))
-
-
 def _own_libraries() -> Iterator[str]:
     """The native code that is loaded, apart from that of Python, the frameworks and the system."""
     for name, module in [*sys.modules.items()]:
         file = str(vars(module).get("__file__")) if isinstance(module, type(os)) else ""
-        if file.endswith(".so") and "/lib-dynload/" not in file and not _FRAMEWORK.match(name):
+        if file.endswith(".so") and "/lib-dynload/" not in file and not FRAMEWORK.match(name):
             yield file
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         files = {line.rstrip("\n").split(None, 5)[-1] for line in maps if " r-xp " in line}
-    yield from filter(_is_of_project, files)
-
-
-def _is_of_project(file: str) -> bool:
-    """In the checkout, or in an installed copy of one of its packages."""
-    source, (*site, name) = os.environ["ACCELCI_SOURCE"], _INSTALLED.split(file)
-    if not site:
-        return file.startswith(source)
-    return any(os.path.isfile(os.path.join(source, top, name)) for top in ("", "src"))
+    yield from filter(is_of_project, files)
 
 
 def _can_count(library: str) -> bool:
@@ -88,15 +79,11 @@ def _can_count(library: str) -> bool:
     return False
 
 
-def _called_by_project() -> bool:
-    """Directly or through the standard library. Frameworks start helpers of their own as they load."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        file = frame.f_code.co_filename
-        if frame.f_globals.get("__package__") == __package__:
-            continue
-        if _INSTALLED.search(file) or not file.startswith(("<frozen", os.path.dirname(os.__file__))):
-            return _is_of_project(file)
-    return False
+def _text_of_command(event: str, args: tuple[Any, ...]) -> str:
+    """Empty for a fork."""
+    command = args[0] if event == "os.system" else args[1] if args else ()
+    words = [os.fsdecode(word) for word in ([command] if isinstance(command, (str, bytes, os.PathLike)) else command)]
+    return " ".join(words[2:] if words[:2] == ["/bin/sh", "-c"] else words)
 
 
 class FullWidth:
@@ -106,6 +93,7 @@ class FullWidth:
         """`variables` are those that list the lease's cards."""
         self.unanswered: str | None = None
         self._unknown_call: str | None = None
+        self._failed_calls = FailedCalls()
         self._width, self._held = width, int(os.environ["ACCELCI_DEVICE_COUNT"])
         self._asks = re.compile(_ASKS_DRIVER if sees_host else f"{_ASKS_DRIVER}|{_ASKS_TOOL}")
         self._sees_host, self._stat = sees_host, os.stat
@@ -120,17 +108,17 @@ class FullWidth:
         self._import, builtins.__import__ = builtins.__import__, self._import_and_answer
         sys.addaudithook(self._note_question)
 
-    def may_count(self) -> str | None:
+    def may_count(self, *, opened_a_card: bool) -> str | None:
         """What it has run or loaded that could count the devices unseen."""
         for name in ("torch.cuda", "torch.mlu", "torch.npu", "torch_npu.npu"):  # any use of a card may have been a try
             if getattr(sys.modules.get(name), "is_initialized", bool)():
                 return name
-        return self._unknown_call or next(
-            (os.path.basename(each) for each in _own_libraries() if _can_count(each)), None
-        )
+        libraries = (os.path.basename(each) for each in _own_libraries() if _can_count(each))
+        return self._failed_calls.finish(opened_a_card=opened_a_card) or self._unknown_call or next(libraries, None)
 
     def _import_and_answer(self, *args: Any, **options: Any) -> Any:
         imported = self._import(*args, **options)
+        self._failed_calls.start_if_needed()
         for module, name in (*_COUNTERS, *_LISTERS, *_OF_ONE_CARD):
             names = vars(sys.modules[module]) if sys.modules.get(module) else {}
             if name in names and not hasattr(names[name], "at_full_width"):
@@ -140,7 +128,7 @@ class FullWidth:
     def _answering(self, count: Callable[..., Any], where: tuple[str, str]) -> Callable[..., Any]:
         @functools.wraps(count)
         def answer(*args: Any, **options: Any) -> Any:
-            by_framework = _FRAMEWORK.match(sys._getframe(1).f_globals.get("__name__", ""))
+            by_framework = is_framework(sys._getframe(1))
             try:
                 found = count(*args, **options)
             except Exception:
@@ -159,18 +147,18 @@ class FullWidth:
 
     def _note_question(self, event: str, args: tuple[Any, ...]) -> None:
         if event in _COMMANDS:
-            command, own = repr(args[:2]), _called_by_project()
-            if found := self._asks.search(command) or (own and _SCRIPT.search(command)):
+            command, frame = _text_of_command(event, args), caller()
+            if found := self._asks.search(command) or (called_by_project() and _SCRIPT.search(command)):
                 self.unanswered = found[0]
-            elif own and not re.match(r"\(('/bin/sh', \['/bin/sh', '-c', |b)?'git\b", command):
+            elif not _HARMLESS.fullmatch(command.replace("2>&1", "")) and not (frame and is_framework(frame)):
                 self._unknown_call = "a command"
-        elif event == "ctypes.dlsym" and _COUNTING_CALL.search(str(args[1])) and not _in_framework():
+        elif event == "ctypes.dlsym" and _COUNTING_CALL.search(str(args[1])) and not in_framework():
             self._unknown_call = str(args[1])
         elif event in ("os.listdir", "os.scandir") and not self._sees_host:
             self._note_node(args[0])
 
     def _noting_child(self, process: BaseProcess) -> None:
-        if _called_by_project():
+        if called_by_project():
             self.unanswered = "multiprocessing"
         self._start_child(process)
 

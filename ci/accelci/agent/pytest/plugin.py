@@ -2,7 +2,7 @@
 
 - `serve`: collect, then run whichever tests accelci hands over. Given `files`, it collects only those;
 - `list`: the same, and what it collects is the cell's listing;
-- `warm`: as `serve`, but it may be handed nothing, so it gives up where the project has session hooks.
+- `warm`: as `serve`, but it starts before it has a lease, and may never get one. See `prewarm.py`.
 
 PYTEST_DONT_REWRITE
 """
@@ -25,6 +25,7 @@ from _pytest.fixtures import FixtureDef
 
 from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
 from ..wire import Message, clip
+from . import prewarm
 from .as_xdist import take_over_options
 from .full_width import FullWidth
 from .groups import Groups
@@ -49,6 +50,9 @@ if int(pytest.__version__.split(".")[0]) < 7:
     sys.exit(f"accelci needs pytest 7 or newer where the tests run, and found {pytest.__version__}")
 
 _UNSPLIT = {"splits": None, "num_shards": 1, "shard_id": 0}  # options of pytest-split and pytest-shard
+# With these, a session that runs no test could disturb another; and the controller waits for each worker's end.
+_SESSION_HOOKS = ("pytest_sessionstart", "pytest_sessionfinish", "pytest_unconfigure")
+_NODE_HOOKS = ("pytest_configure_node", "pytest_testnodedown", "pytest_xdist_newgateway")
 _SKIPS = SkipTracer()  # before the first conftest, which may make marks
 _WARNINGS = WarningLog()
 _SPEC = job_spec()
@@ -58,7 +62,8 @@ _FULL_WIDTH = FullWidth(**_SPEC["full_width"]) if "full_width" in _SPEC else Non
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
     """Up to here, this process has started beside its controller."""
-    agent = AgentConnection(own_output="ACCELCI_PROCESS" in os.environ)
+    side_by_side = "ACCELCI_PROCESS" in os.environ
+    agent = prewarm.prewarmed.agent if prewarm.prewarmed else AgentConnection(own_output=side_by_side)
     member = join_session(early_config, agent, lists=_SPEC["mode"] == "list")
     with member.starting():
         yield
@@ -75,8 +80,8 @@ class _Start:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
         option, status, pid = config.option, SessionStatus(), getpid()
-        if self._spec["mode"] == "warm" and _has_session_hooks(config):
-            os._exit(0)
+        if _project_has(config, _SESSION_HOOKS):
+            prewarm.wait_for_lease()
         asked = {
             "processes": bool(getattr(option, "numprocesses", None) or getattr(option, "tx", None)),
             "dist": getattr(option, "dist", "no"),
@@ -99,9 +104,8 @@ class _Start:
             self._agent.send({"op": "ended", "failed": status.failed, **self._member.last_words()})
 
 
-def _has_session_hooks(config: pytest.Config) -> bool:
-    """Whether the project acts as a session starts or ends, so that one which runs no test could disturb another."""
-    hooks = config.hook.pytest_sessionstart, config.hook.pytest_sessionfinish, config.hook.pytest_unconfigure
+def _project_has(config: pytest.Config, names: tuple[str, ...]) -> bool:
+    hooks = [getattr(config.hook, name) for name in names if hasattr(config.hook, name)]
     return any(each.plugin_name.endswith("conftest.py") for hook in hooks for each in hook.get_hookimpls())
 
 
@@ -201,8 +205,12 @@ class _Worker:
             for item, group in groups.names.items():
                 tests[self._ids[item]].update(group=group, widens=True)
             said.update(dropped=self._dropped, why_plain=groups.why_plain())
+            said.update(has_node_hooks=_project_has(self._config, _NODE_HOOKS))
             if _FULL_WIDTH:
-                said.update(unanswered=_FULL_WIDTH.unanswered, may_count=_FULL_WIDTH.may_count())
+                opened = not prewarm.listing or prewarm.listing.nodes.opened
+                said.update(unanswered=_FULL_WIDTH.unanswered, may_count=_FULL_WIDTH.may_count(opened_a_card=opened))
+            if prewarm.listing:
+                said.update(safe_imports=prewarm.listing.finish())
         self._agent.send_with_output({**said, "events": self._member.take_events()})
 
     # Running.
@@ -212,7 +220,7 @@ class _Worker:
         _silence_progress(self._config)
         _announce_shared_teardowns(self._config, self._announce_teardown)
         if self._mode != "serve":
-            hooks = _has_session_hooks(self._config)
+            hooks = _project_has(self._config, _SESSION_HOOKS)
             self._agent.send({"op": "ready", "has_session_hooks": hooks, "warnings": _WARNINGS.take()})
         self._run_orders(session)
         # A conftest may fail a session in which "no test has passed". Only a plain one knows of all the tests.
@@ -228,6 +236,8 @@ class _Worker:
         expected: pytest.Item | None = None
         while True:
             order = self._agent.receive()
+            if prewarm.prewarmed:
+                prewarm.prewarmed.end()
             items = [self._items[name] for name in order.get("run", ())]
             first = items[0] if items else None
             if expected is not None and first is not expected:

@@ -18,6 +18,7 @@ import sys
 from typing import Any, Callable, Collection, Iterator
 
 from .outputs import LOCK_ENDINGS, is_below, now, written_since
+from .prewarm import wait_for_lease
 from .stand_ins import StandIn, StandIns
 from .transport import write_file
 
@@ -51,6 +52,7 @@ class _SetAside:
         self.fixtures_began = math.inf  # those that have run since the last `put_back`
 
     def add(self, path: str) -> None:
+        wait_for_lease()  # a prewarmed process may be killed before it puts the file back
         with contextlib.suppress(OSError):
             if not self.links:
                 write_file(os.path.join(self._folder, ".gitignore"), b"*")

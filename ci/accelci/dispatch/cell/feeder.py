@@ -15,7 +15,7 @@ from accelci.dispatch.health.budget import SECOND_CARD
 from accelci.dispatch.messages import ExitReason
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
-from accelci.dispatch.worker.pool import WorkerState
+from accelci.dispatch.worker.state import WorkerState
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import Unit, Worker

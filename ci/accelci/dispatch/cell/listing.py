@@ -37,7 +37,7 @@ class TestLister:
         # Slots are only numbers, so there is no need to hold them.
         widest = max(self._targets.all, key=lambda target: target.eligible.widest)
         shown = widest.eligible.reach.devices if self._kind.listing == "widest" else ()
-        self._pool.prewarm(widest.host)
+        self._pool.prewarm((), self._pool.prewarmed.early_slots(widest.host))
         return (yield from self._steps.run(ListTests(), [None], shown=shown))[None]
 
     def _list_on_cards(self) -> Phase[Listing | None]:

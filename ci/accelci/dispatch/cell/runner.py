@@ -21,7 +21,8 @@ from accelci.dispatch.jobs import CustomJob, FetchArtifacts, RunTests
 from accelci.dispatch.messages import LeaseId
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
-from accelci.dispatch.worker.pool import WorkerPool, WorkerState
+from accelci.dispatch.worker.pool import WorkerPool
+from accelci.dispatch.worker.state import WorkerState
 from accelci.model import Attempt, NotRunReason
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import TESTS, Unit, Worker
@@ -60,7 +61,8 @@ class CellRunner:
         self._max_failures: int | None = None  # the project's own limit
         self._halted: CellStopped | None = None
         self._stopped_by_session = False
-        self._all_queued = False  # prewarmed processes get their tests now or never
+        self._all_queued = False  # a prewarmed process that no test waits for is needless
+        self._safe_imports: Sequence[str] | None = None
         self._phase = self._phases()
         self._until: Callable[[], object] = lambda: True
 
@@ -170,7 +172,7 @@ class CellRunner:
             yield from self._steps.run(custom, [host], width=entry.width)
 
     def _test(self, selector: TestSelector, listing: Listing) -> Phase[None]:
-        run, self._max_failures = self._run, listing.max_failures
+        run, self._max_failures, self._safe_imports = self._run, listing.max_failures, listing.safe_imports
         # There are no batches where a failure must stop what follows it.
         batches = self._kind.takes_batches and not (run.options.max_failures or listing.max_failures)
         tracker = self.tracker = TestTracker(run, selector)
@@ -257,6 +259,11 @@ class CellRunner:
         for worker in self.pool.prewarmed.find_successors() if self._all_queued else ():
             self.start(worker)
         return moved
+
+    def prewarm(self) -> None:
+        """After the scheduler has started all that it can."""
+        if not self._halted:
+            self.pool.prewarm(self._safe_imports, self.pool.prewarmed.next_leases())
 
     def _watch_controller(self) -> None:
         session = self.session

@@ -42,8 +42,8 @@ def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts:
             return _fetch(context, step, artifacts, target.cell.name, target.host)
         case jobs.DeliverArtifacts():
             _deliver(context, step)
-        case jobs.WarmUp():
-            kind.warm_up(context)
+        case jobs.WarmUp(safe_imports=safe_imports):
+            kind.warm_up(context, safe_imports)
         case jobs.Build():
             _build(context)
         case jobs.CustomJob(job=job):

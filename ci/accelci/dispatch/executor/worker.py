@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +19,14 @@ from accelci.dispatch.providers.base import Lease, load_toolkit
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.targets import Toolkit
 from accelci.errors import MachineError, Unplaceable
-from accelci.model import Attempt
+from accelci.model import Attempt, Device
 from accelci.protocol.client import AgentClient, Stopped
 from accelci.scheduler.resources import id_of
 from accelci.suites.base import LeaseContext, Order
 from accelci.suites.endings import read_hang
 
 _OUTPUT_SECONDS, _STACKS_SECONDS = 2.0, 20.0  # after a stop, for what the job has printed, or for its stacks too
+_KEEP_ALIVE_SECONDS = 0.1
 
 
 def exit_reason_of(error: MachineError) -> ExitReason:
@@ -77,26 +79,44 @@ class WorkerRun:
         if isinstance(self._job, ControlSession):
             self._control_session(context)
             return ExitReason.DONE
-        self._probe(context)
+        self._probe(context, self._start.probed)
         if isinstance(self._job, Step):
             self._run_step(self._job, context)
             if not context.agent.busy:
                 return ExitReason.DONE
-            # The step has left a process that can run tests. A waiting process sends something only as it dies.
             hand_over = self._mailbox.ask(messages.ProcessReady(self._id), messages.HandOver, context.agent)
-            job = None if hand_over.job and context.agent.keep_alive() else hand_over.job
-            if not job or not self._lease.extend(hand_over.devices, hand_over.resources):
+            if not hand_over.job or not self._extend(hand_over, context.agent):
                 self._kind.end_prewarmed(context)
-                return ExitReason.REFUSED if job else ExitReason.DONE
-            self._job = job
+                return ExitReason.REFUSED if hand_over.job else ExitReason.DONE
+            self._job = hand_over.job
             self._mailbox.post(messages.HandedOver(self._id, tuple(device.id for device in self._lease.devices)))
+            context = self._recorder.context = self._resume(context, hand_over)
         self._run_tests(self._job, context)
         return ExitReason.DONE
 
     # Starting.
 
+    def _extend(self, hand_over: messages.HandOver, agent: AgentClient) -> bool:
+        """The wait for clean cards can be longer than the agent bears silence."""
+        with ThreadPoolExecutor(1) as thread:
+            extended = thread.submit(self._lease.extend, hand_over.devices, hand_over.resources, self._mailbox.stop)
+            while wait([extended], _KEEP_ALIVE_SECONDS).not_done:
+                agent.keep_alive()
+        return extended.result()
+
+    def _resume(self, shown: LeaseContext, hand_over: messages.HandOver) -> LeaseContext:
+        """The process that waits is of no use where logical ids have moved since its start, or a probe must run."""
+        context = self._context(shown.agent, self._shown)
+        if context.env == shown.env and not self._unprobed(hand_over.probed):
+            context.prewarmed = shown.prewarmed
+            self._kind.resume_prewarmed(context)
+        else:
+            self._kind.end_prewarmed(shown)
+            self._probe(context, hand_over.probed)
+        return context
+
     def _start_agent(self) -> LeaseContext:
-        agent = self._agent = self._session.agent = self._lease.start_agent(self._mailbox.stop)
+        agent = self._agent = self._session.agent = self._lease.start_agent(self._mailbox.stop, self._shown)
         if not self._toolkit:
             self._toolkit = self._mailbox.ask(messages.ToolkitWanted(self._id), messages.UseToolkit, agent).toolkit
         if not self._toolkit:
@@ -116,17 +136,22 @@ class WorkerRun:
         assert self._toolkit
         bare = self._lease.bare_context(agent, self._recorder)
         env = self._lease.test_variables(bare, self._kind, self._toolkit.variables, shown)
-        return replace(bare, env=env, width=len(shown), check_cards=self._check_cards)
+        nodes = self._lease.card_nodes(shown)
+        return replace(bare, env=env, width=len(shown), check_cards=self._check_cards, card_nodes=nodes)
 
     def _check_cards(self) -> None:
         if (health := self._lease.health) and self._agent:
             health.await_clean(self._lease.devices, self._agent)
             health.check_ids(self._lease.devices)
 
-    def _probe(self, context: LeaseContext) -> None:
+    def _unprobed(self, probed: Mapping[int, float]) -> list[Device]:
         if not (health := self._lease.health) or not health.probe_script:
+            return []
+        return [device for device in self._lease.devices if probed.get(device.id) != health.checked_for]
+
+    def _probe(self, context: LeaseContext, probed: Mapping[int, float]) -> None:
+        if not (health := self._lease.health) or not (due := self._unprobed(probed)):
             return
-        due = [device for device in self._lease.devices if self._start.probed.get(device.id) != health.checked_for]
         failed = {finding.device.id: finding.why for finding in health.probe(context, due)}
         passed = {} if failed else {device.id: health.checked_for for device in due}
         self._mailbox.post(messages.CardsProbed(self._id, passed, failed))

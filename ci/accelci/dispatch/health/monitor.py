@@ -21,6 +21,7 @@ _TRUSTED_SECONDS = 3.0  # a vendor's tool takes a second or two, so leases that 
 # A driver lists a process, and frees its memory, for some time after it has gone. Each pair is for those two.
 _AFTER_A_LEASE_SECONDS, _AFTER_ANYTHING_SECONDS = (5.0, 30.0), (1.5, 5.0)
 _POLL_SECONDS = 0.25
+_MOST_AT_ONCE = 3  # calls of the tool, so that a lease need not wait for one that began too early for it
 _WAITING_SECONDS, _ROUTINE_SECONDS = 2.0, 30.0
 
 
@@ -34,7 +35,8 @@ class CardMonitor:
         self.vendor = vendor
         self.busy_timeout = 0.0
         self._host = host
-        self._asking = threading.Lock()
+        self._asking = threading.Condition()
+        self._under_way: list[float] = []  # when each call of the tool began
         self._read_at, self.read_seconds = -math.inf, 0.0
         self._known: dict[int, Device] = {}  # also those that have vanished since
         self._present: dict[int, Device] = {}
@@ -63,18 +65,36 @@ class CardMonitor:
 
     def read(self, since: float) -> None:
         """Makes sure of a reading that began no earlier than that."""
+
+        def is_done() -> bool:
+            return self._read_at >= since or bool(self._present and not self._has_tool)
+
+        def may_ask() -> bool:
+            return len(self._under_way) < _MOST_AT_ONCE and all(began < since for began in self._under_way)
+
         with self._asking:
-            if self._read_at >= since or (self._present and not self._has_tool):
+            self._asking.wait_for(lambda: is_done() or may_ask())
+            if is_done():
                 return
-            began = time.monotonic()
+            self._under_way.append(began := time.monotonic())
+        found = None
+        try:
             found = self.vendor.discover_again(self._host, [*self._present.values()])
-            self._present = {device.id: device for device in found}
-            self._listed, self.read_seconds = self._listed | self._present, time.monotonic() - began
-            if any(self._known.get(n, now).logical_id != now.logical_id for n, now in self._present.items()):
-                self.changed_at = max(self.changed_at, began)
-            self._known, self._read_at = self._known | self._present, began
-            used = {n for n, device in self._present.items() if use_of(self.vendor, device)}
-            self._outside_use = {n: use for n, use in self._outside_use.items() if n in used}
+        finally:
+            with self._asking:
+                if found is not None and began > self._read_at:
+                    self._take_reading(found, began)
+                self._under_way.remove(began)
+                self._asking.notify_all()
+
+    def _take_reading(self, found: Iterable[Device], began: float) -> None:
+        self._present = {device.id: device for device in found}
+        self._listed, self.read_seconds = self._listed | self._present, time.monotonic() - began
+        if any(self._known.get(n, now).logical_id != now.logical_id for n, now in self._present.items()):
+            self.changed_at = max(self.changed_at, began)
+        self._known, self._read_at = self._known | self._present, began
+        used = {n for n, device in self._present.items() if use_of(self.vendor, device)}
+        self._outside_use = {n: use for n, use in self._outside_use.items() if n in used}
 
     def refresh(self) -> None:
         """Sooner where a card may come back."""
@@ -112,7 +132,7 @@ class CardMonitor:
         """Until the driver has freed what their last processes had, within limits. Returns whether it had to wait."""
         asked, waited = time.monotonic(), False
         left = max((self._leased_until.get(n, -math.inf) for n in devices), default=-math.inf)
-        self.read(max(self.changed_at, left, asked - _TRUSTED_SECONDS))
+        self.read(max(self.changed_at, left, asked - _TRUSTED_SECONDS - self.read_seconds))
         while self._uses(devices) and not any(map(self.sickness, devices)):
             unlisted = not any(self._present[n].processes for n in self._uses(devices))
             if self._read_at > max(left + _AFTER_A_LEASE_SECONDS[unlisted], asked + _AFTER_ANYTHING_SECONDS[unlisted]):

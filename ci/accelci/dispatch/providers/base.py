@@ -99,8 +99,8 @@ class Lease(ABC):
         self.versions = target.versions
 
     @abstractmethod
-    def start_agent(self, stop: threading.Event) -> AgentClient:
-        """For a worker."""
+    def start_agent(self, stop: threading.Event, shown: Sequence[str] = ()) -> AgentClient:
+        """For a worker. Its container is made for the devices that it is `shown`, where the lease holds none yet."""
 
     @abstractmethod
     def release(self) -> None:
@@ -110,10 +110,8 @@ class Lease(ABC):
         """Ends the worker's processes, unless `release` does that. Returns those that would not end."""
         return None
 
-    def extend(self, names: Sequence[str], resources: Collection[str]) -> bool:
-        """Takes more resources, so that its devices are `names`. False where another holder has any of them."""
-        if not self.names:
-            self.names, self.devices = names, self.devices_named(names)
+    def extend(self, names: Sequence[str], resources: Collection[str], stop: threading.Event) -> bool:
+        """Takes more resources, so that its devices are `names`. False where any of them is taken, busy or sick."""
         return True
 
     def check_held(self) -> None:  # noqa: B027 - most leases end only with their workers
@@ -129,6 +127,14 @@ class Lease(ABC):
     def devices_named(self, names: Sequence[str]) -> list[Device]:
         known = self.target.eligible.devices
         return [known.get(n) or Device(id=n, logical_id=n, model="cpu") for n in sorted(map(id_of, names))]
+
+    def card_nodes(self, names: Sequence[str]) -> dict[str, list[str]] | None:
+        """The files in /dev through which a process reaches these cards. In a container, all are its own."""
+        if not names or self.vendor.name == "cpu":
+            return None
+        access = self.vendor.container_access(self.devices_named(names))
+        own, shared = [*access.nodes], [*access.optional_nodes, *access.groups_of]
+        return {"own": own, "shared": shared} if self.launcher.sees_host else {"own": own + shared, "shared": []}
 
     @abstractmethod
     def point_at_cards(self, env: dict[str, str], agent: AgentClient, names: Sequence[str]) -> dict[str, str]:

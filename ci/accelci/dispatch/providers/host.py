@@ -91,7 +91,7 @@ class HostLease(Lease):
         """Whether its cards are healthy, and nothing outside accelci uses them."""
         slices = self.target.eligible.slices
         static = any(slices[name].static is not None for name in self.names if name in slices)
-        if self.names and not self._manager.admits(self._records[0], self._monitor, self.names, stop, static=static):
+        if self.names and not self._manager.admits(self._records[-1], self._monitor, self.names, stop, static=static):
             return False
         self.health.checked_for, self.devices = self._monitor.changed_at, self.devices_named(self.names)
         return True
@@ -116,8 +116,8 @@ class HostLease(Lease):
     def point_at_cards(self, env: dict[str, str], agent: AgentClient, names: Sequence[str]) -> dict[str, str]:
         return env | self._card_variables(names)
 
-    def start_agent(self, stop: threading.Event) -> AgentClient:
-        record, names = self._records[0], self.names
+    def start_agent(self, stop: threading.Event, shown: Sequence[str] = ()) -> AgentClient:
+        record, names = self._records[0], self.names or shown
         launch = Launch(
             tag=record.tag, access=self._access(names), env=self._card_variables(names), remember=record.add_note
         )
@@ -136,12 +136,15 @@ class HostLease(Lease):
             self._survivors = str(error)
         return self._survivors
 
-    def extend(self, names: Sequence[str], resources: Collection[str]) -> bool:
+    def extend(self, names: Sequence[str], resources: Collection[str], stop: threading.Event) -> bool:
         if resources:
             if not (record := self._manager.take(resources, self.target.cell.name, extends=self._records[0])):
                 return False
             self._records.append(record)
-        return super().extend(names, resources)
+        if self.names:
+            return True
+        self.names = names
+        return self.admit(stop)
 
     def check_held(self) -> None:
         if not all(record.alive for record in self._records):

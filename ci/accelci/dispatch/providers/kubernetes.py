@@ -89,7 +89,7 @@ class PodLease(Lease):
             run.post(Reported(DevicesFound(runner=cell.info.runner, host=pod.node, vendor=runner.vendor, devices=ids)))
         return lease
 
-    def start_agent(self, stop: threading.Event) -> AgentClient:
+    def start_agent(self, stop: threading.Event, shown: Sequence[str] = ()) -> AgentClient:
         self._transfer.copy_in()
         return self._agent
 
@@ -102,8 +102,8 @@ class PodLease(Lease):
             env["ACCELCI_DEVICES"] = ",".join(str(device.id) for device in self.devices[: len(names)])
         return env
 
-    def extend(self, names: Sequence[str], resources: Collection[str]) -> bool:
-        return self._pod.take_locks(_locks_in(resources)) and super().extend(names, resources)
+    def extend(self, names: Sequence[str], resources: Collection[str], stop: threading.Event) -> bool:
+        return self._pod.take_locks(_locks_in(resources)) and super().extend(names, resources, stop)
 
     def killed_by_tests(self) -> str | None:
         """Under cgroup v2, all of a container's processes are killed together."""

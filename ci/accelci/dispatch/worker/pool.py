@@ -2,127 +2,26 @@
 
 import itertools
 import logging
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.jobs import Job, ListAsWider, ListTests, RunTests, WarmUp
-from accelci.dispatch.messages import ExitReason, HandOver, LeaseId
+from accelci.dispatch.messages import ExitReason, LeaseId
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
+from accelci.dispatch.worker.prewarmed import PrewarmedWorkers
+from accelci.dispatch.worker.state import WorkerState
 from accelci.plan.cells import Cell
-from accelci.scheduler.shapes import ARTIFACTS, TESTS, Shape, Worker
+from accelci.scheduler.shapes import ARTIFACTS, Shape, Worker
 from accelci.suites.base import Kind
 from accelci.suites.session import Identity
 
 _log = logging.getLogger(__name__)
 
-_MOST_PREWARMED = 5  # of one run on a host, without devices. Each takes memory and ports, perhaps for nothing
 _LISTING_SECONDS = 30.0  # in a cluster's queue. After these, tests are listed on fewer cards
-
-
-@dataclass(kw_only=True, eq=False)
-class WorkerState:
-    """Owns the loop's record of a lease, from `AcquireLease` until the lease is denied or released."""
-
-    lease: LeaseId
-    worker: Worker  # a hand-over replaces it
-    scheduled: Worker | None  # what the scheduler counts it as. That is its successor during a hand-over
-    job: Job  # that of its first worker
-    shown: Sequence[str]  # devices that it is told of without holding them
-    node: str = ""  # known once the lease is granted
-    toolkit: Literal["wanted", "loading"] | None = None
-    prewarmed: bool = False  # its process is meant for tests that it has not been given yet
-    ready: bool = False  # it waits for `HandOver`
-    hand_over: HandOver | None = None  # decided, and sent once it is ready
-    numbers: tuple[int, ...] = ()  # of its processes, in the session of a controller
-    stopping: bool = False
-    spared: bool = False  # it is stopping by itself
-    withheld: bool = False  # its cards are not free afterwards: another holder has them, or a process survived
-
-    @property
-    def host(self) -> str:
-        return self.worker.host
-
-    @property
-    def runs_tests(self) -> bool:
-        return self.worker.shape.job == TESTS
-
-    def __str__(self) -> str:
-        return f"{self.lease.cell}: worker {self.worker.id} on {self.host}"
-
-
-class PrewarmedWorkers:
-    """Owns the processes that have collected a cell's tests early, until each is handed over or dismissed.
-
-    The listing's process is one. Where slots are only numbers, a few others start beside it, without holding any.
-    """
-
-    def __init__(self, run: RunState) -> None:
-        self._run, self._scheduler = run, run.scheduler
-        self._waiting: list[WorkerState] = []
-
-    @property
-    def hold_cards(self) -> bool:
-        return any(state.worker.devices for state in self._waiting)
-
-    def _room(self, host: str) -> int:
-        """There is none beside other runs, which could be kept waiting for ports."""
-        return -1 if self._scheduler.is_shared(host) else _MOST_PREWARMED - self._run.prewarmed[host]
-
-    def early_slots(self, host: str, slots: Sequence[str], width: int) -> list[Sequence[str]]:
-        """For tests of the suite's own width. Wider tests will take the first slots."""
-        count = min(self._room(host) - 1, self._scheduler.spare_cores(host) - self._run.prewarmed[host])
-        leases = [slots[first : first + width] for first in range(0, len(slots) - width + 1, width)]
-        return leases[::-1][: max(0, count)] if width < len(slots) else []
-
-    def add(self, state: WorkerState) -> None:
-        state.prewarmed = True
-        self._waiting.append(state)
-        if not state.worker.devices:
-            state.scheduled = None
-            self._run.prewarmed[state.host] += 1
-
-    def discard(self, state: WorkerState) -> None:
-        if state in self._waiting:
-            self._waiting.remove(state)
-            self._run.prewarmed[state.host] -= not state.worker.devices
-
-    def hand_over_to(self, worker: Worker, job: RunTests) -> bool:
-        """Returns whether one was shown this worker's devices. That one then becomes the worker."""
-        for state in self._waiting:
-            if state.host == worker.host and set(state.worker.devices or state.shown) == set(worker.devices):
-                _log.debug("%s hands its process over to worker %d", state, worker.id)
-                state.scheduled = worker
-                self._answer(
-                    state, HandOver(state.lease, job, worker.devices, worker.resources - state.worker.resources)
-                )
-                return True
-        return False
-
-    def find_successors(self) -> list[Worker]:
-        """Once the tests are queued. Returns the workers that take over held cards, and dismisses the needless."""
-        successors = []
-        for state in [*self._waiting]:
-            worker = state.worker
-            if worker.devices and (successor := self._scheduler.take_over(worker, self._run.clock.time())):
-                successors.append(successor)
-            elif worker.devices or not self._may_wait(state):
-                _log.debug("%s is dismissed, since no test waits for its process", state)
-                self._answer(state, HandOver(state.lease, None))
-        return successors
-
-    def _may_wait(self, state: WorkerState) -> bool:
-        return self._room(state.host) >= 0 and self._scheduler.has_tests(state.lease.cell, len(state.shown))
-
-    def _answer(self, state: WorkerState, command: HandOver) -> None:
-        self.discard(state)
-        state.hand_over = command
-        if state.ready:
-            self._run.send(command)
 
 
 class WorkerPool:
@@ -131,7 +30,7 @@ class WorkerPool:
     def __init__(self, run: RunState, cell: Cell, kind: Kind, targets: CellTargets) -> None:
         self._run, self._cell, self._kind, self._targets = run, cell, kind, targets
         self.states: dict[LeaseId, WorkerState] = {}
-        self.prewarmed = PrewarmedWorkers(run)
+        self.prewarmed = PrewarmedWorkers(run, cell, targets)
         self.identity: Identity | None = None  # of the cell's session, while that has a controller
 
     @property
@@ -151,14 +50,14 @@ class WorkerPool:
         if not (isinstance(job, RunTests) and self.prewarmed.hand_over_to(worker, job)):
             self._acquire(worker, job, shown)
 
-    def prewarm(self, host: str) -> None:
-        target, width = self._targets.by_host[host].target, self._cell.suite.devices
-        if not self._kind.can_prewarm or not self.identity or target.queued or width == "all" or not width:
+    def prewarm(self, safe_imports: Sequence[str] | None, leases: Iterable[tuple[str, tuple[str, ...]]]) -> None:
+        """Starts a process for each host and its devices, and leases none of those."""
+        if safe_imports is None or not self._kind.can_prewarm or not self.identity:
             return
-        for shown in self.prewarmed.early_slots(host, target.eligible.reach.devices, width):
+        for host, devices in leases:
             shape = Shape(cell=self._cell.name, job=WarmUp.name, width=0)
             worker = self._run.scheduler.unscheduled(shape, host, self._run.clock.time())
-            self.prewarmed.add(self._acquire(worker, WarmUp(), shown))
+            self.prewarmed.add(self._acquire(worker, WarmUp(safe_imports), devices))
 
     def _acquire(self, worker: Worker, job: Job, shown: Sequence[str]) -> WorkerState:
         lease, at = LeaseId(self._cell.name, worker.id), self._targets.by_host[worker.host]
@@ -269,6 +168,7 @@ class WorkerPool:
 
     def _start_worker(self, state: WorkerState) -> None:
         if state.stopping:
+            self._on_end(state, ExitReason.STOPPED, None)
             self._run.send(messages.ReleaseLease(state.lease))
             return
         probed = dict(self._targets.by_host[state.host].probed)
@@ -302,11 +202,12 @@ class WorkerPool:
                 self._run.send(messages.UseToolkit(state.lease, toolkit))
 
     def _on_ready(self, state: WorkerState) -> None:
-        worker = state.worker
-        state.ready, worker.start_up = True, self._run.clock.time() - worker.started
+        worker, state.ready = state.worker, True
+        self._run.prewarming[state.host] -= state.prewarmed
         if state.hand_over:
             self._run.send(state.hand_over)
         elif not state.prewarmed:
+            worker.start_up = self._run.clock.time() - worker.started
             self._step_succeeded(state)
             self.prewarmed.add(state)
             if not worker.devices:
@@ -335,9 +236,9 @@ class WorkerPool:
         self._run.send(messages.ReleaseLease(state.lease))
 
     def _on_end(self, state: WorkerState, reason: ExitReason, cause: Cause | None) -> None:
-        self.prewarmed.discard(state)
         state.withheld = reason is ExitReason.REFUSED
         if state.prewarmed:
+            self.prewarmed.on_end(state, reason)
             return  # whatever happened to it, nothing was under way
         if reason is ExitReason.DONE and not state.runs_tests:
             self._step_succeeded(state)
@@ -359,7 +260,6 @@ class WorkerPool:
         run = self._run
         del self.states[state.lease]
         run.worker_numbers.difference_update(state.numbers)
-        self.prewarmed.discard(state)
         if state.withheld:
             run.scheduler.refused(state.scheduled or state.worker)
             run.send(messages.SurveyHost(state.host))

@@ -1,15 +1,18 @@
 """A pytest process that collects before any test is due: the listing's, or a prewarmed one."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
+from accelci.agent.pytest.prewarm import LEASED
 from accelci.protocol.client import Exit
 from accelci.suites.endings import Ending, ending_of
 from accelci.suites.pytest.launcher import PytestLauncher
 from accelci.suites.pytest.process import NO_TESTS, STATED_AT_START, PytestProcess, stated_cause
 
-_LOOK_SECONDS = 0.2
+_LAST_SECONDS = 2.0  # for a needless process to finish its collection
 _REFUSALS = (2, 3, 4)  # pytest was interrupted, had an internal error, or was used wrongly
 
 
@@ -25,25 +28,49 @@ class CollectionProcess:
     def collect(self, as_width: int | None = None) -> None:
         """Returns once the process is ready for tests, or has ended."""
         timeout = self._context.suite.collect_timeout
-        self._launcher.spawn("list", self.process, as_width)
-        if not self._await_ready(lambda: self._began + timeout):
+        self._launcher.spawn_listing(self.process, as_width)
+        if not self._read_until(lambda: self._is_ready, timeout):
             self._ending = ending_of(self._context.agent, None, self._began, timeout)
 
-    def warm_up(self, too_late: Callable[[], bool]) -> None:
-        """The same, but it ends a process that has met any trouble."""
-        context, process = self._context, self.process
-        self._launcher.spawn("warm", process)
-        while not self._await_ready(lambda: time.monotonic() + _LOOK_SECONDS):
-            if too_late() or time.monotonic() - self._began > context.suite.collect_timeout:
-                break
-        if process.has_session_hooks is False and not process.failed_to_collect:
-            context.prewarmed = process
+    def warm_up(self, safe_imports: Sequence[str]) -> None:
+        """Returns once the process needs no answer any more. What it says later is read as it gets its lease."""
+        process = self._context.prewarmed = self.process
+        self._launcher.spawn_prewarmed(process, safe_imports)
+        if not self._read_until(lambda: process.pid or process.waits_for_lease, self._context.suite.collect_timeout):
+            self._context.agent.kill()
+
+    def resume(self) -> None:
+        """Returns once the process is ready for tests, or is gone."""
+        context = self._context
+        with NamedTemporaryFile() as empty:
+            context.agent.put(Path(empty.name), Path(context.agent.folder, LEASED))
+        if not self._read_until(lambda: self._is_ready, context.suite.collect_timeout):
+            context.agent.kill()
+        self._read_until(lambda: False, 0)  # it may have died as it waited
+        context.prewarmed = self.process if context.agent.busy else None
+
+    def dismiss(self) -> None:
+        """A session ends in order where it can. On cards that it does not hold, the hooks of its end must not run."""
+        context, process, was_ready = self._context, self.process, self._is_ready
+        if not context.card_nodes:
+            self._read_until(lambda: self._is_ready or process.waits_for_lease, _LAST_SECONDS)
+        if self._is_ready and (was_ready or not context.card_nodes):
+            self._read_until(lambda: False, 0)
+            if context.agent.busy:
+                self.end()
+                self.check()
         elif context.agent.busy:
             context.agent.kill()
 
-    def _await_ready(self, deadline: Callable[[], float]) -> bool:
-        while self.process.has_session_hooks is None:
-            received = self._context.agent.receive(deadline())
+    @property
+    def _is_ready(self) -> bool:
+        return self.process.has_session_hooks is not None
+
+    def _read_until(self, is_done: Callable[[], object], seconds: float) -> bool:
+        """Or until the process has ended. False where the time is up first."""
+        self._began = time.monotonic()
+        while self._context.agent.busy and not is_done():
+            received = self._context.agent.receive(self._began + seconds)
             if received is None:
                 return False
             if isinstance(received, Exit):

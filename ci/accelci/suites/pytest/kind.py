@@ -1,9 +1,8 @@
 """Listing a pytest suite, and choosing how its tests are run."""
 
 import math
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from accelci.agent.wire import Message
@@ -18,8 +17,6 @@ from accelci.suites.pytest.launcher import Listed, PytestLauncher
 from accelci.suites.pytest.reported import warnings_from
 from accelci.suites.session import Controller
 
-_LEAST_PATIENCE_SECONDS = 2.0
-
 
 def _errors(collected: Message) -> list[Message]:
     return [entry for entry in collected["uncollected"] if entry["outcome"] == "error"]
@@ -33,8 +30,6 @@ class Pytest(Kind):
     has_controller = True
     plugin: ClassVar[str | None] = None  # a preset's own, in the agent's package
     start_up: ClassVar[str | None] = None  # a folder there with a sitecustomize for every process of the tests
-    # When a head start is no longer of use. The listing's thread sets it, and those that warm up only read it.
-    _too_late: float = field(init=False, default=math.inf)
 
     def __post_init__(self) -> None:
         self.takes_batches = not self.suite.workers and set(self.suite.isolate.values()) <= {"none"}
@@ -55,21 +50,19 @@ class Pytest(Kind):
     def controller(self, context: LeaseContext) -> Controller:
         return PytestController(self._launcher(context))
 
-    def warm_up(self, context: LeaseContext) -> None:
-        CollectionProcess(self._launcher(context)).warm_up(lambda: time.monotonic() > self._too_late)
+    def warm_up(self, context: LeaseContext, safe_imports: Sequence[str]) -> None:
+        CollectionProcess(self._launcher(context)).warm_up(safe_imports)
+
+    def resume_prewarmed(self, context: LeaseContext) -> None:
+        CollectionProcess(self._launcher(context), context.prewarmed).resume()
 
     def end_prewarmed(self, context: LeaseContext) -> None:
-        collection = CollectionProcess(self._launcher(context), context.prewarmed)
-        if context.agent.keep_alive():  # it has died as it waited
-            context.agent.await_exit()
-        else:
-            collection.end()
-            collection.check()
+        process, context.prewarmed = context.prewarmed, None
+        CollectionProcess(self._launcher(context), process).dismiss()
 
     def _collect(self, context: LeaseContext) -> CollectionProcess:
-        collection, began = CollectionProcess(self._launcher(context)), time.monotonic()
+        collection = CollectionProcess(self._launcher(context))
         collection.collect()
-        self._too_late = time.monotonic() + max(_LEAST_PATIENCE_SECONDS, time.monotonic() - began)
         process = collection.process
         if not context.agent.busy:
             return collection
@@ -147,8 +140,12 @@ class Pytest(Kind):
             if entry["outcome"] == "skipped"
         ]
         narrowed = narrowing_variable({"PYTEST_ADDOPTS": self.inherited.get("PYTEST_ADDOPTS", "")})
+        safe_imports = (said["safe_imports"] or None) if context.card_nodes else ()
         return Listing(
-            tests=tests + disabled_modules, max_failures=said["asked"]["maxfail"] or None, narrowed_by=narrowed
+            tests=tests + disabled_modules,
+            max_failures=said["asked"]["maxfail"] or None,
+            narrowed_by=narrowed,
+            safe_imports=None if said["has_node_hooks"] else safe_imports,
         )
 
     def units(self, tests: Sequence[Test], leases: int) -> Sequence[Sequence[Test]]:

@@ -51,12 +51,24 @@ class PytestLauncher:
     def timeout_of(self, test: str | None) -> float:
         return timeout_of(self.listed.tests.get(test or "", {}), self.context.suite)
 
-    def spawn(self, mode: str, process: PytestProcess, as_width: int | None = None) -> None:
-        spec: Message = {"mode": mode, "files": sorted(process.files)}
-        if as_width:
-            lists = ["ACCELCI_DEVICES", *(name for name in self.context.env if name.endswith("_VISIBLE_DEVICES"))]
-            spec["full_width"] = {"width": as_width, "variables": lists, "sees_host": self.context.sees_host}
+    def spawn(self, mode: str, process: PytestProcess, **more: object) -> None:
+        spec: Message = {"mode": mode, "files": sorted(process.files), **more}
         self.context.spawn(self._argv("plugin"), env=self._variables() | self._identity_of(process), spec=spec)
+
+    def spawn_listing(self, process: PytestProcess, as_width: int | None) -> None:
+        context = self.context
+        more: Message = {"nodes": context.card_nodes} if context.card_nodes else {}
+        if as_width:
+            more["full_width"] = {"width": as_width, "variables": self._card_lists, "sees_host": context.sees_host}
+        self.spawn("list", process, **more)
+
+    def spawn_prewarmed(self, process: PytestProcess, safe_imports: Sequence[str]) -> None:
+        safe, variables = safe_imports if self.context.card_nodes else None, [*self._card_lists, "ACCELCI_DEVICE_COUNT"]
+        self.spawn("warm", process, prewarm={"safe_imports": safe, "variables": variables})
+
+    @property
+    def _card_lists(self) -> list[str]:
+        return ["ACCELCI_DEVICES", *(name for name in self.context.env if name.endswith("_VISIBLE_DEVICES"))]
 
     def spawn_side_by_side(self, processes: Sequence[PytestProcess]) -> None:
         own = [self._identity_of(each) | {"ACCELCI_PROCESS": f"{each.index}/{len(processes)}"} for each in processes]

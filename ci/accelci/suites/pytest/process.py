@@ -29,6 +29,7 @@ class PytestProcess:
         self.output = b""  # of its collection
         self.warnings: Sequence[Message] = ()  # the same
         self.has_session_hooks: bool | None = None  # known once it is ready: whether the project acts as it ends
+        self.waits_for_lease = False  # a prewarmed one
         self.running: str | None = None
         self.dismissed = self.stopped = False
         self._ran = False
@@ -74,6 +75,8 @@ class PytestProcess:
             case "hello":
                 self.pid = pid
                 self._join()
+            case "waiting":
+                self.waits_for_lease = True
             case "collected":
                 self.collected, self.output = said, output
                 session.tell({"op": "collected", "node": self._node, "events": said.pop("events")})
