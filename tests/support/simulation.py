@@ -35,7 +35,7 @@ class Simulation:
         self.leases = {host: {} for run in runs for host in run.reach}  # by worker, its run
         self.decisions, self.deciding_seconds = 0, 0.0
         self._agenda, self._order = [], itertools.count()
-        self._seen = {}
+        self._seen, self._announced = {}, {}
 
     def run(self, most_events=1_000_000):
         for run in self.runs:
@@ -77,9 +77,9 @@ class Simulation:
             ]
             claims = tuple(claim for other in others for claim in other.scheduler.claims(host).values())
             theirs = [worker for worker, owner in self.leases[host].items() if owner is not run]
-            leased_at = {chip: worker.started for worker in reversed(theirs) for chip in worker.chips}
+            since = {chip: self._announced.get(each, each.started) for each in reversed(theirs) for chip in each.chips}
             drained = any(name == host and began <= self.now < ended for name, began, ended in self.drains)
-            views[host] = HostView(taken=frozenset(taken), claims=claims, leased_at=leased_at, drained=drained)
+            views[host] = HostView(taken=frozenset(taken), claims=claims, busy_since=since, drained=drained)
         if force or views != self._seen[run.name]:
             self._seen[run.name] = views
             for host, view in views.items():
@@ -102,6 +102,9 @@ class Simulation:
             self._after(run.scheduler.look_again - self.now + 1e-6, self._look_again, run)
         if self.on_decision:
             self.on_decision(self, run)
+        self._tell_others(run)
+
+    def _tell_others(self, run):
         for other in self.runs:
             if other is not run and other.present:
                 self._after(self.lag, self._look, other)
@@ -126,6 +129,9 @@ class Simulation:
             seconds = run.units[handed[0]]
             run.done.append((handed[0], worker, self.now, self.now + seconds))
             self._after(seconds, self._ask, run, worker)
+            if run.scheduler.is_gathering(worker.host):
+                self._announced[worker] = self.now
+                self._tell_others(run)
         else:
             self._decide(run)
             self._after(self.start_up / 10, self._end, run, worker)

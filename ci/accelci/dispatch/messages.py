@@ -374,6 +374,7 @@ class HandOver(LeaseCommand):
 
 class RunOrder(LeaseCommand):
     order: Order | None  # None where the worker must end
+    announce: bool = False  # whether other runs are to know when it began
 
 
 class SessionJoined(LeaseCommand):

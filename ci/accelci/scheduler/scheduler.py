@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from accelci.scheduler.shapes import TESTS, Claim, Decision, HostView, Reach, Sh
 from accelci.scheduler.sharing import HostState, Placement, Room
 
 _LOOK_AGAIN_SECONDS = 0.5  # while cards are kept free, since a wait that lasts can be filled
+_TIMES_KEPT = 9
 
 
 class UnitQueue:
@@ -23,6 +25,7 @@ class UnitQueue:
         self._units: deque[Unit] = deque()
         self._promised: dict[int, Unit] = {}
         self.seconds = 0.0  # expected, of all that wait
+        self.lasted: deque[float] = deque(maxlen=_TIMES_KEPT)  # the seconds of the latest orders
 
     def __len__(self) -> int:
         return len(self._units) + len(self._promised)
@@ -50,13 +53,14 @@ class UnitQueue:
     def promise_within(self, worker: int, room: Room) -> bool:
         """Promises, in place of any other, the first unit that fits. Returns whether there is one."""
         self.forget(worker)
+        typical = statistics.median_low(self.lasted or [0.0])
         for unit in self._units:
-            if room.fits(unit):
+            if room.fits(unit, typical):
                 self._units.remove(unit)
                 self._promised[worker] = unit
                 return True
         for other, unit in self._promised.items():
-            if room.fits(unit):
+            if room.fits(unit, typical):
                 self._promised[worker] = self._promised.pop(other)
                 return True
         return False
@@ -203,6 +207,9 @@ class Scheduler:
     def spare_cores(self, name: str) -> int:
         return self._hosts[name].cardless_workers - len(self._hosts[name].workers)
 
+    def is_gathering(self, name: str) -> bool:
+        return self._hosts[name].is_gathering
+
     def is_in_use(self, name: str, reach: Reach) -> bool:
         """Whether any of those devices is running tests, or another run holds or wants it."""
         host = self._hosts[name]
@@ -236,7 +243,8 @@ class Scheduler:
 
     def next_unit(self, worker: Worker, now: float) -> tuple[Unit, Unit | None] | None:
         """The worker's next unit and the one that will probably follow, or None where it should end."""
-        queue, worker.ordered = self._queues[worker.shape], math.inf
+        queue, ordered, worker.ordered = self._queues[worker.shape], worker.ordered, math.inf
+        queue.lasted.extend([now - ordered] if ordered < math.inf else [])
         if self._hosts[worker.host].view.drained:
             self._retire(worker)
             return None
@@ -389,5 +397,17 @@ class Scheduler:
         """It reserves cards on one host at the most."""
         places = [each for each in self._places(shape) if starved or each.host.view.taken or each.host.view.claims]
         for place in sorted(places, key=lambda place: -len(place.host.free(place.candidates))):
-            if place.wait(now, starved=starved):
+            if place.wait(now, starved=starved, narrowest=not self._has_narrower(place)):
                 return
+
+    def _has_narrower(self, place: Placement) -> bool:
+        """Whether a narrower test waits for some of the same devices, and for nothing else."""
+        waiting = (shape for shape, queue in self._queues.items() if queue and 0 < shape.width < place.shape.width)
+        others = (other for shape in waiting if self._may_start(shape) for other in self._places(shape))
+        chips = set(map(chip_of, place.candidates))
+        return place.shape.job == TESTS and any(
+            other.host is place.host
+            and place.host.can_lock(other.shape)
+            and chips >= set(map(chip_of, other.candidates))
+            for other in others
+        )

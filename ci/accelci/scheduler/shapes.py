@@ -129,7 +129,7 @@ class HostView:
     busy: frozenset[str] = frozenset()  # used outside accelci, so no claim will free them
     withheld: frozenset[str] = frozenset()  # not worth waiting for
     claims: tuple[Claim, ...] = ()
-    leased_at: Mapping[str, float] = field(default_factory=dict)  # by chip, where its holder tells
+    busy_since: Mapping[str, float] = field(default_factory=dict)  # by chip: when its lease or its latest order began
     drained: bool = False
 
 

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from accelci.scheduler.resources import chip_of, fits_beside, vendor_of
-from accelci.scheduler.shapes import ARTIFACTS, Claim, HostView, Reach, Shape, Unit, Worker
+from accelci.scheduler.shapes import ARTIFACTS, TESTS, Claim, HostView, Reach, Shape, Unit, Worker
 
 # A worker keeps its lease against other runs for this long, so that taking turns is not all start-up.
 _TURN_SECONDS = 2.0
 _TURN_START_UPS = 5
 _LONG_SECONDS = 2.0  # work that has lasted so long is expected to last about as long again
 _LONG_START_UPS = 4
+_LATER_WORK_SHARE = 0.2
 _FILLED_SHARE = 0.5  # of a known wait that one unit may take, since either estimate can be wrong
 
 
@@ -26,8 +27,9 @@ class Room(NamedTuple):
     seconds: float
     guessed: bool = False  # the wait has no known end, so a unit needs no known length either
 
-    def fits(self, unit: Unit) -> bool:
-        return unit.seconds < self.seconds and (unit.timed or self.guessed)
+    def fits(self, unit: Unit, typical: float) -> bool:
+        """`typical` is how long units of its shape have taken in this run."""
+        return unit.seconds < self.seconds and (unit.timed or (self.guessed and typical < self.seconds))
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,11 @@ class HostState:
         vendors = set(map(vendor_of, chips))
         return sum(vendor_of(chip) in vendors for chip in self.held)
 
+    @property
+    def is_gathering(self) -> bool:
+        """Whether all runs make way for a lease of several cards. They must then know how long each test has run."""
+        return any(claim.is_urgent and claim.count > 1 for claim in (*self.view.claims, *self.claims.values()))
+
     def owes(self, claim: Claim) -> bool:
         """Whether another run's claim goes before our own work."""
         if claim.low_priority > self.low_priority:
@@ -177,7 +184,7 @@ class HostState:
         rooms = (
             Room(known * _FILLED_SHARE)
             if (known := self._time_to_free(wish.chips, wish.needed, now))
-            else Room(self._held_up(wish, now, by_others=worker.started > wish.since), guessed=True)
+            else Room(self._held_up(wish, now), guessed=True)
             for wish in wishes
         )
         return min(rooms, default=Room(math.inf))
@@ -186,7 +193,7 @@ class HostState:
         """For a new worker, on the chips that are kept free for other leases."""
         claims = [*filter(self.owes, self.view.claims)]
         wishes = [*self._reserved(above=shape), *(_Wish(each.candidates, each.count, each.since) for each in claims)]
-        waits = {wish: self._held_up(wish, now, by_others=True) for wish in wishes}
+        waits = {wish: self._held_up(wish, now) for wish in wishes}
         waits_for_nothing = (
             claim
             for claim in claims
@@ -201,15 +208,18 @@ class HostState:
         wanted = (each for each in self.reservations if each.shape.rank > above.rank)
         return [_Wish(each.chips, each.count, self.reserved_since[each.shape]) for each in wanted]
 
-    def _held_up(self, wish: _Wish, now: float, *, by_others: bool) -> float:
+    def _held_up(self, wish: _Wish, now: float) -> float:
         """For how long the work has lasted that the lease must wait for in any case; 0 unless that is long.
 
-        Only work that is older than the wish counts, so what fills the wait cannot prolong it for ever. An old worker
-        must not count other runs' leases, or two of them would each stay for the other.
+        Work that began after the wish counts only once it is a good part of the whole wait, so what fills a wait cannot
+        prolong it for ever.
         """
-        older = (chip for chip, at in self.view.leased_at.items() if by_others and at < wish.since)
-        lasted = dict.fromkeys(older, now - wish.since)
-        for worker in (worker for worker in self.workers.values() if worker.ordered < wish.since):
+
+        def counts(began: float) -> bool:
+            return now - began > _LATER_WORK_SHARE * (now - wish.since)
+
+        lasted = {chip: now - max(at, wish.since) for chip, at in self.view.busy_since.items() if counts(at)}
+        for worker in (worker for worker in self.workers.values() if counts(worker.ordered)):
             known_end = worker.due - now if worker.due > now else math.inf
             lasted |= dict.fromkeys(worker.chips, min(now - worker.ordered, known_end))
         longest = sorted(lasted.get(chip, 0.0) for chip in wish.chips)[: wish.needed]
@@ -228,8 +238,11 @@ class HostState:
     def _stands_in_the_way(self, worker: Worker, chips: frozenset[str], count: int) -> bool:
         if chips.isdisjoint(worker.chips):
             return False
-        staying = {chip for other in self.workers.values() if not other.retiring for chip in other.chips}
-        return len(self.free(chips)) + len(chips & (self.held - staying)) < count
+        return len(self.free(chips)) + len(chips & (self.held - self.staying_chips)) < count
+
+    @property
+    def staying_chips(self) -> set[str]:
+        return {chip for worker in self.workers.values() if not worker.retiring for chip in worker.chips}
 
     def kept_from(self, shape: Shape) -> set[str]:
         """The chips and locks that our own workers will not give up for this shape."""
@@ -285,16 +298,21 @@ class Placement:
         devices = self._choose([each for each in host.free(self.candidates) if rooms.get(chip_of(each))])
         return (devices, Room(min(rooms[chip_of(device)] for device in devices), guessed=True)) if devices else None
 
-    def wait(self, now: float, *, starved: bool) -> bool:
-        """Claims what other runs hold. A shape with no worker at all also reserves cards: returns whether it does."""
+    def wait(self, now: float, *, starved: bool, narrowest: bool) -> bool:
+        """Claims what other runs hold. A shape with no worker at all also reserves cards: returns whether it does.
+
+        Gathering cards leaves some idle. So other runs make way for a test only if its run can do nothing narrower.
+        """
         shape, host = self.shape, self.host
         kept = host.kept_from(shape)
         wanted = self._attainable(kept | host.view.busy)
         if wanted is None or kept & shape.locks or host.view.drained:
             return False  # no other run can make room here, and a reservation would leave cards idle
-        has_nothing = starved and kept.isdisjoint(map(chip_of, self.candidates))
+        at_work = kept if shape.job != TESTS else host.staying_chips
+        has_nothing = starved and narrowest and at_work.isdisjoint(map(chip_of, self.candidates))
         can_lock, held = host.can_lock(shape), 0 if has_nothing else host.share_of(wanted.chips)
-        host.claim(wanted if can_lock else Reservation(shape, frozenset(), 0), held, now)
+        if narrowest or not at_work.isdisjoint(map(chip_of, self.candidates)):
+            host.claim(wanted if can_lock else Reservation(shape, frozenset(), 0), held, now)
         if not starved or not can_lock:
             return False
         if host.low_priority or not has_nothing:  # other runs may never make way

@@ -167,7 +167,7 @@ def test_any_run_fills_the_wait_of_a_wide_lease_and_delays_it_by_one_test_at_mos
         SimulatedRun(name, units(1000, 1, rng.uniform(1, 3)), reach, arrives=rng.uniform(1, 30))
         for name in "ABC"[: rng.randint(1, 3)]
     ]
-    own = units(300, 1, 2) if rng.random() < 0.5 else {}
+    own = units(rng.choice([0, 20]), 1, 2)
     wide = SimulatedRun("W", units(1, 8) | own, reach, arrives=wide_at)
     Simulation([long, *narrow, wide]).run()
     assert next(began for unit, _, began, _ in wide.done if unit.shape.width == 8) < 110

@@ -202,9 +202,9 @@ class WorkerRun:
         if not agent.survivors and (agent.keeping or not self._recorder.device_error):
             lease.check_held()
             outdated = bool(lease.devices and lease.health and lease.health.outdated)
-            order = self._mailbox.ask(
-                messages.OrderRequested(self._id, agent.keeping, outdated), messages.RunOrder
-            ).order
+            answer = self._mailbox.ask(messages.OrderRequested(self._id, agent.keeping, outdated), messages.RunOrder)
+            if (order := answer.order) and answer.announce:
+                lease.announce_order()
         if lease.files:
             lease.files.before_order(order)
         return order

@@ -117,6 +117,9 @@ class Lease(ABC):
     def check_held(self) -> None:  # noqa: B027 - most leases end only with their workers
         """Before each order."""
 
+    def announce_order(self) -> None:  # noqa: B027 - only runs that share a host take turns by themselves
+        """Tells other runs that its last test has ended, so that they do not take the lease for one long test."""
+
     def check_host(self) -> None:  # noqa: B027 - a cluster is never lost as a whole
         """After the machine has failed a worker. Posts `HostLost` if that is why, so the loop hears of it first."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -36,6 +37,8 @@ from accelci.suites.base import Recorder
 from accelci.vendors import VENDORS, hiding_variables
 from accelci.vendors.base import ContainerAccess
 
+_ANNOUNCE_SECONDS = 1.0  # each adds a line to the lease's record
+
 
 @dataclass(frozen=True, kw_only=True)
 class HostTarget(Target):
@@ -63,6 +66,7 @@ class HostLease(Lease):
         self._manager, self._monitor, self._records = manager, target.monitor, [record]
         self._channel: Channel | None = None
         self._survivors: str | None = None
+        self._announced = 0.0
         super().__init__(target, target.launcher, names, record.ports)
         self.health = CardHealth(
             host=manager.host,
@@ -149,6 +153,11 @@ class HostLease(Lease):
     def check_held(self) -> None:
         if not all(record.alive for record in self._records):
             raise MachineError("the holder of the lease has died")
+
+    def announce_order(self) -> None:
+        if time.time() > self._announced + _ANNOUNCE_SECONDS:
+            self._announced = time.time()
+            self._records[-1].add_note({"ordered": self._announced})
 
     def check_host(self) -> None:
         self._manager.check_host()

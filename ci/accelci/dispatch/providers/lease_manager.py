@@ -237,14 +237,16 @@ class LeaseManager:
         withheld |= {name: str(quarantine) for name, quarantine in quarantines.items()}
         claims = (_claim_in(record) for record in records if record.kind == "claims" and record.alive)
         leased = sorted(
-            (since, each.devices) for each in records if each.kind == "leases" and (since := each.moment("since"))
+            (since, each.devices)
+            for each in records
+            if each.kind == "leases" and (since := each.moment("ordered") or each.moment("since"))
         )
         view = HostView(
             taken=frozenset(holders),
             busy=frozenset(busy),
             withheld=frozenset(withheld),
             claims=tuple(filter(None, claims)),
-            leased_at={chip_of(name): since for since, names in reversed(leased) for name in names},
+            busy_since={chip_of(name): since for since, names in reversed(leased) for name in names},
             drained=self.drain is not None,
         )
         return HostSurveyed(
