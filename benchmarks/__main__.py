@@ -14,10 +14,9 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(packing.packing, packing.containers, packing.ctest_packing, packing.shared_host, packing.simulation),
-        *(cards.cards, cards.beside_a_long_test, cards.four_projects),
         *(overheads.empty_tests, overheads.ctest_entries, overheads.merge, overheads.help_text, overheads.deepspeed),
     )
-}
+} | cards.BENCHMARKS
 
 
 def _sample(name: str, seed: int) -> list[Figure]:

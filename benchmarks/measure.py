@@ -38,6 +38,7 @@ class Harness:
     def __init__(self, folder: Path) -> None:
         self.root = folder / "work"
         self.root.mkdir()
+        self.prefix: list[str] = []  # starts accelci where the simulated cards are
         self.env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         self.env |= {"ACCELCI_STATE": str(folder / "state"), "ACCELCI_LOCKS": str(folder / "locks")}
 
@@ -60,7 +61,7 @@ class Harness:
 
     def accelci(self, *args: object, passed: int, failed: int = 0) -> Cost:
         out = Path(tempfile.mkdtemp(dir=self.root.parent))
-        cost = self.time(BIN / "accelci", *args, "--out", out, status=int(failed > 0))
+        cost = self.time(*self.prefix, BIN / "accelci", *args, "--out", out, status=int(failed > 0))
         check_junit(out / "junit.xml", passed, failed)
         if passed < 50_000:
             cells = json.loads((out / "results.json").read_text())["cells"]

@@ -335,7 +335,10 @@ class FakeExecutor:
         hand_over = yield from self._ask(request, m.ProcessReady(lease), m.HandOver, may_take_long=True)
         if not hand_over.job:
             return None
-        self._hold(self.hosts[request.target.host], lease, hand_over.resources)
+        host = self.hosts[request.target.host]
+        if hand_over.resources & (host.taken | host.sick) or (host.drained and hand_over.resources):
+            raise _Exit(ExitReason.REFUSED)
+        self._hold(host, lease, hand_over.resources)
         post(m.HandedOver(lease, tuple(map(id_of, hand_over.devices))))
         return hand_over.devices
 
@@ -347,7 +350,7 @@ class FakeExecutor:
         width = step.width if isinstance(step, jobs.ListAsWider) else len(request.devices)
         found = (test for test in self.tests if width >= self.listed_from.get(test, 0))
         tests = [Test(id=test, width=self.widths.get(test), requires=self.requires.get(test, ())) for test in found]
-        return Listing(tests=tests)
+        return Listing(tests=tests, safe_imports=())
 
     def _attempt(self, request, devices, test, running):
         """Returns what survives the worker, if anything does."""

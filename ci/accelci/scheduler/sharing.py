@@ -279,14 +279,17 @@ class Placement:
     def _prewarmed(self, count: int) -> list[tuple[str, ...]]:
         return [devices for cell, devices in self.host.prewarmed if cell == self.shape.cell and len(devices) == count]
 
-    def further_leases(self, without: Container[str] = ()) -> Iterator[tuple[str, ...]]:
-        """Side by side, on the devices where the shape has neither a worker nor a prewarmed process."""
-        host, shape = self.host, self.shape
+    def further_leases(self, without: Iterable[str] = ()) -> Iterator[tuple[str, ...]]:
+        """Where the shape has neither a worker nor a prewarmed process.
+
+        Every run splits the devices in the same way, so that one lease's cards tend to fit the next.
+        """
+        host, shape, left = self.host, self.shape, self.candidates
         workers = [each.devices for each in host.workers.values() if each.shape == shape and not each.retiring]
-        covered = {*host.view.busy}.union(*workers, *self._prewarmed(self.reach.topology.granted(shape.width)))
-        left = [device for device in self.candidates if device not in covered and device not in without]
         while devices := self.reach.choose(left, shape.width):
-            yield devices
+            is_new = devices not in workers and devices not in self._prewarmed(len(devices))
+            if is_new and {*without, *host.view.busy}.isdisjoint(devices):
+                yield devices
             left = [device for device in left if device not in devices]
 
     def lease_to_fill(self, now: float) -> tuple[tuple[str, ...], Room] | None:

@@ -292,8 +292,9 @@ def test_the_log_gives_the_reason_for_each_decision(caplog):
     caplog.set_level(logging.DEBUG, "accelci.dispatch")
     FakeExecutor({"t": ["lose worker", "fail"]}, [cell(retries=1)]).run()
     for line in (
-        "unit: worker 2 on a asks for a lease of nvidia:0, for its tests",
-        "unit: worker 2 on a has exited, since the worker vanished",
+        "unit: worker 2 on a asks for a lease of no card, for its collection",
+        "unit: worker 3 on a has exited, since the worker vanished",
+        "unit: worker 4 on a asks for a lease of nvidia:1, for its tests",
         "unit: t runs again, and keeps its retries, since cut short",
         "unit: t gets retry 1 of 1, since its outcome was failed",
         "unit: t gets no retry, since it has had 1 of 1 retries",

@@ -34,8 +34,7 @@ def test_workers_take_the_lowest_number_that_no_cell_uses():
     in_use = {}
     for command in run.commands:
         if isinstance(command, m.StartWorker) and command.lease.number > 0:
-            assert command.identity.numbers[0] not in in_use.values()
-            assert command.identity.numbers[0] < command.identity.count == 4
+            assert command.identity.numbers[0] == min({*range(99)} - {*in_use.values()}) < command.identity.count
             [in_use[command.lease]] = command.identity.numbers
         elif isinstance(command, m.ReleaseLease):
             in_use.pop(command.lease, None)

@@ -43,7 +43,7 @@ class SafeImports:
 
     def __init__(self, nodes: CardNodes) -> None:
         self.nodes = nodes
-        self._names: set[str] = set()
+        self._names = set() if nodes.opened else set(sys.modules)  # the watch itself has needed some of these
         self._latest: str | None = None
         self._hook = _ImportHook(self._note)
 

@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 # Of one run on a host. Each takes memory, perhaps for nothing, and a host with cards has more of it.
 _MOST_ON_SLOTS, _MOST_FOR_A_CARD = 5, 2
-_MOST_PORT_BLOCKS = 40  # of a host's 80. Beyond these, the rest are kept for leases
+_MOST_PORT_BLOCKS = 60  # of a host's 80. Beyond these, the rest are kept for leases
 
 
 class PrewarmedWorkers:
