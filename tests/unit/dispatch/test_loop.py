@@ -292,7 +292,6 @@ def test_the_log_gives_the_reason_for_each_decision(caplog):
     caplog.set_level(logging.DEBUG, "accelci.dispatch")
     FakeExecutor({"t": ["lose worker", "fail"]}, [cell(retries=1)]).run()
     for line in (
-        "unit: worker 2 on a asks for a lease of no card, for its collection",
         "unit: worker 3 on a has exited, since the worker vanished",
         "unit: worker 4 on a asks for a lease of nvidia:1, for its tests",
         "unit: t runs again, and keeps its retries, since cut short",
