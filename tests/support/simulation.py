@@ -129,7 +129,7 @@ class Simulation:
             seconds = run.units[handed[0]]
             run.done.append((handed[0], worker, self.now, self.now + seconds))
             self._after(seconds, self._ask, run, worker)
-            if run.scheduler.is_gathering(worker.host):
+            if run.scheduler.has_wide_claim(worker.host):
                 self._announced[worker] = self.now
                 self._tell_others(run)
         else:

@@ -207,8 +207,8 @@ class Scheduler:
     def spare_cores(self, name: str) -> int:
         return self._hosts[name].cardless_workers - len(self._hosts[name].workers)
 
-    def is_gathering(self, name: str) -> bool:
-        return self._hosts[name].is_gathering
+    def has_wide_claim(self, name: str) -> bool:
+        return self._hosts[name].has_wide_claim
 
     def is_in_use(self, name: str, reach: Reach) -> bool:
         """Whether any of those devices is running tests, or another run holds or wants it."""
@@ -290,7 +290,7 @@ class Scheduler:
         while True:
             # What is owed is settled first, so that a run whose turn has come takes all that it can use.
             for host, resources in owed.items():
-                host.off_limits, host.claims, host.reservations = set(resources), {}, []
+                host.off_limits, host.claims, host.gatherings = set(resources), {}, []
             self._decide(decision, now)
             # Our own new claims may go before some that we have just made way for.
             before, owed = owed, {host: host.owed() for host in owed}
@@ -394,7 +394,7 @@ class Scheduler:
         return worker
 
     def _wait(self, shape: Shape, now: float, *, starved: bool) -> None:
-        """It reserves cards on one host at the most."""
+        """It gathers cards on one host at the most."""
         places = [each for each in self._places(shape) if starved or each.host.view.taken or each.host.view.claims]
         for place in sorted(places, key=lambda place: -len(place.host.free(place.candidates))):
             if place.wait(now, starved=starved, narrowest=not self._has_narrower(place)):

@@ -17,8 +17,8 @@ _TURN_SECONDS = 2.0
 _TURN_START_UPS = 5
 _LONG_SECONDS = 2.0  # work that has lasted so long is expected to last about as long again
 _LONG_START_UPS = 4
-_LATER_WORK_SHARE = 0.2
-_FILLED_SHARE = 0.5  # of a known wait that one unit may take, since either estimate can be wrong
+_LATER_WORK_SHARE = 0.2  # so a wait lasts at most six times as long as the longest test
+_FILLED_SHARE = 0.5  # of a wait that one unit may take, since either estimate can be wrong
 
 
 class Room(NamedTuple):
@@ -29,11 +29,11 @@ class Room(NamedTuple):
 
     def fits(self, unit: Unit, typical: float) -> bool:
         """`typical` is how long units of its shape have taken in this run."""
-        return unit.seconds < self.seconds and (unit.timed or (self.guessed and typical < self.seconds))
+        return unit.seconds < self.seconds and (unit.timed or (self.guessed and typical < _FILLED_SHARE * self.seconds))
 
 
 @dataclass(frozen=True)
-class Reservation:
+class Gathering:
     """Chips that are kept free, and vacated, for a lease that has no place yet."""
 
     shape: Shape
@@ -42,7 +42,7 @@ class Reservation:
 
 
 class _Wish(NamedTuple):
-    """Our reservation, or another run's claim."""
+    """Our gathering, or another run's claim."""
 
     chips: frozenset[str]
     needed: int
@@ -51,7 +51,7 @@ class _Wish(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class HostState:
-    """Owns the run's workers, claims and reservations on one host, beside its view of what others hold there."""
+    """Owns the run's workers, claims and gatherings on one host, beside its view of what others hold there."""
 
     name: str
     run: str
@@ -61,10 +61,10 @@ class HostState:
     workers: dict[int, Worker] = field(default_factory=dict)
     claims: dict[Shape, Claim] = field(default_factory=dict)  # our own
     in_line: dict[Shape, Claim] = field(default_factory=dict)  # they keep their place between decisions
-    reservations: list[Reservation] = field(default_factory=list)
+    gatherings: list[Gathering] = field(default_factory=list)
     prewarmed: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)  # the cell and the devices of each
     start_up: float = 0.0  # of our latest worker that has had one
-    reserved_since: dict[Shape, float] = field(default_factory=dict)
+    gathering_since: dict[Shape, float] = field(default_factory=dict)
     off_limits: set[str] = field(default_factory=set)  # during one decision
     held: set[str] = field(default_factory=set)  # the chips that our workers are on
     _unfree: set[str] = field(default_factory=set)
@@ -94,7 +94,7 @@ class HostState:
     def can_lock(self, shape: Shape) -> bool:
         return not shape.locks or len(self.free(shape.locks - self.off_limits)) == len(shape.locks)
 
-    def claim(self, wanted: Reservation, held: int, now: float) -> None:
+    def claim(self, wanted: Gathering, held: int, now: float) -> None:
         shape = wanted.shape
         if not self.view.claims and (wanted.chips | shape.locks).isdisjoint(map(chip_of, self.view.taken)):
             return
@@ -114,7 +114,7 @@ class HostState:
 
     def forget_met_claims(self) -> None:
         """A lease that is not granted yet may still be refused."""
-        self.reserved_since = {wanted.shape: self.reserved_since[wanted.shape] for wanted in self.reservations}
+        self.gathering_since = {wanted.shape: self.gathering_since[wanted.shape] for wanted in self.gatherings}
         if self.in_line and all(worker.granted for worker in self.workers.values()):
             self.in_line = {shape: claim for shape, claim in self.in_line.items() if shape in self.claims}
 
@@ -124,12 +124,12 @@ class HostState:
         kept = ((shape, claim) for shape, claim in self.in_line.items() if claim.candidates.isdisjoint(taken))
         self.in_line = {shape: claim for shape, claim in kept if shape != worker.shape}
 
-    def reserve(self, wanted: Reservation, now: float) -> bool:
-        """Returns False where some of the chips are reserved already."""
-        if any(wanted.chips & other.chips for other in self.reservations):
+    def gather(self, wanted: Gathering, now: float) -> bool:
+        """Returns False where some of the chips are being gathered already."""
+        if any(wanted.chips & other.chips for other in self.gatherings):
             return False
-        self.reservations.append(wanted)
-        self.reserved_since.setdefault(wanted.shape, now)
+        self.gatherings.append(wanted)
+        self.gathering_since.setdefault(wanted.shape, now)
         self.off_limits |= wanted.chips | wanted.shape.locks
         return True
 
@@ -139,7 +139,7 @@ class HostState:
         return sum(vendor_of(chip) in vendors for chip in self.held)
 
     @property
-    def is_gathering(self) -> bool:
+    def has_wide_claim(self) -> bool:
         """Whether all runs make way for a lease of several cards. They must then know how long each test has run."""
         return any(claim.is_urgent and claim.count > 1 for claim in (*self.view.claims, *self.claims.values()))
 
@@ -171,7 +171,7 @@ class HostState:
         """For its next unit."""
         if not self.view.withheld.isdisjoint(worker.chips):
             return Room(0.0)
-        wishes = self._reserved(above=worker.shape)
+        wishes = self._gathered(above=worker.shape)
         turn = 0.0 if worker.only_fills else max(_TURN_SECONDS, _TURN_START_UPS * (worker.start_up or 0.0))
         for claim in self.view.claims:
             outranked = self.low_priority > claim.low_priority
@@ -192,7 +192,7 @@ class HostState:
     def room_by_chip(self, shape: Shape, now: float) -> dict[str, float]:
         """For a new worker, on the chips that are kept free for other leases."""
         claims = [*filter(self.owes, self.view.claims)]
-        wishes = [*self._reserved(above=shape), *(_Wish(each.candidates, each.count, each.since) for each in claims)]
+        wishes = [*self._gathered(above=shape), *(_Wish(each.candidates, each.count, each.since) for each in claims)]
         waits = {wish: self._held_up(wish, now) for wish in wishes}
         waits_for_nothing = (
             claim
@@ -200,13 +200,13 @@ class HostState:
             if self.low_priority > claim.low_priority or not waits[_Wish(claim.candidates, claim.count, claim.since)]
         )
         rooms = dict.fromkeys(self.owed(waits_for_nothing), 0.0)
-        for wish in (wish for wish in wishes if waits[wish] or wish in self._reserved(above=shape)):
+        for wish in (wish for wish in wishes if waits[wish] or wish in self._gathered(above=shape)):
             rooms |= {chip: min(waits[wish], rooms.get(chip, math.inf)) for chip in wish.chips}
         return rooms
 
-    def _reserved(self, above: Shape) -> list[_Wish]:
-        wanted = (each for each in self.reservations if each.shape.rank > above.rank)
-        return [_Wish(each.chips, each.count, self.reserved_since[each.shape]) for each in wanted]
+    def _gathered(self, above: Shape) -> list[_Wish]:
+        wanted = (each for each in self.gatherings if each.shape.rank > above.rank)
+        return [_Wish(each.chips, each.count, self.gathering_since[each.shape]) for each in wanted]
 
     def _held_up(self, wish: _Wish, now: float) -> float:
         """For how long the work has lasted that the lease must wait for in any case; 0 unless that is long.
@@ -302,7 +302,7 @@ class Placement:
         return (devices, Room(min(rooms[chip_of(device)] for device in devices), guessed=True)) if devices else None
 
     def wait(self, now: float, *, starved: bool, narrowest: bool) -> bool:
-        """Claims what other runs hold. A shape with no worker at all also reserves cards: returns whether it does.
+        """Claims what other runs hold. A shape with no worker at all also gathers cards: returns whether it does.
 
         Gathering cards leaves some idle. So other runs make way for a test only if its run can do nothing narrower.
         """
@@ -310,19 +310,19 @@ class Placement:
         kept = host.kept_from(shape)
         wanted = self._attainable(kept | host.view.busy)
         if wanted is None or kept & shape.locks or host.view.drained:
-            return False  # no other run can make room here, and a reservation would leave cards idle
+            return False  # no other run can make room here, and gathering would leave cards idle
         at_work = kept if shape.job != TESTS else host.staying_chips
         has_nothing = starved and narrowest and at_work.isdisjoint(map(chip_of, self.candidates))
         can_lock, held = host.can_lock(shape), 0 if has_nothing else host.share_of(wanted.chips)
         if narrowest or not at_work.isdisjoint(map(chip_of, self.candidates)):
-            host.claim(wanted if can_lock else Reservation(shape, frozenset(), 0), held, now)
+            host.claim(wanted if can_lock else Gathering(shape, frozenset(), 0), held, now)
         if not starved or not can_lock:
             return False
         if host.low_priority or not has_nothing:  # other runs may never make way
             wanted = self._attainable(kept.union(host.view.busy, map(chip_of, host.view.taken)), host.off_limits)
-        return wanted is not None and host.reserve(wanted, now)
+        return wanted is not None and host.gather(wanted, now)
 
-    def _attainable(self, beyond: set[str], owed: Container[str] = ()) -> Reservation | None:
+    def _attainable(self, beyond: set[str], owed: Container[str] = ()) -> Gathering | None:
         candidates = [name for name in self.candidates if chip_of(name) not in owed]
         width, free = self.shape.width, self.host.free(candidates)
         nearest_first = [*free, *(name for name in candidates if name not in free and chip_of(name) not in beyond)]
@@ -331,4 +331,4 @@ class Placement:
             return None
         # Where the wiring matters, any free cards will not do.
         chips = lease if width != 1 and self.reach.topology.rule else candidates if lease else ()
-        return Reservation(self.shape, frozenset(map(chip_of, chips)), len(lease))
+        return Gathering(self.shape, frozenset(map(chip_of, chips)), len(lease))

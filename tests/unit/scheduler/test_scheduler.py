@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from accelci.scheduler.resources import chip_of, id_of, slice_name
-from accelci.scheduler.shapes import Reach, Shape, Unit
+from accelci.scheduler.scheduler import Scheduler
+from accelci.scheduler.shapes import HostView, Reach, Shape, Unit
 from accelci.vendors.topology import Groups, GroupsOfFour, Topology, pairs
 from support.simulation import SimulatedRun, Simulation
 
@@ -208,3 +209,54 @@ def test_a_retry_waits_for_other_cards_unless_there_are_none():
         run = SimulatedRun("A", units(1, 2, avoid=avoid), {"one": Reach(cards)})
         Simulation([run]).run()
         assert sorted(run.done[0][1].devices) == expected
+
+
+@pytest.mark.parametrize("seed", seeds(10))
+def test_runs_of_mixed_widths_with_no_history_keep_a_shared_host_in_tests(seed):
+    rng, runs = random.Random(seed), []
+    for n in range(4):
+        widths = rng.sample([1] * 30 + [2] * 75 + [4] * 14 + [8], 40)
+        tests = [(1, 30.0), *((width, min(6, rng.lognormvariate(0.2, 0.7))) for width in widths)]
+        work = {Unit(shape=Shape(cell="cell", width=width)): seconds for width, seconds in tests}
+        runs.append(SimulatedRun(f"run {n}", work, {"one": Reach(CARDS)}, arrives=10 * n))
+    Simulation(runs, start_up=0.4, on_decision=check_holders).run()
+    done = [(unit.shape.width, began, ended) for run in runs for unit, _, began, ended in run.done]
+    assert sum(width * (ended - began) for width, began, ended in done) > 0.8 * 8 * max(done, key=lambda d: d[2])[2]
+
+
+def test_a_long_test_that_begins_during_a_wait_leaves_no_card_idle():
+    reach = {"one": Reach(CARDS)}
+    first, filler = SimulatedRun("A", units(1, 1, 20), reach), SimulatedRun("B", units(1, 1, 100), reach, arrives=10)
+    wide, short = SimulatedRun("W", units(1, 8), reach, arrives=3), SimulatedRun("S", units(999, 1, 2), reach, 12)
+    Simulation([first, filler, wide, short]).run()
+    assert filler.done[0][2] < 20
+    assert sum(began <= 80 < ended for _, _, began, ended in short.done) >= 6
+    assert wide.done[0][2] < filler.done[0][3] + 6
+
+
+def test_tests_that_are_all_long_do_not_fill_a_wait_one_after_another():
+    reach, rng = {"one": Reach(CARDS)}, random.Random(1)
+    work = {Unit(shape=Shape(cell="cell", width=1)): rng.uniform(50, 70) for _ in range(200)}
+    wide = SimulatedRun("W", units(1, 8), reach, arrives=200)
+    Simulation([SimulatedRun("A", work, reach), wide]).run()
+    assert wide.done[0][2] < 200 + 2 * 70
+
+
+@pytest.mark.parametrize(("topology", "allowed"), WIRINGS, ids=["any", "fours", "pairs"])
+def test_workers_start_on_the_devices_that_were_prewarmed_for_them(topology, allowed):
+    scheduler = Scheduler("A")
+    scheduler.add_host("one", 2)
+    scheduler.allow("cell", "one", Reach(CARDS, topology))
+    for unit in units(1, 8) | units(20, 4) | units(20, 2) | units(3, 1):
+        scheduler.submit(unit)
+    [wide], prewarmed = scheduler.decide(0).start, []
+    while devices := scheduler.next_lease("cell", "one"):
+        scheduler.add_prewarmed("cell", "one", devices)
+        prewarmed.append(devices)
+    assert Counter(map(len, prewarmed)) == {4: 2, 2: 4, 1: 3}
+    assert all(allowed([*map(id_of, devices)]) and scheduler.may_use("cell", "one", devices) for devices in prewarmed)
+    scheduler.next_unit(wide, 0)
+    scheduler.ended(wide)
+    assert {worker.devices for worker in scheduler.decide(1).start} == set(prewarmed[:2])
+    scheduler.observe("one", HostView(drained=True))
+    assert not any(scheduler.may_use("cell", "one", devices) for devices in prewarmed)

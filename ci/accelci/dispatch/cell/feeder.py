@@ -115,7 +115,7 @@ class TestFeeder:
         if order:
             assignment.ordered, assignment.answered = now, 0
             _log.debug("%s gets %d test(s), from %s", state, len(order.tests), order.tests[0].id)
-        self._run.send(messages.RunOrder(state.lease, order, self._run.scheduler.is_gathering(worker.host)))
+        self._run.send(messages.RunOrder(state.lease, order, self._run.scheduler.has_wide_claim(worker.host)))
 
     def _next_order(self, state: WorkerState, request: messages.OrderRequested, now: float, room: int) -> Order | None:
         """None where the worker should end."""
