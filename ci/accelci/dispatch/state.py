@@ -32,8 +32,10 @@ class RunState:
         self.failures = 0
         self.names_used = set(options.names_used)  # of the test names that the user gave
         self.tests_listed: set[str] = set()  # only where the user gave names
-        self.prewarmed: Counter[str] = Counter()  # by host, the processes that wait for tests and hold no device
-        self.prewarming: Counter[str] = Counter()  # by host, those of them that are still starting
+        self.prewarmed_waiting: Counter[str] = (
+            Counter()
+        )  # by host, the processes that wait for tests and hold no device
+        self.prewarmed_starting: Counter[str] = Counter()  # by host, those of them that are still starting
         self.controllers: Counter[tuple[str, str]] = Counter()  # by runner and its first host
         self.worker_numbers: set[int] = set()  # in use by any cell, since tests derive ports and folders from them
         self.tag = run_tag

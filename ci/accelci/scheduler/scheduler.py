@@ -169,6 +169,9 @@ class Scheduler:
     def idle(self, cell: str) -> bool:
         return not self._workers.get(cell) and not any(q for shape, q in self._queues.items() if shape.cell == cell)
 
+    def has_tests(self, cell: str) -> bool:
+        return any(shape.job == TESTS for shape in self._queues if shape.cell == cell)
+
     def may_use(self, cell: str, host: str, devices: Collection[str]) -> bool:
         """Whether a test that waits could start on just these devices, once they are free."""
         return any(

@@ -314,7 +314,8 @@ class Placement:
         at_work = kept if shape.job != TESTS else host.staying_chips
         has_nothing = starved and narrowest and at_work.isdisjoint(map(chip_of, self.candidates))
         can_lock, held = host.can_lock(shape), 0 if has_nothing else host.share_of(wanted.chips)
-        if narrowest or not at_work.isdisjoint(map(chip_of, self.candidates)):
+        # Only one of its claims is posted, and a wider one must not displace the one that others would honour.
+        if narrowest or 0 < held <= len(wanted.chips - host.held) - 2 * wanted.count:
             host.claim(wanted if can_lock else Gathering(shape, frozenset(), 0), held, now)
         if not starved or not can_lock:
             return False

@@ -162,7 +162,7 @@ class Listing:
     max_failures: int | None = None  # the project's own limit, such as pytest's -x
     narrowed_by: str = ""  # a variable from outside the workflow with which only some tests run; empty for all
     why_plain: Cause | None = None  # then it has no tests, and the cell is listed again, in a plain session
-    safe_imports: Sequence[str] | None = None  # those that a process may make before it has its cards; None for no such
+    safe_imports: Sequence[str] | None = None  # for a prewarmed process, on cards. None where none may be started
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,8 +29,6 @@ PADDLE = """
 from torch_npu.npu import _count
 def zeros(place):
     if int(place[4:]) >= _count(): raise ValueError(place)
-try: zeros("npu:9")
-except ValueError: pass
 """
 THIRD_PARTY = """
 import os, subprocess
@@ -39,9 +37,8 @@ def count(): return int(subprocess.getoutput("printenv ACCELCI_DEVICE_COUNT"))
 def spawned():
     env = dict(each.split("=", 1) for each in open("/proc/self/environ").read().split("\\0") if each)
     return os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", "exit $ACCELCI_DEVICE_COUNT"], env), 0)[1] >> 8
-def works(call, *args):
-    try: return call(*args) or True
-    except Exception: return False
+def in_child():
+    with __import__("multiprocessing").get_context("spawn").Pool(1) as pool: return pool.apply(count)
 """
 
 
@@ -92,8 +89,8 @@ def test_the_wide_test_is_owed_and_a_rerun_runs_it(host, count):
         ("N = int(subprocess.getoutput('printenv ACCELCI_DEVICE_COUNT'))", "a command"),
         ("import site_cards; N = site_cards.count()", "a command"),
         ("import site_cards; N = site_cards.spawned()", "a command"),
-        ("import paddle; N = 4\ntry: paddle.zeros('npu:3')\nexcept ValueError: N = 2", "a call of paddle"),
-        ("import paddle, site_cards; N = 4 if site_cards.works(paddle.zeros, 'npu:3') else 2", "a call of paddle"),
+        ("import paddle; N = 4\ntry: paddle.zeros('npu:3')\nexcept ValueError: N = 2", "through paddle"),
+        ("import site_cards; N = site_cards.in_child()", "multiprocessing"),
         ("import jax; N = len(jax.devices())", "jax.devices"),
         ("import multiprocessing as m; N = m.get_context('spawn').Pool(1).apply(__import__('jax').count)", "multip"),
         ("from torch_npu import npu; N = npu.device_count(); npu.get_device_name(N - 1)", "told of more devices"),
@@ -111,8 +108,7 @@ def test_a_listing_that_cannot_be_widened_is_not_whole(host, count, why):
 def test_a_suite_that_the_other_cards_can_run_passes(host):
     host.pytest_suite(
         """
-        import paddle, pytest, site_cards, torch_npu
-        paddle.zeros("npu:0")
+        import pytest, site_cards, torch_npu
         @pytest.mark.devices(2)
         @pytest.mark.skipif(torch_npu.npu.device_count() < 2, reason="needs two")
         def test_pair(): assert torch_npu.npu.device_count() == 2

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.engine
 
 # Each process leaves files that say how far it has come.
 CONFTEST = """
-import atexit, ctypes, glob, os, subprocess, time
+import atexit, ctypes, glob, os, socket, subprocess, time
 def note(what):
     if "PYTEST_XDIST_WORKER" in os.environ: open(f"{{what}}-{{os.environ['ACCELCI_LEASE']}}", "w").close()
 libc = ctypes.CDLL(None)
@@ -42,6 +42,7 @@ def cards(project, rig):
     project.runner["devices"] = [4, 6]
     project.write("slow.py", "import os\nsettings = {name: value for name, value in os.environ.items()}")
     project.write("quick.py", "")
+    project.write("builder.py", "import os\nif 'PYTEST_XDIST_WORKER' in os.environ: open('built', 'w').close()")
     return project
 
 
@@ -67,9 +68,13 @@ def test_in_a_container(cards):
         "os.getenv('ASCEND_RT_VISIBLE_DEVICES'); note('used')",
         "subprocess.run(['true']); note('used')",
         "atexit.register(print); note('used')",
-        "def pytest_sessionstart(): note('used')",
+        "class Own:\n    def pytest_sessionstart(self): note('used')\n"
+        "def pytest_configure(config): config.pluginmanager.register(Own())",
+        "def pytest_configure(config): config.add_cleanup(print); note('used')",
+        "socket.socket().close(); note('used')",
+        f"if not os.path.exists('built'):\n    import builder\n{NATIVE}",
     ],
-    ids=["native", "variable", "command", "atexit", "session"],
+    ids=["native", "variable", "command", "atexit", "session", "cleanup", "socket", "cache"],
 )
 def test_it_waits_before_anything_that_may_reach_a_card_or_needs_undoing(cards, use):
     in_place(cards)
@@ -85,7 +90,37 @@ def test_a_card_that_has_passed_the_probe_is_not_probed_again(cards):
 
 def test_a_controller_that_awaits_each_worker_gets_none_that_may_be_killed(cards):
     in_place(cards)
-    assert not prewarmed(cards, f"{NATIVE}\ndef pytest_testnodedown(): pass", processes=1)
+    only_there = "def pytest_configure(config): hasattr(config, 'workerinput') or config.pluginmanager.register(Own())"
+    hooks = f"class Own:\n    def pytest_testnodedown(self): pass\n{only_there}"
+    assert not prewarmed(cards, f"{NATIVE}\n{hooks}", processes=1)
+
+
+def test_a_skip_that_the_test_beside_it_has_caused_does_not_stand(cards):
+    in_place(cards)
+    cards.pytest_suite(
+        """
+        import glob, os, time, pytest
+        if os.environ["PYTEST_XDIST_WORKER"] != "gw0" and not os.path.exists("ended"):
+            while not os.path.exists("busy"): time.sleep(0.05)
+        is_busy = os.path.exists("busy")
+        open(f"collected-{os.getpid()}", "w").close()
+        @pytest.mark.devices(2)
+        def test_wide():
+            open("busy", "w").close()
+            while len(glob.glob("collected-*")) < 2: time.sleep(0.05)
+            os.rename("busy", "ended")
+        @pytest.mark.skipif(is_busy, reason="the port is taken")
+        def test_narrow(): assert False
+        """,
+        timeout=20,
+    )
+    assert cards.accelci("run").expect(1).outcomes() == {"test_wide": "passed", "test_narrow": "failed"}
+
+
+def test_the_first_worker_for_tests_is_gw0(cards):
+    in_place(cards)
+    cards.pytest_suite("import os\ndef test_it(): assert os.environ['PYTEST_XDIST_WORKER'] == 'gw0'")
+    cards.accelci("run").expect(0)
 
 
 def test_a_forks_container_is_never_shown_a_card_that_it_does_not_hold(cards):

@@ -1,5 +1,6 @@
 """What the loop tells a cell's controller."""
 
+from accelci.dispatch import jobs
 from accelci.dispatch import messages as m
 from support.fake_executor import FakeExecutor, FakeHost, cell
 
@@ -34,7 +35,8 @@ def test_workers_take_the_lowest_number_that_no_cell_uses():
     in_use = {}
     for command in run.commands:
         if isinstance(command, m.StartWorker) and command.lease.number > 0:
-            assert command.identity.numbers[0] == min({*range(99)} - {*in_use.values()}) < command.identity.count
+            free = {*range(isinstance(command.job, jobs.WarmUp), 99)} - {*in_use.values()}  # it may go unused
+            assert command.identity.numbers[0] == min(free) < command.identity.count
             [in_use[command.lease]] = command.identity.numbers
         elif isinstance(command, m.ReleaseLease):
             in_use.pop(command.lease, None)

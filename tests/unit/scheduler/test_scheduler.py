@@ -195,6 +195,17 @@ def test_two_runs_get_even_shares_and_a_low_priority_run_yields_all():
         assert sum(began <= 40 < ended for _, _, began, ended in second.done) == expected
 
 
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_a_wide_test_that_waits_does_not_shrink_its_runs_share(width):
+    reach = {"one": Reach(CARDS)}
+    first, second = (
+        SimulatedRun("A", units(2000, 1), reach),
+        SimulatedRun("B", units(400, 1) | units(1, width), reach, 10),
+    )
+    Simulation([first, second]).run()
+    assert sum(len(worker.devices) for _, worker, began, ended in second.done if began <= 40 < ended) == 4
+
+
 def test_a_unit_that_waits_for_a_lock_does_not_keep_its_run_from_claiming_cards():
     reach, lock = {"one": Reach(CARDS[:2])}, frozenset(["lock:x"])
     holder, busy = SimulatedRun("A", units(1, 0, 100, locks=lock), reach), SimulatedRun("B", units(200, 1), reach)

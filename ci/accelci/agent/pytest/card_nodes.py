@@ -30,6 +30,7 @@ class CardNodes:
     def __init__(self, own: list[str], shared: list[str]) -> None:
         """Other leases open the `shared` ones too, so one of those counts only while this process has it open."""
         self._paths, self._opened = {*own, *shared}, True
+        self.exist = any(map(os.path.exists, self._paths))
         self._handles: list[int] = []
         with contextlib.suppress(ImportError, OSError):
             self._handles += (_watch([*filter(os.path.exists, paths)]) for paths in (own, shared))
@@ -37,7 +38,7 @@ class CardNodes:
 
     @property
     def opened(self) -> bool:
-        """Also true where that cannot be known."""
+        """Also true where the files cannot be watched, or the vendor names none."""
         for handle in () if self._opened else select.select(self._handles, [], [], 0)[0]:
             os.read(handle, 65536)
             self._opened |= handle == self._handles[0] or not self._paths.isdisjoint(_open_files())

@@ -19,6 +19,7 @@ from ..wire import Message
 from . import outputs
 from .as_xdist import pose_as_xdist, take_over_options
 from .basetemp import take_own_basetemp
+from .callers import NODE_HOOKS, project_has
 from .coverage_data import CoverageData
 from .other_sessions import OtherSessions
 from .replay import Replay, SessionStatus, TestsStatus, why_stopped
@@ -169,6 +170,9 @@ class _Controller:
         node.workerinput.update(self._kept)
         self._made = self._made or self._made_at_start()
         answer = {**self._made, "input": node.workerinput, "variables": _VARIABLES.inherited()}
+        answer["has_node_hooks"] = any(
+            project_has(each, NODE_HOOKS) for each in self._config.pluginmanager.get_plugins()
+        )
         return pack(answer if entry["lacks_files"] else {**answer, "contents": {}})
 
     def _made_at_start(self) -> Message:

@@ -15,8 +15,7 @@ import sys
 from multiprocessing.process import BaseProcess
 from typing import Any, Callable, Iterator
 
-from .callers import FRAMEWORK, called_by_project, caller, in_framework, is_framework, is_of_project
-from .failed_calls import FailedCalls
+from .callers import FRAMEWORK, called_by_framework, called_by_project, in_framework, is_framework, is_of_project
 
 _NO_SUCH_CARD = 1000  # a driver ends its list at such an id, in case a child is given the variable
 _COUNTERS = (
@@ -47,6 +46,8 @@ _OF_ONE_CARD = tuple(  # a project may try these on a card, to see whether that 
     for module in ("torch.cuda", "torch.mlu", "torch.npu", "torch_mlu.mlu", "torch_npu.npu")
     for name in ("get_device_capability", "get_device_name", "get_device_properties", "mem_get_info", "set_device")
 )
+# They do not tell what they did with a card that they opened, and that may have been a try.
+_SILENT_FRAMEWORKS = ("paddle", "mindspore", "jax", "cupy", "tensorflow")
 _COMMANDS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty")
 # Packages run these as they load, and none knows of cards.
 _HARMLESS = re.compile(
@@ -93,7 +94,6 @@ class FullWidth:
         """`variables` are those that list the lease's cards."""
         self.unanswered: str | None = None
         self._unknown_call: str | None = None
-        self._failed_calls = FailedCalls()
         self._width, self._held = width, int(os.environ["ACCELCI_DEVICE_COUNT"])
         self._asks = re.compile(_ASKS_DRIVER if sees_host else f"{_ASKS_DRIVER}|{_ASKS_TOOL}")
         self._sees_host, self._stat = sees_host, os.stat
@@ -114,11 +114,11 @@ class FullWidth:
             if getattr(sys.modules.get(name), "is_initialized", bool)():
                 return name
         libraries = (os.path.basename(each) for each in _own_libraries() if _can_count(each))
-        return self._failed_calls.finish(opened_a_card=opened_a_card) or self._unknown_call or next(libraries, None)
+        frameworks = (name for name in _SILENT_FRAMEWORKS if opened_a_card and name in sys.modules)
+        return self._unknown_call or next(frameworks, None) or next(libraries, None)
 
     def _import_and_answer(self, *args: Any, **options: Any) -> Any:
         imported = self._import(*args, **options)
-        self._failed_calls.start_if_needed()
         for module, name in (*_COUNTERS, *_LISTERS, *_OF_ONE_CARD):
             names = vars(sys.modules[module]) if sys.modules.get(module) else {}
             if name in names and not hasattr(names[name], "at_full_width"):
@@ -147,10 +147,10 @@ class FullWidth:
 
     def _note_question(self, event: str, args: tuple[Any, ...]) -> None:
         if event in _COMMANDS:
-            command, frame = _text_of_command(event, args), caller()
+            command = _text_of_command(event, args)
             if found := self._asks.search(command) or (called_by_project() and _SCRIPT.search(command)):
                 self.unanswered = found[0]
-            elif not _HARMLESS.fullmatch(command.replace("2>&1", "")) and not (frame and is_framework(frame)):
+            elif not _HARMLESS.fullmatch(command.replace("2>&1", "")) and not called_by_framework():
                 self._unknown_call = "a command"
         elif event == "ctypes.dlsym" and _COUNTING_CALL.search(str(args[1])) and not in_framework():
             self._unknown_call = str(args[1])
@@ -160,6 +160,8 @@ class FullWidth:
     def _noting_child(self, process: BaseProcess) -> None:
         if called_by_project():
             self.unanswered = "multiprocessing"
+        elif not called_by_framework():
+            self._unknown_call = "multiprocessing"
         self._start_child(process)
 
     def _noting_node(self, path: Any, *args: Any, **options: Any) -> os.stat_result:

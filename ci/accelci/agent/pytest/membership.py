@@ -44,6 +44,8 @@ class _SuiteProperties:
 class Member:
     """A plugin that owns what this process has to pass on: its reports, its warnings and its coverage data."""
 
+    is_awaited = False  # whether the project's own hooks in the controller act on each worker's start or end
+
     def __init__(self, config: pytest.Config, *, lists: bool, reports: bool) -> None:
         self._config, self._lists = config, lists
         self._events: list[tuple[str, Any]] = []
@@ -99,6 +101,7 @@ class Node(Member):
     def __init__(self, config: pytest.Config, answer: str, *, lists: bool) -> None:
         given = self._given = unpack(answer)
         self._name, self._source, self._began = given["input"]["workerid"], os.environ["ACCELCI_SOURCE"], outputs.now()
+        self.is_awaited = given["has_node_hooks"]
         self._cards = {name: os.environ.get(name) for name in _CARD_VARIABLES}
         for name, (before, value) in given["variables"].items():
             if os.environ.get(name) == before and name not in self._cards:  # or it is this lease's own

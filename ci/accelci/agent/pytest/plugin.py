@@ -27,6 +27,7 @@ from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
 from ..wire import Message, clip
 from . import prewarm
 from .as_xdist import take_over_options
+from .callers import SESSION_HOOKS, project_has
 from .full_width import FullWidth
 from .groups import Groups
 from .membership import Member, join_session
@@ -50,9 +51,6 @@ if int(pytest.__version__.split(".")[0]) < 7:
     sys.exit(f"accelci needs pytest 7 or newer where the tests run, and found {pytest.__version__}")
 
 _UNSPLIT = {"splits": None, "num_shards": 1, "shard_id": 0}  # options of pytest-split and pytest-shard
-# With these, a session that runs no test could disturb another; and the controller waits for each worker's end.
-_SESSION_HOOKS = ("pytest_sessionstart", "pytest_sessionfinish", "pytest_unconfigure")
-_NODE_HOOKS = ("pytest_configure_node", "pytest_testnodedown", "pytest_xdist_newgateway")
 _SKIPS = SkipTracer()  # before the first conftest, which may make marks
 _WARNINGS = WarningLog()
 _SPEC = job_spec()
@@ -65,6 +63,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Wrapper:
     side_by_side = "ACCELCI_PROCESS" in os.environ
     agent = prewarm.prewarmed.agent if prewarm.prewarmed else AgentConnection(own_output=side_by_side)
     member = join_session(early_config, agent, lists=_SPEC["mode"] == "list")
+    if prewarm.prewarmed:
+        prewarm.prewarmed.watch_pytest(early_config)
     with member.starting():
         yield
     early_config.pluginmanager.register(member, "accelci-member")
@@ -80,8 +80,6 @@ class _Start:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
         option, status, pid = config.option, SessionStatus(), getpid()
-        if _project_has(config, _SESSION_HOOKS):
-            prewarm.wait_for_lease()
         asked = {
             "processes": bool(getattr(option, "numprocesses", None) or getattr(option, "tx", None)),
             "dist": getattr(option, "dist", "no"),
@@ -102,11 +100,6 @@ class _Start:
             outcome.force_result(0)
         if getpid() == pid:
             self._agent.send({"op": "ended", "failed": status.failed, **self._member.last_words()})
-
-
-def _project_has(config: pytest.Config, names: tuple[str, ...]) -> bool:
-    hooks = [getattr(config.hook, name) for name in names if hasattr(config.hook, name)]
-    return any(each.plugin_name.endswith("conftest.py") for hook in hooks for each in hook.get_hookimpls())
 
 
 def _is_stop_by_plugin(error: BaseException, item: pytest.Item) -> bool:
@@ -205,9 +198,9 @@ class _Worker:
             for item, group in groups.names.items():
                 tests[self._ids[item]].update(group=group, widens=True)
             said.update(dropped=self._dropped, why_plain=groups.why_plain())
-            said.update(has_node_hooks=_project_has(self._config, _NODE_HOOKS))
+            said.update(has_node_hooks=self._member.is_awaited)
             if _FULL_WIDTH:
-                opened = not prewarm.listing or prewarm.listing.nodes.opened
+                opened = not (prewarm.listing and prewarm.listing.nodes.exist) or prewarm.listing.nodes.opened
                 said.update(unanswered=_FULL_WIDTH.unanswered, may_count=_FULL_WIDTH.may_count(opened_a_card=opened))
             if prewarm.listing:
                 said.update(safe_imports=prewarm.listing.finish())
@@ -220,7 +213,7 @@ class _Worker:
         _silence_progress(self._config)
         _announce_shared_teardowns(self._config, self._announce_teardown)
         if self._mode != "serve":
-            hooks = _project_has(self._config, _SESSION_HOOKS)
+            hooks = any(project_has(each, SESSION_HOOKS) for each in self._config.pluginmanager.get_plugins())
             self._agent.send({"op": "ready", "has_session_hooks": hooks, "warnings": _WARNINGS.take()})
         self._run_orders(session)
         # A conftest may fail a session in which "no test has passed". Only a plain one knows of all the tests.

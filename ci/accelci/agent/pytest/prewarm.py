@@ -8,14 +8,19 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import itertools
+import linecache
 import os
+import socket
 import sys
 import time
+import traceback
+from types import FrameType
 from typing import Any, Callable, Iterator
 
 from ..connection import FOLDER_VARIABLE, AgentConnection
 from ..wire import Message
-from .callers import called_by_project
+from .callers import SESSION_HOOKS, called_by_project, project_has
 from .card_nodes import CardNodes
 from .stand_ins import StandIns
 
@@ -39,26 +44,37 @@ class _ImportHook:
 
 
 class SafeImports:
-    """Owns the listing's record of the imports after which no card was opened, up to the next import."""
+    """Owns the listing's record of the imports that it made before it opened any card."""
 
     def __init__(self, nodes: CardNodes) -> None:
         self.nodes = nodes
-        self._names = set() if nodes.opened else set(sys.modules)  # the watch itself has needed some of these
-        self._latest: str | None = None
+        self._earlier = [] if nodes.opened else [*sys.modules]  # the watch itself has needed some of these
+        self._imports: list[tuple[str, list[tuple[str, int]]]] = []  # each with the lines that led to it
         self._hook = _ImportHook(self._note)
 
-    def _note(self, name: str | None) -> None:
-        if self.nodes.opened:
-            self._names.discard(self._latest or "")
-        elif name:
-            self._names.add(name)
-            self._latest = name
+    def _note(self, name: str) -> None:
+        if not self.nodes.opened:
+            frames = itertools.takewhile(lambda each: not _is_pytest(each[0]), traceback.walk_stack(sys._getframe(2)))
+            self._imports.append((name, [(frame.f_code.co_filename, line) for frame, line in frames]))
 
     def finish(self) -> list[str]:
-        self._note(None)
+        """A prewarmed process stops at the first that is left out, so that one must lie on its way to the card.
+
+        It may skip an import under an `if`, as where the listing has filled a cache.
+        """
+        unsafe = set()
+        while self.nodes.opened and self._imports:
+            name, lines = self._imports.pop()
+            unsafe.add(name)
+            if not any(linecache.getline(*each)[:1].isspace() for each in lines):
+                break
         self._hook.remove()
         self.nodes.close()
-        return sorted(self._names)
+        return sorted({*self._earlier, *(name for name, _ in self._imports)} - unsafe)
+
+
+def _is_pytest(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("_pytest.", "pluggy.", "accelci_agent."))
 
 
 class LeaseWait:
@@ -68,12 +84,14 @@ class LeaseWait:
         """`variables` are those that tell of its cards. With no `safe_imports` it has slots, and nothing to open."""
         self.agent, self._hooks = AgentConnection(), contextlib.ExitStack()
         self._file, self._leased = os.path.join(os.environ[FOLDER_VARIABLE], LEASED), False
+        # What these find depends on the tests that run now, or they leave something to undo.
         self._hooks.enter_context(_preceded(atexit, "register", self._wait_in_project))
+        self._hooks.enter_context(_preceded(socket.socket, "__init__", self._wait_in_project))
+        self._hooks.enter_context(StandIns().using(command=self._wait_in_project))
         if safe_imports is not None:
             self._safe, self._variables = set(safe_imports), {*variables, *map(os.fsencode, variables)}
             self._hooks.callback(_ImportHook(self._before_import).remove)
             self._hooks.enter_context(_preceded(type(os.environ), "__getitem__", self._before_reading))
-            self._hooks.enter_context(StandIns().using(command=self._wait_in_project))
             os.register_at_fork(before=self.wait)
 
     def wait(self) -> None:
@@ -82,6 +100,16 @@ class LeaseWait:
             while not os.access(self._file, os.F_OK):
                 time.sleep(_LOOK_SECONDS)
         self._leased = True
+
+    def watch_pytest(self, config: Any) -> None:
+        self._hooks.enter_context(_preceded(config, "add_cleanup", self._wait_in_project))
+        self._hooks.enter_context(_preceded(config.pluginmanager, "register", self._before_plugin))
+        for plugin in config.pluginmanager.get_plugins():
+            self._before_plugin(plugin)
+
+    def _before_plugin(self, plugin: object = None, *_: object) -> None:
+        if project_has(plugin, SESSION_HOOKS):
+            self.wait()
 
     def end(self) -> None:
         self._leased = True

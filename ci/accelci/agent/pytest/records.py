@@ -60,7 +60,14 @@ def describe(item: pytest.Item) -> Message:
         marked = {"width": _marked_width(item), "group": _xdist_group(item), "timeout": timeout_of(item)}
     except ValueError as error:
         return {**found, "fault": str(error)}
+    if any(mark.name in ("skip", "skipif", "xfail") and _may_hold(mark) for mark in item.iter_markers()):
+        found["excused"] = True
     return {**found, **{key: value for key, value in marked.items() if value is not None}}
+
+
+def _may_hold(mark: pytest.Mark) -> bool:
+    conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
+    return mark.name == "skip" or not conditions or any(each is not None and each is not False for each in conditions)
 
 
 def by_id(items: list[pytest.Item]) -> dict[str, pytest.Item]:

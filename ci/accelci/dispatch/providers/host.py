@@ -67,6 +67,7 @@ class HostLease(Lease):
         self._channel: Channel | None = None
         self._survivors: str | None = None
         self._announced = 0.0
+        self._note: wire.Message = {}  # what a reaper needs to find its processes
         super().__init__(target, target.launcher, names, record.ports)
         self.health = CardHealth(
             host=manager.host,
@@ -123,7 +124,7 @@ class HostLease(Lease):
     def start_agent(self, stop: threading.Event, shown: Sequence[str] = ()) -> AgentClient:
         record, names = self._records[0], self.names or shown
         launch = Launch(
-            tag=record.tag, access=self._access(names), env=self._card_variables(names), remember=record.add_note
+            tag=record.tag, access=self._access(names), env=self._card_variables(names), remember=self._remember
         )
         try:
             self._channel = self.launcher.start(launch)
@@ -131,6 +132,12 @@ class HostLease(Lease):
             self.health.check_device_nodes(self.devices)
             raise
         return AgentClient(self._channel, stop)
+
+    def _remember(self, note: wire.Message) -> None:
+        """In each record, since a reaper frees the cards of one without looking at the others."""
+        self._note |= note
+        for record in self._records:
+            record.add_note(note)
 
     def stop_agent(self) -> str | None:
         channel, self._channel = self._channel, None
@@ -145,6 +152,7 @@ class HostLease(Lease):
             if not (record := self._manager.take(resources, self.target.cell.name, extends=self._records[0])):
                 return False
             self._records.append(record)
+            record.add_note(self._note)
         if self.names:
             return True
         self.names = names

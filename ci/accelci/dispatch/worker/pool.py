@@ -31,6 +31,7 @@ class WorkerPool:
         self._run, self._cell, self._kind, self._targets = run, cell, kind, targets
         self.states: dict[LeaseId, WorkerState] = {}
         self.prewarmed = PrewarmedWorkers(run, cell, targets)
+        self._has_run_tests = False
         self.identity: Identity | None = None  # of the cell's session, while that has a controller
 
     @property
@@ -47,7 +48,10 @@ class WorkerPool:
     # Starting and stopping.
 
     def start(self, worker: Worker, job: Job, shown: Sequence[str] = ()) -> None:
-        if not (isinstance(job, RunTests) and self.prewarmed.hand_over_to(worker, job)):
+        # Many suites let gw0 prepare what the others wait for, so the first worker for tests takes that name if it can.
+        wants_first = not self._has_run_tests and 0 not in self._run.worker_numbers
+        self._has_run_tests |= isinstance(job, RunTests)
+        if not (isinstance(job, RunTests) and self.prewarmed.hand_over_to(worker, job, only_listing=wants_first)):
             self._acquire(worker, job, shown)
 
     def prewarm(self, safe_imports: Sequence[str] | None, leases: Iterable[tuple[str, tuple[str, ...]]]) -> None:
@@ -187,7 +191,8 @@ class WorkerPool:
         """Its processes take the lowest numbers that are free."""
         if not self.identity or not isinstance(state.job, RunTests | ListTests | ListAsWider | WarmUp):
             return None
-        free = (number for number in itertools.count() if number not in self._run.worker_numbers)
+        may_go_unused = isinstance(state.job, WarmUp) and self._run.scheduler.has_tests(self._cell.name)
+        free = (number for number in itertools.count(int(may_go_unused)) if number not in self._run.worker_numbers)
         state.numbers = tuple(itertools.islice(free, (state.runs_tests and self._cell.suite.workers) or 1))
         self._run.worker_numbers.update(state.numbers)
         return replace(self.identity, numbers=state.numbers, count=max(self.identity.count, state.numbers[-1] + 1))
@@ -203,7 +208,7 @@ class WorkerPool:
 
     def _on_ready(self, state: WorkerState) -> None:
         worker, state.ready = state.worker, True
-        self._run.prewarming[state.host] -= state.prewarmed
+        self._run.prewarmed_starting[state.host] -= state.prewarmed
         if state.hand_over:
             self._run.send(state.hand_over)
         elif not state.prewarmed:

@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections.abc import Iterator
 
-from accelci.dispatch.jobs import RunTests
+from accelci.dispatch.jobs import RunTests, WarmUp
 from accelci.dispatch.messages import ExitReason, HandOver
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
@@ -40,7 +40,7 @@ class PrewarmedWorkers:
         """Beside the listing, for tests of the suite's own width. Wider tests will take the first slots."""
         slots, width = self._targets.by_host[host].reach.devices, self._cell.suite.devices
         if self._cell.runner.vendor == "cpu" and width != "all" and 0 < width < len(slots) and self._may_prewarm(host):
-            count = min(self._room(host) - 1, self._scheduler.spare_cores(host) - self._run.prewarmed[host])
+            count = min(self._room(host) - 1, self._scheduler.spare_cores(host) - self._run.prewarmed_waiting[host])
             leases = [tuple(slots[first : first + width]) for first in range(0, len(slots) - width + 1, width)]
             yield from ((host, devices) for devices in itertools.islice(reversed(leases), max(0, count)))
 
@@ -48,7 +48,7 @@ class PrewarmedWorkers:
         """No more at once than there are cores, or those that are needed first would be late."""
         run = self._run
         for host in filter(self._may_prewarm, self._targets.by_host):
-            while self._room(host) > 0 and run.prewarming[host] < run.surveys[host].cores:
+            while self._room(host) > 0 and run.prewarmed_starting[host] < run.surveys[host].cores:
                 if not (devices := self._scheduler.next_lease(self._cell.name, host)):
                     break
                 yield host, devices
@@ -67,7 +67,7 @@ class PrewarmedWorkers:
         run, devices = self._run, self._targets.by_host[host].reach.devices
         most = _MOST_ON_SLOTS if self._cell.runner.vendor == "cpu" else _MOST_FOR_A_CARD * len(devices)
         ports = sum(name.startswith("ports:") for name in run.surveys[host].view.taken) + len(devices)
-        return min(most, _MOST_PORT_BLOCKS - ports) - run.prewarmed[host]
+        return min(most, _MOST_PORT_BLOCKS - ports) - run.prewarmed_waiting[host]
 
     # What becomes of each.
 
@@ -76,14 +76,14 @@ class PrewarmedWorkers:
         self._waiting.append(state)
         if not state.worker.devices:
             state.scheduled = None
-            self._run.prewarmed[state.host] += 1
-            self._run.prewarming[state.host] += not state.ready
+            self._run.prewarmed_waiting[state.host] += 1
+            self._run.prewarmed_starting[state.host] += not state.ready
             self._scheduler.add_prewarmed(self._cell.name, state.host, tuple(state.shown))
 
     def _discard(self, state: WorkerState) -> None:
         self._waiting.remove(state)
         if not state.worker.devices:
-            self._run.prewarmed[state.host] -= 1
+            self._run.prewarmed_waiting[state.host] -= 1
             self._scheduler.remove_prewarmed(self._cell.name, state.host, tuple(state.shown))
 
     def on_end(self, state: WorkerState, reason: ExitReason) -> None:
@@ -92,11 +92,11 @@ class PrewarmedWorkers:
             self._failed_on.add(state.host)
         if state in self._waiting:
             self._discard(state)
-        self._run.prewarming[state.host] -= not state.ready
+        self._run.prewarmed_starting[state.host] -= not state.ready
 
-    def hand_over_to(self, worker: Worker, job: RunTests) -> bool:
+    def hand_over_to(self, worker: Worker, job: RunTests, *, only_listing: bool) -> bool:
         """Returns whether one was shown this worker's devices. That one then becomes the worker."""
-        for state in self._waiting:
+        for state in (each for each in self._waiting if not (only_listing and isinstance(each.job, WarmUp))):
             if state.host == worker.host and set(state.worker.devices or state.shown) == set(worker.devices):
                 _log.debug("%s hands its process over to worker %d", state, worker.id)
                 state.scheduled = worker

@@ -50,17 +50,16 @@ class CollectionProcess:
         context.prewarmed = self.process if context.agent.busy else None
 
     def dismiss(self) -> None:
-        """A session ends in order where it can. On cards that it does not hold, the hooks of its end must not run."""
-        context, process, was_ready = self._context, self.process, self._is_ready
-        if not context.card_nodes:
-            self._read_until(lambda: self._is_ready or process.waits_for_lease, _LAST_SECONDS)
-        if self._is_ready and (was_ready or not context.card_nodes):
+        """A session ends in order where it can. But on cards that it does not hold, no hook of its end may run."""
+        if not self._context.card_nodes:
+            self._read_until(lambda: self._is_ready or self.process.waits_for_lease, _LAST_SECONDS)
+        if self._is_ready:  # on cards, that has been read only of the listing's process
             self._read_until(lambda: False, 0)
-            if context.agent.busy:
-                self.end()
-                self.check()
-        elif context.agent.busy:
-            context.agent.kill()
+        if self._context.agent.busy and self._is_ready:
+            self.end()
+            self.check()
+        elif self._context.agent.busy:
+            self._context.agent.kill()
 
     @property
     def _is_ready(self) -> bool:

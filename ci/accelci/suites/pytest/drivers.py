@@ -34,6 +34,9 @@ class WarmDriver(Driver):
         self._files_differ = False  # a file gives other tests alone than among all
         self._process: PytestProcess | None = self.context.prewarmed
         self.context.prewarmed = None
+        if self._process and launcher.may_be_disturbed(self._process.collected, peers):
+            self._process.end(launcher.timeout)
+            self._process = None
         if self._process:
             launcher.check_for_unlisted(self._process.collected, peers)
 

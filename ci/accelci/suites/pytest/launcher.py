@@ -121,6 +121,14 @@ class PytestLauncher:
         planned = {test_id for file in process.files for test_id in self.listed.by_file.get(file, ())}
         return set(process.collected["tests"]) - (self.listed.dropped - planned) == planned
 
+    def may_be_disturbed(self, collected: Message, tests: Iterable[Test]) -> bool:
+        """Whether it has lost or excused any of these. A test that ran as it collected may be the cause."""
+        found, listed = collected["tests"], self.listed.tests
+        return any(
+            test.id not in found or (found[test.id].get("excused") and not listed[test.id].get("excused"))
+            for test in tests
+        )
+
     def check_for_unlisted(self, collected: Message, tests: Iterable[Test]) -> None:
         """In the files of these tests. Other files may be meant for other widths."""
         files, listed = {test.file for test in tests}, self.listed
