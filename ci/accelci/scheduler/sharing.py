@@ -112,6 +112,12 @@ class HostState:
             if held == 0:
                 self.in_line[shape] = claim
 
+    def may_claim_wider(self, wanted: Gathering, held: int) -> bool:
+        """It displaces the claim for narrower tests. So others must be able to meet it, or our share be nearly even."""
+        runs = 1 + max(1, len({claim.run for claim in self.view.claims}))
+        can_be_met = held + wanted.count <= len(wanted.chips - self.held) - wanted.count
+        return held > 0 and (can_be_met or held + 1 >= len(wanted.chips) // runs)
+
     def forget_met_claims(self) -> None:
         """A lease that is not granted yet may still be refused."""
         self.gathering_since = {wanted.shape: self.gathering_since[wanted.shape] for wanted in self.gatherings}
@@ -314,8 +320,7 @@ class Placement:
         at_work = kept if shape.job != TESTS else host.staying_chips
         has_nothing = starved and narrowest and at_work.isdisjoint(map(chip_of, self.candidates))
         can_lock, held = host.can_lock(shape), 0 if has_nothing else host.share_of(wanted.chips)
-        # Only one of its claims is posted, and a wider one must not displace the one that others would honour.
-        if narrowest or 0 < held <= len(wanted.chips - host.held) - 2 * wanted.count:
+        if narrowest or host.may_claim_wider(wanted, held):
             host.claim(wanted if can_lock else Gathering(shape, frozenset(), 0), held, now)
         if not starved or not can_lock:
             return False
