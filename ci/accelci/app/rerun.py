@@ -276,16 +276,42 @@ def _check_out(pull: Pull, commit: str, top: Path, tree: Path) -> str:
             f"into {pull.base_branch}. Run its workflow again."
         )
     git(top, *_NO_HOOKS, "worktree", "add", "--quiet", "--detach", str(tree), commit)
-    modules = git_or_none(top, "rev-parse", f"{commit}:.gitmodules")
-    if modules and pull.from_fork and modules != git_or_none(top, "rev-parse", f"{base}:.gitmodules"):
-        raise UsageError(
-            f"#{pull.number} changes .gitmodules, so its submodules are not fetched and its source is not whole. "
-            "Review it, and push it to a branch of the repository."
-        )
-    if modules:
-        deeper = [] if pull.from_fork else ["--recursive"]
-        git(tree, *_NO_HOOKS, "submodule", "--quiet", "update", "--init", *deeper)
+    if pull.from_fork:
+        _check_out_known_submodules(pull, tree, base)
+    elif _submodule_list(tree, commit):
+        git(tree, *_NO_HOOKS, "submodule", "--quiet", "update", "--init", "--recursive")
     return base
+
+
+def _submodule_list(repository: Path, commit: str) -> str | None:
+    return git_or_none(repository, "rev-parse", "--verify", "--quiet", f"{commit}:.gitmodules")
+
+
+def _submodule_commits(repository: Path, commit: str) -> dict[str, str]:
+    """By path."""
+    entries = (entry.partition("\t") for entry in git(repository, "ls-tree", "-r", "-z", commit).split("\0"))
+    return {path: about.split()[2] for about, _, path in entries if about.startswith("160000 ")}
+
+
+def _check_out_known_submodules(pull: Pull, tree: Path, trusted: str | None, prefix: str = "") -> None:
+    """At each level, only from the addresses that the base has there. `trusted` is the base's commit of this level.
+
+    A fork can move a submodule to a commit of its own, whose `.gitmodules` could name any host.
+    """
+    if not (listed := _submodule_list(tree, "HEAD")):
+        return
+    if trusted and git_or_none(tree, "cat-file", "-e", f"{trusted}^{{commit}}") is None:
+        git(tree, *_NO_HOOKS, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "origin", trusted)
+    if not trusted or listed != _submodule_list(tree, trusted):
+        raise UsageError(
+            f"#{pull.number} changes {prefix}.gitmodules, so its submodules are not fetched and its source is not "
+            "whole. Review it, and push it to a branch of the repository."
+        )
+    git(tree, *_NO_HOOKS, "submodule", "--quiet", "update", "--init")
+    of_base = _submodule_commits(tree, trusted)
+    for path in _submodule_commits(tree, "HEAD"):
+        if (tree / path / ".git").exists():  # not with `update = none`
+            _check_out_known_submodules(pull, tree / path, of_base.get(path), f"{prefix}{path}/")
 
 
 def _is_test_merge(top: Path, commit: str, base: str, head: str) -> bool:
