@@ -4,6 +4,7 @@ Each `unmet_` answer is the reason why not, or None. A `config` of None stands f
 """
 
 import math
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache
@@ -13,9 +14,11 @@ from accelci.config.document import read_document
 from accelci.config.hami import ChipSpec, HamiConfig, hami_config_from
 from accelci.config.notations import in_range
 from accelci.config.settings import TOOLKIT_VENDORS, Requires, Runner, Suite
+from accelci.errors import Unplaceable
 from accelci.model import Device
 
-_MLU_MEMORY_UNIT_MB = 256
+_MLU_MEMORY_UNIT_MB = 256  # what HAMi takes the plugin's --min-dsmlu-unit to be
+_MLU_CORES = 100
 
 
 def requirements_of(runner: Runner, suite: Suite) -> tuple[Requires, Requires]:
@@ -76,10 +79,31 @@ def spec_for(model: str, config: HamiConfig | None) -> ChipSpec | None:
     return next(named, None) or next((chip for chip in chips if chip.common_word == f"Ascend{bare}"), None)
 
 
-def hami_requests(resource: str, count: int, memory_mb: int | None, config: HamiConfig | None) -> dict[str, str]:
+def most_per_pod(resource: str | None, config: HamiConfig | None) -> int | None:
+    """HAMi tells Cambricon's plugin of a pod's first MLU only, so a pod that asks for more gets one."""
+    return 1 if resource == (config or _built_in()).mlu.count else None
+
+
+def mlus_in(capacity: Mapping[str, str], resource: str | None, config: HamiConfig | None) -> tuple[int, int] | None:
+    """From a node's capacity: its MLUs under HAMi, and the units of memory of one. The count is no node's resource."""
+    names = (config or _built_in()).mlu
+    cores, memory = (_count(str(capacity.get(name, ""))) for name in (names.cores, names.memory))
+    cards = cores // _MLU_CORES
+    return (cards, memory // cards) if resource == names.count and 0 < cards <= memory else None
+
+
+def _count(quantity: str) -> int:
+    """Kubernetes writes 2000 as 2k."""
+    match = re.fullmatch(r"([0-9]{1,9})(k?)", quantity)
+    return int(match[1]) * (1000 if match[2] else 1) if match else 0
+
+
+def hami_requests(
+    resource: str, count: int, memory_mb: int | None, config: HamiConfig | None, mlu_units: int | None = None
+) -> dict[str, str]:
     """A pod's resource limits. Several devices, or a resource that HAMi does not slice, are asked for whole.
 
-    An MLU slice takes all of the card's cores.
+    `mlu_units` is the memory of a whole MLU, where the nodes show it. Raises Unplaceable.
     """
     if count == 0:
         return {}
@@ -91,8 +115,14 @@ def hami_requests(resource: str, count: int, memory_mb: int | None, config: Hami
             requests[resource] += count % 2
         if template and requests[resource] == 1:
             requests[chip.resource_memory_name] = template.memory_mb
-    elif resource == config.mlu.count and memory_mb and count == 1:
-        requests[config.mlu.memory] = math.ceil(memory_mb / _MLU_MEMORY_UNIT_MB)
+    elif resource == config.mlu.count:
+        if count > 1:
+            raise Unplaceable(f"HAMi gives a pod one MLU, not {count}. Use Cambricon's own `cambricon.com/mlu`")
+        # With all its cores, nothing shares the card. So all its memory costs nothing, whatever the plugin's unit is.
+        if not (units := mlu_units or math.ceil((memory_mb or 0) / _MLU_MEMORY_UNIT_MB)):
+            raise Unplaceable(f"no node shows how much {config.mlu.memory} an MLU has. Set the suite's `memory`")
+        # The plugin is called once for each of the two, and unlocks the node only on the second call.
+        requests |= {config.mlu.memory: units, config.mlu.cores: _MLU_CORES}
     return {name: str(amount) for name, amount in requests.items()}
 
 
@@ -110,13 +140,15 @@ def describe_slice(runner: Runner, suite: Suite) -> str | None:
     models: dict[str, list[str]] = {}
     for chip in (runner.hami_config or _built_in()).chips:
         if all(model_matches(glob, chip.chip_name) for glob in globs):
-            models.setdefault(_share(chip, suite.memory), []).append(chip.chip_name)
+            models.setdefault(_share(chip, suite.memory, runner), []).append(chip.chip_name)
     shares = [f"{share} on {'/'.join(names)}" for share, names in models.items()]
     return ", ".join(shares) or "whole chips: no template is known for that model"
 
 
-def _share(chip: ChipSpec, memory_mb: int) -> str:
+def _share(chip: ChipSpec, memory_mb: int, runner: Runner) -> str:
     if memory_mb > chip.memory_capacity_mb:
         return "too little memory"
+    if chip.super_pod and runner.backend == "kubernetes":
+        return "a whole pair of dies"
     template = chip.template_for(memory_mb)
     return template.name if template else "a whole chip"

@@ -26,7 +26,7 @@ vnpus:
       - {name: vir05_1c_16g, memory: 16384, aiCore: 5, aiCPU: 1}
       - {name: vir10_3c_32g, memory: 32768, aiCore: 10, aiCPU: 3}
   - {<<: *twenty_cores, chipName: 910B4-1}
-  - {<<: *twenty_cores, chipName: Ascend910, commonWord: Ascend910C}
+  - {<<: *twenty_cores, chipName: Ascend910, commonWord: Ascend910C, superPod: true}
   - chipName: 910B4
     memoryAllocatable: 32768
     aiCore: 20

@@ -6,15 +6,16 @@ from hypothesis import strategies as st
 
 from accelci.app.plan import as_table
 from accelci.config.hami import Template
-from accelci.errors import UsageError
+from accelci.errors import Unplaceable, UsageError
 from accelci.model import Device
 from accelci.vendors import VENDORS
 from accelci.vendors.base import StaticSlice
-from accelci.vendors.requirements import hami_requests, spec_for
+from accelci.vendors.requirements import hami_requests, mlus_in, most_per_pod, spec_for
 from rig import smi
 from rig.machine import ScriptedMachine
 from support.workflows import plan, refusal
 
+VMLU, VMEMORY, VCORE = (f"cambricon.com/{name}" for name in ("vmlu", "mlu.smlu.vmemory", "mlu.smlu.vcore"))
 CHIPS = """\
 - chipName: 910B2
   commonWord: Ascend910B2
@@ -86,17 +87,40 @@ def test_each_capacity_binds_by_itself(over):
 
 
 def test_requests_follow_hamis_rules(project):
-    npu, mlu = "huawei.com/Ascend910B2", "cambricon.com/vmlu"
+    npu = "huawei.com/Ascend910B2"
     assert hami_requests(npu, 1, 9000, None) == {npu: "1", f"{npu}-memory": "16384"}
     assert hami_requests(npu, 1, 40000, None) == hami_requests(npu, 1, None, None) == {npu: "1"}
     assert hami_requests(npu, 2, 9000, None) == {npu: "2"}
     assert hami_requests(npu, 0, 9000, None) == {}
     assert hami_requests("nvidia.com/gpu", 1, 9000, None) == {"nvidia.com/gpu": "1"}
-    sliced = {mlu: "1", "cambricon.com/mlu.smlu.vmemory": "33"}
-    assert hami_requests(mlu, 1, 8193, None) == sliced
     own = loaded(project, OLD + "  superPod: true\ncambricon: {resourceCountName: a/mlu, resourceMemoryName: a/mb}")
     assert hami_requests("example.com/npu", 1, 100, own) == {"example.com/npu": "2"}
-    assert hami_requests("a/mlu", 1, 512, own) == {"a/mlu": "1", "a/mb": "2"}
+    assert hami_requests("a/mlu", 1, 512, own) == {"a/mlu": "1", "a/mb": "2", VCORE: "100"}
+
+
+@pytest.mark.parametrize(("asked", "granted"), [(1, "2"), (2, "2"), (3, "4")])
+def test_hami_hands_out_an_a3s_dies_in_pairs(asked, granted):
+    assert hami_requests("huawei.com/Ascend910C", asked, 9000, None) == {"huawei.com/Ascend910C": granted}
+
+
+@pytest.mark.parametrize(("memory", "of_a_card", "units"), [(None, 91, "91"), (40000, 100, "100"), (8193, None, "33")])
+def test_an_mlu_is_asked_for_with_both_resources(memory, of_a_card, units):
+    assert hami_requests(VMLU, 1, memory, None, of_a_card) == {VMLU: "1", VMEMORY: units, VCORE: "100"}
+
+
+@pytest.mark.parametrize(
+    ("count", "units", "words"), [(2, 91, "one MLU, not 2"), (1, None, "Set the suite's `memory`")]
+)
+def test_a_pod_that_cambricons_plugin_would_not_serve_is_refused(count, units, words):
+    with pytest.raises(Unplaceable, match=words):
+        hami_requests(VMLU, count, None, None, units)
+
+
+def test_a_nodes_mlus_are_counted_by_their_cores():
+    assert mlus_in({VCORE: "800", VMEMORY: "728"}, VMLU, None) == (8, 91)
+    assert mlus_in({VCORE: "1k", VMEMORY: "1k"}, VMLU, None) == (10, 100)
+    assert mlus_in({VCORE: "800", VMEMORY: "728"}, "cambricon.com/mlu", None) is mlus_in({}, VMLU, None) is None
+    assert [most_per_pod(name, None) for name in (VMLU, "cambricon.com/mlu", None)] == [1, None, None]
 
 
 @pytest.mark.parametrize("text", [OLD, NEW, wrapped(OLD), wrapped(NEW)], ids=["list", "map", "list in", "map in"])
