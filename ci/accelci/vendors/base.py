@@ -77,6 +77,7 @@ class ContainerAccess:
 
     nodes: tuple[str, ...] = ()  # the leased devices' own: each must exist
     optional_nodes: tuple[str, ...] = ()  # given where the host has them
+    network_nodes: tuple[str, ...] = ()  # like those, but only on the host's network: they reach other machines
     mounts: tuple[str, ...] = ()  # read-only, given where the host has them
     gpu_ids: tuple[str, ...] = ()  # asked of the engine, as `docker run --gpus` does
     renamed_nodes: Mapping[str, str] = field(default_factory=dict)  # like `nodes`: from the host's path to that inside
@@ -119,7 +120,10 @@ class Vendor(ABC):
         template: str | None = None,
         static: int | None = None,
     ) -> ContainerAccess:
-        """`runtime` is the container's. `template` asks for a new slice of the one device, `static` for a found one."""
+        """With no devices, it is for a container that holds no card, such as that of a set-up.
+
+        `runtime` is the container's. `template` asks for a new slice of the one device, `static` for a found one.
+        """
 
     @abstractmethod
     def environment(self, devices: Sequence[Device], *, sees_host: bool) -> dict[str, str]:
@@ -141,6 +145,10 @@ class Vendor(ABC):
     def port_variables(self, ports: range, devices: Sequence[Device] = ()) -> dict[str, str]:
         """Keeps the collective library to these 32 ports. Without `devices`, only by means that every model has."""
         return {}
+
+    def most_processes(self, device: Device) -> int | None:
+        """How many processes on one device may use the collective library at once. None where no limit is known."""
+        return None
 
     def log_variables(self, folder: str) -> dict[str, str]:
         return {}
@@ -178,9 +186,9 @@ def process_filter(devices: Sequence[Device], *, sees_host: bool) -> str:
     return ",".join(map(str, ids))
 
 
-def runtime_request(devices: Sequence[Device]) -> str:
+def runtime_request(devices: Sequence[Device], none: str = "void") -> str:
     """The value that a container runtime obeys: physical ids. Always set, since an image may ask for every card."""
-    return ",".join(map(str, sorted(device.id for device in devices))) or "void"
+    return ",".join(map(str, sorted(device.id for device in devices))) or none
 
 
 class Cpu(Vendor):
