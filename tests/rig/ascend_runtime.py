@@ -1,6 +1,8 @@
 """A stand-in for the Ascend container runtime: `ascend_runtime.py LOG RUNC_ARGUMENTS...`.
 
 It adds to a container what its variables ask for, notes the request as a line of JSON in LOG, and becomes runc.
+It is as strict as the release of November 2023 (Ascend/ascend-docker-runtime at c451124): `void` is a bad number
+(`runtime/main.go`), and it mounts neither `version.info` nor anything at all without a chip (`base.list`, `hook/main.go`).
 """
 
 import fcntl
@@ -24,7 +26,7 @@ class Refusal(Exception):
 
 
 def visible(text):
-    if text in ("", "void"):
+    if not text:
         return []
     if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text):
         raise Refusal(f"failed to parse device: {text}")

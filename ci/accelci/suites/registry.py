@@ -47,7 +47,8 @@ class CheckpointEngine(Pytest):
         if not found.get("gpu"):
             return test
         if test.width is None:
-            test = replace(test, width=devices if devices == "all" else max(devices, 2))
+            # On Ascend it asks npu-smi about cards 0, 1 and so on, and gives up at the first that its container lacks.
+            test = replace(test, width="all" if devices == "all" or self.vendor == "ascend" else max(devices, 2))
         skip = Attempt(outcome="skipped", message=_NO_P2P) if found["lacks_p2p"] else None
         return replace(test, locks=(_LOCK,), result=test.result or skip)
 

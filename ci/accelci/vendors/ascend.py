@@ -24,13 +24,11 @@ _MAX_CHIPS = 64
 _RUNTIME = "ascend"
 _FIRST_VNPU, _VNPUS_PER_CHIP = 100, 16
 _CONTROL_NODES = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
-_DRIVER_FILES = (
-    "/usr/local/dcmi",
-    "/usr/local/bin/npu-smi",
-    "/usr/local/Ascend/driver/lib64",
-    "/usr/local/Ascend/driver/version.info",
-    "/etc/ascend_install.info",
-)
+LIBRARIES, TOOL = "/usr/local/Ascend/driver/lib64", "/usr/local/bin/npu-smi"
+VERSION_FILE, CHIP_ADDRESSES = "/usr/local/Ascend/driver/version.info", "/etc/hccn.conf"
+_NOT_FROM_RUNTIME = (VERSION_FILE, "/etc/ascend_install.info")  # the Ascend runtime mounts the others itself
+_DRIVER_FILES = ("/usr/local/dcmi", TOOL, LIBRARIES, *_NOT_FROM_RUNTIME)
+_NO_CHIP = ""  # the Ascend runtime of 2023 takes `void` for a bad number, and starts no container
 # Besides Alarm and Critical there is UNKNOWN, for a chip that is absent or has not started.
 _USABLE = ("ok", "warning")
 _RESET_SCOPE = "on some servers, such as the Box16, this resets every chip"
@@ -97,8 +95,27 @@ _FAULTS = FaultTable(
     }
 )
 
-# CANN's own script needs bash, so bash runs it and hands back the variables that it changed.
+# Huawei's scripts need bash, so bash runs each and hands back the variables that it changed.
+# ATB has a build for each C++ ABI. Its script would import torch to choose, which is slow, and chooses wrongly
+# where that fails. So it is told the ABI, which torch's CMake file names where it is the old one.
 _LOAD_CANN = r"""
+accelci_load() {
+  command -v bash >/dev/null || return 0
+  eval "$(bash -c '
+    declare -A accelci_before
+    for accelci_name in $(compgen -e); do accelci_before[$accelci_name]=${!accelci_name}; done
+    accelci_quote=$1 accelci_script=$2
+    shift 2
+    . "$accelci_script" >/dev/null 2>&1 </dev/null
+    set +eu
+    for accelci_name in $(compgen -e); do
+      accelci_value=${!accelci_name}
+      case $accelci_name in _ | PWD | OLDPWD | SHELLOPTS) continue ;; esac
+      [ "$accelci_value" != "${accelci_before[$accelci_name]}" ] || continue
+      accelci_escaped=$accelci_quote\"$accelci_quote\"$accelci_quote
+      echo "export $accelci_name=$accelci_quote${accelci_value//$accelci_quote/$accelci_escaped}$accelci_quote"
+    done' accelci "'" "$@")"
+}
 for accelci_path in /usr/local/Ascend/driver/lib64/common /usr/local/Ascend/driver/lib64/driver; do
   case ":${LD_LIBRARY_PATH:-}:" in
     *":$accelci_path:"*) ;;
@@ -107,25 +124,22 @@ for accelci_path in /usr/local/Ascend/driver/lib64/common /usr/local/Ascend/driv
 done
 for accelci_path in "${HOME:-}/Ascend/ascend-toolkit" "${HOME:-}/Ascend/cann" \
     /usr/local/Ascend/ascend-toolkit /usr/local/Ascend/cann; do
-  if [ -z "${ASCEND_HOME_PATH:-}" ] && [ -r "$accelci_path/set_env.sh" ] && command -v bash >/dev/null; then
-    eval "$(bash -c '
-      declare -A accelci_before
-      for accelci_name in $(compgen -e); do accelci_before[$accelci_name]=${!accelci_name}; done
-      accelci_script=$1 accelci_quote=$2
-      set --
-      . "$accelci_script" >/dev/null 2>&1 </dev/null
-      set +eu
-      for accelci_name in $(compgen -e); do
-        accelci_value=${!accelci_name}
-        case $accelci_name in _ | PWD | OLDPWD | SHELLOPTS) continue ;; esac
-        [ "$accelci_value" != "${accelci_before[$accelci_name]}" ] || continue
-        accelci_escaped=$accelci_quote\"$accelci_quote\"$accelci_quote
-        echo "export $accelci_name=$accelci_quote${accelci_value//$accelci_quote/$accelci_escaped}$accelci_quote"
-      done' accelci "$accelci_path/set_env.sh" "'")"
+  if [ -z "${ASCEND_HOME_PATH:-}" ] && [ -r "$accelci_path/set_env.sh" ]; then
+    accelci_load "$accelci_path/set_env.sh"
     break
   fi
 done
-unset accelci_path
+for accelci_path in "${HOME:-}/Ascend/nnal/atb" /usr/local/Ascend/nnal/atb; do
+  if [ -z "${ATB_HOME_PATH:-}" ] && [ -r "$accelci_path/set_env.sh" ]; then
+    accelci_abi=$(python3 -c 'import importlib.util, pathlib
+torch = pathlib.Path(importlib.util.find_spec("torch").origin).parent
+print(int(b"CXX11_ABI=0" not in (torch / "share/cmake/Torch/TorchConfig.cmake").read_bytes()))' 2>/dev/null || echo 1)
+    accelci_load "$accelci_path/set_env.sh" "--cxx_abi=$accelci_abi"
+    break
+  fi
+done
+unset accelci_path accelci_abi
+unset -f accelci_load
 """
 
 _CANN_VERSIONS = r"""
@@ -184,17 +198,18 @@ class Ascend(Vendor):
         elif template:
             env["ASCEND_VNPU_SPECS"], runtime = template, _RUNTIME
         if runtime == _RUNTIME:
-            return ContainerAccess(env=env, runtime=runtime, groups_of=(*nodes, *_CONTROL_NODES))
-        plain = ContainerAccess(optional_nodes=_CONTROL_NODES, mounts=_DRIVER_FILES)
+            mounts = (*_NOT_FROM_RUNTIME, CHIP_ADDRESSES)
+            return ContainerAccess(env=env, runtime=runtime, mounts=mounts, groups_of=(*nodes, *_CONTROL_NODES))
+        plain = ContainerAccess(optional_nodes=_CONTROL_NODES, mounts=(*_DRIVER_FILES, CHIP_ADDRESSES))
         if static is None:
             return replace(plain, nodes=nodes)
         # The Ascend runtime may be the engine's default, and must not add the whole chip.
-        return replace(plain, renamed_nodes={nodes[0]: _node(static)}, env={"ASCEND_VISIBLE_DEVICES": "void"})
+        return replace(plain, renamed_nodes={nodes[0]: _node(static)}, env={"ASCEND_VISIBLE_DEVICES": _NO_CHIP})
 
     def environment(self, devices: Sequence[Device], *, sees_host: bool) -> dict[str, str]:
         return {
             "ASCEND_RT_VISIBLE_DEVICES": process_filter(devices, sees_host=sees_host),
-            "ASCEND_VISIBLE_DEVICES": runtime_request(devices),
+            "ASCEND_VISIBLE_DEVICES": runtime_request(devices, _NO_CHIP),
         }
 
     def _topology_of_model(self, devices: Sequence[Device]) -> Topology:
@@ -216,9 +231,17 @@ class Ascend(Vendor):
 
     def port_variables(self, ports: range, devices: Sequence[Device] = ()) -> dict[str, str]:
         variables = {"HCCL_IF_BASE_PORT": str(ports[0])}
-        if devices and not any(_is_first_910(device) or "310" in device.model for device in devices):
+        if devices and not any(map(_has_fixed_ports, devices)):
             variables["HCCL_HOST_SOCKET_PORT_RANGE"] = f"{ports[0]}-{ports[-1]}"  # an image's own would beat the other
+            variables["HCCL_NPU_SOCKET_PORT_RANGE"] = "auto"  # or all processes on a chip want its port 16666
         return variables
+
+    def most_processes(self, device: Device) -> int | None:
+        """By HCCL's user guide."""
+        year = re.match("[0-9]+", device.driver or "")
+        if _has_fixed_ports(device) or (year and int(year[0]) < 25):
+            return 1
+        return 6 if _is_a3(device) or "950" in device.model else 8
 
     def log_variables(self, folder: str) -> dict[str, str]:
         return {"ASCEND_PROCESS_LOG_PATH": folder}
@@ -250,6 +273,10 @@ def _is_first_910(device: Device) -> bool:
     """Its grades include a plain 910B, which has 32 GB. The later 910B1 to 910B4 are another generation."""
     graded = re.fullmatch(r"910|(Ascend)?910(Pro|Premium)?[AB]", device.model)
     return graded is not None and not (device.model.endswith("B") and (device.memory_total_mb or 0) > 32768)
+
+
+def _has_fixed_ports(device: Device) -> bool:
+    return _is_first_910(device) or "310" in device.model
 
 
 def _address(device: Device) -> list[str]:

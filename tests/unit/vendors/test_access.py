@@ -25,7 +25,8 @@ VARIABLES = [
 )
 def test_variables(vendor, for_process, for_runtime, devices, sees_host, expected):
     variables = VENDORS[vendor].environment(devices, sees_host=sees_host)
-    assert (variables[for_process], variables[for_runtime]) == expected
+    requested = expected[1].removesuffix("void") if vendor == "ascend" else expected[1]
+    assert (variables[for_process], variables[for_runtime]) == (expected[0], requested)
 
 
 @pytest.mark.parametrize("vendor", VENDORS)
@@ -39,7 +40,7 @@ def test_ascend_nodes_go_by_physical_id():
     access = VENDORS["ascend"].container_access(LEASED)
     assert set(access.nodes) == {"/dev/davinci4", "/dev/davinci6"}
     assert set(access.optional_nodes) == {"/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc"}
-    assert "/usr/local/Ascend/driver/lib64" in access.mounts
+    assert {"/usr/local/Ascend/driver/lib64", "/etc/hccn.conf"} <= set(access.mounts)
 
 
 def test_an_mlu_container_gets_no_node_of_another_card():
@@ -50,25 +51,41 @@ def test_an_mlu_container_gets_no_node_of_another_card():
 
 
 def test_gpus_are_asked_of_the_engine():
-    assert VENDORS["nvidia"].container_access(LEASED) == ContainerAccess(gpu_ids=("6", "4"))
+    assert VENDORS["nvidia"].container_access(LEASED).gpu_ids == ("6", "4")
 
 
-def test_the_ascend_runtime_is_given_variables_alone():
+def test_with_the_ascend_runtime_only_the_files_that_it_leaves_out_are_mounted():
     access = VENDORS["ascend"].container_access(LEASED, runtime="ascend")
-    assert (access.nodes, access.optional_nodes, access.mounts) == ((), (), ())
+    assert (access.nodes, access.optional_nodes) == ((), ())
+    assert access.mounts == ("/usr/local/Ascend/driver/version.info", "/etc/ascend_install.info", "/etc/hccn.conf")
     assert {"/dev/davinci4", "/dev/davinci_manager"} <= set(access.groups_of)
 
 
 def test_a_static_vnpu_keeps_a_default_runtime_from_adding_the_whole_chip():
     access = VENDORS["ascend"].container_access(LEASED[:1], static=196)
-    assert (access.nodes, access.env) == ((), {"ASCEND_VISIBLE_DEVICES": "void"})
+    assert (access.nodes, access.env) == ((), {"ASCEND_VISIBLE_DEVICES": ""})
 
 
 @pytest.mark.parametrize(("model", "has_range"), [("910A", False), ("310P3", False), ("910B2", True)])
 def test_hccl_keeps_to_the_leases_ports(model, has_range):
     variables = VENDORS["ascend"].port_variables(range(20032, 20064), [Device(id=0, logical_id=0, model=model)])
     assert variables.pop("HCCL_IF_BASE_PORT") == "20032"
-    assert variables == ({"HCCL_HOST_SOCKET_PORT_RANGE": "20032-20063"} if has_range else {})
+    ranges = {"HCCL_HOST_SOCKET_PORT_RANGE": "20032-20063", "HCCL_NPU_SOCKET_PORT_RANGE": "auto"}
+    assert variables == (ranges if has_range else {})
+
+
+@pytest.mark.parametrize(
+    ("model", "driver", "most"),
+    [
+        ("910A", "25.2.0", 1),
+        ("310P3", None, 1),
+        ("910B2", "24.1.rc2", 1),
+        ("910B2", "25.0.rc1", 8),
+        ("Ascend910", None, 6),
+    ],
+)
+def test_how_many_processes_of_a_chip_may_use_hccl(model, driver, most):
+    assert VENDORS["ascend"].most_processes(Device(id=0, logical_id=0, model=model, driver=driver)) == most
 
 
 def test_the_device_logs_are_found(project):
