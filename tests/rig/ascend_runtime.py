@@ -2,7 +2,7 @@
 
 It adds to a container what its variables ask for, notes the request as a line of JSON in LOG, and becomes runc.
 It is as strict as the release of November 2023 (Ascend/ascend-docker-runtime at c451124): `void` is a bad number
-(`runtime/main.go`), and it mounts neither `version.info` nor anything at all without a chip (`base.list`, `hook/main.go`).
+(`runtime/main.go`), it never mounts `version.info` (`base.list`), and nothing without a chip (`hook/main.go`).
 """
 
 import fcntl

@@ -83,6 +83,13 @@ def npu_smi_map(chips, family="910"):
     return "".join("\t" + "".join(f"{cell:<31}" for cell in row) + "\n" for row in rows)
 
 
+def npu_smi_proc_mem(card, pids):
+    """Of a card with one chip, as `npu_card_info.c` and `npu_chip_info.c` of hicann/driver lay it out."""
+    rows = [f"Process id:{pid:<7} Process name:{'python':<17} Process memory(MB):512" for pid in pids]
+    lines = [f"{'NPU ID':<31}: {card}", f"{'Chip Count':<31}: 1", *(rows or ["No process in device."])]
+    return "".join(f"\t{line}\n" for line in [*lines, f"{'Chip ID':<31}: 0"])
+
+
 def vnpus(chip, templates):
     """The templates by the ids that the driver would give them."""
     return dict(enumerate(templates, start=100 + 16 * chip))

@@ -1,11 +1,17 @@
-"""Reads what `accelci doctor` prints."""
+"""Reads what `accelci doctor` prints, and gives it hosts to check."""
 
 import re
 from typing import NamedTuple
 
+import pytest
 import yaml
 
+from rig.ascend_driver import AscendDriver
+from support.backends import in_rig
+from support.project import REPOSITORY
+
 JOB = {"kind": "command", "command": "true"}
+SITE_PACKAGES = next((REPOSITORY / ".venv-frameworks").glob("lib/*/site-packages"), None)
 _FINDING = re.compile(r"^  (ok|note|problem) +(.{14}) (.*)(?:\n +-> (.*))?|^(\S+) on .*", re.MULTILINE)
 
 
@@ -35,3 +41,12 @@ def with_runners(project, suite=JOB, **runners):
     """Each is the project's runner with these keys."""
     runners = {name: project.runner | keys for name, keys in runners.items()}
     project.write("accelci.yaml", yaml.safe_dump({"runners": runners, "suites": {"job": suite}}, sort_keys=False))
+
+
+@pytest.fixture
+def ascend_driver(project, rig):
+    """The project's runner has containers with a small torch, on a host with the strict driver."""
+    in_rig(project, rig)
+    with AscendDriver.loaded(rig) as driver:
+        project.runner |= driver.image_keys()
+        yield driver

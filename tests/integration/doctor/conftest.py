@@ -1,5 +1,7 @@
 import pytest
 
+from support.doctor import ascend_driver  # noqa: F401
+
 
 @pytest.fixture
 def project(project, tmp_path):

@@ -9,10 +9,8 @@ from functools import partial
 import pytest
 
 from support.backends import in_rig, wait_for_start
-from support.doctor import JOB, findings, with_runners
-from support.project import REPOSITORY
+from support.doctor import JOB, SITE_PACKAGES, findings, with_runners
 
-SITE_PACKAGES = next((REPOSITORY / ".venv-frameworks").glob("lib/*/site-packages"), None)
 # A stand-in for the plugin. It opens the card's node, and has the real torch compute on the CPU.
 TORCH_NPU = """
 import atexit, os, torch

@@ -1,0 +1,1 @@
+from support.doctor import ascend_driver  # noqa: F401
