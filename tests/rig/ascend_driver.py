@@ -80,7 +80,9 @@ class AscendDriver:
         self._callers = []
         self._claims = {}  # by node: a namespace, and its first process
         self.refusals = []
-        self.miswired = {}  # for a test of a check: work on one node shows on another
+        # Faults, to show that a check can fail.
+        self.miswired = {}  # work on one node shows on another
+        self.keeps_the_dead = False  # a process that has ended still shows
 
     @classmethod
     @contextmanager
@@ -140,7 +142,8 @@ class AscendDriver:
                     for line in self.rfile:
                         self.wfile.write(json.dumps(driver._answer(caller, *json.loads(line))).encode() + b"\n")
                 with driver._lock:
-                    driver._callers.remove(caller)
+                    if not driver.keeps_the_dead:
+                        driver._callers.remove(caller)
 
         server = socketserver.ThreadingUnixStreamServer(str(path), Connection)
         server.daemon_threads = True

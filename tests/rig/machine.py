@@ -4,7 +4,8 @@ from accelci.errors import MachineError
 
 
 class ScriptedMachine:
-    def __init__(self, answers, nodes=(), cores=1):
+    def __init__(self, answers, nodes=(), cores=1, failures=None):
+        self._failures = failures or {}
         self._answers = answers
         self._nodes = nodes
         self._cores = cores
@@ -18,10 +19,15 @@ class ScriptedMachine:
             }
         )
 
+    @classmethod
+    def replaying(cls, reading):
+        """One entry of `readings.json`, from a doctor's bundle."""
+        return cls(reading["answers"], reading["nodes"], failures=reading["failures"])
+
     def run_tool(self, argv):
         command = " ".join(argv)
         if command not in self._answers:
-            raise MachineError(f"`{command}` failed")
+            raise MachineError(self._failures.get(command, f"`{command}` failed"))
         return self._answers[command]
 
     def owning_groups(self, paths):

@@ -15,6 +15,8 @@ from accelci.report.text import log_safe_json, table
 if TYPE_CHECKING:
     from accelci.app.devices import DeviceStatus
 
+_ACCEPTANCE_BUNDLE = Path("accelci-acceptance.zip")
+
 
 def init(
     action: Annotated[
@@ -95,16 +97,24 @@ def doctor(
     bundle: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a zip file for a bug report, free of secrets.")
     ] = None,
+    accept: Annotated[
+        bool,
+        Option(
+            "--accept",
+            help=f"Also try isolation, a kill, each width and a slice on the cards, and write {_ACCEPTANCE_BUNDLE}.",
+        ),
+    ] = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Check that runners can run tests, and say how to mend them. Exits 0 if all is well, and 3 if not."""
+    from accelci.app.doctor.bundle import check_place
     from accelci.app.doctor.runners import Doctor
     from accelci.cli.console import Console
 
-    if bundle and (bundle.is_dir() or not bundle.parent.is_dir()):
-        raise UsageError(f"--bundle: {bundle} must name a file in a folder that exists.")
+    if bundle := bundle or (_ACCEPTANCE_BUNDLE if accept else None):
+        check_place(bundle)
     with Console(verbose) as console:
-        checks = Doctor(workflow, console.say)
+        checks = Doctor(workflow, console.say, accept=accept)
         status = checks.run()
         if bundle:
             checks.write_bundle(bundle)

@@ -1,14 +1,16 @@
 """The checks that need no lease: the lock folder, the vendor's tool, the cards, their nodes and the Docker engine."""
 
+import importlib.util
 import stat
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from accelci.app.devices import devices_on
 from accelci.app.doctor import Finding, State
+from accelci.app.doctor.bundle import Bundle
 from accelci.backends.base import Task
 from accelci.config.settings import Runner
 from accelci.errors import MachineError
@@ -17,7 +19,7 @@ from accelci.hosts.devices import devices_of, lift_command
 from accelci.hosts.drain import drain_in
 from accelci.hosts.locks import LockFolder, new_run_tag
 from accelci.model import Device
-from accelci.vendors import VENDORS
+from accelci.vendors import VENDORS, ascend
 
 if TYPE_CHECKING:
     from accelci.backends.docker.engine import Engine
@@ -27,17 +29,24 @@ _DESCRIBE = """for node; do
   stat -L -c "$open,%a,%u,%g,%G,%n" -- "$node"
 done"""
 _FOR_OWNER, _FOR_GROUP = stat.S_IRUSR | stat.S_IWUSR, stat.S_IRGRP | stat.S_IWGRP
+_NVIDIA_LINK = "/dev/char/195:255"  # to /dev/nvidiactl
 _LASTING = "A udev rule makes that outlast a restart."
 
 
-def check_host(host: Host, runner: Runner, tool_log: list[str]) -> Generator[Finding, None, Sequence[Device] | None]:
+def check_host(host: Host, runner: Runner, bundle: Bundle) -> Generator[Finding, None, Sequence[Device] | None]:
     """Returns the runner's cards, or None where no lease can be had. Raises MachineError where it is out of reach."""
     host.check()
     yield (lock_folder := _lock_folder(host))
     locks = lock_folder.state == "ok"
     if runner.vendor == "cpu":
         return () if locks else None
-    return (yield from _cards(host, runner, tool_log, locks=locks))
+    return (yield from _cards(host, runner, bundle, locks=locks))
+
+
+def check_history() -> Iterator[Finding]:
+    if not importlib.util.find_spec("_sqlite3"):
+        text = "accelci's Python was built without sqlite3, so runs keep no history"
+        yield Finding("note", "history", text, "Install accelci with a Python that has it.")
 
 
 def _lock_folder(host: Host) -> Finding:
@@ -52,28 +61,25 @@ def _lock_folder(host: Host) -> Finding:
 
 
 def _cards(
-    host: Host, runner: Runner, tool_log: list[str], *, locks: bool
+    host: Host, runner: Runner, bundle: Bundle, *, locks: bool
 ) -> Generator[Finding, None, Sequence[Device] | None]:
-    def logged(argv: Sequence[str]) -> str:
-        """The tool's answers are kept for the bundle."""
-        output = host.run_tool(argv)
-        tool_log.append(f"{host.name}$ {' '.join(argv)}\n{output}")
-        return output
-
-    vendor = VENDORS[runner.vendor]
-    machine = SimpleNamespace(run_tool=logged, owning_groups=host.owning_groups, cores=host.cores)
+    vendor, machine = VENDORS[runner.vendor], bundle.new_reading(host, runner.vendor, "at the start")
     try:
-        found = vendor.discover(machine)
+        found = machine.discover()
         devices = devices_of(runner, host, found)
     except MachineError as error:
         yield Finding("problem", "tool", str(error))
         return None
-    yield Finding("ok", "tool", f"it lists {len(found)} x {', '.join(sorted({device.model for device in found}))}")
+    yield Finding(
+        "ok", "tool", f"it lists {len(found)} x {', '.join(sorted({device.model for device in found if device.model}))}"
+    )
     if driver := vendor.driver_version(machine, found):
         yield Finding("ok", "driver", driver)
     else:
         yield Finding("note", "driver", "the tool shows no version", "Leave `requires.driver` out for this host.")
     yield from check_nodes(host, runner, devices)
+    if runner.vendor == "ascend" and runner.backend == "docker":
+        yield from _ascend_files(host, runner)
     if not locks:
         return None
     inventory = devices_on(host, [runner])
@@ -96,6 +102,20 @@ def _cards(
     else:
         yield Finding("problem", "cards", "none is free to test", "Try again once `accelci devices` shows a free one.")
     return devices if free else None
+
+
+def _ascend_files(host: Host, runner: Runner) -> Iterator[Finding]:
+    """A container silently goes without those that this user does not find on the host."""
+    needs: dict[str, tuple[State, str]] = {
+        ascend.LIBRARIES: ("problem", "torch_npu cannot be imported"),
+        ascend.VERSION_FILE: ("note", "Paddle's plugin cannot be built"),
+        ascend.TOOL: ("note", "no test can call npu-smi"),
+    }
+    found = host.owning_groups(list(needs))
+    for path, (state, harm) in needs.items():
+        if path not in found and not any(Path(path).is_relative_to(mount.target) for mount in runner.mounts):
+            remedy = f"Let this user into its folder, or add it to the runner's `mounts` as PLACE:{path}:ro."
+            yield Finding(state, "driver files", f"this user finds no {path}, so in a container {harm}", remedy)
 
 
 @dataclass(frozen=True)
@@ -172,6 +192,11 @@ def check_engine(host: Host, runner: Runner, slices: bool) -> Generator[Finding,
         return False
     yield Finding("ok", "engine", f"Docker {version['Version']} (API {version['ApiVersion']})")
     yield (runtime := _runtime(runner, info, slices))
+    if runner.vendor == "nvidia" and info.get("CgroupDriver") == "systemd" and not host.owning_groups([_NVIDIA_LINK]):
+        text = "/dev/char has no links to the GPUs, so under an older runc, tests lose them when systemd reloads"
+        yield Finding(
+            "note", "runtime", text, f"As root: nvidia-ctk system create-dev-char-symlinks --create-all. {_LASTING}"
+        )
     try:
         image = yield from _image(engine, runner, version["Arch"])
     except MachineError as error:

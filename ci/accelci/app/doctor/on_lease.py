@@ -1,29 +1,18 @@
-"""The checks that need a lease: a small test, the requirements of runners and suites, and the runner's `probe`.
-
-Doctor takes leases and starts containers only through a run in a scratch folder, so it meets what a run meets.
-"""
+"""The checks that need a lease: a small test, the requirements of runners and suites, and the runner's `probe`."""
 
 import re
-import signal
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from accelci.app.devices import devices_on
 from accelci.app.doctor import Finding, State
-from accelci.app.execute import prepare_run, run_plan
-from accelci.app.workspace import Workspace
-from accelci.causes import Cause, Why
-from accelci.config.settings import Requires, Runner, Suite
-from accelci.dispatch.jobs import CustomJob
-from accelci.dispatch.options import Options
-from accelci.dispatch.run import Cancellation
+from accelci.app.doctor.scratch import FRAMEWORKS, cause_of, failure_of, node_pattern, scratch_run
+from accelci.causes import Why
+from accelci.config.settings import Requires, Runner
 from accelci.hosts.base import Host
-from accelci.model import CellInfo, CellResult, Run, Selection
-from accelci.plan.cells import Cell, Plan
+from accelci.model import CellResult
+from accelci.plan.cells import Cell
 from accelci.suites.base import LeaseContext
 from accelci.suites.endings import Ending, last_line
 from accelci.vendors import VENDORS
@@ -91,17 +80,39 @@ if done.returncode and refusals:
 print("".join(re.findall(r"^ERROR: (.*)", said, re.MULTILINE)[-1:] or said.splitlines()[-1:]))
 sys.exit(done.returncode)
 """
+# A set-up falls back on ensurepip: in an image for the interpreter itself, which Debian forbids, and else in a venv.
+_FIND_PIP = """\
+import importlib.util, os, shutil, subprocess, sys, tempfile
+backend, *commands = sys.argv[1:]
+if importlib.util.find_spec("pip"):
+    path = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", "")
+    missing = [name for name in commands if name != "-m" and not shutil.which(name, path=path)]
+    sys.exit("there is no command `%s`, only `python -m pip`" % missing[0] if missing else 0)
+with tempfile.TemporaryDirectory() as folder:
+    making = ["ensurepip", "--root"] if backend == "docker" else ["venv"]
+    if subprocess.call([sys.executable, "-m", *making, folder]):
+        sys.exit("the tests' Python has no pip, and ensurepip cannot add one")
+"""
 _DESCRIBE = """\
-import os
+import os, threading
 room = os.statvfs("/dev/shm") if os.path.isdir("/dev/shm") else None
-print(os.getuid(), room.f_blocks * room.f_frsize >> 20 if room else 0)
+try:
+    threading.Thread().start()
+    threads = 1
+except RuntimeError:
+    threads = 0
+print(os.getuid(), room.f_blocks * room.f_frsize >> 20 if room else 0, threads)
 """
 
-_FILES = {"small_test.py": _SMALL_TEST, "add_up.py": _ADD_UP, "ask_index.py": _ASK_INDEX, "describe.py": _DESCRIBE}
+_FILES = {
+    "small_test.py": _SMALL_TEST,
+    "add_up.py": _ADD_UP,
+    "ask_index.py": _ASK_INDEX,
+    "find_pip.py": _FIND_PIP,
+    "describe.py": _DESCRIBE,
+}
 _STEP_SECONDS = 180
 _LEAST_SHM_MB = 1024
-_PLUGINS = {"ascend": ("torch_npu", "npu"), "mlu": ("torch_mlu", "mlu"), "nvidia": ("torch", "cuda")}
-_NODES = {"ascend": "/dev/*davinci[0-9]*", "mlu": "/dev/cambricon_dev[0-9]*"}
 _TOGETHER = "Check that the driver, the toolkit and the framework go together. `accelci shell` gets you there."
 _REMEDIES = {
     NO_FRAMEWORK: "Install it beside the tests, unless a suite's `requirements` do or it uses no PyTorch.",
@@ -109,9 +120,6 @@ _REMEDIES = {
     CLOSED_NODE: "Let its group read and write it, or set the runner's `user` to its owner.",
 }
 _PROBE_SECONDS = 180  # a probe has 120
-_PULLING_SECONDS = 1800  # a cluster may have to pull the image
-# Doctor neither waits long nor counts towards lifting a quarantine.
-_RUNNER_OVERRIDES = {"busy_timeout": 10, "lift_quarantine_after": None, "secrets": ()}
 
 
 @dataclass
@@ -123,16 +131,19 @@ class LeaseChecks:
     probe_failed: bool = False
 
 
-def check_on_lease(runner: Runner, memory: int | None, installs: bool) -> LeaseChecks:
-    """With `memory` it takes a slice, as such a suite would. `installs` says that a suite needs the package index."""
+def check_on_lease(runner: Runner, memory: int | None, installs: bool, pip: Collection[str]) -> LeaseChecks:
+    """With `memory` it takes a slice, as such a suite would.
+
+    `installs` says that a suite needs the package index, and `pip` how suites call pip.
+    """
     checks = LeaseChecks()
 
     def job(context: LeaseContext) -> None:
-        checks.findings = list(_on_lease(context, runner, installs, checks))
+        checks.findings = list(_on_lease(context, runner, installs, pip, checks))
 
-    run = _scratch_run([(runner, {"memory": memory})], job=job, files=_FILES)
+    run = scratch_run([(runner, {"memory": memory})], job=job, files=_FILES)
     [result] = run.cells
-    checks.probe_failed = _cause_of(result, Why.CARD_FAILED_PROBE) is not None
+    checks.probe_failed = cause_of(result, Why.CARD_FAILED_PROBE) is not None
     started = bool(checks.findings) and not result.tests
     for versions in filter(None, result.versions.values()):
         text = ", ".join(map(" ".join, versions.items()))
@@ -155,22 +166,37 @@ def _words(ending: Ending) -> str:
     return ending.in_words("it") if ending.crashed else last_line(ending.exit.output)
 
 
-def _on_lease(context: LeaseContext, runner: Runner, installs: bool, checks: LeaseChecks) -> Iterator[Finding]:
+def _on_lease(
+    context: LeaseContext, runner: Runner, installs: bool, pip: Collection[str], checks: LeaseChecks
+) -> Iterator[Finding]:
     ending = _python(context, "describe.py")
-    if not (ending.clean and (described := re.fullmatch(r"(\d+) (\d+)", last_line(ending.exit.output)))):
+    if not (ending.clean and (described := re.fullmatch(r"(\d+) (\d+) ([01])", last_line(ending.exit.output)))):
         remedy = "Set the runner's `python` to an interpreter of version 3.8 or newer."
         yield Finding("problem", "test", ending.in_words("the tests' Python"), remedy)
         return
     checks.uid = int(described[1])
     yield _shared_memory(int(described[2]), runner)
+    if described[3] == "0":
+        yield Finding("problem", "threads", "no thread can start where the tests run", _for_threads(runner))
+    if pip and not (ending := _python(context, "find_pip.py", runner.backend, *sorted(pip))).clean:
+        remedy = "Install pip there, as with the package python3-pip, and call it as `python3 -m pip`."
+        yield Finding("problem", "pip", f"a suite installs with pip, but {_words(ending)}", remedy)
     yield _index(context, runner, installs)
     yield _small_test(context, runner)
 
 
+def _for_threads(runner: Runner) -> str:
+    if runner.backend == "local":
+        return "Raise this user's limit on processes: see `ulimit -u`."
+    return (
+        "Before Docker 20.10.10, seccomp refuses the `clone3` of glibc 2.34 and later. Update the engine, or take "
+        "an older image, such as Ubuntu 20.04. For trusted code only, `security_opt: [seccomp=unconfined]` also works."
+    )
+
+
 def _small_test(context: LeaseContext, runner: Runner) -> Finding:
-    # A local test sees nodes that are not the runner's. Its own have been checked on the host.
-    nodes = "" if runner.backend == "local" or runner.privileged else _NODES.get(runner.vendor, "")
-    ending = _python(context, "small_test.py", *_PLUGINS.get(runner.vendor, ("", "")), nodes)
+    framework = FRAMEWORKS.get(runner.vendor) if runner.vendor != "cpu" else None
+    ending = _python(context, "small_test.py", *(framework[:2] if framework else ("", "")), node_pattern(runner))
     cards = context.env.get("ACCELCI_DEVICES")
     text = f"on device {cards}: {_words(ending)}" if cards else _words(ending)
     if ending.clean:
@@ -192,7 +218,7 @@ def _index(context: LeaseContext, runner: Runner, installs: bool) -> Finding:
         text, remedy = "the runner has no network", "Put the packages in the image, or change `network`."
     elif (ending := _python(context, "ask_index.py")).clean:
         return Finding("ok", "package index", "pip can download where the tests run")
-    elif ending.exit.status == NO_PIP:  # a run tries `ensurepip` first
+    elif ending.exit.status == NO_PIP:
         return Finding("note", "package index", f"not checked: {_words(ending)}", "Install pip there.")
     elif ending.exit.status == NOT_ON_INDEX:
         remedy = "Check the address, unless this index holds only some packages."
@@ -216,16 +242,16 @@ def check_requirements(
     if not any(map(_has_requirements, cells)):
         return list(cells), None
     distinct = [each for number, each in enumerate(needs) if each not in needs[:number]]
-    run = _scratch_run([(runner, {"devices": 0, **each}) for each in distinct])
+    run = scratch_run([(runner, {"devices": 0, **each}) for each in distinct])
     results = [run.cells[distinct.index(each)] for each in needs]
-    if broken := [each for each in results if each.verdict != "passed" and not _cause_of(each, Why.HOST_UNFIT)]:
+    if broken := [each for each in results if each.verdict != "passed" and not cause_of(each, Why.HOST_UNFIT)]:
         yield _never_started(broken[0])
         return [], None
     fitting = [cell for cell, result in zip(cells, results, strict=True) if result.verdict == "passed"]
     if met := [cell.name for cell in fitting if _has_requirements(cell)]:
         yield Finding("ok", "requires", f"met for {', '.join(met)}")
     for cell, result in zip(cells, results, strict=True):
-        if unfit := _cause_of(result, Why.HOST_UNFIT):
+        if unfit := cause_of(result, Why.HOST_UNFIT):
             why = unfit.facts["lack"]
             remedy = "Install what it needs, add a host that has it, or change the suite's or the runner's `requires`."
             if cell in on_last_host:
@@ -259,13 +285,13 @@ def probe_cards(host: Host, runner: Runner, memory: int | None) -> Iterator[Find
     missed = {row.id: f"it is {row.state}" for row in rows if row.state != "free"}
     free = [row.id for row in rows if row.state == "free"]
     parts = [(runner.model_copy(update={"devices": (card,)}), {"memory": memory}) for card in free]
-    results = _scratch_run(parts, seconds=_PROBE_SECONDS, low_priority=True).cells if parts else ()
+    results = scratch_run(parts, seconds=_PROBE_SECONDS, low_priority=True).cells if parts else ()
     failed = {card: cell for card, cell in zip(free, results, strict=True) if cell.verdict != "passed"}
     if passed := [card for card in free if card not in failed]:
         yield Finding("ok", "probe", f"it passes on device{'s' * (len(passed) > 1)} {', '.join(map(str, passed))}")
     for card, cell in failed.items():
-        if not (cause := _cause_of(cell, Why.CARD_FAILED_PROBE)):
-            missed[card] = _failure_of(cell)
+        if not (cause := cause_of(cell, Why.CARD_FAILED_PROBE)):
+            missed[card] = failure_of(cell)
             continue
         where = f" --host {host.address}" * host.remote
         remedy = f"Keep runs off it: accelci quarantine {card} --vendor {runner.vendor}{where} --reason probe"
@@ -276,56 +302,5 @@ def probe_cards(host: Host, runner: Runner, memory: int | None) -> Iterator[Find
         yield Finding("note", "probe", f"device {card} was not probed: {why}", "Run doctor again once it is free.")
 
 
-def _scratch_run(
-    parts: Sequence[tuple[Runner, Mapping[str, Any]]],
-    *,
-    job: Callable[[LeaseContext], None] | None = None,
-    files: Mapping[str, str] = {},
-    seconds: float = _PULLING_SECONDS,
-    low_priority: bool = False,
-) -> Run:
-    """A cell for each runner and keys of a suite, in order. They do nothing, but the first does `job`."""
-    with _cancellable() as cancellation, TemporaryDirectory(prefix="accelci-") as scratch:
-        source = Path(scratch).resolve()
-        for name, text in files.items():
-            (source / name).write_text(text)
-        cells = tuple(
-            Cell(
-                info=CellInfo(name=f"doctor/{number}", suite="doctor", runner=str(number)),
-                suite=Suite.model_construct(kind="command", command="true", root=source, source=source, **keys),
-                runner=runner.model_copy(update=_RUNNER_OVERRIDES),
-            )
-            for number, (runner, keys) in enumerate(parts)
-        )
-        plan = Plan(name="doctor", file=source / "doctor", timeout=seconds, selection=Selection(), cells=cells)
-        custom = CustomJob(cells[0].name, job) if job else None
-        options = Options(about={"project": "doctor"}, custom_job=custom, low_priority=low_priority)
-        return run_plan(prepare_run(Workspace(plan.file), plan, options), cancellation)
-
-
-@contextmanager
-def _cancellable() -> Iterator[Cancellation]:
-    """Between runs, a signal ends doctor at once."""
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    cancellation = Cancellation()
-    try:
-        yield cancellation
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    if cancellation.signal:
-        raise SystemExit(128 + cancellation.signal)
-
-
-def _cause_of(cell: CellResult, kind: Why) -> Cause | None:
-    """The first cause of that kind among those that kept the cell's command from running."""
-    return next((found for test in cell.tests if test.cause for found in test.cause.find(kind)), None)
-
-
-def _failure_of(cell: CellResult) -> str:
-    """Why it did not pass, in words."""
-    return cell.tests[-1].message if cell.tests else "it never started"
-
-
 def _never_started(cell: CellResult) -> Finding:
-    return Finding("problem", "test", f"no test could start: {_failure_of(cell)}", "Mend that, and run doctor again.")
+    return Finding("problem", "test", f"no test could start: {failure_of(cell)}", "Mend that, and run doctor again.")

@@ -1,25 +1,25 @@
-"""Every runner on every host, and the bundle that tells of it."""
+"""Every runner on every host."""
 
-import contextlib
-import json
 import os
 import platform
 import re
-import zipfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from accelci import __version__
 from accelci.app.devices import cells_of
 from accelci.app.doctor import Finding
-from accelci.app.doctor.host import check_engine, check_host, check_nodes_for
+from accelci.app.doctor.acceptance import Acceptance
+from accelci.app.doctor.bundle import Bundle
+from accelci.app.doctor.host import check_engine, check_history, check_host, check_nodes_for
 from accelci.app.doctor.on_lease import check_on_lease, check_requirements, probe_cards
+from accelci.app.doctor.suites import check_suite, pip_commands
 from accelci.app.init.detect import cards_here
 from accelci.backends.network import secrets_of
 from accelci.config.host import load_host_settings
 from accelci.config.settings import Runner
-from accelci.errors import MachineError, UsageError
+from accelci.errors import MachineError
 from accelci.hosts.base import Host
 from accelci.hosts.registry import hosts_of
 from accelci.masking.mask import MASK
@@ -27,7 +27,6 @@ from accelci.model import Device
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.cells import Cell
 from accelci.report.text import one_line, plural
-from accelci.results.folder import replacing
 
 # Any other key may hold a secret, as `env` and `probe` can.
 _BUNDLED_KEYS = {"backend", "vendor", "devices", "python", "image", "pull", "network", "runtime", "shm_size", "user"}
@@ -64,20 +63,14 @@ def _runners_of(workflow: Path | None) -> list[RunnerCells]:
     return groups
 
 
-def _is_bundle(path: Path, names: Collection[str]) -> bool:
-    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as bundle:
-        return not path.is_symlink() and set(bundle.namelist()) == set(names)
-    return False
-
-
 class Doctor:
-    """Checks each runner on each of its hosts. Owns all that it has said, for the bundle."""
+    """Checks each runner on each of its hosts. Owns the bundle that tells of it."""
 
-    def __init__(self, workflow: Path | None, say: Callable[[str], None]) -> None:
+    def __init__(self, workflow: Path | None, say: Callable[[str], None], *, accept: bool = False) -> None:
         self._groups = groups = _runners_of(workflow)
         self._listener = say
-        self._said: list[str] = []
-        self._tool_log: list[str] = []
+        self._accept = accept
+        self._bundle = Bundle()
         self._placed: set[str] = set()  # the cells whose requirements some host has met
         written = [group.runner.env for group in groups]
         for name, value in (entry for env in written for entry in env.items()):
@@ -107,11 +100,13 @@ class Doctor:
         runner = group.runner
         if group.remark:
             yield group.remark
+        if last and group is self._groups[0]:
+            yield from check_history()
         if host is None:
             yield from self._on_leases(group, runner, None, (), last)
             return
         runner = runner.model_copy(update={"hosts": (host.address,)}) if runner.hosts else runner
-        devices = yield from check_host(host, runner, self._tool_log)
+        devices = yield from check_host(host, runner, self._bundle)
         if runner.backend == "docker":
             if not (yield from check_engine(host, runner, slices=any(cell.suite.memory for cell in group.cells))):
                 return
@@ -130,17 +125,21 @@ class Doctor:
         if devices and cards:  # an image need not work on a card that no suite would take
             devices = [device for device in devices if device.id in cards]
             runner = runner.model_copy(update={"devices": tuple(device.id for device in devices)})
+        for cell in cells:
+            yield from check_suite(cell, host, devices)
         memory = min((cell.suite.memory for cell in cells if cell.suite.memory), default=None)
         installs = any(cell.suite.requirements or re.search(r"\bpip3?\b", str(cell.suite.setup)) for cell in cells)
-        checks = check_on_lease(runner, memory, installs=installs)
+        checks = check_on_lease(runner, memory, installs, {name for cell in cells for name in pip_commands(cell.suite)})
         yield from checks.findings
         if host and runner.backend == "docker" and checks.uid is not None:
             yield from check_nodes_for(checks.uid, host, runner, devices)
         if host and runner.probe and (checks.uid is not None or checks.probe_failed):
             yield from probe_cards(host, runner, memory)
+        if self._accept and checks.uid is not None:
+            yield from Acceptance(runner, host, self._bundle).findings()
 
     def _say(self, text: str) -> None:
-        self._said.append(text)
+        self._bundle.said.append(text)
         self._listener(text)
 
     def write_bundle(self, path: Path) -> None:
@@ -153,13 +152,5 @@ class Doctor:
                 for each in self._groups
             ],
         }
-        files = {"findings.txt": self._said, "tools.txt": self._tool_log, "about.json": [json.dumps(about, indent=2)]}
-        try:
-            if os.path.lexists(path) and not _is_bundle(path, files):
-                raise UsageError(f"--bundle: {path} exists, and is no earlier bundle. Name another file.")
-            with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as bundle:
-                for name, lines in files.items():
-                    bundle.writestr(name, MASK.text("".join(f"{line}\n" for line in lines)))
-        except OSError as error:
-            raise UsageError(f"--bundle: cannot write {path}: {error.strerror}.") from None
-        self._listener(f"Wrote {path}. It names hosts, images and paths: read it before you send it.")
+        self._bundle.write(path, about)
+        self._listener(f"Wrote {path}. It names hosts, images, paths and cards: read it before you send it.")

@@ -1,8 +1,8 @@
 """A stand-in for torch_npu. It opens chips through `ascend_driver.py`, and has torch compute on the CPU.
 
 Like the real one, it cannot be imported without the driver's library on the loader's path, or without CANN, and
-torch imports it by itself. The import opens no chip. (Ascend/pytorch: `torch_npu/__init__.py`, `torch_npu/npu/__init__.py`;
-vllm-project/vllm-ascend issue 1440)
+torch imports it by itself. The import opens no chip.
+(Ascend/pytorch: `torch_npu/__init__.py`, `torch_npu/npu/__init__.py`; vllm-project/vllm-ascend issue 1440)
 """
 
 import functools

@@ -16,7 +16,8 @@ class Tensor:
     def min(self):
         return Tensor(1, self.value)
 
-    max = min
+    def max(self):
+        return self.min()
 
     def item(self):
         return self.value
