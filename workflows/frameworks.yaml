@@ -1,5 +1,5 @@
 # The shipped suites on the real frameworks, on CPU slots: `make frameworks` installs them and runs this.
-# To accept a host with cards, name its runner here instead.
+# To run them on a host with cards, name its runner here instead.
 name: frameworks
 runners:
   cpu: {backend: local, vendor: cpu, devices: 4}

@@ -107,7 +107,7 @@ class AscendDriver:
     def _install(self):
         files = {
             "lib64/driver/libascend_hal.so": "",
-            "npu-smi": "#!/usr/bin/env -S python3 -IS\n" + (SOFTWARE / "npu_smi.py").read_text(),
+            "npu-smi": "#!/usr/bin/python3 -IS\n" + (SOFTWARE / "npu_smi.py").read_text(),
             "cann/set_env.sh": SET_ENV,
             "cann/latest/x86_64-linux/ascend_toolkit_install.info": "version=9.1.0\n",
             "plugin/torch_npu-2.13.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: torch_npu\nVersion: 2.13.0\n",

@@ -1,12 +1,16 @@
 """Reads what `accelci doctor` prints, and gives it hosts to check."""
 
+import json
 import re
+from dataclasses import asdict
 from typing import NamedTuple
 
 import pytest
 import yaml
 
+from accelci.vendors import VENDORS
 from rig.ascend_driver import AscendDriver
+from rig.machine import ScriptedMachine
 from support.backends import in_rig
 from support.project import REPOSITORY
 
@@ -41,6 +45,12 @@ def with_runners(project, suite=JOB, **runners):
     """Each is the project's runner with these keys."""
     runners = {name: project.runner | keys for name, keys in runners.items()}
     project.write("accelci.yaml", yaml.safe_dump({"runners": runners, "suites": {"job": suite}}, sort_keys=False))
+
+
+def replayed(reading):
+    """The devices, as JSON has them, that today's code makes of an entry of a bundle's `readings.json`."""
+    found = VENDORS[reading["vendor"]].discover(ScriptedMachine.replaying(reading))
+    return json.loads(json.dumps([*map(asdict, found)]))
 
 
 @pytest.fixture

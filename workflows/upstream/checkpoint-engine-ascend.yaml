@@ -8,7 +8,8 @@ runners:
     image: accelci-ascend:8.3.rc1 # built from accelci's runners/images/ascend.Dockerfile
     pull: never
     shm_size: 20g
-    # checkpoint-engine finds its card by looking for its own process id in npu-smi's output.
+    # checkpoint-engine finds its card by looking for its own process id in npu-smi's output, from card 0 on.
+    # So if you set `devices`, leave out none of the first cards.
     pid: host
 suites:
   tests:

@@ -4,15 +4,12 @@ import json
 import signal
 import tempfile
 import zipfile
-from dataclasses import asdict
 
 import pytest
 
-from accelci.vendors import VENDORS
 from rig.ascend_driver import SOFTWARE, AscendDriver
-from rig.machine import ScriptedMachine
 from support.backends import BackendUnderTest, over_ssh
-from support.doctor import JOB, SITE_PACKAGES, findings, states
+from support.doctor import JOB, SITE_PACKAGES, findings, replayed, states
 from support.project import wait_until
 
 SMALL_TORCH = {"PYTHONPATH": str(SOFTWARE / "small_torch"), "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
@@ -48,9 +45,7 @@ def test_a_sound_host_is_accepted_and_its_bundle_can_be_replayed(project, rig, a
     with zipfile.ZipFile(project.root / "accelci-acceptance.zip") as bundle:
         readings = json.loads(bundle.read("readings.json"))
     assert [[each["id"] for each in reading["devices"] if each["processes"]] for reading in readings] == [[], [], [2]]
-    for reading in readings:
-        replayed = VENDORS[reading["vendor"]].discover(ScriptedMachine.replaying(reading))
-        assert json.loads(json.dumps([*map(asdict, replayed)])) == reading["devices"]
+    assert [*map(replayed, readings)] == [reading["devices"] for reading in readings]
 
 
 @pytest.mark.engine

@@ -1,3 +1,6 @@
+import pytest
+
+from rig.ascend_driver import SOFTWARE
 from support.backends import ON_CLUSTER, on_cluster
 from support.doctor import findings, states, with_runners
 
@@ -24,3 +27,20 @@ def test_a_requirement_that_a_cluster_cannot_check_is_a_note(project, cluster):
     [note] = findings(done, check="requires", state="note")
     assert note.text == "the required driver cannot be checked here. Use a `node_selector`"
     assert note.remedy == "See docs/kubernetes.md."
+
+
+@pytest.mark.extended
+def test_a_cluster_is_accepted_without_a_kill(project, cluster):
+    on_cluster(project, cluster, devices=2, env={"PIP_NO_INDEX": "1", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"})
+    files = {path.name: path.read_text() for path in (SOFTWARE / "small_torch/torch").glob("*.py")}
+    volume = {"name": "torch", "configMap": {"name": "torch"}}
+    worker = {
+        "name": "worker",
+        "volumeMounts": [{"name": "torch", "mountPath": "/usr/lib/python3/dist-packages/torch"}],
+    }
+    with_runners(project, slots={"pod": {"spec": {"volumes": [volume], "containers": [worker]}}})
+    before = set(cluster.leftovers())
+    with cluster.holding({"kind": "ConfigMap", "metadata": {"name": "torch"}, "data": files}):
+        found = states(project.accelci("doctor", "--accept", timeout=300).expect(0))
+    assert [found[check] for check in ("isolation", "width 1", "width 2", "kill")] == [{"ok"}] * 3 + [{"note"}]
+    assert set(cluster.leftovers()) <= before

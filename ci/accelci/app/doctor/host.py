@@ -192,16 +192,15 @@ def check_engine(host: Host, runner: Runner, slices: bool) -> Generator[Finding,
         return False
     yield Finding("ok", "engine", f"Docker {version['Version']} (API {version['ApiVersion']})")
     yield (runtime := _runtime(runner, info, slices))
-    if runner.vendor == "nvidia" and info.get("CgroupDriver") == "systemd" and not host.owning_groups([_NVIDIA_LINK]):
-        text = "/dev/char has no links to the GPUs, so under an older runc, tests lose them when systemd reloads"
-        yield Finding(
-            "note", "runtime", text, f"As root: nvidia-ctk system create-dev-char-symlinks --create-all. {_LASTING}"
-        )
     try:
         image = yield from _image(engine, runner, version["Arch"])
     except MachineError as error:
         image = Finding("problem", "image", str(error))
     yield image
+    if runner.vendor == "nvidia" and info.get("CgroupDriver") == "systemd" and not host.owning_groups([_NVIDIA_LINK]):
+        text = "/dev/char has no links to the GPUs, so under an older runc, tests lose them when systemd reloads"
+        remedy = f"As root: nvidia-ctk system create-dev-char-symlinks --create-all. {_LASTING}"
+        yield Finding("note", "runtime", text, remedy)
     return "problem" not in (runtime.state, image.state)
 
 

@@ -84,6 +84,8 @@ def _autoload():
     """What torch calls, once it has imported this module."""
 
 
+if hasattr(torch, "utils"):  # the real one
+    torch.utils.rename_privateuse1_backend("npu")
 npu = torch.npu = sys.modules["torch.npu"] = ModuleType("torch.npu")
 npu.current, npu.set_device, npu.get_device_properties = 0, _set_device, _properties
 npu.device_count = lambda: len(_nodes())
