@@ -30,10 +30,9 @@ def test_each_is_set_up_built_and_listed_and_doctor_accepts_the_host(project, as
     project.workflow(suites)
     assert states(project.accelci("doctor", "--accept", timeout=600).expect(0))["width 2"] == {"ok"}
     run = project.accelci("run", timeout=600)
-    print(run.output)
     assert {name: set(run.outcomes(f"{name}/box").values()) for name in suites} == {
         "deepspeed": {"skipped"},
         "paddle_ops": {"skipped"},
         "broadcast_update": {"passed", "skipped"},
-    }
+    }, run.output
     assert ascend_driver.refusals == []

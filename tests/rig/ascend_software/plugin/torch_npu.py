@@ -74,6 +74,10 @@ def _on_cpu(make):
     return made
 
 
+def _to(tensor, *args, **options):
+    return tensor if args and str(args[0]).startswith("npu") else _move(tensor, *args, **options)
+
+
 def _init_process_group(backend, *args, start=torch.distributed.init_process_group, **options):
     if backend == "hccl":
         _call("listen", _use(npu.current), os.environ.get("HCCL_NPU_SOCKET_PORT_RANGE"))
@@ -86,6 +90,7 @@ def _autoload():
 
 if hasattr(torch, "utils"):  # the real one
     torch.utils.rename_privateuse1_backend("npu")
+    _move, torch.Tensor.to = torch.Tensor.to, _to
 npu = torch.npu = sys.modules["torch.npu"] = ModuleType("torch.npu")
 npu.current, npu.set_device, npu.get_device_properties = 0, _set_device, _properties
 npu.device_count = lambda: len(_nodes())
