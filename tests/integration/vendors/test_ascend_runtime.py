@@ -4,6 +4,7 @@ import pytest
 
 from accelci.model import Device
 from accelci.vendors import VENDORS
+from accelci.vendors.ascend import CHIP_ADDRESSES
 
 pytestmark = [pytest.mark.root, pytest.mark.engine]
 
@@ -21,7 +22,7 @@ def seen(rig, ids, **options):
         runtime=access.runtime,
         environment=ASCEND.environment(devices, sees_host=False) | dict(access.env),
         devices=[f"{outside}:{inside}" for outside, inside in nodes.items()],
-        volumes=[f"{path}:{path}:ro" for path in access.mounts],
+        volumes=[f"{path}:{path}:ro" for path in access.mounts if path != CHIP_ADDRESSES],  # the rig has none
         user="tester",
         group_add=[rig.node_group],
         network_mode="none",
