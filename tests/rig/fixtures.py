@@ -48,6 +48,15 @@ def ssh_host(ssh_client, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def hardened_host(ssh_client, tmp_path_factory):
+    """As `ssh_host`, with the settings of `rig.openeuler`."""
+    from rig.ssh import SshHost
+
+    with SshHost.start("euler", ssh_client, tmp_path_factory.getbasetemp(), hardened=True) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
 def cluster():
     """Give its tests the marks `support.backends.ON_CLUSTER`."""
     from rig.cluster import Cluster, lacking

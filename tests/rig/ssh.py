@@ -7,15 +7,18 @@ import contextlib
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
+from rig import openeuler
 from rig.host import Rig
 from support.project import wait_until
 
 SSHD = "/usr/sbin/sshd"
 USER_ID = 1600
+_MOST_STARTUPS = 10  # by default, sshd drops some logins from 10 on, and all from 100 on
 _PROGRAMS = ("sh", "flock", "tar", "cat", "chmod", "head", "mkdir", "mv", "nproc", "rm", "stat", "timeout", "tr")
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
@@ -60,15 +63,15 @@ class Client:
 class SshHost:
     @classmethod
     @contextlib.contextmanager
-    def start(cls, name, client, hidden):
-        """Neither its sshd nor its engine sees the folder `hidden`."""
+    def start(cls, name, client, hidden, *, hardened=False):
+        """Neither its sshd nor its engine sees the folder `hidden`. A `hardened` one follows `rig.openeuler`."""
         with contextlib.ExitStack() as cleanup:
             rig = cleanup.enter_context(Rig.start())
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rig-ssh-"))
             _run(*rig.prefix, "mount", "-t", "tmpfs", "hidden", hidden)
-            yield cls(name, rig, Path(folder), client, cleanup)
+            yield cls(name, rig, Path(folder), client, cleanup, hardened)
 
-    def __init__(self, name, rig, folder, client, cleanup):
+    def __init__(self, name, rig, folder, client, cleanup, hardened):
         self.name, self.address, self.rig = name, f"ssh://{name}", rig
         self.home, self.locks = folder / "home", folder / "home/locks"
         # The route is also our claim on the range. With it, traffic for a cut link goes nowhere.
@@ -78,12 +81,15 @@ class SshHost:
         cleanup.callback(_run, "ip", "route", "del", "unreachable", f"10.234.{number}.0/24")
         self.ip, link = f"10.234.{number}.2", f"accelci-ssh{number}"
         self._furnish(folder, client)
+        self.programs, self.sshd_log = folder / "bin", folder / "log"
+        variables = f"PATH={self.programs} ACCELCI_LOCKS={self.locks} TMPDIR={self.home}"
         settings = [
+            *(openeuler.harden(rig, self.home, self.programs) if hardened else ()),
             f"AuthorizedKeysFile={folder}/authorized",
-            f"SetEnv=PATH={folder}/bin DOCKER_HOST={rig.docker_host} ACCELCI_LOCKS={self.locks} TMPDIR={self.home}",
-            *("StrictModes=no", "PasswordAuthentication=no", "PidFile=none"),
+            f"SetEnv={variables} DOCKER_HOST={rig.docker_host}",
+            *("StrictModes=no", "PasswordAuthentication=no", "PidFile=none", f"MaxStartups={_MOST_STARTUPS}"),
         ]
-        sshd = [SSHD, "-D", "-f", "/dev/null", "-h", folder / "key", "-E", folder / "log"]
+        sshd = [SSHD, "-D", "-f", "/dev/null", "-h", folder / "key", "-E", self.sshd_log]
         tether = '"$@" & echo $!; read -r _; kill $!'
         self._keeper = cleanup.enter_context(
             subprocess.Popen(
@@ -145,6 +151,17 @@ class SshHost:
             yield
         finally:
             self._ip("link", "set", "eth0", "up")
+
+    @contextlib.contextmanager
+    def crowded(self):
+        """So many logins are under way that sshd drops each new one."""
+        with contextlib.ExitStack() as logins:
+            under_way = 0
+            while under_way < _MOST_STARTUPS:
+                login = logins.enter_context(socket.create_connection((self.ip, 22), timeout=30))
+                with contextlib.suppress(ConnectionError):
+                    under_way += login.recv(4) == b"SSH-"
+            yield
 
     def bytes_received(self):
         [line] = [line for line in Path(f"/proc/{self._keeper.pid}/net/dev").read_text().splitlines() if "eth0" in line]

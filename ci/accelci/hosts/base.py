@@ -2,20 +2,25 @@
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import subprocess
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from accelci.agent.wire import Message
 from accelci.config.notations import is_local
-from accelci.errors import MachineError, ToolMissing
+from accelci.errors import MachineError, ToolMissing, UsageError
 from accelci.hosts import lease_processes
+from accelci.hosts.docker_context import DEFAULT_ENGINE as DEFAULT_ENGINE
+from accelci.hosts.docker_context import current_engine
 from accelci.vendors.base import Machine
 
-DEFAULT_ENGINE = "unix:///var/run/docker.sock"
 TOOL_SECONDS = 20
+ANSWER_SECONDS = 30  # for a script of ours. The lock folder's may wait 20 s for its turn
+_FINGERPRINT_SECONDS = 300  # the folders may be large, and on a network
 # `timeout` ends the tool even if we are killed.
 _TOOL = 'command -v "$2" >/dev/null || { echo missing; exit; }; echo found; exec timeout -s KILL "$@" </dev/null'
 _FINGERPRINT = """for path; do
@@ -26,7 +31,33 @@ done 2>/dev/null"""
 
 
 class HostLost(MachineError):
-    """It cannot be reached, and this process will not try again."""
+    """It cannot be reached, and all that this process had started there is cut off."""
+
+
+class NoAnswer(MachineError):
+    """A script on a host has not ended in time."""
+
+
+def lines_of(process: "subprocess.Popen[bytes]", seconds: float) -> Iterator[bytes]:
+    """Takes no more of its output than the lines that are asked for. Raises TimeoutExpired."""
+    assert process.stdout
+    deadline, line, output = time.monotonic() + seconds, b"", select.poll()
+    output.register(process.stdout, select.POLLIN)
+    while (left := deadline - time.monotonic()) > 0 and output.poll(1000 * left):
+        byte = process.stdout.read(1)
+        line += byte
+        if byte in (b"\n", b""):
+            yield line
+            line = b""
+        if not byte:
+            return
+    raise subprocess.TimeoutExpired(process.args, seconds)
+
+
+def kill(process: "subprocess.Popen[bytes]") -> None:
+    """It is not awaited: in a stuck driver or file system it cannot die."""
+    with contextlib.suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 class Host(Machine, Protocol):
@@ -36,8 +67,15 @@ class Host(Machine, Protocol):
     address: str  # from which `registry.host_at` makes it again
     remote: bool
 
-    def shell(self, script: str, args: Sequence[str]) -> "subprocess.Popen[bytes]":
-        """Starts `sh` there, out of reach of the terminal's signals, with pipes for its input and output."""
+    def shell(self, script: str, args: Sequence[str], *, lasting: bool = False) -> "subprocess.Popen[bytes]":
+        """Starts `sh` there, out of reach of the terminal's signals, with pipes for its input and output.
+
+        A `lasting` one may stay for the whole run.
+        """
+
+    def give_up(self, why: str) -> MachineError:
+        """For a host that is left in an unknown state. Cuts off all that this process has there, if it can."""
+        return MachineError(why)
 
     @property
     def processes(self) -> lease_processes.Processes: ...
@@ -55,25 +93,25 @@ class Host(Machine, Protocol):
     def route_to(self, engine: str) -> str:
         """The address at which this process reaches an engine there."""
 
-    def _call(self, script: str, args: Sequence[str] = (), seconds: float | None = None) -> tuple[int, str]:
-        shell = self.shell(script, args)
+    def call(self, script: str, args: Sequence[str] = (), seconds: float | None = None) -> tuple[int, str]:
+        """Returns the script's status and output. Raises NoAnswer."""
+        shell, seconds = self.shell(script, args), seconds or ANSWER_SECONDS
         try:
             output = shell.communicate(timeout=seconds)[0]
         except subprocess.TimeoutExpired:
-            with contextlib.suppress(OSError):
-                os.killpg(shell.pid, signal.SIGKILL)  # not awaited: in a stuck driver it cannot die
-            raise
+            kill(shell)
+            raise NoAnswer(f"a command on {self.name} gave no answer in {seconds:g} s") from None
         return shell.returncode, output.decode(errors="replace")
 
     def fingerprint(self, paths: Sequence[str]) -> str:
         """A text that changes when one of these files or folders does, or comes or goes."""
-        return self._call(_FINGERPRINT, paths)[1]
+        return self.call(_FINGERPRINT, paths, _FINGERPRINT_SECONDS)[1]
 
     def run_tool(self, argv: Sequence[str]) -> str:
         command = " ".join(argv)
         try:
-            status, said = self._call(_TOOL, [str(TOOL_SECONDS + 1), *argv], TOOL_SECONDS)
-        except subprocess.TimeoutExpired:
+            status, said = self.call(_TOOL, [str(TOOL_SECONDS + 1), *argv], TOOL_SECONDS)
+        except NoAnswer:
             advice = "The driver may be stuck: see `dmesg`."
             raise MachineError(f"`{command}` gave no answer in {TOOL_SECONDS} s on {self.name}. {advice}") from None
         found, _, output = said.partition("\n")
@@ -94,8 +132,9 @@ class LocalHost(Host):
 
     def __init__(self, engine: str | None = None) -> None:
         self.name = socket.gethostname()
-        engine = engine or os.environ.get("DOCKER_HOST", "")
-        self.address = engine if is_local(engine) else DEFAULT_ENGINE
+        with contextlib.suppress(UsageError):  # it may need no engine
+            engine = engine or current_engine()
+        self.address = engine if engine and is_local(engine) else DEFAULT_ENGINE
 
     def check(self) -> None:
         """It is there as long as we are."""
@@ -112,7 +151,7 @@ class LocalHost(Host):
     def cores(self) -> int:
         return len(os.sched_getaffinity(0))
 
-    def shell(self, script: str, args: Sequence[str]) -> "subprocess.Popen[bytes]":
+    def shell(self, script: str, args: Sequence[str], *, lasting: bool = False) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
             ["/bin/sh", "-c", script, "accelci-lock", *args],
             stdin=subprocess.PIPE,

@@ -17,7 +17,7 @@ from typing import Literal, TypeVar
 
 from accelci.agent.wire import Message
 from accelci.errors import MachineError
-from accelci.hosts.base import Host
+from accelci.hosts.base import ANSWER_SECONDS, Host, NoAnswer, kill, lines_of
 
 _T = TypeVar("_T")
 
@@ -123,8 +123,8 @@ class RecordHolder:
 
     def abandon(self) -> None:
         """Leaves the record dead, so that what it names stays withheld until someone has ended its processes."""
-        with self._writing:
-            self._holder.communicate()
+        with self._writing, contextlib.suppress(subprocess.TimeoutExpired):  # it ends when its folder answers again
+            self._holder.communicate(timeout=ANSWER_SECONDS)
 
 
 class LockFolder:
@@ -133,17 +133,23 @@ class LockFolder:
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    def _trouble(self, said: bytes) -> MachineError:
+    def _trouble(self, said: str) -> MachineError:
         self._host.check()
         return MachineError(
-            f"the lock folder of {self._host.name} cannot be used: {said.decode(errors='replace').strip()}. "
+            f"the lock folder of {self._host.name} cannot be used: {said.strip()}. "
             "Every user must be able to write to it; ACCELCI_LOCKS moves it."
         )
 
-    def _run(self, *args: str) -> bytes:
-        shell = self._host.shell(_SCRIPT, args)
-        output = shell.communicate()[0]
-        if shell.returncode:
+    def _stuck(self) -> MachineError:
+        """What was asked may still be done later, so nothing is known of this run's records."""
+        return self._host.give_up(f"the lock folder of {self._host.name} gave no answer in {ANSWER_SECONDS} s")
+
+    def _run(self, *args: str) -> str:
+        try:
+            status, output = self._host.call(_SCRIPT, args)
+        except NoAnswer:
+            raise self._stuck() from None
+        if status:
             raise self._trouble(output)
         return output
 
@@ -165,19 +171,23 @@ class LockFolder:
         ports &= kind == "leases" and not whole_run and "extends" not in note
         block = str(random_port_block()) if ports else "-"
         timeout = "0" if whole_run and not self._host.remote else str(_HEARTBEAT_TIMEOUT_SECONDS)
-        holder = self._host.shell(_SCRIPT, ["hold", kind, tag, timeout, block, json.dumps(note), *sorted(resources)])
-        assert holder.stdout
-        answer = holder.stdout.readline()
-        if answer.startswith(b"held "):
-            return RecordHolder(holder, tag, resources, answer.split()[1].decode())
-        answer += holder.communicate()[0]
+        request = ["hold", kind, tag, timeout, block, json.dumps(note), *sorted(resources)]
+        holder = self._host.shell(_SCRIPT, request, lasting=True)
+        try:
+            answer = next(lines_of(holder, ANSWER_SECONDS))
+            if answer.startswith(b"held "):
+                return RecordHolder(holder, tag, resources, answer.split()[1].decode())
+            answer += holder.communicate(timeout=ANSWER_SECONDS)[0]
+        except subprocess.TimeoutExpired:
+            kill(holder)
+            raise self._stuck() from None
         if answer != b"refused\n":
-            raise self._trouble(answer)
+            raise self._trouble(answer.decode(errors="replace"))
         return None
 
     def survey(self, but_run: str = "-") -> list[Record]:
         records = []
-        for line in self._run("survey", but_run).decode(errors="replace").splitlines():
+        for line in self._run("survey", but_run).splitlines():
             name, state, resources, *notes = [*line.split("\t"), "", ""]
             if _TAG.fullmatch(name):
                 kind, tag = name.split("/")
@@ -191,7 +201,7 @@ class LockFolder:
 
     def swap(self, kind: str, tag: str, old: Message | None, new: Message | None) -> bool:
         """Does nothing unless the record is still `old`. None stands for no record."""
-        return self._run("swap", kind, tag, *(json.dumps(note) if note else "" for note in (old, new))) != b"refused\n"
+        return self._run("swap", kind, tag, *(json.dumps(note) if note else "" for note in (old, new))) != "refused\n"
 
     def forget(self, kind: str, tag: str) -> None:
         self._run("forget", kind, tag)
@@ -201,13 +211,13 @@ class LockFolder:
 
     def add_to_run(self, tag: str, note: Message) -> bool:
         """False where the record is another user's."""
-        return self._run("add_to_run", tag, json.dumps(note)) != b"refused\n"
+        return self._run("add_to_run", tag, json.dumps(note)) != "refused\n"
 
     def log_usage(self, entries: Collection[Message]) -> None:
         self._run("log_usage", str(int(time.time() // 86400)), *map(json.dumps, entries))
 
     def usage(self) -> list[Message]:
-        return [_merged([line]) for line in self._run("usage").decode(errors="replace").splitlines()]
+        return [_merged([line]) for line in self._run("usage").splitlines()]
 
 
 def _merged(notes: list[str]) -> Message:

@@ -9,14 +9,17 @@
 #   log_usage DAY NOTE...                           add to the log of card use
 #   usage                                           print that log
 set -eu
+unset TMOUT # in bash, it would end the wait for a heartbeat
 folder=${ACCELCI_LOCKS:-/var/tmp/accelci}
 port_blocks=80
 
 # Every user shares the folder. It is not sticky, since any of them may clear a dead one's record.
-# The mode holds only for the folders that are named, not for those above them.
-[ -d "$folder/claims" ] || mkdir -p -m 777 "$folder" "$folder/leases" "$folder/quarantine" "$folder/claims"
-cd "$folder"
+# The mode holds only for the folders that are named, not for those above them. systemd-tmpfiles removes empty ones.
 umask 022
+for each in "$folder" "$folder/leases" "$folder/quarantine" "$folder/claims"; do
+  [ -d "$each" ] || mkdir -p -m 777 "$each"
+done
+cd "$folder"
 set -C
 [ -e format ] || echo 1 2>/dev/null >format || [ -e format ]
 read -r format <format || format=1
@@ -105,8 +108,12 @@ survey() {
   done
 }
 
+# KIND TAG NOTE [RESOURCES]. systemd-tmpfiles removes old files from /var/tmp, unless they have the sticky bit.
 write() {
-  printf '%s\n%s\n' "$2" "$3" >"$1/.$2.$$"
+  {
+    printf '%s\n%s\n' "${4:-$2}" "$3"
+    chmod +t /dev/fd/1 2>/dev/null || true
+  } >"$1/.$2.$$"
   mv -T "$1/.$2.$$" "$1/$2"
 }
 
@@ -115,7 +122,7 @@ put() { lock; write "$@"; }
 swap() {
   lock
   note=
-  if [ -e "$1/$2" ]; then note=$(tail -n +2 "$1/$2") note=${note:-unreadable}; fi
+  if [ -e "$1/$2" ]; then note=$({ read -r _ || true; cat; } <"$1/$2") note=${note:-unreadable}; fi
   [ "$note" = "$3" ] || { echo refused; exit; }
   if [ -n "$4" ]; then write "$1" "$2" "$4"; else rm -f "$1/$2"; fi
 }
@@ -130,8 +137,7 @@ drain() {
   lock
   ports='' block=0
   while [ $block -lt $port_blocks ]; do ports="$ports ports:$block" block=$((block + 1)); done
-  printf '%s\n%s\n' "$ports" "$1" >"leases/.drain.$$"
-  mv -T "leases/.drain.$$" leases/drain
+  write leases drain "$1" "$ports"
 }
 
 # Any user may put a link at the name. So it writes to the very file that it has opened and checked.

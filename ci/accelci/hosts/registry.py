@@ -1,13 +1,13 @@
 """From a runner to its hosts. Nothing is connected to until it is asked something."""
 
-import os
 from collections.abc import Iterable
 from functools import cache
 
 from accelci.config.notations import is_local, ssh_address
 from accelci.config.settings import Runner
 from accelci.errors import UsageError
-from accelci.hosts.base import DEFAULT_ENGINE, Host, LocalHost
+from accelci.hosts.base import Host, LocalHost
+from accelci.hosts.docker_context import current_engine
 from accelci.hosts.ssh import SshHost
 
 
@@ -22,7 +22,7 @@ def host_at(address: str) -> Host:
 
 def default_host() -> Host:
     """That of the engine which `docker` would use."""
-    return host_at(os.environ.get("DOCKER_HOST") or DEFAULT_ENGINE)
+    return host_at(current_engine())
 
 
 def hosts_of(runner: Runner) -> list[Host]:

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -47,3 +48,21 @@ def fleet(project, ssh_client, ssh_host, small_hosts):
         yield from _place(project, ssh_client, (ssh_host, *small_hosts))
     finally:
         ssh_host.rig.reset_tools()
+
+
+@pytest.fixture
+def hardened(project, ssh_client, hardened_host):
+    """A project whose runner has one host, with openEuler's settings."""
+    yield from _place(project, ssh_client, (hardened_host,))
+
+
+@pytest.fixture
+def log_in(ssh_client, monkeypatch):
+    """Makes accelci's own object for a host, in this process."""
+    from accelci.hosts.ssh import SshHost
+
+    monkeypatch.setenv("PATH", f"{ssh_client.folder}:{os.environ['PATH']}")
+    made = []
+    yield lambda address: made.append(SshHost(address)) or made[-1]
+    for host in made:
+        host._lose("the test is over")
