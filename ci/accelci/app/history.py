@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from accelci.errors import UsageError
-from accelci.report.history import overview_lines, record_lines
 from accelci.report.text import plural
 from accelci.results.history.database import history_file, reading, record, runs_in, why_not_recorded
 from accelci.results.history.lineage import project_of
@@ -14,6 +13,8 @@ from accelci.results.history.queries import run_count
 def history_lines(test: str | None) -> list[str]:
     project = project_of(Path.cwd())
     with reading() as database:
+        from accelci.report.history import overview_lines, record_lines  # it needs SQLite, which `reading` has found
+
         if database is None or not run_count(database, project):
             return [f"No run of {project} is recorded in {history_file()}. `--add DIR` records earlier ones."]
         return list(record_lines(database, project, test) if test else overview_lines(database, project))

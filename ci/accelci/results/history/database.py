@@ -1,13 +1,14 @@
 """The history's SQLite file, and how a run is written into it. One that is not ours, or is newer, is left alone."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import math
-import sqlite3
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from sqlite3 import Connection
+from typing import TYPE_CHECKING
 
 from accelci.errors import AccelciError, UsageError
 from accelci.model import FAILURES, CellResult, Run, TestResult
@@ -17,6 +18,9 @@ from accelci.results.skips import is_unaccepted
 from accelci.results.state import state_folder
 from accelci.results.verdict import is_whole
 from accelci.results.warnings import digests_of
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
 FORMAT = 1
 _APPLICATION = 0x61636369  # "acci"
@@ -66,10 +70,12 @@ def history_file() -> Path:
 
 
 @contextlib.contextmanager
-def reading(patience: float | None = None) -> Iterator[sqlite3.Connection | None]:
+def reading(patience: float | None = None) -> Iterator[Connection | None]:
     """One consistent view, or None where nothing was ever recorded."""
     path, patience = history_file(), patience or _PATIENCE_SECONDS
     with _faults_named(path):
+        import sqlite3
+
         if not path.exists():
             yield None
             return
@@ -81,10 +87,12 @@ def reading(patience: float | None = None) -> Iterator[sqlite3.Connection | None
 
 
 @contextlib.contextmanager
-def writing() -> Iterator[sqlite3.Connection]:
+def writing() -> Iterator[Connection]:
     """One transaction. Writers take turns; the rollback journal, unlike WAL, also works on a network folder."""
     path = history_file()
     with _faults_named(path):
+        import sqlite3
+
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS, isolation_level=None)) as database:
             database.execute("BEGIN IMMEDIATE")
@@ -97,7 +105,7 @@ def writing() -> Iterator[sqlite3.Connection]:
             database.execute("COMMIT")
 
 
-def _is_set_up(database: sqlite3.Connection, path: Path) -> bool:
+def _is_set_up(database: Connection, path: Path) -> bool:
     [[application]], [[version]] = database.execute("PRAGMA application_id"), database.execute("PRAGMA user_version")
     if version > FORMAT:
         raise HistoryError(f"{path} is in format {version}, and this accelci reads up to {FORMAT}. Upgrade it.")
@@ -110,6 +118,11 @@ def _is_set_up(database: sqlite3.Connection, path: Path) -> bool:
 
 @contextlib.contextmanager
 def _faults_named(path: Path) -> Iterator[None]:
+    try:
+        import sqlite3
+    except ImportError:
+        remedy = "Use another, or build it again with SQLite's headers installed (sqlite-devel or libsqlite3-dev)."
+        raise HistoryError(f"this Python was built without SQLite, which the history needs. {remedy}") from None
     try:
         yield
     except sqlite3.OperationalError as error:  # locked, read-only, or out of room

@@ -1,11 +1,12 @@
 """What is asked of the history: a run's baseline, how long tests take, and the tables of `accelci history`."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from sqlite3 import Connection, Row
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from accelci.model import FAILURES, OUTCOMES, Baseline, CellResult, Excuse, Lineage, Run, RunInfo
 from accelci.names import matches
@@ -13,6 +14,9 @@ from accelci.results.baseline import RECORD_RUNS, UNKNOWN, BaselineResult, CellB
 from accelci.results.history.database import HistoryError, began, full_seconds, history_file, reading
 from accelci.results.history.lineage import lineage_of
 from accelci.results.skips import skipped_entries
+
+if TYPE_CHECKING:  # some Pythons lack it
+    from sqlite3 import Connection, Row
 
 _Answer = TypeVar("_Answer")
 _CellKey = tuple[str, str, str]  # its project, workflow and name
@@ -32,17 +36,16 @@ def run_count(database: Connection, project: str) -> int:
 
 def flakiest(database: Connection, project: str, most: int) -> list[Row]:
     """On any branch. A run counts if the test passed on a retry, or failed on a commit on which it also passed."""
-    return database.execute(
+    return database.execute(  # with no window function, which SQLite 3.24 of openEuler 20.03 lacks
         """WITH suspects AS (SELECT DISTINCT test FROM results WHERE outcome IN ('flaky', 'failed', 'error')),
         trials AS (
-            SELECT test, outcome,
-                commit_id IS NOT NULL
-                AND max(outcome IN ('passed', 'flaky')) OVER (PARTITION BY test, commit_id) AS passed
+            SELECT test, count(*) AS runs, sum(outcome = 'flaky') AS retried, sum(outcome != 'passed') AS unclean,
+                commit_id IS NOT NULL AND max(outcome IN ('passed', 'flaky')) AS passed
             FROM cells CROSS JOIN results ON results.cell = cells.id
-            WHERE project = ? AND test IN suspects AND outcome NOT IN ('skipped', 'not_run'))
-        SELECT workflow, cell, name, sum(outcome = 'flaky' OR (outcome != 'passed' AND passed)) AS flaky, count(*)
+            WHERE project = ? AND test IN suspects AND outcome NOT IN ('skipped', 'not_run') GROUP BY test, commit_id)
+        SELECT workflow, cell, name, sum(CASE WHEN passed THEN unclean ELSE retried END) AS flaky, sum(runs)
         FROM trials JOIN tests ON id = test GROUP BY test HAVING flaky
-        ORDER BY flaky DESC, count(*), cell, name LIMIT ?""",
+        ORDER BY flaky DESC, sum(runs), cell, name LIMIT ?""",
         (project, most),
     ).fetchall()
 
