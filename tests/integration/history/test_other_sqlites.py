@@ -15,7 +15,7 @@ def test_a_python_without_sqlite_goes_on_without_history(project):
     project.commit()
     project.accelci("run").expect(0)
     hidden = project.write("../hidden/sitecustomize.py", "import sys; sys.modules['_sqlite3'] = None")
-    project.env["PYTHONPATH"] = str(hidden.parent)
+    project.env["PYTHONPATH"] = f"{hidden.parent}:{project.env.get('PYTHONPATH', '')}".rstrip(":")
     project.accelci("plan").expect(0)
     assert project.accelci("run").expect(0).output.count("this Python was built without SQLite") == 1
     for command in (["history"], ["history", "--add", "reports"]):

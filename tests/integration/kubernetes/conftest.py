@@ -1,5 +1,6 @@
 import pytest
 
+from rig.gateway import Gateway
 from support.backends import on_cluster
 
 
@@ -10,3 +11,12 @@ def ascend(project, cluster):
     before = set(cluster.leftovers())
     yield project
     assert set(cluster.leftovers()) <= before
+
+
+@pytest.fixture
+def gateway(ascend, cluster):
+    """The project's way to the cluster leads through it."""
+    with Gateway(cluster) as started:
+        kubeconfig = ascend.write("../through-the-gateway.json", started.kubeconfig())
+        ascend.env |= {"KUBECONFIG": str(kubeconfig), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+        yield started

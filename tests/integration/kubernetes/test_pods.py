@@ -93,6 +93,7 @@ def test_each_pod_that_cannot_start_says_why(ascend, cluster):
         "huge": {"pod": in_worker(resources={"requests": {"cpu": 4000}}), "busy_timeout": 7},
         "wide": {"width": 8},
         "quota": {"width": 4},
+        "memory": {"pod": in_worker(resources={"limits": {"hugepages-2Mi": "64Gi", "memory": "1Gi"}})},
         "unknown": {"resource": "huawei.com/Ascend310P"},
         "forbidden": {"namespace": "default"},
     }
@@ -103,7 +104,7 @@ def test_each_pod_that_cannot_start_says_why(ascend, cluster):
         "matrix": {"include": [{"suite": name, "runner": name} for name in runners]},
     }
     ascend.write("accelci.yaml", yaml.safe_dump(workflow))
-    quota = {"hard": {f"requests.{cluster.resource}": "2"}}
+    quota = {"hard": {f"requests.{cluster.resource}": "2", "requests.hugepages-2Mi": "900Mi"}}
     with cluster.holding({"kind": "ResourceQuota", "metadata": {"name": "cards"}, "spec": quota}):
         wait_until(lambda: cluster.get("resourcequotas/cards")["status"].get("used"))
         run = ascend.accelci("run").expect(3)
@@ -114,6 +115,7 @@ def test_each_pod_that_cannot_start_says_why(ascend, cluster):
         "huge": "busy_timeout of 7 s: Unschedulable: 0/1 nodes are available: 1 Insufficient cpu",
         "wide": f"no node has 8 of {cluster.resource}: the largest has 4",
         "quota": "the namespace accelci has exceeded quota: cards",
+        "memory": "no such pod is allowed",
         "unknown": "no node of the cluster offers huawei.com/Ascend310P",
         "forbidden": 'cannot create resource "jobs"',
     }.items():

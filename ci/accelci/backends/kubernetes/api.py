@@ -2,27 +2,30 @@
 
 import contextlib
 import json
-import os
-from pathlib import Path
-from typing import Any
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent import futures
+from functools import partial
+from typing import Any, TypeVar
 
 import urllib3
 import websocket
-import yaml
-from kubernetes.client.api_client import ApiClient
-from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
-from kubernetes.config import incluster_config, kube_config
-from kubernetes.config.config_exception import ConfigException
 from kubernetes.stream import ws_client
 
 from accelci.agent.wire import SILENCE_SECONDS
+from accelci.backends.kubernetes.login import Login, log_in
 from accelci.errors import MachineError
 
 Object = dict[str, Any]
+_T = TypeVar("_T")
 
-_TIMEOUTS = (5.0, 15.0)  # to connect, and for an answer
-_OWN_NAMESPACE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+CUT_OFF_SECONDS = 30.0  # for so long a request is repeated
+_TIMEOUTS = (5.0, 15.0)  # to connect, and for each part of an answer
+_REQUEST_SECONDS = 30.0  # for all of one, with the name's lookup and a credential plugin
+_LOGIN_SECONDS = 120.0  # a plugin may wait for its user
+_AGAIN_SECONDS = 0.5
 
 
 class Refused(MachineError):
@@ -32,73 +35,121 @@ class Refused(MachineError):
         hint = " Does accelci have the role of docs/kubernetes.md?" if " cannot " in why and status == 403 else ""
         super().__init__(f"the cluster refuses to {doing}: {why.rstrip('.')}.{hint}")
         self.status, self.why = status, why
+        self.already_exists = status == 409 and "already exists" in why
 
 
 class Unreachable(MachineError):
     """It may well answer the next time."""
 
+    def __init__(self, words: str, retry_after: float = _AGAIN_SECONDS) -> None:
+        super().__init__(words)
+        self.retry_after = retry_after
 
-def _log_in(configuration: Configuration) -> str:
-    """As kubectl does. Returns the namespace that goes with the credentials."""
-    files = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
-    try:
-        if any(map(os.path.exists, files.split(os.pathsep))):
-            kube_config.load_kube_config(files, client_configuration=configuration, persist_config=False)
-            return str(kube_config.list_kube_config_contexts(files)[1]["context"].get("namespace") or "default")
-        if "KUBERNETES_SERVICE_HOST" in os.environ:
-            incluster_config.load_incluster_config(configuration)
-            return _OWN_NAMESPACE.read_text().strip()
-    except (ConfigException, OSError, yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError) as error:
-        # A parser's message quotes the file, which holds credentials.
-        why = error if isinstance(error, ConfigException | OSError) else "it is not a kubeconfig"
-        raise MachineError(f"cannot log in to the cluster with {files} or a service account: {why}") from None
-    raise MachineError(f"there is no kubeconfig at {files}, and this is not a pod. Set KUBECONFIG.")
+
+def patiently(request: Callable[[], _T], pause: Callable[[float], None] = time.sleep) -> _T:
+    """Repeats it while the cluster does not answer. One whose answer was lost may still have taken effect."""
+    deadline = time.monotonic() + CUT_OFF_SECONDS
+    while True:
+        try:
+            return request()
+        except Unreachable as trouble:
+            if time.monotonic() + trouble.retry_after > deadline:
+                raise
+            pause(trouble.retry_after)
+
+
+def _within(seconds: float, work: Callable[[], _T]) -> _T:
+    """Raises futures.TimeoutError. The client puts no limit on a credential plugin, or on an answer that trickles."""
+    outcome: futures.Future[_T] = futures.Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result(seconds)
+
+
+def _message_in(body: bytes | None, status: int) -> str:
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        return str(json.loads(body or b"")["message"])
+    return f"status {status}"
 
 
 class Api:
     """Used from any thread. Paths are relative to the namespace, unless they start with a slash."""
 
-    def __init__(self, namespace: str | None) -> None:
-        self._configuration = Configuration(retries=0)
-        self._configuration.connection_pool_maxsize = 64
-        default = _log_in(self._configuration)
-        self.namespace = namespace or default
-        self._client = ApiClient(self._configuration)
+    def __init__(self, namespace: str | None, files: str | None = None, context: str | None = None) -> None:
+        try:
+            self.login = _within(_LOGIN_SECONDS, partial(log_in, files, context))
+        except futures.TimeoutError:
+            raise MachineError(f"the kubeconfig's credential plugin gave no answer in {_LOGIN_SECONDS:g} s") from None
+        self.namespace = namespace or self.login.namespace
+        self._authorizing = threading.Lock()
         websocket.setdefaulttimeout(SILENCE_SECONDS)
 
-    def _request(self, method: str, path: str, query: list[tuple[str, str]], body: Object | None = None) -> Any:
+    def _request(self, login: Login, method: str, path: str, query: list[tuple[str, str]], body: Object | None) -> Any:
         group = "apis/batch/v1" if path.startswith("jobs") else "api/v1"
-        return self._client.param_serialize(
-            method,
-            path if path.startswith("/") else f"/{group}/namespaces/{self.namespace}/{path}",
-            query_params=query,
-            header_params={"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"},
-            body=body,
-            auth_settings=["BearerToken"],
-        )
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        if not self._authorizing.acquire(timeout=_REQUEST_SECONDS):  # so a plugin that hangs is started only once
+            raise futures.TimeoutError
+        try:
+            _, url, headers, serialized, _ = login.client.param_serialize(
+                method,
+                path if path.startswith("/") else f"/{group}/namespaces/{self.namespace}/{path}",
+                query_params=query,
+                header_params={"Content-Type": kind},
+                body=body,
+                auth_settings=["BearerToken"],
+            )
+        finally:
+            self._authorizing.release()
+        return url, {name: value.strip() for name, value in headers.items()}, serialized  # a tokenFile ends its line
 
-    def _unreachable(self, why: object) -> Unreachable:
-        return Unreachable(f"the cluster at {self._configuration.host} does not answer: {why}")
+    def _unreachable(self, why: object, headers: Mapping[str, str] | None = None) -> Unreachable:
+        words = f"the cluster at {self.login.client.configuration.host} does not answer: {why}"
+        asked = (headers or {}).get("retry-after", "")
+        return Unreachable(words, max(_AGAIN_SECONDS, min(float(asked), CUT_OFF_SECONDS) if asked.isdecimal() else 0))
+
+    def _send(self, request: Callable[[Login], _T]) -> _T:
+        """A token or a certificate may have been renewed in its file, which the client reads only once."""
+
+        def with_current_credentials() -> _T:
+            login = self.login
+            try:
+                return request(login)
+            except Refused as refusal:
+                if refusal.status != 401:
+                    raise
+            self.login = log_in(login.files, login.context)
+            return request(self.login)
+
+        try:
+            return _within(_REQUEST_SECONDS, with_current_credentials)
+        except futures.TimeoutError as error:
+            raise self._unreachable(str(error) or f"a request has taken over {_REQUEST_SECONDS:g} s") from None
+        except (urllib3.exceptions.HTTPError, websocket.WebSocketException, ApiException, OSError) as error:
+            raise self._unreachable(getattr(error, "reason", error)) from None
 
     def call(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
         """Raises Refused or Unreachable."""
-        try:
-            _, url, headers, body, _ = self._request(method, path, [*query.items()], body)
-            reply = self._client.call_api(method, url, headers, body, _request_timeout=_TIMEOUTS)
+
+        def request(login: Login) -> Object:
+            url, headers, serialized = self._request(login, method, path, [*query.items()], body)
+            reply = login.client.call_api(method, url, headers, serialized, _request_timeout=_TIMEOUTS)
             data = reply.read()
-        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
-            raise self._unreachable(getattr(error, "reason", error)) from None
-        answer: Object = {}
-        with contextlib.suppress(ValueError, TypeError):
-            answer = dict(json.loads(data))
-        if reply.status < 300 and answer:
-            return answer
-        why = str(answer.get("message") or f"status {reply.status}")
-        if reply.status == 429 or not 400 <= reply.status < 500:
-            raise self._unreachable(why)
-        raise Refused(
-            f"{'create' if method == 'POST' else method.lower()} {path.split('/api/v1/')[-1]}", reply.status, why
-        )
+            with contextlib.suppress(ValueError, TypeError):
+                if reply.status < 300 and (answer := dict(json.loads(data))):
+                    return answer
+            why = _message_in(data, reply.status)
+            if reply.status == 429 or not 400 <= reply.status < 500:
+                raise self._unreachable(why, reply.headers)
+            doing = f"{'create' if method == 'POST' else method.lower()} {path.split('/api/v1/')[-1]}"
+            raise Refused(doing, reply.status, why)
+
+        return self._send(request)
 
     def find(self, path: str) -> Object | None:
         try:
@@ -110,16 +161,19 @@ class Api:
 
     def execute(self, pod: str, container: str, argv: list[str]) -> websocket.WebSocket:
         query = [("container", container), *((stream, "true") for stream in ("stdin", "stdout", "stderr"))]
-        _, url, headers, *_ = self._request("GET", f"pods/{pod}/exec", query + [("command", word) for word in argv])
-        try:
-            socket: websocket.WebSocket = ws_client.create_websocket(
-                self._configuration, ws_client.get_websocket_url(url), headers
-            )
-        except websocket.WebSocketBadStatusException as error:
-            why = (error.resp_body or b"").decode(errors="replace")
-            with contextlib.suppress(ValueError, TypeError, KeyError):
-                why = json.loads(why)["message"]
-            raise Refused(f"start the agent in {pod}", error.status_code, why) from None
-        except (websocket.WebSocketException, OSError) as error:
-            raise self._unreachable(error) from None
-        return socket
+        query += [("command", word) for word in argv]
+
+        def request(login: Login) -> websocket.WebSocket:
+            url, headers, _ = self._request(login, "GET", f"pods/{pod}/exec", query, None)
+            try:
+                socket: websocket.WebSocket = ws_client.create_websocket(
+                    login.client.configuration, ws_client.get_websocket_url(url), headers
+                )
+            except websocket.WebSocketBadStatusException as error:
+                why = _message_in(error.resp_body, error.status_code)
+                if error.status_code == 429:
+                    raise self._unreachable(why, error.resp_headers) from None
+                raise Refused(f"start the agent in {pod}", error.status_code, why) from None
+            return socket
+
+        return self._send(request)

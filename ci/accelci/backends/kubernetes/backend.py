@@ -4,6 +4,8 @@ import contextlib
 import json
 import re
 import threading
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,9 +15,10 @@ from accelci.backends import source as source_tree
 from accelci.backends.base import BackendContext, Task, WorkspaceSpec, digest_of, placed
 from accelci.backends.environments.builder import FolderStore, Record, obtain, set_up
 from accelci.backends.environments.recipe import Recipe
-from accelci.backends.kubernetes.api import Api, Object, Refused
+from accelci.backends.kubernetes.api import Api, Object, Refused, patiently
 from accelci.backends.kubernetes.launcher import BUNDLE, CACHE, VENV, Layer, PodFiles, PodLauncher, layer_of
 from accelci.backends.kubernetes.manifest import KEPT, OURS, merged, runners_pod, suites_pod
+from accelci.backends.kubernetes.owner import StartGuard
 from accelci.backends.kubernetes.pods import Pods
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
@@ -42,13 +45,13 @@ class Node:
     architecture: str | None
 
 
-def nodes_for(api: Api, pod: Object, resource: str | None) -> list[Node]:
+def nodes_for(api: Api, pod: Object, resource: str | None, pause: Callable[[float], None] = time.sleep) -> list[Node]:
     """Those that have any, the largest first. One that is down or cordoned counts, as a sick card does on a host."""
     selector = ",".join(f"{label}={value}" for label, value in pod["spec"].get("nodeSelector", {}).items())
-    found = api.call("GET", "/api/v1/nodes", labelSelector=selector, resourceVersion="0")["items"]
+    found = patiently(partial(api.call, "GET", "/api/v1/nodes", labelSelector=selector, resourceVersion="0"), pause)
     nodes = [
         Node(node["metadata"]["name"], _count(node, resource), node["metadata"].get("labels", {}).get(_ARCHITECTURE))
-        for node in found
+        for node in found["items"]
     ]
     return sorted((node for node in nodes if node.cards), key=lambda node: (-node.cards, node.name))
 
@@ -111,28 +114,39 @@ def _make_layer(plain: PodLauncher, task: Task, folder: Path, recipe: Recipe) ->
 class KubernetesBackend:
     """Owns one runner's connection to its cluster, and what it knows of the nodes."""
 
-    def __init__(self, name: str, runner: Runner, run_tag: str, context: BackendContext) -> None:
+    def __init__(
+        self, name: str, runner: Runner, run_tag: str, context: BackendContext, start_guard: StartGuard
+    ) -> None:
         """Raises UsageError where the runner's words about the pod are wrong."""
-        self._runner, self._context = runner, context
+        self._runner, self._context, self._start_guard = runner, context, start_guard
         self._pod = runners_pod(name, runner, run_tag)
         self._lock = threading.Lock()
         self._pods: Pods | None = None
+        self._failed: tuple[float, MachineError] | None = None  # when the last try to connect did, and how
         self.nodes: list[Node] = []  # none where they cannot be listed, or where the cluster adds them on demand
 
-    def connect(self) -> Pods:
-        runner = self._runner
+    def connect(self, task: Task) -> Pods:
+        """Cells that wait for one try share its failure, or each would wait as long again."""
+        runner, asked = self._runner, time.monotonic()
         with self._lock:
             if self._pods is None:
-                api = Api(runner.namespace)
-                self.nodes = self._survey(api)
-                self._pods = Pods(api, self._pod, runner.max_pods, runner.busy_timeout)
+                task.pause(0)
+                if self._failed and self._failed[0] > asked:
+                    raise self._failed[1]
+                try:
+                    api = Api(runner.namespace)
+                    self.nodes = self._survey(api, task)
+                except MachineError as error:
+                    self._failed = time.monotonic(), error
+                    raise
+                self._pods = Pods(api, self._pod, runner.max_pods, runner.busy_timeout, self._start_guard)
             return self._pods
 
-    def _survey(self, api: Api) -> list[Node]:
+    def _survey(self, api: Api, task: Task) -> list[Node]:
         runner = self._runner
         stated, key = runner.width or runner.devices, "width" if runner.resource else "devices"
         try:
-            nodes = nodes_for(api, self._pod, runner.resource)
+            nodes = nodes_for(api, self._pod, runner.resource, task.pause)
         except Refused as refusal:
             if refusal.status != 403:
                 raise
@@ -146,7 +160,7 @@ class KubernetesBackend:
         return nodes
 
     def prepare(self, name: str, suite: Suite, task: Task, spec: WorkspaceSpec) -> PodLauncher:
-        runner, context, pods = self._runner, self._context, self.connect()
+        runner, context, pods = self._runner, self._context, self.connect(task)
         tops = source_tree.tops_of(suite.source, suite.root)
         manifest = suites_pod(_near(self._pod, self.nodes), tops, runner.cache_volume, context.key(suite.source))
         launcher = PodLauncher(

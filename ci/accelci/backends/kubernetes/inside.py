@@ -11,6 +11,7 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 import sys
 import tarfile
 import time
@@ -71,6 +72,39 @@ def make_caches(places: dict[str, str | None]) -> None:
             os.makedirs(kept, exist_ok=True)
             os.rmdir(place)
             os.symlink(kept, place)
+
+
+def prepare(caches: dict[str, str | None], tops: list[str], config_home: str, variables: dict[str, str]) -> None:
+    """Prints `config_home` if the tests must have that as their XDG_CONFIG_HOME."""
+    make_caches(caches)
+    env = {**os.environ, **variables}
+    if os.getuid() and any(_git_refuses(top, env) for top in tops):
+        _trust(tops, env.get("XDG_CONFIG_HOME") or f"{env.get('HOME', '')}/.config", config_home)
+        print(config_home)
+
+
+def _git_refuses(top: str, env: dict[str, str]) -> bool:
+    """Before 2.38, git takes `safe.directory` only from the system's and the user's files."""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        return (
+            b"safe.directory"
+            in subprocess.run(["git", "rev-parse"], cwd=top, env=env, capture_output=True, timeout=30).stderr
+        )
+    return False
+
+
+def _trust(tops: list[str], theirs: str, ours: str) -> None:
+    """The user's home may be read-only, or a mount that we must not change. So `ours` links to all in `theirs`."""
+    _remove(ours)
+    os.makedirs(f"{ours}/git")
+    for folder in ("", "git/"):
+        with contextlib.suppress(OSError):
+            for name in {folder + name for name in os.listdir(f"{theirs}/{folder}")} - {"git", "git/config"}:
+                os.symlink(f"{theirs}/{name}", f"{ours}/{name}")
+    included = [("include.path", f"{theirs}/git/config")] if os.access(f"{theirs}/git/config", os.R_OK) else []
+    with open(f"{ours}/git/config", "wb") as file:
+        for key, value in [*included, *(("safe.directory", top) for top in tops)]:
+            file.write(os.fsencode("[{}]\n{} = {}\n".format(*key.split("."), json.dumps(value, ensure_ascii=False))))
 
 
 def turn_into_links(folder: str, links: dict[str, str]) -> None:

@@ -5,6 +5,7 @@ Pods share no folder, so files pass between them in layers: archives that wait w
 
 import contextlib
 import json
+import os
 import select
 import shutil
 import tarfile
@@ -13,6 +14,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -22,7 +24,7 @@ from accelci.backends import network
 from accelci.backends import source as source_tree
 from accelci.backends.base import CACHE_VARIABLE, Launch, Launcher, Task, Wait
 from accelci.backends.environments.builder import EnvironmentBuilder, on_path
-from accelci.backends.kubernetes.api import Object
+from accelci.backends.kubernetes.api import Object, patiently
 from accelci.backends.kubernetes.manifest import CONTAINER, OURS, workers_pod
 from accelci.backends.kubernetes.pods import Pods, container_of, fate_of
 from accelci.backends.local import wait_for
@@ -39,6 +41,7 @@ BUNDLE, VENV, CACHE = (OURS / name for name in ("ca-bundle.pem", "venv", "cache"
 
 # The volume that holds the source belongs to root, whoever runs the tests.
 _TRUST_SOURCE = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
+CONFIG_HOME = OURS / "config"
 
 
 def _path_of(file: IO[bytes]) -> Path:
@@ -86,14 +89,15 @@ class PodFiles:
     def _scratch(self, name: str) -> Path:
         return Path(self.agent.folder, name)
 
-    def call(self, function: str, *arguments: object) -> None:
-        """A function of `inside`."""
+    def call(self, function: str, *arguments: object) -> bytes:
+        """A function of `inside`. Returns what it has printed."""
         program, request = Path(__file__).with_name("inside.py").read_text(), [function, *arguments]
         argv = [self.python, "-I", "-S", "-c", program, json.dumps(request, default=str)]
         self.agent.spawn(argv, cwd="/", env=self.agent.environ)
         ending = Ending(exit=self.agent.await_exit()[0], seconds=0)
         if not ending.clean:
             raise MachineError(ending.in_words("copying files in a pod"))
+        return ending.exit.output
 
     def add(self, layers: Sequence[Layer]) -> None:
         """Those that it lacks."""
@@ -105,6 +109,14 @@ class PodFiles:
                     self.agent.put(layer.path, self._scratch("layer"))
                     self.call("take", self._scratch("layer"), layer.kept)
             self._has.add(layer)
+
+    def prepare(
+        self, caches: Mapping[str, Path | None], tops: Sequence[Path], env: Mapping[str, str]
+    ) -> dict[str, str]:
+        """For a worker whose tests have `env`. Returns the variables that they need besides."""
+        names = [name for name in env if name in ("HOME", "PATH", "XDG_CONFIG_HOME") or name in _TRUST_SOURCE]
+        said = self.call("prepare", caches, tops, CONFIG_HOME, {name: env[name] for name in names})
+        return {"XDG_CONFIG_HOME": str(CONFIG_HOME)} if os.fsencode(CONFIG_HOME) in said else {}
 
     def mark(self, tops: Sequence[Path | str], but: Sequence[Path | str] = ()) -> None:
         self.call("mark", self._scratch("marks"), tops, but)
@@ -144,7 +156,7 @@ class PodFiles:
 class PodChannel:
     """Owns a running pod, and the stream of the agent in it."""
 
-    def __init__(self, pods: Pods, pod: Object, python: str) -> None:
+    def __init__(self, pods: Pods, pod: Object, python: str, wait: Wait) -> None:
         self.name: str = pod["metadata"]["name"]
         self.node: str = pod["spec"]["nodeName"]
         self.image: str = container_of(pod).get("imageID", "")
@@ -152,8 +164,10 @@ class PodChannel:
         self._pods, self._pod, self._containers = pods, pod, pod["spec"]["containers"]
         self._errors = self._status = b""
         try:
-            self._stream = pods.api.execute(self.name, CONTAINER, [python, *AGENT_ARGUMENTS])
-        except MachineError:
+            self._stream = patiently(
+                partial(pods.api.execute, self.name, CONTAINER, [python, *AGENT_ARGUMENTS]), wait.pause
+            )
+        except BaseException:
             pods.end(self.name)
             raise
 
@@ -228,7 +242,8 @@ class PodLauncher(Launcher):
         """A pod with cards gets the vendor's variables from the device plugin. One without must not see any."""
         env = {} if launch.limits else dict(hiding_variables())
         manifest = workers_pod(self.manifest, launch.tag, launch.limits, env | {LEASE_VARIABLE: launch.tag})
-        return PodChannel(self.pods, self.pods.start(manifest, launch.locks, launch.wait), self.runner.python)
+        pod = self.pods.start(manifest, launch.locks, launch.wait)
+        return PodChannel(self.pods, pod, self.runner.python, launch.wait)
 
     @contextlib.contextmanager
     def builder(self, task: Task) -> Iterator[tuple[EnvironmentBuilder, PodChannel]]:

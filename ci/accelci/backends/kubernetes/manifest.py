@@ -138,5 +138,15 @@ def workers_pod(pod: Object, tag: str, limits: Mapping[str, str], env: Mapping[s
     return merged(pod, {"apiVersion": "v1", "kind": "Pod"} | own)
 
 
+def restricted(pod: Object) -> Object:
+    """With what Pod Security's `restricted` level demands, unless the runner has set it. That costs tests `sudo`."""
+    of_pod = {"securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}}
+    of_each = {"securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}}
+    spec = merged(of_pod, pod["spec"])
+    for key in spec.keys() & {"containers", "initContainers"}:
+        spec[key] = [merged(of_each, container) for container in spec[key]]
+    return pod | {"spec": spec}
+
+
 def _variables(env: Mapping[str, str]) -> list[Object]:
     return [{"name": name, "value": value.replace("$", "$$")} for name, value in env.items()]

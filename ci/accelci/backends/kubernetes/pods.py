@@ -7,75 +7,22 @@ import time
 from collections.abc import Collection
 from functools import partial
 
+from kubernetes.utils.quantity import parse_quantity
+
 from accelci.backends.base import Wait
-from accelci.backends.kubernetes.api import Api, Object, Refused, Unreachable
+from accelci.backends.kubernetes.api import CUT_OFF_SECONDS, Api, Object, Refused, Unreachable
 from accelci.backends.kubernetes.locks import ClusterLocks
-from accelci.backends.kubernetes.manifest import CONTAINER
+from accelci.backends.kubernetes.manifest import CONTAINER, restricted
+from accelci.backends.kubernetes.owner import OwnerJob, StartGuard
 from accelci.errors import MachineError, Unplaceable
 
-_LIFE_SECONDS, _RENEW_SECONDS = 20, 3  # an agent bears silence no longer
 OUT_OF_MEMORY = "was killed by the out-of-memory killer"
 
 _QUIET_SECONDS = 5.0  # the cards of a pod that has just ended take a moment to come free
-_CUT_OFF_SECONDS = 30.0
 _ENDING_SECONDS = 15.0
 _PERMANENT = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 _NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")  # another try, or another node, may do better
 _QUOTA = re.compile(r"exceeded quota: .*requested: (\S+), used: \S+, limited: (\S+)")
-
-
-class OwnerJob:
-    """The owner of a run's pods: a Job that starts nothing, and expires unless it is renewed.
-
-    The cluster's own controllers then delete it, and with it the pods. So none outlives a run, however that ended.
-    """
-
-    def __init__(self, api: Api, template: Object) -> None:
-        """`template` is a pod's. It is never used, but the cluster's policies look at it."""
-        self._api, self._template = api, template
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
-        self._owner: Object | None = None
-        self._expires = 0.0
-
-    def reference(self, name: str) -> Object:
-        """For a pod's `ownerReferences`. Makes a Job of this name, unless there is a live one."""
-        with self._lock:
-            if self._closed.is_set():
-                raise MachineError("the run has ended")
-            if self._owner is None or time.monotonic() > self._expires:
-                spec = {"parallelism": 0, "activeDeadlineSeconds": _LIFE_SECONDS, "ttlSecondsAfterFinished": 0}
-                metadata = {"name": name, "labels": self._template["metadata"]["labels"]}
-                kind, began = {"apiVersion": "batch/v1", "kind": "Job"}, time.monotonic()
-                job = kind | {"metadata": metadata, "spec": spec | {"template": self._template}}
-                uid = self._api.call("POST", "jobs", job)["metadata"]["uid"]
-                self._extend(name, began)  # a role that forbids this must show now, and not as lost pods
-                self._owner = kind | {"name": name, "uid": uid}
-                threading.Thread(target=self._renew, args=[name, began], daemon=True).start()
-            return self._owner
-
-    def _extend(self, name: str, began: float) -> None:
-        now = time.monotonic()
-        job = self._api.call(
-            "PATCH", f"jobs/{name}", {"spec": {"activeDeadlineSeconds": int(now - began) + _LIFE_SECONDS}}
-        )
-        if not job.get("status", {}).get("conditions"):  # or it expired while we were cut off
-            self._expires = now + _LIFE_SECONDS
-
-    def _renew(self, name: str, began: float) -> None:
-        with contextlib.suppress(Refused):  # it is gone
-            while not self._closed.wait(_RENEW_SECONDS):
-                with contextlib.suppress(Unreachable):
-                    self._extend(name, began)
-        with self._lock:
-            if self._owner and self._owner["name"] == name and not self._closed.is_set():
-                self._owner = None
-
-    def close(self) -> None:
-        with self._lock, contextlib.suppress(MachineError):
-            self._closed.set()
-            if self._owner:
-                self._api.call("DELETE", f"jobs/{self._owner['name']}", propagationPolicy="Background")
 
 
 def container_of(pod: Object) -> Object:
@@ -107,21 +54,31 @@ def _words(state: Object) -> str:
 def _never_fits(refusal: str) -> bool:
     """Whether the pod alone is over the quota."""
     found = _QUOTA.search(refusal)
-    asked, limits = (
-        dict(re.findall(r"([^,=]+)=(\d+)(?=,|$)", part)) for part in (found.groups() if found else ("", ""))
-    )
-    return any(int(asked[name]) > int(limits[name]) for name in asked.keys() & limits.keys())
+    asked, limits = (dict(re.findall(r"([^,=]+)=([^,]+)", part)) for part in (found.groups() if found else ("", "")))
+    with contextlib.suppress(ValueError):
+        return any(parse_quantity(asked[name]) > parse_quantity(limits[name]) for name in asked.keys() & limits.keys())
+    return False
+
+
+def _remedy_for(words: str) -> str:
+    """For what Pod Security refuses, in the cluster's own words."""
+    if "PodSecurity" in words and ("hostPath" in words or "restricted volume types" in words):
+        return " This namespace allows no `mounts`. Mount a claim through the runner's `pod`: see docs/kubernetes.md."
+    if "runAsNonRoot" in words or "runAsUser=0" in words:
+        return " Set the runner's `user` to a number other than 0, such as 1000."
+    return ""
 
 
 class Pods:
     """Owns the pods of one runner in a run, and holds their number to `max_pods`."""
 
-    def __init__(self, api: Api, template: Object, most: int, patience: float) -> None:
+    def __init__(self, api: Api, template: Object, most: int, patience: float, start_guard: StartGuard) -> None:
         self.api = api
-        self._owner = OwnerJob(api, template)
+        self._owner = OwnerJob(api, template, start_guard)
         self._locks = ClusterLocks(api, template)
         self._room = threading.BoundedSemaphore(most)
         self._patience = patience
+        self._restricted = False  # whether the namespace has asked for Pod Security's `restricted` level
         self._working: set[str] = set()
         self._ending: list[threading.Thread] = []
 
@@ -146,7 +103,8 @@ class Pods:
 
     def take_locks(self, pod: Object, locks: Collection[str]) -> bool:
         name = pod["metadata"]["name"]
-        taken = all(self._locks.take(lock, name, self._owner.reference(name)) for lock in sorted(locks))
+        owner = partial(self._owner.reference, name)
+        taken = all(self._locks.take(lock, name, owner) for lock in sorted(locks))
         self._locks.tie_to(pod)
         return taken
 
@@ -171,9 +129,10 @@ class Pods:
                 if why and waited > _QUIET_SECONDS:
                     wait.tell(why)
             except Unreachable as trouble:
-                if time.monotonic() - answered > _CUT_OFF_SECONDS:
+                if time.monotonic() - answered > CUT_OFF_SECONDS:
                     raise
                 why = str(trouble)
+                wait.pause(trouble.retry_after)
             if self._working and not wait.for_controller:
                 since = time.monotonic()  # it may be waiting for what our own pods hold
             patience = self._patience if placed else min(self._patience, wait.for_node or self._patience)
@@ -184,18 +143,23 @@ class Pods:
 
     def _create(self, manifest: Object) -> str | None:
         """Returns why it must wait."""
+        was_restricted = self._restricted
         try:
             owners = [self._owner.reference(manifest["metadata"]["name"])]
-            self.api.call("POST", "pods", manifest | {"metadata": manifest["metadata"] | {"ownerReferences": owners}})
+            pod = restricted(manifest) if was_restricted else manifest
+            self.api.call("POST", "pods", pod | {"metadata": pod["metadata"] | {"ownerReferences": owners}})
         except Refused as refusal:
+            if 'violates PodSecurity "restricted' in refusal.why and not was_restricted:
+                self._restricted = True
+                return self._create(manifest)
             if "exceeded quota" in refusal.why:
                 why = f"the namespace {self.api.namespace} has {refusal.why.partition('forbidden: ')[2]}"
                 if _never_fits(refusal.why):
                     raise Unplaceable(f"no such pod is allowed: {why}") from None
                 return why
             if refusal.status != 409:
-                raise Unplaceable(str(refusal)) from None
-            if "already exists" not in refusal.why:  # else it was made, and only the answer was lost
+                raise Unplaceable(f"{refusal}{_remedy_for(refusal.why)}") from None
+            if not refusal.already_exists:  # else it was made, and only the answer was lost
                 return refusal.why
         return None
 
@@ -204,7 +168,8 @@ class Pods:
         if waiting.get("reason") in (*_PERMANENT, *_NOT_PULLED):
             image = pod["spec"]["containers"][0]["image"]
             what = f"the image {image} cannot be pulled" if "Image" in waiting["reason"] else "the pod cannot start"
-            raise (Unplaceable if waiting["reason"] in _PERMANENT else MachineError)(f"{what}: {_words(waiting)}")
+            words = f"{what}: {_words(waiting)}.{_remedy_for(_words(waiting))}".removesuffix(".")
+            raise (Unplaceable if waiting["reason"] in _PERMANENT else MachineError)(words)
         for condition in pod["status"].get("conditions", ()):
             if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
                 return _words(condition).partition(" preemption:")[0]
@@ -225,11 +190,13 @@ class Pods:
 
     def _delete(self, name: str) -> None:
         deadline = time.monotonic() + _ENDING_SECONDS
-        with contextlib.suppress(Refused):  # as when it is gone
+        with contextlib.suppress(MachineError):  # as when it is gone. Otherwise it goes with its owner
             while time.monotonic() < deadline:
-                with contextlib.suppress(Unreachable):
+                try:
                     self.api.call("DELETE", f"pods/{name}")
-                time.sleep(0.25)
+                    time.sleep(0.25)
+                except Unreachable as trouble:
+                    time.sleep(min(trouble.retry_after, _ENDING_SECONDS))
         self._locks.give_back(name)
         self._room.release()
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 from accelci.backends.base import BackendContext, Launch, Task, Wait
 from accelci.backends.kubernetes.backend import KubernetesBackend, card_ids
-from accelci.backends.kubernetes.launcher import PodChannel, PodFiles, PodLauncher
+from accelci.backends.kubernetes.launcher import CONFIG_HOME, PodChannel, PodFiles, PodLauncher
 from accelci.backends.kubernetes.manifest import OURS
 from accelci.backends.kubernetes.pods import OUT_OF_MEMORY
 from accelci.backends.source import tops_of
 from accelci.causes import Why
+from accelci.cleanup.exit_guard import ExitGuard
 from accelci.config.hami import ChipSpec
 from accelci.config.settings import Runner, Suite
 from accelci.dispatch.jobs import Build, DeliverArtifacts, FetchArtifacts, Step
@@ -26,7 +27,7 @@ from accelci.plan.cells import Cell
 from accelci.protocol.client import AgentClient, Stopped
 from accelci.scheduler.resources import device_name, static_slice_name
 from accelci.scheduler.shapes import Reach
-from accelci.suites.base import Order
+from accelci.suites.base import LeaseContext, Order, Recorder
 from accelci.vendors.requirements import hami_requests, requirements_of, spec_for, unmet_by_device
 from accelci.vendors.topology import REFUSED, Topology
 
@@ -57,6 +58,7 @@ class PodLease(Lease):
             count = pod.granted(runner.resource) or len(names)
             self.names = [device_name(runner.vendor, n) for n in range(count)]
             self.devices = [replace(self.devices[0], id=n) for n in card_ids(agent, runner.vendor, count)]
+        self._for_git: dict[str, str] = {}
         files = PodFiles(agent, runner.python)
         self._transfer = self.files = PodFileTransfer(target.launcher, target.cell.suite, files)
 
@@ -90,8 +92,12 @@ class PodLease(Lease):
         return lease
 
     def start_agent(self, stop: threading.Event) -> AgentClient:
-        self._transfer.copy_in()
+        self._for_git = self._transfer.copy_in(self._agent.environ | self._user_variables())
         return self._agent
+
+    def bare_context(self, agent: AgentClient, record: Recorder) -> LeaseContext:
+        bare = super().bare_context(agent, record)
+        return replace(bare, env={**bare.env, **self._for_git})
 
     def point_at_cards(self, env: dict[str, str], agent: AgentClient, names: Sequence[str]) -> dict[str, str]:
         """The device plugin has set them for the pod."""
@@ -121,9 +127,11 @@ class PodFileTransfer:
         self._awaited = False  # whether other tests wait for those of this order
         self._artifacts: dict[str, list[int]] = {}
 
-    def copy_in(self) -> None:
-        self._files.add(self._launcher.layers)
-        self._files.call("make_caches", self._launcher.caches)
+    def copy_in(self, env: dict[str, str]) -> dict[str, str]:
+        """Returns the variables that tests with `env` need besides."""
+        launcher, tops = self._launcher, tops_of(self._suite.source, self._suite.root)
+        self._files.add(launcher.layers)
+        return self._files.prepare(launcher.caches, tops, env | launcher.environment(env))
 
     def before_step(self, step: Step[object]) -> None:
         outputs = self._launcher.outputs
@@ -159,7 +167,7 @@ class PodFileTransfer:
                 self._files.collect(self._suite.root, written, launcher.outputs)
 
     def _mark(self) -> None:
-        self._files.mark([*tops_of(self._suite.source, self._suite.root), OURS, *self._launcher.caches])
+        self._files.mark([*tops_of(self._suite.source, self._suite.root), OURS, *self._launcher.caches], [CONFIG_HOME])
 
     def _matching_artifacts(self) -> dict[str, list[int]]:
         return self._files.matching(self._suite.root, self._suite.artifacts) if self._suite.artifacts else {}
@@ -188,12 +196,12 @@ class KubernetesProvider(Provider):
         """`cell` is the runner's first. Raises UsageError."""
         self._run, self.name = run, f"the cluster of {cell.name}"
         context = BackendContext(run.run_folders, run.options.fork)
-        self._backend = KubernetesBackend(cell.info.runner, cell.runner, run.tags.run, context)
+        self._backend = KubernetesBackend(cell.info.runner, cell.runner, run.tags.run, context, ExitGuard)
 
     def prepare(self, cell: Cell, task: Task) -> ClusterTarget:
         runner, chip = cell.runner, _chip_of(cell.runner)
         self._run.post(HostSurveyed(host=self.name, cores=_CARDLESS_PODS))
-        self._backend.connect()
+        self._backend.connect(task)
         counts = [node.cards for node in self._backend.nodes]
         slots = runner.devices if isinstance(runner.devices, int) else None
         width = runner.width or slots or counts[0]
