@@ -63,8 +63,10 @@ class SshHost(Host):
 
     def _lose(self, why: str) -> HostLost:
         self._lost = self._lost or why
-        for each in (*self._connections, *self._relays):
-            each.close()
+        for connection in self._connections:
+            connection.close()
+        for relay in self._relays:
+            relay.close()
         return HostLost(self._lost)
 
     def give_up(self, why: str) -> HostLost:
