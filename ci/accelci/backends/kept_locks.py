@@ -30,7 +30,7 @@ class _KeptLocks:
             if len(self._handles) >= _BATCH:
                 # It ends when its input closes, so also when we are killed.
                 holder = subprocess.Popen(
-                    ["/bin/sh", "-c", "exec >/dev/null 2>&1; read -r _"],
+                    ["/bin/sh", "-c", "unset TMOUT; exec >/dev/null 2>&1; read -r _"],
                     stdin=subprocess.PIPE,
                     pass_fds=self._handles,
                     start_new_session=True,

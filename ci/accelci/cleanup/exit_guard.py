@@ -10,8 +10,9 @@ class ExitGuard:
 
     def __init__(self, module: str, *args: str, pass_fds: Sequence[int] = ()) -> None:
         name = f"accelci-{module.rpartition('.')[2]}"
+        wait = 'unset TMOUT; read -r dismissed || exec "$@"'  # in bash, TMOUT would end the wait
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", 'read -r dismissed || exec "$@"', name, sys.executable, "-m", module, *args],
+            ["/bin/sh", "-c", wait, name, sys.executable, "-m", module, *args],
             cwd="/",
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

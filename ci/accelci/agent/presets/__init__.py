@@ -7,7 +7,7 @@ import subprocess
 from typing import Iterator, Sequence
 
 # The shell expands the globs only as it exits: on a line, on the end of its input, or on the agent's SIGTERM.
-_SCRIPT = "IFS=; trap 'rm -rf -- $@' EXIT; trap exit HUP INT TERM; read -r _"
+_SCRIPT = "unset TMOUT; IFS=; trap 'rm -rf -- $@' EXIT; trap exit HUP INT TERM; read -r _"
 
 
 @contextlib.contextmanager
