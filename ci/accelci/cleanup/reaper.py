@@ -61,7 +61,7 @@ def guard_run(host: Host, run_tag: str, note: Message) -> ExitGuard:
     return ExitGuard(__name__, host.address, run_tag, json.dumps(note))
 
 
-def _reap_run(host: Host, run_tag: str, note: Message) -> None:
+def reap_run(host: Host, run_tag: str, note: Message) -> None:
     left = _end_all(host, run_tag, note, ours=True)
     for record in LockFolder(host).survey():
         if record.tag.startswith(run_tag) and not (left and record.tag == run_tag):
@@ -71,4 +71,4 @@ def _reap_run(host: Host, run_tag: str, note: Message) -> None:
 if __name__ == "__main__":
     time.sleep(_SETTLE_SECONDS)
     with contextlib.suppress(MachineError):
-        _reap_run(host_at(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3]))
+        reap_run(host_at(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3]))

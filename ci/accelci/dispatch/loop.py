@@ -1,6 +1,7 @@
 """The loop makes every decision of a run. It has no thread, no I/O and no clock of its own."""
 
 import logging
+import math
 import signal
 from collections.abc import Mapping, Sequence
 
@@ -22,6 +23,7 @@ _log = logging.getLogger(__name__)
 # Actions allows 7.5 s after a cancel. What has not ended by these times is left to the exit guard.
 _WORKERS_SECONDS = 4.5
 _CLOSING_SECONDS = 5.5
+_RETURN_SECONDS = 60.0  # for a lost host, where some work fits no other
 
 # These come with every test. They give the cells nothing to do, unless a test fails or the scheduler's queues change.
 _ROUTINE = (messages.Tick, messages.OrderRequested, messages.TestStarted, messages.TestFinished)
@@ -38,6 +40,7 @@ class Loop:
         self._run = RunState(plan, options, run_tag, clock)
         self._surveys = HostSurveys(self._run, hosts_of)
         self._cells: dict[str, CellRunner] = {}
+        self._hosts_of = hosts_of
         builds = Builds()
         for cell in plan.selected:
             self._cells[cell.name] = CellRunner(self._run, cell, hosts_of[cell.name], builds, self._cells.values())
@@ -54,6 +57,7 @@ class Loop:
             self._deliver(message)
             halted = self._check_limits()
             due = run.scheduler.changed or run.scheduler.look_again <= run.clock.time()
+            due |= isinstance(message, messages.Tick) and bool(run.away)
             if halted or due or run.failures > failures or not isinstance(message, _ROUTINE):
                 self._advance()
         elif isinstance(message, messages.ProvidersClosed) or self._cancelled_for(_CLOSING_SECONDS):
@@ -68,15 +72,16 @@ class Loop:
                     self._surveys.on_cards_sick(message)
                 self._cells[lease.cell].on_lease_message(message)
             case messages.CellPrepared(cell):
-                self._cells[cell].preparation.on_answer(message)
+                self._cells[cell].on_prepared(message)
             case messages.NeedsResolved(cell):
                 self._cells[cell].needs = message
             case messages.HostSurveyed():
                 self._surveys.on_survey(message)
-            case messages.HostLost(host, cause):
-                for runner in self._cells.values():
-                    runner.pool.lose_host(host, cause)
-                    runner.session.lose_host(host, cause)
+            case messages.HostLost():
+                self._lose_host(message)
+            case messages.HostReturned(host):
+                del self._run.away[host]
+                self._run.emit(events.Notice(level="info", text=f"{host} is back"))
             case messages.Reported(event):
                 self._run.emit(event)
             case messages.Noticed(level, what):
@@ -86,6 +91,16 @@ class Loop:
                 self._halt("machine", cause)
             case messages.Cancelled(number):
                 self._halt("cancelled", Why.CANCELLED(signal=signal.Signals(number).name))
+
+    def _lose_host(self, lost: messages.HostLost) -> None:
+        """A drained host is down on purpose, so it is waited for as its drain would be."""
+        run, host = self._run, lost.host
+        patience = math.inf if host in run.surveys and run.surveys[host].view.drained else _RETURN_SECONDS
+        run.away[host] = run.clock.monotonic() + patience if lost.may_return else -math.inf
+        for name, runner in self._cells.items():
+            if host in self._hosts_of[name]:
+                runner.pool.lose_host(host, lost.cause)
+                runner.session.lose_host(host, lost.cause)
 
     def _cancelled_for(self, seconds: float) -> bool:
         return self._cancel is not None and self._run.clock.monotonic() > self._cancel.at + seconds

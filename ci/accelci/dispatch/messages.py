@@ -121,10 +121,17 @@ class HostSurveyed(Message, kw_only=True, eq=True):
 
 
 class HostLost(Message):
-    """The run cannot use it again. This comes before the exits of the workers that failed with it."""
+    """Its targets and leases are gone. This comes before the exits of the workers that failed with it."""
 
     host: str
     cause: Cause
+    may_return: bool = False
+
+
+class HostReturned(Message):
+    """A lost host can be prepared again. It has none of the run's files."""
+
+    host: str
 
 
 # Messages about a cell.

@@ -29,6 +29,7 @@ class RunState:
         self.scheduler = Scheduler(run_tag, low_priority=options.low_priority)
         self.fault_budget = FaultBudget()
         self.surveys: dict[str, HostSurveyed] = {}  # the latest of each host
+        self.away: dict[str, float] = {}  # each lost host, and until when on the monotonic clock it is waited for
         self.failures = 0
         self.names_used = set(options.names_used)  # of the test names that the user gave
         self.tests_listed: set[str] = set()  # only where the user gave names

@@ -43,6 +43,7 @@ class Target:
     workspace: Path = Path("/")  # where that copy has the path `/`. The paths in `cell` lead there
     queued: bool = False  # a lease waits in the queue of another scheduler, which may take long
     widest_node: int | None = None  # where that is known to be narrower than the runner
+    may_return: bool = False  # its host may be lost, and come back with another copy of the source
 
 
 @dataclass(frozen=True)

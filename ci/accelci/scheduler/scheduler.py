@@ -346,6 +346,8 @@ class Scheduler:
             host = self._hosts[name]
             if shape.host not in (None, name) or not host.view.withheld.isdisjoint(shape.locks):
                 continue
+            if reach.only_steps and (shape.job == TESTS or shape.host is None):
+                continue
             usable = [device for device in reach.candidates(shape.width) if chip_of(device) not in host.view.withheld]
             others = [device for device in usable if (name, chip_of(device)) not in shape.avoid]
             if reach.choose(others, shape.width) is not None:

@@ -50,6 +50,7 @@ class Reach:
     devices: Sequence[str]
     topology: Topology = field(default_factory=Topology)
     singles: Sequence[str] | None = None  # where slices serve the tests of one device
+    only_steps: bool = False  # the host takes only the steps that name it
 
     def candidates(self, width: int) -> Sequence[str]:
         return self.singles if width == 1 and self.singles is not None else self.devices

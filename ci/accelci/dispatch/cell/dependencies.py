@@ -53,10 +53,20 @@ class HostAffinity:
             group.host = min(hosts, key=lambda host: (self._load[host] + len(group.tests)) / max(1, hosts[host]))
             self._load[group.host] += len(group.tests)
 
+    def is_tied(self, test: str, ended: Collection[str]) -> bool:
+        """Whether it needs what another test has made on its host."""
+        return test in self._groups and any(other in ended for other in self._groups[test].tests)
+
+    def lose_files(self, host: str, ended: Collection[str]) -> None:
+        """The host has a new copy of the source. The groups that had begun in the old one can run nowhere."""
+        for group in set(self._groups.values()):
+            if group.host == host and self.is_tied(group.tests[0], ended):
+                group.host = f"{host} before it was lost"
+
     def move(self, test: str, away_from: str, ended: Collection[str]) -> bool:
         """Whether its group now has another host. Once one of them has `ended`, what that made ties the rest."""
         group = self._groups[test]
-        if group.host == away_from and not any(other in ended for other in group.tests):
+        if group.host == away_from and not self.is_tied(test, ended):
             self._place(group)
         return group.host != away_from and group.host in self._hosts_for(self._entries[test].width)
 

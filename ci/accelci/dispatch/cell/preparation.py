@@ -1,7 +1,7 @@
 """A cell's first phase: a target on each of its hosts that is fit for it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from accelci import events
 from accelci.causes import Cause, Why
@@ -18,53 +18,73 @@ from accelci.vendors.requirements import requirements_of, unmet_by_versions
 _log = logging.getLogger(__name__)
 
 
+def lack_of_versions(
+    cell: Cell, hosts: Collection[str], targets: CellTargets, steps: StepRunner
+) -> Phase[dict[str, Cause]]:
+    """By host, why its toolkit does not meet the cell's requirements."""
+    required, lacks = requirements_of(cell.runner, cell.suite), {}
+    if hosts and any(each.toolkit or each.cann or each.neuware for each in required):
+        yield from steps.run(ReadVersions(), hosts)
+        for host in filter(targets.by_host.__contains__, hosts):
+            toolkit = targets.by_host[host].toolkit
+            assert toolkit
+            if lack := next(filter(None, (unmet_by_versions(each, toolkit.versions) for each in required)), None):
+                lacks[host] = Why.HOST_UNFIT(host=host, lack=lack)
+    return lacks
+
+
 class HostPreparation:
     """Owns the hosts of a cell until each has a target, or a reason why it has none."""
 
     def __init__(self, run: RunState, cell: Cell, kind: Kind, targets: CellTargets, steps: StepRunner) -> None:
         self._run, self._cell, self._kind, self._targets, self._steps = run, cell, kind, targets, steps
         self.under_way = 0  # hosts that have not answered
-        self._unprepared: list[Cause] = []
+        self._unprepared: dict[str, Cause] = {}
         self._drained: set[str] = set()
 
     def prepare(self, hosts: Sequence[str]) -> Phase[None]:
         run, targets = self._run, self._targets
+        hosts = [host for host in hosts if host not in targets.by_host or host in targets.returned]
         while hosts:
             self.under_way = len(hosts)
             for host in hosts:
+                self._forget(host)
                 run.send(messages.PrepareCell(self._cell, host))
             yield lambda: not self.under_way
             yield lambda: self._steps.failures or self._lifted() or not self._is_worth_waiting()
             hosts = [] if self._steps.failures else self._lifted()
-            self._drained.difference_update(hosts)
         for host in sorted(self._drained & targets.lost):
             self._note(host, Why.HOST_LOST(host=host))
-        yield from self._check_versions()
+        for host, lack in (yield from lack_of_versions(self._cell, [*targets.by_host], targets, self._steps)).items():
+            self._unprepared[host] = lack
+            targets.remove(host)
+        causes = self._unprepared.values()
         if not targets.by_host and not self._steps.failures:
-            raise CellStopped("machine", Why.SEVERAL(*self._unprepared) if self._unprepared else Why.NO_HOST_PREPARED())
-        for cause in self._unprepared:
+            raise CellStopped("machine", Why.SEVERAL(*causes) if causes else Why.NO_HOST_PREPARED())
+        for cause in causes:
             run.notify("warning", Why.IN_CELL(cause, cell=self._cell.name))
 
+    def _forget(self, host: str) -> None:
+        """It is asked again."""
+        targets = self._targets
+        self._drained.discard(host)
+        self._unprepared.pop(host, None)
+        targets.down.discard(host)
+        if host in targets.returned:
+            targets.lost.remove(host)
+            targets.by_host.pop(host, None)
+
     def _lifted(self) -> list[str]:
-        return sorted(host for host in self._drained - self._targets.lost if not self._targets.is_drained(host))
+        targets = self._targets
+        lifted = sorted(host for host in self._drained - targets.lost if not targets.is_drained(host))
+        return lifted + [host for host in targets.returned if host not in targets.by_host]
 
     def _is_worth_waiting(self) -> bool:
         """For a drained host, where some test may fit no other."""
         runner, others = self._cell.runner, self._targets.widest if self._targets.by_host else -1
         named = len(runner.devices) if isinstance(runner.devices, tuple) else runner.devices
-        drains = (self._run.surveys[host].cards_at_drain for host in self._drained - self._targets.lost)
+        drains = (self._run.surveys[host].cards_at_drain for host in self._drained - self._targets.given_up)
         return any((named or cards.get(runner.vendor, others + 1)) > others for cards in drains)
-
-    def _check_versions(self) -> Phase[None]:
-        targets, required = self._targets, requirements_of(self._cell.runner, self._cell.suite)
-        if targets.by_host and any(each.toolkit or each.cann or each.neuware for each in required):
-            yield from self._steps.run(ReadVersions(), targets.by_host)
-            for host, state in [*targets.by_host.items()]:
-                assert state.toolkit
-                versions = state.toolkit.versions
-                if lack := next(filter(None, (unmet_by_versions(each, versions) for each in required)), None):
-                    self._unprepared.append(Why.HOST_UNFIT(host=host, lack=lack))
-                    targets.remove(host)
 
     def on_answer(self, message: messages.CellPrepared) -> None:
         self.under_way -= 1
@@ -83,5 +103,5 @@ class HostPreparation:
         elif result:
             _log.debug("%s cannot use %s: %s", self._cell.name, host, result)
             self._targets.last_fault = result
-            self._targets.host_down |= result.kind is not Why.HOST_UNFIT
-            self._unprepared.append(result)
+            self._targets.down.update(() if result.kind is Why.HOST_UNFIT else [host])
+            self._unprepared[host] = result

@@ -11,6 +11,7 @@ from accelci.dispatch import messages
 from accelci.dispatch.cell.feeder import TestFeeder
 from accelci.dispatch.cell.listing import TestLister
 from accelci.dispatch.cell.preparation import HostPreparation
+from accelci.dispatch.cell.rejoining import Rejoining
 from accelci.dispatch.cell.selection import TestSelector, announce_scope, named
 from accelci.dispatch.cell.session import CellSession
 from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
@@ -51,6 +52,11 @@ class CellRunner:
         self.session = CellSession(run, cell, self._kind, self._targets)
         self._why_plain: Cause | None = None
         self._builds = builds
+        self._is_set_up = False  # every usable host has its build
+        self._wants_tests = True
+        self._rejoining: dict[str, Rejoining] = {}  # by host
+        self._parked: list[Unit] = []  # they fit no host, but a lost one may come back
+        self._results_lost: set[str] = set()  # hosts that came back without what tests had written there
         self.tracker: TestTracker | None = None  # these two, once its tests are selected
         self._feeder: TestFeeder | None = None
         self.needs: messages.NeedsResolved | None = None
@@ -73,10 +79,7 @@ class CellRunner:
         try:
             announce_scope(self._run, self.cell)
             yield from self._await_failures()
-            yield from self.preparation.prepare(self._hosts)
-            if not self._steps.failures:
-                yield from self._set_up()
-            if not self._steps.failures and (listing := (yield from self._list_in_session())):
+            if listing := (yield from self._get_ready()):
                 selector = TestSelector(self._run, self.cell, self._kind, self._targets, listing)
                 if (custom := self._run.options.custom_job) and custom.cell == self.cell.name:
                     yield from self._run_custom_job(selector, listing, custom)
@@ -89,9 +92,33 @@ class CellRunner:
                     yield from self._test(selector, listing)
         except CellStopped as why:
             stopped = why
+        self._wants_tests = False
         yield from self._await_workers()
         yield from self._end_session()
         self._finish(stopped)
+
+    def _get_ready(self) -> Phase[Listing | None]:
+        """It begins again where the machines have stopped it, and a lost host then comes back."""
+        targets = self._targets
+        while True:
+            try:
+                yield from self.preparation.prepare(self._hosts)
+                if not self._steps.failures:
+                    yield from self._set_up()
+                self._is_set_up = True
+                return None if self._steps.failures else (yield from self._list_in_session())
+            except CellStopped as why:
+                self._is_set_up = False
+                if why.reason != "machine" or not targets.awaits_host():
+                    raise
+                self.pool.stop()
+                yield lambda: not self.pool.states and (self._vacated_hosts() or not targets.awaits_host())
+                if not self._vacated_hosts():
+                    raise
+
+    def _vacated_hosts(self) -> list[str]:
+        """Those that are back, and where every lease from before has ended."""
+        return [host for host in self._targets.returned if not self.pool.is_on(host) and not self.session.is_on(host)]
 
     @cached_property
     def goes_last(self) -> bool:
@@ -135,7 +162,7 @@ class CellRunner:
             return (yield from self._lister.list())
         if self.cell.runner.max_pods == 1:
             self._why_plain = Why.PLAIN_FOR_ONE_POD()
-        elif self.cell.suite.session != "plain":
+        elif self.cell.suite.session != "plain" and not self._why_plain and not self.session.identity:
             yield from self.session.open()
             self.pool.identity = self.session.identity
         listing = yield from self._lister.list()
@@ -160,7 +187,7 @@ class CellRunner:
 
     def _end_session(self) -> Phase[None]:
         self.session.end(reports=self.tracker is not None)
-        yield lambda: not self.session.is_open
+        yield lambda: not self.session.is_open and not self._rejoining
 
     def _run_custom_job(self, selector: TestSelector, listing: Listing, custom: CustomJob) -> Phase[None]:
         yield from self._await_workers()
@@ -202,7 +229,8 @@ class CellRunner:
             feeder.hosts_with_results.add(self.session.host)
         fetch = FetchArtifacts(self.cell.suite.root, run.began)
         unmatched = yield from self._steps.run(fetch, sorted(feeder.hosts_used))
-        if unfetched := ", ".join(sorted((feeder.hosts_with_results & feeder.hosts_used) - unmatched.keys())):
+        fetched = unmatched.keys() - self._results_lost
+        if unfetched := ", ".join(sorted((feeder.hosts_with_results & feeder.hosts_used) - fetched)):
             raise CellStopped("machine", Why.ARTIFACTS_NOT_FETCHED(self._targets.last_fault, hosts=unfetched))
         nowhere = set.intersection(*map(set, unmatched.values())) if unmatched else set()
         if nowhere and not tracker.failures and not selector.partial:
@@ -212,7 +240,7 @@ class CellRunner:
 
     def _await_workers(self) -> Phase[None]:
         self._all_queued = True
-        yield lambda: self.pool.idle
+        yield lambda: self.pool.idle and not self._parked
 
     def _finish(self, stopped: CellStopped | None) -> None:
         name, tracker = self.cell.name, self.tracker
@@ -245,15 +273,15 @@ class CellRunner:
             self.halt_for_failures(Why.SUITE_MAX_FAILURES(count=most))
         if cause := self._run.fault_budget.why_stop(self.cell, self._targets.by_host):
             self.halt("stopped", cause)
+        moved = self._take_hosts_back()
         self._watch_controller()
         if self._halted:
             self._run.scheduler.withdraw(self.cell.name)
-            if not self.pool.states and not self.preparation.under_way:
+            if not self.pool.states and not self.preparation.under_way and not self._rejoining:
                 self.session.end(reports=tracker is not None, cut_short=bool(tracker and tracker.open))
                 if not self.session.is_open:
                     self.abandon()
             return self.finished
-        moved = False
         while not self.finished and self._until():
             moved, self._until = True, next(self._phase, self._until)
         for worker in self.pool.prewarmed.find_successors() if self._all_queued else ():
@@ -264,6 +292,36 @@ class CellRunner:
         """After the scheduler has started all that it can."""
         if not self._halted:
             self.pool.prewarm(self._safe_imports, self.pool.prewarmed.next_leases())
+
+    def _take_hosts_back(self) -> bool:
+        """While the tests or their session need one. Returns whether anything has moved."""
+        targets, tracker, feeder = self._targets, self.tracker, self._feeder
+        if not (targets.lost or self._rejoining or self._parked or self.session.waits):
+            return False
+        has_work = self.session.waits or (self._wants_tests and tracker and tracker.open)
+        if has_work and tracker and feeder and self.needs and not self._halted:
+            for host in (host for host in self._vacated_hosts() if host not in self._rejoining):
+                tracker.lose_files(host)
+                self._results_lost |= feeder.hosts_with_results & {host}
+                artifacts = self.needs.artifacts
+                self._rejoining[host] = Rejoining(
+                    self._run, self.cell, host, targets, self.pool, self._builds, artifacts
+                )
+        else:
+            for rejoining in self._rejoining.values():
+                rejoining.stop()
+        moved = [rejoining.advance() for rejoining in self._rejoining.values()]
+        self._rejoining = {host: each for host, each in self._rejoining.items() if not each.done}
+        if self._is_set_up or self._halted:
+            self.session.resume(may_wait=not self._halted)
+        if tracker and self._parked and (any(moved) or not targets.awaits_host()):
+            parked, self._parked = self._parked, []
+            for unit in parked:
+                tracker.enqueue(unit, unit.tests)
+        return any(moved)
+
+    def _steps_on(self, host: str) -> StepRunner:
+        return self._rejoining[host].steps if host in self._rejoining else self._steps
 
     def _watch_controller(self) -> None:
         session = self.session
@@ -279,14 +337,18 @@ class CellRunner:
 
     def start(self, worker: Worker) -> None:
         if worker.shape.job != TESTS:
-            self._steps.start(worker)
+            self._steps_on(worker.host).start(worker)
         else:
             assert self.tracker
             self.pool.start(worker, RunTests(self.tracker.runnable.get(worker.shape.width, ())))
 
     def on_no_host(self, unit: Unit) -> None:
         """The scheduler has found that no usable host can hold the unit."""
-        if self.tracker and not self.tracker.move(unit):
+        if unit.shape.job != TESTS or not self.tracker or self.tracker.move(unit):
+            return
+        if not self.tracker.is_tied(unit) and self._targets.awaits_host():
+            self._parked.append(unit)
+        else:
             problems, width = self._targets.problems(), unit.shape.width
             cause = Why.NEEDS_DEVICES(*problems, width=width) if width or not problems else Why.SEVERAL(*problems)
             self.tracker.pass_over_unplaced(unit, cause)
@@ -310,12 +372,17 @@ class CellRunner:
         """Finishes a halted cell, even if workers are left."""
         if not self.finished:
             self._phase.close()
+            for rejoining in self._rejoining.values():
+                rejoining.close()
             self.pool.abandon()
             self.session.abandon()
             self._finish(self._halted)
             self._run.scheduler.withdraw(self.cell.name)
 
     # What the executor reports.
+
+    def on_prepared(self, message: messages.CellPrepared) -> None:
+        self._rejoining.get(message.host, self.preparation).on_answer(message)
 
     def on_lease_message(self, message: messages.LeaseMessage) -> None:
         state = self.pool.states.get(message.lease)
@@ -327,7 +394,7 @@ class CellRunner:
             case messages.SessionJoining() | messages.SessionTold() | messages.CoverageMeasured():
                 self.session.hear(message)
             case messages.StepFailed(step=step, attempt=attempt, by_card=False):
-                self._steps.fail(step, attempt)
+                (self._steps_on(state.host) if state else self._steps).fail(step, attempt)
             case messages.ProcessLeaked(test=test, process=process):
                 if self.tracker and test in self.tracker.entries:
                     self._run.emit(events.LeakFound(cell=self.cell.name, test=test, process=process))
@@ -345,7 +412,7 @@ class CellRunner:
                 self._feeder.handle(state, message)
             case messages.StepDone(result=result):
                 if not state.prewarmed:
-                    self._steps.on_done(state.worker, result)
+                    self._steps_on(state.host).on_done(state.worker, result)
             case messages.StepFailed(step=step, attempt=attempt):
                 self._on_card_fault_in_step(state, step, attempt)
             case _:  # some concern several: as a worker exits, the feeder takes its tests and the pool its lease
@@ -370,4 +437,6 @@ class CellRunner:
             work, began = next(iter(assignment.unanswered), None), assignment.ordered or began
         if work and budget.count_fault(self.cell, work, began, self._run.clock.time()):
             budget.stop_for_step(self.cell, step)
-            self._steps.fail(step, replace(attempt, outcome="error", message=f"{SECOND_CARD}: {attempt.message}"))
+            self._steps_on(state.host).fail(
+                step, replace(attempt, outcome="error", message=f"{SECOND_CARD}: {attempt.message}")
+            )

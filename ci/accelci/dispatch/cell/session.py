@@ -51,6 +51,7 @@ class CellSession:
         self.not_started: str | None = None  # why the controller's process did not start
         self.lost: Cause | None = None  # why no host can run the controller
         self.failed = False  # it has ended by itself
+        self.waits = False  # for a lost host to come back
         self._controller: _Controller | None = None
         self._room: tuple[str, str] | None = None
         self._tries: Counter[str] = Counter()
@@ -65,11 +66,14 @@ class CellSession:
 
     @property
     def is_open(self) -> bool:
-        return self._controller is not None
+        return self._controller is not None or self.waits
 
     @property
     def is_awaited(self) -> bool:
         return bool(self._waiting or self._shown)
+
+    def is_on(self, host: str) -> bool:
+        return self._controller is not None and self._controller.host == host
 
     def owns(self, lease: LeaseId) -> bool:
         return self._controller is not None and self._controller.lease == lease
@@ -90,9 +94,18 @@ class CellSession:
         self.identity = Identity(uid=uid, count=max(1, sum(devices)) * (cell.suite.workers or 1))
         self._start()
 
-    def _start(self) -> None:
+    def resume(self, *, may_wait: bool) -> None:
+        """Looks for a host again, if the controller has none."""
+        if self.waits:
+            self._start(may_wait=may_wait)
+
+    def _start(self, *, may_wait: bool = True) -> None:
         usable = [host for host, state in self._targets.by_host.items() if state.usable]
         host = min(usable, key=lambda host: (self._tries[host], self._targets.is_drained(host)), default=None)
+        self.waits = host is None and may_wait and self._targets.awaits_host()
+        if self.waits:
+            self._controller = None
+            return
         if host is None or self._tries[host] == len(_START_DELAYS):
             self.lost = self.lost or self._targets.last_fault or Why.NO_HOST_PREPARED()
             self._close()
@@ -116,14 +129,17 @@ class CellSession:
 
     def end(self, *, reports: bool, cut_short: bool = False) -> None:
         """Lets the controller end its session. `is_open` is false once it has."""
-        if self._reports is not None or not (controller := self._controller):
+        if self._reports is not None or not self.is_open:
             return
         self._reports, self._cut_short = reports, cut_short
         self._add([*self._held.values()])
-        if controller.ready:
-            self._tell_to_end(controller)
+        if self._controller and self._controller.ready:
+            self._tell_to_end(self._controller)
+        elif self._controller and not self._shown:
+            self._stop(self._controller)
         elif not self._shown:
-            self._stop(controller)
+            self.lost = None
+            self._close()
 
     def become_plain(self) -> None:
         self.end(reports=False)
@@ -139,7 +155,7 @@ class CellSession:
         if controller := self._controller:
             self._stop(controller)
             self._run.send(messages.ReleaseLease(controller.lease))
-            self._close()
+        self._close()
 
     def _stop(self, controller: _Controller) -> None:
         controller.ending = True
@@ -150,7 +166,7 @@ class CellSession:
         self._run.send(messages.EndSession(controller.lease, reports=bool(self._reports), cut_short=self._cut_short))
 
     def _close(self) -> None:
-        self._controller = None
+        self._controller, self.waits = None, False
         if self._room:
             self._run.controllers[self._room] -= 1
             self._room = None

@@ -30,7 +30,7 @@ class CellStopped(Exception):
 
 
 @dataclass
-class _Running:
+class RunningStep:
     """A step, with its results so far."""
 
     step: Step[Any]
@@ -44,7 +44,7 @@ class StepRunner:
     def __init__(self, run: RunState, cell: Cell, targets: CellTargets, pool: WorkerPool) -> None:
         self._run, self._cell, self._targets, self._pool = run, cell, targets, pool
         self.failures: list[events.StepFailed] = []
-        self._running: _Running | None = None
+        self._running: RunningStep | None = None
 
     def run(
         self,
@@ -60,7 +60,7 @@ class StepRunner:
         It returns no result if it becomes `outdated` while it waits for a lease.
         """
         name, hosts, pool, scheduler = self._cell.name, list(hosts), self._pool, self._run.scheduler
-        self._running = _Running(step, shown)
+        self._running = RunningStep(step, shown)
         results = self._running.results
         for host in hosts:
             scheduler.submit(Unit(shape=Shape(cell=name, job=step.name, width=width, host=host)))
@@ -77,7 +77,7 @@ class StepRunner:
         problems = self._targets.problems()
         for host in hosts:
             if host is not None and host not in results:
-                self._targets.host_down |= not self._targets.can_spare(host)
+                self._targets.down.update(() if self._targets.can_spare(host) else [host])
                 self._targets.remove(host)
         if not self._targets.by_host or (None in hosts and not results):
             cause = Why.SEVERAL(*problems) if problems else Why.NO_HOST_FOR_STEP(step=step.name, width=width)

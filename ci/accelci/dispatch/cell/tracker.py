@@ -38,7 +38,8 @@ class TestTracker:
     def __init__(self, run: RunState, selector: TestSelector) -> None:
         self._run, self._selector, self._cell = run, selector, selector.cell
         entries, targets = selector.select(), selector.targets
-        self._affinity = HostAffinity(entries if len(targets.by_host) > 1 else (), targets.hosts_for)
+        has_one_copy = len(targets.by_host) == 1 and not targets.lost and not targets.all[0].may_return
+        self._affinity = HostAffinity(() if has_one_copy else entries, targets.hosts_for)
         self._shape = cache(partial(Shape, cell=self._cell.name))
         self._repeat = 1 if selector.is_only_needed() else run.plan.selection.repeat
         self.doubtful_skips = DoubtfulSkips(
@@ -215,6 +216,13 @@ class TestTracker:
         if moved := bool(host and unit.tests and self._affinity.move(unit.tests[0], host, self._attempts)):
             self.enqueue(unit, unit.tests, at_front=True)
         return moved
+
+    def is_tied(self, unit: Unit) -> bool:
+        """Whether it needs files that are only on its host."""
+        return bool(unit.tests) and self._affinity.is_tied(unit.tests[0], self._attempts)
+
+    def lose_files(self, host: str) -> None:
+        self._affinity.lose_files(host, self._attempts)
 
     def pass_over(
         self,

@@ -19,12 +19,17 @@ class Builds:
 
 
 def build_workspaces(
-    cell: Cell, artifacts: Mapping[Path, Path], targets: CellTargets, steps: StepRunner, builds: Builds
+    cell: Cell,
+    artifacts: Mapping[Path, Path],
+    targets: CellTargets,
+    steps: StepRunner,
+    builds: Builds,
+    only: str | None = None,
 ) -> Phase[None]:
     """Delivers the artifacts, and builds. Where another cell has done that, its result counts for this cell too."""
     if not artifacts and not cell.suite.build:
         return
-    trees = {target.host: (target.host, target.tree) for target in targets.all}
+    trees = {target.host: (target.host, target.tree) for target in targets.all if only in (None, target.host)}
     workspace = next(iter(targets.all)).workspace  # only `local` has one at another path, and that has one host
     yield lambda: builds.running.isdisjoint(trees.values())
     ours = {host: tree for host, tree in trees.items() if tree not in builds.failures and host in targets.by_host}

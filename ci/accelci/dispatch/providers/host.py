@@ -295,6 +295,13 @@ class HostProvider(SharedProvider):
     def survey_again(self) -> None:
         self._manager.forget_survey()
 
+    def forget(self) -> None:
+        """In place of `close`, once all that it had on the host has been reaped."""
+        self._backends.close()
+        self._manager.close(clean=False)
+        if self._guard:
+            self._guard.dismiss()
+
     def close(self) -> None:
         """Where something is left, the exit guard tries again after accelci has exited."""
         if not self._guard:

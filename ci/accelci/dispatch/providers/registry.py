@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from accelci.backends.kubernetes import require_client
 from accelci.dispatch.providers.base import Provider, RunContext
 from accelci.dispatch.providers.host import HostProvider
+from accelci.dispatch.providers.returning_host import ReturningHostProvider
 from accelci.hosts.registry import hosts_of, hosts_serving
 from accelci.plan.cells import Cell
 
@@ -14,7 +15,10 @@ _ByCell = dict[str, Sequence[Provider]]
 def _hosts(run: RunContext, cells: Sequence[Cell]) -> _ByCell:
     """Runners that name one host share its provider."""
     serving = hosts_serving(cell.runner for cell in cells)
-    providers = {name: HostProvider(run, host, runners) for name, (host, runners) in serving.items()}
+    providers = {
+        name: (ReturningHostProvider if host.remote else HostProvider)(run, host, runners)
+        for name, (host, runners) in serving.items()
+    }
     return {cell.name: [providers[host.name] for host in hosts_of(cell.runner)] for cell in cells}
 
 

@@ -1,6 +1,7 @@
 """Where a cell can run now."""
 
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -55,15 +56,49 @@ class CellTargets:
         self.by_host: dict[str, TargetState] = {}
         self.lost: set[str] = set()  # hosts, prepared or not
         self.last_fault: Cause | None = None  # the latest of any machine
-        self.host_down = False  # one of the runner's hosts could not be used, and it may be the widest
+        self.down: set[str] = set()  # hosts that could not be used before the tests began
+        self.rejoining: set[str] = set()  # hosts that are back, and take only steps so far
+
+    @property
+    def host_down(self) -> bool:
+        """Whether one of the runner's hosts could not be used. It may be the widest."""
+        return bool(self.down)
+
+    @property
+    def returned(self) -> list[str]:
+        """The lost hosts that could be prepared again."""
+        return sorted(self.lost - self._run.away.keys())
+
+    @property
+    def given_up(self) -> set[str]:
+        """The lost hosts that are not worth waiting for."""
+        return {host for host in self.lost if self._run.away.get(host, math.inf) <= self._run.clock.monotonic()}
+
+    def awaits_host(self) -> bool:
+        """Whether work that fits no host now should wait for a lost one. Tells the user so."""
+        for host in sorted(awaited := self.lost - self.given_up):
+            if host in self._run.away:
+                self._run.notify("info", f"{self._cell.name} waits for {host} to come back")
+        return bool(awaited or self.rejoining)
 
     @property
     def all(self) -> list[Target]:
         return [state.target for state in self.by_host.values()]
 
     def add(self, target: Target) -> None:
-        self.by_host[target.host] = TargetState(target, target.widest_node or target.eligible.widest)
-        self._run.scheduler.allow(self._cell.name, target.host, target.eligible.reach)
+        widest, usable = target.widest_node or target.eligible.widest, target.host not in self.rejoining
+        self.by_host[target.host] = TargetState(target, widest, usable)
+        self._allow(target.host)
+
+    def admit(self, host: str) -> None:
+        """A rejoining host is ready for tests."""
+        self.rejoining.remove(host)
+        self.by_host[host].usable = True
+        self._allow(host)
+
+    def _allow(self, host: str) -> None:
+        reach = self.by_host[host].reach
+        self._run.scheduler.allow(self._cell.name, host, replace(reach, only_steps=host in self.rejoining))
 
     def remove(self, host: str) -> None:
         self._run.scheduler.bar(self._cell.name, host)
@@ -82,7 +117,9 @@ class CellTargets:
 
     def give_up(self, host: str, why: str) -> None:
         _log.debug("%s: no more workers start on %s, since %s", self._cell.name, host, why)
-        self.by_host[host].usable = False
+        self.rejoining.discard(host)
+        if host in self.by_host:
+            self.by_host[host].usable = False
         self._run.scheduler.bar(self._cell.name, host)
 
     def report_fault(self, cause: Cause) -> None:
@@ -107,8 +144,8 @@ class CellTargets:
             state.set_aside[name := device_name(cell.runner.vendor, card)] = output
             run.notify("warning", Why.CELL_AVOIDS_CARD(cell=cell.name, card=name, host=host, output=output))
             run.emit(CardWithheld(card=Withheld(host=host, vendor=cell.runner.vendor, device=card, quarantined=False)))
-        if cards and state.usable:
-            run.scheduler.allow(cell.name, host, state.reach)
+        if cards and (state.usable or host in self.rejoining):
+            self._allow(host)
 
     @property
     def widest(self) -> int:

@@ -98,13 +98,19 @@ class WorkerPool:
     def lose_host(self, host: str, cause: Cause) -> None:
         """Its workers are stopped. As each exits, its tests go back to the queue with their retries unspent."""
         self._targets.lost.add(host)
+        self._targets.give_up(host, "it was lost")
         if host in self._targets.by_host:
             self._targets.last_fault = cause
             self._run.notify("warning", cause)
-            self._targets.give_up(host, "it was lost")
-            for state in self.states.values():
-                if state.host == host:
-                    self._stop(state, "its host was lost", fault=cause)
+            self.stop_on(host, "its host was lost", fault=cause)
+
+    def stop_on(self, host: str, why: str, fault: Cause | None = None) -> None:
+        for state in self.states.values():
+            if state.host == host:
+                self._stop(state, why, fault=fault)
+
+    def is_on(self, host: str | None) -> bool:
+        return any(state.host == host for state in self.states.values())
 
     def _stop(self, state: WorkerState, why: str, *, want_stacks: bool = False, fault: Cause | None = None) -> None:
         if not state.stopping or state.spared:
