@@ -167,7 +167,7 @@ def check_nodes_for(uid: int, host: Host, runner: Runner, devices: Sequence[Devi
 def _nodes(host: Host, runner: Runner, devices: Sequence[Device]) -> list[_Node]:
     access = VENDORS[runner.vendor].container_access(devices)
     present = host.owning_groups([*access.nodes, *access.optional_nodes])
-    said = host.shell(_DESCRIBE, list(present)).communicate()[0].decode(errors="replace")
+    said = host.call(_DESCRIBE, list(present))[1]
     return [
         _Node(path, int(mode, 8), int(owner), gid if group == "UNKNOWN" else group, is_open == "1")
         for is_open, mode, owner, gid, group, path in (line.split(",", 5) for line in said.splitlines())

@@ -71,7 +71,7 @@ class Engine:
             raise MachineError(f"the Docker engine{self._where} could not {what}: {error.explanation}") from None
         except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
             self.host.check()
-            advice = "sshd must allow forwarding too" if self.host.remote else "DOCKER_HOST names another"
+            advice = "Try it in an SSH command" if self.host.remote else "DOCKER_HOST or a context names another"
             raise EngineUnreachable(
                 f"the Docker engine at {self.address}{self._where} cannot be reached ({_root_cause(error)}). "
                 f"Check that it runs and that this user may use it: try `docker info`. {advice}."
