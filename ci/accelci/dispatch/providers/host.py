@@ -107,10 +107,12 @@ class HostLease(Lease):
     def _access(self, names: Sequence[str]) -> ContainerAccess:
         piece = self.target.eligible.slices.get(names[0]) if names else None
         template, static = (piece.template, piece.static) if piece else (None, None)
-        runtime = self.target.cell.runner.runtime
-        return self.vendor.container_access(
-            self.devices_named(names), runtime=runtime, template=template, static=static
+        runner = self.target.cell.runner
+        access = self.vendor.container_access(
+            self.devices_named(names), runtime=runner.runtime, template=template, static=static
         )
+        network_nodes = access.network_nodes if runner.network == "host" else ()
+        return replace(access, optional_nodes=(*access.optional_nodes, *network_nodes))
 
     def _card_variables(self, names: Sequence[str]) -> dict[str, str]:
         variables = self.vendor.environment(self.devices_named(names), sees_host=self.launcher.sees_host)
