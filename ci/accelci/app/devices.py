@@ -95,7 +95,7 @@ def _cluster_capacity(name: str, runner: Runner) -> str:
     from accelci.backends.kubernetes.backend import nodes_for
     from accelci.backends.kubernetes.manifest import runners_pod
 
-    nodes = nodes_for(Api(runner.namespace), runners_pod(name, runner, ""), runner.resource)
+    nodes = nodes_for(Api(runner.namespace), runners_pod(name, runner, ""), runner)
     counts = ", ".join(f"{node.cards} on {node.name}" for node in nodes) or "none"
     return f"runner '{name}' gets {runner.resource or 'cores'} from a cluster, which has {counts}"
 

@@ -23,6 +23,7 @@ from accelci.backends.kubernetes.pods import Pods
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
 from accelci.protocol.client import AgentClient
+from accelci.vendors.requirements import mlus_in
 
 _ARCHITECTURE = "kubernetes.io/arch"
 # The nodes of whole cards, and the variable that instructs the vendor's container runtime.
@@ -43,17 +44,21 @@ class Node:
     name: str
     cards: int  # or cores, where there is no resource
     architecture: str | None
+    mlu_units: int | None = None  # the memory of one MLU under HAMi
 
 
-def nodes_for(api: Api, pod: Object, resource: str | None, pause: Callable[[float], None] = time.sleep) -> list[Node]:
+def nodes_for(api: Api, pod: Object, runner: Runner, pause: Callable[[float], None] = time.sleep) -> list[Node]:
     """Those that have any, the largest first. One that is down or cordoned counts, as a sick card does on a host."""
     selector = ",".join(f"{label}={value}" for label, value in pod["spec"].get("nodeSelector", {}).items())
     found = patiently(partial(api.call, "GET", "/api/v1/nodes", labelSelector=selector, resourceVersion="0"), pause)
-    nodes = [
-        Node(node["metadata"]["name"], _count(node, resource), node["metadata"].get("labels", {}).get(_ARCHITECTURE))
-        for node in found["items"]
-    ]
+    nodes = [_node(node, runner) for node in found["items"]]
     return sorted((node for node in nodes if node.cards), key=lambda node: (-node.cards, node.name))
+
+
+def _node(node: Object, runner: Runner) -> Node:
+    mlus = mlus_in(node["status"].get("capacity", {}), runner.resource, runner.hami_config)
+    cards, units = mlus or (_count(node, runner.resource), None)
+    return Node(node["metadata"]["name"], cards, node["metadata"].get("labels", {}).get(_ARCHITECTURE), units)
 
 
 def _near(pod: Object, nodes: list[Node]) -> Object:
@@ -146,7 +151,7 @@ class KubernetesBackend:
         runner = self._runner
         stated, key = runner.width or runner.devices, "width" if runner.resource else "devices"
         try:
-            nodes = nodes_for(api, self._pod, runner.resource, task.pause)
+            nodes = nodes_for(api, self._pod, runner, task.pause)
         except Refused as refusal:
             if refusal.status != 403:
                 raise

@@ -28,7 +28,7 @@ from accelci.protocol.client import AgentClient, Stopped
 from accelci.scheduler.resources import device_name, static_slice_name
 from accelci.scheduler.shapes import Reach
 from accelci.suites.base import LeaseContext, Order, Recorder
-from accelci.vendors.requirements import hami_requests, requirements_of, spec_for, unmet_by_device
+from accelci.vendors.requirements import hami_requests, most_per_pod, requirements_of, spec_for, unmet_by_device
 from accelci.vendors.topology import REFUSED, Topology
 
 _CARDLESS_PODS = 4
@@ -40,6 +40,7 @@ class ClusterTarget(Target):
     """With what its leases need."""
 
     launcher: PodLauncher
+    mlu_units: int | None = None  # the memory of one MLU under HAMi
 
 
 def _locks_in(resources: Collection[str]) -> list[str]:
@@ -80,7 +81,8 @@ class PodLease(Lease):
             text = f"{cell.name}: a pod with {width} device(s) waits, for up to {seconds:g} s: {why}"
             run.post(Noticed("info", text))
 
-        limits = hami_requests(runner.resource, width, cell.suite.memory, runner.hami_config) if runner.resource else {}
+        wanted = width, cell.suite.memory, runner.hami_config, target.mlu_units
+        limits = hami_requests(runner.resource, *wanted) if runner.resource else {}
         wait = Wait(pause=pause, tell=tell, for_node=request.patience, for_controller=request.for_controller)
         launch = Launch(tag=run.tags.new(), limits=limits, locks=_locks_in(request.resources), wait=wait)
         with contextlib.ExitStack() as unless_started:
@@ -204,7 +206,7 @@ class KubernetesProvider(Provider):
         self._backend.connect(task)
         counts = [node.cards for node in self._backend.nodes]
         slots = runner.devices if isinstance(runner.devices, int) else None
-        width = runner.width or slots or counts[0]
+        width = most_per_pod(runner.resource, runner.hami_config) or runner.width or slots or counts[0]
         total = max(width, min(sum(counts) or REFUSED, width * runner.max_pods)) if runner.resource else width
         model = chip.chip_name if chip else "" if runner.resource else "cpu"
         card = Device(id=0, logical_id=0, model=model, memory_total_mb=chip.memory_capacity_mb if chip else None)
@@ -228,6 +230,7 @@ class KubernetesProvider(Provider):
             queued=True,
             widest_node=counts[0] if counts and runner.resource else None,
             launcher=launcher,
+            mlu_units=min((node.mlu_units for node in self._backend.nodes if node.mlu_units), default=None),
         )
 
     def _slices_per_chip(self, cell: Cell, chip: ChipSpec | None) -> int:

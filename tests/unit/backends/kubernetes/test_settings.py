@@ -6,6 +6,7 @@ import yaml
 from accelci.app.workspace import Workspace
 from accelci.backends.kubernetes.backend import Node, nodes_for
 from accelci.backends.kubernetes.manifest import runners_pod
+from accelci.config.settings import Runner
 from accelci.errors import UsageError
 from support.project import REPOSITORY
 
@@ -73,4 +74,7 @@ def test_a_hami_node_counts_its_chips_and_not_its_slices():
             nodes = [node("hami", {CARDS["resource"]: "16"}, **chips), node("plain", {CARDS["resource"]: "4"})]
             return {"items": [*nodes, node("control", {"cpu": "8"})]}
 
-    assert nodes_for(Listing(), {"spec": {}}, CARDS["resource"]) == [Node("plain", 4, None), Node("hami", 2, None)]
+    assert nodes_for(Listing(), {"spec": {}}, Runner(resource=CARDS["resource"])) == [
+        Node("plain", 4, None),
+        Node("hami", 2, None),
+    ]
