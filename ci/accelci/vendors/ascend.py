@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from accelci.errors import MachineError
 from accelci.model import Device
@@ -164,14 +166,17 @@ class Ascend(Vendor):
         return self.discover_again(machine, ())
 
     def discover_again(self, machine: Machine, known: Sequence[Device]) -> tuple[Device, ...]:
-        chips = read_tool(machine, ["npu-smi", "info"], read_info, _ADVICE)
+        ask_for_map = partial(read_tool, machine, ["npu-smi", "info", "-m"], read_map, _ADVICE)
+        with ThreadPoolExecutor(1) as beside:  # a call can take seconds, and a first reading mostly needs both
+            early_map = None if known else beside.submit(ask_for_map)
+            chips = read_tool(machine, ["npu-smi", "info"], read_info, _ADVICE)
         before = {(device.card, device.chip): device for device in known if not device.sick}
         # Ids move only as a chip goes, comes or fails.
         if len(chips) == len(known) and all(chip.address in before and not _is_sick(chip) for chip in chips):
             again = (_device(chip, before[chip.address].id, before[chip.address].logical_id) for chip in chips)
             return tuple(sorted(again, key=lambda device: device.id))
         if any(chip.logical_id is None for chip in chips):
-            mapped = read_tool(machine, ["npu-smi", "info", "-m"], read_map, _ADVICE)
+            mapped = early_map.result() if early_map else ask_for_map()
             chips = [_with_mapped_ids(chip, mapped) for chip in chips]
         physical = _physical_ids(chips, machine)
         ascending = sorted(physical)
