@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import json
 import os
 import select
@@ -12,11 +11,10 @@ import signal
 import socket
 import sys
 import time
-from typing import Iterator
 
-from . import tree, wire
+from . import surroundings, tree, wire
 from .connection import FOLDER_VARIABLE, socket_address
-from .job import Job, Send
+from .job import Job
 from .wire import Message
 
 _GATHER_SECONDS = 0.005
@@ -66,7 +64,9 @@ class _Server:
 
     def run(self) -> None:
         self._write(wire.GREETING)
-        self._send({"op": "hello", "environ": self._environ(), "folder": self._folder})
+        environ = {**surroundings.prepare(self._scratch), FOLDER_VARIABLE: self._folder}
+        self._send({"op": "hello", "environ": environ, "folder": self._folder})
+        self._heard = time.monotonic()
         while time.monotonic() - self._heard < wire.SILENCE_SECONDS:
             patience = self._job.check_batch() if self._job else None
             self._flush()
@@ -76,15 +76,6 @@ class _Server:
             for key, _ in self._selector.select(1 if patience is None else patience):
                 if self._selector.get_map().get(key.fd) is key:  # an earlier handler may have closed it
                     key.data()
-
-    def _environ(self) -> dict[str, str]:
-        environ = {**os.environ, "TMPDIR": self._scratch, FOLDER_VARIABLE: self._folder}
-        if environ.get("HOME", "/") == "/" or not os.access(environ["HOME"], os.W_OK):
-            environ["HOME"] = os.path.join(self._scratch, "home")
-            os.mkdir(environ["HOME"])
-        # Frameworks ask for the user's name, which a bare uid does not have.
-        environ.setdefault("USER", "root" if os.getuid() == 0 else f"uid{os.getuid()}")
-        return environ
 
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -125,8 +116,10 @@ class _Server:
             from .stacks import take_stacks
 
             self._send({"op": "stacks", "processes": take_stacks(self._folder, job) if job else []})
-        elif op in ("get", "put", "list"):
-            _serve_files(request, payload, self._send)
+        elif op in ("get", "put", "list", "survey"):
+            from . import files
+
+            files.serve(request, payload, self._send)
         elif op == "end_kept":
             self._end_kept()
         elif job is None:
@@ -180,55 +173,6 @@ class _Server:
             self._job = None
             job.end(statuses[job.pid])
             self._heard = time.monotonic()
-
-
-def _expand(folder: str, parts: list[str]) -> Iterator[str]:
-    """As `glob` does, but `**` enters no link to a folder, since that may be a loop."""
-    if not parts:
-        yield folder
-    elif parts[0] == "**":
-        for parent, folders, _ in os.walk(folder):
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            yield from _expand(parent, parts[1:] or ["*"])
-    else:
-        for match in glob.glob(os.path.join(glob.escape(folder), parts[0])):
-            named = os.path.basename(match) == parts[0]
-            if parts[1:] or named or not (os.path.islink(match) and os.path.isdir(match)):
-                yield from _expand(match, parts[1:])
-
-
-def _matching_files(root: str, patterns: list[str]) -> Iterator[str]:
-    """Relative to `root`. A folder stands for every file below it."""
-    for pattern in patterns:
-        for match in sorted(_expand("/" if os.path.isabs(pattern) else root, pattern.split("/"))):
-            below = [os.path.join(parent, name) for parent, _, names in os.walk(match) for name in names]
-            for path in sorted(below) or [match]:
-                if os.path.isfile(path):
-                    yield os.path.relpath(path, root)
-
-
-def _serve_files(request: Message, payload: bytes, send: Send) -> None:
-    reply: Message = {"op": "done"}
-    try:
-        if request["op"] == "list":
-            root = request["root"]
-            found = {path: os.stat(os.path.join(root, path)) for path in _matching_files(root, request["patterns"])}
-            reply["files"] = {path: [s.st_mode, s.st_size, s.st_ctime_ns, int(s.st_mtime)] for path, s in found.items()}
-        elif request["op"] == "get":
-            with open(request["path"], "rb") as source:
-                for chunk in iter(lambda: source.read(wire.CHUNK_BYTES), b""):
-                    send({"op": "chunk"}, chunk)
-        else:
-            os.makedirs(os.path.dirname(request["path"]), exist_ok=True)
-            draft = f"{request['path']}.{os.environ['ACCELCI_LEASE']}"  # another cell may be reading the file
-            with open(draft, "ab") as target:
-                target.write(payload)
-            if not payload:
-                os.chmod(draft, request["mode"])
-                os.replace(draft, request["path"])
-    except OSError as error:
-        reply["error"] = f"{error.filename or request.get('path')}: {error.strerror}"
-    send(reply, b"")
 
 
 def serve(scratch: str) -> None:

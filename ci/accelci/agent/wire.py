@@ -16,6 +16,9 @@ PING_SECONDS = 2.0
 SILENCE_SECONDS = 20.0
 CHUNK_BYTES = 1024 * 1024
 
+PYTHON_VARIABLE = "ACCELCI_RUNNER_PYTHON"  # set only outside a container: the tests' interpreter, if there is one
+SPARE_HOME = "/accelci/home"  # in a container whose user has none
+
 _LENGTHS = struct.Struct("!II")
 _LARGEST = 256 * 1024 * 1024
 

@@ -168,8 +168,9 @@ def _remove_run(folder: RunFolder) -> bool:
     try:
         ended = _end_of(folder)
         for top in (folder.path / "logs", folder.path / "artifacts", folder.path / "outputs"):
-            for parent, _, names in () if top.is_symlink() else os.walk(top, topdown=False):
-                for file in (Path(parent, name) for name in names):
+            for parent, folders, names in () if top.is_symlink() else os.walk(top, topdown=False):
+                links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+                for file in (Path(parent, name) for name in names + links):
                     named_by_us = _LOG.fullmatch(file.name) if top.name == "logs" else file.parent != top
                     if named_by_us and file.lstat().st_ctime <= ended:
                         file.unlink()

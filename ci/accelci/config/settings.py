@@ -234,10 +234,23 @@ class Suite(Settings):
     """Folders kept between runs: relative to `root`, absolute, or starting with ~."""
     artifacts: forms.Globs = ()
     """Globs, relative to `root`, of files to bring back and to hand to the suites that need this one."""
+    optional_artifacts: forms.Globs = ()
+    """As `artifacts`, but each may match nothing."""
+    failure_artifacts: forms.Globs = ()
+    """Globs, relative to `root`, of files to bring back only if a test or the build has failed, such as crash dumps."""
     when: forms.PathFilter = ()
     """With --changed-since, its cells run only if a changed file matches these patterns."""
     tests_for: Annotated[dict[str, tuple[str, ...]], forms.TEST_MAP] = {}
     """With --changed-since, the tests that each path pattern calls for; or the path of a file of that."""
+
+    @property
+    def handed_on(self) -> tuple[str, ...]:
+        """The globs of the artifacts that other suites get."""
+        return (*self.artifacts, *self.optional_artifacts)
+
+    @property
+    def all_artifacts(self) -> tuple[str, ...]:
+        return (*self.handed_on, *self.failure_artifacts)
 
 
 class Header(Settings):

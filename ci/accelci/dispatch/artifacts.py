@@ -10,7 +10,21 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from accelci.masking.mask import MASK
+from accelci.results.artifact_links import has_plain_way, write_link
 from accelci.results.folder import WITHHELD, RunFolder, file_name
+
+ON_FAILURE = "on-failure.accelci"  # the folder of a cell's `failure_artifacts`, which no other cell gets
+
+
+def is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def are_same(one: Path, other: Path) -> bool:
+    if one.is_symlink() and other.is_symlink():
+        return os.readlink(one) == os.readlink(other)
+    return (one.is_dir() and other.is_dir()) or (one.is_file() and other.is_file() and filecmp.cmp(one, other, False))
 
 
 class Artifacts:
@@ -20,6 +34,7 @@ class Artifacts:
         self.folder = folder
         self._withheld: dict[Path, tuple[str, Path]] = {}  # by the note in its place: its name, and the file
         self._first: dict[tuple[str, str], tuple[str, Path]] = {}  # by cell and name: its host, and the file
+        self._modes: dict[Path, int] = {}  # as each was made, which the user's umask may not allow in the folder
         self._keeping = threading.Lock()
         self._at_close = contextlib.ExitStack()
 
@@ -30,7 +45,7 @@ class Artifacts:
             os.fchmod(file.fileno(), self.folder.journal.stat().st_mode)  # as the user's umask has it
             yield Path(f"/proc/self/fd/{file.fileno()}")
 
-    def keep(self, cell: str, name: str, host: str, draft: Path) -> str | None:
+    def keep(self, cell: str, name: str, host: str, draft: Path, mode: int, modified: int) -> str | None:
         """Returns what to tell the user if it is withheld. Another host's file of the same name gets a suffix."""
         with self._keeping:
             first_host, first = self._first.get((cell, name), (host, draft))
@@ -38,22 +53,48 @@ class Artifacts:
                 if filecmp.cmp(first, draft, shallow=False):
                     return None
                 name = f"{name}.{file_name(host)}"
-            top = self.folder.artifacts(cell)
-            stored, why = self.folder.write_artifact(top, name, draft, draft.stat().st_mode & 0o777)
+            top, allowed = self.folder.artifacts(cell), draft.stat().st_mode  # by the user's umask
+            if not has_plain_way(top, name):
+                return None
+            if (top / name).is_symlink():
+                (top / name).unlink()
+            narrowed = mode & (allowed | (allowed & 0o444) >> 2) & 0o777 | 0o400
+            file, why = self.folder.write_artifact(top, name, draft, narrowed)
             if why:
-                private = Path(shutil.copy(draft, Path(tempfile.mkdtemp(dir=self._private), "file")))
-                self._withheld[stored] = name, private
-            self._first[cell, name] = host, private if why else stored
+                note, file = file, Path(shutil.copy(draft, Path(tempfile.mkdtemp(dir=self._private), "file")))
+                self._withheld[note] = name, file
+            os.utime(file, ns=(modified, modified))
+            self._first[cell, name], self._modes[file] = (host, file), mode
             return why
 
+    def keep_link(self, cell: str, name: str, target: str, modified: int) -> bool:
+        """Returns whether it is kept. A file of that name stays."""
+        with self._keeping:
+            return (cell, name) in self._first or write_link(self.folder.artifacts(cell), name, target, modified)
+
+    def keep_folder(self, cell: str, name: str) -> None:
+        top = self.folder.artifacts(cell)
+        with self._keeping:
+            if has_plain_way(top, name) and not os.path.lexists(top / name) and not MASK.find(os.fsencode(name)):
+                (top / name).mkdir(parents=True)
+
     def of(self, cell: str) -> dict[Path, Path | None]:
-        """Each file, by its path in the suite's root. None stands for one that an earlier run withheld."""
+        """Each file, link and empty folder to hand on, by its path in the suite's root.
+
+        None stands for a file that an earlier run withheld.
+        """
         top, files = self.folder.artifacts(cell), dict[Path, Path | None]()
-        for path in sorted(path for path in top.rglob("*") if path.is_file()):
+        for path in sorted(Path(at, name) for at, folders, names in os.walk(top) for name in folders + names):
+            if path.is_relative_to(top / ON_FAILURE) or (is_folder(path) and any(path.iterdir())):
+                continue
             name = str(path.relative_to(top))
             name, file = self._withheld.get(path, (name.removesuffix(WITHHELD), None))
             files[Path(name)] = file if path.name.endswith(WITHHELD) else path
         return files
+
+    def mode_of(self, file: Path) -> int | None:
+        """Of one that `of` gave. None where an earlier run made it."""
+        return self._modes.get(file)
 
     @cached_property
     def _private(self) -> str:

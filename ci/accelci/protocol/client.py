@@ -81,6 +81,15 @@ class JobMessage(NamedTuple):
     output: bytes
 
 
+class Entry(NamedTuple):
+    """A file, a link or an empty folder, where the agent runs."""
+
+    mode: int
+    modified: int  # both times are in nanoseconds
+    changed: int
+    link: str | None  # relative to its own folder
+
+
 @cache
 def _agent_sources() -> bytes:
     folder = Path(agent.__file__).parent
@@ -235,6 +244,12 @@ class AgentClient:
         files: dict[str, list[int]] = self._await("done")[0]["files"]
         return files
 
+    def survey(self, root: Path, patterns: Sequence[str]) -> dict[str, dict[str, Entry]]:
+        """What each glob matches, by its path below `root`."""
+        self.send({"op": "survey", "root": str(root), "patterns": list(patterns)})
+        matches = self._await("done")[0]["matches"]
+        return {glob: {name: Entry(*entry) for name, entry in found.items()} for glob, found in matches.items()}
+
     def get(self, remote: Path, local: Path) -> None:
         self.send({"op": "get", "path": str(remote)})
         local.parent.mkdir(parents=True, exist_ok=True)
@@ -242,9 +257,20 @@ class AgentClient:
             while (frame := self._await("chunk", "done"))[0]["op"] == "chunk":
                 file.write(frame[1])
 
-    def put(self, local: Path, remote: Path) -> None:
-        request = {"op": "put", "path": str(remote), "mode": local.stat().st_mode & 0o777}
+    def put(self, local: Path, remote: Path, mode: int | None = None) -> None:
+        """A file, with its time and by default its mode."""
+        status = local.stat()
+        mode = (status.st_mode if mode is None else mode) & 0o777
+        request = {"op": "put", "path": str(remote), "mode": mode, "modified": status.st_mtime_ns}
         with local.open("rb") as file:
             for chunk in itertools.chain(iter(lambda: file.read(wire.CHUNK_BYTES), b""), [b""]):  # no bytes end it
                 self.send(request, chunk)
                 self._await("done")
+
+    def put_link(self, target: str, remote: Path, modified: int) -> None:
+        self.send({"op": "put", "path": str(remote), "link": target, "modified": modified})
+        self._await("done")
+
+    def put_folder(self, remote: Path) -> None:
+        self.send({"op": "put", "path": str(remote), "folder": True})
+        self._await("done")

@@ -9,6 +9,6 @@ def test_hosts_do_not_overwrite_one_anothers_artifacts(tmp_path):
     for host, text in [("npu-a", "a"), ("npu-b", "b"), ("npu-c", "a"), ("npu-b", "b, fetched again")]:
         with artifacts.draft() as draft:
             draft.write_text(text)
-            artifacts.keep("unit", "out/log", host, draft)
+            artifacts.keep("unit", "out/log", host, draft, 0o644, 0)
     kept = {name.name.partition("-")[0]: file.read_text() for name, file in artifacts.of("unit").items()}
     assert kept == {"log": "a", "log.npu": "b, fetched again"}

@@ -1,10 +1,11 @@
 """A cell's use of its workspaces: the copies of the source, one on each host, that hold its build."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from accelci.dispatch.cell.steps import Phase, StepRunner
-from accelci.dispatch.jobs import Build, DeliverArtifacts
+from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
+from accelci.dispatch.jobs import Build, DeliverArtifacts, FetchArtifacts
 from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.events import StepFailed
 from accelci.plan.cells import Cell
@@ -43,3 +44,11 @@ def build_workspaces(
         builds.running.difference_update(ours.values())
     for host in ready:
         builds.failures[ours[host]] = [each for each in steps.failures if each.attempt.host == host]
+
+
+def fetch_failure_artifacts(cell: Cell, began: float, targets: CellTargets, steps: StepRunner) -> Phase[None]:
+    """From each host that can still be used. The verdict does not depend on them."""
+    hosts = sorted(host for host, state in targets.by_host.items() if state.usable)
+    with contextlib.suppress(CellStopped):
+        if cell.suite.failure_artifacts and hosts:
+            yield from steps.run(FetchArtifacts(cell.suite.root, began, after_failure=True), hosts)

@@ -2,7 +2,10 @@
 
 import contextlib
 import filecmp
+import os
 import shutil
+import stat
+from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +14,15 @@ from accelci.backends.base import StepError, placed
 from accelci.backends.environments.builder import EnvironmentBuilder, raise_if_machine_fault
 from accelci.backends.git_data import tracked
 from accelci.dispatch import jobs
-from accelci.dispatch.artifacts import Artifacts
+from accelci.dispatch.artifacts import ON_FAILURE, Artifacts, are_same, is_folder
 from accelci.dispatch.messages import NeedsResolved, ResolveNeeds
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.targets import Target
 from accelci.errors import MachineError
 from accelci.model import Attempt
 from accelci.plan.cells import Cell
+from accelci.protocol.client import Entry
+from accelci.results.artifact_links import has_plain_way, stays_inside
 from accelci.results.state import state_folder
 from accelci.suites.base import Kind, LeaseContext, in_shell
 
@@ -26,6 +31,7 @@ _WITHHELD = (
     "Keep the secret out of that file, or run both cells in one new run."
 )
 _OUTSIDE = "the artifact {name} would be written to {place}, outside the cell's workspace. Give it another path."
+_LINK_LEFT_OUT = "the link {name} is not kept, since it leads out of the suite's root or holds a secret"
 _SHADOWED = (
     "the prebuilt CTest folder names the checkout's paths, so its tests would read the older {path}, "
     "not the artifact. Remove that file, or give the suite a `build`."
@@ -41,7 +47,7 @@ def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts:
         case jobs.FetchArtifacts():
             return _fetch(context, step, artifacts, target.cell.name, target.host)
         case jobs.DeliverArtifacts():
-            _deliver(context, step)
+            _deliver(context, step, artifacts)
         case jobs.WarmUp():
             kind.warm_up(context)
         case jobs.Build():
@@ -69,40 +75,64 @@ def _build(context: LeaseContext) -> None:
 
 
 def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifacts, cell: str, host: str) -> list[str]:
-    """A file that the cell did not write is no artifact, unless git tracks it."""
-    root, into, unmatched, kept = context.suite.root, artifacts.folder.artifacts(cell), [], set[str]()
+    """What the cell did not write is no artifact, unless git tracks it."""
+    suite, into, after_failure = context.suite, artifacts.folder.artifacts(cell), step.after_failure
     source = cache(partial(tracked, step.root, step.root))
-    for pattern in context.suite.artifacts:
+
+    def keep(name: str, entry: Entry) -> bool:
+        """Returns whether it counts as a match."""
+        original, stored = step.root / name, f"{ON_FAILURE}/{name}" if after_failure else name
+        was_there = _was_there(original, entry, step.began) and original not in source()
+        if stat.S_ISDIR(entry.mode):
+            if not was_there:
+                artifacts.keep_folder(cell, stored)
+            return False
+        if entry.link is not None:
+            if was_there:
+                return False
+            kept = stays_inside(name, entry.link) and artifacts.keep_link(cell, stored, entry.link, entry.modified)
+            if not kept:
+                context.record.notice("warning", f"{cell}: {_LINK_LEFT_OUT.format(name=name)}")
+            return kept
+        with artifacts.draft() as copy:
+            context.agent.get(suite.root / name, copy)
+            if was_there and original.is_file() and filecmp.cmp(original, copy, shallow=False):
+                return False
+            if withheld := artifacts.keep(cell, stored, host, copy, entry.mode, entry.modified):
+                context.record.notice("warning", f"{cell}: {withheld}")
+        return True
+
+    @contextlib.contextmanager
+    def reading() -> Iterator[None]:
         try:
-            files = context.agent.list_files(root, [pattern])
-            # The names come from where the code under test runs.
-            for name in (n for n in files if n not in kept and (into / n).resolve().is_relative_to(into.resolve())):
-                (mode, _, _, modified), original = files[name], step.root / name
-                with artifacts.draft() as copy:
-                    context.agent.get(root / name, copy)
-                    if _is_copy_of(original, copy, modified, step.began) and original not in source():
-                        continue
-                    allowed = copy.stat().st_mode  # by the user's umask
-                    copy.chmod(mode & (allowed | (allowed & 0o444) >> 2) & 0o755 | 0o600)
-                    if withheld := artifacts.keep(cell, name, host, copy):
-                        context.record.notice("warning", f"{cell}: {withheld}")
-                kept.add(name)
+            yield
         except OSError as error:
-            if error.errno is None:  # the agent could not read it
+            if error.errno is not None:
+                shutil.rmtree(into / ON_FAILURE if after_failure else into, ignore_errors=True)
+                raise MachineError(f"cannot keep the artifacts in {into}: {error.strerror}") from None
+            if after_failure:  # a test that passed on its retry stays passed
+                context.record.notice("warning", f"{cell}: cannot read {error}")
+            else:
                 context.record.step_failed("artifacts", Attempt(outcome="error", message=f"cannot read {error}"))
-                continue
-            shutil.rmtree(into, ignore_errors=True)
-            raise MachineError(f"cannot keep the artifacts in {into}: {error.strerror}") from None
-        unmatched += [pattern] if kept.isdisjoint(files) else []
-    return unmatched
+
+    matches: dict[str, dict[str, Entry]] = {}
+    with reading():
+        matches = context.agent.survey(suite.root, suite.failure_artifacts if after_failure else suite.handed_on)
+    entries = {name: entry for found in matches.values() for name, entry in found.items()}
+    missing = set()
+    # Links come last, so that a file which a glob names through one has a real folder.
+    for name, entry in sorted(entries.items(), key=lambda item: item[1].link is not None):
+        with reading():
+            if not has_plain_way(into, name) or not keep(name, entry):  # the names come from the code under test
+                missing.add(name)
+    return [glob for glob, found in matches.items() if glob in suite.artifacts and missing.issuperset(found)]
 
 
-def _is_copy_of(original: Path, file: Path, modified: float, began: float) -> bool:
-    """Whether the checkout had this very file before the run. A copy of the source keeps the times, to the second."""
+def _was_there(original: Path, entry: Entry, began: float) -> bool:
+    """Whether the checkout had it before the run, with that time. A copy of the source keeps times to the second."""
     with contextlib.suppress(OSError):
-        status = original.stat()
-        same_age = status.st_ctime < began and int(status.st_mtime) == int(modified)
-        return same_age and filecmp.cmp(original, file, shallow=False)
+        status = original.stat(follow_symlinks=entry.link is None)
+        return status.st_ctime < began and int(status.st_mtime) == entry.modified // 10**9
     return False
 
 
@@ -120,13 +150,13 @@ def resolve_needs(recording: Recording, command: ResolveNeeds) -> NeedsResolved:
     prebuilt = cell.suite.kind == "ctest" and not cell.suite.build and cell.runner.backend == "local"
     prebuilt = prebuilt and cell.suite.root / "CTestTestfile.cmake" not in offers
     for path, ((best, file), *others) in offers.items():
-        if prebuilt and path.is_file() and not filecmp.cmp(file, path, shallow=False):
+        if prebuilt and path.is_file() and not are_same(file, path):
             return NeedsResolved(cell.name, verdicts, {}, _SHADOWED.format(path=path))
         for mount in cell.runner.mounts:
             if path.is_relative_to(mount.target) and not cell.suite.source.is_relative_to(mount.target):
                 return NeedsResolved(cell.name, verdicts, {}, _OUTSIDE.format(name=path.name, place=mount.source))
         for other, rival in others:
-            if cell.likeness(other) == cell.likeness(best) and not filecmp.cmp(file, rival, shallow=False):
+            if cell.likeness(other) == cell.likeness(best) and not are_same(file, rival):
                 conflict = (
                     f"{best.name} and {other.name} each made a different {path.name}, and neither is closer to "
                     f"{cell.name}. Give them different paths."
@@ -135,7 +165,7 @@ def resolve_needs(recording: Recording, command: ResolveNeeds) -> NeedsResolved:
     return NeedsResolved(cell.name, verdicts, {path: offered[0][1] for path, offered in offers.items()})
 
 
-def _deliver(context: LeaseContext, step: jobs.DeliverArtifacts) -> None:
+def _deliver(context: LeaseContext, step: jobs.DeliverArtifacts, artifacts: Artifacts) -> None:
     for path, file in ((placed(step.workspace, path), file) for path, file in step.files.items()):
         # On this machine, a link can lead to the user's own files.
         if step.workspace != Path("/") and not (place := path.parent.resolve()).is_relative_to(
@@ -145,6 +175,11 @@ def _deliver(context: LeaseContext, step: jobs.DeliverArtifacts) -> None:
             context.record.step_failed("artifacts", Attempt(outcome="error", message=message))
             return
         try:
-            context.agent.put(file, path)
+            if file.is_symlink():
+                context.agent.put_link(os.readlink(file), path, file.lstat().st_mtime_ns)
+            elif is_folder(file):
+                context.agent.put_folder(path)
+            else:
+                context.agent.put(file, path, artifacts.mode_of(file))
         except OSError as error:
             raise MachineError(f"the artifact {file.name} could not be delivered: {error}") from None
