@@ -20,6 +20,7 @@ from accelci.results.folder import LATEST, REPORTS, RunFolder
 # They lead to other places. Each submodule gets a `.git` of its own.
 _ELSEWHERE = ("commondir", "gitdir", "worktrees", "modules", "objects/info/alternates")
 _GIT_FOLDERS = ("--git-dir", "--git-common-dir")
+_DEEPEST_LENDER = 6  # as for git itself
 NOT_SOURCE = {"__pycache__", ".pytest_cache"}
 
 
@@ -44,7 +45,7 @@ def _everything(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in folders + files)
 
 
-def _unignored(folder: Path) -> Iterator[Path]:
+def unignored(folder: Path) -> Iterator[Path]:
     caches = (f"--exclude={name}" for name in NOT_SOURCE)  # unless they are tracked
     listed = _listed(folder, "--cached", "--others", "--exclude-standard", *caches)
     if listed is None or _is_ignored(folder):
@@ -53,12 +54,21 @@ def _unignored(folder: Path) -> Iterator[Path]:
     for path in (folder / name for name in listed):
         yield path
         if not path.is_symlink() and (path / ".git").exists():  # a submodule, or a repository of its own
-            yield from _unignored(path)
+            yield from unignored(path)
             yield path / ".git"
 
 
 def _is_ignored(folder: Path) -> bool:
     return not (folder / ".git").exists() and git_or_none(folder, "check-ignore", ".") is not None
+
+
+def _lenders(objects: Path, depth: int = _DEEPEST_LENDER) -> Iterator[Path]:
+    """The stores that a clone made with `--reference` or `--shared` borrows from. They may borrow too."""
+    alternates = objects / "info/alternates"
+    for line in os.fsdecode(alternates.read_bytes()).splitlines() if depth and alternates.is_file() else ():
+        if line and not line.startswith("#"):
+            yield from _lenders(objects / line, depth - 1)
+            yield objects / line
 
 
 def _git_data(source: Path) -> dict[Path, Path]:
@@ -67,9 +77,7 @@ def _git_data(source: Path) -> dict[Path, Path]:
         return {}
     own, common = (source / (git_or_none(source, "rev-parse", flag) or ".git") for flag in _GIT_FOLDERS)
     own, common = own.resolve(), common.resolve()
-    alternates = common / "objects/info/alternates"
-    lenders = alternates.read_text().splitlines() if alternates.is_file() else []
-    layers = [*((common / "objects" / lender, ".git/objects") for lender in lenders), (common, ".git"), (own, ".git")]
+    layers = [*((lender, ".git/objects") for lender in _lenders(common / "objects")), (common, ".git"), (own, ".git")]
     data = {source / to / path.relative_to(origin): path for origin, to in layers for path in _everything(origin)}
     left_out = [source / ".git" / name for name in _ELSEWHERE]
     return {target: path for target, path in data.items() if not any(map(target.is_relative_to, left_out))}
@@ -106,7 +114,7 @@ def _without(files: dict[Path, Path], top: Path, folders: Iterable[Path]) -> dic
 
 def files_of(source: Path, run_folders: Collection[Path]) -> dict[Path, Path]:
     """By where each goes: where it comes from."""
-    files = {path: path for path in _unignored(source) if not is_cache_link(path)}
+    files = {path: path for path in unignored(source) if not is_cache_link(path)}
     files = _without(files, source, run_outputs(run_folders))
     for repository in {source, *(path.parent for path in files if path.name == ".git")}:
         files |= _git_data(repository)
