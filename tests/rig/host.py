@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -145,6 +146,18 @@ class Rig:
         """Running containers end, as with `systemctl restart docker`; images and volumes stay."""
         self.stop_engine()
         self.start_engine()
+
+    @contextmanager
+    def frozen(self, program="dockerd"):
+        """The engine, or its `containerd`, lives but does nothing, as under heavy I/O."""
+        file = {"dockerd": "dockerd.pid", "containerd": "exec/containerd/containerd.pid"}[program]
+        pid = int(Path(f"/proc/{self._keeper.pid}/root{namespace.PRIVATE}", file).read_text())
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with suppress(ProcessLookupError):  # the engine replaces a containerd that stays silent
+                os.kill(pid, signal.SIGCONT)
 
     def stop_engine(self):
         self._tell("stop")

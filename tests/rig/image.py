@@ -65,6 +65,16 @@ def build() -> Path:
         return partial.rename(target)
 
 
+def derive_image(engine, script, *lines) -> str:
+    """The name of a new image there: the tests' own after root has run a script, with lines of a Dockerfile."""
+    container = engine.client.containers.create(engine.image, ["sh", "-ec", script], network_mode="none")
+    container.start()
+    assert container.wait()["StatusCode"] == 0, container.logs()
+    engine.client.api.commit(container.id, "derived", container.short_id, changes=list(lines))
+    container.remove()
+    return f"derived:{container.short_id}"
+
+
 def _lists_a_source(path: Path) -> bool:
     return any(line.strip() and not line.lstrip().startswith("#") for line in path.read_text().splitlines())
 

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -106,6 +107,11 @@ class Launcher(ABC):
     @abstractmethod
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         """What it adds to the agent's own variables, which are `base`."""
+
+    def keeping_python(self, base: Mapping[str, str]) -> dict[str, str]:
+        """The agent has put the runner's interpreter on the PATH, but the workflow may have replaced that."""
+        folder, path = os.path.dirname(self.runner.python), base.get("PATH", os.defpath)
+        return {"PATH": f"{folder}:{path}"} if "PATH" in self.written and folder not in ("", *path.split(":")) else {}
 
 
 class Backend(Protocol):

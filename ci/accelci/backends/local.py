@@ -14,7 +14,7 @@ from pathlib import Path
 
 from accelci.agent import tree
 from accelci.agent.guard import remove_folder
-from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS
+from accelci.agent.wire import CHUNK_BYTES, PYTHON_VARIABLE, SILENCE_SECONDS
 from accelci.backends import folder_cache, network
 from accelci.backends.base import CACHE_VARIABLE, BackendContext, Launch, Launcher, Task, WorkspaceSpec, placed
 from accelci.backends.credentials import without_credentials
@@ -45,7 +45,7 @@ class LocalBackend:
             python = self.runner.python
             raise MachineError(f"the tests' interpreter {python} was not found. Set the runner's `python`.")
         launcher = plain = _LocalLauncher(
-            runner=self.runner, host_settings=context.settings, written=written, python=self.runner.python
+            runner=self.runner, host_settings=context.settings, written=written, python=self.runner.python, found=found
         )
         with folder_cache.writing():
             if spec.key:
@@ -112,7 +112,7 @@ def _make_venv(plain: "_LocalLauncher", task: Task, folder: Path, recipe: Recipe
         record = set_up(builder, recipe, copy, task)
     remove_folder(str(copy))
     # An editable install now leads to the checkout, and so to the commit under test.
-    for top in recipe.tops if recipe.needs_source else ():
+    for top in [*recipe.tops, *recipe.neighbours] if recipe.needs_source else ():
         if not os.path.lexists(link := placed(copy, top)):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(top)
@@ -138,6 +138,7 @@ def _make_layer(builder: EnvironmentBuilder, key: str, below: Path | None) -> Pa
 class _LocalLauncher(Launcher):
     """Owns the interpreter and variables of one suite's agents, and starts them."""
 
+    found: str | None  # the runner's interpreter
     venvs: tuple[Path, ...] = ()  # each on top of the one before
     cache: Path | None = None
     checkout: Path | None = None  # what its workspace is a copy of
@@ -148,12 +149,14 @@ class _LocalLauncher(Launcher):
     runtimes: tuple[str, ...] | None = None
 
     def start(self, launch: Launch) -> Channel:
-        return LocalChannel(launch, os.environ if self.inherited is None else self.inherited)
+        return LocalChannel(launch, os.environ if self.inherited is None else self.inherited, self.found)
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         added = network.variables(self.host_settings, str(self.host_settings.ca_bundle), base, self.written)
+        added |= self.keeping_python(base)
         if self.checkout:  # the agent's `sitecustomize` does the same for editable installs
-            added |= search_paths(base, self.checkout, self.workspace) | {"ACCELCI_CHECKOUT": str(self.checkout)}
+            added |= search_paths({**base, **added}, self.checkout, self.workspace)
+            added |= {"ACCELCI_CHECKOUT": str(self.checkout)}
         for venv in self.venvs:
             added |= on_path(venv, {**base, **added})
         return added | ({CACHE_VARIABLE: str(self.cache)} if self.cache else {})
@@ -167,13 +170,13 @@ class _LocalLauncher(Launcher):
 class LocalChannel:
     """Owns one agent process and its pipes."""
 
-    def __init__(self, launch: Launch, inherited: Mapping[str, str]) -> None:
+    def __init__(self, launch: Launch, inherited: Mapping[str, str], python: str | None = None) -> None:
         self._tag = launch.tag
         try:
             self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives until close()
             self._agent = subprocess.Popen(
                 [sys.executable, *AGENT_ARGUMENTS],
-                env={**without_credentials(inherited), LEASE_VARIABLE: launch.tag},
+                env={**without_credentials(inherited), LEASE_VARIABLE: launch.tag, PYTHON_VARIABLE: python or ""},
                 cwd="/",
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from rig.image import derive_image
+from rig.needs import require
 from support.packages import BACKEND, wheel
 
 
@@ -79,16 +81,44 @@ def package(project):
     return project
 
 
+def _in_engine(project, engine):
+    project.prefix = engine.prefix
+    project.env["DOCKER_HOST"] = engine.docker_host
+    project.runner |= {"backend": "docker", "image": engine.image, "network": "host"}
+    yield engine
+    project.close()
+    for container in engine.containers():
+        container.remove(force=True, v=True)
+    for volume in engine.volumes():
+        volume.remove()
+    for image in engine.client.images.list(filters={"label": "accelci.environment"}):
+        image.remove(force=True)
+
+
 @pytest.fixture
 def engine(project, rig):
-    project.prefix = rig.prefix
-    project.env["DOCKER_HOST"] = rig.docker_host
-    project.runner |= {"backend": "docker", "image": rig.image, "network": "host"}
-    yield rig
-    project.close()
-    for container in rig.containers():
-        container.remove(force=True)
-    for volume in rig.volumes():
-        volume.remove()
-    for image in rig.client.images.list("accelci-environment"):
-        image.remove(force=True)
+    yield from _in_engine(project, rig)
+
+
+@pytest.fixture(scope="session")
+def session_podman(session_rig):
+    from rig.podman import Podman, lacking
+
+    require(lacking() is None, lacking())
+    with Podman.start(session_rig) as started:
+        yield started
+
+
+@pytest.fixture
+def podman(project, rig, session_podman):
+    yield from _in_engine(project, session_podman)
+
+
+@pytest.fixture
+def derive(project, engine):
+    """Gives the runner an image on top of the rig's, from a script that root runs and lines of a Dockerfile."""
+
+    def derived(script, *lines):
+        project.runner["image"] = derive_image(engine, script, *lines)
+
+    return derived

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from docker.types import Mount
 
+from accelci.agent.wire import SPARE_HOME
 from accelci.backends import network
 from accelci.backends.base import CACHE_VARIABLE, BackendContext, Launcher, Task, WorkspaceSpec, digest_of
 from accelci.backends.docker.engine import Engine
 from accelci.backends.docker.engine_cache import ImageStore
-from accelci.backends.docker.launcher import BUNDLE, OURS, DockerLauncher, archive_of
+from accelci.backends.docker.launcher import BUNDLE, OURS, DockerLauncher
 from accelci.backends.docker.volumes import (
-    NoSuchUser,
     SourceCopies,
     SourceTransfer,
     cache_mount,
-    create_idle,
+    give_to_owner,
     home_of,
     new_volume,
     owner_of,
@@ -30,7 +30,8 @@ from accelci.errors import MachineError
 from accelci.events import Notice
 from accelci.hosts.base import Host
 
-_CACHE, _LAYER, _HOME, _APT = (OURS / name for name in ("cache", "layer", "home", "apt.conf"))
+_CACHE, _LAYER, _APT = (OURS / name for name in ("cache", "layer", "apt.conf"))
+_HOME = Path(SPARE_HOME)
 
 
 class DockerBackend:
@@ -50,19 +51,26 @@ class DockerBackend:
         with engine.doing(f"inspect the image {runner.image}"):
             launcher.image_digest = (engine.api.inspect_image(image).get("RepoDigests") or [image])[0]
             launcher.runtimes = tuple(engine.api.info().get("Runtimes") or ()) if suite.memory else ()
+        if engine.api.podman:  # it lists runtimes, but a container cannot choose one
+            launcher.runtimes = ()
         if runner.privileged:  # it would see the whole chip beside its slice
             launcher.runtimes = None
+        saved: dict[Path, Path] = {}
         if suite.requirements or suite.setup:
             # An image's id stands for its architecture too. What is mounted may be what the set-up builds against.
-            user_base = _user_base(launcher, task)
-            base = [engine.address, image, runner.python, runner.mounts, user_base]
+            base = [engine.address, image, runner.python, runner.mounts, runner.user]
             recipe = Recipe(name, suite, runner, base, self._context, self._host)
-            launcher = replace(launcher, image=obtain(recipe, ImageStore(transfer, user_base), task))
+            store = ImageStore(transfer)
+            launcher = replace(launcher, image=obtain(recipe, store, task))
+            saved = store.saved_volumes(recipe.key, launcher.image)
         launcher.owner = owner_of(engine, launcher.image, runner.user, task)
         flavour = [runner.python, runner.vendor, runner.env, runner.mounts]
         key = digest_of(launcher.image, launcher.owner, flavour, spec.key)
         launcher.mounts = self._copies.mounts_for(transfer, launcher.owner, key, suite)
         launcher.tree = launcher.mounts[0]["Source"]
+        for volume, copy in saved.items():
+            restore = partial(new_volume, launcher, volume, task, copy)
+            launcher.mounts.append(self._context.once(("volume", launcher.tree, volume), task, restore))
         if suite.build:
             make = partial(_make_layer, launcher, task)
             layer = self._context.once(("layer", launcher.tree), task, make)
@@ -113,25 +121,22 @@ class DockerBackend:
                 Mount(str(folder), mount["Source"], no_copy=True, labels=mount["VolumeOptions"]["Labels"])
                 for folder, mount in zip(folders, mounts, strict=True)
             ]
-            with engine.doing("create a cache"):
-                container = create_idle(engine, launcher.image, task, side_by_side)
-                engine.api.put_archive(container, "/", archive_of(folders, owner, {}))
+            give_to_owner(launcher, side_by_side, folders, task)
 
         self._context.once(tuple(mount["Source"] for mount in mounts), task, hold)
         # The engine would make these for root, though the user must write to them.
         tops = [home, suite.source, suite.root]
         above = {parent for to in targets for parent in to.parents if any(map(parent.is_relative_to, tops))}
-        return replace(
-            launcher,
-            mounts=[*launcher.mounts, *mounts],
-            folders=above if owner[0] else set(),
-            variables=launcher.variables | variables,
-        )
+        mounts = [*(mount for mount in launcher.mounts if Path(mount["Target"]) not in targets), *mounts]
+        if above and owner[0] and engine.api.podman:
+            give_to_owner(launcher, mounts, above, task)
+        folders = above if owner[0] else set()
+        return replace(launcher, mounts=mounts, folders=folders, variables=launcher.variables | variables)
 
     def _connect_and_pull(self, task: Task) -> tuple[Engine, str]:
         runner, engine = self._runner, Engine(self._host)
         assert runner.image
-        engine.check_age(runner.vendor)
+        engine.check_fits(runner)
         if runner.pull == "always" or not engine.has_image(runner.image):
             if runner.pull == "never":
                 missing = f"the image {runner.image} is missing{f' on {self._host.name}' * self._host.remote}"
@@ -144,20 +149,10 @@ class DockerBackend:
             return engine, engine.api.inspect_image(runner.image)["Id"]  # the tag may move during the run
 
 
-def _user_base(launcher: DockerLauncher, task: Task) -> str | None:
-    """The `~/.local` of the tests' user, unless that is root, who runs the set-up too."""
-    engine, image = launcher.engine, launcher.image
-    try:
-        uid = owner_of(engine, image, launcher.runner.user, task)[0]
-    except NoSuchUser:  # the set-up may add it
-        return None
-    home = uid and (launcher.written.get("HOME") or home_of(engine, image, uid, task))
-    return f"{home}/.local" if home else None
-
-
 def _make_layer(launcher: DockerLauncher, task: Task) -> Mount:
     """What `build` installs must outlive its container, but not the run."""
     mount = new_volume(launcher, _LAYER, task)
-    with replace(launcher, mounts=[*launcher.mounts, mount], folders={_LAYER}).builder(task) as (builder, _):
+    give_to_owner(launcher, [mount], [_LAYER], task)
+    with replace(launcher, mounts=[*launcher.mounts, mount]).builder(task) as (builder, _):
         builder.ask("layer", _LAYER)
     return mount

@@ -16,9 +16,11 @@ from typing import Any
 from docker.errors import APIError, NotFound
 from docker.types import Mount
 
+from accelci.agent.wire import SPARE_HOME
 from accelci.backends.docker.engine import CACHE_LABEL, CACHE_PREFIX, LEASE_LABEL, RUN_LABEL, Engine
+from accelci.backends.docker.launcher import OURS
 from accelci.backends.docker.volumes import SourceTransfer, create_idle, new_volume
-from accelci.backends.environments.builder import Record, set_up
+from accelci.backends.environments.builder import EnvironmentBuilder, Record, set_up
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.folder_cache import CacheEntry
 from accelci.protocol.client import LEASE_VARIABLE
@@ -28,8 +30,14 @@ _WHAT_LABEL, _BASE_SIZE_LABEL = "accelci.environment.of", "accelci.environment.b
 _KEY_LABEL, _RECORD_LABEL = "accelci.environment", "accelci.environment.record"
 
 _ABANDONED_SECONDS = 300
-_CONFLICT = 409
-_AS_ROOT = {"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_ROOT_USER_ACTION": "ignore", "DEBIAN_FRONTEND": "noninteractive"}
+_SAVED = OURS / "volumes"
+_SET_UP_VARIABLES = {
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
+    "PIP_NO_CACHE_DIR": "1",
+    "PIP_SRC": str(OURS / "src"),  # for `-e git+URL`, which pip would clone into the copy of the source
+    "DEBIAN_FRONTEND": "noninteractive",
+}
 _FORGOTTEN_SECONDS = 2 * 86400
 
 
@@ -44,10 +52,8 @@ def _own_names(engine: Engine, label: str) -> Iterator[tuple[str, dict[str, str]
 class ImageStore:
     """The `Store` that keeps each environment as an image in the engine."""
 
-    def __init__(self, transfer: SourceTransfer, user_base: str | None) -> None:
+    def __init__(self, transfer: SourceTransfer) -> None:
         self._transfer = transfer
-        # So root's pip finds what the tests would import, and replaces it where it does not fit.
-        self._variables = _AS_ROOT | {"PIP_NO_CACHE_DIR": "1"} | ({"PYTHONUSERBASE": user_base} if user_base else {})
         self._plain = transfer.plain
         self._engine = transfer.plain.engine
         self._task = transfer.task
@@ -59,6 +65,11 @@ class ImageStore:
             with contextlib.suppress(KeyError, ValueError):
                 records[name] = Record.model_validate_json(labels[_RECORD_LABEL])
         return records
+
+    def saved_volumes(self, key: str, name: str) -> dict[Path, Path]:
+        """For each VOLUME that the set-up changed: where that environment's image has its files."""
+        record = self.records(key).get(name)
+        return {Path(volume): _SAVED / str(number) for number, volume in enumerate(record.volumes if record else ())}
 
     def take(self, name: str) -> bool:
         with self._engine.doing("use an environment"), contextlib.suppress(NotFound):
@@ -75,7 +86,7 @@ class ImageStore:
             try:
                 container = create_idle(self._engine, self._plain.image, self._task, [], name)
             except APIError as error:
-                if error.status_code != _CONFLICT:
+                if "already in use" not in str(error.explanation):  # Podman gives this no status of its own
                     raise
                 self._break_if_abandoned(name)
         try:
@@ -106,15 +117,32 @@ class ImageStore:
                 self._transfer.fill(mounts[-1], files, (0, 0))
             extras = plain.extras | {to: path.read_bytes() for to, path in outside.items()}
             with replace(plain, mounts=mounts, extras=extras).builder(self._task, to_commit=True) as (builder, channel):
-                builder.env = self._variables | builder.env
-                before = builder.ask("installed")
-                record = set_up(builder, recipe, Path("/"), self._task)
-                builder.ask("remove_users_copies", before, after_setup=True)
+                record = self._set_up(builder, recipe)
                 channel.hang_up()
                 return self._commit(channel.container, recipe, record), record
         finally:
             for mount in mounts:
                 engine.remove_leftovers(mount["VolumeOptions"]["Labels"][LEASE_LABEL])
+
+    def _set_up(self, builder: EnvironmentBuilder, recipe: Recipe) -> Record:
+        plain, notes = self._plain, f"{builder.scratch}/image.json"
+        with self._engine.doing(f"inspect the image {plain.runner.image}"):
+            config = self._engine.api.inspect_image(plain.image)["Config"] or {}
+        of_image = dict(variable.partition("=")[::2] for variable in config.get("Env") or ())
+        user = plain.runner.user or config.get("User") or "0", {**of_image, **plain.written}.get("HOME")
+        covered = [*recipe.tops, *(Path(mount.target) for mount in plain.runner.mounts)]
+        declared = sorted(Path(volume) for volume in config.get("Volumes") or ())
+        volumes = [volume for volume in declared if not any(map(volume.is_relative_to, covered))]
+        in_image = partial(builder.ask, module="inside_image")
+        home = in_image("home_of", *user)
+        # So root's pip finds what the tests would import, and replaces it where it does not fit.
+        builder.env = _SET_UP_VARIABLES | ({"PYTHONUSERBASE": f"{home}/.local"} if home else {}) | builder.env
+        in_image("mark", [home, *volumes], notes)
+        before = builder.ask("installed")
+        record = set_up(builder, recipe, Path("/"), self._task, home)
+        builder.ask("remove_users_copies", before, after_setup=True)
+        in_image("hand_over_home", *user, SPARE_HOME, notes)
+        return record.model_copy(update={"volumes": tuple(in_image("save_volumes", volumes, _SAVED, notes))})
 
     def _commit(self, container: str, recipe: Recipe, record: Record) -> str:
         api, tag = self._engine.api, f"{recipe.key}-{secrets.token_hex(4)}"
@@ -169,20 +197,16 @@ def cache_entries(engine: Engine, dead_runs: Collection[str]) -> Iterator[CacheE
                 kind="environment",
                 what=labels[_WHAT_LABEL],
                 size=max(0, image["Size"] - int(labels[_BASE_SIZE_LABEL])),
-                used=_moment(image["Metadata"]["LastTagTime"]),
+                used=_moment(image["Created"] if engine.api.podman else image["Metadata"]["LastTagTime"]),
                 busy=image["Id"] in taken,
                 remove=partial(_remove_image, engine, name),
             )
-        volumes = [
-            volume
-            for volume in engine.api.df()["Volumes"] or ()
-            if CACHE_LABEL in (volume["Labels"] or ()) and volume["Name"].startswith(CACHE_PREFIX)
-        ]
-        for volume in volumes:
+        labelled, sizes = engine.api.volumes(filters={"label": CACHE_LABEL})["Volumes"] or (), engine.volume_sizes()
+        for volume in (volume for volume in labelled if volume["Name"].startswith(CACHE_PREFIX)):
             yield CacheEntry(
                 kind="cache",
                 what=volume["Labels"][CACHE_LABEL],
-                size=max(0, volume["UsageData"]["Size"]),
+                size=sizes.get(volume["Name"], 0),
                 used=_last_used(engine, volume),
                 busy=volume["Name"] in taken,
                 remove=partial(engine.remove_volume, volume["Name"]),

@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-import os
+import re
 import select
 import socket
 import struct
@@ -19,12 +19,13 @@ from accelci.agent import tree
 from accelci.agent.wire import CHUNK_BYTES, SILENCE_SECONDS
 from accelci.backends import network
 from accelci.backends.base import Launch, Launcher, Task
+from accelci.backends.docker import client
 from accelci.backends.docker.engine import Engine, EngineUnreachable, labels_of
 from accelci.backends.environments.builder import EnvironmentBuilder, on_path
 from accelci.backends.local import wait_for
 from accelci.errors import MachineError
 from accelci.protocol.client import AGENT_ARGUMENTS, LEASE_VARIABLE, Channel
-from accelci.vendors import hiding_variables
+from accelci.vendors import VENDORS, hiding_variables
 
 OURS = Path("/accelci")
 BUNDLE = OURS / "ca-bundle.pem"
@@ -33,6 +34,7 @@ _SHM_BYTES = 1024**3  # Docker's own 64 MB is too little for any collective libr
 _TO_START_PYTHON = ("PATH", "LD_LIBRARY_PATH")
 _HEADER = struct.Struct(">BxxxI")  # how Docker interleaves stdout and stderr
 _STDOUT = 1
+_START_SECONDS = 120
 
 
 @dataclass(kw_only=True)
@@ -51,7 +53,8 @@ class DockerLauncher(Launcher):
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         added = network.variables(self.host_settings, str(BUNDLE), base, self.written) | self.variables
-        return added | (on_path(self.layer, base) if self.layer else {})
+        added |= self.keeping_python(base)
+        return added | (on_path(self.layer, {**base, **added}) if self.layer else {})
 
     def start(self, launch: Launch) -> Channel:
         return self._open(launch.tag, self.settings(launch))
@@ -61,7 +64,7 @@ class DockerLauncher(Launcher):
         self, task: Task, *, to_commit: bool = False
     ) -> Iterator[tuple[EnvironmentBuilder, "ContainerChannel"]]:
         """A container `to_commit` is root's, stays once it has ended, and gets its variables only through the agent."""
-        launch = Launch(tag=task.new_tag(), env=hiding_variables())
+        launch = self._without_cards(task)
         settings = self.settings(launch)
         if to_commit:
             needed = {name: value for name, value in self.runner.env.items() if name in _TO_START_PYTHON}
@@ -72,14 +75,16 @@ class DockerLauncher(Launcher):
             settings |= {"user": "0", "environment": needed | {LEASE_VARIABLE: launch.tag}}
             settings["host_config"]["AutoRemove"] = False
         with contextlib.closing(self._open(launch.tag, settings)) as channel:
-            builder = EnvironmentBuilder.open(self, channel, task)
-            folders = [os.path.dirname(self.python), builder.env.get("PATH", os.defpath)]  # so that `pip` is this one's
-            builder.env["PATH"] = os.pathsep.join(filter(None, folders))
-            yield builder, channel
+            yield EnvironmentBuilder.open(self, channel, task), channel
+
+    def _without_cards(self, task: Task) -> Launch:
+        """A framework may not even import without the driver's files. They are mounts, so no image keeps them."""
+        access = VENDORS[self.runner.vendor].container_access((), runtime=self.runner.runtime)
+        return Launch(tag=task.new_tag(), access=access, env={**hiding_variables(), **access.env})
 
     def start_as_root(self, task: Task, program: str, *args: str) -> "ContainerChannel":
         """A Python program of ours, in place of the agent."""
-        launch = Launch(tag=task.new_tag(), env=hiding_variables())
+        launch = self._without_cards(task)
         entrypoint = [self.runner.python, "-I", "-S", "-c", program, *args]
         return self._open(launch.tag, self.settings(launch) | {"user": "0", "entrypoint": entrypoint})
 
@@ -88,7 +93,7 @@ class DockerLauncher(Launcher):
         try:
             return ContainerChannel(self.engine, tag, settings, files)
         except MachineError as error:
-            if f'exec: "{self.runner.python}"' in str(error):
+            if re.search(rf'(exec: "|executable file `){re.escape(self.runner.python)}["`]', str(error)):
                 hint = "Set the runner's `python` to an interpreter of version 3.8 or newer."
                 raise MachineError(f"the image {self.runner.image} has no {self.runner.python}. {hint}") from None
             raise
@@ -111,7 +116,7 @@ class DockerLauncher(Launcher):
                 auto_remove=True,
                 binds=binds,
                 mounts=self.mounts,
-                devices=[f"{node}:{access.renamed_nodes.get(node, node)}:rw" for node in nodes],
+                devices=[_device(node, access.renamed_nodes.get(node, node)) for node in nodes],
                 device_requests=gpus,
                 group_add=sorted(
                     {*runner.group_add, *(str(group) for path, group in found.items() if path not in access.mounts)}
@@ -139,6 +144,11 @@ class DockerLauncher(Launcher):
         }
 
 
+def _device(node: str, inside: str) -> dict[str, str]:
+    """The SDK would split a text at each colon, and /dev/cambr-msgq:0 has one."""
+    return {"PathOnHost": node, "PathInContainer": inside, "CgroupPermissions": "rw"}
+
+
 def archive_of(folders: Iterable[Path], owner: tuple[int, int], files: Mapping[Path, bytes]) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
@@ -164,7 +174,7 @@ class ContainerChannel:
             # The SDK sets StdinOnce too: when accelci dies, the agent's input closes and the container ends.
             self.container: str = engine.api.create_container(stdin_open=True, use_config_proxy=False, **settings)["Id"]
         try:
-            with engine.doing("start a container"):
+            with engine.doing("start a container"), engine.api.limited(client.SILENCE_SECONDS, _START_SECONDS):
                 engine.check_volumes(settings["host_config"].get("Mounts") or ())
                 if files:
                     engine.api.put_archive(self.container, "/", files)
@@ -221,7 +231,7 @@ class ContainerChannel:
             self._socket.close()
             self._attached.close()
         try:
-            return self._engine.remove_container(self.container)
+            return self._engine.remove_container(self.container, hurry=True)
         except EngineUnreachable:
-            # With the engine down the container may live on, but the host shows its processes.
+            # With the engine down or frozen the container may live on, but the host shows its processes.
             return self._engine.host.end_processes(self._tag, {}, ours=True)

@@ -6,9 +6,9 @@ import json
 import tarfile
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,11 +19,19 @@ from accelci.agent import unpack
 from accelci.backends import source as source_tree
 from accelci.backends.base import BackendContext, Task, digest_of
 from accelci.backends.docker.engine import CACHE_LABEL, CACHE_PREFIX, ORIGINAL_LABEL, Engine, labels_of
-from accelci.backends.docker.launcher import OURS, ContainerChannel, DockerLauncher
+from accelci.backends.docker.launcher import OURS, ContainerChannel, DockerLauncher, archive_of
 from accelci.config.settings import Suite
 from accelci.errors import MachineError
 
 _STORE = OURS / "store"
+_MAKE_FOLDERS = """import json, os, sys
+owner, folders = json.loads(sys.argv[1])
+for folder in folders:
+    os.makedirs(folder, exist_ok=True)
+    os.chown(folder, *owner)
+    os.chmod(folder, 0o755)
+    os.utime(folder)
+print("true")"""
 
 
 class NoSuchUser(MachineError):
@@ -57,17 +65,53 @@ class SourceCopies:
         return mounts
 
 
-def new_volume(plain: DockerLauncher, target: Path, task: Task) -> Mount:
-    """A container keeps `docker volume prune` from it. Both go with its tag's leftovers, or when the run ends."""
-    tag = task.new_tag()
+def new_volume(plain: DockerLauncher, target: Path, task: Task, filled_from: Path | None = None) -> Mount:
+    """Empty, or with what the image has in a folder. It goes with its tag's leftovers, or when the run ends.
 
-    def mount(labels: dict[str, str]) -> Mount:
-        # What the image has at that path must not show through: it may be the source of another commit.
-        return Mount(str(target), f"accelci-{tag}", no_copy=True, labels=labels_of(tag) | labels)
+    A container keeps `docker volume prune` from it.
+    """
+    tag, engine = task.new_tag(), plain.engine
+    name, labels = f"accelci-{tag}", labels_of(tag)
+    first = Mount(str(filled_from or target), name, no_copy=not filled_from, labels=labels | {ORIGINAL_LABEL: "yes"})
+    with engine.doing("create a volume"):
+        container = create_idle(engine, plain.image, replace(task, new_tag=lambda: tag), [first])
+        if filled_from and engine.api.podman:  # which fills it only as a container starts
+            engine.api.start(container)
+    # What the image has at that path must not show through: it may be the source of another commit.
+    return Mount(str(target), name, no_copy=True, labels=labels)
 
-    with plain.engine.doing("create a volume"):
-        create_idle(plain.engine, plain.image, replace(task, new_tag=lambda: tag), [mount({ORIGINAL_LABEL: "yes"})])
-    return mount({})
+
+def give_to_owner(launcher: DockerLauncher, mounts: list[Mount], folders: Collection[Path], task: Task) -> None:
+    """Makes these folders in the volumes, as the owner's and with a new time. The volumes stay until the run ends."""
+    engine = launcher.engine
+    with engine.doing("create a volume"):
+        container = create_idle(engine, launcher.image, task, mounts)
+        if not engine.api.podman:  # which would unpack an archive beneath the volumes
+            engine.api.put_archive(container, "/", archive_of(folders, launcher.owner, {}))
+            return
+    maker = replace(launcher, mounts=mounts, folders=set())
+    arguments = json.dumps([launcher.owner, sorted(map(str, folders))])
+    with contextlib.closing(maker.start_as_root(task, _MAKE_FOLDERS, arguments)) as channel:
+        next(_answers(channel, engine, task, "a volume could not be prepared"))
+
+
+def _answers(channel: ContainerChannel, engine: Engine, task: Task, failure: str) -> Iterator[Any]:
+    """The lines of JSON that a program of ours prints. Several may come in one read."""
+    unread = b""
+    while True:
+        task.pause(0)
+        if (data := channel.read(1)) == b"":
+            raise _failure(channel, engine, failure)
+        if data is None:
+            with engine.doing("answer"):
+                engine.api.check_alive()
+        *lines, unread = (unread + (data or b"")).split(b"\n")
+        yield from (json.loads(line) for line in lines if line.startswith((b"[", b"true")))
+
+
+def _failure(channel: ContainerChannel, engine: Engine, what: str) -> MachineError:
+    engine.host.check()
+    return MachineError(f"{what}: {channel.last_words().strip() or 'its container ended'}")
 
 
 def create_idle(engine: Engine, image: str, task: Task, mounts: list[Mount], name: str | None = None) -> str:
@@ -118,7 +162,7 @@ def home_of(engine: Engine, image: str, uid: int, task: Task) -> str | None:
 def _users(engine: Engine, image: str, task: Task) -> list[list[str]]:
     with _idle_container(engine, image, task, []) as container, engine.doing("read the image's users"):
         try:
-            packed = b"".join(engine.api.get_archive(container, "/etc/passwd")[0])
+            packed = engine.api.watch(partial(b"".join, engine.api.get_archive(container, "/etc/passwd")[0]))
         except NotFound:
             return []
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
@@ -135,7 +179,8 @@ class SourceTransfer:
     task: Task
 
     def fill(self, mount: Mount, files: dict[Path, Path], owner: tuple[int, int]) -> None:
-        send = self._send_new if self.plain.engine.host.remote else self._send_all
+        engine = self.plain.engine
+        send = self._send_new if engine.host.remote or engine.api.podman else self._send_all
         try:
             send(mount, files, owner)
         except OSError as error:
@@ -150,7 +195,7 @@ class SourceTransfer:
                 engine.api.put_archive(container, "/", archive)
 
     def _send_new(self, mount: Mount, files: dict[Path, Path], owner: tuple[int, int]) -> None:
-        """Another host's engine keeps the files by content, so that only new ones travel."""
+        """Through a program in a container. The engine keeps the files by content, so that only new ones travel."""
         top = Path(mount["Target"])
         entries = list(source_tree.entries_of(files, top))
         listing = [self._described(*entry) for entry in entries]
@@ -160,7 +205,7 @@ class SourceTransfer:
         launcher = replace(self.plain, mounts=[mount, store])
         with contextlib.closing(launcher.start_as_root(self.task, program, str(_STORE))) as channel:
             self._send(channel, io.BytesIO(json.dumps([owner, listing]).encode()))
-            answers = self._answers(channel)
+            answers = _answers(channel, self.plain.engine, self.task, self._not_copied)
             for index in next(answers):
                 with source_tree.opened(entries[index][1]) as content:
                     self._send(channel, content)
@@ -179,23 +224,11 @@ class SourceTransfer:
                 channel.write(piece)
             except OSError:
                 channel.hang_up()
-                raise self._failure(channel) from None
+                raise _failure(channel, self.plain.engine, self._not_copied) from None
 
-    def _answers(self, channel: ContainerChannel) -> Iterator[Any]:
-        """With nothing to send, both come in one read."""
-        unread = b""
-        while True:
-            self.task.pause(0)
-            if (data := channel.read(0.1)) == b"":
-                raise self._failure(channel)
-            *lines, unread = (unread + (data or b"")).split(b"\n")
-            yield from (json.loads(line) for line in lines if line.startswith((b"[", b"true")))
-
-    def _failure(self, channel: ContainerChannel) -> MachineError:
-        host = self.plain.engine.host
-        host.check()
-        why = channel.last_words().strip() or "its container ended"
-        return MachineError(f"the source could not be copied to {host.name}: {why}")
+    @property
+    def _not_copied(self) -> str:
+        return f"the source could not be copied to {self.plain.engine.host.name}"
 
 
 @cache

@@ -18,18 +18,26 @@ from pydantic import BaseModel
 from accelci.agent.guard import remove_folder
 from accelci.backends import folder_cache
 from accelci.backends.base import Launcher, StepError, Task, placed
+from accelci.backends.environments.mirrors import unfetched_addresses
 from accelci.backends.environments.recipe import EVERYTHING, Recipe
+from accelci.backends.environments.toolkit import TOOLKIT_SECONDS, read_toolkit, toolkit_command, without_overrides
 from accelci.backends.kept_locks import kept_locks
 from accelci.errors import MachineError
 from accelci.events import Notice
 from accelci.protocol.client import AgentClient, Channel
 from accelci.suites.base import in_shell
 from accelci.suites.endings import Ending, wait_for
-from accelci.vendors import hiding_variables
+from accelci.vendors import VENDORS, hiding_variables
 
 _ASK_SECONDS = 300
 _VENDORS_OWN = ("torch", "torch_npu", "torch_mlu")
 _PIP = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_module('pip', run_name='__main__')"
+# Nothing is imported from the working folder.
+_ASK = """import sys; sys.path[:] = filter(None, sys.path); import json
+exec(sys.argv[1])
+function, *arguments = json.loads(sys.argv[3])
+answer = json.dumps(globals()[function](*arguments))
+with open(sys.argv[2], "w") as out: out.write(answer)"""
 _DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded")
 _FETCH_FAILED = re.compile(
     rb"No matching distribution|Retrying \(|HTTP error [45]|Max retries exceeded|Read timed out|Connection broken"
@@ -39,7 +47,8 @@ _RETRY_PAUSES = (2, 6)
 
 
 def on_path(venv: Path | str, base: Mapping[str, str]) -> dict[str, str]:
-    return {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin:{base.get('PATH', os.defpath)}"}
+    variables = {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin:{base.get('PATH', os.defpath)}"}
+    return variables | ({"PIP_USER": "0"} if "PIP_USER" in base else {})  # pip refuses that in a virtual environment
 
 
 class EnvironmentBuilder:
@@ -64,10 +73,10 @@ class EnvironmentBuilder:
         self.agent.spawn(argv, cwd=cwd, env=self.env | {"PYTHONPATH": watched}, make_cwd=True)
         return wait_for(self.agent, timeout, spent=spent)
 
-    def ask(self, function: str, *arguments: object, after_setup: bool = False) -> Any:
-        """Calls a function of `inside`. An interpreter that fails only `after_setup` was broken by that."""
-        program, answer = Path(__file__).with_name("inside.py").read_text(), Path(self.scratch, "answer.json")
-        argv = [self.python, "-c", program, str(answer), json.dumps([function, *arguments], default=str)]
+    def ask(self, function: str, *arguments: object, after_setup: bool = False, module: str = "inside") -> Any:
+        """Calls a function of that module. An interpreter that fails only `after_setup` was broken by that."""
+        program, answer = Path(__file__).with_name(f"{module}.py").read_text(), Path(self.scratch, "answer.json")
+        argv = [self.python, "-c", _ASK, program, str(answer), json.dumps([function, *arguments], default=str)]
         self.agent.spawn(argv, cwd="/", env={name: value for name, value in self.env.items() if name != "PYTHONPATH"})
         ending = wait_for(self.agent, _ASK_SECONDS)
         if not ending.clean and after_setup and not _DISK_FULL.search(ending.exit.output[-8192:]):
@@ -81,13 +90,21 @@ class EnvironmentBuilder:
         except (OSError, ValueError) as error:
             raise MachineError(f"no environment can be made: {self.python} gave no answer ({error})") from None
 
+    def load_toolkit(self, recipe: Recipe, home: str | None) -> None:
+        """`home` is that of the tests' user, who may have a toolkit there."""
+        if (vendor := VENDORS[recipe.vendor]).toolkit_script:
+            before = self.env | ({"HOME": home} if home else {})
+            self.agent.spawn(toolkit_command(vendor), cwd="/", env=before)
+            variables = read_toolkit(wait_for(self.agent, TOOLKIT_SECONDS).exit.output, before)[1]
+            self.env |= without_overrides(variables, recipe.env) | dict(hiding_variables())
+
     def enter(self, venv: Path) -> None:
         self.python = str(venv / "bin/python")
         self.env |= on_path(venv, self.env)
 
 
 class IndexDown(MachineError):
-    """The package index did not answer, so another try may work."""
+    """A package index or mirror did not answer, so another try may work."""
 
 
 class Record(BaseModel, frozen=True, defer_build=True):
@@ -97,16 +114,20 @@ class Record(BaseModel, frozen=True, defer_build=True):
     inputs: tuple[str, ...]
     digest: str | None  # of the inputs; None where they were edited meanwhile, so that no later run uses it
     warnings: tuple[str, ...]
+    volumes: tuple[str, ...] = ()  # those of the image that the set-up changed
 
 
-def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) -> Record:
+def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task, home: str | None = None) -> Record:
     """One attempt: the requirements, then `setup`. `recipe.files` lie below `copy`."""
     suite, notes = recipe.suite, f"{builder.scratch}/watched.json"
     source = str(placed(copy, suite.source))
     builder.env |= {name: source for name, value in builder.env.items() if value == str(suite.source)}
     builder.env |= {"ACCELCI_SOURCE": source, "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1"}
+    builder.load_toolkit(recipe, home)
     builder.ask("ensure_pip")
     before = builder.ask("versions", _VENDORS_OWN)
+    dropped = [*(placed(copy, top) for top in recipe.tops), os.path.dirname(builder.scratch)]
+    builder.ask("note_files", dropped, files_before := f"{builder.scratch}/files.json")
     watched = recipe.needs_source and builder.ask("watch", [placed(copy, top) for top in recipe.tops], notes)
     commands, log, spent = {}, b"", 0.0
     if files := [f"--requirement={placed(copy, file)}" for file in suite.requirements]:
@@ -132,6 +153,12 @@ def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task) 
         if after.get(name) != version
     )
     inputs = _inputs(builder, recipe, copy, notes if watched else None)
+    # Only now, since this reads the copy.
+    if lost := builder.ask("settle_installs", dropped, files_before, after_setup=True):
+        warnings += (
+            f"lacks {lost.removeprefix(source + '/')}, since what a set-up writes into the source or into TMPDIR is "
+            "dropped. Install it elsewhere, or in `build`",
+        )
     digest = recipe.digest(inputs)
     edited = recipe.edited_since(recipe.context.began, inputs)
     return Record(made=time.time(), inputs=inputs, digest=None if edited else digest, warnings=warnings)
@@ -155,12 +182,15 @@ def raise_if_machine_fault(
     output = ending.exit.output
     if _DISK_FULL.search(output[-8192:]):
         raise MachineError(f"the disk filled up as {what} was made. Try `accelci clean`.")
+    addresses = unfetched_addresses(output)
+    if trouble := addresses and builder.ask("mirror_trouble", addresses, after_setup=True, module="inside_network"):
+        raise IndexDown(f"the package mirror {trouble}")
     # A script that fails for its own reasons stays red, also on a host that reaches no index.
     used = re.findall(r"Looking in indexes: (.*)", output.decode(errors="replace"))
     offline = not used and any("--no-index" in text for text in written)
     if not offline and (_FETCH_FAILED.search(output) or (ending.hang and used and only_pip)):
         indexes = [re.sub(r"(?<=://)[^/]*@", "", index.strip()) for index in used[-1].split(",")] if used else []
-        if trouble := builder.ask("index_trouble", indexes, after_setup=True):
+        if trouble := builder.ask("index_trouble", indexes, after_setup=True, module="inside_network"):
             raise IndexDown(f"the package index {trouble}")
 
 
@@ -270,7 +300,7 @@ def _make_with_retries(recipe: Recipe, store: Store, task: Task) -> tuple[str, R
     try:
         return _make(recipe, store, task)
     except IndexDown as trouble:
-        hint = "Check the host's proxy and index, and the runner's `network`."
+        hint = "Check the host's proxy, index and mirrors, and the runner's `network`."
         raise MachineError(f"{trouble}, so the environment of {recipe.name} could not be made. {hint}") from None
 
 

@@ -1,16 +1,12 @@
 """Runs where an environment is made, in its interpreter: standard library only, Python 3.8+.
 
-The arguments are a file for the answer, and a JSON list of a function's name and its arguments.
+`EnvironmentBuilder.ask` calls one of its functions.
 """
 
 from __future__ import annotations
 
-import sys
-
-if __name__ == "__main__":
-    sys.path[:] = filter(None, sys.path)  # nothing is imported from the working folder
-
 import contextlib
+import glob
 import importlib
 import importlib.metadata
 import importlib.util
@@ -21,12 +17,14 @@ import re
 import shlex
 import shutil
 import site
+import sys
 import sysconfig
 import urllib.parse
 import venv
-from typing import Any, Iterator  # noqa: UP035
+from typing import Iterator  # noqa: UP035
 
 _LONG_AGO_NS = 10**9
+_NOT_INSTALLED = (".git", ".agent", ".eggs", "build")
 
 
 def _site_folders() -> list[str]:
@@ -93,15 +91,59 @@ def layer(folder: str) -> None:
     lines = [*_site_folders(), *(f"import site; site.addsitedir({below!a})" for below in _site_folders())]
     with open(os.path.join(own, "zz_accelci_below.pth"), "w", encoding="utf-8") as file:
         file.write("\n".join(lines) + "\n")
+    for name in ("pip", "pip3") if importlib.util.find_spec("pip") else ():
+        _write_wrapper(os.path.join(folder, "bin", name), [python, "-m", "pip"])
     # A script such as `pytest` names the interpreter below, which does not see what is installed here.
     for program in _programs():
         wrapper = os.path.join(folder, "bin", os.path.basename(program))
         if os.path.isfile(program) and not os.path.lexists(wrapper):
             with open(program, "rb") as script:
                 is_python = re.match(rb"#!(.*python|/bin/sh\n'''exec')", script.read(512))
-            with open(wrapper, "w", encoding="utf-8") as file:
-                file.write(f'#!/bin/sh\nexec {shlex.join([python, program] if is_python else [program])} "$@"\n')
-            os.chmod(wrapper, 0o755)
+            _write_wrapper(wrapper, [python, program] if is_python else [program])
+
+
+def _write_wrapper(path: str, argv: list[str]) -> None:
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
+    os.chmod(path, 0o755)
+
+
+def _files_in(tops: list[str]) -> Iterator[str]:
+    for parent, folders, names in (found for top in tops for found in os.walk(top)):
+        folders[:] = [name for name in folders if name not in _NOT_INSTALLED]
+        yield from (os.path.join(parent, name) for name in names)
+
+
+def note_files(tops: list[str], notes: str) -> None:
+    with open(notes, "w") as file:
+        json.dump([*_files_in(tops)], file)
+
+
+def _editable_folders() -> Iterator[str]:
+    for package in importlib.metadata.distributions():
+        origin = json.loads(package.read_text("direct_url.json") or "{}")
+        if origin.get("dir_info", {}).get("editable"):
+            yield urllib.parse.unquote(urllib.parse.urlsplit(origin["url"]).path)
+
+
+def settle_installs(dropped: list[str], notes: str) -> str | None:
+    """For folders that will be dropped: saves the metadata there, and returns something installed that is lost."""
+    inside, editable = tuple(f"{folder}/" for folder in dropped), [*_editable_folders()]
+    for link in (path for folder in _site_folders() for path in glob.glob(f"{glob.escape(folder)}/*.egg-link")):
+        with open(link) as file:  # of `setup.py develop`, whose programs do not start without the metadata
+            editable.append(project := file.readline().strip())
+        for info in glob.glob(f"{glob.escape(project)}/*.egg-info") if f"{project}/".startswith(inside) else ():
+            with contextlib.suppress(OSError):
+                shutil.copytree(info, os.path.join(os.path.dirname(link), os.path.basename(info)))
+    with open(notes) as file:
+        new = sorted(set(_files_in(dropped)).difference(json.load(file)))
+    importable = tuple(f"{folder}/" for folder in editable)
+    for path in new:
+        if path.endswith(".dist-info/INSTALLER"):
+            return os.path.dirname(path)
+        if path.endswith((".py", ".so")) and path.startswith(importable):
+            return path
+    return None
 
 
 def note_set_up() -> None:
@@ -160,33 +202,3 @@ def read_since(notes: str) -> list[str]:
         return False
 
     return [path for path in changed_at if not untouched(path)]
-
-
-def index_trouble(indexes: list[str]) -> str | None:
-    """Asks as pip does, so with its proxy, certificates and, unless `indexes` are given, its addresses."""
-    try:
-        command: Any = importlib.import_module("pip._internal.commands").create_command("install")
-        options = command.parse_args([])[0]
-        session = command._build_session(options, retries=0, timeout=10)
-    except Exception:  # with no pip that we understand, nothing shows that the index is down
-        return None
-    for index in indexes or ([] if options.no_index else [options.index_url, *options.extra_index_urls]):
-        if index.startswith("http"):
-            address = re.sub(r"(?<=://)[^/]*@", "", index)
-            try:
-                status = session.head(f"{index.rstrip('/')}/pip/").status_code
-            except Exception as error:
-                refusal = re.search(r"too many (\d+) error|Tunnel connection failed: (\d+)", str(error))
-                if not refusal:
-                    return f"{address} cannot be reached ({type(error).__name__})"
-                return f"{address} answers with status {refusal[1] or refusal[2]}"
-            if status in (407, 429) or (status >= 500 and status != 501):
-                return f"{address} answers with status {status}"
-    return None
-
-
-if __name__ == "__main__":
-    function, *arguments = json.loads(sys.argv[2])
-    answer = json.dumps(globals()[function](*arguments))
-    with open(sys.argv[1], "w") as out:
-        out.write(answer)

@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from accelci.backends import source as source_tree
 from accelci.backends.base import BackendContext, digest_of
@@ -26,11 +27,12 @@ from accelci.hosts.base import Host
 
 EVERYTHING = "**"
 _GIT = ".git"
+_FORMAT = 2  # raise it when the same recipe would give another environment
 _MOST_INPUTS = 1000  # they are stored in an image's label
 _SCRIPT_BYTES, _SCRIPT_SUFFIXES = 256 * 1024, ("", ".sh", ".bash", ".py", ".mk", ".cmake")
 _INCLUDE = re.compile(r"(?:-[rc]|--(?:requirement|constraint)[\s=])\s*(.+)")
 _LOCAL = re.compile(
-    r"(?:-e|--editable|-f|--find-links)[\s=]*(.+)|(?:.*@\s*)?(file:.+)|((?:\.|\S*/|\S+\.(?:whl|gz|zip)).*)"
+    r"(?:-e|--editable|-f|--find-links)[\s=]*(.+)|(?:.*@\s*)?((?:git\+)?file:.+)|((?:\.|\S*/|\S+\.(?:whl|zip|tar|t?gz|bz2|tbz|t?xz)).*)"
 )
 
 
@@ -42,7 +44,8 @@ def lines_of(text: str) -> list[str]:
 def _path_in(written: str) -> str:
     with contextlib.suppress(ValueError, IndexError):
         written = shlex.split(written)[0]
-    return re.sub(r"^file:(//)?|[\[;#].*", "", written)
+    path = re.sub(r"^(git\+)?file:(//(localhost)?)?|[\[;#].*", "", written)
+    return unquote(path) if written.startswith(("file:", "git+file:")) else path
 
 
 def _content(path: Path) -> str:
@@ -70,6 +73,7 @@ class Recipe:
         """`base` tells the image or interpreter from every other. The set-up can see files of `host`."""
         self.name, self.suite, self.context, self._runner, self._host = name, suite, context, runner, host
         self._environ = dict(os.environ) if runner.backend == "local" else {}
+        self.vendor = runner.vendor
         self.env = runner.env | suite.env | {"ACCELCI_VENDOR": runner.vendor}
         self.tops = source_tree.tops_of(suite.source, suite.root)
         self.lines: dict[Path, list[str]] = {}
@@ -84,22 +88,42 @@ class Recipe:
             named += [folder / "Makefile" for folder in (suite.root, *named) if "make" in words]
             scripts = {_script_in(path) for path in named if os.path.isfile(path) and self._in_source(path)}
             self._texts += sorted(scripts.difference(self._texts))
-        self._named = list(self._local_paths())
+        written = list(self._local_paths())
+        self._named = [Path(os.path.normpath(folder / path)) for folder, path in written]
+        # Such as `-e ../common`. The set-up's copy of the source has no neighbours but these.
+        beside = (named for named, (_, path) in zip(self._named, written, strict=True) if path.startswith(".."))
+        self.neighbours = [] if context.fork else sorted(set(filter(self._is_neighbour, beside)))
         self.needs_source = bool(suite.setup or self._named)
         # What was made from one checkout may point into it, so no other can use it.
         place = [suite.source, suite.root] if self.needs_source else None
-        files = [(self._relative(file), _content(file)) for file in self.lines]
+        files = [(self._relative(file), _content(file)) for file in [*self.lines, *self._neighbours_files]]
         requirements = list(map(self._relative, suite.requirements))
         self.inherited = inherited_by_set_up(self._environ, self._texts, runner.secrets)
         variables = deciding(self.inherited | self.env, context.settings)
         setup = suite.setup and with_checked_pipes(suite.setup)  # as it runs
-        self.key = context.key(base, files, requirements, setup, variables, place)
+        self.key = context.key(_FORMAT, base, files, requirements, setup, variables, place)
 
     def _relative(self, path: Path) -> str:
         return os.path.relpath(path, self.suite.source)
 
     def _in_source(self, path: Path) -> bool:
         return any(map(Path(os.path.realpath(path)).is_relative_to, self.tops))
+
+    def _is_neighbour(self, path: Path) -> bool:
+        in_reach = any(path.is_relative_to(mount.target) for mount in self._runner.mounts)
+        overlaps = any(path.is_relative_to(top) or top.is_relative_to(path) for top in self.tops)
+        return os.path.exists(path) and not overlaps and not in_reach
+
+    @cached_property
+    def _neighbours_files(self) -> list[Path]:
+        """Without git data, which may hold a login."""
+        found = [
+            file
+            for path in self.neighbours
+            for file in (source_tree.unignored(path) if path.is_dir() else [path])
+            if _GIT not in file.relative_to(path).parts
+        ]
+        return sorted(filter(os.path.isfile, found))
 
     def _read(self, file: Path) -> None:
         # A fork must not have the host's files brought to it. What is left out here, pip reports as missing.
@@ -113,12 +137,13 @@ class Recipe:
             if included := _INCLUDE.match(line):
                 self._read(Path(os.path.normpath(file.parent / _path_in(included[1]))))
 
-    def _local_paths(self) -> Iterator[Path]:
+    def _local_paths(self) -> Iterator[tuple[Path, str]]:
+        """Each as it is written, with a folder that it may start from."""
         for file, lines in self.lines.items():
             for found in filter(None, map(_LOCAL.match, lines)):
                 written = _path_in(found[found.lastindex or 0])
                 if "://" not in written and not written.startswith("-"):
-                    yield from (Path(os.path.normpath(folder / written)) for folder in (self.suite.root, file.parent))
+                    yield from ((folder, written) for folder in (self.suite.root, file.parent))
 
     @cached_property
     def files(self) -> dict[Path, Path]:
@@ -129,7 +154,7 @@ class Recipe:
         for path in [self.suite.root, *self._named] if self.needs_source else ():
             if self._in_source(path):  # such as a folder of wheels, which git ignores
                 files |= {path: path} if os.path.isfile(path) else source_tree.ignored_files(self.suite.source, path)
-        return files | {file: file.resolve() for file in self.lines}
+        return files | {file: file.resolve() for file in [*self.lines, *self._neighbours_files]}
 
     def inputs(self, read: Iterable[Path]) -> tuple[str, ...]:
         paths = set(read).difference(self.lines)
