@@ -1,5 +1,6 @@
 """Links among artifacts. A run's folder is uploaded by tools that follow links, so none may lead out of its cell's."""
 
+import errno
 import os
 from pathlib import Path, PurePosixPath
 
@@ -20,7 +21,7 @@ def has_plain_way(top: Path, name: str) -> bool:
 
 
 def write_link(top: Path, name: str, target: str, modified_ns: int) -> bool:
-    """False where it would lead out of `top`, holds a secret, or has a folder in its place."""
+    """False where it would lead out of `top` or to itself, holds a secret, or has a folder in its place."""
     path = top / name
     if not stays_inside(name, target) or not has_plain_way(top, name) or MASK.find(os.fsencode(f"{name} {target}")):
         return False
@@ -30,4 +31,9 @@ def write_link(top: Path, name: str, target: str, modified_ns: int) -> bool:
     path.unlink(missing_ok=True)
     path.symlink_to(target)
     os.utime(path, ns=(modified_ns, modified_ns), follow_symlinks=False)
-    return True
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            path.unlink()
+    return path.is_symlink()

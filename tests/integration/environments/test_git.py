@@ -31,7 +31,10 @@ SETTINGS = {"protocol.file.allow": "always", "user.name": "tests", "user.email":
 
 
 @pytest.mark.parametrize("backend", NEAR_BACKENDS)
-@pytest.mark.parametrize("checkout", CHECKOUTS)
+@pytest.mark.parametrize(
+    "checkout",
+    [name if name in ("worktree", "chain") else pytest.param(name, marks=pytest.mark.extended) for name in CHECKOUTS],
+)
 def test_git_works_in_the_copy(project, request, tmp_path, backend, checkout):
     if backend == "docker":
         request.getfixturevalue("engine")

@@ -36,6 +36,7 @@ def test_the_runners_python_comes_first_everywhere_with_its_conda_environment_ac
     assert {run.log(name) for name in suites} == {"/opt/conda/envs/ml\n/opt/conda/envs/ml/bin/cc\n"}
 
 
+@pytest.mark.extended
 def test_an_interpreter_behind_another_is_python3_and_the_path_keeps_its_order(project, derive):
     derive("cd /usr/local/bin; printf '#!/bin/sh\\necho other' | tee python3 pip make; chmod +x *")
     line = "python3 -c 'import tiny, torch'; make"
@@ -51,7 +52,7 @@ def test_a_local_command_gets_the_runners_python_too(project, tmp_path):
     assert project.accelci("run").expect(0).log("one") == f"{tmp_path}/env\n"
 
 
-@pytest.mark.parametrize("user", ["tester", "4321"])
+@pytest.mark.parametrize("user", ["tester", pytest.param("4321", marks=pytest.mark.extended)])
 def test_a_user_who_is_not_root_has_all_that_root_installed_under_a_strict_umask(project, derive, user):
     strict = "printf '#!/bin/sh\\numask 027; exec /usr/bin/python3 \"$@\"' > /opt/strict; chmod +x /opt/strict"
     derive(strict, f"USER {user}")
@@ -97,7 +98,7 @@ def test_every_container_without_a_card_has_the_driver_and_the_toolkit_but_no_im
     assert engine.client.containers.run(image, find, network_mode="none", remove=True) == b""
 
 
-@pytest.mark.parametrize("backend", ["local", "docker"])
+@pytest.mark.parametrize("backend", [pytest.param("local", marks=pytest.mark.extended), "docker"])
 def test_requirements_of_every_form_are_there_for_the_tests(project, request, backend):
     if backend == "docker":
         request.getfixturevalue("engine")

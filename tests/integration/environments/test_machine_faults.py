@@ -66,6 +66,7 @@ def test_a_run_ends_with_its_reports_while_the_engine_is_frozen(project, engine,
     wait_until(lambda: not engine.containers())
 
 
+@pytest.mark.extended
 def test_a_credential_store_that_is_missing_is_named_and_the_pull_goes_on_without_it(project, engine, tmp_path):
     project.write("../docker/config.json", json.dumps({"credsStore": "gone"}))
     project.env["DOCKER_CONFIG"] = str(tmp_path / "docker")

@@ -213,6 +213,6 @@ def _login_for(image: str) -> tuple[dict[str, str] | None, str | None]:
 
 
 def _root_cause(error: BaseException) -> BaseException:
-    while cause := error.__cause__ or error.__context__:
+    while not isinstance(error, NoAnswer) and (cause := error.__cause__ or error.__context__):
         error = cause
     return error

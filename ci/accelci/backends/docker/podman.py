@@ -9,6 +9,7 @@ from docker.utils import version_lt
 
 from accelci.backends.docker.client import WatchedClient
 from accelci.config.settings import Runner
+from accelci.protocol.client import LEASE_VARIABLE
 
 _OLDEST, _OLDEST_FOR_GPUS = "4.3", "5.8"
 _OUR_LABELS = "accelci."
@@ -52,7 +53,7 @@ class PodmanClient(WatchedClient):
         """It takes settings only as lines of a Containerfile, in which `$` and quotes have a meaning."""
         ours = {name: value for name, value in conf["Labels"].items() if name.startswith(_OUR_LABELS)}
         changes = [f"LABEL {name}={json.dumps(quote(value))}" for name, value in ours.items()]
-        changes += [f"ENV {variable}" for variable in conf["Env"] if variable.endswith("=")]
+        changes += [f"ENV {variable}" for variable in conf["Env"] if variable == f"{LEASE_VARIABLE}="]
         changes += [f"USER {conf.get('User') or 0}"]
         return super().commit(container, repository, tag, changes=changes)
 

@@ -112,7 +112,7 @@ def save_volumes(volumes: list[str], saved: str, notes: str) -> list[str]:
     """Copies those that have changed to `saved`/0, `saved`/1 and so on, and returns them."""
     before = _before(notes)
     changed = [volume for volume in volumes if _survey(volume) != before[volume]]
-    for number, volume in enumerate(changed):
+    for number, volume in enumerate(map(os.path.realpath, changed)):
         copies: dict[int, str] = {}
         for path in [volume, *_survey(volume)]:
             found = os.lstat(path)

@@ -31,7 +31,7 @@ _WITHHELD = (
     "Keep the secret out of that file, or run both cells in one new run."
 )
 _OUTSIDE = "the artifact {name} would be written to {place}, outside the cell's workspace. Give it another path."
-_LINK_LEFT_OUT = "the link {name} is not kept, since it leads out of the suite's root or holds a secret"
+_LINK_LEFT_OUT = "the link {name} is not kept, since it leads out of the suite's root, loops, or holds a secret"
 _SHADOWED = (
     "the prebuilt CTest folder names the checkout's paths, so its tests would read the older {path}, "
     "not the artifact. Remove that file, or give the suite a `build`."
