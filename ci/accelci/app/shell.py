@@ -36,7 +36,7 @@ def open_shell(
     whole, latest = workspace.plan(), _latest_run()
     cell = cell or _likeliest_cell(whole, latest, tests)
     # Of the suites that it needs, only those that hand it files must run first.
-    done = [each.info.suite for each in whole.cells if not each.suite.artifacts]
+    done = [each.info.suite for each in whole.cells if not each.suite.handed_on]
     plan = workspace.plan(Selection(cells=(cell,), tests=tuple(tests)), done)
     statuses: list[int] = []
     host = _last_host(latest, cell, tests)

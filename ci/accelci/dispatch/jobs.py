@@ -82,6 +82,7 @@ class FetchArtifacts(Step[Sequence[str]]):
     name = "artifacts"
     root: Path  # the suite's, in the checkout
     began: float  # the run's start
+    after_failure: bool = False  # it is for the suite's `failure_artifacts` instead
 
 
 @dataclass(frozen=True)

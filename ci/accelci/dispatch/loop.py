@@ -23,6 +23,8 @@ _log = logging.getLogger(__name__)
 # Actions allows 7.5 s after a cancel. What has not ended by these times is left to the exit guard.
 _WORKERS_SECONDS = 4.5
 _CLOSING_SECONDS = 5.5
+# The same after the run's timeout, where there is time to take the stacks and to end the session.
+_TIMEOUT_GRACE_SECONDS, _TIMEOUT_CLOSING_SECONDS = 45, 55
 _RETURN_SECONDS = 60.0  # for a lost host, where some work fits no other
 
 # These come with every test. They give the cells nothing to do, unless a test fails or the scheduler's queues change.
@@ -60,7 +62,7 @@ class Loop:
             due |= isinstance(message, messages.Tick) and bool(run.away)
             if halted or due or run.failures > failures or not isinstance(message, _ROUTINE):
                 self._advance()
-        elif isinstance(message, messages.ProvidersClosed) or self._cancelled_for(_CLOSING_SECONDS):
+        elif isinstance(message, messages.ProvidersClosed) or self._overdue(_CLOSING_SECONDS, _TIMEOUT_CLOSING_SECONDS):
             run.emit(events.RunFinished(signal=self._cancel.signal if self._cancel else None))
             self.finished = True
         return run.take_commands()
@@ -102,14 +104,17 @@ class Loop:
                 runner.pool.lose_host(host, lost.cause)
                 runner.session.lose_host(host, lost.cause)
 
-    def _cancelled_for(self, seconds: float) -> bool:
-        return self._cancel is not None and self._run.clock.monotonic() > self._cancel.at + seconds
+    def _overdue(self, after_cancel: float, after_timeout: float) -> bool:
+        now = self._run.clock.monotonic()
+        cancelled = self._cancel is not None and now > self._cancel.at + after_cancel
+        return cancelled or now > self._deadline + after_timeout
 
     def _check_limits(self) -> bool:
         """Returns whether it has stopped any cell."""
         run, most = self._run, self._run.options.max_failures
-        if self._cancelled_for(_WORKERS_SECONDS):
+        if self._halted and self._overdue(_WORKERS_SECONDS, _TIMEOUT_GRACE_SECONDS):
             for cell in self._cells.values():
+                cell.halt("stopped", Why.RUN_TIMEOUT(seconds=f"{run.plan.timeout:g}"))
                 cell.abandon()
         elif self._halted:
             return False

@@ -66,18 +66,18 @@ class Plan:
     def workspace_of(self, cell: Cell) -> WorkspaceSpec:
         """Each build has one. So has each cell that writes results or artifacts, and each set of artifacts received."""
         suite, runner = cell.suite, cell.runner
-        needed = (other for other in self.cells if other.info.suite in suite.needs and other.suite.artifacts)
+        needed = (other for other in self.cells if other.info.suite in suite.needs and other.suite.handed_on)
         suppliers = sorted(needed, key=cell.likeness, reverse=True)
-        outputs = [suite.root / glob for glob in (*suite.results, *suite.artifacts)]
+        outputs = [suite.root / glob for glob in (*suite.results, *suite.all_artifacts)]
         # A prebuilt CTest folder names its own path, so it is used where it is, unless another cell writes there too.
-        writers = (other for other in self.selected if other.suite.artifacts and other.suite.root == suite.root)
+        writers = (other for other in self.selected if other.suite.all_artifacts and other.suite.root == suite.root)
         as_it_is = suite.kind == "ctest" and all(other.name == cell.name for other in writers)
         if not suite.build and not suppliers and (as_it_is or not outputs):
             return WorkspaceSpec()
         build = suite.build, suite.root, runner.vendor, runner.env | suite.env, suite.caches
         key = digest_of(build, [other.name for other in suppliers], cell.name if outputs else None)
-        received = [cell.place_for(other) / glob for other in suppliers for glob in other.suite.artifacts]
-        hands_on = bool(suite.artifacts) and any(cell.info.suite in other.suite.needs for other in self.cells)
+        received = [cell.place_for(other) / glob for other in suppliers for glob in other.suite.handed_on]
+        hands_on = bool(suite.handed_on) and any(cell.info.suite in other.suite.needs for other in self.cells)
         return WorkspaceSpec(key, (*outputs, *received), hands_on)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from accelci import events
 from accelci.masking.mask import MASK
 from accelci.model import Attempt, CellResult, Comparison, Run, TestResult
+from accelci.results.artifact_links import write_link
 from accelci.results.combine import combine, evidence_of
 from accelci.results.folder import RunFolder
 
@@ -95,17 +96,24 @@ def carry(
 
 
 def _copy_files(source: RunFolder, top: Path, into: RunFolder, new_top: Path) -> None:
-    """Plain files only. A link is followed only to a file of the same run, and a later copy replaces an earlier one."""
+    """A later copy replaces an earlier one. A link that leaves `top` is followed only to a file of the same run."""
     if not Path(os.path.realpath(top)).is_relative_to(source.path.resolve()):
         return
-    for folder, _, names in os.walk(top):
+    for folder, folders, names in os.walk(top):
         copy = new_top / MASK.name(os.path.relpath(folder, top))
-        if copy.is_file():
+        if copy.is_symlink() or copy.is_file():
             copy.unlink()
         copy.mkdir(parents=True, exist_ok=True)
-        for name in names:
-            found = os.path.abspath(os.path.join(folder, name))
-            if os.path.isfile(found) and (path := source.log_path(found)):  # a link that dangles or loops is no file
-                if (copy / name).is_dir():
+        for name in [*names, *(name for name in folders if os.path.islink(os.path.join(folder, name)))]:
+            found = Path(os.path.abspath(folder), name)
+            relative = os.path.relpath(found, top)
+            if found.is_symlink() and write_link(new_top, relative, os.readlink(found), found.lstat().st_mtime_ns):
+                continue
+            if os.path.isfile(found) and (path := source.log_path(str(found))):  # a link that dangles or loops is none
+                if (copy / name).is_symlink():
+                    (copy / name).unlink()
+                elif (copy / name).is_dir():
                     shutil.rmtree(copy / name)
-                into.write_artifact(new_top, os.path.relpath(found, top), path, 0o644 | path.stat().st_mode & 0o111)
+                status = path.stat()
+                stored = into.write_artifact(new_top, relative, path, status.st_mode & 0o775 | 0o400)[0]
+                os.utime(stored, ns=(status.st_mtime_ns, status.st_mtime_ns))

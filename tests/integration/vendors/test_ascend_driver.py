@@ -89,3 +89,9 @@ def test_a_build_has_the_drivers_files_under_the_ascend_runtime(project, ascend_
     project.workflow(suites, {"runtime": "ascend", "devices": [4, 6]})
     project.accelci("run").expect(0)
     assert ascend_driver.refusals == []
+
+
+def test_a_setup_can_import_torch_npu_and_opens_no_chip(project, ascend_driver):
+    setup = "python3 -c 'import torch; assert not torch.npu.is_available()'"
+    project.workflow({"job": {"kind": "command", "setup": setup, "command": OPEN}}, {"devices": [4]})
+    project.accelci("run").expect(0)

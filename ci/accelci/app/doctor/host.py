@@ -184,13 +184,17 @@ def check_engine(host: Host, runner: Runner, slices: bool) -> Generator[Finding,
 
     try:
         engine = Engine(host)
-        engine.check_age(runner.vendor)
+        engine.check_fits(runner)
         with engine.doing("describe itself"):
             version, info = engine.api.version(), engine.api.info()
     except MachineError as error:
         yield Finding("problem", "engine", str(error))
         return False
-    yield Finding("ok", "engine", f"Docker {version['Version']} (API {version['ApiVersion']})")
+    yield Finding(
+        "ok",
+        "engine",
+        f"{'Podman' if engine.api.podman else 'Docker'} {version['Version']} (API {version['ApiVersion']})",
+    )
     yield (runtime := _runtime(runner, info, slices))
     try:
         image = yield from _image(engine, runner, version["Arch"])

@@ -8,6 +8,7 @@ import json
 import os
 import select
 import shutil
+import stat
 import tarfile
 import tempfile
 import threading
@@ -30,7 +31,7 @@ from accelci.backends.kubernetes.pods import Pods, container_of, fate_of
 from accelci.backends.local import wait_for
 from accelci.errors import MachineError
 from accelci.events import Notice
-from accelci.protocol.client import AGENT_ARGUMENTS, LEASE_VARIABLE, AgentClient
+from accelci.protocol.client import AGENT_ARGUMENTS, LEASE_VARIABLE, AgentClient, Entry
 from accelci.suites.endings import Ending
 from accelci.vendors import hiding_variables
 
@@ -130,23 +131,28 @@ class PodFiles:
         self._has.add(layer)
         return layer
 
-    def matching(self, root: Path, patterns: Sequence[str]) -> dict[str, list[int]]:
+    def matching(self, root: Path, patterns: Sequence[str]) -> dict[str, Entry]:
         with contextlib.suppress(OSError):  # a file went while it was listed, which the next look makes up for
-            return self.agent.list_files(root, patterns)
+            return {name: each for found in self.agent.survey(root, patterns).values() for name, each in found.items()}
         return {}
 
-    def collect(self, root: Path, modes: Mapping[str, int], into: Layer) -> None:
+    def collect(self, root: Path, entries: Mapping[str, Entry], into: Layer) -> None:
         """Appends these files to an uncompressed layer, where the later of two with one name wins."""
         with _moving("the artifacts"), tempfile.TemporaryFile() as copy, into.path.open("ab") as archive:
-            for name, mode in modes.items():
+            for name, found in entries.items():
+                entry = tarfile.TarInfo(str(root / name).lstrip("/"))
+                entry.mode, entry.mtime = found.mode & 0o777, found.modified / 1e9
+                if not stat.S_ISREG(found.mode):
+                    entry.type, entry.linkname = tarfile.SYMTYPE if found.link else tarfile.DIRTYPE, found.link or ""
+                    archive.write(entry.tobuf())
+                    continue
                 try:
                     self.agent.get(root / name, _path_of(copy))
                 except OSError as error:
                     if error.errno is None and "No such file" in str(error):
                         continue
                     raise
-                entry = tarfile.TarInfo(str(root / name).lstrip("/"))
-                entry.size, entry.mode = _path_of(copy).stat().st_size, mode & 0o777
+                entry.size = _path_of(copy).stat().st_size
                 archive.write(entry.tobuf())
                 with _path_of(copy).open("rb") as content:
                     shutil.copyfileobj(content, archive)
@@ -236,7 +242,8 @@ class PodLauncher(Launcher):
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         added = network.variables(self.host_settings, str(BUNDLE), base, self.written) | {CACHE_VARIABLE: str(CACHE)}
         added |= {} if "GIT_CONFIG_COUNT" in base else _TRUST_SOURCE
-        return added | (on_path(VENV, base) if self.python != self.runner.python else {})
+        added |= self.keeping_python(base)
+        return added | (on_path(VENV, {**base, **added}) if self.python != self.runner.python else {})
 
     def start(self, launch: Launch) -> PodChannel:
         """A pod with cards gets the vendor's variables from the device plugin. One without must not see any."""

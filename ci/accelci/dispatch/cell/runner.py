@@ -16,7 +16,7 @@ from accelci.dispatch.cell.selection import TestSelector, announce_scope, named
 from accelci.dispatch.cell.session import CellSession
 from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
 from accelci.dispatch.cell.tracker import TestTracker
-from accelci.dispatch.cell.workspace import Builds, build_workspaces
+from accelci.dispatch.cell.workspace import Builds, build_workspaces, fetch_failure_artifacts
 from accelci.dispatch.health.budget import SECOND_CARD
 from accelci.dispatch.jobs import CustomJob, FetchArtifacts, RunTests
 from accelci.dispatch.messages import LeaseId
@@ -66,6 +66,7 @@ class CellRunner:
         self._failures_ran = False
         self._max_failures: int | None = None  # the project's own limit
         self._halted: CellStopped | None = None
+        self._winding_up = False  # only its `failure_artifacts` are left to fetch
         self._stopped_by_session = False
         self._all_queued = False  # a prewarmed process that no test waits for is needless
         self._safe_imports: Sequence[str] | None = None
@@ -95,7 +96,18 @@ class CellRunner:
         self._wants_tests = False
         yield from self._await_workers()
         yield from self._end_session()
+        self._winding_up = self._owes_failure_artifacts()
+        yield from self._wind_up(stopped)
+
+    def _wind_up(self, stopped: CellStopped | None) -> Phase[None]:
+        if self._winding_up:
+            yield from fetch_failure_artifacts(self.cell, self._run.began, self._targets, self._steps)
+            yield from self._await_workers()
         self._finish(stopped)
+
+    def _owes_failure_artifacts(self) -> bool:
+        failed = self._steps.failures or (self.tracker and self.tracker.has_failed_attempt)
+        return bool(self.cell.suite.failure_artifacts and failed and not self._winding_up)
 
     def _get_ready(self) -> Phase[Listing | None]:
         """It begins again where the machines have stopped it, and a lost host then comes back."""
@@ -222,7 +234,7 @@ class CellRunner:
             _log.debug("%s runs %d test(s) again, since a skip may be the run's own doing", self.cell.name, len(due))
             tracker.end_repeats()
         yield from self._end_session()
-        if not self.cell.suite.artifacts or not feeder.hosts_used:
+        if not self.cell.suite.handed_on or not feeder.hosts_used:
             return
         if self.session.host:  # it has the session's reports
             feeder.hosts_used.add(self.session.host)
@@ -269,7 +281,7 @@ class CellRunner:
         if self.finished:
             return False
         tracker, most = self.tracker, self._max_failures
-        if tracker and tracker.open and most and len(tracker.failures) >= most:
+        if tracker and tracker.open and most and len(tracker.failures) >= most and not self._winding_up:
             self.halt_for_failures(Why.SUITE_MAX_FAILURES(count=most))
         if cause := self._run.fault_budget.why_stop(self.cell, self._targets.by_host):
             self.halt("stopped", cause)
@@ -279,6 +291,11 @@ class CellRunner:
             self._run.scheduler.withdraw(self.cell.name)
             if not self.pool.states and not self.preparation.under_way and not self._rejoining:
                 self.session.end(reports=tracker is not None, cut_short=bool(tracker and tracker.open))
+                if not self.session.is_open and self._halted.reason == "stopped" and self._owes_failure_artifacts():
+                    self._phase.close()
+                    self._phase, self._until, self._halted = self._wind_up(self._halted), lambda: True, None
+                    self._winding_up, self._wants_tests = True, False
+                    return self.advance()
                 if not self.session.is_open:
                     self.abandon()
             return self.finished
@@ -325,7 +342,7 @@ class CellRunner:
 
     def _watch_controller(self) -> None:
         session = self.session
-        if session.is_open or not session.identity or self._halted:
+        if session.is_open or not session.identity or self._halted or self._winding_up:
             return
         if session.not_started and not self.tracker:
             self._leave_controller(Why.CONTROLLER_NOT_STARTED(words=session.not_started))

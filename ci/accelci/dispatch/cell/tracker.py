@@ -105,6 +105,11 @@ class TestTracker:
         for unit in units * self._repeat:
             self._submit_when_ready(unit)
 
+    @property
+    def has_failed_attempt(self) -> bool:
+        """Also of a test that is muted, or passed on a retry."""
+        return bool(self.failures) or any(self._failed_attempts.values())
+
     def end_repeats(self) -> None:
         """What is submitted from now on runs once, and may share a process."""
         self._repeat = 1

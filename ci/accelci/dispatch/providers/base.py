@@ -13,6 +13,7 @@ from typing import Protocol
 
 from accelci.backends.base import Launcher, Task
 from accelci.backends.credentials import without_credentials
+from accelci.backends.environments.toolkit import TOOLKIT_SECONDS, read_toolkit, toolkit_command, without_overrides
 from accelci.dispatch.health.diagnosis import CardHealth, device_log_folder
 from accelci.dispatch.jobs import Step
 from accelci.dispatch.messages import AcquireLease, Message
@@ -25,12 +26,10 @@ from accelci.plan.cells import Cell, Plan
 from accelci.protocol.client import AgentClient
 from accelci.scheduler.resources import id_of
 from accelci.scheduler.shapes import Claim
-from accelci.suites.base import Kind, LeaseContext, Order, Recorder, in_shell
+from accelci.suites.base import Kind, LeaseContext, Order, Recorder
 from accelci.vendors import VENDORS, hiding_variables
 
 _TEST_PORTS, _LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own
-_TOOLKIT_SECONDS = 60
-_SHELLS_OWN = {"_", "SHLVL", "PWD", "OLDPWD", "MASTER_PORT"}
 _FRAMEWORKS = ("torch", "torch_npu", "torch_mlu", "deepspeed", "paddlepaddle", "checkpoint_engine")
 _PACKAGE = re.compile(r"^accelci-package (\w+)-(\S+?)(?:-py[\d.]+)?\.(?:dist|egg)-info$", re.MULTILINE)
 # Importing a framework, or even importlib.metadata, would cost more than a short test takes.
@@ -166,7 +165,7 @@ class Lease(ABC):
     ) -> dict[str, str]:
         """For a test that is shown these devices. The lease's own win, since a fixed card or port would break it."""
         devices, users = self.devices_named(names), self._user_variables()
-        env = {**bare.env, **{name: value for name, value in toolkit.items() if users.get(name, "") in value}}
+        env = {**bare.env, **without_overrides(toolkit, users)}
         env |= self.vendor.port_variables(self.ports[_LIBRARY_PORTS], devices)
         env |= {
             "ACCELCI_DEVICES": ",".join(str(device.id) for device in devices),
@@ -228,18 +227,8 @@ class SharedProvider(Provider):
 
 def load_toolkit(lease: Lease, bare: LeaseContext) -> Toolkit:
     vendor, before = lease.vendor, bare.env
-    script = "\n".join(
-        [
-            "set +e",
-            f"{{ :\n{vendor.toolkit_script}\n}} >/dev/null 2>&1",
-            vendor.versions_script,
-            f"{shlex.quote(bare.python)} -c {shlex.quote(_LIST_PACKAGES)} 2>/dev/null",
-            r"printf '\0'; env -0",
-        ]
-    )
-    bare.spawn(in_shell(script, check_pipes=False), cwd="/")
-    said, *lines = os.fsdecode(bare.wait(_TOOLKIT_SECONDS).exit.output).split("\0")
-    after = dict(line.split("=", 1) for line in lines if "=" in line)
-    variables = {name: value for name, value in after.items() if before.get(name) != value and name not in _SHELLS_OWN}
+    list_packages = f"{shlex.quote(bare.python)} -c {shlex.quote(_LIST_PACKAGES)} 2>/dev/null"
+    bare.spawn(toolkit_command(vendor, vendor.versions_script, list_packages), cwd="/")
+    said, variables = read_toolkit(bare.wait(TOOLKIT_SECONDS).exit.output, before)
     packages = {name: version for name, version in _PACKAGE.findall(said) if name in _FRAMEWORKS or "paddle" in name}
     return Toolkit(variables, {**lease.versions, **vendor.read_versions(said), **packages})

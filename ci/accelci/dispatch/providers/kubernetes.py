@@ -24,7 +24,7 @@ from accelci.events import DevicesFound
 from accelci.hosts.locks import ports_of, random_port_block
 from accelci.model import Device
 from accelci.plan.cells import Cell
-from accelci.protocol.client import AgentClient, Stopped
+from accelci.protocol.client import AgentClient, Entry, Stopped
 from accelci.scheduler.resources import device_name, static_slice_name
 from accelci.scheduler.shapes import Reach
 from accelci.suites.base import LeaseContext, Order, Recorder
@@ -127,7 +127,7 @@ class PodFileTransfer:
     def __init__(self, launcher: PodLauncher, suite: Suite, files: PodFiles) -> None:
         self._launcher, self._suite, self._files = launcher, suite, files
         self._awaited = False  # whether other tests wait for those of this order
-        self._artifacts: dict[str, list[int]] = {}
+        self._artifacts: dict[str, Entry] = {}
 
     def copy_in(self, env: dict[str, str]) -> dict[str, str]:
         """Returns the variables that tests with `env` need besides."""
@@ -164,15 +164,16 @@ class PodFileTransfer:
         if self._awaited:
             launcher.layers.append(self._files.changes())
         before, self._artifacts = self._artifacts, self._matching_artifacts()
-        if written := {name: stamp[0] for name, stamp in self._artifacts.items() if stamp != before.get(name)}:
+        if written := {name: entry for name, entry in self._artifacts.items() if entry != before.get(name)}:
             with launcher.collecting:
                 self._files.collect(self._suite.root, written, launcher.outputs)
 
     def _mark(self) -> None:
         self._files.mark([*tops_of(self._suite.source, self._suite.root), OURS, *self._launcher.caches], [CONFIG_HOME])
 
-    def _matching_artifacts(self) -> dict[str, list[int]]:
-        return self._files.matching(self._suite.root, self._suite.artifacts) if self._suite.artifacts else {}
+    def _matching_artifacts(self) -> dict[str, Entry]:
+        globs = self._suite.all_artifacts
+        return self._files.matching(self._suite.root, globs) if globs else {}
 
 
 @dataclass
