@@ -80,6 +80,7 @@ class Why(str, Enum):
     # What the judge finds missing.
     NO_INPUT = "no_input", "no input holds this cell's results"
     ONLY_NAMED = "only_named", "the inputs ran only the tests that were named"
+    NARROWED_BY_ARGUMENTS = "narrowed_by_arguments", "arguments on the command line may have left some tests out"
     NARROWED_BY_VARIABLE = (
         "narrowed_by_variable",
         "{variable} left some tests out. If the suite is meant to be so, set it in the workflow's `env`",

@@ -123,6 +123,16 @@ class AttemptStarted(_Event):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class LogOpened(_Event):
+    """A test or a step that still runs has printed something. Its log grows from now on."""
+
+    event: Literal["log_opened"] = "log_opened"
+    cell: str
+    test: str
+    log: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class AttemptFinished(_Event):
     event: Literal["attempt_finished"] = "attempt_finished"
     worker: int
@@ -282,6 +292,7 @@ Event = (
     | WorkerStarted
     | WorkerEnded
     | AttemptStarted
+    | LogOpened
     | AttemptFinished
     | PassedOver
     | StepFailed

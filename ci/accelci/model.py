@@ -12,7 +12,7 @@ NotRunReason = Literal["machine", "needs", "stopped", "cancelled"]
 SkipReason = Literal["too_wide", "disabled"]
 LabelKind = Literal["new", "already_failing", "flaky", "machine", "unknown"]
 Coverage = Literal["all", "change", "part"]
-ChangeKind = Literal["now_skipped", "fixed", "added", "removed", "slower"]
+ChangeKind = Literal["now_skipped", "now_blocked", "fixed", "added", "removed", "slower"]
 Excuse = Literal["asked_for", "already_skipped", "versions_differ", "no_change", "skips_at_times"]
 
 OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "error", "skipped", "not_run")
@@ -93,6 +93,11 @@ class Attempt:
     properties: tuple[Property, ...] = ()
     warnings: tuple[TestWarning, ...] = ()
 
+    @property
+    def timed_out(self) -> bool:
+        """By accelci's limit, or by that of CTest or pytest-timeout."""
+        return self.outcome in FAILURES and self.message.startswith(("timed out", "Timeout", "Failed: Timeout"))
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class TestResult:
@@ -142,6 +147,9 @@ class Share:
     tests: int  # in all of the shards together
 
 
+ARGUMENTS = "--"  # stands for a variable where the command line has added to a suite's `args`
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Scope:
     """The tests of a cell that a session is asked for. With no field set, that is all of them."""
@@ -149,7 +157,7 @@ class Scope:
     names: tuple[str, ...] = ()
     changed_since: str | None = None
     shard: tuple[int, int] | None = None  # I and N
-    variable: str = ""  # an inherited one that narrows the listing, such as PYTEST_ADDOPTS
+    variable: str = ""  # an inherited one that narrows the listing, such as PYTEST_ADDOPTS; or ARGUMENTS
     value: str = ""  # a digest of that variable's
 
 
@@ -237,6 +245,7 @@ class Selection:
     runners: tuple[str, ...] = ()
     cells: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()  # from the command line, after the suite's own
     changed_since: str | None = None
     hosted_only: bool = False  # the repository has no self-hosted runner
     repeat: int = 1
@@ -244,7 +253,7 @@ class Selection:
 
     @property
     def narrowed(self) -> bool:
-        return bool(self.suites or self.runners or self.cells or self.tests or self.shard)
+        return bool(self.suites or self.runners or self.cells or self.tests or self.args or self.shard)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -262,6 +271,7 @@ class RunInfo:
 
     id: str
     workflow: str  # its name
+    paths: tuple[str, ...] = ()  # what pytest was given, where that file does not exist
     workflow_file: str | None = None  # as typed, so relative to `folder`; None for foreign results
     folder: str | None = None  # where accelci was started
     started: float

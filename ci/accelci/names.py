@@ -1,17 +1,28 @@
 """Matching and suggesting the names that users type."""
 
 import difflib
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextvars import ContextVar
 from functools import cache, cached_property
 from pathlib import Path
 
 DEFAULT_WORKFLOW = Path("accelci.yaml")
+TYPED_IN: ContextVar[Path] = ContextVar("TYPED_IN")  # where the command was typed, once it has moved to its project
 
 _END = r"$|::|\[|/|(?<=/)"
 _END_OF_NAME = re.compile(f"(?={_END})")
 _KEY = 8  # letters
+_SYNONYMS = {
+    **dict.fromkeys(("npu", "huawei", "cann", "davinci", "910b"), "ascend"),
+    **dict.fromkeys(("cambricon", "neuware"), "mlu"),
+    **dict.fromkeys(("gpu", "cuda"), "nvidia"),
+    **dict.fromkeys(("k8s", "kube"), "kubernetes"),
+    **dict.fromkeys(("podman", "container"), "docker"),
+    "cmake": "ctest",
+}
 
 
 @cache
@@ -72,6 +83,18 @@ class NamePatterns(tuple[str, ...]):
         return {size: globs for size, globs in by_size.items() if globs}
 
 
+def path_in(name: str) -> str:
+    """The part of a test's name that may be a file or a folder."""
+    path = name.partition("::")[0]
+    return "" if re.search(r"[*?\0]", path) else path
+
+
+def as_typed(path: Path) -> Path:
+    """From the folder in which the user is."""
+    typed_in = TYPED_IN.get(None)
+    return path if path.is_absolute() or typed_in in (None, Path.cwd()) else Path(os.path.relpath(path, typed_in))
+
+
 def first_match(patterns: Iterable[str], test: str) -> str | None:
     return next((pattern for pattern in patterns if matches(pattern, test)), None)
 
@@ -100,6 +123,9 @@ def probably_meant(typed: str, tests: Iterable[str]) -> str | None:
 def did_you_mean(typed: str, valid: Iterable[str]) -> str:
     """A sentence that names the nearest valid spelling, or else lists them all."""
     choices = sorted(valid)
-    if nearest := difflib.get_close_matches(typed[:200].lower(), choices, n=1):
+    typed = typed[:200].lower()
+    if nearest := difflib.get_close_matches(
+        _SYNONYMS[typed] if _SYNONYMS.get(typed) in choices else typed, choices, n=1
+    ):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(choices)}." if choices else ""

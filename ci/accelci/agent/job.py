@@ -18,6 +18,7 @@ from typing import Callable
 
 from . import tree
 from .connection import unread_bytes
+from .live import LiveOutput
 from .wire import CHUNK_BYTES, BoundedOutput, Message
 
 Send = Callable[[Message, bytes], None]
@@ -39,11 +40,16 @@ class Pipe:
     ) -> None:
         self.output = BoundedOutput()
         self.read_peers: Callable[[], bool] | None = None
-        self._write = forward or self.output.write
+        self.live = LiveOutput()
+        self._write = forward or self._keep
         self._selector = selector
         self._handle: int | None = handle
         os.set_blocking(handle, False)
         selector.register(handle, selectors.EVENT_READ, self.read)
+
+    def _keep(self, data: bytes) -> None:
+        self.output.write(data)
+        self.live.write(data)
 
     def read(self) -> bytes:
         """One read takes all that a pipe holds, but nothing that was written after a message not yet read."""
@@ -72,6 +78,10 @@ class Pipe:
 
     def take(self) -> bytes:
         self._read(CHUNK_BYTES)
+        return self.take_read()
+
+    def take_read(self) -> bytes:
+        self.live.restart()
         return self.output.take()
 
     def close(self) -> None:
@@ -168,6 +178,12 @@ class Job:
             self._batch = None
         return self._batch and self._batch[0] - time.monotonic()
 
+    def send_live(self) -> bool:
+        """Returns whether more will be due soon."""
+        for frame in filter(None, [pipe.live.take_due() for pipe in self.pipes()]):
+            self._send(*frame)
+        return any(pipe.live.is_pending for pipe in self.pipes())
+
     def _read_peers(self) -> bool:
         heard = False
         for peer in list(self._peers.values()):
@@ -197,8 +213,10 @@ class Job:
     def _relay(self, peer: _Peer, body: Message) -> None:
         output, cut = b"", body.pop("cut", None)
         self.results_come_fast = cut == "read" or (self.results_come_fast and body["op"] == "started")
+        if peer.pipe and body.get("op") == "started":
+            peer.pipe.live.test = body["test"]
         if cut == "read":
-            output = self.pipe.output.take()
+            output = self.pipe.take_read()
         elif cut:
             output = (peer.pipe or self.pipe).take()
             # A fixture may keep a process for later tests, so what is a leak only shows when the job ends.

@@ -15,6 +15,7 @@ import time
 from . import surroundings, tree, wire
 from .connection import FOLDER_VARIABLE, socket_address
 from .job import Job
+from .live import LIVE_SECONDS
 from .wire import Message
 
 _GATHER_SECONDS = 0.005
@@ -69,6 +70,8 @@ class _Server:
         self._heard = time.monotonic()
         while time.monotonic() - self._heard < wire.SILENCE_SECONDS:
             patience = self._job.check_batch() if self._job else None
+            if self._job and self._job.send_live():
+                patience = LIVE_SECONDS if patience is None else min(patience, LIVE_SECONDS)
             self._flush()
             if self._job and self._job.results_come_fast:
                 self._job.results_come_fast = False
@@ -112,10 +115,10 @@ class _Server:
             self._send({"op": "pong"})
         elif op == "spawn":
             self._spawn(request)
-        elif op == "stacks":
+        elif op in ("stacks", "sample"):
             from .stacks import take_stacks
 
-            self._send({"op": "stacks", "processes": take_stacks(self._folder, job) if job else []})
+            self._send({"op": op, "processes": take_stacks(self._folder, job, may_end=op == "stacks") if job else []})
         elif op in ("get", "put", "list", "survey"):
             from . import files
 

@@ -27,7 +27,7 @@ _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*$", re.MULTILINE)
 _RANK_VARIABLES = (b"RANK", b"PADDLE_TRAINER_ID", b"OMPI_COMM_WORLD_RANK", b"LOCAL_RANK")
 
 
-def take_stacks(folder: str, job: Job) -> list[Message]:
+def take_stacks(folder: str, job: Job, *, may_end: bool) -> list[Message]:
     """For each process: its rank, and its threads with the main one first, each as frames from the innermost out."""
     deadline = time.monotonic() + _BUDGET_SECONDS
     pids = tree.living_descendants(job.kept)
@@ -37,7 +37,7 @@ def take_stacks(folder: str, job: Job) -> list[Message]:
         entry: Message = {"pid": pid, "parent": process and process.parent, "command": tree.command_of(pid)}
         threads = _by_py_spy(pid) or _by_signal(pid, folder) if time.monotonic() < deadline else []
         found.append({**entry, "rank": _rank_of(pid, folder), "threads": threads})
-    if not all(entry["threads"] for entry in found):
+    if may_end and not all(entry["threads"] for entry in found):
         # Stopped, the others cannot react to a peer's end before their own turn.
         tree.signal_all(pids, signal.SIGSTOP)
         for entry in found:

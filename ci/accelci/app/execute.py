@@ -20,6 +20,7 @@ from accelci.events import Emit, Event, Notice, RunStarted
 from accelci.masking.mask import MASK
 from accelci.model import Run, RunInfo
 from accelci.plan.cells import Plan
+from accelci.plan.command_line import with_command_line
 from accelci.plan.load import checkout_of
 from accelci.plan.watch import SourceWatch
 from accelci.results.folder import REPORTS, RunFolder, new_run_id
@@ -41,6 +42,7 @@ class PlannedRun:
 
 def prepare_run(workspace: Workspace, plan: Plan, options: Options) -> PlannedRun:
     """Raises UsageError where a fork's code would get out of its container."""
+    plan = with_command_line(plan)
     info = workspace.run_info(plan, new_run_id())
     if info.untrusted:
         _check_untrusted(plan, workspace.out or REPORTS)

@@ -31,7 +31,7 @@ class Reporter(Protocol):
 
     def say(self, text: str) -> None: ...
 
-    def progress(self) -> contextlib.AbstractContextManager[Emit]:
+    def progress(self, folder: RunFolder) -> contextlib.AbstractContextManager[Emit]:
         """Takes the events of a run while it goes."""
 
     def summary(self, run: Run, folder: RunFolder) -> None: ...
@@ -88,7 +88,7 @@ def rebuild_reports(folder: RunFolder, reporter: Reporter, baseline: Path | None
     run = folder.load()
     if baseline:
         if run.verdict == "cancelled" and run.signal is None:
-            raise UsageError(f"{folder.path} has no end: it was killed, or is still running. Leave --baseline out.")
+            raise UsageError(f"{folder.path} has no end: it was killed. Leave --baseline out.")
         compared = RunCompared(comparison=compare(run, _baseline(baseline)), lineage=run.info.lineage)
         run = _stored(run, folder, compared, reporter)
     try:

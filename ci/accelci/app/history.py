@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from accelci.errors import UsageError
+from accelci.report.history import overview_data, overview_lines, record_data, record_lines
 from accelci.report.text import plural
 from accelci.results.history.database import history_file, reading, record, runs_in, why_not_recorded
 from accelci.results.history.lineage import project_of
@@ -13,11 +14,15 @@ from accelci.results.history.queries import run_count
 def history_lines(test: str | None) -> list[str]:
     project = project_of(Path.cwd())
     with reading() as database:
-        from accelci.report.history import overview_lines, record_lines  # it needs SQLite, which `reading` has found
-
         if database is None or not run_count(database, project):
             return [f"No run of {project} is recorded in {history_file()}. `--add DIR` records earlier ones."]
         return list(record_lines(database, project, test) if test else overview_lines(database, project))
+
+
+def history_data(test: str | None) -> dict[str, object]:
+    project = project_of(Path.cwd())
+    with reading() as database:
+        return record_data(database, project, test) if test else overview_data(database, project)
 
 
 def add_to_history(paths: list[Path]) -> Iterator[str]:

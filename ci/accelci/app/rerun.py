@@ -69,7 +69,7 @@ class PreviousRun:
             raise UsageError(f"{folder.path} holds results of other tools only, so there is no workflow to run again.")
         typed = Path(run.info.workflow_file)
         for workflow in (typed, Path(run.info.folder or ".", typed)):
-            if workflow.is_file():
+            if workflow.is_file() or (run.info.paths and (workflow.parent / run.info.paths[0]).exists()):
                 return cls(folder=folder, run=run, workflow=workflow)
         raise UsageError(f"the run's workflow {typed} is not here. Start accelci in the folder that holds it.")
 
@@ -95,7 +95,7 @@ class Rerun:
         earlier, workflow = source.run.info, source.workflow
         if earlier.untrusted and earlier.trusted_ref is None:
             raise UsageError("the run is untrusted, and records no base. Start it with `accelci run --untrusted`.")
-        workspace = Workspace(workflow, earlier.trusted_ref if earlier.untrusted else None, out)
+        workspace = Workspace(workflow, earlier.trusted_ref if earlier.untrusted else None, out, earlier.paths)
         plan = workspace.plan(Selection(changed_since=earlier.selection.changed_since))
         planned = {cell.name: cell for cell in plan.cells}
         wanted = _with_needs(only, planned, source.run) if only else None
@@ -111,7 +111,7 @@ class Rerun:
         digest = earlier.source_digest if source.target and not earlier.dirty else workspace.revision.digest
         new_cells = planned.keys() - {cell.name for cell in earlier.cells}
         self._edited = digest != earlier.source_digest or earlier.mixed or bool(new_cells)
-        selection = replace(earlier.selection, repeat=1, tests=()) if earlier.merged else earlier.selection
+        selection = replace(earlier.selection, repeat=1, tests=(), args=()) if earlier.merged else earlier.selection
         if self._edited:
             plan = workspace.plan(selection)
             options, cells = self._failures_first(options, left, selection), tuple(cell.info for cell in plan.cells)
@@ -119,10 +119,10 @@ class Rerun:
         else:
             options, cells, due = self._only_what_is_owed(options, left, planned), earlier.cells, set(left)
         self._run_now = due & wanted if wanted else due
-        self._put_off = [cell for cell in plan.cells if cell.name in due - self._run_now]
         self._warnings: list[str] = []
         plan = replace(plan, selection=selection, cells=tuple(map(self._as_planned_now, plan.cells)))
         new = prepare_run(workspace, plan, replace(options, put_off=due - self._run_now))
+        self._put_off = [cell for cell in new.plan.cells if cell.name in due - self._run_now]
         info = replace(new.info, source_digest=digest, cells=cells, merged=earlier.merged)
         if source.target:
             in_tree = workflow.relative_to(top_level(workflow.parent) or workflow.parent)

@@ -1,8 +1,9 @@
 """A workspace: one revision of the source, with the workflow that says how to build and test it."""
 
+import json
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from accelci.errors import UsageError
 from accelci.git import top_level
 from accelci.github.context import in_actions, job_number
 from accelci.model import RunInfo, Selection
-from accelci.names import DEFAULT_WORKFLOW
+from accelci.names import DEFAULT_WORKFLOW, path_in, stored_path
 from accelci.plan.cells import Plan
 from accelci.plan.load import load_plan
 from accelci.plan.revision import Revision, describe
@@ -27,12 +28,25 @@ class Workspace:
     workflow: Path  # as it was typed
     trusted_ref: str | None = None  # for a fork's checkout: where the runners come from
     out: Path | None = None  # the run's folder, if not in `reports/`. It is no part of the revision
+    paths: tuple[str, ...] = ()  # for pytest, where there is no workflow file
 
     def __post_init__(self) -> None:
         if self.trusted_ref is not None:
             # The one hook that reading a checkout can start. The host's settings may point it at a file of the fork's.
             settings = os.environ.get("GIT_CONFIG_PARAMETERS", "")
             os.environ["GIT_CONFIG_PARAMETERS"] = f"{settings} 'core.fsmonitor=false'".lstrip()
+
+    @classmethod
+    def for_tests(
+        cls, workflow: Path, names: Sequence[str], trusted_ref: str | None = None, out: Path | None = None
+    ) -> "Workspace":
+        """Where there is no workflow file, the files and folders in these names are the suite."""
+        if workflow != DEFAULT_WORKFLOW or workflow.exists() or trusted_ref is not None:
+            return cls(workflow, trusted_ref, out)
+        paths = dict.fromkeys(stored_path(path_in(name)) for name in names)
+        if missing := [path for path in paths if path.endswith(".py") and not os.path.exists(path)]:
+            raise UsageError(f"there is no file {missing[0]}, and no {workflow} in this folder or above it.")
+        return cls(workflow, None, out, tuple(filter(os.path.exists, paths)))
 
     @property
     def ignored(self) -> list[Path]:
@@ -49,9 +63,22 @@ class Workspace:
 
     def plan(self, selection: Selection | None = None, done: Collection[str] = ()) -> Plan:
         """By default of every cell. `done` names the suites or cells that an earlier run holds."""
-        if self.workflow == DEFAULT_WORKFLOW and not self.workflow.exists():
-            raise UsageError(f"there is no {self.workflow} in this folder. Write one, or give the path of a workflow.")
-        return load_plan(self.workflow, selection or Selection(), done=done, trusted_ref=self.trusted_ref)
+        if self.workflow == DEFAULT_WORKFLOW and not self.workflow.exists() and not self.paths:
+            raise UsageError(
+                f"there is no {self.workflow} in this folder or above it. "
+                "Name a file or a folder of pytest tests, or write a workflow with `accelci init`."
+            )
+        selection, text = selection or Selection(), self._workflow_for_paths if self.paths else ""
+        return load_plan(self.workflow, selection, done=done, trusted_ref=self.trusted_ref, text=text)
+
+    @cached_property
+    def _workflow_for_paths(self) -> str:
+        """On this host's cards, or else on slots."""
+        from accelci.app.init.detect import cards_here
+
+        vendor, suite = next(iter(cards_here()), "cpu"), {"kind": "pytest", "paths": self.paths}
+        workflow = {"name": "pytest", "runners": {vendor: {"vendor": vendor}}, "suites": {"pytest": suite}}
+        return json.dumps(workflow, ensure_ascii=False)
 
     def run_info(self, plan: Plan, run_id: str) -> RunInfo:
         """What a run of the plan that starts now records of itself."""
@@ -59,6 +86,7 @@ class Workspace:
             id=run_id,
             workflow=plan.name,
             workflow_file=str(self.workflow),
+            paths=self.paths,
             folder=str(Path.cwd()),
             started=time.time(),
             actions_run=job_number(os.environ, "GITHUB_RUN_ID"),

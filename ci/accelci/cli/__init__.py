@@ -13,21 +13,24 @@ from typing import Annotated
 import typer
 
 from accelci import __version__
-from accelci.cli import admin, hosts, reporting, running
+from accelci.cli import admin, hosts, inspecting, reporting, running
 from accelci.errors import AccelciError
 from accelci.masking.mask import MASK
 from accelci.report.text import log_safe
 
 _OBJECTS_PER_COLLECTION = 20_000  # modules and results are kept to the end, so there is little garbage to find
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     *(running.run, running.plan, running.rerun, running.shell),
+    *(inspecting.watch, inspecting.logs, inspecting.runs, inspecting.compare),
     *(reporting.merge, reporting.report, reporting.history, reporting.publish),
     *(hosts.status, hosts.cancel, hosts.drain),
     *(admin.init, admin.devices, admin.quarantine, admin.doctor, admin.clean, admin.schema),
 ):
-    app.command()(_command)
+    # By itself, the list of commands would cut each sentence to one line.
+    _about = (_command.__doc__ or "").partition("\n")[0].partition(". ")[0].removesuffix(".")
+    app.command(short_help=f"{_about}.", cls=running.WithSuiteArguments if _command is running.run else None)(_command)
 
 
 def _show_version(asked: bool) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from accelci.cli import options
+from accelci.cli.project import Project
 from accelci.errors import MachineError, UsageError
 from accelci.report.text import log_safe_json, table
 
@@ -53,6 +54,7 @@ def devices(
     from accelci.app.devices import list_devices
     from accelci.cli.console import Console
 
+    Project(stay=bool(workflow))
     found = list_devices(workflow, vendor)
     for line in found.clusters:
         print(line, file=sys.stderr if as_json else sys.stdout, flush=True)
@@ -106,13 +108,14 @@ def doctor(
     ] = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Check that runners can run tests, and say how to mend them. Exits 0 if all is well, and 3 if not."""
+    """Check that runners can run tests, and say how to fix them. Exits 0 if all is well, and 3 if not."""
     from accelci.app.doctor.bundle import check_place
     from accelci.app.doctor.runners import Doctor
     from accelci.cli.console import Console
 
     if bundle := bundle or (_ACCEPTANCE_BUNDLE if accept else None):
         check_place(bundle)
+    bundle = Project(stay=bool(workflow)).path(bundle)
     with Console(verbose) as console:
         checks = Doctor(workflow, console.say, accept=accept)
         status = checks.run()
@@ -134,4 +137,5 @@ def clean(
     """Bound the disk that environments, caches and old runs take, and clear what dead runs left."""
     from accelci.app.clean import Mode, clean_up
 
+    Project(stay=bool(workflow))
     clean_up(workflow, older_than, max_size, Mode(dry_run, print, options.warn))

@@ -19,7 +19,10 @@ _LOG_SECONDS = 0.5  # to write its last lines: Actions kills a cancelled job soo
 class Console:
     """Owns standard output and the log for one command. A reader that stalls never holds up a run."""
 
-    def __init__(self, verbose: bool = False, *, annotate_job: bool = True) -> None:
+    def __init__(
+        self, verbose: bool = False, *, annotate_job: bool = True, shows_output: bool = False, prompts: bool = False
+    ) -> None:
+        self._shows_output, self._prompts = shows_output and not prompts, prompts  # a debugger shows it by itself
         self._annotate_job = annotate_job  # under GitHub Actions
         self._output = standard_output()
         self._log = _LogLines(self._output) if verbose else None
@@ -42,8 +45,9 @@ class Console:
         self._output.say(text)
 
     @contextlib.contextmanager
-    def progress(self) -> Iterator[Emit]:
-        with progress() as display, self._log.above(display) if self._log else contextlib.nullcontext():
+    def progress(self, folder: RunFolder) -> Iterator[Emit]:
+        shown = progress(folder if self._shows_output else None, redraws=not self._prompts)
+        with shown as display, self._log.above(display) if self._log else contextlib.nullcontext():
             yield display
 
     def summary(self, run: Run, folder: RunFolder) -> None:

@@ -1,6 +1,7 @@
 """The commands that work on finished runs."""
 
 import gc
+import json
 import sys
 from enum import Enum
 from pathlib import Path
@@ -9,7 +10,11 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from accelci.cli import options
+from accelci.cli.project import Project
 from accelci.errors import UsageError
+from accelci.report.text import log_safe_json
+
+_MARKDOWN_BYTES = 60_000  # it then fits a comment on GitHub
 
 
 def merge(
@@ -33,15 +38,28 @@ def report(
     run: options.Run = None,
     baseline: options.Baseline = None,
     show: Annotated[bool, Option("--open", help="Show the page in a browser.")] = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print the summary as Markdown, and write nothing.")] = False,
 ) -> None:
     """Rebuild a run's reports, and print its summary."""
     import webbrowser
 
     from accelci.app.finalize import rebuild_reports
+    from accelci.app.inspection import compared, so_far
     from accelci.cli.console import Console
+    from accelci.report.markdown import as_markdown
     from accelci.results.folder import RunFolder
 
-    folder = RunFolder.open(run)
+    project = Project.with_runs()
+    folder, baseline = RunFolder.open(project.run(run)), project.run(baseline)
+    if folder.is_live:
+        if baseline or markdown or show:
+            raise UsageError(f"the run in {folder.path} is still running. `accelci watch` follows it.")
+        print("\n".join(so_far(folder)))
+        return
+    if markdown:
+        shown = compared(RunFolder.open(baseline), folder) if baseline else folder.load()
+        print(as_markdown(shown, folder, commit=None, link=None, most_bytes=_MARKDOWN_BYTES))
+        return
     with Console(annotate_job=False) as console:
         rebuild_reports(folder, console, baseline)
     if show and not webbrowser.open(folder.page.resolve().as_uri()):
@@ -54,13 +72,20 @@ def history(
     add: Annotated[
         list[Path] | None, Option(metavar="DIR", help="Record this run, or the runs in this folder. Repeatable.")
     ] = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show this project's flakiest and slowest tests, and its failures by card."""
-    from accelci.app.history import add_to_history, history_lines
+    from accelci.app.history import add_to_history, history_data, history_lines
     from accelci.cli.console import Console
 
     if add and test:
         raise UsageError(f"--add takes one folder, and no test. Repeat it for more: --add {add[0]} --add {test}")
+    if add and as_json:
+        raise UsageError("--add prints no JSON. Leave --json out.")
+    test = test and Project().name(test)
+    if as_json:
+        print(log_safe_json(json.dumps(history_data(test), indent=2)))
+        return
     with Console() as console:
         for line in add_to_history(add) if add else history_lines(test):
             console.say(line)
@@ -96,7 +121,7 @@ def publish(
     with Console() as console:
         to = Destination(repo, console.say, report_url)
         if missing is None:
-            publication = to.of_run(run, sha, pr, checks=checks, comment=comment.value)
+            publication = to.of_run(Project.with_runs().run(run), sha, pr, checks=checks, comment=comment.value)
         else:
             publication = to.of_lost_run(missing, sha, pr, commenting=comment != When.never)
         if dry_run:

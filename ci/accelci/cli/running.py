@@ -4,24 +4,40 @@ import contextlib
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
+from typer.core import TyperCommand
 
 from accelci.cli import options
+from accelci.cli.project import Project
 from accelci.errors import UsageError
 from accelci.names import DEFAULT_WORKFLOW
 
 
+class WithSuiteArguments(TyperCommand):
+    """Keeps what follows `--` for the suite. Some of pytest's options are accelci's to honour, wherever they stand."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ours = [word for word in args[end + 1 :] if word in ("-s", "--pdb", "--lf", "--last-failed")]
+        ctx.meta["suite_args"] = [word for word in args[end + 1 :] if word not in ours]
+        return super().parse_args(ctx, [*args[:end], *ours])
+
+
 def run(
+    context: Context,
     workflow: options.Workflow = DEFAULT_WORKFLOW,
-    names: Annotated[
-        list[str] | None, Argument(metavar="[TEST]...", help="Only the tests with these names or globs.")
-    ] = None,
+    names: options.Names = None,
     suite: options.Suites = None,
     runner: options.Runners = None,
     cell: options.Cells = None,
     test: Annotated[list[str] | None, Option(metavar="NAME", help="The same as TEST. Repeatable.")] = None,
+    keywords: Annotated[str | None, Option("-k", metavar="EXPRESSION", help="Choose by name, as in pytest.")] = None,
+    marks: Annotated[str | None, Option("-m", metavar="EXPRESSION", help="Choose by mark, as in pytest.")] = None,
+    failed: Annotated[bool, Option("--lf", "--last-failed", help="Only what failed in the latest run.")] = False,
+    show_output: options.ShowOutput = False,
+    pdb: options.Pdb = False,
     changed_since: options.ChangedSince = None,
     hosted_only: options.HostedOnly = False,
     with_runs: Annotated[
@@ -50,33 +66,44 @@ def run(
     out: options.Out = None,
     verbose: options.Verbose = False,
 ) -> None:
-    """Run a workflow. Exits 0 if it passed, 1 if it failed, 3 if that cannot be said."""
-    from accelci.app.run import plan_run, run_and_report
+    """Run a workflow, or some pytest files. Exits 0 if it passed, 1 if it failed, 3 if that cannot be said.
+
+    Whatever follows -- is added to the suite's own arguments.
+    """
+    from accelci.app.run import for_debugging, last_failed, only_pytest, plan_run, run_and_report
     from accelci.app.workspace import Workspace
     from accelci.cli.console import Console
+    from accelci.cli.terminal import DebuggerTerminal
     from accelci.dispatch.options import Options
     from accelci.model import Selection
 
-    _check_report_url(report_url, publish)
-    workflow, tests = options.workflow_and_tests(workflow, [*(names or ()), *(test or ())])
+    _check_publishing(report_url, publish, pdb)
+    project, workflow, tests = Project.of(workflow, [*(names or ()), *(test or ())])
+    choosing = [word for flag, value in (("-k", keywords), ("-m", marks)) if value for word in (flag, value)]
     selection = Selection(
         suites=tuple(suite or ()),
         runners=tuple(runner or ()),
         cells=tuple(cell or ()),
-        tests=tuple(tests),
+        tests=tests,
+        args=(*choosing, *context.meta["suite_args"]),
         changed_since=changed_since,
         hosted_only=hosted_only,
         repeat=repeat,
     )
     how = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority)
-    with Console(verbose) as console:
-        workspace = Workspace(workflow, options.trusted_ref_of(untrusted, base), out)
-        planned, live = plan_run(workspace, selection, how, with_runs or (), shard, durations), None
+    with Console(verbose, shows_output=show_output, prompts=pdb) as console:
+        workspace = Workspace.for_tests(workflow, tests, options.trusted_ref_of(untrusted, base), project.path(out))
+        if failed:
+            workspace, selection = last_failed(workspace, selection, console.say)
+        selection = only_pytest(workspace, selection) if choosing or pdb else selection
+        earlier = [*filter(None, map(project.run, with_runs or ()))]
+        planned, live = plan_run(workspace, selection, how, earlier, shard, project.run(durations)), None
+        planned = for_debugging(planned, DebuggerTerminal()) if pdb else planned
         if publish:
             from accelci.app.publish import Destination  # `requests` is slow to import
 
             live = Destination(None, console.say, report_url).live(planned.info, None)
-        raise Exit(run_and_report(planned, console, baseline, live))
+        raise Exit(run_and_report(planned, console, project.run(baseline), live))
 
 
 def rerun(
@@ -91,6 +118,8 @@ def rerun(
     from_comment: Annotated[
         bool, Option("--from-comment", help="In a job: act on the comment `/accelci rerun [CELL]`.")
     ] = False,
+    show_output: options.ShowOutput = False,
+    pdb: options.Pdb = False,
     fail_fast: options.FailFast = False,
     max_failures: options.MaxFailures = None,
     baseline: options.Baseline = None,
@@ -100,26 +129,34 @@ def rerun(
     """Run what failed or never ran, into a new run that also holds the rest."""
     from accelci.app.publish import Destination, rerun_from_comment
     from accelci.app.rerun import PreviousRun, Rerun, fetched
-    from accelci.app.run import run_and_report
+    from accelci.app.run import for_debugging, run_and_report
     from accelci.cli.console import Console
+    from accelci.cli.terminal import DebuggerTerminal
     from accelci.dispatch.options import Options
 
-    if from_comment and any([run, cell, pr, publish, report_url, fail_fast, max_failures, baseline, out]):
+    if from_comment and any(
+        [run, cell, pr, show_output, pdb, publish, report_url, fail_fast, max_failures, baseline, out]
+    ):
         raise UsageError("--from-comment takes everything from the comment, so give it no other option.")
     if pr and run:
         raise UsageError("--pr fetches the run, so give no RUN with it.")
-    _check_report_url(report_url, publish)
-    with Console(verbose) as console:
+    _check_publishing(report_url, publish, pdb)
+    project = Project.with_runs()
+    run, baseline, out = project.run(run), project.run(baseline), project.path(out)
+    with Console(verbose, shows_output=show_output, prompts=pdb) as console:
         if from_comment:
             return rerun_from_comment(repo, console.say)
         with fetched(repo, pr, console.say) if pr else contextlib.nullcontext(PreviousRun.open(run)) as previous:
             planned = Rerun(previous, cell or (), Options(max_failures=1 if fail_fast else max_failures), out).planned
+            planned = for_debugging(planned, DebuggerTerminal()) if pdb else planned
             repo = previous.target.repository if previous.target else repo
             live = Destination(repo, console.say, report_url).live(planned.info, previous.target) if publish else None
             raise Exit(run_and_report(planned, console, baseline, live))
 
 
-def _check_report_url(report_url: str | None, publish: bool) -> None:
+def _check_publishing(report_url: str | None, publish: bool, pdb: bool) -> None:
+    if publish and pdb:
+        raise UsageError("a debugger can change what a test does, so --pdb cannot go with --publish.")
     if report_url and not publish:
         raise UsageError("--report-url is where the statuses link to, so it needs --publish.")
 
@@ -152,8 +189,9 @@ def shell(
     if not devices and ids is None:
         if time or reason or vendor or image or host:
             raise UsageError("--for, --reason, --vendor, --image and --host are for a reservation. Add --devices N.")
-        workflow, tests = options.workflow_and_tests(workflow, [each for each in (name, test) if each])
-        raise Exit(open_shell(Workspace(workflow), tests, cell, lambda context: attach(context, command), show_event))
+        _, workflow, tests = Project.of(workflow, [each for each in (name, test) if each])
+        workspace = Workspace.for_tests(workflow, tests)
+        raise Exit(open_shell(workspace, [*tests], cell, lambda context: attach(context, command), show_event))
     if workflow != DEFAULT_WORKFLOW or name or test or cell:
         raise UsageError("a reservation uses no workflow. Leave out WORKFLOW, TEST and --cell.")
     if ids is not None and (devices or not re.fullmatch(r"[0-9]{1,6}(,[0-9]{1,6})*", ids)):
@@ -176,6 +214,10 @@ def shell(
 
 def plan(
     workflow: options.Workflow = DEFAULT_WORKFLOW,
+    names: options.Names = None,
+    each_test: Annotated[
+        bool, Option("--tests", help="List each test, with its width and expected time. This builds and collects.")
+    ] = False,
     suite: options.Suites = None,
     runner: options.Runners = None,
     cell: options.Cells = None,
@@ -194,14 +236,23 @@ def plan(
     from accelci.plan.shards import as_matrix, as_step_outputs, jobs_of
     from accelci.report.text import log_safe_json
 
+    if each_test and github_matrix:
+        raise UsageError("give either --tests or --github-matrix.")
+    _, workflow, tests = Project.of(workflow, names or [])
     selection = Selection(
         suites=tuple(suite or ()),
         runners=tuple(runner or ()),
         cells=tuple(cell or ()),
+        tests=tests,
         changed_since=changed_since,
         hosted_only=hosted_only,
     )
-    planned = Workspace(workflow, options.trusted_ref_of(untrusted, base)).plan(selection)
+    workspace = Workspace.for_tests(workflow, tests, options.trusted_ref_of(untrusted, base))
+    if each_test or tests:
+        from accelci.app.list_tests import list_tests
+
+        raise Exit(list_tests(workspace, selection, options.say, options.warn))
+    planned = workspace.plan(selection)
     print(log_safe_json(as_matrix(jobs_of(planned))) if github_matrix else as_table(planned))
     if not github_matrix and (expected := estimate(planned, workflow)):
         print(expected)

@@ -169,7 +169,7 @@ class Loop:
                 guess = Why.PROBABLY_MEANT(name=repr(meant)) if meant else None
                 run.notify("warning", Why.NAME_MATCHES_NOTHING(guess, name=repr(name)))
         for name in (name for name, cell in cells.items() if cell.unasked):
-            if run.names_used:
+            if run.names_used or (not run.plan.selection.tests and any(cell.tracker for cell in cells.values())):
                 run.emit(events.CellLeftOut(cell=name, why="it has none of the named tests"))
             else:
                 run.emit(events.CellListed(cell=name, tests=()))

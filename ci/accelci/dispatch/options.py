@@ -1,11 +1,21 @@
 """How a plan is to be run."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from accelci.dispatch.jobs import CustomJob
 from accelci.plan.shards import ShardTests
 from accelci.results.verdict import Owed
+
+
+class Terminal(Protocol):
+    """The user's, for a debugger. One worker has it at a time, from its first line until it leaves."""
+
+    def read_line(self, worker: object, title: str, output: bytes, while_waiting: Callable[[], object]) -> str:
+        """Shows the output first. Empty at the end of the input."""
+
+    def leave(self, worker: object) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +24,8 @@ class Options:
 
     about: Mapping[str, object] = field(default_factory=dict)  # what `accelci status` shows of the run
     custom_job: CustomJob | None = None
+    lists_only: bool = False  # no test runs, and no cell waits for another
+    terminal: Terminal | None = None  # with it, a pytest test that fails stops in the debugger
     max_failures: int | None = None
     expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds
     fork: str = ""  # names the pull request of an untrusted run

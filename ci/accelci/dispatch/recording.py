@@ -12,7 +12,7 @@ from accelci.events import Emit, Event, Notice, RunFinished, RunStarted, SourceC
 from accelci.masking.mask import MASK
 from accelci.plan.watch import SourceWatch
 from accelci.results.fold import RunFold
-from accelci.results.folder import Journal, RunFolder
+from accelci.results.folder import Journal, RunFolder, replacing
 
 _SPARE_BYTES = 2 * 1024 * 1024
 
@@ -80,6 +80,17 @@ class Recording:
         except OSError as error:
             self._failed(error)
             return None
+
+    def append_to_log(self, log: str, masked: bytes) -> None:
+        with contextlib.suppress(OSError), (self.folder.path / log).open("ab") as file:  # its final text replaces this
+            file.write(masked)
+
+    def replace_log(self, log: str, output: bytes) -> None:
+        try:
+            with replacing(self.folder.path / log) as file:
+                file.write(MASK.output(output))
+        except OSError as error:
+            self._failed(error)
 
     def _failed(self, error: OSError) -> None:
         self.trouble = self.trouble or self._in_words(error)

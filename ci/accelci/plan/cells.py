@@ -26,6 +26,8 @@ class Cell:
     axes: dict[str, str] = field(default_factory=dict)  # the further ones
     only: tuple[str, ...] | None = None  # names or globs that the change maps to; None for every test
     changed: tuple[str, ...] = ()  # the changed files, relative to the repository
+    typed_args: tuple[str, ...] = ()  # the end of its suite's `args`, which the command line has added
+    named_paths: dict[str, list[str]] = field(default_factory=dict)  # what each test name means, within its source
 
     @property
     def name(self) -> str:

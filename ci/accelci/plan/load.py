@@ -37,13 +37,16 @@ from accelci.suites import PRESET_KINDS
 from accelci.vendors import VENDORS
 
 
-def load_plan(file: Path, selection: Selection, *, done: Collection[str] = (), trusted_ref: str | None = None) -> Plan:
+def load_plan(
+    file: Path, selection: Selection, *, done: Collection[str] = (), trusted_ref: str | None = None, text: str = ""
+) -> Plan:
     """`done` names the suites or cells whose results an earlier run holds.
 
-    With `trusted_ref` the checkout is a fork's, and the runners are those of that commit.
+    With `trusted_ref` the checkout is a fork's, and the runners are those of that commit. `text` stands for the file.
     """
     base = None if trusted_ref is None else TrustedBase(file, trusted_ref)
-    workflow = base.over(read_workflow(file)) if base else read_workflow(file)
+    workflow = workflow_from(parse_document(text, file.absolute()), file.absolute()) if text else read_workflow(file)
+    workflow = base.over(workflow) if base else workflow
     matrix = expand(workflow)
     loader = _Loader(workflow, matrix, base)
     loader.check_size()

@@ -5,7 +5,8 @@ import json
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,7 @@ _Frame = tuple[Message, bytes]
 
 LEASE_VARIABLE = "ACCELCI_LEASE"
 
+_ASIDE = ("pong", "live", "sample")  # frames that no wait is for
 _POLL_SECONDS = 0.1
 _START_SECONDS = 120.0
 _BOOT = f"""\
@@ -106,6 +108,9 @@ class AgentClient:
         self._frames = wire.Unpacker()
         self._set_aside: deque[_Frame] = deque()
         self._pinged = self._heard = time.monotonic()
+        self._samples_wanted: deque[Future[list[Message]]] = deque()  # any thread may add one
+        self._samples_asked: deque[Future[list[Message]]] = deque()
+        self.on_live_output: Callable[[Message, bytes], None] = lambda about, output: None
         self.busy = False
         self.keeping = False  # whether any job's processes were kept
         self.survivors: list[str] = []  # processes of the last job that could not be killed
@@ -151,13 +156,17 @@ class AgentClient:
             if now - self._pinged > wire.PING_SECONDS:
                 self._pinged = now
                 self.send({"op": "ping"})
+            if self._samples_wanted:
+                self._samples_asked.append(self._samples_wanted.popleft())
+                self.send({"op": "sample"})
             try:
                 frame = self._frames.pop()
             except ValueError as error:
                 raise self._lost(f"the worker's stream is damaged ({error})") from None
             if frame:
-                if frame[0]["op"] != "pong":
+                if frame[0]["op"] not in _ASIDE:
                     return frame
+                self._take_aside(*frame)
             elif data := self._read(_POLL_SECONDS if deadline is None else max(0.0, deadline - now)):
                 self._heard = time.monotonic()
                 self._frames.feed(data)
@@ -165,6 +174,17 @@ class AgentClient:
                 raise self._lost(f"the worker was silent for {wire.SILENCE_SECONDS:.0f} s")
             elif deadline is not None and now >= deadline:
                 return None
+
+    def _take_aside(self, message: Message, payload: bytes) -> None:
+        if message["op"] == "live":
+            self.on_live_output(message, payload)
+        elif message["op"] == "sample" and self._samples_asked:
+            self._samples_asked.popleft().set_result(message["processes"])
+
+    def sample_stacks(self) -> Future[list[Message]]:
+        """From any thread. Like `stacks`, but it leaves out a process that would have to die for it."""
+        self._samples_wanted.append(answer := Future[list[Message]]())
+        return answer
 
     def receive(self, deadline: float | None) -> JobMessage | Exit | None:
         """The running job's next message or its exit, or None once the monotonic clock has passed `deadline`."""

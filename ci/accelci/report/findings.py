@@ -23,10 +23,16 @@ from accelci.model import (
 )
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.report.text import duration, one_line, place, plural, shell_word, spelled
+from accelci.results.folder import RunFolder
 from accelci.results.verdict import NEW_SKIPS, blocks
 from accelci.results.warnings import WarningGroup
 
 NEVER_GROUPED = 10
+_RUNNER_FRAME = re.compile(
+    r'^(?: +File "(?:[^"\n]*/(?:_pytest|pluggy|pytest|accelci_agent)/[^"\n]*|[^"\n]*runpy[^"\n]*)", line .*'
+    r"|Extension modules: .*)\n?",
+    re.MULTILINE,
+)
 CAUSES_IN_FULL = 20
 LISTED = 20
 SAME_CAUSE_LISTED = 5
@@ -166,13 +172,28 @@ def details_of(attempt: Attempt) -> str:
     return "\n\n".join(filter(None, [attempt.details.rstrip(), *parts]))
 
 
+def own_output(attempt: Attempt, folder: RunFolder) -> str:
+    """The end of what it printed."""
+    return without_runner_frames(folder.log_tail(attempt.log, 32_000))
+
+
+def without_runner_frames(output: str) -> str:
+    """A crash prints its stack from the inside out, so the end of that is pytest's, and the list of native modules."""
+    return _RUNNER_FRAME.sub("", output) if "most recent call first" in output else output
+
+
 def repeat_command(info: RunInfo, cell: str, test: TestResult) -> str | None:
     """None for another tool's results, which no runner made."""
     if info.workflow_file is None or not any(known.name == cell and known.runner for known in info.cells):
         return None
     file = [] if info.workflow_file.removeprefix("./") == str(DEFAULT_WORKFLOW) else [info.workflow_file]
-    narrowing = [] if test.step else ["--test", test.id]
-    return " ".join(map(shell_word, ["accelci", "run", *file, "--cell", cell, *narrowing]))
+    narrowing = ["--cell", cell] if test.step else ["--cell", cell, "--test", test.id]
+    if info.paths:
+        head, mark, rest = test.id.partition("::")
+        path = next((path for path in info.paths if f"/{path}".endswith(f"/{head}")), head)
+        narrowing = [*info.paths] if test.step else [path + mark + rest]
+    args = ["--", *info.selection.args] if info.selection.args else []
+    return " ".join(map(shell_word, ["accelci", "run", *file, *narrowing, *args]))
 
 
 class CellTest(NamedTuple):

@@ -1,15 +1,21 @@
-"""The history, as tables for a terminal."""
+"""The history, as tables for a terminal or as data."""
 
-from collections.abc import Iterator, Sequence
-from sqlite3 import Connection
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from accelci.errors import UsageError
 from accelci.report.text import duration, one_line, place, plural, shortened, spelled, table, utc
 from accelci.results.baseline import RECORD_RUNS
 from accelci.results.history import queries
 
+if TYPE_CHECKING:  # some Pythons lack it
+    from sqlite3 import Connection
+
 _TESTS = 10
 _CARDS = 32
+_ALL = -1  # to SQLite
 
 
 def overview_lines(database: Connection, project: str) -> Iterator[str]:
@@ -49,6 +55,34 @@ def record_lines(database: Connection, project: str, pattern: str) -> Iterator[s
         yield from _table("  ".join(map(spelled, names)), heading, rows)
     if len(tests) > _TESTS:
         yield f"\n{len(tests) - _TESTS:,} more match. Give a longer name."
+
+
+def overview_data(database: Connection | None, project: str) -> dict[str, object]:
+    """As `history --json` prints it. No list is cut."""
+    test = ("workflow", "cell", "test")
+    flaky = queries.flakiest(database, project, _ALL) if database else ()
+    slow = queries.slowest(database, project, _ALL) if database else ()
+    cards = queries.by_card(database, project) if database else ()
+    return {
+        "project": project,
+        "runs": queries.run_count(database, project) if database else 0,
+        "flakiest": _named((*test, "flaky_runs", "runs"), flaky),
+        "slowest": _named((*test, "seconds"), slow),
+        "cards": _named(("host", "vendor", "id", "attempts", "failures", "cut_short"), cards),
+    }
+
+
+def record_data(database: Connection | None, project: str, pattern: str) -> dict[str, object]:
+    fields, tests = ("started", "outcome", "seconds", "branch", "commit", "host", "devices", "cause"), []
+    for number, (workflow, cell, test) in queries.tests_named(database, project, pattern).items() if database else ():
+        results = _named(fields, queries.record_of(database, number, RECORD_RUNS) if database else ())
+        results = [{**each, "devices": [*map(int, filter(None, each["devices"].split(",")))]} for each in results]
+        tests.append({"workflow": workflow, "cell": cell, "test": test, "results": results})
+    return {"project": project, "tests": tests}
+
+
+def _named(fields: Sequence[str], rows: Iterable[Iterable[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(fields, row, strict=True)) for row in rows]
 
 
 def _table(title: str, heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -95,7 +95,7 @@ def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | 
 
 def _excerpt(attempt: Attempt, folder: RunFolder) -> str:
     """The end of its traceback, or else of its log."""
-    text = findings.details_of(attempt) or folder.log_tail(attempt.log, 4 * _EXCERPT_BYTES)
+    text = findings.details_of(attempt) or findings.own_output(attempt, folder)
     lines = [line.rstrip() for line in printable(text).split("\n") if line.strip()]
     kept = [within_bytes(line, 400) for line in lines[-_EXCERPT_LINES:]]
     while sum(map(size, kept)) > _EXCERPT_BYTES:

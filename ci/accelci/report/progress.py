@@ -7,8 +7,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from accelci import events
+from accelci.report.follow import LogFollower
 from accelci.report.output import Output, standard_output
 from accelci.report.tally import PROGRESS, EventLines, Line, Tally, count_line
+from accelci.results.folder import RunFolder
 
 _TICK_SECONDS = 0.1
 _COUNT_EVERY_SECONDS = 30
@@ -43,12 +45,14 @@ class _Log:
             self._output.say("\n".join(texts))
 
 
-def _display(inbox: deque[events.Event], leaving: threading.Event, output: Output) -> None:
+def _display(
+    inbox: deque[events.Event], leaving: threading.Event, output: Output, logs: LogFollower | None, redraws: bool
+) -> None:
     tally = Tally()
     event_lines = EventLines(tally)
     with contextlib.ExitStack() as stack:
         show = _Log(tally, output).show
-        if output.is_terminal:
+        if output.is_terminal and redraws:
             from accelci.report.live import LiveView
 
             show = stack.enter_context(contextlib.closing(LiveView(tally, output))).show
@@ -58,23 +62,32 @@ def _display(inbox: deque[events.Event], leaving: threading.Event, output: Outpu
             lines: list[Line] = []
             for _ in range(len(inbox)):
                 event = inbox.popleft()
+                if printed := [*logs.on_event(event)] if logs else []:
+                    show(lines, None)
+                    lines = []
+                    output.say("\n".join(printed))
                 lines += event_lines.lines(event)
                 tally(event)
                 if isinstance(event, events.CellFinished):
                     lines += event_lines.cell_ended(event.cell)
             show(lines, event_lines.status)
+            if printed := [*logs.new_lines()] if logs else []:
+                output.say("\n".join(printed))
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[events.Emit]:
-    """Gives a callable that only queues each event: a thread does the rest, so the run never waits for a reader."""
-    output = standard_output()
+def progress(folder: RunFolder | None = None, *, since: float = 0.0, redraws: bool = True) -> Iterator[events.Emit]:
+    """Gives a callable that only queues each event: a thread does the rest, so the run never waits for a reader.
+
+    With the run's `folder`, it shows what the tests print too.
+    """
+    output, logs = standard_output(), LogFollower(folder, since) if folder else None
     inbox: deque[events.Event] = deque()
     leaving = threading.Event()
 
     def display() -> None:
         try:
-            _display(inbox, leaving, output)
+            _display(inbox, leaving, output, logs, redraws and not logs)
         except Exception as error:  # a fault in the display must not cost the run
             output.say(f"warning: progress is no longer shown ({error!r}). The run goes on.")
             while not leaving.wait(_TICK_SECONDS):

@@ -2,12 +2,14 @@
 
 import contextlib
 import signal
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
 from accelci.model import FAILURES, Change, ChangeKind, Quarantine, Run
+from accelci.names import as_typed
 from accelci.report import findings
 from accelci.report.card_time import card_time_in_words
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest
@@ -21,9 +23,11 @@ _Item = TypeVar("_Item")
 _CHANGES_LISTED = 5
 _MESSAGE_LINES = 6
 _EXCERPT_LINES = 12
+_PRINTED_LINES = 8
 _LINE_CHARACTERS = 400
 _CHANGE_TITLES: dict[ChangeKind, str] = {
     "now_skipped": "Used to run, now skipped",
+    "now_blocked": "Used to run, now blocked by a failed step",
     "fixed": "Fixed",
     "slower": "Much slower",
     "added": "Added",
@@ -58,11 +62,7 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     yield from _section("Left processes behind", leaks, str)
     if run.info.selection.repeat > 1:
         yield from _failure_rates(run)
-    for kind, title in _CHANGE_TITLES.items():
-        changes = [change for change in run.comparison.changes if change.kind == kind]
-        yield from _section(title, changes, _change, LISTED if kind == "now_skipped" else _CHANGES_LISTED)
-    versions = [f"{v.cell} on {v.host}: {v.name} {v.before} -> {v.now}" for v in run.comparison.versions]
-    yield from _section("Versions that differ from the baseline", versions, one_line)
+    yield from _changes(run, _CHANGES_LISTED)
     warned = warning_groups(run)
     yield from _section("New warnings from the tests", [each for each in warned if each.new_in], _warning)
     yield from _section(
@@ -84,7 +84,32 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     elif run.comparison.baseline:
         yield findings.baseline_in_words(run)
     yield f"{run.verdict.upper()}{_cancelled_by(run)} in {duration(run.seconds)}: {findings.run_in_words(run)}"
-    yield f"Report: {folder.page if folder.page.is_file() else folder.path}"
+    yield f"Report: {as_typed(folder.page if folder.page.is_file() else folder.path)}"
+
+
+def _changes(run: Run, most: int) -> Iterator[str]:
+    for kind, title in _CHANGE_TITLES.items():
+        changes = [change for change in run.comparison.changes if change.kind == kind]
+        yield from _section(title, changes, _change, max(most, LISTED) if kind == "now_skipped" else most)
+    versions = [f"{v.cell} on {v.host}: {v.name} {v.before} -> {v.now}" for v in run.comparison.versions]
+    yield from _section("Versions that differ from the baseline", versions, one_line)
+
+
+def comparison_lines(run: Run) -> Iterator[str]:
+    """All that it has against its baseline, with nothing left out."""
+    failures, old = findings.findings_of(run).failures, run.comparison.baseline
+    if old is None:
+        yield "The two runs have no cell in common."
+        return
+    yield f"From run {spelled(old.run)} to run {spelled(run.info.id)}"
+    new, still = ([entry for entry in failures if _is_old(entry) == was] for was in (False, True))
+    lines = [
+        *_section("New failures", new, partial(_with_cause, run), sys.maxsize),
+        *_section("Failed before too", still, partial(_with_cause, run), sys.maxsize),
+        *_changes(run, sys.maxsize),
+        *_section("New warnings from the tests", [each for each in warning_groups(run) if each.new_in], _warning),
+    ]
+    yield from lines or ["Nothing differs."]
 
 
 def _section(title: str, items: Sequence[_Item], line: Callable[[_Item], str], most: int = LISTED) -> Iterator[str]:
@@ -159,15 +184,17 @@ def _failure(group: Sequence[CellTest], run: Run, folder: RunFolder) -> Iterator
     yield from (f"  {line}" for line in message)
     if failed := findings.failed_attempts(test):
         attempt = failed[-1]
-        text = findings.details_of(attempt)[-8_000:] or folder.log_tail(attempt.log, 8_000)
-        excerpt = _lines(text)[-_EXCERPT_LINES:]
+        details, printed = _lines(findings.details_of(attempt)[-8_000:]), findings.own_output(attempt, folder)
+        excerpt = (details or _lines(printed))[-_EXCERPT_LINES:]
         yield from (f"  | {line}" for line in excerpt if excerpt != message)
+        if details and (ending := [line for line in _lines(printed)[-_PRINTED_LINES:] if line not in excerpt]):
+            yield from ("  it printed last:", *(f"  | {line}" for line in ending))
         tries = f" ({len(failed)} of {len(test.attempts)} attempts failed)" if len(test.attempts) > 1 else ""
         yield f"  {findings.attempt_in_words(attempt)}{tries}"
         if attempt.log and folder.log_path(attempt.log):
-            yield f"  log:    {folder.path / attempt.log}"
+            yield f"  log:    {as_typed(folder.path / attempt.log)}"
         if attempt.device_log and folder.log_path(attempt.device_log):
-            yield f"  device: {folder.path / attempt.device_log}"
+            yield f"  device: {as_typed(folder.path / attempt.device_log)}"
         if attempt.fault:
             yield f"  hint:   {one_line(attempt.fault)}"
     if command := findings.repeat_command(run.info, cell, test):
@@ -218,7 +245,7 @@ def _cancelled_by(run: Run) -> str:
     if run.verdict != "cancelled":
         return ""
     if run.signal is None:
-        return " (its journal has no end: it was killed, or is still running)"
+        return " (its journal has no end: it was killed)"
     with contextlib.suppress(ValueError):
         return f" by {signal.Signals(run.signal).name}"
     return f" by signal {run.signal}"

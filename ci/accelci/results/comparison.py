@@ -19,6 +19,7 @@ from accelci.model import (
     TestResult,
     VersionChange,
 )
+from accelci.results.absences import Absences
 from accelci.results.baseline import (
     RECORD_RUNS,
     BaselineResult,
@@ -39,6 +40,7 @@ _STILL_HOLDS: dict[ChangeKind, Container[str | None]] = {
     "slower": ["passed"],
     "added": OUTCOMES,
     "removed": [None],
+    "now_blocked": [None],
 }
 _FIGURES = re.compile(r"0x[0-9a-f]+|\d+")
 
@@ -251,6 +253,17 @@ def _changes(cell: CellResult, past: CellBaseline, now_skipped: Collection[str])
                 yield Change(cell=cell.name, test=test.id, kind="slower", seconds_before=usual, seconds=seconds)
     removed = (test for test in _removed(cell, past) if test not in now_skipped)
     yield from (Change(cell=cell.name, test=test, kind="removed") for test in removed)
+    yield from (Change(cell=cell.name, test=test, kind="now_blocked") for test in _blocked(cell, past))
+
+
+def _blocked(cell: CellResult, past: CellBaseline) -> Iterator[str]:
+    """Those that used to run, and that a failed step now hides."""
+    if may_hide_tests(cell):
+        absences, present = Absences(cell), {test.id for test in cell.tests}
+        for test, before in past.latest.items():
+            ran = test not in present and not before.step and before.outcome not in ("skipped", "not_run")
+            if ran and (cause := absences.cause_of(test)) and cause.step:
+                yield test
 
 
 def _much_slower(seconds: float, before: float) -> bool:

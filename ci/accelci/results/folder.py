@@ -1,6 +1,7 @@
 """A run's folder and its journal. They hold relative paths only, so the folder can be moved."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import os
@@ -8,7 +9,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
@@ -38,6 +39,11 @@ def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
 
 
+def socket_of(run_id: str) -> str:
+    """Where a live run answers on its own machine. It is no file, so nothing is left of it."""
+    return f"\0accelci-{run_id}"[:100]
+
+
 def file_name(text: str) -> str:
     """A name that any file system and GitHub's artifacts accept, and that no other text maps to."""
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
@@ -54,6 +60,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        yield handle
+    finally:
+        os.close(handle)
 
 
 class RunFolder:
@@ -89,6 +104,23 @@ class RunFolder:
                 return cls(Path(os.path.relpath(folder.path.resolve())) if folder.path.is_symlink() else folder.path)
         hint = "Name a run's folder" + ("." if run else ", or start a run with `accelci run`.")
         raise UsageError(f"{path} holds no run: it has neither results.json nor events.jsonl. {hint}")
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """By the run that writes it. The lock goes with its process."""
+        with _opened(self.path) as folder:
+            with contextlib.suppress(OSError):  # a file system with no locks
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+
+    @property
+    def is_live(self) -> bool:
+        try:
+            with _opened(self.path) as folder:
+                fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def artifacts(self, cell: str) -> Path:
         return self.path / "artifacts" / file_name(cell)
@@ -191,8 +223,13 @@ def is_latest_link(path: Path) -> bool:
 def _latest() -> Path:
     if is_latest_link(LATEST) or not os.path.lexists(LATEST):
         return LATEST
+    return next(iter(newest_runs()), LATEST)
+
+
+def newest_runs() -> list[Path]:
+    """Those in `reports/`."""
     runs = [journal.parent for journal in REPORTS.glob("*/events.jsonl") if _RUN_ID.fullmatch(journal.parent.name)]
-    return max(runs, key=lambda run: (run.name.rpartition("-")[0], run.stat().st_mtime_ns), default=LATEST)
+    return sorted(runs, key=lambda run: (run.name.rpartition("-")[0], run.stat().st_mtime_ns), reverse=True)
 
 
 def _point_latest_at(run_id: str) -> None:
@@ -277,14 +314,24 @@ def _check_format(path: Path, version: object) -> None:
         raise UsageError(f"{path}: written in format {version}, and this accelci reads up to {RUN_FORMAT}. Upgrade it.")
 
 
-def read_journal(path: Path) -> Iterator[Event]:
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                if number == 1 and isinstance(first := json.loads(line), dict):
-                    _check_format(path, first.get("format"))
-                yield _reader().validate_json(line)
-            except ValueError:
-                if line.endswith(b"\n"):
-                    raise UsageError(f"{path}:{number}: not an event: the journal is damaged") from None
-                return  # torn by a kill or a full disk
+def read_journal(path: Path, grows: Callable[[], bool] = lambda: False) -> Iterator[Event]:
+    """At the end of the file it asks whether that `grows`, and if so reads on."""
+    with path.open("rb") as file:
+        line, number, more = b"", 1, True
+        while (line := line + file.readline()).endswith(b"\n") or more:
+            if not line.endswith(b"\n"):
+                more = grows()
+                continue
+            yield _event_in(line, path, number)
+            line, number = b"", number + 1
+        with contextlib.suppress(UsageError):  # torn by a kill or a full disk
+            yield _event_in(line, path, number)
+
+
+def _event_in(line: bytes, path: Path, number: int) -> Event:
+    try:
+        if number == 1 and isinstance(first := json.loads(line), dict):
+            _check_format(path, first.get("format"))
+        return _reader().validate_json(line)
+    except ValueError:
+        raise UsageError(f"{path}:{number}: not an event: the journal is damaged") from None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from accelci.causes import Cause, Why
 from accelci.model import (
+    ARGUMENTS,
     FAILURES,
     Attempt,
     CellInfo,
@@ -242,7 +243,8 @@ def _missing_from_merge(cell: CellResult, info: CellInfo, run: RunInfo) -> Itera
 def _left_out_by_variable(cell: CellResult) -> list[TestResult]:
     variable = next((each.scope.variable for each in cell.sessions if each.scope.variable), None)
     if variable and cell.listed and cell.coverage == "part":
-        return [_owing(OTHER_TESTS, Why.NARROWED_BY_VARIABLE(variable=variable))]
+        why = Why.NARROWED_BY_ARGUMENTS() if variable == ARGUMENTS else Why.NARROWED_BY_VARIABLE(variable=variable)
+        return [_owing(OTHER_TESTS, why)]
     return []
 
 

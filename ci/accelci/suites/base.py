@@ -66,6 +66,9 @@ class Recorder(Protocol):
 
     def keep_log(self, name: str, output: bytes) -> str | None: ...
 
+    def read_line(self, test: str, output: bytes) -> str:
+        """From the user, who is first shown the output. Only where the context `debugs`."""
+
 
 @dataclass(kw_only=True)
 class LeaseContext:
@@ -81,6 +84,7 @@ class LeaseContext:
     sees_host: bool = True  # whether its processes can see the cards of other leases
     check_cards: Callable[[], None] = lambda: None  # waits until they are clean. Raises MachineError if they have moved
     card_nodes: Mapping[str, Sequence[str]] | None = None  # in /dev: the cards' `own` and the `shared`. None on slots
+    debugs: bool = False  # whether the user waits at a terminal for a debugger
     image_path: str = ""  # the part of `PYTHONPATH` that the image sets
     prewarmed: Any = field(init=False, default=None)  # the kind's record of the process that waits for tests
 
@@ -201,6 +205,7 @@ class Kind(ABC):
     vendor: str
     changed: Sequence[str] = ()  # the files that the change touches, where selection by change is on
     inherited: Mapping[str, str] = field(default_factory=dict)  # the tests' variables that the workflow does not set
+    only_paths: Sequence[str] = ()  # within the source. Where there are any, no other file is collected
     # `known` needs no process; `anywhere` needs a worker but no card; `widest` depends on the devices in sight.
     listing: ClassVar[Literal["known", "anywhere", "widest"]] = "known"
     has_controller: ClassVar[bool] = False

@@ -106,7 +106,7 @@ def test_a_real_hang_shows_its_own_line_and_not_a_background_thread(project, sho
 def test_a_run_without_a_clear_result_says_so(tmp_path, show):
     builders = {
         "The run was cancelled before it finished": RunBuilder().tests({"t": "passed", "u": []}).end(signal=15),
-        "The run has no end: it was killed, or is still running": RunBuilder().tests({"t": "failed"}),
+        "The run has no end: it was killed": RunBuilder().tests({"t": "failed"}),
         "Nothing to run: the change affects no cell": RunBuilder(cell("a/b", selected=False, unaffected=True)).end(),
         "Nothing to run: the repository has no self-hosted runner, and the change affects no hosted cell": RunBuilder(
             cell("a/b", selected=False, unaffected=True), selection=Selection(hosted_only=True)

@@ -17,7 +17,7 @@ from accelci.protocol.client import Stopped
 def test_a_failure_that_waits_for_the_probe_does_not_count_if_its_host_is_lost(fault, outcome):
     name, posted = m.LeaseId("unit", 1), []
     lease, mailbox = MagicMock(**{"start_agent.side_effect": Stopped}), Mailbox(name, posted.append)
-    worker = WorkerRun(m.StartWorker(name, kind=MagicMock(), job=RunTests(())), lease, mailbox, MagicMock())
+    worker = WorkerRun(m.StartWorker(name, kind=MagicMock(), job=RunTests(())), lease, mailbox, MagicMock(), None)
     worker._recorder.held.append(m.TestFinished(name, "t", Attempt(outcome="failed")))
     mailbox.deliver(m.StopLease(name, fault=fault))
     assert worker.run().reason is m.ExitReason.STOPPED

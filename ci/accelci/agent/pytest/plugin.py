@@ -28,6 +28,7 @@ from ..wire import Message, clip
 from . import prewarm
 from .as_xdist import take_over_options
 from .callers import SESSION_HOOKS, project_has
+from .debugging import Debugging
 from .full_width import FullWidth
 from .groups import Groups
 from .membership import Member, join_session
@@ -94,6 +95,8 @@ class _Start:
         config.pluginmanager.register(_SKIPS, "accelci-skips")
         config.pluginmanager.register(_WARNINGS, "accelci-warnings")
         config.pluginmanager.register(status)
+        if self._spec.get("debugs"):
+            config.pluginmanager.register(Debugging(config, self._agent))
         outcome = yield
         # Failed tests are reported already, and may be muted or retried. So any status but 0 has another cause.
         if not outcome.excinfo and (not worker.judges_session or isinstance(outcome.get_result(), TestsStatus)):
@@ -107,6 +110,10 @@ def _is_stop_by_plugin(error: BaseException, item: pytest.Item) -> bool:
     files = {frame.f_globals.get("__file__") for frame, _ in traceback.walk_tb(error.__traceback__)}
     stops = isinstance(error, (pytest.exit.Exception, KeyboardInterrupt, pytest.Session.Failed))
     return stops and str(item.path) not in files
+
+
+def _is_quit(error: BaseException) -> bool:
+    return isinstance(error, pytest.exit.Exception) and str(error) == "Quitting debugger"
 
 
 def _resume_garbage_collection() -> None:
@@ -132,6 +139,7 @@ class _Worker:
         self._config, self._asked, self._agent, self._member, self._status = config, asked, agent, member, status
         self._mode = spec["mode"]
         self._files = set(spec["files"]) or None
+        self._only = [*map(Path, spec["only"])]  # the files and folders that the user has named
         self._pid = getpid()
         self._standard = [os.dup(1), os.dup(2)]
         self._streams = sys.stdout, sys.stderr
@@ -157,13 +165,16 @@ class _Worker:
     # Collection: the user's own command line. A process for a few tests leaves out the files that hold none of them.
 
     def _unwanted(self, path: Path) -> bool:
+        if self._only and not any(each in (path, *path.parents) or path in each.parents for each in self._only):
+            return True
         return self._files is not None and str(path) not in self._files and path.is_file()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Wrapper:
         start = self._config.invocation_params.dir
         paths = {arg: Path(os.path.abspath(start / arg.partition("::")[0])) for arg in self._config.args}
-        self._config.args[:] = [arg for arg in self._config.args if not self._unwanted(paths[arg])] or self._config.args
+        wanted = [arg for arg in self._config.args if not self._unwanted(paths[arg])]
+        self._config.args[:] = wanted if wanted or self._only else self._config.args
         yield
 
     @pytest.hookimpl(tryfirst=True)
@@ -287,7 +298,10 @@ class _Worker:
         outcome = yield
         if getpid() != self._pid:
             os._exit(0)  # a child that the test forked and let fall through must not become a second worker
-        if outcome.excinfo:  # such as pytest.exit(): the session is over, and the test has no result
+        if outcome.excinfo and _is_quit(outcome.excinfo[1]) and any(report.failed for report in self._reports):
+            self._finish(again=False)
+            self._agent.send({"op": "stopped", "message": "the debugger was quit"})
+        elif outcome.excinfo:  # such as pytest.exit(): the session is over, and the test has no result
             cause = traceback.format_exception_only(*outcome.excinfo[:2])[-1].strip()
             by_plugin = _is_stop_by_plugin(outcome.excinfo[1], item)
             self._agent.send({"op": "interrupted", "message": clip(cause, 2000), "by_plugin": by_plugin})

@@ -17,6 +17,7 @@ from accelci.errors import UsageError
 from accelci.git import git_or_none, top_level
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.shards import STAGES
+from accelci.report.text import plural
 
 _FILES = ("accelci.yml", "accelci-job.yml", "accelci-publish.yml", "accelci-rerun.yml")
 _REPOSITORY = r"[A-Za-z0-9][\w-]*/[\w.-]+?"
@@ -28,12 +29,14 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
     """Yields what to tell the user."""
     if action is not None and not re.fullmatch(rf"{_REPOSITORY}@\w[\w./-]*", action, re.ASCII):
         raise UsageError(f"--action: {action!r} is not an action. Write OWNER/REPOSITORY@REF, best with a commit's id.")
-    action = action or installed_action()
+    typed_action, action = action, action or installed_action()
     top = top_level(Path.cwd()) or Path.cwd()
     workflow, name, advice = top / DEFAULT_WORKFLOW, _NAME, list[str]()
     text = ""
     if os.path.lexists(workflow):
         name = read_workflow(workflow).name
+        if image:
+            yield f"--image is ignored, since {shown(workflow)} exists. Set `backend: docker` and `image` there."
     else:
         cards = cards_here()
         draft = first_workflow(top, cards, image)
@@ -49,6 +52,8 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
         action=action,
         submodules=mentions(top / ".gitmodules", r"\[submodule"),
     )
+    if typed_action and (kept := [path for path in github if os.path.lexists(top / path)]):
+        yield f"--action is ignored for what exists already: {plural(len(kept), 'workflow')}."
     for path, content in {str(DEFAULT_WORKFLOW): text, **github}.items():
         yield _create(top / path, content)
     if git_or_none(top, "check-ignore", "reports/latest") is None:
@@ -78,13 +83,14 @@ def _advice(draft: Suggestion) -> Iterator[str]:
 
 def _create(path: Path, text: str) -> str:
     if os.path.lexists(path):
-        return f"Kept  {shown(path)}, which exists"
+        differs = text and path.is_file() and path.read_bytes() != text.encode()
+        return f"Kept  {shown(path)}, which exists{'. It differs: remove it to get a new one' if differs else ''}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
-        raise UsageError(f"cannot write {shown(path)}: {error.strerror}. Run init again once that is mended.") from None
+        raise UsageError(f"cannot write {shown(path)}: {error.strerror}. Fix that, and run init again.") from None
     return f"Wrote {shown(path)}"
 
 

@@ -12,7 +12,7 @@ from accelci.dispatch.cell.feeder import TestFeeder
 from accelci.dispatch.cell.listing import TestLister
 from accelci.dispatch.cell.preparation import HostPreparation
 from accelci.dispatch.cell.rejoining import Rejoining
-from accelci.dispatch.cell.selection import TestSelector, announce_scope, named
+from accelci.dispatch.cell.selection import TestSelector, announce_scope, only_paths
 from accelci.dispatch.cell.session import CellSession
 from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
 from accelci.dispatch.cell.tracker import TestTracker
@@ -41,9 +41,10 @@ class CellRunner:
     ) -> None:
         self._run, self.cell, self._hosts, self._all_cells = run, cell, hosts, all_cells
         self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed, cell.inherited)
+        self._kind.only_paths = only_paths(run, cell)
         # On slots a process waits beside running tests, without the suite's locks and in the way of a probe.
         beside_tests = cell.runner.vendor == "cpu" and (cell.runner.probe or cell.suite.locks)
-        self._kind.can_prewarm &= run.plan.selection.repeat == 1 and not beside_tests
+        self._kind.can_prewarm &= run.plan.selection.repeat == 1 and not (beside_tests or run.options.lists_only)
         self._targets = CellTargets(run, cell)
         self.pool = WorkerPool(run, cell, self._kind, self._targets)
         self._steps = StepRunner(run, cell, self._targets, self.pool)
@@ -84,11 +85,13 @@ class CellRunner:
                 selector = TestSelector(self._run, self.cell, self._kind, self._targets, listing)
                 if (custom := self._run.options.custom_job) and custom.cell == self.cell.name:
                     yield from self._run_custom_job(selector, listing, custom)
-                elif selector.owed.scope.names and not (
+                elif (selector.owed.scope.names or self.cell.typed_args) and not (
                     selector.asked_for or selector.owed.has_tests or self._steps.failures
                 ):
                     self.unasked = True
                     selector.select()  # an empty share is a part of its split too
+                elif self._run.options.lists_only:
+                    TestTracker(self._run, selector)  # it tells which tests are selected, and which are skipped
                 else:
                     yield from self._test(selector, listing)
         except CellStopped as why:
@@ -151,7 +154,7 @@ class CellRunner:
 
     def _set_up(self) -> Phase[None]:
         """Waits for the cells that it needs. Then takes their artifacts, and builds."""
-        suites, name = self.cell.suite.needs, self.cell.name
+        suites, name = () if self._run.options.lists_only else self.cell.suite.needs, self.cell.name
         yield lambda: all(other.finished for other in self._all_cells if other.cell.info.suite in suites)
         needed = [cell for cell in self._run.plan.cells if cell.info.suite in suites]
         self._run.send(messages.ResolveNeeds(self.cell, needed))
@@ -204,7 +207,7 @@ class CellRunner:
     def _run_custom_job(self, selector: TestSelector, listing: Listing, custom: CustomJob) -> Phase[None]:
         yield from self._await_workers()
         asked = self._run.plan.selection.tests
-        chosen = named(listing.tests, asked)
+        chosen = selector.named(asked)
         tests = [test for test in listing.tests if test.id in chosen] if asked else [Test(id="")]
         for entry in selector.describe(tests[:1]):
             host = custom.host if custom.host in self._targets.hosts_for(entry.width) else None

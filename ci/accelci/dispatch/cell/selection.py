@@ -2,17 +2,19 @@
 
 import hashlib
 import itertools
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import PurePath
 
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.config.settings import NameList
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
-from accelci.model import Scope, Shard, SkipReason
-from accelci.names import NamePatterns
+from accelci.model import ARGUMENTS, Scope, Shard, SkipReason
+from accelci.names import NamePatterns, path_in
 from accelci.plan.cells import Cell
 from accelci.plan.shards import select_shard
 from accelci.results.verdict import Owed
@@ -59,7 +61,8 @@ def _owed(run: RunState, cell: Cell) -> Owed:
 
 
 def scope_of(cell: Cell, asked: Scope, shard: Shard | None, variable: str) -> Scope:
-    value = cell.inherited.get(variable, "").encode(errors="surrogateescape")
+    value = "\0".join([cell.inherited.get(variable, ""), *cell.typed_args]).encode(errors="surrogateescape")
+    variable = ARGUMENTS if cell.typed_args else variable
     return Scope(
         names=asked.names,
         changed_since=None if asked.names else asked.changed_since,
@@ -71,9 +74,22 @@ def scope_of(cell: Cell, asked: Scope, shard: Shard | None, variable: str) -> Sc
 
 def announce_scope(run: RunState, cell: Cell) -> None:
     """Where the command line does not tell it. A session that never gets to its listing owes this, and no more."""
-    if (variable := narrowing_variable(cell.inherited)) or cell.name in run.options.owed:
+    if (variable := narrowing_variable(cell.inherited)) or cell.typed_args or cell.name in run.options.owed:
         scope = scope_of(cell, _owed(run, cell).scope, run.plan.selection.shard, variable)
         run.emit(events.CellScoped(cell=cell.name, scope=scope))
+
+
+def only_paths(run: RunState, cell: Cell) -> list[str]:
+    """All that need be collected, where each name that the cell is asked for has a path."""
+    names = _owed(run, cell).scope.names
+    if _is_needed(run, cell) or not all(name in cell.named_paths for name in names):
+        return []
+    return sorted({path for name in names for path in cell.named_paths[name]})
+
+
+def _is_needed(run: RunState, cell: Cell) -> bool:
+    others = (other for other in run.plan.cells if other.info.selected or other.name in run.options.put_off)
+    return any(cell.info.suite in other.suite.needs for other in others)
 
 
 class TestSelector:
@@ -94,7 +110,8 @@ class TestSelector:
         asked = self._run.plan.selection
         if self.cell.suite.results and asked.cells:
             return set(asked.tests)  # the names may be those in its result files, which only running it shows
-        return _patterns_used(self.listed, asked.tests)
+        by_path = (name for name, ids in self._as_ids.items() if _patterns_used(self.listed, ids))
+        return _patterns_used(self.listed, asked.tests).union(by_path)
 
     @cached_property
     def asked_for(self) -> set[str]:
@@ -108,20 +125,32 @@ class TestSelector:
             return self._by_change(cell.only) or everything if scope.changed_since and cell.only else everything
         if cell.suite.results and self.matched:
             return everything
-        return named(self.listed, scope.names) or (everything if self._is_needed else set())
+        return self.named(scope.names) or (everything if _is_needed(self._run, self.cell) else set())
 
-    @property
-    def _is_needed(self) -> bool:
-        others = (cell for cell in self._run.plan.cells if cell.info.selected or cell.name in self._run.options.put_off)
-        return any(self.cell.info.suite in other.suite.needs for other in others)
+    @cached_property
+    def _as_ids(self) -> dict[str, list[str]]:
+        """By name, what it is among the ids. Those start at pytest's root folder, which need not be the user's."""
+        files = {test.file: test.id.partition("::")[0] for test in self.listed if test.file and self.cell.named_paths}
+        within = {PurePath(os.path.relpath(file, self.kind.suite.source)): start for file, start in files.items()}
+        return {
+            name: [
+                start + name.removeprefix(path_in(name))
+                for file, start in within.items()
+                if any(file.is_relative_to(path) or path == "." for path in paths)
+            ]
+            for name, paths in self.cell.named_paths.items()
+        }
+
+    def named(self, names: Collection[str]) -> set[str]:
+        return named(self.listed, {*names, *(each for name in names for each in self._as_ids.get(name, ()))})
 
     def is_only_needed(self) -> bool:
         """Whether the cell runs because another needs it, and was not asked for itself."""
         asked, info = self._run.plan.selection, self.cell.info
-        if not self._is_needed:
+        if not _is_needed(self._run, self.cell):
             return False
         if asked.tests:
-            return not named(self.listed, asked.tests)
+            return not self.named(asked.tests)
         return bool(asked.suites or asked.cells) and info.suite not in asked.suites and info.name not in asked.cells
 
     def _by_change(self, names: Sequence[str]) -> set[str] | None:
@@ -151,7 +180,8 @@ class TestSelector:
         return entries
 
     def _scope(self) -> Scope:
-        asked = Scope() if 0 < len(self.listed) == len(self.asked_for) else self.owed.scope
+        is_all = 0 < len(self.listed) == len(self.asked_for) and not self.kind.only_paths
+        asked = Scope() if is_all else self.owed.scope
         return scope_of(self.cell, asked, self._run.plan.selection.shard, self._narrowed_by)
 
     def with_companions(self, names: Collection[str], *, earlier: bool = False) -> list[Test]:
@@ -239,7 +269,7 @@ class TestSelector:
                 if entries := self.kind.entries_for(names, test.id):
                     found[test.id] = names.origin
                     used.update(entries)
-            for pattern in names.patterns if warn else ():
+            for pattern in names.patterns if warn and not (self.kind.only_paths or self.cell.typed_args) else ():
                 if pattern not in used:
                     self._warn(Why.ENTRY_MATCHES_NOTHING(name=repr(pattern), list=names.origin))
         return found

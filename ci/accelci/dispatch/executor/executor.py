@@ -14,6 +14,7 @@ from accelci.backends.base import StepError, Task
 from accelci.causes import Cause
 from accelci.dispatch import messages
 from accelci.dispatch.executor.mailbox import Mailbox
+from accelci.dispatch.executor.stack_server import serve_stacks
 from accelci.dispatch.executor.steps import resolve_needs
 from accelci.dispatch.executor.worker import WorkerRun, exit_reason_of
 from accelci.dispatch.messages import ExitReason, LeaseId
@@ -51,6 +52,9 @@ class Executor:
         self._closing = False
         self._stop_preparing: defaultdict[str, threading.Event] = defaultdict(threading.Event)  # by cell
         self._mailboxes: weakref.WeakValueDictionary[LeaseId, Mailbox] = weakref.WeakValueDictionary()
+        self._workers: dict[LeaseId, WorkerRun] = {}
+        self._terminal = options.terminal
+        self._in_thread(partial(serve_stacks, run_id, lambda: self._workers.copy().values()))
 
     def receive(self, timeout: float) -> messages.Message:
         """The next message, or a tick. A bug in a thread is raised here, or the loop would wait for it for ever."""
@@ -136,8 +140,12 @@ class Executor:
         try:
             self._post(messages.LeaseGranted(request.lease, lease.node, tuple(device.id for device in lease.devices)))
             while start := mailbox.next_worker():
-                self._post(WorkerRun(start, lease, mailbox, self._recording).run())
+                worker = self._workers[request.lease] = WorkerRun(
+                    start, lease, mailbox, self._recording, self._terminal
+                )
+                self._post(worker.run())
         finally:
+            self._workers.pop(request.lease, None)
             lease.release()
         return self._post(messages.LeaseReleased(request.lease))
 

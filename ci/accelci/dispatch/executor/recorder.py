@@ -9,8 +9,10 @@ from typing import Literal
 from accelci.agent.wire import Message
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
+from accelci.dispatch.executor.live_logs import LiveLogs
 from accelci.dispatch.executor.mailbox import Mailbox
 from accelci.dispatch.health.diagnosis import CardFault, CardHealth, DeviceLogs
+from accelci.dispatch.options import Terminal
 from accelci.dispatch.providers.base import Lease
 from accelci.dispatch.recording import Recording
 from accelci.events import ListingWarned
@@ -36,10 +38,13 @@ class WorkerRecorder:
         recording: Recording,
         session: SessionLink,
         restart_agent: Callable[[], LeaseContext],
+        terminal: Terminal | None,
     ) -> None:
         self.session = session
         self._lease, self._id, self._post = lease, mailbox.lease, mailbox.post
-        self._recording, self._restart_agent = recording, restart_agent
+        self._logs = LiveLogs(self._id.cell, recording, lambda event: self._post(messages.Reported(event)))
+        self._restart_agent, self._terminal = restart_agent, terminal
+        self.step: str | None = None  # whose output is live while no test runs
         self.runs_tests = False
         self.running: dict[str, float] = {}  # by test, when it began
         self.held: list[messages.TestFinished] = []  # a failure that is not examined yet, and all that came after it
@@ -74,6 +79,7 @@ class WorkerRecorder:
     ) -> None:
         if self._lease.files and not again:
             self._lease.files.save()  # if the lease is lost before this, the test runs again
+        self.leave_terminal()
         attempt = self.filled(test, attempt, output)
         ran_here = self.running.pop(test, None) is not None
         suspect = attempt.outcome in FAILURES and self._cards_can_fail
@@ -120,7 +126,20 @@ class WorkerRecorder:
         self._post(messages.Noticed(level, text))
 
     def keep_log(self, name: str, output: bytes) -> str | None:
-        return self._recording.keep_log(self._id.cell, name, output)
+        return self._logs.finish(name, output)
+
+    def read_line(self, test: str, output: bytes) -> str:
+        assert self._terminal
+        return self._terminal.read_line(self, f"{self._id.cell}  {test}", output, self.context.agent.keep_alive)
+
+    def leave_terminal(self) -> None:
+        if self._terminal:
+            self._terminal.leave(self)
+
+    def on_live_output(self, about: Message, output: bytes) -> None:
+        name = about["test"] or next(iter(self.running), self.step)
+        if name and (name in self.running or name == self.step):
+            self._logs.add(name, output)
 
     # Examining the cards.
 

@@ -3,10 +3,11 @@
 import contextlib
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any
 
+from accelci.agent.wire import Message
 from accelci.dispatch import messages
 from accelci.dispatch.executor.mailbox import Mailbox
 from accelci.dispatch.executor.recorder import WorkerRecorder
@@ -15,6 +16,7 @@ from accelci.dispatch.executor.steps import run_step
 from accelci.dispatch.health.diagnosis import CardFault
 from accelci.dispatch.jobs import Build, ControlSession, RunTests, Step
 from accelci.dispatch.messages import ExitReason
+from accelci.dispatch.options import Terminal
 from accelci.dispatch.providers.base import Lease, load_toolkit
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.targets import Toolkit
@@ -38,11 +40,20 @@ def exit_reason_of(error: MachineError) -> ExitReason:
 class WorkerRun:
     """Owns the agent of one worker and all its processes, from `StartWorker` to `WorkerExited`."""
 
-    def __init__(self, start: messages.StartWorker, lease: Lease, mailbox: Mailbox, recording: Recording) -> None:
+    def __init__(
+        self,
+        start: messages.StartWorker,
+        lease: Lease,
+        mailbox: Mailbox,
+        recording: Recording,
+        terminal: Terminal | None,
+    ) -> None:
         self._start, self._lease, self._mailbox, self._id = start, lease, mailbox, start.lease
         self._kind, self._job, self._shown = start.kind, start.job, start.shown or lease.names
         self._session = LeaseSession(start, lease, mailbox, recording)
-        self._recorder = WorkerRecorder(lease, mailbox, recording, self._session, self._restart_agent)
+        self._recorder = WorkerRecorder(lease, mailbox, recording, self._session, self._restart_agent, terminal)
+        self._recorder.step = start.job.name if isinstance(start.job, Build) else None
+        self._has_terminal = terminal is not None
         self._artifacts = recording.artifacts
         self._agent: AgentClient | None = None
         self._toolkit: Toolkit | None = None
@@ -70,9 +81,19 @@ class WorkerRun:
                 reason, cause = exit_reason_of(error), error.cause
                 recorder.void_held(str(error), None if reason is ExitReason.CARD_FAULT else "machine")
                 cut_short = self._cut_short(Attempt(outcome="not_run", message=str(error)))
+        recorder.leave_terminal()
         survivors = lease.stop_agent()
         serving = bool(self._agent and self._agent.keeping)
         return messages.WorkerExited(self._id, reason, cause, cut_short, serving, survivors)
+
+    def sample_stacks(self) -> tuple[str, Future[list[Message]]] | None:
+        """From any thread: what it is running, in words, and the stacks that will come."""
+        lease, now, agent = self._lease, time.time(), self._agent
+        doing = [f"{test} (for {now - began:.0f} s)" for test, began in self._recorder.running.copy().items()]
+        if not agent or not agent.busy or not (doing or lease.names or self._recorder.step):
+            return None
+        what = ", ".join(doing) or (self._job.name if isinstance(self._job, Step) else "starting")
+        return f"{self._id.cell}  {what} on {lease.node} {[each.id for each in lease.devices]}", agent.sample_stacks()
 
     def _work(self) -> ExitReason:
         context = self._recorder.context = self._start_agent()
@@ -117,6 +138,7 @@ class WorkerRun:
 
     def _start_agent(self) -> LeaseContext:
         agent = self._agent = self._session.agent = self._lease.start_agent(self._mailbox.stop, self._shown)
+        agent.on_live_output = self._recorder.on_live_output
         if not self._toolkit:
             self._toolkit = self._mailbox.ask(messages.ToolkitWanted(self._id), messages.UseToolkit, agent).toolkit
         if not self._toolkit:
@@ -137,7 +159,9 @@ class WorkerRun:
         bare = self._lease.bare_context(agent, self._recorder)
         env = self._lease.test_variables(bare, self._kind, self._toolkit.variables, shown)
         nodes = self._lease.card_nodes(shown)
-        return replace(bare, env=env, width=len(shown), check_cards=self._check_cards, card_nodes=nodes)
+        return replace(
+            bare, env=env, width=len(shown), check_cards=self._check_cards, card_nodes=nodes, debugs=self._has_terminal
+        )
 
     def _check_cards(self) -> None:
         if (health := self._lease.health) and self._agent:

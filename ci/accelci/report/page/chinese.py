@@ -34,6 +34,7 @@ SENTENCES: dict[Why, str] = {
     Why.CELL_NOT_CHOSEN: "源码在其上次结果之后已改变，而 `--cell` 未包含它",
     Why.NO_INPUT: "没有任何输入包含此单元的结果",
     Why.ONLY_NAMED: "各输入只运行了指定名称的测试",
+    Why.NARROWED_BY_ARGUMENTS: "命令行参数可能排除了部分测试",
     Why.NARROWED_BY_VARIABLE: "{variable} 排除了部分测试。如果套件本应如此，请在工作流的 `env` 中设置它",
     Why.DIFFERENT_SOURCES: "各输入运行的源码不同，而结论只能针对同一份源码",
     Why.SHARDS_MISSING: "没有任何输入列出分片 {shards} 的测试",

@@ -10,7 +10,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import asdict, replace
 from importlib.resources import files
 from typing import Any, TypeVar, get_args
@@ -30,8 +30,10 @@ from accelci.report.findings import (
     run_in_words,
 )
 from accelci.report.page.chinese import in_chinese
+from accelci.report.page.chinese_endings import ending_in_chinese
 from accelci.report.page.timeline import timeline_data
 from accelci.report.text import ends_of, one_line, place, shortened, spelled
+from accelci.results.absences import Absences
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks
 from accelci.results.warnings import warning_groups
@@ -146,6 +148,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         for change in comparison.changes
         if change.cell in numbers
     ]
+    absences = _absences(run, cells, tests.names)
     flags = {
         "mixed": info.mixed,
         "narrowed": info.selection.narrowed,
@@ -175,12 +178,17 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "names": [shortened(spelled(name), _NAME_CHARACTERS) for name in tests.names],
         "states": list(tests.states),
         "messages": [one_line(message) for message in tests.messages],
-        "chinese": {tests.messages[text]: one_line(chinese, 2000) for text, chinese in tests.chinese.items()},
+        "chinese": {
+            number: one_line(chinese, 2000)
+            for text, number in tests.messages.items()
+            if (chinese := tests.chinese.get(text) or ending_in_chinese(text)) != text
+        },
         "labels": [tests.label(label) for label in tests.labels],
         "places": [place(*where) for where in tests.places],
         "details": tests.details,
         "links": tests.links if len(tests.links) <= _MOST_LINKS_OF_PASSES else {},
         "changes": changes,
+        "absences": absences,
         **_warnings(run),
         **_properties(run),
         "versionChanges": [asdict(change) for change in comparison.versions],
@@ -190,6 +198,23 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         ],
         "timeline": timeline_data(run),
     }
+
+
+def _absences(run: Run, cells: list[Json], names: Mapping[str, int]) -> list[list[tuple[int, int]]]:
+    """For each cell, the tests that only its peers or its baseline have: the name, and the row of the cause."""
+    peers: dict[str, dict[str, None]] = {}
+    for cell, drawn in zip(run.cells, cells, strict=True):
+        peers.setdefault(drawn["column"] and drawn["row"], {}).update(
+            (test.id, None) for test in cell.tests if not test.step
+        )
+    found = []
+    for cell, drawn in zip(run.cells, cells, strict=True):
+        absences, rows = Absences(cell), {test.id: row for row, test in enumerate(cell.tests)}
+        changed = (change.test for change in run.comparison.changes if change.cell == cell.name)
+        known = dict.fromkeys([*peers[drawn["column"] and drawn["row"]], *changed]) if absences else {}
+        causes = ((test, absences.cause_of(test)) for test in known if test not in rows)
+        found.append([(names[test], rows[cause.id]) for test, cause in causes if cause])
+    return found
 
 
 def _warnings(run: Run) -> Json:

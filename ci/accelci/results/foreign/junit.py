@@ -200,6 +200,8 @@ class JUnitReader:
             test, finding = f"{owner}.{name}" if owner else name, _googletest(case, finding, self._root)
         elif finding is not _PASSED:
             step = not owner and (finding.message == "collection failure" or _UNITTEST_FIXTURE.match(name) is not None)
+            if not owner and finding.message in ("collection failure", "collection skipped"):
+                finding = _with_reason(finding, "".join(texts))
             if finding.kind == "UnexpectedSuccess":
                 finding = finding._replace(outcome="failed")
             if owner and "timestamp" in case and "file" in case and (subtest := _UNITTEST_SUBTEST.fullmatch(name)):
@@ -246,6 +248,12 @@ def _wordless_attempt(outcome: Outcome, seconds: float) -> Attempt:
 def _stated(case: _Attributes) -> _Finding:
     words = (case.get("status", ""), case.get("result", ""), "ignored" if case.get("ignored") == "true" else "")
     return next((_Finding(_BY_ATTRIBUTE[w], w) for w in map(str.lower, words) if w in _BY_ATTRIBUTE), _PASSED)
+
+
+def _with_reason(finding: _Finding, text: str) -> _Finding:
+    """pytest says only in the element's text why it has not collected a file."""
+    reasons = re.findall(r"^E   +(.+)|Skipped: (.*)['\"]\)$", text[-4000:].strip(), re.MULTILINE)
+    return finding._replace(message=f"{finding.message}: {''.join(reasons[-1])}") if reasons else finding
 
 
 def _nameless(case: _Attributes, finding: _Finding, root: _Attributes, number: int) -> tuple[str, _Finding, bool]:

@@ -241,9 +241,9 @@ def _record_skips(database: Connection, run: Run, cell: str, started: float) -> 
 
 
 def full_seconds(test: TestResult) -> float | None:
-    """How long it takes to run to its end. A failure may have come early, and a skip says nothing."""
-    passes = [attempt.seconds for attempt in test.attempts if attempt.outcome == "passed"]
-    return passes[-1] if passes and not test.step and math.isfinite(passes[-1]) else None
+    """How long it takes to run to its end or its timeout. Another failure may have come early."""
+    whole = [each.seconds for each in test.attempts if each.outcome == "passed" or each.timed_out]
+    return whole[-1] if whole and not test.step and math.isfinite(whole[-1]) else None
 
 
 def _result(test: TestResult) -> tuple[object, ...]:

@@ -110,7 +110,7 @@ class WarmDriver(Driver):
                 return None
             if said.get("op") == "finished" and said["test"] == until and not said["again"]:
                 return None
-            if said.get("op") in ("finished", "hello"):
+            if said.get("op") in ("finished", "hello", "input"):
                 began = time.monotonic()
         # Where the time is up, a result that came in meanwhile does not count. Its output does.
         late: list[JobMessage] = []

@@ -45,7 +45,9 @@ class Pytest(Kind):
 
     def _launcher(self, context: LeaseContext, peers: Sequence[Test] = ()) -> PytestLauncher:
         listed = peers[0].listed if peers else Listed()
-        return PytestLauncher(context=context, listed=listed, plugin=self.plugin, start_up=self.start_up)
+        return PytestLauncher(
+            context=context, listed=listed, plugin=self.plugin, start_up=self.start_up, only_paths=self.only_paths
+        )
 
     def controller(self, context: LeaseContext) -> Controller:
         return PytestController(self._launcher(context))

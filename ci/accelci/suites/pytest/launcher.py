@@ -43,6 +43,7 @@ class PytestLauncher:
     listed: Listed
     plugin: str | None = None
     start_up: str | None = None
+    only_paths: Sequence[str] = ()
 
     @property
     def timeout(self) -> float:
@@ -52,7 +53,13 @@ class PytestLauncher:
         return timeout_of(self.listed.tests.get(test or "", {}), self.context.suite)
 
     def spawn(self, mode: str, process: PytestProcess, **more: object) -> None:
-        spec: Message = {"mode": mode, "files": sorted(process.files), **more}
+        spec: Message = {
+            "mode": mode,
+            "files": sorted(process.files),
+            "debugs": self.context.debugs,
+            **self._only,
+            **more,
+        }
         self.context.spawn(self._argv("plugin"), env=self._variables() | self._identity_of(process), spec=spec)
 
     def spawn_listing(self, process: PytestProcess, as_width: int | None) -> None:
@@ -67,12 +74,16 @@ class PytestLauncher:
         self.spawn("warm", process, prewarm={"safe_imports": safe, "variables": variables})
 
     @property
+    def _only(self) -> Message:
+        return {"only": [os.path.normpath(self.context.suite.source / path) for path in self.only_paths]}
+
+    @property
     def _card_lists(self) -> list[str]:
         return ["ACCELCI_DEVICES", *(name for name in self.context.env if name.endswith("_VISIBLE_DEVICES"))]
 
     def spawn_side_by_side(self, processes: Sequence[PytestProcess]) -> None:
         own = [self._identity_of(each) | {"ACCELCI_PROCESS": f"{each.index}/{len(processes)}"} for each in processes]
-        spec = {"mode": "serve", "files": [], "argv": self._argv("plugin"), "variables": own}
+        spec = {"mode": "serve", "files": [], "argv": self._argv("plugin"), "variables": own, **self._only}
         self.context.spawn(self.context.helper("pytest.side_by_side"), env=self._variables(), spec=spec)
 
     def spawn_controller(self) -> None:

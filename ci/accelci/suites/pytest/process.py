@@ -33,6 +33,7 @@ class PytestProcess:
         self.running: str | None = None
         self.dismissed = self.stopped = False
         self._ran = False
+        self._debugged = b""  # the running test's output that the debugger has shown
         self._open_teardowns = 0  # of shared fixtures: begun under the running test, and not seen to end well
         self._unstarted: dict[str, None] = {}
         self._batch = 0
@@ -86,6 +87,9 @@ class PytestProcess:
                 self.running, self._open_teardowns = said["test"], 0
                 record.started(said["test"])
                 self._unstarted.pop(said["test"], None)
+            case "input":
+                self._debugged += output
+                self._context.agent.tell(self.pid, {"line": record.read_line(self.running or "", output)})
             case "expired" if said["batch"] == self._batch and self.running:
                 record.hand_back([*self._unstarted])
             case "paused" if self.running:  # announced, but then too late
@@ -93,7 +97,8 @@ class PytestProcess:
                 self.running = None
             case "finished":
                 self.running = None
-                self._record_finished(said, output)
+                self._record_finished(said, self._debugged + output)
+                self._debugged = b""
             case "shared_teardown":
                 self._open_teardowns += said["change"]
             case "interrupted":
@@ -125,7 +130,7 @@ class PytestProcess:
 
     def report_early_end(self, ending: Ending) -> None:
         """It has ended while it had tests to run."""
-        record, output = self._context.record, ending.exit.output
+        record, output = self._context.record, self._debugged + ending.exit.output
         if self.stopped:
             return
         if not self.running:

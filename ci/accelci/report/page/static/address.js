@@ -9,7 +9,7 @@ export function linkTo(place) {
 }
 
 export function linkToTest(test) {
-  return linkTo({ ...address(), test: test.name, in: test.cell.name });
+  return linkTo({ ...address(), test: (test.cause ?? test).name, in: test.cell.name });
 }
 
 /** Changes the address in place: each letter of a search is no step for the back button. */

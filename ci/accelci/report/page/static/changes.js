@@ -1,4 +1,4 @@
-// What else differs from the baseline: tests that now skip, or were fixed, slowed, added or removed.
+// What else differs from the baseline: tests that now skip or cannot run, or were fixed, slowed, added or removed.
 
 import { h } from "./dom.js";
 import { baselineInWords } from "./overview.js";
@@ -6,7 +6,7 @@ import { cellPicker, nothing, paged, searchBox, section, shape, tally, testRow, 
 import { filterOf, run } from "./run.js";
 import { duration, preferences, t } from "./words.js";
 
-const CHANGES = ["now_skipped", "slower", "fixed", "added", "removed"];
+const CHANGES = ["now_skipped", "now_blocked", "slower", "fixed", "added", "removed"];
 
 function changeRow({ kind, test, before, now, excuse }) {
   if (kind === "slower") return testRow(test, `${duration(before)} → ${duration(now)}`);

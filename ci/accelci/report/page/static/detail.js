@@ -4,12 +4,26 @@ import { fill, h, icon } from "./dom.js";
 import { output, plainText } from "./output.js";
 import { chip, copyButton, evidence, labelChip, mark, section, state } from "./parts.js";
 import { run } from "./run.js";
-import { duration, t } from "./words.js";
+import { duration, preferences, t } from "./words.js";
 
 const STACK = /^(?=(?:rank \d+, )?pid \d+: )/m;
 
 function logLink(link, words = "whole_log") {
-  return link && h("a.log", { href: `./${link}`, target: "_blank", rel: "noopener" }, t(words));
+  return link && h("a.log", { href: `./${link}`, target: "_blank", rel: "noopener", onclick: showLog }, t(words));
+}
+
+/** A web server would offer a `.log` file as a download. */
+async function showLog(event) {
+  if (!location.protocol.startsWith("http") || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  const link = event.currentTarget;
+  const answer = await fetch(link.href).catch(() => null);
+  if (!answer?.ok) return location.assign(link.href);
+  const pane = output(await answer.text());
+  const tail = link.closest("h4")?.nextElementSibling;
+  if (tail) fill(tail, pane);
+  link.replaceWith(...(tail ? [] : [pane]));
+  pane.focus();
 }
 
 function fold(open, heading, ...body) {
@@ -30,7 +44,8 @@ function traceback(text) {
 }
 
 function texts(part, known) {
-  const [message, details, tail] = [run.messages[part.message], run.excerpts[part.details], run.excerpts[part.tail]];
+  const message = (preferences.language === "zh" && run.chinese[part.message]) || run.messages[part.message];
+  const [details, tail] = [run.excerpts[part.details], run.excerpts[part.tail]];
   return [
     message !== known && message && h("p.said", message),
     traceback(details),

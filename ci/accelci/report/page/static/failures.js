@@ -8,6 +8,8 @@ import { figure, preferences, t } from "./words.js";
 
 const GLIMPSE_LINES = 6;
 const MAIN_THREAD = /^((?:rank \d+, )?pid \d+: .*)\n {2}Main thread .*\n( {4}.*(?:\n {4}.*)*)/m;
+const CRASH = /^(Fatal Python error: .*)\n[\s\S]*?^Current thread .*\n((?: {2}.*\n?)+)/m;
+const OF_PYTEST = /\/(_pytest|pluggy|pytest|accelci_agent)\/|runpy/;
 
 /** What makes the run red comes first, and of that what is new. */
 function urgency(test) {
@@ -22,11 +24,14 @@ export function causesOf(tests) {
   );
 }
 
-/** The lines around pytest's mark, or where a hang's odd rank stands, or else the end of what there is. */
+/** The lines around pytest's mark, or where a crash or a hang's odd rank stands, or else the end of what there is. */
 function glimpse(test) {
   const attempt = test.detail?.attempts.findLast((each) => ["failed", "error"].includes(each.outcome));
   const text = attempt && (run.excerpts[attempt.details] || run.excerpts[attempt.tail]);
   if (!text || text.trim() === test.message) return null;
+  const [, crash, stack] = text.match(CRASH) ?? [];
+  const own = stack?.split("\n").filter((frame) => frame && !OF_PYTEST.test(frame));
+  if (own?.length) return output([crash, ...own.slice(0, GLIMPSE_LINES - 1)].join("\n"));
   const lines = text.split("\n").filter((line) => line.trim());
   const error = lines.findIndex((line) => line.startsWith("E  "));
   const [, process, frames] = (error < 0 && text.match(MAIN_THREAD)) || [];

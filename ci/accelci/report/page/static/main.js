@@ -17,15 +17,23 @@ import { choose, duration, moment, preferences, t } from "./words.js";
 
 // A view has `draw(address)`, and may have `tools()` above it and a `count()` for its tab.
 const VIEWS = { overview, failures, changes, parity, timeline, skips, tests, versions, warnings };
+const MOST_PAGES = 25; // that are drawn in search of a test
 
 const toolbar = h("div.tools");
 const content = h("div.content");
 const dialog = h("dialog", {
   "aria-labelledby": "detail-name",
   onclick: (event) => event.target === dialog && dialog.close(),
-  onclose: () => !dialog.open && address().test && amend({ test: "", in: "" }),
+  onclose: () => !dialog.open && address().test && leaveTest(),
 });
 let drawn = {};
+let lastRead = null; // the test that the dialog has, or had last
+
+/** Opening a test was a step in the history, so closing it takes that step back. */
+function leaveTest() {
+  if (history.state?.fromList) history.back();
+  else amend({ test: "", in: "" });
+}
 
 function switcher(key, value, title, face) {
   const flip = () => {
@@ -122,24 +130,53 @@ function showView(name, place) {
 function follow() {
   const { test, in: cell, ...place } = address();
   const name = Object.hasOwn(VIEWS, place.view) ? place.view : "overview";
-  if (linkTo(place) !== drawn.link) showView(name, place);
-  drawn = { name, link: linkTo(place) };
+  const [sameList, wasReading] = [linkTo(place) === drawn.link, drawn.test];
+  if (!sameList) showView(name, place);
+  drawn = { name, link: linkTo(place), test };
   if (!test) {
     dialog.close();
+    if (wasReading && sameList) itemOfLastRead()?.focus();
     return;
   }
+  if (sameList && !wasReading) history.replaceState({ fromList: true }, "");
+  if (test !== lastRead?.test || cell !== lastRead.cell) lastRead = { test, cell };
   const cells = run.cells.filter((each) => !cell || each.name === cell);
   drawDetail(dialog, cells.map((each) => testIn(each, test)).find(Boolean), test);
   if (!dialog.open) dialog.showModal();
   dialog.firstChild.focus();
 }
 
+const items = () => [...content.querySelectorAll("a.item")];
+const placeOf = (item) => new URLSearchParams(item.hash.slice(1));
+const hiddenRows = () => [...content.querySelectorAll("button.more:not([hidden])")];
+
+/** A link may have led to a test whose row is not drawn yet. */
+function itemOfLastRead() {
+  const isIt = (item) =>
+    placeOf(item).get("test") === lastRead.test && (!lastRead.cell || placeOf(item).get("in") === lastRead.cell);
+  for (let round = 0; round < MOST_PAGES && !lastRead.item?.isConnected; round++) {
+    lastRead.item = items().find(isIt);
+    if (lastRead.item || !hiddenRows().length) break;
+    for (const button of hiddenRows()) button.grow();
+  }
+  return lastRead.item;
+}
+
 function move(step) {
-  const items = [...content.querySelectorAll("a.item")];
-  const at = items.findIndex((item) => (dialog.open ? item.hash === location.hash : item === document.activeElement));
-  const next = items[Math.max(0, at + step)];
-  if (next && dialog.open) location.replace(next.hash);
-  else next?.focus();
+  const from = dialog.open ? itemOfLastRead() : document.activeElement;
+  const neighbour = () => items()[Math.max(0, items().indexOf(from) + step)];
+  const comesAfter = (one, other) => other.compareDocumentPosition(one) & Node.DOCUMENT_POSITION_FOLLOWING;
+  const next = neighbour();
+  if (step > 0 && items().includes(from)) {
+    hiddenRows()
+      .find((button) => comesAfter(button, from) && (!next || comesAfter(next, button)))
+      ?.grow();
+  }
+  const item = neighbour();
+  if (!item || !dialog.open) return item?.focus();
+  lastRead = { test: placeOf(item).get("test"), cell: placeOf(item).get("in"), item };
+  history.replaceState(history.state, "", item.hash);
+  follow();
 }
 
 function onKey(event) {

@@ -22,10 +22,12 @@ function sideBySide() {
   const rows = [];
   for (const [suite, cells] of suites) {
     const byName = groupBy(
-      cells.flatMap((cell) => cell.tests.filter((test) => !test.isStep)),
+      cells.flatMap((cell) => [...cell.tests.filter((test) => !test.isStep), ...cell.absent.values()]),
       (test) => test.name,
     );
-    for (const found of byName.values()) if (suite || found.length > 1) rows.push({ suite, found });
+    for (const found of byName.values()) {
+      if ((suite || found.length > 1) && !found.every((test) => test.cause)) rows.push({ suite, found });
+    }
   }
   const columns = new Set();
   for (const row of rows) for (const test of row.found) columns.add(columnOf(test.cell));

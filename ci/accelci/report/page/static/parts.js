@@ -27,6 +27,7 @@ const LOOKS = {
   already_failing: ["blue", "clock"],
   machine: ["violet", "chip"],
   now_skipped: ["amber", "skip"],
+  now_blocked: ["red", "skip"],
   fixed: ["green", "check"],
   slower: ["amber", "clock"],
   added: ["blue", "plus"],
@@ -68,7 +69,8 @@ export function nothing(words, kind = "skipped") {
 /** Draws the first of the items, and more on request. `holder` takes them, inside `frame` if there is one. */
 export function paged(items, draw, { first = 100, holder = h("div.rows"), frame = holder } = {}) {
   let shown = 0;
-  const more = h("button.more", { type: "button", onclick: () => grow(200)?.querySelector("a")?.focus() });
+  const more = h("button.more", { type: "button", onclick: () => more.grow()?.querySelector("a")?.focus() });
+  more.grow = () => grow(200);
   function grow(count) {
     const drawn = items.slice(shown, shown + count).map(draw);
     holder.append(...drawn);

@@ -46,6 +46,10 @@ function unpackTests(cell) {
   });
 }
 
+function standing(name, cause) {
+  return { name, cause, isStep: false, label: null, searched: "" };
+}
+
 export async function load() {
   const [data, excerpts] = await Promise.all([unpack("data"), unpack("excerpts")]);
   Object.assign(run, data, { excerpts, tests: [], translated: [], counts: {} });
@@ -53,6 +57,12 @@ export async function load() {
     unpackTests(cell);
     for (const [kind, count] of Object.entries(cell.counts)) run.counts[kind] = (run.counts[kind] ?? 0) + count;
   }
+  run.cells.forEach((cell, at) => {
+    // Such a test has no entry of its own, and takes the outcome and the message of the one that stands for it.
+    const absent = ([name, row]) =>
+      Object.assign(Object.create(cell.tests[row]), standing(run.names[name], cell.tests[row]));
+    cell.absent = new Map(run.absences[at].map(absent).map((test) => [test.name, test]));
+  });
   for (const group of run.testWarnings) {
     group.tests = group.tests.map((number) => run.tests[number]);
     for (const test of group.tests) test.warnings = [...(test.warnings ?? []), group];
@@ -61,9 +71,8 @@ export async function load() {
   run.skips = run.tests.filter((test) => SKIPS.includes(test.kind));
   run.changes = run.changes.map(([kind, number, name, before, now, excuse]) => {
     const cell = run.cells[number];
-    // A test has no entry of its own if it was removed, or if its whole file is skipped.
     const absent = { cell, name: run.names[name], kind: kind === "removed" ? kind : "skipped", message: "" };
-    const test = testIn(cell, absent.name) ?? { ...absent, absent: true };
+    const test = testIn(cell, absent.name) ?? cell.absent.get(absent.name) ?? { ...absent, absent: true };
     if (!test.change || kind === "now_skipped") test.change = kind;
     return { kind, test, before, now, excuse };
   });
@@ -86,14 +95,15 @@ export function counts(test) {
   return test.blocks || test.label?.kind === "machine";
 }
 
-/** A test passes the filter if its name, cell, message or place has every word of the search. */
+/** A test passes the filter if its name, cell, message or any attempt's place has every word of the search. */
 export function filterOf({ q = "", cell, outcome, label }) {
   const words = q.toLowerCase().split(/\s+/).filter(Boolean);
   return (test) => {
     if (cell && test.cell.name !== cell) return false;
     if ((outcome && test.kind !== outcome) || (label && test.label?.kind !== label)) return false;
     if (!words.length) return true;
-    test.searched ||= `${test.name} ${test.cell.name} ${test.message} ${test.place ?? ""}`.toLowerCase();
+    const places = test.detail?.attempts.map((attempt) => attempt.place) ?? [];
+    test.searched ||= [test.name, test.cell.name, test.message, test.place, ...places].join(" ").toLowerCase();
     return words.every((word) => test.searched.includes(word));
   };
 }

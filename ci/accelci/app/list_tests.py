@@ -1,0 +1,50 @@
+"""`accelci plan --tests`: each cell is built and listed as in a run, and no test runs."""
+
+from collections.abc import Callable
+
+from accelci import events
+from accelci.app.execute import prepare_run, run_plan
+from accelci.app.workspace import Workspace
+from accelci.dispatch.options import Options
+from accelci.dispatch.run import Cancellation
+from accelci.errors import MachineError
+from accelci.model import FAILURES, Selection
+from accelci.report.text import duration, one_line, plural, spelled, table
+from accelci.results.history.queries import expected_seconds
+from accelci.results.verdict import exit_status
+
+
+def list_tests(
+    workspace: Workspace, selection: Selection, say: Callable[[str], None], tell: Callable[[str], None]
+) -> int:
+    """Returns the exit status: 0 where every cell has been listed whole."""
+    every_suite = [cell.info.suite for cell in workspace.plan().cells]
+    planned = prepare_run(workspace, workspace.plan(selection, done=every_suite), Options(lists_only=True))
+    listed: dict[str, list[events.PlannedTest]] = {}
+
+    def listen(event: events.Event) -> None:
+        if isinstance(event, events.CellListed):
+            listed.setdefault(event.cell, []).extend(event.tests)
+        elif isinstance(event, events.Notice) and event.level != "progress":
+            tell(one_line(event.text, 2000))
+
+    run, expected = run_plan(planned, Cancellation(), listen), expected_seconds(planned.info)
+    if run.signal:
+        return exit_status(run)
+    for cell in (cell for cell in run.cells if cell.name in listed):
+        seconds, tests = expected.get(cell.name, {}), listed[cell.name]
+        skips = {test.id: f"skipped: {one_line(test.message)}" for test in cell.tests if test.outcome == "skipped"}
+        due = [test for test in tests if test.id not in skips]
+        known = [seconds[test.id] * test.width for test in due if test.id in seconds]
+        unknown = f", and {len(due) - len(known):,} with no history" if len(known) < len(due) else ""
+        total = f", about {duration(sum(known))} of card time{unknown}" if known else ""
+        say(f"{spelled(cell.name)}: {plural(len(due), 'test')}{total}")
+        times = {test: duration(each) for test, each in seconds.items()}
+        rows = [(str(test.width), times.get(test.id, "?"), test.id, skips.get(test.id, "")) for test in tests]
+        say("\n".join(table([("CARDS", "TIME", "TEST", ""), *rows], indent=2)))
+    faults = [(cell.name, test) for cell in run.cells for test in cell.tests if test.step and test.outcome != "passed"]
+    for name, test in faults:
+        tell(f"{spelled(name)}: {spelled(test.id)}: {one_line(test.message, 1000)}")
+    if any(test.outcome in FAILURES for _, test in faults):
+        return 1
+    return MachineError.exit_status if faults or not any(listed.values()) else 0
