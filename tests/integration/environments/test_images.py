@@ -128,6 +128,7 @@ def test_requirements_of_every_form_are_there_for_the_tests(project, request, ba
     assert (run.log("one"), "lacks" in run.output) == ("1 1\n", False)
 
 
+@pytest.mark.extended
 def test_an_old_style_editable_install_keeps_its_program(project, engine):
     setup = "from setuptools import setup; setup(name='old', py_modules=['old'], entry_points=%r)"
     project.write("setup.py", setup % {"console_scripts": ["old=old:main"]})
@@ -137,6 +138,7 @@ def test_an_old_style_editable_install_keeps_its_program(project, engine):
     assert project.accelci("run").expect(0).log("one") == "ran\n"
 
 
+@pytest.mark.extended
 def test_the_run_says_why_a_package_is_not_there(package):
     made = "mkdir clone; cp -r pyproject.toml backend.py src clone; pip install -e clone"
     suites = {

@@ -99,6 +99,7 @@ def test_a_node_with_a_colon_in_its_name_reaches_the_container(engine, tmp_path)
     assert engine.client.api.wait(container)["StatusCode"] == 0
 
 
+@pytest.mark.extended
 def test_clean_reads_the_sizes_of_volumes_where_api_1_52_has_them(project, engine):
     project.workflow({"one": command("head -c 3000000 /dev/zero > $ACCELCI_CACHE/file")})
     project.accelci("run").expect(0)

@@ -56,6 +56,7 @@ def test_a_suite_with_everything_runs_as_under_docker(project, podman, index):
     assert podman.volumes() == []
 
 
+@pytest.mark.extended
 def test_a_killed_run_leaves_nothing(project, podman):
     project.workflow({"one": command("sleep 99")})
     process = project.start("run")
@@ -71,6 +72,7 @@ def test_what_podman_would_ignore_is_refused_by_name(project, podman):
     assert "it is Podman, which ignores" in " ".join(project.accelci("run").expect(3).output.split())
 
 
+@pytest.mark.extended
 def test_gpus_are_asked_for_by_their_cdi_names_or_else_refused(project, podman, tmp_path):
     project.write("../bin/nvidia-smi", NVIDIA_SMI).chmod(0o755)
     project.env["PATH"] = f"{tmp_path}/bin:{project.env['PATH']}"
