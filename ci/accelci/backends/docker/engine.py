@@ -108,7 +108,7 @@ class Engine:
         with self.doing(f"pull {image} ({advice})"):
             ask = partial(self.api.pull, image, stream=True, decode=True, auth_config=login)
             steps = self.api.watch(ask, task.pause)
-            while step := self.api.watch(partial(next, steps, None), task.pause):
+            while (step := self.api.watch(partial(next, steps, None), task.pause)) is not None:
                 task.pause(0)
                 if "error" in step:
                     raise MachineError(f"the Docker engine{self._where} could not pull {image}: {step['error']}")
