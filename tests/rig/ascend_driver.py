@@ -35,7 +35,7 @@ SOFTWARE = Path(__file__).with_name("ascend_software")
 LIBRARIES, TOOL = "/usr/local/Ascend/driver/lib64", "/usr/local/bin/npu-smi"
 CAP_SYS_ADMIN = 21
 FIRST_VNPU = 100
-SET_ENV = 'export ASCEND_HOME_PATH="$(dirname "${BASH_SOURCE[0]}")/latest"\n'
+SET_ENV = 'export ASCEND_HOME_PATH="$(dirname "${BASH_SOURCE[0]}")/latest" PATH="/cann/bin:$PATH"\n'
 
 
 class Refusal(Exception):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -11,6 +12,7 @@ from .wire import PYTHON_VARIABLE, SPARE_HOME
 
 _ACTIVATE = 'for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do . "$script"; done >&2; exec env -0'
 _ACTIVATE_SECONDS = 60
+_NAMES = ("python3", "python")
 _SHELLS_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
 
 
@@ -44,6 +46,12 @@ def _in_venv(python: str) -> bool:
     return os.path.exists(os.path.join(os.path.dirname(os.path.dirname(python)), "pyvenv.cfg"))
 
 
+def _is_script(python: str) -> bool:
+    with contextlib.suppress(OSError), open(python, "rb") as file:
+        return file.read(2) == b"#!"
+    return False
+
+
 def _identity(python: str | None) -> object:
     """Virtual environments share one program."""
     return python and (os.path.realpath(python), _in_venv(python) and os.path.realpath(os.path.dirname(python)))
@@ -54,18 +62,22 @@ def _put_first(python: str, environ: dict[str, str], wrappers: str, contained: b
     folder = os.path.dirname(python)
     was_on_path = _is_on_path(folder, environ)
     was_first = _identity(shutil.which("python3", path=environ.get("PATH"))) == _identity(python)
-    if not was_on_path:
+    is_script = _is_script(python)
+    if not was_on_path and not (is_script and os.path.basename(python) in _NAMES):
         environ["PATH"] = os.pathsep.join([folder, *_folders(environ)])
     prefix = os.path.dirname(folder)
     named = os.path.basename(os.path.dirname(prefix)) == "envs"  # conda itself would install into its base
     if (named or not was_on_path) and os.path.isdir(f"{prefix}/conda-meta") and environ.get("CONDA_PREFIX") != prefix:
         _activate_conda(prefix, environ)
-    if was_first and not (contained and _in_venv(python)):
+    if was_first and not contained:
         return
     path = environ.get("PATH")
+    own = shlex.quote(wrappers + os.pathsep)
+    # A script may itself run `python3`, which must not lead back to it.
+    start = f'/usr/bin/env PATH="${{PATH%%{own}*}}${{PATH#*{own}}}" ' if is_script else ""
     commands = {
-        name: shlex.quote(python)
-        for name in ("python3", "python")
+        name: start + shlex.quote(python)
+        for name in _NAMES
         if _identity(shutil.which(name, path=path)) != _identity(python)
     }
     for name in ("pip", "pip3"):
@@ -82,7 +94,6 @@ def _put_first(python: str, environ: dict[str, str], wrappers: str, contained: b
 
 def _activate_conda(prefix: str, environ: dict[str, str]) -> None:
     """Its packages name their compilers and libraries in scripts that `conda activate` would run."""
-    import contextlib
     import subprocess
 
     environ["CONDA_PREFIX"] = prefix

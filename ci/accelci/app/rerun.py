@@ -29,7 +29,7 @@ from accelci.plan.cells import Cell
 from accelci.plan.shards import ShardTests
 from accelci.report.text import spelled
 from accelci.results.carry import CellInput, imported, inherited_skips
-from accelci.results.folder import WITHHELD, RunFolder
+from accelci.results.folder import ON_FAILURE, WITHHELD, RunFolder
 from accelci.results.verdict import Owed, owed
 from accelci.suites.narrowing import narrowing_variable
 
@@ -74,10 +74,14 @@ class PreviousRun:
         raise UsageError(f"the run's workflow {typed} is not here. Start accelci in the folder that holds it.")
 
 
+def _withholds(artifacts: Path) -> bool:
+    return any(not str(note.relative_to(artifacts)).startswith(ON_FAILURE) for note in artifacts.rglob(f"*{WITHHELD}"))
+
+
 def _suppliers_of_withheld(source: PreviousRun, planned: Mapping[str, Cell], due: Collection[str]) -> list[CellResult]:
     """The passed cells that must run again, since `due` need an artifact that held a secret and was not kept."""
     passed = [cell for cell in source.run.cells if cell.verdict == "passed" and cell.name in planned]
-    lacking = [cell for cell in passed if any(source.folder.artifacts(cell.name).rglob(f"*{WITHHELD}"))]
+    lacking = [cell for cell in passed if _withholds(source.folder.artifacts(cell.name))]
     found, queue = list[CellResult](), [*due]
     for name in queue:  # grows as it goes
         needs = planned[name].suite.needs

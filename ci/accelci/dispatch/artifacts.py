@@ -12,9 +12,7 @@ from pathlib import Path
 
 from accelci.masking.mask import MASK
 from accelci.results.artifact_links import has_plain_way, write_link
-from accelci.results.folder import WITHHELD, RunFolder, file_name
-
-ON_FAILURE = "on-failure.accelci"  # the folder of a cell's `failure_artifacts`, which no other cell gets
+from accelci.results.folder import ON_FAILURE, WITHHELD, RunFolder, file_name
 
 
 def is_folder(path: Path) -> bool:
@@ -72,6 +70,11 @@ class Artifacts:
         with self._keeping:
             return (cell, name) in self._first or write_link(self.folder.artifacts(cell), name, target, modified)
 
+    def leads_to_one(self, cell: str, link: str) -> bool:
+        """Whether a kept link leads to an artifact, even a withheld one."""
+        end = os.path.realpath(self.folder.artifacts(cell) / link)
+        return os.path.exists(end) or os.path.exists(end + WITHHELD)
+
     def keep_folder(self, cell: str, name: str) -> None:
         top = self.folder.artifacts(cell)
         with self._keeping:
@@ -85,9 +88,9 @@ class Artifacts:
         """
         top, files = self.folder.artifacts(cell), dict[Path, Path | None]()
         for path in sorted(Path(at, name) for at, folders, names in os.walk(top) for name in folders + names):
-            if path.is_relative_to(top / ON_FAILURE) or (is_folder(path) and any(path.iterdir())):
-                continue
             name = str(path.relative_to(top))
+            if name.startswith(ON_FAILURE) or (is_folder(path) and any(path.iterdir())):
+                continue
             name, file = self._withheld.get(path, (name.removesuffix(WITHHELD), None))
             files[Path(name)] = file if path.name.endswith(WITHHELD) else path
         return files

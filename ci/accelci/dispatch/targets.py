@@ -52,3 +52,8 @@ class Toolkit:
 
     variables: Mapping[str, str]  # they load CANN or Neuware
     versions: Mapping[str, str]
+    scratch: str = ""  # of the agent that loaded it
+
+    def variables_in(self, scratch: str) -> dict[str, str]:
+        """For another agent. The PATH and others can name the first one's folder, which goes with its lease."""
+        return {name: value.replace(self.scratch or scratch, scratch) for name, value in self.variables.items()}

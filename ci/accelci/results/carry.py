@@ -1,5 +1,6 @@
 """Brings the results of an earlier run into a new one, with their logs and artifacts."""
 
+import contextlib
 import os
 import shutil
 from collections import defaultdict
@@ -13,7 +14,7 @@ from accelci.masking.mask import MASK
 from accelci.model import Attempt, CellResult, Comparison, Run, TestResult
 from accelci.results.artifact_links import write_link
 from accelci.results.combine import combine, evidence_of
-from accelci.results.folder import RunFolder
+from accelci.results.folder import ON_FAILURE, RunFolder, file_name
 
 _BATCH_TESTS = 1_000
 _BATCH_TEXT = 1 << 20
@@ -36,6 +37,7 @@ def imported(inputs: Sequence[CellInput], name: str, into: RunFolder, *, marked:
         kept[origins[id(test)]].append(test)
     for at, held in enumerate(inputs):
         tests = carry(held.folder, held.cell.name, kept[at], into, renamed=name) if kept[at] else ()
+        _name_dumps(into.artifacts(name), held.run.info.id)
         if marked:
             tests = tuple(replace(test, carried_from=test.carried_from or held.run.info.id) for test in tests)
         yield from (events.ResultsImported(cell=name, tests=batch, sessions=()) for batch in in_batches(tests))
@@ -43,6 +45,14 @@ def imported(inputs: Sequence[CellInput], name: str, into: RunFolder, *, marked:
     yield events.ResultsImported(cell=name, tests=(), sessions=combined.sessions)
     for host, versions in combined.versions.items():
         yield events.VersionsRecorded(cell=name, host=host, versions=versions)
+
+
+def _name_dumps(artifacts: Path, run: str) -> None:
+    """After their run, so that the dumps of a later failure do not replace them."""
+    if (dumps := artifacts / ON_FAILURE).is_dir():
+        shutil.rmtree(named := artifacts / f"{ON_FAILURE}.{file_name(run)}", ignore_errors=True)
+        with contextlib.suppress(OSError):  # the run's own files have that name
+            dumps.rename(named)
 
 
 def inherited_skips(runs: Iterable[Run]) -> Iterator[events.Event]:

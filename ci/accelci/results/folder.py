@@ -30,6 +30,7 @@ from accelci.results.verdict import judge
 REPORTS = Path("reports")
 LATEST = REPORTS / "latest"
 WITHHELD = ".accelci-withheld"  # ends the name of the note that stands for an artifact with a secret
+ON_FAILURE = "on-failure.accelci"  # starts the name of a folder of `failure_artifacts`, which no other cell gets
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _TESTS_A_PIECE = 1_000
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)

@@ -93,6 +93,7 @@ def test_an_optional_artifact_is_handed_on_and_a_flaky_tests_dump_is_not(project
         ({"build": "touch core; false"}, []),
         ({"args": "-x"}, []),
         ({}, ["--max-failures", "1"]),
+        ({"build": "touch core; false"}, ["--max-failures", "1"]),
     ],
 )
 def test_dumps_are_kept_from_a_failed_build_and_from_a_cell_that_stops_early(project, suite, arguments):
@@ -101,6 +102,28 @@ def test_dumps_are_kept_from_a_failed_build_and_from_a_cell_that_stops_early(pro
     run = project.accelci("run", *arguments).expect(1)
     assert kept(run) == ["on-failure.accelci/core"]
     assert not (project.root / "core").exists()
+
+
+@pytest.mark.parametrize("target", ["../build/missing.so", "../build"])
+def test_a_link_that_leads_to_no_artifact_is_none(project, target):
+    project.workflow({"make": command(f"mkdir dist build; ln -s {target} dist/k.so", artifacts=["dist/*.so"])})
+    assert "dist/k.so leads to no artifact" in " ".join(project.accelci("run").expect(1).output.split())
+
+
+def test_each_run_keeps_its_own_dumps_and_the_source_is_none(project):
+    tests = "def test_a(): pass\ndef test_b(): open('core.dump', 'w'); assert False"
+    project.write("core.py", "")
+    project.pytest_suite(tests, failure_artifacts=["core*"])
+    project.commit()
+    project.accelci("run").expect(1)
+    names = kept(project.accelci("rerun").expect(1))
+    assert (len(names), {name.partition("/")[2] for name in names}) == (2, {"core.dump"})
+
+
+@pytest.mark.extended
+def test_the_dump_of_a_listing_is_kept(anywhere):
+    anywhere.pytest_suite("import os; open('core', 'w'); os._exit(3)", failure_artifacts=["core"])
+    assert kept(anywhere.accelci("run").expect(1)) == ["on-failure.accelci/core"]
 
 
 def test_a_link_with_a_secret_is_not_kept(project):

@@ -52,6 +52,14 @@ def test_a_local_command_gets_the_runners_python_too(project, tmp_path):
     assert project.accelci("run").expect(0).log("one") == f"{tmp_path}/env\n"
 
 
+@pytest.mark.parametrize("name", ["python3", "with-settings"])
+def test_a_runners_python_may_be_a_script_that_runs_python3(project, tmp_path, name):
+    (script := tmp_path / name).write_text('#!/bin/sh\nexport SET=yes\nexec python3 "$@"\n')
+    script.chmod(0o755)
+    project.workflow({"one": command("python -c 'import os; print(os.environ[\"SET\"])'")}, {"python": str(script)})
+    assert project.accelci("run").expect(0).log("one") == "yes\n"
+
+
 @pytest.mark.parametrize("user", ["tester", pytest.param("4321", marks=pytest.mark.extended)])
 def test_a_user_who_is_not_root_has_all_that_root_installed_under_a_strict_umask(project, derive, user):
     strict = "printf '#!/bin/sh\\numask 027; exec /usr/bin/python3 \"$@\"' > /opt/strict; chmod +x /opt/strict"
@@ -60,13 +68,14 @@ def test_a_user_who_is_not_root_has_all_that_root_installed_under_a_strict_umask
         id -u > /opt/who; pip install tiny; pip install --user torch
         mkdir -p ~/.cache/model ~/.local/bin ~/.ssh; echo weights > ~/.cache/model/w; touch ~/.ssh/key
         printf '#!/bin/sh\\necho tool' > ~/.local/bin/tool; chmod +x ~/.local/bin/tool
+        ln -s /bin/sh ~/sh; ln -s ~/sh ~/shell; printf "#!$HOME/shell\\necho moved" > ~/script; chmod +x ~/script
     """
     line = """
-        python3 -c 'import tiny, torch'; umask; cat /opt/who ~/.cache/model/w; tool
+        python3 -c 'import tiny, torch'; umask; cat /opt/who ~/.cache/model/w; tool; ~/script
         touch ~/.cache/model/lock ~/.local/lib/new; test ! -e ~/.ssh
     """
     project.workflow({"one": command(line, setup=setup)}, {"python": "/opt/strict"})
-    assert project.accelci("run").expect(0).log("one").split() == ["0022", "0", "weights", "tool"]
+    assert project.accelci("run").expect(0).log("one").split() == ["0022", "0", "weights", "tool", "moved"]
 
 
 def test_what_a_set_up_does_in_a_volume_of_the_image_is_kept(project, engine, derive):

@@ -29,6 +29,8 @@ def test_the_address_that_a_package_manager_gave_up_on_is_found(output):
     "output",
     [
         f"{UPDATE}Setting up libaio-dev\nops.cc:1: error: expected ';'",
+        f"{UPDATE}Setting up libaio-dev\nError: the kernel does not compile",
+        f"  - Curl error (7): Couldn't connect to server for {AT}\nComplete!\nError: unknown mnemonic",
         f"Get:1 {AT} stable InRelease\nE: Unable to locate package libtypo",
         f"E: Failed to fetch {AT}\n" + "compiling\n" * 30,
     ],

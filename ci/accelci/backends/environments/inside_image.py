@@ -15,6 +15,8 @@ import stat
 from typing import Iterator  # noqa: UP035
 
 _NOT_FOR_TESTS = (".cache/pip", ".cache/uv", ".ssh", ".gnupg", ".netrc", ".git-credentials")
+_NAMING_FOLDERS = ("/activate", "/env", "/pyvenv.cfg", ".pth", ".sh", ".pc", ".cmake")  # besides scripts with `#!`
+_LARGEST_SCRIPT = 1 << 20
 
 
 def _mount_points() -> set[str]:
@@ -62,6 +64,22 @@ def _copy(path: str, to: str, owner: tuple[int, int], copies: dict[int, str]) ->
     shutil.copystat(path, to, follow_symlinks=False)
 
 
+def _repoint(path: str, old: str, new: str) -> None:
+    """Scripts and links name the folder in which they were installed. A program's own bytes cannot change length."""
+    pattern, found = re.compile(rb"(?<![\w./-])%s(?=/)" % re.escape(os.fsencode(old))), os.lstat(path)
+    if stat.S_ISLNK(found.st_mode) and (target := os.readlink(path)).startswith(f"{old}/"):
+        os.unlink(path)
+        os.symlink(new + target[len(old) :], path)
+    elif stat.S_ISREG(found.st_mode) and found.st_size < _LARGEST_SCRIPT:
+        with open(path, "r+b") as file:
+            text = file.read()
+            if text.startswith(b"#!") or path.endswith(_NAMING_FOLDERS):
+                file.seek(0)
+                file.write(pattern.sub(lambda _: os.fsencode(new), text))
+                file.truncate()
+        os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
+
+
 def _account(user: str) -> tuple[int, int, str]:
     """The ids and the home of USER or USER:GROUP. One that does not exist counts as root."""
     name = user.partition(":")[0]
@@ -106,6 +124,7 @@ def hand_over_home(user: str, stated: str | None, spare: str, notes: str) -> Non
         if not os.path.lexists(to) and not os.path.dirname(to).startswith(mounted):
             with contextlib.suppress(OSError):
                 _copy(path, to, (uid, gid), copies)
+                _repoint(to, roots, home)
 
 
 def save_volumes(volumes: list[str], saved: str, notes: str) -> list[str]:

@@ -284,9 +284,9 @@ class CellRunner:
         if self.finished:
             return False
         tracker, most = self.tracker, self._max_failures
-        if tracker and tracker.open and most and len(tracker.failures) >= most and not self._winding_up:
+        if tracker and tracker.open and most and len(tracker.failures) >= most:
             self.halt_for_failures(Why.SUITE_MAX_FAILURES(count=most))
-        if cause := self._run.fault_budget.why_stop(self.cell, self._targets.by_host):
+        if not self._winding_up and (cause := self._run.fault_budget.why_stop(self.cell, self._targets.by_host)):
             self.halt("stopped", cause)
         moved = self._take_hosts_back()
         self._watch_controller()
@@ -385,6 +385,8 @@ class CellRunner:
 
     def halt_for_failures(self, cause: Cause) -> None:
         """A worker that is between tests exits by itself, as under pytest's `-x`, so its exit is judged too."""
+        if self._winding_up:
+            return
         feeder, states = self._feeder, self.pool.states.values()
         self.halt("stopped", cause, spare=[each.lease for each in states if feeder and feeder.is_done(each.worker)])
 

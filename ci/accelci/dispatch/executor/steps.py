@@ -14,7 +14,7 @@ from accelci.backends.base import StepError, placed
 from accelci.backends.environments.builder import EnvironmentBuilder, raise_if_machine_fault
 from accelci.backends.git_data import tracked
 from accelci.dispatch import jobs
-from accelci.dispatch.artifacts import ON_FAILURE, Artifacts, are_same, is_folder
+from accelci.dispatch.artifacts import Artifacts, are_same, is_folder
 from accelci.dispatch.messages import NeedsResolved, ResolveNeeds
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.targets import Target
@@ -23,6 +23,7 @@ from accelci.model import Attempt
 from accelci.plan.cells import Cell
 from accelci.protocol.client import Entry
 from accelci.results.artifact_links import has_plain_way, stays_inside
+from accelci.results.folder import ON_FAILURE
 from accelci.results.state import state_folder
 from accelci.suites.base import Kind, LeaseContext, in_shell
 
@@ -32,6 +33,7 @@ _WITHHELD = (
 )
 _OUTSIDE = "the artifact {name} would be written to {place}, outside the cell's workspace. Give it another path."
 _LINK_LEFT_OUT = "the link {name} is not kept, since it leads out of the suite's root, loops, or holds a secret"
+_LINK_DANGLES = "the link {name} leads to no artifact. Add what it leads to."
 _SHADOWED = (
     "the prebuilt CTest folder names the checkout's paths, so its tests would read the older {path}, "
     "not the artifact. Remove that file, or give the suite a `build`."
@@ -75,14 +77,14 @@ def _build(context: LeaseContext) -> None:
 
 
 def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifacts, cell: str, host: str) -> list[str]:
-    """What the cell did not write is no artifact, unless git tracks it."""
+    """What the cell did not write is no artifact, unless git tracks it. It is never a dump."""
     suite, into, after_failure = context.suite, artifacts.folder.artifacts(cell), step.after_failure
     source = cache(partial(tracked, step.root, step.root))
 
     def keep(name: str, entry: Entry) -> bool:
         """Returns whether it counts as a match."""
         original, stored = step.root / name, f"{ON_FAILURE}/{name}" if after_failure else name
-        was_there = _was_there(original, entry, step.began) and original not in source()
+        was_there = _was_there(original, entry, step.began) and (after_failure or original not in source())
         if stat.S_ISDIR(entry.mode):
             if not was_there:
                 artifacts.keep_folder(cell, stored)
@@ -125,6 +127,10 @@ def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifact
         with reading():
             if not has_plain_way(into, name) or not keep(name, entry):  # the names come from the code under test
                 missing.add(name)
+    for name in sorted(name for name, entry in entries.items() if entry.link is not None and name not in missing):
+        if not after_failure and not artifacts.leads_to_one(cell, name):
+            missing.add(name)
+            context.record.notice("warning", f"{cell}: {_LINK_DANGLES.format(name=name)}")
     return [glob for glob, found in matches.items() if glob in suite.artifacts and missing.issuperset(found)]
 
 

@@ -1,6 +1,7 @@
 """One worker, in the thread of its lease. It decides nothing about the run: it asks the loop, and reports to it."""
 
 import contextlib
+import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -157,7 +158,8 @@ class WorkerRun:
     def _context(self, agent: AgentClient, shown: Sequence[str]) -> LeaseContext:
         assert self._toolkit
         bare = self._lease.bare_context(agent, self._recorder)
-        env = self._lease.test_variables(bare, self._kind, self._toolkit.variables, shown)
+        toolkit = self._toolkit.variables_in(os.path.dirname(agent.folder))
+        env = self._lease.test_variables(bare, self._kind, toolkit, shown)
         nodes = self._lease.card_nodes(shown)
         return replace(
             bare, env=env, width=len(shown), check_cards=self._check_cards, card_nodes=nodes, debugs=self._has_terminal

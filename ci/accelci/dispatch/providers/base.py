@@ -231,4 +231,5 @@ def load_toolkit(lease: Lease, bare: LeaseContext) -> Toolkit:
     bare.spawn(toolkit_command(vendor, vendor.versions_script, list_packages), cwd="/")
     said, variables = read_toolkit(bare.wait(TOOLKIT_SECONDS).exit.output, before)
     packages = {name: version for name, version in _PACKAGE.findall(said) if name in _FRAMEWORKS or "paddle" in name}
-    return Toolkit(variables, {**lease.versions, **vendor.read_versions(said), **packages})
+    versions = {**lease.versions, **vendor.read_versions(said), **packages}
+    return Toolkit(variables, versions, os.path.dirname(bare.agent.folder))

@@ -15,7 +15,7 @@ from accelci.causes import Why
 from accelci.cleanup.exit_guard import ExitGuard
 from accelci.config.hami import ChipSpec
 from accelci.config.settings import Runner, Suite
-from accelci.dispatch.jobs import Build, DeliverArtifacts, FetchArtifacts, Step
+from accelci.dispatch.jobs import Build, DeliverArtifacts, FetchArtifacts, ListAsWider, ListTests, Step
 from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed, Reported
 from accelci.dispatch.providers.base import Lease, Provider, RunContext
 from accelci.dispatch.targets import EligibleDevices, Target
@@ -141,10 +141,14 @@ class PodFileTransfer:
             self._files.add([outputs])
         if isinstance(step, Build | DeliverArtifacts):
             self._mark()
+        if isinstance(step, ListTests | ListAsWider):
+            self.before_tests()
 
     def after_step(self, step: Step[object]) -> None:
         if isinstance(step, Build | DeliverArtifacts):
             self._launcher.layers.append(self._files.changes())
+        if isinstance(step, ListTests | ListAsWider):
+            self.save()
 
     def before_tests(self) -> None:
         self._artifacts = self._matching_artifacts()
