@@ -122,7 +122,7 @@ class Why(str, Enum):
     WIDER_HOST_DOWN = "wider_host_down", "a host that is down may be wider, and there it would also have {test}"
 
     # Hosts and workers.
-    HOST_UNFIT = "host_unfit", "{host} is passed over: {lack}"
+    HOST_UNFIT = "host_unfit", "{host} is left out: {lack}"
     HOST_LOST = "host_lost", "{host} was lost"
     HOST_DRAINED = "host_drained", "{host} grants no lease, since it is {drain}"
     CANCELLED_BY = "cancelled_by", "{user} has cancelled this run on {host}"

@@ -33,10 +33,10 @@ def add_to_history(paths: list[Path]) -> Iterator[str]:
             run = folder.load()
         except UsageError as error:
             unread += 1
-            yield f"Passed over {error}"
+            yield f"Ignored {error}"
             continue
         if why := why_not_recorded(run):
-            yield f"Passed over {folder.path}: {why}"
+            yield f"Ignored {folder.path}: {why}"
         elif record(run):
             added += 1
         else:

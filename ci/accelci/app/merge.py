@@ -33,5 +33,5 @@ def merge_and_report(inputs: list[str], out: Path, reporter: Reporter, baseline:
     if skipped := found.passed_over:
         names = [one_line(str(path)) for path in skipped[:_PASSED_OVER_SHOWN]]
         more = f" and {len(skipped) - len(names):,} more" if len(skipped) > len(names) else ""
-        reporter.say(f"Passed over {plural(len(skipped), 'file')} without results: {', '.join(names)}{more}")
+        reporter.say(f"Ignored {plural(len(skipped), 'file')} without results: {', '.join(names)}{more}")
     return finish(folded.run(), folder, reporter, baseline, [run for _, run in found.runs])

@@ -45,12 +45,12 @@ def schema() -> None:
 
 def devices(
     workflow: Annotated[
-        Path | None, Argument(metavar="[WORKFLOW]", help="Only the devices that its runners may use.")
+        Path | None, Argument(metavar="[WORKFLOW]", help="Only the cards that its runners may use.")
     ] = None,
     vendor: Annotated[str | None, Option(metavar="V", help="Only this vendor's.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
-    """List devices, their health and their holders."""
+    """List cards, their health and their holders."""
     from accelci.app.devices import list_devices
     from accelci.cli.console import Console
 

@@ -116,7 +116,7 @@ def _check_keys(section: Section, suite: Suite) -> None:
     if suite.build_devices and not suite.build:
         raise section.error("'build_devices' needs a 'build'.", "build_devices")
     if suite.refresh and not (suite.requirements or suite.setup):
-        raise section.error("'refresh' needs an environment to make anew: 'requirements' or 'setup'.", "refresh")
+        raise section.error("'refresh' needs an environment to rebuild: 'requirements' or 'setup'.", "refresh")
 
 
 def _check_rank_command(section: Section, suite: Suite) -> None:

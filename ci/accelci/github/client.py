@@ -262,7 +262,7 @@ def _fault_of(response: requests.Response, answer: str, permission: str, credent
         401: f"{credentials} is wrong or has expired.",
         403: f"The token needs the permission `{needed}`. That of a pull request from a fork is always read-only.",
         404: f"Check the repository's name and GITHUB_API_URL, and that the token has `{needed}` there.",
-        410: "It is gone for good.",
+        410: "It no longer exists.",
         422: "Check that the commit has been pushed to that repository.",
     }
     return Refused(f"{answer}. {advice.get(status, 'Check GITHUB_API_URL.')}", status)

@@ -18,7 +18,7 @@ def test_files_folders_and_globs(project):
     done = project.accelci("merge", "jobs", "jobs/*/junit.xml", "more/lint[1].xml", "--out", "out").expect(1)
     verdicts = {cell["name"]: cell["verdict"] for cell in done.results["cells"]}
     assert verdicts == {"mlu/junit": "failed", "npu/junit": "passed", "lint[1]": "passed"}
-    assert "Passed over 2 files without results: jobs/mlu/coverage.xml, jobs/mlu/results.json" in done.output
+    assert "Ignored 2 files without results: jobs/mlu/coverage.xml, jobs/mlu/results.json" in done.output
     assert (done.folder / "index.html").stat().st_size
     assert RunFolder(done.folder).load().verdict == "failed"
 

@@ -235,4 +235,4 @@ def test_a_search_passes_over_a_log_only_if_it_shows_no_failure(project, name, t
     merged = project.accelci("merge", "out", "--out", "merged").expect(1 if red else 0)
     failing = [test for test, found in merged.tests().items() if found["outcome"] != "passed"]
     assert failing == ([red] if red else [])
-    assert ("Passed over 1 file" in merged.output) == (not red)
+    assert ("Ignored 1 file" in merged.output) == (not red)

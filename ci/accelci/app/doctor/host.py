@@ -88,7 +88,7 @@ def _cards(
     for row in rows:
         if row.state == "quarantined":
             lift = lift_command(host, row.vendor, row.id)
-            yield Finding("problem", "cards", f"device {row.id} is {row.quarantine}", f"Once it is mended: {lift}")
+            yield Finding("problem", "cards", f"device {row.id} is {row.quarantine}", f"Once it is repaired: {lift}")
         elif row.state == "sick":
             reset = next((vendor.reset_command(device) for device in devices if device.id == row.id), None)
             remedy = f"Leave it out of the runner's `devices`, or {f'reset it: {reset}' if reset else 'see `dmesg`.'}"

@@ -303,4 +303,4 @@ def probe_cards(host: Host, runner: Runner, memory: int | None) -> Iterator[Find
 
 
 def _never_started(cell: CellResult) -> Finding:
-    return Finding("problem", "test", f"no test could start: {failure_of(cell)}", "Mend that, and run doctor again.")
+    return Finding("problem", "test", f"no test could start: {failure_of(cell)}", "Fix that, and run doctor again.")

@@ -310,6 +310,6 @@ def _make(recipe: Recipe, store: Store, task: Task) -> tuple[str, Record]:
     text = f"made the environment of {recipe.name} in {time.time() - began:.0f} s"
     if inputs := record.inputs:
         which = "any file of the source" if EVERYTHING in inputs else f"any of the {len(inputs)} path(s) that it read"
-        text += f"; it is made anew when {which} changes"
+        text += f"; it is rebuilt when {which} changes"
     task.emit(Notice(level="info", text=text))
     return name, record
