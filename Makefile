@@ -9,7 +9,7 @@ WITH_TESTS := PYTHONPATH=tests $(BIN)/python -m
 unexport PYTHONDONTWRITEBYTECODE # or each of the tests' runs compiles accelci again
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all lint wheels frameworks plugins soak model bench screenshot
+.PHONY: demo test test-all lint docs wheels frameworks plugins soak model bench screenshot
 
 demo: .venv/.product
 	$(BIN)/accelci run workflows/demo.yaml
@@ -28,6 +28,10 @@ lint: .venv/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	npx --yes @biomejs/biome@2.6.11 ci --error-on-warnings
+
+docs: .venv/.development
+	$(WITH_TESTS) support.reference
+	$(BIN)/mkdocs build --strict
 
 wheels: .venv/.development
 	.ci/check-wheels pyproject.toml --extra app --extra kubernetes --constraints constraints.txt

@@ -26,7 +26,7 @@ def lacking():
     if os.geteuid() != 0:
         return "the cluster needs root"
     if missing := [name for name in PROGRAMS if not shutil.which(name, path=PATH)]:
-        return f"the cluster needs {', '.join(missing)}: see docs/kubernetes.md"
+        return f"the cluster needs {', '.join(missing)}: see CONTRIBUTING.md"
     if not Path("/usr/lib/cni/bridge").exists():
         return "the cluster needs the package containernetworking-plugins"
     if not image.archive().exists():

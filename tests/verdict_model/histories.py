@@ -1,4 +1,4 @@
-"""What each command asks for, and which sessions are behind the run that it makes: docs/cli.md and docs/merge.md."""
+"""What each command asks for, and which sessions are behind its run: docs/daily-use.md and docs/merge.md."""
 
 from dataclasses import replace
 

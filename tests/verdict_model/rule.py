@@ -1,4 +1,4 @@
-"""What a verdict must be: "The rule" of docs/results.md, worked out from the whole truth each time."""
+"""What a verdict must be: "Verdicts" in docs/results.md, worked out from the whole truth each time."""
 
 from dataclasses import dataclass, field
 from functools import lru_cache

@@ -35,7 +35,7 @@ def workflow_schema(vendors: Collection[str], presets: Collection[str]) -> Schem
     entries = list_of({"type": "object", "minProperties": 1})
     axis = any_of(TEXT, {**list_of(TEXT), "minItems": 1})
     matrix = {
-        "description": "Which suites meet which runners, as in GitHub Actions; by default all meet all.",
+        "description": "Which suites run on which runners. By default, every suite runs on every runner.",
         "type": "object",
         "minProperties": 1,
         "properties": {"suite": axis, "runner": axis, "exclude": entries, "include": entries},
@@ -43,8 +43,8 @@ def workflow_schema(vendors: Collection[str], presets: Collection[str]) -> Schem
     }
     properties = {
         **_keys(Header),
-        "runners": _named("Runner", "Where tests can run; by default one local runner named `cpu`."),
-        "suites": _named("Suite", "What to run."),
+        "runners": _named("Runner", "Where tests can run, by name. By default, one local runner named `cpu`."),
+        "suites": _named("Suite", "What to run, by name. It is required."),
         "matrix": matrix,
     }
     runner = _mapping(_keys(Runner, vendor=vendors))

@@ -1,6 +1,6 @@
 """The keys of runners and suites. Paths are absolute once loaded, except those said to be relative to `root`.
 
-The text under a key is its description in the JSON Schema.
+The text under a key is its description in the JSON Schema and in docs/workflow.md. `make docs` updates both.
 """
 
 from pathlib import Path
@@ -79,53 +79,53 @@ class Runner(Settings):
     """Where tests can run."""
 
     backend: Literal["local", "docker", "kubernetes"] = "local"
-    """Whether tests run in place on this host, in containers, or in pods."""
+    """`local` runs tests on this machine, `docker` in containers, and `kubernetes` in pods."""
     vendor: Text = "cpu"
-    """Whose cards it leases; `cpu` leases slots."""
+    """`cpu`, `ascend`, `mlu`, `nvidia`, or one that you add."""
     devices: forms.Devices | None = None
-    """For `cpu`, the number of slots; otherwise the physical ids that it may use. By default, all."""
+    """The ids of the cards that it may use, or for `cpu` the number of slots. By default, all."""
     python: Text = "python3"
-    """The tests' interpreter."""
+    """The tests' interpreter: a name on their PATH, or a path."""
     env: forms.Env = {}
-    """Variables for every test on this runner."""
+    """Variables for every test."""
     secrets: forms.Secrets = ()
-    """Names of the host's variables that tests get, unless the run is untrusted. Their values are masked."""
+    """Names of accelci's variables that tests get. Their values are masked."""
     when: forms.PathFilter = ()
-    """With --changed-since, its cells run only if a changed file matches these patterns."""
+    """With `--changed-since`, its cells run only if a changed file matches these patterns."""
     labels: Texts = ()
-    """The `runs-on` labels for --github-matrix; by default `self-hosted` and the runner's name."""
+    """Its `runs-on` labels in GitHub Actions. By default, `self-hosted` and the runner's name."""
     shards: Positive = 1
-    """The number of jobs in --github-matrix that split its cells between them."""
+    """The number of GitHub Actions jobs that split its cells."""
     requires: Annotated[Requires, forms.REQUIRES] = Field(default_factory=Requires)
-    """What its hosts must have: `model`, `memory`, `driver`, and `toolkit`, `cann` or `neuware`."""
+    """What its hosts must have."""
     topology: forms.Topology | None = None
-    """Wiring that the tools do not show: `box16`, or groups of ids. `none` switches the rules off."""
+    """How the cards are wired: `box16`, groups of ids, or `none`. By default, the model decides."""
     probe: forms.Script | None = None
-    """A shell command that fails on a sick card. It runs on a lease of that card alone."""
+    """A script that fails on a sick card."""
     busy_timeout: Duration = 600
-    """How long a test waits for cards that something outside accelci is using."""
+    """How long a test waits for cards that are used outside accelci."""
     lift_quarantine_after: Positive | None = None
-    """The number of clean checks after which a quarantine ends; by default it never does."""
+    """The number of clean checks that end a quarantine. By default, it never ends."""
     hami_config: Annotated[HamiConfig, forms.written(forms.TEXT)] | None = None
     """The path of a HAMi device config, whose vNPU templates replace the built-in ones."""
     image: Text | None = None
-    """The containers' image."""
+    """The image. It is required."""
     network: Text = "bridge"
-    """The containers' network: `bridge`, `host`, `none` or one of your own."""
+    """`bridge`, `host`, `none`, or your own network."""
     pull: Literal["missing", "always", "never"] = "missing"
-    """When the image is pulled."""
+    """When to pull the image: `missing`, `always` or `never`."""
     mounts: Mounts = ()
-    """Paths of the host to mount, each as SOURCE:TARGET or SOURCE:TARGET:ro."""
+    """Paths of the host, never named volumes: `PATH`, `SOURCE:TARGET[:ro]` or `{source, target, read_only}`."""
     hosts: Annotated[Texts, AfterValidator(checked_hosts)] = ()
-    """Docker addresses, such as `ssh://ci@npu-01`; by default the engine that DOCKER_HOST names, or this machine's."""
+    """Engines, such as `ssh://ci@npu-01`. By default, the one that `docker` would use."""
     shm_size: forms.Size | None = None
-    """The size of /dev/shm, such as `16g`."""
+    """The size of `/dev/shm`, in bytes or such as `16g`."""
     user: forms.User | None = None
-    """Whom tests run as: USER or USER:GROUP."""
+    """The tests' `USER` or `USER:GROUP`, as names or numbers."""
     group_add: Texts = ()
     """Further groups for that user."""
     ulimits: Ulimits = {}
-    """Resource limits by name: a number, -1 for none, or SOFT:HARD."""
+    """Limits by name: a number, -1 for none, `SOFT:HARD` or `{soft, hard}`."""
     runtime: Text | None = None
     """The container runtime."""
     pid: Text | None = None
@@ -135,27 +135,27 @@ class Runner(Settings):
     security_opt: Texts = ()
     """Docker's security options."""
     privileged: bool = False
-    """Run privileged. Such a container sees every card, so its lease is advisory."""
+    """Such a container sees every card, so its lease is only advisory."""
     namespace: forms.Namespace | None = None
-    """Where pods go; by default the namespace of the kubeconfig, or of accelci's own pod."""
+    """Where pods go. By default, the namespace of the kubeconfig or of accelci's pod."""
     resource: Text | None = None
-    """The name by which a pod asks for cards, such as `huawei.com/Ascend910B2`."""
+    """The name by which a pod asks for cards. It is required, except for `cpu`."""
     width: Positive | None = None
-    """The most cards that a pod may have; by default those of the largest node."""
+    """The most cards in one pod. By default, those of the largest node."""
     max_pods: Positive = 16
-    """The most pods that a run has at once."""
+    """The most pods that a run has at once on this runner."""
     scheduler: Text | None = None
-    """The scheduler that places the pods."""
+    """The pods' `schedulerName`."""
     node_selector: dict[Text, str] = {}
     """Labels that a pod's node must have."""
     tolerations: forms.Mappings = ()
-    """The pods' tolerations, as Kubernetes has them."""
+    """The pods' tolerations."""
     pull_secrets: Texts = ()
-    """The names of the secrets with which the image is pulled."""
+    """The names of image pull secrets."""
     cache_volume: Text | None = None
-    """The name of a PersistentVolumeClaim that keeps caches and environments."""
+    """A PersistentVolumeClaim that keeps caches and environments."""
     pod: forms.FreeMapping = {}
-    """A `metadata` and a `spec` to lay over each pod's. The tests' container is named `worker`."""
+    """A `metadata` and a `spec` to merge into each pod. The tests' container is named `worker`."""
 
     def may_use(self, vendor: str, device: int) -> bool:
         return vendor == self.vendor and (not isinstance(self.devices, tuple) or device in self.devices)
@@ -165,83 +165,83 @@ class Suite(Settings):
     """What to run."""
 
     kind: Literal["pytest", "ctest", "torchrun", "command"]
-    """How its tests are found and run. A preset implies it."""
+    """`pytest`, `ctest`, `torchrun` or `command`. A preset implies it."""
     preset: Text | None = None
-    """The project whose conventions it follows."""
+    """`deepspeed`, `checkpoint-engine` or `paddle`."""
     root: Path
-    """The working folder, or for `ctest` the build folder; by default the folder of this file."""
+    """The working folder, or for `ctest` the build folder. By default, this file's folder."""
     source: Path
-    """The tree that containers get a copy of; by default the repository, else the workflow's folder."""
+    """The tree that containers and workspaces copy. By default, the repository or the workflow's folder."""
     paths: Texts = ()
-    """For `pytest`: folders, files or node ids, relative to `root`."""
+    """For `pytest`, folders, files or node ids, and for `torchrun`, the script. They are relative to `root`."""
     args: forms.Words = ()
     """Further arguments: a list, or a string to split as a shell would."""
     command: forms.Command | None = None
-    """For `command`: a shell string, or a list of words. For `torchrun`: the script and its arguments."""
+    """A script or a list of words, for the kinds `command` and `torchrun`."""
     env: forms.Env = {}
     """Variables for its tests."""
     needs: Texts = ()
-    """Suites whose cells must all pass first."""
+    """Suites whose cells must all pass first. Each must have a cell."""
     devices: Width = 1
-    """Devices per test: 0 takes no card, `all` a whole host."""
+    """Cards per test. `0` takes none, and `all` a whole host."""
     memory: forms.Megabytes | None = None
-    """Device memory per test, such as `8g`: a test of one device gets the smallest slice that holds it."""
+    """Card memory per test, such as `8g`, for slices. By default, a whole card."""
     requires: Annotated[Requires, forms.REQUIRES] = Field(default_factory=Requires)
-    """What a host must have: `model`, `memory`, `driver`, and `toolkit`, `cann` or `neuware`."""
+    """What a host must have, besides what its runner requires."""
     widths: dict[Text, Width] = {}
-    """Devices by test name or glob, overriding marks and presets."""
+    """Cards by test name, such as `{"test_dist_*": 2}`."""
     locks: forms.Locks = ()
-    """Host-wide locks that each of its workers holds."""
+    """Locks that each worker holds on its host, named with `A-Za-z0-9_.-`."""
     timeout: Duration | None = None
-    """The limit per test; by default 10m, or a CTest entry's own."""
+    """The limit for each test that sets none itself, and for a worker's exit. By default, `10m`."""
     collect_timeout: Duration = 600
-    """The limit for listing its tests."""
+    """The limit for listing the tests, and for each worker's collection."""
     isolate: forms.Isolate = {}
-    """For `pytest`: how often a fresh process starts. A mode, or modes by test name or glob."""
+    """For `pytest`, a new process for each `file` or `test`, or `none`. Of modes by name, the first match wins."""
     workers: Positive | None = None
-    """For `pytest`: the number of processes that run tests side by side on one lease."""
+    """For `pytest`, the number of processes on each lease. It cannot go with `isolate`."""
     session: Literal["plain", "spread"] | None = None
-    """For `pytest`: `plain` runs all tests in order, in one session; by default, only if a plugin needs that."""
+    """For `pytest`, `plain` runs all tests in one plain session, and `spread` avoids that."""
     retries: Count = 0
     """Further attempts after a failure."""
     retry_cap: Count | None = None
-    """No more retries once this many of a cell's tests have failed; by default 10, or a fifth if that is more."""
+    """Retries end once more than this many of a cell's tests fail. By default 10, or a fifth if that is more."""
     fail_on_flaky: bool = False
-    """Make the cell red if a test passes only on a retry."""
+    """Whether a flaky test fails the cell."""
     fail_on_new_skips: bool | None = None
-    """Whether a test that ran on the base branch and is skipped makes the cell red; by default, if it has no excuse."""
+    """Whether a new skip fails the cell. By default, it does unless it has an excuse."""
     disable: NameLists = ()
-    """Tests to skip: a list of names, globs and {file, model} entries, or the path of a file of names."""
+    """Tests to skip: the path of a file of names, or a list of names and `{file, model}` entries."""
     mute: NameLists = ()
-    """Tests that run but cannot make the cell red, written as for `disable`."""
+    """Tests that run but cannot fail the cell, written as for `disable`."""
     results: forms.Globs = ()
-    """For `command`: globs of the result files that it writes, relative to `root`."""
+    """For `command`, globs of the result files that it writes, relative to `root`."""
     nightly: bool = False
-    """For the `paddle` preset: run the tests labelled as nightly too."""
+    """For `paddle`, whether the nightly tests run too."""
     requirements: forms.OneOrMore[Path] = ()
     """Requirement files to install into the cached environment."""
     setup: forms.Script | None = None
-    """Shell lines that complete the cached environment."""
+    """A script, as a string or a list of lines, that completes that environment."""
     setup_timeout: Duration = 3600
     """The limit for making the environment, and again for `build`."""
     refresh: Duration | None = None
-    """The age at which the environment is made anew."""
+    """The age at which the environment is rebuilt, such as `1d`."""
     build: forms.Script | None = None
-    """Shell lines that build the source, once per run and host."""
+    """A script that builds the source, once per run and host."""
     build_devices: Count = 0
-    """Devices that `build` holds."""
+    """Cards that `build` holds."""
     caches: Texts = ()
-    """Folders kept between runs: relative to `root`, absolute, or starting with ~."""
+    """Folders kept between runs: relative to `root`, absolute, or starting with `~`."""
     artifacts: forms.Globs = ()
-    """Globs, relative to `root`, of files to bring back and to hand to the suites that need this one."""
+    """Globs inside `root` of files to keep, and to give to the suites that need this one."""
     optional_artifacts: forms.Globs = ()
     """As `artifacts`, but each may match nothing."""
     failure_artifacts: forms.Globs = ()
-    """Globs, relative to `root`, of files to bring back only if a test or the build has failed, such as crash dumps."""
+    """Globs inside `root` of files to keep only after a failure, such as crash dumps."""
     when: forms.PathFilter = ()
-    """With --changed-since, its cells run only if a changed file matches these patterns."""
+    """With `--changed-since`, its cells run only if a changed file matches these patterns."""
     tests_for: Annotated[dict[str, tuple[str, ...]], forms.TEST_MAP] = {}
-    """With --changed-since, the tests that each path pattern calls for; or the path of a file of that."""
+    """With `--changed-since`, the tests for each path pattern, or a YAML or JSON file of those."""
 
     @property
     def handed_on(self) -> tuple[str, ...]:
@@ -257,6 +257,6 @@ class Header(Settings):
     """The workflow's own keys."""
 
     name: Text
-    """The name of its runs and of their overall status; by default the file's, without the suffix."""
+    """The name of its runs and of their overall status. By default, the file's name without its suffix."""
     timeout: Duration = 6 * 3600
-    """The limit for the whole run."""
+    """The limit for the whole run. Work that does not stop then is abandoned within a minute."""

@@ -1,4 +1,4 @@
-# The lock folder of a host. Needs only sh, coreutils and flock. docs/architecture.md gives the layout.
+# The lock folder of a host. Needs only sh, coreutils and flock. ARCHITECTURE.md gives the layout.
 #   hold KIND TAG PATIENCE BLOCK NOTE RESOURCE...   keep a record alive until told to release it
 #   survey RUN                                      print the records, but not the leases and claims of that run
 #   put KIND TAG NOTE                               write a record that has no holder
