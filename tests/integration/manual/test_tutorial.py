@@ -20,9 +20,8 @@ def test_the_tutorial_works_from_installing_to_the_statuses(project, fake_tools,
     # pip then finds the dependencies in this environment, and installs only accelci.
     dependencies = {"PYTHONPATH": sysconfig.get_path("purelib")}
     path = f"{fake_tools.path}:{own_python.parent}:/usr/bin:/bin"
-    env = (
-        project.env | identity | dependencies | {"PATH": path, "PIP_COMPILE": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-    )
+    quicker = {"PIP_COMPILE": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env = project.env | identity | dependencies | quicker | {"PATH": path}
     script = "trap 'echo \"FAILED COMMAND: $BASH_COMMAND: $?\"' ERR\n" + "".join(
         f"{text.replace('~/', f'{tmp_path}/')}echo END OF BLOCK\n" for kind, text in BLOCKS if kind == "sh"
     )
