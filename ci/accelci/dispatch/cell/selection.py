@@ -2,11 +2,11 @@
 
 import hashlib
 import itertools
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import PurePath
+from posixpath import relpath
 
 from accelci import events
 from accelci.causes import Cause, Why
@@ -131,7 +131,7 @@ class TestSelector:
     def _as_ids(self) -> dict[str, list[str]]:
         """By name, what it is among the ids. Those start at pytest's root folder, which need not be the user's."""
         files = {test.file: test.id.partition("::")[0] for test in self.listed if test.file and self.cell.named_paths}
-        within = {PurePath(os.path.relpath(file, self.kind.suite.source)): start for file, start in files.items()}
+        within = {PurePath(relpath(file, self.kind.suite.source)): start for file, start in files.items()}
         return {
             name: [
                 start + name.removeprefix(path_in(name))
