@@ -43,6 +43,17 @@ def test_a_missing_package_is_red_only_where_the_mirror_is_up(project, index, st
     assert f"the package mirror http://{index.address} answers with status 503" in test["message"]
 
 
+def test_doctor_asks_the_mirror_that_a_set_up_would(project, index):
+    project.write("list", f"deb [trusted=yes] http://{index.address}/debian stable main\n")
+    sources = f'Dir::Etc::sourcelist "{project.root}/list"; Dir::Etc::sourceparts "-"; Acquire::http::Proxy "DIRECT";'
+    project.write("apt.conf", sources.replace("; ", ";\n") + "\n")
+    runner = {"env": {"APT_CONFIG": f"{project.root}/apt.conf"}}
+    project.workflow({"unit": command("true", setup="apt-get -y install libaio-dev")}, runner)
+    assert index.address in words(project.accelci("doctor").expect(0))
+    index.down = True
+    assert f"http://{index.address} answers with status 503" in words(project.accelci("doctor").expect(3))
+
+
 @pytest.mark.parametrize(
     ("program", "limit"),
     [

@@ -1,6 +1,7 @@
 """The checks that need no lease: the lock folder, the vendor's tool, the cards, their nodes and the Docker engine."""
 
 import importlib.util
+import shlex
 import stat
 import threading
 from collections.abc import Generator, Iterator, Sequence
@@ -218,8 +219,11 @@ def _image(engine: "Engine", runner: Runner, architecture: str) -> Generator[Fin
         quiet = Task(stop=threading.Event(), emit=lambda event: None, new_tag=new_run_tag, hide=lambda secret: None)
         engine.pull(runner.image, quiet)
     with engine.doing(f"inspect the image {runner.image}"):
-        built_for = engine.api.inspect_image(runner.image)["Architecture"]
-    if built_for != architecture:
+        image = engine.api.inspect_image(runner.image)
+    if entrypoint := (image["Config"] or {}).get("Entrypoint"):
+        remedy = "If it sets what the tests need, set that with the runner's `python` and `env`."
+        yield Finding("note", "image", f"its ENTRYPOINT never runs: {shlex.join(entrypoint)}", remedy)
+    if (built_for := image["Architecture"]) != architecture:
         text = f"{runner.image} is for {built_for}, and the host is {architecture}"
         return Finding("problem", "image", text, f"Build or pull it with --platform linux/{architecture}.")
     return Finding("ok", "image", f"{runner.image}, for {architecture}")

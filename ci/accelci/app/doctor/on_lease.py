@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from accelci.app.devices import devices_on
-from accelci.app.doctor import Finding, State
+from accelci.app.doctor import Finding, State, mirrors
 from accelci.app.doctor.scratch import FRAMEWORKS, cause_of, failure_of, node_pattern, scratch_run
 from accelci.causes import Why
 from accelci.config.settings import Requires, Runner
@@ -110,6 +110,7 @@ _FILES = {
     "ask_index.py": _ASK_INDEX,
     "find_pip.py": _FIND_PIP,
     "describe.py": _DESCRIBE,
+    **mirrors.FILES,
 }
 _STEP_SECONDS = 180
 _LEAST_SHM_MB = 1024
@@ -131,15 +132,19 @@ class LeaseChecks:
     probe_failed: bool = False
 
 
-def check_on_lease(runner: Runner, memory: int | None, installs: bool, pip: Collection[str]) -> LeaseChecks:
+def check_on_lease(
+    runner: Runner, memory: int | None, installs: bool, pip: Collection[str], managers: Collection[str]
+) -> LeaseChecks:
     """With `memory` it takes a slice, as such a suite would.
 
-    `installs` says that a suite needs the package index, and `pip` how suites call pip.
+    `installs` says that a suite needs the package index, and `pip` how suites call pip. `managers` are such as apt.
     """
     checks = LeaseChecks()
 
     def job(context: LeaseContext) -> None:
         checks.findings = list(_on_lease(context, runner, installs, pip, checks))
+        if managers and checks.uid is not None:
+            checks.findings.append(_mirrors(context, managers))
 
     run = scratch_run([(runner, {"memory": memory})], job=job, files=_FILES)
     [result] = run.cells
@@ -232,6 +237,16 @@ def _index(context: LeaseContext, runner: Runner, installs: bool) -> Finding:
     if installs:
         return Finding("problem", "package index", text, remedy)
     return Finding("note", "package index", f"{text}. No suite installs with pip", remedy)
+
+
+def _mirrors(context: LeaseContext, managers: Collection[str]) -> Finding:
+    ending = _python(context, "ask_mirrors.py", *sorted(managers))
+    if ending.exit.status == mirrors.MIRROR_DOWN:
+        remedy = "Check the mirror, the runner's `network`, and `proxy` in ~/.config/accelci/host.yaml."
+        return Finding("problem", "mirrors", _words(ending), remedy)
+    if not ending.clean:
+        return Finding("note", "mirrors", f"not checked: {_words(ending)}", "Try the set-up in `accelci shell`.")
+    return Finding("ok", "mirrors", _words(ending))
 
 
 def check_requirements(

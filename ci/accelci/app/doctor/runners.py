@@ -13,6 +13,7 @@ from accelci.app.doctor import Finding
 from accelci.app.doctor.acceptance import Acceptance
 from accelci.app.doctor.bundle import Bundle
 from accelci.app.doctor.host import check_engine, check_history, check_host, check_nodes_for
+from accelci.app.doctor.mirrors import package_managers
 from accelci.app.doctor.on_lease import check_on_lease, check_requirements, probe_cards
 from accelci.app.doctor.suites import check_suite, pip_commands
 from accelci.app.init.detect import cards_here
@@ -129,7 +130,8 @@ class Doctor:
             yield from check_suite(cell, host, devices)
         memory = min((cell.suite.memory for cell in cells if cell.suite.memory), default=None)
         installs = any(cell.suite.requirements or re.search(r"\bpip3?\b", str(cell.suite.setup)) for cell in cells)
-        checks = check_on_lease(runner, memory, installs, {name for cell in cells for name in pip_commands(cell.suite)})
+        pip = {name for cell in cells for name in pip_commands(cell.suite)}
+        checks = check_on_lease(runner, memory, installs, pip, package_managers(cell.suite for cell in cells))
         yield from checks.findings
         if host and runner.backend == "docker" and checks.uid is not None:
             yield from check_nodes_for(checks.uid, host, runner, devices)
