@@ -16,6 +16,7 @@ class LiveOutput:
     def __init__(self) -> None:
         self.test: str | None = None  # where the pipe is one process's own
         self._unsent = bytearray()
+        self._dropped = 0  # just before those
         self._due: float | None = None
 
     @property
@@ -24,19 +25,22 @@ class LiveOutput:
 
     def write(self, data: bytes) -> None:
         self._unsent += data
-        if len(self._unsent) > _MOST_BYTES:  # from the start of a line, so that no secret is cut in two
-            self._unsent = bytearray(b"\n[...]\n") + self._unsent[-_MOST_BYTES // 2 :].partition(b"\n")[2]
+        if len(self._unsent) > _MOST_BYTES:
+            kept = self._unsent[-_MOST_BYTES // 2 :].partition(b"\n")[2]
+            self._unsent, self._dropped = kept, self._dropped + len(self._unsent) - len(kept)
         self._due = self._due or time.monotonic() + LIVE_SECONDS
 
     def restart(self) -> None:
         """All the output so far has gone out with a message."""
-        self._unsent, self._due = bytearray(), None
+        self._unsent, self._dropped, self._due = bytearray(), 0, None
 
     def take_due(self) -> tuple[Message, bytes] | None:
         """A frame with no bytes says that the job has paused."""
         if self._due is None or time.monotonic() < self._due:
             return None
-        frame = {"op": "live", "test": self.test}, bytes(self._unsent)
-        self._due = time.monotonic() + LIVE_SECONDS if self._unsent else None
-        self._unsent = bytearray()
-        return frame
+        # By this mark, the mask knows half a secret.
+        gap = f"\n[accelci: {self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
+        output = gap + self._unsent
+        self.restart()
+        self._due = time.monotonic() + LIVE_SECONDS if output else None
+        return {"op": "live", "test": self.test}, output

@@ -1,11 +1,11 @@
 """Logs that grow while their tests run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from accelci.dispatch.recording import Recording
 from accelci.events import Event, LogOpened
-from accelci.masking.mask import MASK
+from accelci.masking.stream import StreamMask
 
 _MOST_BYTES = 64 * 1024 * 1024  # of one log, until its test ends
 
@@ -13,7 +13,7 @@ _MOST_BYTES = 64 * 1024 * 1024  # of one log, until its test ends
 @dataclass
 class _Growing:
     log: str | None = None  # once it has a file
-    held: bytes = b""  # it may end in the start of a secret
+    mask: StreamMask = field(default_factory=StreamMask)
     size: int = 0
 
 
@@ -27,11 +27,7 @@ class LiveLogs:
     def add(self, name: str, output: bytes) -> None:
         """No output means that the test has paused, so its whole lines can be shown."""
         growing = self._growing.setdefault(name, _Growing())
-        text = MASK.output(growing.held + output)
-        end = max(0, len(text) - MASK.longest)
-        if not output:
-            end = max(end, text.rfind(b"\n") + 1, text.rfind(b"\r") + 1)
-        shown, growing.held = text[:end], text[end:]
+        shown = growing.mask.take(output)
         growing.size += len(shown)
         if not shown or growing.size > _MOST_BYTES:
             return
