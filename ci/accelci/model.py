@@ -1,5 +1,6 @@
 """The records that every part shares. Those under `Run` are stored as `results.json`."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +19,8 @@ Excuse = Literal["asked_for", "already_skipped", "versions_differ", "no_change",
 OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "error", "skipped", "not_run")
 FAILURES: frozenset[Outcome] = frozenset({"failed", "error"})
 RUN_FORMAT = 2
+DEBUGGER_QUIT = "the debugger was quit"  # the one stop of a pytest session that is no error
+_TIMED_OUT = re.compile(r"timed out after \S+ s\b|Timeout$|Failed: Timeout \(?>[\d.]+s", re.MULTILINE)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -96,7 +99,7 @@ class Attempt:
     @property
     def timed_out(self) -> bool:
         """By accelci's limit, or by that of CTest or pytest-timeout."""
-        return self.outcome in FAILURES and self.message.startswith(("timed out", "Timeout", "Failed: Timeout"))
+        return self.outcome in FAILURES and bool(_TIMED_OUT.match(self.message))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -286,6 +289,8 @@ class RunInfo:
     trusted_ref: str | None = None  # if untrusted, the commit that the runners came from
     merged: bool = False  # it is a merge, or a re-run of one, so it owes its cells whole
     mixed: bool = False  # holds results of different sources, so it speaks for no commit
+    debugged: bool = False  # it holds results from under `--pdb`, where the user can change what a test does
+    altering_args: tuple[str, ...] = ()  # those of the command line that may do more than choose tests
     cells: tuple[CellInfo, ...] = ()  # all of the workflow's, selected or not
     selection: Selection = field(default_factory=Selection)
     lineage: Lineage | None = None  # set once the run has been compared

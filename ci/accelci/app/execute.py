@@ -42,12 +42,28 @@ class PlannedRun:
 
 def prepare_run(workspace: Workspace, plan: Plan, options: Options) -> PlannedRun:
     """Raises UsageError where a fork's code would get out of its container."""
-    plan = with_command_line(plan)
-    info = workspace.run_info(plan, new_run_id())
+    info, args = workspace.run_info(plan, new_run_id()), plan.selection.args
+    # Those of an earlier run are masked. A fork wrote its own record, and could name any secret there.
+    args = args if info.untrusted else MASK.unmasked(args)
+    plan = with_command_line(replace(plan, selection=replace(plan.selection, args=args)))
+    info = replace(info, altering_args=_altering_args(plan))
     if info.untrusted:
         _check_untrusted(plan, workspace.out or REPORTS)
         options = replace(options, fork=_fork_of(info))
     return PlannedRun(workspace=workspace, plan=plan, info=info, options=options)
+
+
+def _altering_args(plan: Plan) -> tuple[str, ...]:
+    """All but pytest's -k and -m. Any other may be the project's own, such as a tolerance."""
+    if any(cell.typed_args and cell.suite.kind != "pytest" for cell in plan.cells):
+        return plan.selection.args
+    words, altering = iter(plan.selection.args), []
+    for word in words:
+        if word in ("-k", "-m"):
+            next(words, None)
+        elif not word.startswith(("-k", "-m")):
+            altering.append(word)
+    return tuple(altering)
 
 
 def run_plan(
@@ -66,7 +82,8 @@ def run_plan(
         for cell in planned.plan.cells:
             why = f": {cell.info.why}" if cell.info.why else ""
             _log.debug("%s is %s%s", cell.name, "selected" if cell.info.selected else "left out", why)
-        recording.emit(RunStarted(info=planned.info))
+        debugged = planned.info.debugged or planned.options.terminal is not None
+        recording.emit(RunStarted(info=replace(planned.info, debugged=debugged)))
         for warning in _about_secrets(planned.plan):
             recording.emit(Notice(level="warning", text=warning))
         for event in planned.carry(folder):

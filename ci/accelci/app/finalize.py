@@ -20,7 +20,7 @@ from accelci.results.folder import Journal, RunFolder
 from accelci.results.history.database import HistoryError, reading, record
 from accelci.results.history.lineage import lineage_of
 from accelci.results.history.queries import HistoryBaseline
-from accelci.results.verdict import exit_status, judge
+from accelci.results.verdict import exit_status, how_altered, judge
 
 _STARTING_SECONDS = 0.1
 _WRITERS = ("accelci.report.write", "accelci.report.summary", "accelci.github.job", "rich.console", "rich.table")
@@ -46,9 +46,12 @@ def check_baseline(path: Path | None) -> None:
 @cache
 def _baseline(path: Path) -> RunBaseline:
     try:
-        return RunBaseline(RunFolder.open(path).load())
+        run = RunFolder.open(path).load()
     except UsageError as error:
         raise UsageError(f"--baseline: {error}") from None
+    if how := how_altered(run.info):
+        raise UsageError(f"--baseline: the run in {path} {how}. `accelci compare` takes any two runs.")
+    return RunBaseline(run)
 
 
 def finish(
@@ -84,13 +87,13 @@ def finish(
     return exit_status(run)
 
 
-def rebuild_reports(folder: RunFolder, reporter: Reporter, baseline: Path | None = None) -> None:
+def against_baseline(run: Run, baseline: Path) -> Run:
+    """With new labels and verdicts, which are not stored."""
+    return judge(replace(run, comparison=compare(run, _baseline(baseline))))
+
+
+def rebuild_reports(folder: RunFolder, reporter: Reporter) -> None:
     run = folder.load()
-    if baseline:
-        if run.verdict == "cancelled" and run.signal is None:
-            raise UsageError(f"{folder.path} has no end: it was killed. Leave --baseline out.")
-        compared = RunCompared(comparison=compare(run, _baseline(baseline)), lineage=run.info.lineage)
-        run = _stored(run, folder, compared, reporter)
     try:
         _write_reports(run, folder)
     finally:

@@ -29,6 +29,9 @@ def add_to_history(paths: list[Path]) -> Iterator[str]:
     """One damaged run does not keep the others out."""
     added = known = unread = 0
     for folder in [folder for path in paths for folder in runs_in(path)]:
+        if folder.is_live:
+            yield f"Passed over {folder.path}: it is still running"
+            continue
         try:
             run = folder.load()
         except UsageError as error:

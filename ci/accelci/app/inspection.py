@@ -39,7 +39,7 @@ def stacks(folder: RunFolder) -> str:
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(_STACKS_SECONDS)
         try:
-            connection.connect(socket_of(folder.load().info.id))
+            connection.connect(socket_of(folder.load_so_far().info.id))
             answer = connection.makefile("rb").read()
         except OSError as error:
             raise MachineError(f"the run does not answer ({error}). Ask on the machine that started it.") from None
@@ -61,7 +61,7 @@ def so_far(folder: RunFolder) -> Iterator[str]:
 
 def logs(folder: RunFolder, name: str, cell: str | None) -> Iterator[str]:
     """Each attempt of the tests with that name: its cause, its traceback and all that it printed."""
-    run = folder.load()
+    run = folder.load_so_far()
     tests = [(each.name, test) for each in run.cells if cell in (None, each.name) for test in each.tests]
     chosen = [pair for pair in tests if pair[1].id == name] or [pair for pair in tests if matches(name, pair[1].id)]
     unfinished = _unfinished_logs(folder)
@@ -119,7 +119,7 @@ def list_runs(most: int) -> Iterator[ListedRun]:
     for folder in map(RunFolder, newest_runs()[:most]):
         is_live = folder.is_live
         try:
-            run = folder.load()
+            run = folder.load_so_far()
         except UsageError as error:
             yield ListedRun(id=folder.path.name, folder=str(folder.path), verdict="damaged", summary=str(error))
             continue
@@ -144,7 +144,5 @@ def compared(old: RunFolder | None, new: RunFolder) -> Run:
         if not earlier:
             raise UsageError("there is no other run in reports/ to compare with. Name two runs.")
         old = RunFolder(earlier[0])
-    if live := next((folder for folder in (old, new) if folder.is_live), None):
-        raise UsageError(f"the run in {live.path} is still running. `accelci watch` follows it.")
     run = new.load()
     return replace(run, comparison=compare(run, RunBaseline(old.load())))

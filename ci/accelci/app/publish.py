@@ -52,8 +52,9 @@ class Destination:
         run = judge(run, published=True)
         target = self.target(run.info.commit, sha, pr)
         selection = run.info.selection
-        if selection.tests:
-            self.say("The run was narrowed by test names, so it posts only the cells that failed, and no comment.")
+        if selection.tests or selection.args:
+            by = "test names" if selection.tests else "-k or -m"
+            self.say(f"The run was narrowed by {by}, so it posts only the cells that failed, and no comment.")
         elif selection.shard:
             self.say("The run is a shard, so it posts only the cells that failed. Merge the shards, and publish that.")
         elif selection.narrowed:

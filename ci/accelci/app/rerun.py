@@ -34,6 +34,7 @@ from accelci.results.verdict import Owed, owed
 from accelci.suites.narrowing import narrowing_variable
 
 _DIGEST = re.compile(r"(?:(?P<name>[\w][\w./:-]*)@)?sha256:[0-9a-f]{64}", re.ASCII)
+_MASKED = re.compile(r"\*\*\*(\w+)[\w.~]*\*\*\*")
 # A relative core.hooksPath or core.fsmonitor would name a program in the tree, which may be a fork's.
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)([^/]+/[^/]+?)(?:\.git)?/?")
@@ -111,7 +112,7 @@ class Rerun:
         digest = earlier.source_digest if source.target and not earlier.dirty else workspace.revision.digest
         new_cells = planned.keys() - {cell.name for cell in earlier.cells}
         self._edited = digest != earlier.source_digest or earlier.mixed or bool(new_cells)
-        selection = replace(earlier.selection, repeat=1, tests=(), args=()) if earlier.merged else earlier.selection
+        selection = replace(earlier.selection, repeat=1, tests=()) if earlier.merged else earlier.selection
         if self._edited:
             plan = workspace.plan(selection)
             options, cells = self._failures_first(options, left, selection), tuple(cell.info for cell in plan.cells)
@@ -122,8 +123,12 @@ class Rerun:
         self._warnings: list[str] = []
         plan = replace(plan, selection=selection, cells=tuple(map(self._as_planned_now, plan.cells)))
         new = prepare_run(workspace, plan, replace(options, put_off=due - self._run_now))
+        if new.plan.selected and (masked := _MASKED.search(" ".join(new.plan.selection.args))):
+            raise UsageError(f"the run's arguments need the secret {masked[1]}, which this run lacks. Start a new run.")
         self._put_off = [cell for cell in new.plan.cells if cell.name in due - self._run_now]
         info = replace(new.info, source_digest=digest, cells=cells, merged=earlier.merged)
+        if not self._edited:  # its results come along
+            info = replace(info, debugged=earlier.debugged, altering_args=earlier.altering_args or info.altering_args)
         if source.target:
             in_tree = workflow.relative_to(top_level(workflow.parent) or workflow.parent)
             info = replace(info, workflow_file=str(in_tree), folder=str(top_level(Path.cwd())))

@@ -40,28 +40,31 @@ def report(
     show: Annotated[bool, Option("--open", help="Show the page in a browser.")] = False,
     markdown: Annotated[bool, Option("--markdown", help="Print the summary as Markdown, and write nothing.")] = False,
 ) -> None:
-    """Rebuild a run's reports, and print its summary."""
+    """Rebuild a run's reports, and print its summary. With --baseline, only print the comparison."""
     import webbrowser
 
-    from accelci.app.finalize import rebuild_reports
-    from accelci.app.inspection import compared, so_far
+    from accelci.app.finalize import against_baseline, rebuild_reports
+    from accelci.app.inspection import so_far
     from accelci.cli.console import Console
     from accelci.report.markdown import as_markdown
     from accelci.results.folder import RunFolder
 
+    if baseline and show:
+        raise UsageError("--baseline changes no page, so it cannot go with --open. `accelci merge` makes a new one.")
     project = Project.with_runs()
     folder, baseline = RunFolder.open(project.run(run)), project.run(baseline)
-    if folder.is_live:
-        if baseline or markdown or show:
-            raise UsageError(f"the run in {folder.path} is still running. `accelci watch` follows it.")
+    if folder.is_live and not (baseline or markdown or show):
         print("\n".join(so_far(folder)))
         return
     if markdown:
-        shown = compared(RunFolder.open(baseline), folder) if baseline else folder.load()
+        shown = against_baseline(folder.load(), baseline) if baseline else folder.load()
         print(as_markdown(shown, folder, commit=None, link=None, most_bytes=_MARKDOWN_BYTES))
         return
     with Console(annotate_job=False) as console:
-        rebuild_reports(folder, console, baseline)
+        if baseline:
+            console.summary(against_baseline(folder.load(), baseline), folder)
+        else:
+            rebuild_reports(folder, console)
     if show and not webbrowser.open(folder.page.resolve().as_uri()):
         hint = f"Copy {folder.page} to a machine that has one: it needs nothing else."
         print(f"No browser was found here. {hint}", file=sys.stderr)

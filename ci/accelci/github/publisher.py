@@ -156,8 +156,10 @@ def check_of(run: Run, folder: RunFolder, target: Target, link: str | None) -> C
     part = ", ".join(cell.name for cell in run.cells) if run.info.selection.narrowed else "report"
     if shard := run.info.selection.shard:
         part += f", shard {shard.index}/{shard.count}"
+    if run.info.selection.tests or run.info.selection.args:
+        part = "named tests"
     body = {
-        "name": as_context(f"accelci/{run.info.workflow} ({'named tests' if run.info.selection.tests else part})"),
+        "name": as_context(f"accelci/{run.info.workflow} ({part})"),
         "head_sha": target.commit,
         "status": "completed",
         "conclusion": _CONCLUSIONS[run.verdict],

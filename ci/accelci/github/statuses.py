@@ -175,7 +175,7 @@ class StatusContexts:
         # To GitHub, contexts that differ only in case are one, and the last to be posted would win.
         self._spellings = Counter(cell.name.casefold() for cell in info.cells)
         # Some of a cell's tests can show that it fails, and nothing else.
-        self._whole_cells = not (info.selection.tests or info.selection.shard)
+        self._whole_cells = not (info.selection.tests or info.selection.args or info.selection.shard)
         self.overall = None if info.selection.narrowed else as_context(f"accelci/{info.workflow}")
 
     def pending(self) -> list[Status]:

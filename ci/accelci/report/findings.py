@@ -58,6 +58,7 @@ _WHY_NOT_RUN = {
 _OWED = {  # the judge's entries, where nothing stopped
     Why.NO_INPUT: "a cell's results did not arrive",
     Why.ONLY_NAMED: "only named tests were run",
+    Why.NARROWED_BY_ARGUMENTS: "arguments may have left tests out",
     Why.NARROWED_BY_VARIABLE: "a variable left tests out",
     Why.DIFFERENT_SOURCES: "the results are of different sources",
     Why.SKIPPED_BESIDE_FAILURE: "a skip is in doubt",

@@ -187,6 +187,12 @@ class RunFolder:
         return (text.partition("\n")[2] or text) if start else text
 
     def load(self) -> Run:
+        """Refuses a live run, which would pass for one that was killed."""
+        if self.is_live:
+            raise UsageError(f"the run in {self.path} is still running. `accelci watch` follows it.")
+        return self.load_so_far()
+
+    def load_so_far(self) -> Run:
         """From the journal where there is one, since the journal is the truth.
 
         It is masked again, since whoever wrote it may have known fewer secrets.

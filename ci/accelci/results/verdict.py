@@ -85,11 +85,22 @@ def is_whole(cell: CellResult) -> bool:
     return cell.coverage == "all" and not may_hide_tests(cell)
 
 
+def how_altered(info: RunInfo) -> str | None:
+    """How its tests did not run as the workflow has them. Such results say nothing about other runs."""
+    if info.debugged:
+        return "used --pdb, and a debugger can change what a test does"
+    if info.altering_args:
+        return "had arguments after --, which can change what a test does"
+    return None
+
+
 def why_not_publishable(info: RunInfo) -> str | None:
     """Why a run does not speak for the commit that it records.
 
     A job's own steps may edit its checkout before the run, and they are part of the commit.
     """
+    if how := how_altered(info):
+        return f"the run {how}. Publish a run without that."
     if info.mixed:
         return (
             "the run is mixed: the source changed while it ran or between its results, so it speaks "

@@ -38,10 +38,17 @@ def test_looking_changes_nothing(two_runs):
     runs = json.loads(two_runs.accelci("runs", "--json").expect(0).output)
     assert [(run["id"], run["verdict"]) for run in runs] == [(NEW, "failed"), (OLD, "failed")]
     assert "`test_a`" in two_runs.accelci("report", "--markdown", "--baseline", OLD).expect(0).output
+    assert "Fixed\n  unit/box  test_b" in two_runs.accelci("report", "--baseline", OLD).expect(0).output
     printed = two_runs.accelci("logs", "test_a").expect(0).output
     assert all(words in printed for words in ("line 0\n", "line 99\n", "assert 1 == 2"))
     assert "Did you mean 'test_gone'?" in two_runs.accelci("logs", "test_gon", OLD).expect(2).output
     assert stored(two_runs) == before
+
+
+def test_a_live_run_is_no_input(two_runs):
+    with RunFolder(two_runs.root / "reports" / NEW).in_use():
+        for command in ("publish --repo o/r --dry-run", "merge reports --out merged", "rerun", "run --lf"):
+            assert "is still running" in two_runs.accelci(*command.split()).expect(2).output
 
 
 def test_a_failure_shows_the_end_of_what_the_test_printed(two_runs):

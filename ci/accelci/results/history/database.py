@@ -16,7 +16,7 @@ from accelci.results.baseline import baseline_result
 from accelci.results.folder import RunFolder
 from accelci.results.skips import is_unaccepted
 from accelci.results.state import state_folder
-from accelci.results.verdict import is_whole
+from accelci.results.verdict import how_altered, is_whole
 from accelci.results.warnings import digests_of
 
 if TYPE_CHECKING:
@@ -149,6 +149,8 @@ def runs_in(path: Path) -> list[RunFolder]:
 def why_not_recorded(run: Run) -> str | None:
     if run.info.untrusted:
         return "it is untrusted"
+    if how := how_altered(run.info):
+        return f"it {how}"
     if run.info.lineage is None:
         return "it names no project: it was killed, or holds only other tools' results"
     if run.info.started < _oldest_kept():

@@ -4,7 +4,7 @@ import codecs
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from accelci.errors import UsageError
@@ -12,6 +12,7 @@ from accelci.model import FAILURES, Run, TestResult
 from accelci.results.combine import oldest_first
 from accelci.results.folder import RunFolder
 from accelci.results.foreign import NotResultsError, opened, read_results
+from accelci.results.verdict import how_altered
 
 _SEARCHED = (".xml", ".log", ".txt", ".out")
 _OTHER_LOG = re.compile(r"[^.]*|.*\.(?:err|stderr|stdout|output|[^.]*\d)", re.IGNORECASE)
@@ -29,6 +30,7 @@ class Inputs:
             for path in _expanded(name):
                 self._take(path)
         self.runs = oldest_first(self._runs.values(), lambda held: held[1].info)
+        _check_alike(self.runs)
         self.files = list(self._files.values())
         read = self._runs.keys() | self._files.keys()
         self.passed_over = [path for real, path in self._others.items() if real not in read]
@@ -88,6 +90,17 @@ class Inputs:
     def _take_file(self, path: Path) -> None:
         if (real := os.path.realpath(path)) not in self._files:
             self._files[real] = path, read_results(path)
+
+
+def _check_alike(runs: Sequence[tuple[RunFolder, Run]]) -> None:
+    """A later result replaces an earlier one, so both must come from the same test."""
+    ours = [(folder, run.info) for folder, run in runs if any(cell.suite for cell in run.info.cells)]
+    differ = len({info.altering_args for _, info in ours}) > 1
+    for folder, info in ours:
+        if info.debugged:
+            raise UsageError(f"the run in {folder.path} {how_altered(info)}. Leave it out.")
+        if differ and info.altering_args:
+            raise UsageError(f"the run in {folder.path} {how_altered(info)}. Merge only runs with the same arguments.")
 
 
 def _may_be_log(path: Path) -> bool:

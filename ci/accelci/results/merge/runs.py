@@ -117,6 +117,7 @@ def _info(run_id: str, runs: Sequence[Run], cells: Sequence[_Cell]) -> tuple[Run
         warnings.append(f"the inputs ran different {sources}, so this run speaks for no commit")
     since = {info.selection.changed_since for info in ours}
     selection = Selection(
+        args=ours[-1].altering_args,  # the same in all of them
         changed_since=since.pop() if len(since) == 1 else None,
         hosted_only=all(info.selection.hosted_only for info in ours),
         repeat=max(info.selection.repeat for info in ours),
