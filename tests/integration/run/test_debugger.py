@@ -43,6 +43,8 @@ def test_a_failure_stops_in_the_debugger_which_holds_off_the_timeout(backend):
     time.sleep(4)
     terminal.type("p cards * 3")
     terminal.expect("'222'")
+    terminal.type("nonsense\x03\x1b[A + '!'")  # Ctrl-C, and the up arrow
+    terminal.expect("'222!'")
     terminal.type("c")
     terminal.expect("test_later")
     terminal.type("c")
@@ -51,10 +53,20 @@ def test_a_failure_stops_in_the_debugger_which_holds_off_the_timeout(backend):
     assert run.expect(1).outcomes() == {"test_it": "failed", "test_later": "passed"}
 
 
-def test_quitting_the_debugger_keeps_the_failure_and_stops_the_cell(project):
-    project.pytest_suite("def test_it(): assert 1 == 2\ndef test_later(): pass", devices=2)
+@pytest.mark.parametrize("isolate", ["none", "test"])
+def test_quitting_the_debugger_keeps_the_failure_and_stops_the_cell(project, isolate):
+    project.pytest_suite("def test_it(): assert 1 == 2\ndef test_later(): pass", devices=2, isolate=isolate)
     run = project.accelci("run", "--", "--pdb").expect(1)  # no input is the same as `q`
-    assert [run.test(name)["outcome"] for name in ("test_it", "test_later")] == ["failed", "not_run"]
+    assert run.outcomes() == {"test_it": "failed", "test_later": "not_run"}
+
+
+def test_a_breakpoint_needs_pdb_and_quitting_there_is_no_error(project, tmp_path):
+    project.pytest_suite("def test_it():\n    breakpoint()\n    pass")
+    assert "Use --pdb" in project.accelci("run").expect(1).output
+    (typed := tmp_path / "typed").write_text("q\n")
+    with typed.open() as stdin:
+        run = project.finish(project.start("run", "--pdb", stdin=stdin)).expect(3)
+    assert run.outcomes() == {"test_it": "not_run"}
 
 
 def test_a_live_run_is_followed_and_asked_for_stacks_and_nothing_changes(backend):

@@ -298,9 +298,10 @@ class _Worker:
         outcome = yield
         if getpid() != self._pid:
             os._exit(0)  # a child that the test forked and let fall through must not become a second worker
-        if outcome.excinfo and _is_quit(outcome.excinfo[1]) and any(report.failed for report in self._reports):
-            self._finish(again=False)
-            self._agent.send({"op": "stopped", "message": "the debugger was quit"})
+        if outcome.excinfo and _is_quit(outcome.excinfo[1]):
+            if any(report.failed for report in self._reports):
+                self._finish(again=False)
+            self._agent.send({"op": "quit"})
         elif outcome.excinfo:  # such as pytest.exit(): the session is over, and the test has no result
             cause = traceback.format_exception_only(*outcome.excinfo[:2])[-1].strip()
             by_plugin = _is_stop_by_plugin(outcome.excinfo[1], item)

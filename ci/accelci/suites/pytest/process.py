@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from accelci.agent.wire import Message
 from accelci.masking.mask import MASK
-from accelci.model import FAILURES, Attempt
+from accelci.model import DEBUGGER_QUIT, FAILURES, Attempt
 from accelci.protocol.client import JobMessage
 from accelci.suites.base import LeaseContext, Test
 from accelci.suites.endings import Ending
@@ -32,7 +32,7 @@ class PytestProcess:
         self.waits_for_lease = False  # a prewarmed one
         self.running: str | None = None
         self.dismissed = self.stopped = False
-        self._ran = False
+        self._ran = self._quit = False
         self._debugged = b""  # the running test's output that the debugger has shown
         self._open_teardowns = 0  # of shared fixtures: begun under the running test, and not seen to end well
         self._unstarted: dict[str, None] = {}
@@ -106,6 +106,12 @@ class PytestProcess:
             case "stopped":
                 self.stopped = True
                 session.stop(said["message"])
+            case "quit":
+                self.stopped = self._quit = True
+                session.stop(DEBUGGER_QUIT)
+                if self.running:  # at a breakpoint, so it has no result
+                    record.withdrawn(self.running)
+                    self.running = None
             case "teardown_failed":
                 attempt = Attempt(outcome="error", message=said["message"], details=said["details"])
                 record.step_failed("teardown", attempt, output)
@@ -154,7 +160,7 @@ class PytestProcess:
         allowed = {0} if self._ran else {0, NO_TESTS}
         if self.failed_to_collect and not self._session_failed:
             allowed = {0, _TESTS_FAILED, NO_TESTS}
-        if ending.hang or ending.exit.status not in allowed:
+        if ending.hang or (ending.exit.status not in allowed and not self._quit):
             attempt = ending.as_error("after its tests, pytest")
             if cause := stated_cause(ending, "ERROR: |INTERNALERROR> "):
                 attempt = replace(attempt, message=f"after its tests, pytest failed: {cause}")

@@ -20,6 +20,8 @@ def attempt_from(said: Message, context: LeaseContext) -> Attempt:
         "properties": tuple(Property(name=name, value=value) for name, value in said.get("properties", ())),
         "warnings": warnings_from(said.get("warnings", ()), context),
     }
+    if said.get("message") == "bdb.BdbQuit" and not context.debugs:
+        records |= {"message": "it reached a breakpoint. Use --pdb to get the debugger's prompt", "details": ""}
     return Attempt(**said | records)
 
 
