@@ -23,7 +23,7 @@ from accelci.results.carry import CellInput, imported, inherited_skips
 from accelci.results.combine import combine, covers, oldest_first
 from accelci.results.folder import LATEST, RunFolder
 from accelci.results.history.queries import expected_seconds
-from accelci.results.verdict import is_new_skips, judge_cell
+from accelci.results.verdict import how_altered, is_new_skips, judge_cell
 
 if TYPE_CHECKING:
     from accelci.github.live import LiveStatuses
@@ -208,6 +208,8 @@ def _mismatch(earlier: RunInfo, now: RunInfo) -> str:
         return f"is of the workflow {earlier.workflow!r}, not {now.workflow!r}"
     if earlier.commit != now.commit:
         return f"is of another commit: {(earlier.commit or 'none')[:12]!r}, not {(now.commit or 'none')[:12]!r}"
+    if how := how_altered(earlier):
+        return how
     if earlier.mixed:
         return "mixes results of different sources"
     if earlier.untrusted and not now.untrusted:

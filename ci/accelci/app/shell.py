@@ -83,7 +83,7 @@ def _keeping_edits(context: LeaseContext, cell: Cell) -> Iterator[None]:
 
 def _latest_run() -> Run | None:
     with contextlib.suppress(UsageError):
-        return RunFolder.open(None).load()
+        return RunFolder.open(None).load_so_far()
     return None
 
 

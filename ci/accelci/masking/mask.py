@@ -82,6 +82,11 @@ class Mask:
         """Of all forms, in bytes. 0 where there is no secret."""
         return self._search.longest
 
+    @property
+    def search(self) -> Search:
+        """For the secrets that are known at this moment."""
+        return self._search
+
     def find(self, data: bytes) -> str | None:
         """The name of the first secret that it holds."""
         return next((match.form.label.partition(".")[0] for match in self._search.matches(data)), None)

@@ -92,6 +92,16 @@ class Search:
             for end, at in itertools.product((text[:_PIECE], text[-_PIECE:]), range(_WORD)):
                 self._by_word.setdefault(int.from_bytes(end[at : at + _WORD], sys.byteorder), set()).add(text)
 
+    def ends_in_head(self, data: bytes) -> bool:
+        """Whether a form may go on after it. Most lines end in the first letter of some form, so that is too little."""
+        flat = without_gaps(data)
+        for form in self._forms:
+            head, start = form[: min(SHORTEST, len(form) // 4)], max(-1, len(flat) - len(form))
+            while (start := flat.find(head, start + 1)) >= 0:
+                if form.startswith(flat[start:]):
+                    return True
+        return False
+
     def matches(self, data: bytes) -> list[Match]:
         """In order. They may overlap, but none lies within another."""
         if not self._forms:

@@ -24,7 +24,7 @@ from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.dispatch.worker.pool import WorkerPool
 from accelci.dispatch.worker.state import WorkerState
-from accelci.model import Attempt, NotRunReason
+from accelci.model import DEBUGGER_QUIT, Attempt, NotRunReason
 from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import TESTS, Unit, Worker
 from accelci.suites.base import Listing, Test
@@ -446,7 +446,8 @@ class CellRunner:
     def _on_session_stopped(self, lease: LeaseId, why: str) -> None:
         if not self._stopped_by_session:
             self._stopped_by_session, cause = True, Why.SESSION_STOPPED(words=why)
-            self._steps.fail("session", Attempt(outcome="error", message=str(cause)))
+            if why != DEBUGGER_QUIT:
+                self._steps.fail("session", Attempt(outcome="error", message=str(cause)))
             self.halt("stopped", cause, spare=[lease])
 
     def _on_card_fault_in_step(self, state: WorkerState, step: str, attempt: Attempt) -> None:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 
+from accelci.agent.wire import Message
 from accelci.dispatch.executor.worker import WorkerRun
 from accelci.masking.mask import MASK
 from accelci.results.folder import socket_of
@@ -30,9 +31,14 @@ def serve_stacks(run_id: str, workers: Callable[[], Iterable[WorkerRun]]) -> Non
                     connection.sendall(MASK.text(text).encode())
 
 
+def _of_tests(processes: Iterable[Message]) -> list[Message]:
+    """Without the process that only starts a suite's `workers`."""
+    return [process for process in processes if not process["command"].endswith("/accelci_agent pytest.side_by_side")]
+
+
 def _stacks_of(workers: Iterable[WorkerRun]) -> Iterator[str]:
     asked = [*filter(None, (worker.sample_stacks() for worker in workers))]
     wait([answer for _, answer in asked], _PATIENCE_SECONDS)
     for what, answer in sorted(asked, key=lambda pair: pair[0]):
-        stacks = read_hang(answer.result(), 0).stacks if answer.done() else "Its worker gave no answer."
+        stacks = read_hang(_of_tests(answer.result()), 0).stacks if answer.done() else "Its worker gave no answer."
         yield f"{what}\n{stacks or 'It has no Python process that can tell.'}"
