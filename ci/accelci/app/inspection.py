@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from accelci import events
+from accelci.dispatch.jobs import Build
 from accelci.errors import MachineError, UsageError
 from accelci.masking.mask import MASK
 from accelci.model import Run
@@ -14,7 +15,7 @@ from accelci.report import findings
 from accelci.report.tally import EventLines, Tally, count_line
 from accelci.report.text import spelled
 from accelci.results.comparison import RunBaseline, compare
-from accelci.results.folder import RunFolder, newest_runs, read_journal, socket_of
+from accelci.results.folder import RunFolder, file_name, newest_runs, read_journal, socket_of
 
 _LOOK_SECONDS = 0.1
 _STACKS_SECONDS = 30.0
@@ -66,6 +67,9 @@ def logs(folder: RunFolder, name: str, cell: str | None) -> Iterator[str]:
     chosen = [pair for pair in tests if pair[1].id == name] or [pair for pair in tests if matches(name, pair[1].id)]
     unfinished = _unfinished_logs(folder)
     chosen_logs = {key: log for key, log in unfinished.items() if cell in (None, key[0]) and matches(name, key[1])}
+    if name == Build.name and not chosen and not (chosen_logs and folder.is_live):
+        yield from _build_logs(folder, [each.name for each in run.cells if cell in (None, each.name)])
+        return
     if not chosen and not chosen_logs:
         meant = probably_meant(name, (test.id for _, test in tests))
         hint = f" Did you mean {meant!r}?" if meant else ""
@@ -81,6 +85,17 @@ def logs(folder: RunFolder, name: str, cell: str | None) -> Iterator[str]:
     for (where, test_id), log in chosen_logs.items():
         yield f"--- {spelled(where)}  {spelled(test_id)}: so far"
         yield _whole(folder, log)
+
+
+def _build_logs(folder: RunFolder, cells: list[str]) -> Iterator[str]:
+    """A build that passed has no result, so only the names of its logs show it."""
+    pattern = f"{file_name(Build.name)}.*.log"
+    found = [(cell, log) for cell in cells for log in sorted(folder.path.glob(f"logs/{file_name(cell)}/{pattern}"))]
+    if not found:
+        raise UsageError(f"the run in {folder.path} has no build that printed anything.")
+    for cell, log in found:
+        yield f"--- {spelled(cell)}  {Build.name}"
+        yield _whole(folder, str(log.relative_to(folder.path)))
 
 
 def _unfinished_logs(folder: RunFolder) -> dict[tuple[str, str], str]:

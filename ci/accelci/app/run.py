@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,13 +15,13 @@ from accelci.config.host import load_host_settings
 from accelci.dispatch.options import Options, Terminal
 from accelci.dispatch.run import Cancellation
 from accelci.errors import UsageError
-from accelci.model import FAILURES, Run, RunInfo, Scope, Selection
-from accelci.names import first_match
+from accelci.model import Run, RunInfo, Scope, Selection
+from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.cells import Cell, Plan
 from accelci.plan.shards import parse_shard, sharded
 from accelci.results.carry import CellInput, imported, inherited_skips
 from accelci.results.combine import combine, covers, oldest_first
-from accelci.results.folder import LATEST, RunFolder
+from accelci.results.folder import RunFolder
 from accelci.results.history.queries import expected_seconds
 from accelci.results.verdict import is_new_skips, judge_cell
 
@@ -44,42 +44,22 @@ def plan_run(
 
 def only_pytest(workspace: Workspace, selection: Selection) -> Selection:
     """For an option that only pytest has. Unless the user has chosen suites or cells, it chooses pytest's."""
-    cells = workspace.plan(selection).selected
-    needed = {suite for cell in cells for suite in cell.suite.needs}
-    others = [cell for cell in cells if cell.suite.kind != "pytest" and cell.info.suite not in needed]
-    suites = tuple(dict.fromkeys(cell.info.suite for cell in cells if cell.suite.kind == "pytest"))
-    if others and (selection.suites or selection.cells or not suites):
+    plan, has_chosen = workspace.plan(selection), selection.suites or selection.cells
+    others = [cell for cell in (plan.final if has_chosen else plan.selected) if cell.suite.kind != "pytest"]
+    suites = tuple(dict.fromkeys(cell.info.suite for cell in plan.selected if cell.suite.kind == "pytest"))
+    if others and (has_chosen or not suites):
         raise UsageError(f"-k, -m and --pdb are for pytest, and {others[0].name} is a {others[0].suite.kind} suite.")
     return replace(selection, suites=suites) if others else selection
-
-
-def last_failed(workspace: Workspace, selection: Selection, say: Callable[[str], None]) -> tuple[Workspace, Selection]:
-    """Narrows the selection to what failed in the latest run. As in pytest, it stays whole if nothing did."""
-    run = RunFolder.open(None).load() if LATEST.exists() else None
-    if run and not workspace.workflow.exists() and not workspace.paths:
-        workspace = replace(workspace, paths=run.info.paths)
-    cells = {cell.name for cell in workspace.plan(selection).selected}
-    failed = [
-        (cell.name, test)
-        for cell in (run.cells if run else ())
-        for test in cell.tests
-        if cell.name in cells and test.outcome in FAILURES
-        if test.step or not selection.tests or first_match(selection.tests, test.id)
-    ]
-    if not failed:
-        say("note     nothing of this failed in the latest run, so all of it runs")
-        return workspace, selection
-    hides_tests = any(test.step for _, test in failed)
-    names = selection.tests if hides_tests else tuple(dict.fromkeys(test.id for _, test in failed))
-    return workspace, replace(selection, suites=(), cells=tuple(dict(failed)), tests=names)
 
 
 def for_debugging(planned: PlannedRun, terminal: Terminal) -> PlannedRun:
     for cell in planned.plan.selected:
         if cell.suite.workers:
             raise UsageError(f"--pdb needs one process on a lease, and {cell.name} has `workers`. Take that key out.")
+    # A retry would stop at the same failure again.
+    cells = tuple(replace(cell, suite=cell.suite.model_copy(update={"retries": 0})) for cell in planned.plan.cells)
     options = replace(planned.options, terminal=terminal)
-    return replace(planned, plan=replace(planned.plan, timeout=math.inf), options=options)
+    return replace(planned, plan=replace(planned.plan, cells=cells, timeout=math.inf), options=options)
 
 
 def _shard_of(plan: Plan, shard: str | None, durations: Path | None) -> Plan:
@@ -101,6 +81,8 @@ def run_and_report(
     check_baseline(baseline)
     load_host_settings()  # refuses a bad file before there is a run folder
     planned = replace(planned, options=replace(planned.options, expected=expected_seconds(planned.info)))
+    for note in _notes(planned.plan):
+        reporter.say(f"note     {note}")
     cancel = Cancellation()
     folder = RunFolder.create(planned.info.id, planned.workspace.out)
     import_writers_meanwhile()
@@ -108,6 +90,14 @@ def run_and_report(
         with reporter.progress(folder) as display:
             run = run_plan(planned, cancel, live.beside(display) if live else display, folder)
         return finish(run, folder, reporter, baseline, planned.compared, live.conclude if live else None)
+
+
+def _notes(plan: Plan) -> Iterator[str]:
+    if plan.paths:
+        yield f"no {DEFAULT_WORKFLOW} was found, so pytest runs with no workflow, as {plan.cells[0].name}"
+    for cell in plan.selected if plan.selection.args else ():
+        if cell.suite.kind == "pytest" and not cell.typed_args:
+            yield f"{cell.name} does not get the arguments, since another cell needs it"
 
 
 def _folders(path: Path) -> list[RunFolder]:

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from accelci.plan.revision import Revision, describe
 from accelci.results.fingerprints import fingerprints_of
 
 _UNTRACKED_NAMED = 5
+PYTESTS_CHOICE = "./"  # as a path: pytest gets none, so it takes its `testpaths` or else this folder
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Workspace:
         return cls(workflow, None, out, tuple(filter(os.path.exists, paths)))
 
     @property
+    def lacks_workflow(self) -> bool:
+        return self.workflow == DEFAULT_WORKFLOW and not self.workflow.exists()
+
+    @property
     def ignored(self) -> list[Path]:
         return [self.out] if self.out else []
 
@@ -63,20 +68,22 @@ class Workspace:
 
     def plan(self, selection: Selection | None = None, done: Collection[str] = ()) -> Plan:
         """By default of every cell. `done` names the suites or cells that an earlier run holds."""
-        if self.workflow == DEFAULT_WORKFLOW and not self.workflow.exists() and not self.paths:
+        if self.lacks_workflow and not self.paths:
             raise UsageError(
                 f"there is no {self.workflow} in this folder or above it. "
                 "Name a file or a folder of pytest tests, or write a workflow with `accelci init`."
             )
         selection, text = selection or Selection(), self._workflow_for_paths if self.paths else ""
-        return load_plan(self.workflow, selection, done=done, trusted_ref=self.trusted_ref, text=text)
+        plan = load_plan(self.workflow, selection, done=done, trusted_ref=self.trusted_ref, text=text)
+        return replace(plan, paths=self.paths)
 
     @cached_property
     def _workflow_for_paths(self) -> str:
         """On this host's cards, or else on slots."""
         from accelci.app.init.detect import cards_here
 
-        vendor, suite = next(iter(cards_here()), "cpu"), {"kind": "pytest", "paths": self.paths}
+        paths = () if self.paths == (PYTESTS_CHOICE,) else self.paths
+        vendor, suite = next(iter(cards_here()), "cpu"), {"kind": "pytest", "paths": paths}
         workflow = {"name": "pytest", "runners": {vendor: {"vendor": vendor}}, "suites": {"pytest": suite}}
         return json.dumps(workflow, ensure_ascii=False)
 

@@ -14,6 +14,7 @@ import typer
 
 from accelci import __version__
 from accelci.cli import admin, hosts, inspecting, reporting, running
+from accelci.cli.suite_arguments import WithSuiteArguments
 from accelci.errors import AccelciError
 from accelci.masking.mask import MASK
 from accelci.report.text import log_safe
@@ -30,7 +31,7 @@ for _command in (
 ):
     # By itself, the list of commands would cut each sentence to one line.
     _about = (_command.__doc__ or "").partition("\n")[0].partition(". ")[0].removesuffix(".")
-    app.command(short_help=f"{_about}.", cls=running.WithSuiteArguments if _command is running.run else None)(_command)
+    app.command(short_help=f"{_about}.", cls=WithSuiteArguments if _command is running.run else None)(_command)
 
 
 def _show_version(asked: bool) -> None:

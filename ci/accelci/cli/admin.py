@@ -45,7 +45,7 @@ def schema() -> None:
 
 def devices(
     workflow: Annotated[
-        Path | None, Argument(metavar="[WORKFLOW]", help="Only the devices that its runners may use.")
+        Path | None, Argument(metavar="WORKFLOW", help="Only the devices that its runners may use.")
     ] = None,
     vendor: Annotated[str | None, Option(metavar="V", help="Only this vendor's.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False,
@@ -78,7 +78,7 @@ def device_table(rows: list["DeviceStatus"]) -> str:
 
 
 def quarantine(
-    ids: Annotated[list[int], Argument(metavar="ID...", min=0, help="The cards' physical ids.")],
+    ids: Annotated[list[int], Argument(metavar="ID", min=0, help="The cards' physical ids.")],
     vendor: Annotated[str | None, Option(metavar="V", help="Needed where two vendors have that id.")] = None,
     host: options.Host = None,
     reason: Annotated[str | None, Option(metavar="TEXT", help="Why no run may use it.")] = None,
@@ -94,7 +94,7 @@ def quarantine(
 
 def doctor(
     workflow: Annotated[
-        Path | None, Argument(metavar="[WORKFLOW]", help="By default accelci.yaml, or else this host's cards.")
+        Path | None, Argument(metavar="WORKFLOW", help="By default accelci.yaml, or else this host's cards.")
     ] = None,
     bundle: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a zip file for a bug report, free of secrets.")
@@ -126,7 +126,7 @@ def doctor(
 
 def clean(
     workflow: Annotated[
-        Path | None, Argument(metavar="[WORKFLOW]", help="Also clean its hosts; by default those of accelci.yaml.")
+        Path | None, Argument(metavar="WORKFLOW", help="Also clean its hosts; by default those of accelci.yaml.")
     ] = None,
     older_than: Annotated[str, Option(metavar="AGE", help="Remove what was last used longer ago.")] = "30d",
     max_size: Annotated[

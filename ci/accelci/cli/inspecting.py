@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from accelci.cli import options
+from accelci.cli import completion, options
 from accelci.cli.project import Project
 from accelci.report.text import duration, log_safe_json, one_line, table
 
@@ -38,7 +38,14 @@ def watch(
 
 
 def logs(
-    test: Annotated[str, Argument(metavar="TEST", help="A test's name or a glob; or a step, such as `build`.")],
+    test: Annotated[
+        str,
+        Argument(
+            metavar="TEST",
+            autocompletion=completion.test_paths,
+            help="A test's name or a glob; or a step, such as `build`.",
+        ),
+    ],
     run: options.Run = None,
     cell: Annotated[str | None, Option(metavar="NAME", help="Only in this cell.")] = None,
 ) -> None:
@@ -47,7 +54,8 @@ def logs(
     from accelci.results.folder import RunFolder
 
     project = Project.with_runs()
-    for text in inspection.logs(RunFolder.open(project.run(run)), project.name(test), cell):
+    name = test if test == "build" else project.name(test)  # a folder often has that name too
+    for text in inspection.logs(RunFolder.open(project.run(run)), name, cell):
         print(text)
 
 
@@ -79,8 +87,13 @@ def runs(
 
 
 def compare(
-    old: Annotated[Path | None, Argument(metavar="[OLD]", help="By default the run before the latest.")] = None,
-    new: Annotated[Path | None, Argument(metavar="[NEW]", help="By default the latest.")] = None,
+    old: Annotated[
+        Path | None,
+        Argument(metavar="OLD", autocompletion=completion.runs, help="By default the run before the latest."),
+    ] = None,
+    new: Annotated[
+        Path | None, Argument(metavar="NEW", autocompletion=completion.runs, help="By default the latest.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Show what differs between two runs: new failures, and fixed, slower, added and removed tests."""

@@ -1,42 +1,29 @@
 """The arguments and options that several commands share."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from accelci.cli import completion
 from accelci.errors import UsageError
-from accelci.names import DEFAULT_WORKFLOW
 
-
-def _completing(role: str) -> Callable[[str], list[str]]:
-    """For the shell: the names that the workflow has for suites, runners or cells."""
-
-    def names(incomplete: str) -> list[str]:
-        from accelci.app.workspace import Workspace
-        from accelci.cli.project import project_folder
-
-        with contextlib.suppress(UsageError):
-            cells = Workspace(project_folder() / DEFAULT_WORKFLOW).plan().cells
-            return sorted({name for cell in cells if (name := getattr(cell.info, role)).startswith(incomplete)})
-        return []
-
-    return names
-
-
-Workflow = Annotated[Path, Argument(metavar="[WORKFLOW]", help="The workflow file.")]
-Run = Annotated[Path | None, Argument(metavar="[RUN]", help="A run's folder, or its id. By default the latest.")]
+Workflow = Annotated[
+    Path, Argument(metavar="WORKFLOW", autocompletion=completion.test_paths, help="The workflow file.")
+]
+Run = Annotated[
+    Path | None,
+    Argument(metavar="RUN", autocompletion=completion.runs, help="A run's folder, or its id. By default the latest."),
+]
 
 Suites = Annotated[
     list[str] | None,
     Option(
         "--suite",
         metavar="NAME",
-        autocompletion=_completing("suite"),
+        autocompletion=completion.names_of("suite"),
         help="Only this suite, and what it needs. Repeatable.",
     ),
 ]
@@ -45,7 +32,7 @@ Runners = Annotated[
     Option(
         "--runner",
         metavar="NAME",
-        autocompletion=_completing("runner"),
+        autocompletion=completion.names_of("runner"),
         help="Only the cells on this runner. Repeatable.",
     ),
 ]
@@ -54,7 +41,7 @@ Cells = Annotated[
     Option(
         "--cell",
         metavar="NAME",
-        autocompletion=_completing("name"),
+        autocompletion=completion.names_of("name"),
         help="Only this cell, and what it needs. Repeatable.",
     ),
 ]
@@ -72,10 +59,18 @@ Base = Annotated[
 Out = Annotated[Path | None, Option(metavar="DIR", help="The new run's folder. By default reports/ID.")]
 FailFast = Annotated[bool, Option("--fail-fast", "-x", help="Stop at the first failure.")]
 MaxFailures = Annotated[int | None, Option(metavar="N", min=1, help="Stop after N failures.")]
-Baseline = Annotated[Path | None, Option(metavar="RUN", help="Compare with this run, not with the history.")]
-Names = Annotated[
-    list[str] | None, Argument(metavar="[TEST]...", help="Only the tests with these names, paths or globs.")
+Baseline = Annotated[
+    Path | None,
+    Option(metavar="RUN", autocompletion=completion.runs, help="Compare with this run, not with the history."),
 ]
+Names = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="TEST", autocompletion=completion.test_paths, help="Only the tests with these names, paths or globs."
+    ),
+]
+Keywords = Annotated[str | None, Option("-k", metavar="EXPRESSION", help="Choose by name, as in pytest.")]
+Marks = Annotated[str | None, Option("-m", metavar="EXPRESSION", help="Choose by mark, as in pytest.")]
 ShowOutput = Annotated[bool, Option("--show-output", "-s", help="Show what the tests print, as they print it.")]
 Pdb = Annotated[bool, Option("--pdb", help="Stop in Python's debugger where a pytest test fails.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -96,6 +91,11 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     print(f"warning: {text}", file=sys.stderr)
+
+
+def choosing(keywords: str | None, marks: str | None) -> tuple[str, ...]:
+    """As pytest's arguments."""
+    return tuple(word for flag, value in (("-k", keywords), ("-m", marks)) if value for word in (flag, value))
 
 
 def trusted_ref_of(untrusted: bool, base: str | None) -> str | None:

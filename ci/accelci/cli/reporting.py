@@ -19,7 +19,7 @@ _MARKDOWN_BYTES = 60_000  # it then fits a comment on GitHub
 
 def merge(
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Runs' folders, result files, folders to search, or globs.")
+        list[str], Argument(metavar="INPUT", help="Runs' folders, result files, folders to search, or globs.")
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The new run's folder. It must be new or empty.")],
     baseline: options.Baseline = None,
@@ -68,7 +68,7 @@ def report(
 
 
 def history(
-    test: Annotated[str | None, Argument(metavar="[TEST]", help="Show the record of this name or glob.")] = None,
+    test: Annotated[str | None, Argument(metavar="TEST", help="Show the record of this name or glob.")] = None,
     add: Annotated[
         list[Path] | None, Option(metavar="DIR", help="Record this run, or the runs in this folder. Repeatable.")
     ] = None,

@@ -4,25 +4,15 @@ import contextlib
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
-from typer.core import TyperCommand
 
 from accelci.cli import options
 from accelci.cli.project import Project
+from accelci.cli.suite_arguments import with_suite_arguments, workspace_for
 from accelci.errors import UsageError
 from accelci.names import DEFAULT_WORKFLOW
-
-
-class WithSuiteArguments(TyperCommand):
-    """Keeps what follows `--` for the suite. Some of pytest's options are accelci's to honour, wherever they stand."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        end = args.index("--") if "--" in args else len(args)
-        ours = [word for word in args[end + 1 :] if word in ("-s", "--pdb", "--lf", "--last-failed")]
-        ctx.meta["suite_args"] = [word for word in args[end + 1 :] if word not in ours]
-        return super().parse_args(ctx, [*args[:end], *ours])
 
 
 def run(
@@ -33,9 +23,12 @@ def run(
     runner: options.Runners = None,
     cell: options.Cells = None,
     test: Annotated[list[str] | None, Option(metavar="NAME", help="The same as TEST. Repeatable.")] = None,
-    keywords: Annotated[str | None, Option("-k", metavar="EXPRESSION", help="Choose by name, as in pytest.")] = None,
-    marks: Annotated[str | None, Option("-m", metavar="EXPRESSION", help="Choose by mark, as in pytest.")] = None,
-    failed: Annotated[bool, Option("--lf", "--last-failed", help="Only what failed in the latest run.")] = False,
+    keywords: options.Keywords = None,
+    marks: options.Marks = None,
+    verbosity: Annotated[
+        int, Option("-v", count=True, metavar="", show_default=False, help="Longer failure messages, as in pytest.")
+    ] = 0,
+    failed: Annotated[bool, Option("--lf", "--last-failed", help="Only what failed and has not passed since.")] = False,
     show_output: options.ShowOutput = False,
     pdb: options.Pdb = False,
     changed_since: options.ChangedSince = None,
@@ -70,7 +63,8 @@ def run(
 
     Whatever follows -- is added to the suite's own arguments.
     """
-    from accelci.app.run import for_debugging, last_failed, only_pytest, plan_run, run_and_report
+    from accelci.app.last_failed import last_failed
+    from accelci.app.run import for_debugging, only_pytest, plan_run, run_and_report
     from accelci.app.workspace import Workspace
     from accelci.cli.console import Console
     from accelci.cli.terminal import DebuggerTerminal
@@ -78,24 +72,28 @@ def run(
     from accelci.model import Selection
 
     _check_publishing(report_url, publish, pdb)
-    project, workflow, tests = Project.of(workflow, [*(names or ()), *(test or ())])
-    choosing = [word for flag, value in (("-k", keywords), ("-m", marks)) if value for word in (flag, value)]
+    project, workflow, tests = Project.of(workflow, [*(names or ()), *(test or ())], context.meta["suite_args"])
+    choosing = options.choosing(keywords, marks)
     selection = Selection(
         suites=tuple(suite or ()),
         runners=tuple(runner or ()),
         cells=tuple(cell or ()),
         tests=tests,
-        args=(*choosing, *context.meta["suite_args"]),
+        args=choosing,
         changed_since=changed_since,
         hosted_only=hosted_only,
         repeat=repeat,
     )
     how = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority)
     with Console(verbose, shows_output=show_output, prompts=pdb) as console:
-        workspace = Workspace.for_tests(workflow, tests, options.trusted_ref_of(untrusted, base), project.path(out))
+        workspace = Workspace(workflow, options.trusted_ref_of(untrusted, base), project.path(out))
+        selection = with_suite_arguments(project, workspace, selection, context.meta["suite_args"], verbosity)
+        workspace, selection = workspace_for(
+            project, workspace, selection, needs_no_path=bool(failed or selection.args)
+        )
+        selection = only_pytest(workspace, selection) if choosing or pdb else selection
         if failed:
             workspace, selection = last_failed(workspace, selection, console.say)
-        selection = only_pytest(workspace, selection) if choosing or pdb else selection
         earlier = [*filter(None, map(project.run, with_runs or ()))]
         planned, live = plan_run(workspace, selection, how, earlier, shard, project.run(durations)), None
         planned = for_debugging(planned, DebuggerTerminal()) if pdb else planned
@@ -163,7 +161,7 @@ def _check_publishing(report_url: str | None, publish: bool, pdb: bool) -> None:
 
 def shell(
     workflow: options.Workflow = DEFAULT_WORKFLOW,
-    name: Annotated[str | None, Argument(metavar="[TEST]", help="The test whose width the lease gets.")] = None,
+    name: Annotated[str | None, Argument(metavar="TEST", help="The test whose width the lease gets.")] = None,
     test: Annotated[str | None, Option(metavar="NAME", help="The same as TEST.")] = None,
     cell: Annotated[
         str | None, Option(metavar="NAME", help="By default the one where the test failed in the latest run.")
@@ -221,6 +219,8 @@ def plan(
     suite: options.Suites = None,
     runner: options.Runners = None,
     cell: options.Cells = None,
+    keywords: options.Keywords = None,
+    marks: options.Marks = None,
     changed_since: options.ChangedSince = None,
     hosted_only: options.HostedOnly = False,
     untrusted: options.Untrusted = False,
@@ -236,21 +236,27 @@ def plan(
     from accelci.plan.shards import as_matrix, as_step_outputs, jobs_of
     from accelci.report.text import log_safe_json
 
+    project, workflow, tests = Project.of(workflow, names or [])
+    choosing = options.choosing(keywords, marks)
+    each_test = bool(each_test or tests or choosing)
     if each_test and github_matrix:
-        raise UsageError("give either --tests or --github-matrix.")
-    _, workflow, tests = Project.of(workflow, names or [])
+        raise UsageError("--github-matrix is of whole cells, so give no TEST, --tests, -k or -m with it.")
     selection = Selection(
         suites=tuple(suite or ()),
         runners=tuple(runner or ()),
         cells=tuple(cell or ()),
         tests=tests,
+        args=choosing,
         changed_since=changed_since,
         hosted_only=hosted_only,
     )
-    workspace = Workspace.for_tests(workflow, tests, options.trusted_ref_of(untrusted, base))
-    if each_test or tests:
+    workspace = Workspace(workflow, options.trusted_ref_of(untrusted, base))
+    workspace, selection = workspace_for(project, workspace, selection, needs_no_path=each_test)
+    if each_test:
         from accelci.app.list_tests import list_tests
+        from accelci.app.run import only_pytest
 
+        selection = only_pytest(workspace, selection) if choosing else selection
         raise Exit(list_tests(workspace, selection, options.say, options.warn))
     planned = workspace.plan(selection)
     print(log_safe_json(as_matrix(jobs_of(planned))) if github_matrix else as_table(planned))

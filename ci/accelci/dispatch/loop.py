@@ -168,8 +168,12 @@ class Loop:
                 meant = probably_meant(name, run.tests_listed)
                 guess = Why.PROBABLY_MEANT(name=repr(meant)) if meant else None
                 run.notify("warning", Why.NAME_MATCHES_NOTHING(guess, name=repr(name)))
+        found = bool(run.names_used)
+        if run.plan.selection.args:
+            # A cell that another needs gets no arguments, so it does not show that they match anything.
+            found = any(cell.tracker and cell.cell.typed_args for cell in cells.values())
         for name in (name for name, cell in cells.items() if cell.unasked):
-            if run.names_used or (not run.plan.selection.tests and any(cell.tracker for cell in cells.values())):
+            if found:
                 run.emit(events.CellLeftOut(cell=name, why="it has none of the named tests"))
             else:
                 run.emit(events.CellListed(cell=name, tests=()))

@@ -13,6 +13,7 @@ from accelci.errors import UsageError
 from accelci.git import GitError, git, git_or_none
 from accelci.model import CellInfo, Selection
 from accelci.names import did_you_mean
+from accelci.plan.named_paths import cells_without
 from accelci.plan.revision import uncommitted
 
 
@@ -60,10 +61,17 @@ class Plan:
     cells: tuple[Cell, ...]  # all of them, selected or not
     excluded: dict[str, str] = field(default_factory=dict)  # why `exclude` removed a combination, by its name
     trusted_ref: str | None = None  # for a fork's checkout: the commit that the runners come from
+    paths: tuple[str, ...] = ()  # what pytest is given, where `file` does not exist
 
     @property
     def selected(self) -> tuple[Cell, ...]:
         return tuple(cell for cell in self.cells if cell.info.selected)
+
+    @property
+    def final(self) -> tuple[Cell, ...]:
+        """The selected cells that no other one needs."""
+        needed = {suite for cell in self.selected for suite in cell.suite.needs}
+        return tuple(cell for cell in self.selected if cell.info.suite not in needed)
 
     def workspace_of(self, cell: Cell) -> WorkspaceSpec:
         """Each build has one. So has each cell that writes results or artifacts, and each set of artifacts received."""
@@ -103,12 +111,18 @@ class Effect:
 
 
 def select(
-    cells: Sequence[Cell], selection: Selection, own_files: Mapping[str, Collection[Path]], done: Collection[str]
+    cells: Sequence[Cell],
+    selection: Selection,
+    own_files: Mapping[str, Collection[Path]],
+    done: Collection[str],
+    workflow: Path,
 ) -> list[Cell]:
     _check_names(cells, selection)
     left_out = {cell.name: why for cell in cells if (why := _why_not_asked(cell, selection))}
     if len(left_out) == len(cells):
         raise UsageError("the selection leaves no cell: nothing that it names runs on the chosen runners.")
+    asked = {cell.name: (cell.info.suite, cell.suite) for cell in cells if cell.name not in left_out}
+    left_out |= dict.fromkeys(cells_without(selection, asked, workflow), "it has none of the named tests")
     if selection.changed_since is not None:
         cells = _by_change(cells, selection.changed_since, own_files)
     if selection.hosted_only:

@@ -6,14 +6,17 @@ from pathlib import Path
 
 from accelci.config.ctest import read_ctest_options
 from accelci.errors import UsageError
-from accelci.names import path_in, stored_path
+from accelci.names import storable
+from accelci.plan.arguments import with_paths_moved
 from accelci.plan.cells import Cell, Plan
+from accelci.plan.named_paths import paths_meant
 
 
 def with_command_line(plan: Plan) -> Plan:
-    """A cell that another needs runs as it is written."""
-    args, needed = plan.selection.args, {suite for cell in plan.selected for suite in cell.suite.needs}
-    asked = {cell.name: cell for cell in plan.selected if cell.info.suite not in needed}
+    """A cell that another needs runs as it is written. With no workflow, a run is always one of named tests."""
+    names = plan.selection.tests or tuple(map(storable, plan.paths))
+    plan = replace(plan, selection=replace(plan.selection, tests=names))
+    args, asked = plan.selection.args, {cell.name: cell for cell in plan.final}
     if args and len(kinds := sorted({cell.suite.kind for cell in asked.values()})) > 1:
         raise UsageError(f"the arguments cannot suit both {kinds[0]} and {kinds[1]} suites. Choose with --suite.")
     cells = (_with_args(cell, args) if args and cell.name in asked else cell for cell in plan.cells)
@@ -21,7 +24,8 @@ def with_command_line(plan: Plan) -> Plan:
 
 
 def _with_args(cell: Cell, args: tuple[str, ...]) -> Cell:
-    suite = cell.suite.model_copy(update={"args": (*cell.suite.args, *args)})
+    from_root = with_paths_moved(args, Path.cwd(), cell.suite.root.resolve())
+    suite = cell.suite.model_copy(update={"args": (*cell.suite.args, *from_root)})
     if suite.kind == "ctest":
         try:
             read_ctest_options(suite.args)
@@ -31,12 +35,10 @@ def _with_args(cell: Cell, args: tuple[str, ...]) -> Cell:
 
 
 def _named_paths(cell: Cell, plan: Plan) -> dict[str, list[str]]:
-    """A path is typed from here, and an id mostly starts at the suite's root."""
-    found, suite = {}, cell.suite
-    for name in plan.selection.tests if suite.kind == "pytest" and cell.info.selected else ():
-        if path := path_in(name):
-            meant = {start.resolve() / stored_path(path) for start in (Path.cwd(), plan.file.parent, suite.root)}
-            found[name] = sorted(
-                os.path.relpath(each, suite.source.resolve()) for each in meant if os.path.exists(each)
-            )
-    return {name: paths for name, paths in found.items() if paths}
+    suite = cell.suite
+    names = plan.selection.tests if suite.kind == "pytest" and cell.info.selected else ()
+    return {
+        name: sorted(os.path.relpath(path, suite.source.resolve()) for path in meant)
+        for name in names
+        if (meant := paths_meant(name, suite, plan.file))
+    }

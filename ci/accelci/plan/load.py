@@ -67,7 +67,7 @@ def load_plan(
         file=workflow.file,
         timeout=workflow.timeout,
         selection=selection,
-        cells=tuple(select(cells, selection, own_files, done)),
+        cells=tuple(select(cells, selection, own_files, done, workflow.file)),
         excluded=matrix.excluded,
         trusted_ref=base.commit if base else None,
     )

@@ -97,3 +97,26 @@ def test_plan_lists_each_test_with_its_width_and_time_and_history_counts_a_timeo
         ["4", "?", "test_it.py::test_wide", "skipped:"],
     ]
     assert ((project.root / "ran").read_text(), len([*project.root.glob("reports/2*")])) == ("x", 1)
+
+
+def test_a_path_finds_its_project_and_its_suite_through_a_link(suite):
+    suite.write("shared/test_s.py", "import helper\ndef test_s(): pass\ndef test_t(): pass")
+    suite.write("../lib/helper.py", "")
+    (suite.root / "tests/link").symlink_to("../shared")
+    later = {"kind": "pytest", "paths": ["tests/ops"], "needs": ["unit"]}
+    pack = {"kind": "command", "command": "false", "needs": ["unit"]}
+    suite.workflow({"unit": {"kind": "pytest", "paths": ["tests"]}, "later": later, "pack": pack})
+    suite.env |= {"PYTHONPATH": "lib", "ACCELCI_LOCKS": "my-locks"}
+    run = typed_in(suite, "..", "run", "--", "-v", f"{suite.root}/tests/link/test_s.py", "-k", "not test_t").expect(0)
+    assert [*run.tests("unit/box")] == [*run.tests()] == ["tests/link/test_s.py::test_s"]
+    assert (suite.root.parent / "my-locks").is_dir()
+    assert "is outside the `paths`" in suite.accelci("run", "shared/test_s.py").expect(2).output
+
+
+def test_a_folder_with_its_own_runs_has_one_latest_run(project):
+    project.workflow({"say": {"kind": "command", "command": "echo"}})
+    project.write("sub/data.txt", "")
+    project.commit()
+    typed_in(project, "sub", "run", "../accelci.yaml").expect(0)
+    typed_in(project, "sub", "run", "--", "data.txt").expect(0)
+    assert "\nsub/data.txt\n" in typed_in(project, "sub", "logs", "say").expect(0).output

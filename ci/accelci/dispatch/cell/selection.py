@@ -2,9 +2,9 @@
 
 import hashlib
 import itertools
-import os
+import posixpath
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import PurePath
 
@@ -131,7 +131,7 @@ class TestSelector:
     def _as_ids(self) -> dict[str, list[str]]:
         """By name, what it is among the ids. Those start at pytest's root folder, which need not be the user's."""
         files = {test.file: test.id.partition("::")[0] for test in self.listed if test.file and self.cell.named_paths}
-        within = {PurePath(os.path.relpath(file, self.kind.suite.source)): start for file, start in files.items()}
+        within = {PurePath(posixpath.relpath(file, self.kind.suite.source)): start for file, start in files.items()}
         return {
             name: [
                 start + name.removeprefix(path_in(name))
@@ -182,6 +182,8 @@ class TestSelector:
     def _scope(self) -> Scope:
         is_all = 0 < len(self.listed) == len(self.asked_for) and not self.kind.only_paths
         asked = Scope() if is_all else self.owed.scope
+        if paths := self._run.plan.paths:  # no workflow says what the whole is
+            asked = replace(self.owed.scope, names=self.owed.scope.names or paths)
         return scope_of(self.cell, asked, self._run.plan.selection.shard, self._narrowed_by)
 
     def with_companions(self, names: Collection[str], *, earlier: bool = False) -> list[Test]:
