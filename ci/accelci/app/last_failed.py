@@ -77,7 +77,7 @@ def _standing_failures(plan: Plan, say: Callable[[str], None]) -> Iterator[_Fail
                 continue
             run = folder.load()
         except UsageError as error:
-            say(f"warning: --lf passes over {error}")
+            say(f"warning: --lf ignores {error}")
             continue
         for cell in (cell for cell in run.cells if cell.name in later):
             for failure in _failures_in(run.info, cell):
