@@ -272,7 +272,7 @@ def check_requirements(
             if cell in on_last_host:
                 yield Finding("problem", "requires", f"{cell.name} can run on none of its hosts. Here {why}", remedy)
             else:
-                yield Finding("note", "requires", f"{cell.name} passes this host over: {why}", remedy)
+                yield Finding("note", "requires", f"{cell.name} does not run on this host: {why}", remedy)
     yield from (
         Finding("note", "requires", str(unchecked), "See docs/kubernetes.md.")
         for warning in run.warning_causes.values()
