@@ -217,6 +217,9 @@ class Publication:
     new_comment: bool = True  # or it only replaces one that is there
 
     def preview(self) -> Iterator[str]:
+        if not (self.statuses or self.check or self.comment):
+            yield f"Would post nothing to {self.target}."
+            return
         yield f"Would post to {self.target}{f', linking to {self.link}' if self.link else ''}:"
         yield from map(str, self.statuses)
         if check := self.check:

@@ -93,7 +93,11 @@ class TargetFinder:
         # Other jobs may check out any commit.
         if pull is None:
             return self.tested or (None if event.name == "issue_comment" else event.sha)
-        head = get_pull(self.api(), self.repository, pull).head
+        try:
+            client = self.api()
+        except UsageError as error:
+            raise UsageError(f"GitHub must be asked for the head of #{pull}, unless --sha gives it: {error}") from None
+        head = get_pull(client, self.repository, pull).head
         if event.name == "issue_comment" and self.tested == event.sha:
             self._insist_on(head)
         return head if self._tests(head) else self.tested

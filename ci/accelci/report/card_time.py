@@ -14,7 +14,7 @@ _IN_TESTS: tuple[Use, ...] = ("test", "failed", "retry")
 _ELSEWHERE: dict[Use, str] = {
     "setup": "set-up",
     "spoiled": "cut short",
-    "waiting": "waiting",
+    "waiting": "waiting (for a build, a listing or another run)",
     "quarantined": "quarantined",
     "withheld": "sick or busy",
     "idle": "idle",

@@ -97,15 +97,16 @@ def _changes(run: Run, most: int) -> Iterator[str]:
 
 def comparison_lines(run: Run) -> Iterator[str]:
     """All that it has against its baseline, with nothing left out."""
-    failures, old = findings.findings_of(run).failures, run.comparison.baseline
+    found, old = findings.findings_of(run), run.comparison.baseline
     if old is None:
         yield "The two runs have no cell in common."
         return
     yield f"From run {spelled(old.run)} to run {spelled(run.info.id)}"
-    new, still = ([entry for entry in failures if _is_old(entry) == was] for was in (False, True))
+    new, still = ([entry for entry in found.failures if _is_old(entry) == was] for was in (False, True))
     lines = [
         *_section("New failures", new, partial(_with_cause, run), sys.maxsize),
         *_section("Failed before too", still, partial(_with_cause, run), sys.maxsize),
+        *_section("Flaky: passed on a retry", found.flaky, partial(_with_cause, run), sys.maxsize),
         *_changes(run, sys.maxsize),
         *_section("New warnings from the tests", [each for each in warning_groups(run) if each.new_in], _warning),
     ]

@@ -15,6 +15,7 @@ from accelci.protocol.client import AgentClient, Exit, JobMessage
 _LIBRARY_FILE = re.compile(
     r"^<frozen |/python3\.\d+t?/(?!(site|dist)-packages/)|/(_pytest|pluggy|accelci_agent|execnet)/"
 )
+_OUR_PYTEST = re.compile(r".* -m accelci_agent\.pytest .*")
 _RUNNER_FILE = re.compile(r"/(_pytest|pluggy|pytest|accelci_agent|execnet|xdist)/|^<frozen runpy>|/runpy\.py$")
 _STACKS_BYTES = 128 * 1024
 _FATAL = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL, signal.SIGTERM}
@@ -48,7 +49,7 @@ class _Process:
 
     def stack(self) -> str:
         rank = "" if self.rank is None else f"rank {self.rank}, "
-        lines = [f"{rank}pid {self.pid}: {self.command}"]
+        lines = [f"{rank}pid {self.pid}: {_OUR_PYTEST.sub('pytest', self.command)}"]
         for number, frames in enumerate(self.threads):
             lines.append(f"  {f'Thread {number}' if number else 'Main thread'} (most recent call last):")
             own = [frame for frame in frames if not _RUNNER_FILE.search(frame[0])] or frames

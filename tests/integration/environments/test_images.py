@@ -152,9 +152,11 @@ def test_the_run_says_why_a_package_is_not_there(package):
     made = "mkdir clone; cp -r pyproject.toml backend.py src clone; pip install -e clone"
     suites = {
         "cloned": command("python3 -c 'import mine'", setup=made),
+        "rebuilt": command("python3 -c 'import mine'", setup=made, build=made),
         "vendored": command("PYTHONPATH=vendor python3 -c 'import tiny'", setup="pip install --target vendor tiny==1"),
     }
     package.workflow(suites)
     said = " ".join(package.accelci("run").expect(1).output.split())
     assert "cloned lacks clone/backend.py, since what a set-up writes into the source" in said
+    assert "rebuilt lacks" not in said
     assert "vendored lacks vendor/tiny-1.dist-info, since" in said

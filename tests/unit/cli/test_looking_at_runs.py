@@ -60,3 +60,8 @@ def test_messages_help(project):
     project.workflow({"unit": {"kind": "pytest"}}, {"vendor": "npu", "devices": [0]})
     assert "Did you mean 'ascend'?" in project.accelci("plan").expect(2).output
     assert not [line for line in project.accelci("--help").expect(0).output.splitlines() if line.endswith("...")][1:]
+
+
+def test_a_comparison_names_what_has_become_flaky(two_runs):
+    RunBuilder().tests({"test_a": [attempt("failed", "wrong"), attempt("passed")]}).end().save(two_runs.root / "third")
+    assert "Flaky: passed on a retry\n  unit/box  test_a" in two_runs.accelci("compare", OLD, "third").expect(0).output

@@ -31,7 +31,7 @@ def test_each_second_of_each_card_has_its_use():
     run = run_of(tests, [(0, 50), (60, 90)], events.CardQuarantined(at=80, device=1, reason="sick", **PLACE))
     assert card_time_in_words(run) == (
         "Card time (2 cards, 3m 20s in all): 30% in tests (10% in retries), "
-        "10% set-up, 40% waiting, 10% quarantined, 10% idle"
+        "10% set-up, 40% waiting (for a build, a listing or another run), 10% quarantined, 10% idle"
     )
 
 

@@ -43,6 +43,11 @@ _FETCH_FAILED = re.compile(
     rb"No matching distribution|Retrying \(|HTTP error [45]|Max retries exceeded|Read timed out|Connection broken"
     rb"|Failed to fetch"
 )
+_INSTALLS_IN_PLACE = re.compile(r"\binstall\b.* (-e|--editable)\b|setup\.py +(develop|build_ext)")
+_LOST = (
+    "lacks {}, since what a set-up writes into the source or into TMPDIR is dropped. "
+    "Install it elsewhere, or in `build`"
+)
 _RETRY_PAUSES = (2, 6)
 
 
@@ -114,6 +119,7 @@ class Record(BaseModel, frozen=True, defer_build=True):
     inputs: tuple[str, ...]
     digest: str | None  # of the inputs; None where they were edited meanwhile, so that no later run uses it
     warnings: tuple[str, ...]
+    lost: str | None = None  # a module or a package that the set-up installed into what is dropped
     volumes: tuple[str, ...] = ()  # those of the image that the set-up changed
 
 
@@ -154,14 +160,16 @@ def set_up(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, task: Task, 
     )
     inputs = _inputs(builder, recipe, copy, notes if watched else None)
     # Only now, since this reads the copy.
-    if lost := builder.ask("settle_installs", dropped, files_before, after_setup=True):
-        warnings += (
-            f"lacks {lost.removeprefix(source + '/')}, since what a set-up writes into the source or into TMPDIR is "
-            "dropped. Install it elsewhere, or in `build`",
-        )
+    lost = builder.ask("settle_installs", dropped, files_before, after_setup=True)
     digest = recipe.digest(inputs)
     edited = recipe.edited_since(recipe.context.began, inputs)
-    return Record(made=time.time(), inputs=inputs, digest=None if edited else digest, warnings=warnings)
+    return Record(
+        made=time.time(),
+        inputs=inputs,
+        digest=None if edited else digest,
+        warnings=warnings,
+        lost=lost and lost.removeprefix(f"{source}/"),
+    )
 
 
 def _inputs(builder: EnvironmentBuilder, recipe: Recipe, copy: Path, notes: str | None) -> tuple[str, ...]:
@@ -273,7 +281,8 @@ def _obtain(recipe: Recipe, store: Store, task: Task) -> str:
             task.emit(Notice(level="info", text=f"another run is making the environment of {recipe.name}: waiting"))
         task.pause(0.5)
     name, record = found
-    for warning in record.warnings:
+    lost = record.lost and not _INSTALLS_IN_PLACE.search(recipe.suite.build or "")
+    for warning in (*record.warnings, *([_LOST.format(record.lost)] if lost else [])):
         task.emit(Notice(level="warning", text=f"the environment of {recipe.name} {warning}"))
     return name
 
