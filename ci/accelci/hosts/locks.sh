@@ -15,11 +15,11 @@ port_blocks=80
 
 # Every user shares the folder. It is not sticky, since any of them may clear a dead one's record.
 # The mode holds only for the folders that are named, not for those above them. systemd-tmpfiles removes empty ones.
-umask 022
 for each in "$folder" "$folder/leases" "$folder/quarantine" "$folder/claims"; do
   [ -d "$each" ] || mkdir -p -m 777 "$each"
 done
 cd "$folder"
+umask 022
 set -C
 [ -e format ] || echo 1 2>/dev/null >format || [ -e format ]
 read -r format <format || format=1

@@ -68,7 +68,7 @@ def test_only_the_lock_folder_is_opened_to_other_users(project, tmp_path):
     assert run.log("one") == "700\n"
     made = [*tmp_path.glob("ci/**"), *run.folder.rglob("*")]
     opened = {path.name for path in made if path.stat().st_mode & (stat.S_IRWXO | stat.S_IWGRP)}
-    assert opened == {"ci", "all", "locks", "leases", "claims", "quarantine"}  # the first two lead to it
+    assert opened == {"locks", "leases", "claims", "quarantine"}
 
 
 def test_no_login_of_the_clone_is_packed_for_a_container(project, tmp_path):

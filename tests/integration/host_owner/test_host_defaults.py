@@ -46,7 +46,7 @@ def test_each_folder_is_made_again_for_every_user_whatever_the_umask(tmp_path, m
     finally:
         os.umask(umask)
     modes = [path.stat().st_mode & 0o777 for path in (locks.parent, locks / gone, locks / gone / "name")]
-    assert modes == [0o755, 0o777, 0o644]
+    assert modes == [0o700, 0o777, 0o644]
 
 
 @pytest.fixture
