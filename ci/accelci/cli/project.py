@@ -7,7 +7,7 @@ from pathlib import Path
 
 from accelci.names import DEFAULT_WORKFLOW, TYPED_IN, path_in, storable
 
-_YAML = (".yaml", ".yml")
+YAML = (".yaml", ".yml")
 _PATH_VARIABLES = ("ACCELCI_STATE", "ACCELCI_LOCKS", "DOCKER_CONFIG", "TMPDIR")
 _PATH_LIST_VARIABLES = ("PYTHONPATH", "PATH", "KUBECONFIG")
 
@@ -71,7 +71,7 @@ class Project:
     @classmethod
     def of(cls, first: Path, names: list[str], args: Iterable[str] = ()) -> tuple["Project", Path, tuple[str, ...]]:
         """Also its workflow and the tests' names. `accelci run tests/test_comm.py` leaves the workflow out."""
-        if first.suffix == ".py" or "::" in str(first) or not (first.suffix in _YAML or os.path.isfile(first)):
+        if first.suffix == ".py" or "::" in str(first) or not (first.suffix in YAML or os.path.isfile(first)):
             first, names = DEFAULT_WORKFLOW, [str(first), *names]
         if first != DEFAULT_WORKFLOW:
             project = cls(stay=True, names=[str(first)])

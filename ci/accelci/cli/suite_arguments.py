@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from typer.core import TyperCommand
 
-from accelci.cli.project import Project
+from accelci.cli.project import YAML, Project
 from accelci.errors import UsageError
 from accelci.plan.arguments import COLLECT_ONLY, names_among, with_paths_moved
 
@@ -24,7 +24,11 @@ class WithSuiteArguments(TyperCommand):
         ours = [word for word in args[end + 1 :] if word in ("-s", "--pdb", "--lf", "--last-failed")]
         theirs = ctx.meta["suite_args"] = [word for word in args[end + 1 :] if word not in ours]
         ours += ["-s" for word in theirs if re.fullmatch(r"-[qvx]*s[qvx]*", word)]
+        # `run -- ci.yaml` is how a script keeps a file's name from being read as an option.
+        is_file = theirs and theirs[0].endswith(YAML) and not theirs[0].startswith("--")
         try:
+            if is_file and not self._names_any(ctx, args[:end]):
+                ours += ["--", theirs.pop(0)]
             return super().parse_args(ctx, [*args[:end], *ours])
         except Exception as error:
             # The class of this error is another in each release of typer.
@@ -33,6 +37,10 @@ class WithSuiteArguments(TyperCommand):
                 hint = "`accelci plan --tests` lists the tests." if option in COLLECT_ONLY else hint
                 vars(error)["message"] = f"No such option: {option}. {hint}"
             raise
+
+    def _names_any(self, ctx: Any, args: list[str]) -> bool:
+        """Whether they hold a workflow or a test."""
+        return isinstance(self.make_parser(ctx).parse_args(args)[0].get("workflow"), str)
 
 
 def with_suite_arguments(

@@ -120,3 +120,9 @@ def test_a_folder_with_its_own_runs_has_one_latest_run(project):
     typed_in(project, "sub", "run", "../accelci.yaml").expect(0)
     typed_in(project, "sub", "run", "--", "data.txt").expect(0)
     assert "\nsub/data.txt\n" in typed_in(project, "sub", "logs", "say").expect(0).output
+
+
+def test_a_yaml_file_after_the_dashes_is_the_workflow_unless_one_is_named(project):
+    project.write("-other.yaml", "suites: {other: {kind: command, command: echo}}")
+    assert project.accelci("run", "--", "-other.yaml").expect(0).log("other").split() == []
+    assert project.accelci("run", "./-other.yaml", "--", "data.yaml").expect(0).log("other").split() == ["data.yaml"]
