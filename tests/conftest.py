@@ -1,6 +1,8 @@
 import os
 import shutil
+import signal
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,12 @@ from support.project import Project
 pytest_plugins = ["rig.fixtures"]
 
 UNIT = Path(__file__).with_name("unit")
+
+
+def pytest_configure():
+    """A shell starts a background job with SIGINT ignored, and the commands under test would inherit that."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks

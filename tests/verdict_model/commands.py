@@ -61,7 +61,7 @@ class _Workspace:
         self.revision = Revision(Path(ROOT), f"{source.commit:040}", "topic", f"{source.number}", edited, {}, ())
 
     def plan(self, selection, done=()):
-        chosen = cells.select(self._cells, selection, {cell.name: () for cell in self._cells}, done)
+        chosen = cells.select(self._cells, selection, {cell.name: () for cell in self._cells}, done, _WORKFLOW)
         return cells.Plan(name="ci", file=_WORKFLOW, timeout=3600, selection=selection, cells=tuple(chosen))
 
     def run_info(self, plan, run_id):

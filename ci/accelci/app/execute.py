@@ -42,7 +42,7 @@ class PlannedRun:
 
 def prepare_run(workspace: Workspace, plan: Plan, options: Options) -> PlannedRun:
     """Raises UsageError where a fork's code would get out of its container."""
-    info, args = workspace.run_info(plan, new_run_id()), plan.selection.args
+    info, args = workspace.run_info(with_command_line(plan), new_run_id()), plan.selection.args
     # Those of an earlier run are masked. A fork wrote its own record, and could name any secret there.
     args = args if info.untrusted else MASK.unmasked(args)
     plan = with_command_line(replace(plan, selection=replace(plan.selection, args=args)))

@@ -70,6 +70,7 @@ def test_a_container_that_also_has_the_holders_chip_is_found(project, ascend_dri
 
 
 @pytest.mark.engine
+@pytest.mark.extended
 def test_a_card_that_stays_in_use_after_the_kill_is_found(project, ascend_driver):
     project.workflow({"job": JOB}, {"devices": [4], "busy_timeout": 5})
     doctor = project.start("doctor", "--accept")

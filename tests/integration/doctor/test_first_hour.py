@@ -31,8 +31,7 @@ def test_a_setup_that_needs_a_pip_which_the_image_lacks(project, rig):
     done = project.accelci("doctor").expect(3)
     assert [(each.runner, each.state, each.text.partition("but ")[2]) for each in findings(done, check="pip")] == [
         ("module", "problem", "the tests' Python has no pip, and ensurepip cannot add one"),
-        ("command", "problem", "there is no command `pip`, only `python -m pip`"),
-    ]
+    ]  # a container's `pip` is `python3 -m pip`, so the command is never missing there
 
 
 def test_a_driver_that_is_not_where_containers_get_it_from(project, rig):

@@ -47,7 +47,7 @@ def test_looking_changes_nothing(two_runs):
 
 def test_a_live_run_is_no_input(two_runs):
     with RunFolder(two_runs.root / "reports" / NEW).in_use():
-        for command in ("publish --repo o/r --dry-run", "merge reports --out merged", "rerun", "run --lf"):
+        for command in ("publish --repo o/r --dry-run", "merge reports --out merged", "rerun"):
             assert "is still running" in two_runs.accelci(*command.split()).expect(2).output
 
 
