@@ -266,10 +266,14 @@ class FolderStore:
 
 def obtain(recipe: Recipe, store: Store, task: Task) -> str:
     """The name of an environment, which stays there for the rest of the run."""
-    return recipe.context.once((recipe.key, recipe.suite.refresh), task, lambda: _obtain(recipe, store, task))
+    name, lost = recipe.context.once((recipe.key, recipe.suite.refresh), task, lambda: _obtain(recipe, store, task))
+    if lost and not _INSTALLS_IN_PLACE.search(recipe.suite.build or ""):
+        warning = Notice(level="warning", text=f"the environment of {recipe.name} {_LOST.format(lost)}")
+        recipe.context.once((name, warning.text), task, lambda: task.emit(warning))
+    return name
 
 
-def _obtain(recipe: Recipe, store: Store, task: Task) -> str:
+def _obtain(recipe: Recipe, store: Store, task: Task) -> tuple[str, str | None]:
     found, waiting = _find(recipe, store), False
     while not found:
         with store.build_lock(recipe.key) as ours:
@@ -281,10 +285,9 @@ def _obtain(recipe: Recipe, store: Store, task: Task) -> str:
             task.emit(Notice(level="info", text=f"another run is making the environment of {recipe.name}: waiting"))
         task.pause(0.5)
     name, record = found
-    lost = record.lost and not _INSTALLS_IN_PLACE.search(recipe.suite.build or "")
-    for warning in (*record.warnings, *([_LOST.format(record.lost)] if lost else [])):
+    for warning in record.warnings:
         task.emit(Notice(level="warning", text=f"the environment of {recipe.name} {warning}"))
-    return name
+    return name, record.lost
 
 
 def _find(recipe: Recipe, store: Store) -> tuple[str, Record] | None:
