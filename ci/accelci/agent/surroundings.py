@@ -8,12 +8,11 @@ import shlex
 import shutil
 import sys
 
-from .wire import PYTHON_VARIABLE, SPARE_HOME
+from .wire import PYTHON_VARIABLE, SHELLS_OWN, SPARE_HOME
 
 _ACTIVATE = 'for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do . "$script"; done >&2; exec env -0'
 _ACTIVATE_SECONDS = 60
 _NAMES = ("python3", "python")
-_SHELLS_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
 
 
 def prepare(scratch: str) -> dict[str, str]:
@@ -102,7 +101,7 @@ def _activate_conda(prefix: str, environ: dict[str, str]) -> None:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             said = subprocess.check_output(argv, env=environ, stdin=subprocess.DEVNULL, timeout=_ACTIVATE_SECONDS)
             variables = (entry.partition("=") for entry in os.fsdecode(said).split("\0") if entry)
-            environ.update((name, value) for name, _, value in variables if name not in _SHELLS_OWN)
+            environ.update((name, value) for name, _, value in variables if name not in SHELLS_OWN)
 
 
 def _add_pips_folders(python: str, environ: dict[str, str]) -> None:

@@ -18,6 +18,7 @@ CHUNK_BYTES = 1024 * 1024
 
 PYTHON_VARIABLE = "ACCELCI_RUNNER_PYTHON"  # set only outside a container: the tests' interpreter, if there is one
 SPARE_HOME = "/accelci/home"  # in a container whose user has none
+SHELLS_OWN = frozenset({"_", "SHLVL", "PWD", "OLDPWD"})  # the variables that a shell sets by itself
 
 _LENGTHS = struct.Struct("!II")
 _LARGEST = 256 * 1024 * 1024

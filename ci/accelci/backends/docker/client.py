@@ -4,14 +4,16 @@ A request may rightly take minutes, so its own time says little. While one is la
 """
 
 import contextlib
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from typing import Any, TypeVar
 
 import docker
 import requests
+
+from accelci.backends.threads import in_daemon_thread
 
 _T = TypeVar("_T")
 
@@ -24,19 +26,6 @@ _pings: dict[str, float] = {}  # by the engine's address: when the ping went out
 
 class NoAnswer(requests.Timeout):
     """The engine is frozen, or the request is stuck in it. It may still be carried out later."""
-
-
-def _in_thread(call: Callable[[], _T]) -> "queue.SimpleQueue[_T | Exception]":
-    answers: queue.SimpleQueue[_T | Exception] = queue.SimpleQueue()
-
-    def work() -> None:
-        try:
-            answers.put(call())
-        except Exception as error:
-            answers.put(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return answers
 
 
 class WatchedClient(docker.APIClient):
@@ -69,25 +58,19 @@ class WatchedClient(docker.APIClient):
     def watch(self, call: Callable[[], _T], pause: Callable[[float], None] = lambda seconds: None) -> _T:
         """Also for reading an answer's body. `pause` may raise, to end the wait."""
         silence, seconds = getattr(self._limits, "now", None) or (SILENCE_SECONDS, REQUEST_SECONDS)
-        answers, deadline = _in_thread(call), time.monotonic() + seconds
-        while True:
-            try:
-                answer = answers.get(timeout=_LATE_SECONDS)
-                break
-            except queue.Empty:
-                pause(0)
+        answer, deadline = in_daemon_thread(call), time.monotonic() + seconds
+        while not futures.wait([answer], _LATE_SECONDS).done:
+            pause(0)
             self.check_alive(silence)
             if time.monotonic() > deadline:
                 raise NoAnswer(f"a request has had no answer for {seconds:g} s")
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+        return answer.result()
 
     def check_alive(self, silence: float = SILENCE_SECONDS) -> None:
         """Waits for nothing. Raises NoAnswer once a ping has waited that long."""
         now = time.monotonic()
         if (sent := _pings.setdefault(self._address, now)) is now:
-            _in_thread(self._ping)
+            in_daemon_thread(self._ping)
         elif now - sent > silence:
             raise NoAnswer(f"it has not answered for {now - sent:.0f} s")
 

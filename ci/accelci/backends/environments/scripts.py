@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from accelci.agent.wire import SHELLS_OWN
 from accelci.backends.network import without_login
 from accelci.config.host import HostSettings
 
@@ -15,13 +16,12 @@ _FOR_TOOLS = re.compile(
 )
 # These say how it gets in or where it works, not what it installs. They may differ in each job.
 _NOT_DECIDING = {"TMPDIR", "SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_ASKPASS", "NETRC"}
-_SHELLS_OWN = {"PWD", "OLDPWD", "SHLVL", "_"}
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 
 
 def inherited_by_set_up(environ: Mapping[str, str], scripts: Iterable[str], secrets: Collection[str]) -> dict[str, str]:
     """Only those that tools need, and those that the scripts name. Any other could renew the environment each time."""
-    named = {word for script in scripts for word in re.findall(r"\w+", script)} - _SHELLS_OWN
+    named = {word for script in scripts for word in re.findall(r"\w+", script)} - SHELLS_OWN
     wanted = {*named, *secrets, *_NOT_DECIDING}
     return {name: value for name, value in environ.items() if name in wanted or _FOR_TOOLS.fullmatch(name)}
 

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Mapping
 
+from accelci.agent.wire import SHELLS_OWN
 from accelci.suites.base import in_shell
 from accelci.vendors.base import Vendor
 
 TOOLKIT_SECONDS = 60
-_SHELLS_OWN = {"_", "SHLVL", "PWD", "OLDPWD", "MASTER_PORT"}
+_LEFT_OUT = SHELLS_OWN | {"MASTER_PORT"}
 
 
 def toolkit_command(vendor: Vendor, *then: str) -> list[str]:
@@ -20,7 +21,7 @@ def read_toolkit(output: bytes, before: Mapping[str, str]) -> tuple[str, dict[st
     """What those lines printed, and the variables that have changed."""
     said, *lines = os.fsdecode(output).split("\0")
     after = dict(line.split("=", 1) for line in lines if "=" in line)
-    return said, {name: value for name, value in after.items() if before.get(name) != value and name not in _SHELLS_OWN}
+    return said, {name: value for name, value in after.items() if before.get(name) != value and name not in _LEFT_OUT}
 
 
 def without_overrides(toolkit: Mapping[str, str], written: Mapping[str, str]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from kubernetes.stream import ws_client
 
 from accelci.agent.wire import SILENCE_SECONDS
 from accelci.backends.kubernetes.login import Login, log_in
+from accelci.backends.threads import in_daemon_thread
 from accelci.errors import MachineError
 
 Object = dict[str, Any]
@@ -60,16 +61,7 @@ def patiently(request: Callable[[], _T], pause: Callable[[float], None] = time.s
 
 def _within(seconds: float, work: Callable[[], _T]) -> _T:
     """Raises futures.TimeoutError. The client puts no limit on a credential plugin, or on an answer that trickles."""
-    outcome: futures.Future[_T] = futures.Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return outcome.result(seconds)
+    return in_daemon_thread(work).result(seconds)
 
 
 def _message_in(body: bytes | None, status: int) -> str:
