@@ -265,15 +265,22 @@ class Scheduler:
                 queue.promise_within(worker.id, room._replace(seconds=room.seconds - unit.seconds / 2))
         worker.ordered = now
         worker.due += unit.seconds if unit.timed else 0.0
-        return unit, queue.promise(worker.id)
+        return unit, self._following(worker)
+
+    def _following(self, worker: Worker) -> Unit | None:
+        if unit := self._queues[worker.shape].promise(worker.id):
+            return unit
+        starting = self._starting(worker.shape)
+        return starting and starting.first_unit
+
+    def _starting(self, shape: Shape) -> Worker | None:
+        return next((each for each in self._workers[shape.cell] if each.first_unit and each.shape == shape), None)
 
     def _take_back_one(self, shape: Shape) -> None:
         """From a worker that is still starting, and may never be ready. Left without a unit, that one gives up."""
-        for worker in self._workers[shape.cell]:
-            if worker.first_unit and worker.shape == shape:
-                self.submit(worker.first_unit)
-                worker.first_unit = None
-                return
+        if (worker := self._starting(shape)) and worker.first_unit:
+            self.submit(worker.first_unit)
+            worker.first_unit = None
 
     def more_units(self, worker: Worker, most: int) -> tuple[list[Unit], Unit | None]:
         """After `next_unit`: further single tests for the same order, up to a share of what waits."""
@@ -284,7 +291,7 @@ class Scheduler:
                 break
             units.append(queue.take(worker.id))
             following = queue.promise(worker.id)
-        return units, following
+        return units, self._following(worker)
 
     def decide(self, now: float) -> Decision:
         """To be called while `changed` is set."""

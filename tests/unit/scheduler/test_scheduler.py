@@ -271,3 +271,16 @@ def test_workers_start_on_the_devices_that_were_prewarmed_for_them(topology, all
     assert {worker.devices for worker in scheduler.decide(1).start} == set(prewarmed[:2])
     scheduler.observe("one", HostView(drained=True))
     assert not any(scheduler.may_use("cell", "one", devices) for devices in prewarmed)
+
+
+def test_a_worker_is_told_of_the_test_that_it_may_take_from_one_that_is_still_starting():
+    scheduler = Scheduler("A")
+    scheduler.add_host("one", 2)
+    scheduler.allow("cell", "one", Reach(CARDS, WIRINGS[0][0]))
+    for unit in units(2, 1):
+        scheduler.submit(unit)
+    ready, starting = scheduler.decide(0).start
+    own, other = ready.first_unit, starting.first_unit
+    assert scheduler.next_unit(ready, 0) == (own, other)
+    assert scheduler.next_unit(ready, 1) == (other, None)
+    assert scheduler.next_unit(starting, 2) is None

@@ -152,6 +152,7 @@ class _Worker:
         self._began = 0.0
         self._announced = False
         self._more_follow = False
+        self._is_last = False  # pytest knows of no further test, so it tears down the session's fixtures
         self._ran: set[str] = set()
         self._ran_a_body = False
         self.judges_session = True
@@ -252,7 +253,7 @@ class _Worker:
             for item, following in zip(items, [*items[1:], self._items.get(order["next"])]):
                 if item is not first and not self._may_start(item, order["until"]):
                     break
-                expected, self._more_follow = following, item is not items[-1]
+                expected, self._more_follow, self._is_last = following, item is not items[-1], following is None
                 self._ran.add(self._ids[item])
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
                 if self._is_stopped(session):
@@ -332,7 +333,7 @@ class _Worker:
         test = self._ids[self._running]
         result = {"op": "finished", "test": test, "attempt": attempt, "again": again}
         if not again:
-            result["events"] = self._member.take_events()
+            result.update(events=self._member.take_events(), last=self._is_last)
         flush_output()
         # Waiting for the agent costs more than a short test, and only unread output or a new process calls for it.
         if self._more_follow and not again and not self._spawned_since() and not unread_bytes(self._standard[0]):

@@ -43,7 +43,7 @@ class WarmDriver(Driver):
     def run(self, order: Order) -> None:
         if order.batch:
             process = self._process
-            if process and not any(self._launcher.mismatch(test, process.collected) for test in order.tests):
+            if process and all(self._fits(test, process) for test in order.tests):
                 self._run_tests(process, order.tests, order.upcoming)
                 return
             self.context.record.hand_back([test.id for test in order.tests[1:]])
@@ -51,7 +51,7 @@ class WarmDriver(Driver):
         for test, upcoming in zip(order.tests, [*order.tests[1:], order.upcoming], strict=True):
             key = test.id if order.fresh else process_key(self.context.suite, test)
             process = self._process
-            if process is None or self._key != key or (process.files and test.file not in process.files):
+            if process is None or self._key != key or not process.can_run(test):
                 self.close()
                 self._key, self._process = key, (process := self._start(key, test))
                 if process is None:
@@ -70,6 +70,9 @@ class WarmDriver(Driver):
         process, self._process = self._process, None
         if process:
             process.check_exit(process.end(self._launcher.timeout))
+
+    def _fits(self, test: Test, process: PytestProcess) -> bool:
+        return process.can_run(test) and not self._launcher.mismatch(test, process.collected)
 
     def _start(self, key: str | None, test: Test) -> PytestProcess | None:
         """A common process collects all that plain pytest would. One for a few tests tries their file first."""

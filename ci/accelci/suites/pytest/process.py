@@ -32,6 +32,7 @@ class PytestProcess:
         self.waits_for_lease = False  # a prewarmed one
         self.running: str | None = None
         self.dismissed = self.stopped = False
+        self._torn_down = False  # a further test would set up the session's fixtures a second time
         self._ran = self._quit = False
         self._debugged = b""  # the running test's output that the debugger has shown
         self._open_teardowns = 0  # of shared fixtures: begun under the running test, and not seen to end well
@@ -49,6 +50,9 @@ class PytestProcess:
     @property
     def failed_to_collect(self) -> bool:
         return any(entry["outcome"] == "error" for entry in self.collected["uncollected"])
+
+    def can_run(self, test: Test) -> bool:
+        return not self._torn_down and (not self.files or test.file in self.files)
 
     # What it is told.
 
@@ -96,7 +100,7 @@ class PytestProcess:
                 record.withdrawn(self.running)
                 self.running = None
             case "finished":
-                self.running = None
+                self.running, self._torn_down = None, said.get("last", False)
                 self._record_finished(said, self._debugged + output)
                 self._debugged = b""
             case "shared_teardown":
