@@ -255,7 +255,7 @@ class Job:
         ending = {
             "op": "exited",
             "status": status,
-            "out_of_memory": _oom_kills() > self._oom_kills,
+            "out_of_memory": status != 0 and _oom_kills() > self._oom_kills,
             "leaks": leaks,
             "survivors": [tree.describe(pid) for pid in survivors],
         }

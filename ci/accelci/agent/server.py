@@ -47,6 +47,7 @@ class _Server:
         self._heard = time.monotonic()
         self._job: Job | None = None
         self._kept: set[int] = set()
+        self._env: dict[str, str] = {}  # a request without variables means those of the one before
 
         wakeup, waker = os.pipe()
         os.set_blocking(waker, False)
@@ -145,6 +146,8 @@ class _Server:
         self._send({"op": "done", "left": left})
 
     def _spawn(self, request: Message) -> None:
+        self._env = request.get("env", self._env)
+        request["env"] = dict(self._env)
         if request.get("ports"):
             request["env"].setdefault("MASTER_PORT", str(_free_port(*request["ports"])))
         if request.get("spec") is not None:

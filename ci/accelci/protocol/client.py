@@ -111,6 +111,7 @@ class AgentClient:
         self._samples_wanted: deque[Future[list[Message]]] = deque()  # any thread may add one
         self._samples_asked: deque[Future[list[Message]]] = deque()
         self.on_live_output: Callable[[Message, bytes], None] = lambda about, output: None
+        self._env: Mapping[str, str] = {}  # of the latest job, as the agent remembers
         self.busy = False
         self.keeping = False  # whether any job's processes were kept
         self.survivors: list[str] = []  # processes of the last job that could not be killed
@@ -224,7 +225,10 @@ class AgentClient:
     def spawn(self, argv: Sequence[str], *, cwd: Path | str, env: Mapping[str, str], **options: object) -> None:
         """Starts the one job. It runs until `receive` returns its exit."""
         self.busy = True
-        self.send({"op": "spawn", "argv": list(argv), "cwd": str(cwd), "env": dict(env), **options})
+        # Sending the same variables for each short test would cost much of its time.
+        changed = {} if env == self._env else {"env": dict(env)}
+        self._env = changed.get("env", self._env)
+        self.send({"op": "spawn", "argv": list(argv), "cwd": str(cwd), **changed, **options})
 
     def tell(self, pid: int, body: Message) -> None:
         self.send({"op": "tell", "pid": pid, "body": body})
