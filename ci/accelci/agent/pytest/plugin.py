@@ -10,7 +10,6 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import gc
-import io
 import os
 import sys
 import time
@@ -18,10 +17,9 @@ import traceback
 from functools import partial
 from os import getpid
 from pathlib import Path
-from typing import Any, Callable, Generator
+from typing import Any, Generator
 
 import pytest
-from _pytest.fixtures import FixtureDef
 
 from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
 from ..wire import Message, clip
@@ -31,6 +29,7 @@ from .callers import SESSION_HOOKS, project_has
 from .debugging import Debugging
 from .full_width import FullWidth
 from .groups import Groups
+from .internals import announce_shared_teardowns, silence_progress
 from .membership import Member, join_session
 from .records import DETAILS_BYTES, as_properties, attempt_of, by_id, cause_of, describe, skip_reason, text_of
 from .replay import SessionStatus, TestsStatus, why_stopped
@@ -222,8 +221,8 @@ class _Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        _silence_progress(self._config)
-        _announce_shared_teardowns(self._config, self._announce_teardown)
+        silence_progress(self._config)
+        announce_shared_teardowns(self._config, self._announce_teardown)
         if self._mode != "serve":
             hooks = any(project_has(each, SESSION_HOOKS) for each in self._config.pluginmanager.get_plugins())
             self._agent.send({"op": "ready", "has_session_hooks": hooks, "warnings": _WARNINGS.take()})
@@ -361,54 +360,3 @@ class _Worker:
             if str(report.outcome) == "rerun" and not hasattr(report, "context"):  # by pytest-rerunfailures
                 self._finish(again=True)
                 self._start()
-
-
-# Changes to pytest's internals, where its hooks are not enough.
-
-
-class _Silencer:
-    """A plugin that discards what the terminal reporter prints for each report."""
-
-    def __init__(self, reporter: Any) -> None:
-        self._writer = reporter._tw
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_logreport(self) -> Generator[None, Any, None]:
-        file, self._writer._file = self._writer._file, io.StringIO()
-        yield
-        self._writer._file = file
-
-
-class _VerboseSilencer(_Silencer):
-    """A wrapper costs a short test much of its time, so these two are there only where needed."""
-
-    pytest_runtest_logstart = pytest_runtest_logfinish = _Silencer.pytest_runtest_logreport
-
-
-def _silence_progress(config: pytest.Config) -> None:
-    """Keeps pytest's own dots and file names out of the tests' logs."""
-    reporter = config.pluginmanager.get_plugin("terminalreporter")
-    if reporter is None:
-        return
-    reporter.showfspath = reporter._show_progress_info = False
-    plain = type(reporter).__module__.startswith("_pytest.") and not reporter.showlongtestinfo
-    config.pluginmanager.register((_Silencer if plain else _VerboseSilencer)(reporter))
-
-
-def _announce_shared_teardowns(config: pytest.Config, announce: Callable[[int], None]) -> None:
-    """Announces 1 as a fixture that outlives one test begins its teardown, and -1 if that ends well.
-
-    The process may not live to report it afterwards. pytest's hooks would slow every fixture of every test.
-    """
-    finish = FixtureDef.finish
-
-    def announced(self: Any, request: Any) -> None:
-        __tracebackhide__ = True
-        if request.scope == "function" or self.cached_result is None or request.config is not config:
-            finish(self, request)
-        else:
-            announce(1)
-            finish(self, request)
-            announce(-1)
-
-    FixtureDef.finish = announced  # type: ignore[method-assign]
