@@ -271,7 +271,7 @@ class Scheduler:
         if unit := self._queues[worker.shape].promise(worker.id):
             return unit
         starting = self._starting(worker.shape)
-        return starting and starting.first_unit
+        return starting.first_unit if starting else None
 
     def _starting(self, shape: Shape) -> Worker | None:
         return next((each for each in self._workers[shape.cell] if each.first_unit and each.shape == shape), None)
