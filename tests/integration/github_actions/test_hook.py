@@ -13,6 +13,7 @@ from support.github import TOKEN, Reply
 from support.project import REPOSITORY
 
 BASE, HEAD, OLDER, MERGE = (digit * 40 for digit in "abcd")
+APPROVAL = f"/accelci approve {HEAD}"
 
 
 @pytest.fixture
@@ -58,28 +59,29 @@ def test_the_repositorys_own_jobs_need_no_approval(github, job):
     assert "no maintainer" in answer(job(None))  # the fork has been deleted
 
 
-@pytest.mark.parametrize(
-    ("reviews", "admitted"),
-    [
-        ([("keeper", HEAD)], True),
-        ([("keeper", HEAD, "COMMENTED", "/accelci approve\r\n")], True),
-        ([("keeper", HEAD), ("keeper", HEAD, "COMMENTED", "a nit")], True),
-        ([("stranger", HEAD)] * 120 + [("keeper", HEAD)], True),
-        ([("keeper", OLDER)], False),
-        ([("stranger", HEAD)], False),
-        ([("keeper", HEAD, "COMMENTED", "I would not /accelci approve this")], False),
-        ([("keeper", HEAD), ("keeper", HEAD, "CHANGES_REQUESTED")], False),
-        ([("keeper", HEAD, "DISMISSED")], False),
-    ],
-)
-def test_a_fork_needs_a_maintainers_review_of_that_commit(github, job, reviews, admitted):
-    for review in reviews:
-        github.add_review(*review)
-    assert ("keeper has approved" if admitted else "no maintainer has approved") in answer(job())
+def test_a_force_push_needs_a_new_review_and_the_refusal_gives_its_text(github, job):
+    github.add_review("keeper", HEAD, body=f"/accelci approve {OLDER}")  # GitHub has moved it to the new head
+    for _ in range(120):
+        github.add_review("stranger", HEAD, body=APPROVAL)
+    refusal = answer(job())
+    assert "no maintainer has approved" in refusal
+    github.add_review("keeper", HEAD, "COMMENTED", refusal.rpartition(": ")[2])
+    assert "keeper has approved" in answer(job())
+
+
+def test_an_approved_fork_may_not_move_a_submodule(github, job):
+    github.add_review("keeper", HEAD, body=APPROVAL)
+    github.edits[BASE] = github.edits[MERGE] = {".gitmodules": "1" * 40}
+    assert "keeper has approved" in answer(job())
+    moved = {"path": "ops\n##[error]", "type": "commit", "sha": "2" * 40}
+    github.faults_of["git/get-tree"] += [None, None, None, Reply(200, {"tree": [moved], "truncated": False})]
+    [said] = answer(job()).splitlines()
+    assert 'or a submodule: "ops' in said
+    assert "##[" not in said
 
 
 def test_an_approval_covers_only_the_base_branchs_workflow(github, job):
-    github.add_review("keeper", HEAD)
+    github.add_review("keeper", HEAD, body=APPROVAL)
     assert "only through" in answer(job(GITHUB_WORKFLOW_REF="o/r/.github/workflows/other.yml@refs/pull/7/merge"))
     github.add_commit("e" * 40, [BASE, OLDER])
     assert "not for a merge of" in answer(job(GITHUB_SHA="e" * 40))
@@ -88,7 +90,7 @@ def test_an_approval_covers_only_the_base_branchs_workflow(github, job):
     assert "could not be checked" in answer(job())
     for name in (".github", ".gitmodules"):
         github.edits[MERGE] = {name: "1" * 40}
-        assert "changes .github/ or .gitmodules" in answer(job(RUNNER_ENVIRONMENT="github-hosted"))
+        assert f'or a submodule: "{name}"' in answer(job(RUNNER_ENVIRONMENT="github-hosted"))
 
 
 def test_a_refusal_ends_the_worker_before_its_always_steps(github, job, tmp_path):
@@ -103,5 +105,5 @@ def test_a_refusal_ends_the_worker_before_its_always_steps(github, job, tmp_path
     assert "no maintainer" in refused.stdout
     assert "the next step ran" not in refused.stdout
 
-    github.add_review("keeper", HEAD)
+    github.add_review("keeper", HEAD, body=APPROVAL)
     assert subprocess.run(command, env=env, capture_output=True, text=True).stdout.endswith("the next step ran\n")
