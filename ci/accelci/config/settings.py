@@ -94,6 +94,8 @@ class Runner(Settings):
     """With `--changed-since`, its cells run only if a changed file matches these patterns."""
     labels: Texts = ()
     """Its `runs-on` labels in GitHub Actions. By default, `self-hosted` and the runner's name."""
+    group: Text | None = None
+    """Its runner group in GitHub Actions. By default, any group."""
     shards: Positive = 1
     """The number of GitHub Actions jobs that split its cells."""
     requires: Annotated[Requires, forms.REQUIRES] = Field(default_factory=Requires)
@@ -156,6 +158,11 @@ class Runner(Settings):
     """A PersistentVolumeClaim that keeps caches and environments."""
     pod: forms.FreeMapping = {}
     """A `metadata` and a `spec` to merge into each pod. The tests' container is named `worker`."""
+
+    @property
+    def self_hosted(self) -> bool:
+        """Whether its jobs wait for machines that a copy of the repository lacks. GitHub ignores a label's case."""
+        return self.group is not None or "self-hosted" in map(str.lower, self.labels)
 
     def may_use(self, vendor: str, device: int) -> bool:
         return vendor == self.vendor and (not isinstance(self.devices, tuple) or device in self.devices)

@@ -33,7 +33,7 @@ _EXPECTED = {
     "bool_type": "true or false",
     "bool_parsing": "true or false",
 }
-_FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "secrets", "when", "labels", "shards")
+_FOR_ANY_BACKEND = ("backend", "vendor", "devices", "python", "env", "secrets", "when", "labels", "group", "shards")
 _FOR_CARDS = ("requires", "topology", "probe", "busy_timeout", "lift_quarantine_after")
 _ONLY_FOR_PODS = (
     *("namespace", "resource", "width", "max_pods", "scheduler", "node_selector", "tolerations", "pull_secrets"),

@@ -34,6 +34,7 @@ class Job:
     stage: int  # from 1; it needs results of earlier stages only
     runner: str
     labels: tuple[str, ...]
+    runs_on: tuple[str, ...] | dict[str, object]  # as `runs-on` takes it: the labels, or `group` and `labels`
     cells: list[str]
     shard: str | None = None  # as `run --shard` takes it
 
@@ -43,7 +44,12 @@ class _Where(NamedTuple):
 
     runner: str
     labels: tuple[str, ...]
+    group: str | None
     shards: int
+
+    @property
+    def runs_on(self) -> tuple[str, ...] | dict[str, object]:
+        return {"group": self.group, "labels": self.labels} if self.group else self.labels
 
 
 def jobs_of(plan: Plan) -> list[Job]:
@@ -52,7 +58,7 @@ def jobs_of(plan: Plan) -> list[Job]:
     by_suite: dict[str, list[tuple[int, _Where]]] = {}
     count: Counter[str] = Counter()
     for cell in plan.selected:
-        where = _Where(cell.info.runner, cell.runner.labels, cell.runner.shards)
+        where = _Where(cell.info.runner, cell.runner.labels, cell.runner.group, cell.runner.shards)
         if where.shards > MOST_JOBS:
             raise UsageError(f"the runner {where.runner!r} has more `shards` than the {MOST_JOBS} jobs of a matrix.")
         needed = [key for suite in cell.suite.needs for key in by_suite.get(suite, ())]
@@ -61,7 +67,7 @@ def jobs_of(plan: Plan) -> list[Job]:
             runner = where.runner
             count[runner] += 1
             name = runner if count[runner] == 1 else f"{runner} ({count[runner]})"
-            jobs[key] = Job(name=name, stage=stage, runner=runner, labels=where.labels, cells=[])
+            jobs[key] = Job(name=name, stage=stage, runner=runner, labels=where.labels, runs_on=where.runs_on, cells=[])
         jobs[key].cells.append(cell.name)
         by_suite.setdefault(cell.info.suite, []).append(key)
     split = (part for (_, where), job in jobs.items() for part in _in_shards(job, where.shards))

@@ -69,6 +69,7 @@ def test_the_github_matrix_has_one_job_per_runner_and_stage(project):
     project.write("ci/pr.yaml", WORKFLOW)
     [line] = project.accelci("plan", "ci/pr.yaml", "--github-matrix").expect(0).output.splitlines()
     cpu, npu = {"runner": "cpu", "labels": ["self-hosted", "cpu"]}, {"runner": "npu", "labels": ["self-hosted", "910b"]}
+    cpu["runs_on"], npu["runs_on"] = cpu["labels"], npu["labels"]
     assert json.loads(line) == {
         "include": [
             {"name": "cpu", "stage": 1, **cpu, "cells": ["lint/cpu", "unit/cpu"]},
