@@ -24,7 +24,7 @@ def init(
         str | None, Option(metavar="OWNER/REPO@REF", help="accelci on GitHub. By default where pip installed it from.")
     ] = None,
     image: Annotated[
-        str | None, Option(metavar="NAME", help="Run the tests in containers of this image, not in place.")
+        str | None, Option(metavar="NAME", help="On your own machines, test in containers of this image.")
     ] = None,
 ) -> None:
     """Write accelci.yaml and the GitHub workflows for this repository and host. Overwrites nothing."""

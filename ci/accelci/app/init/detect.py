@@ -82,7 +82,9 @@ def first_workflow(top: Path, vendors: Collection[str], image: str | None) -> Su
         uses_pytest = suite.get("kind") != "command"
         needs = _dependencies_of(top, suite.get("root", "."), uses_pytest=uses_pytest, in_image=image is not None)
     suite |= {key: needs.keys[key] for key in ("requirements", "setup", "build") if key in needs.keys}
-    runners = {vendor: _runner(vendor, image) for vendor in [*vendors, "cpu"]}  # the last needs no host of the user's
+    # GitHub's machines may be unable to pull or run the image. So with no card here, this host's CPUs get it.
+    runners = {vendor: _runner(vendor, image) for vendor in vendors or (["cpu"] if image else [])}
+    runners.setdefault("cpu", {"backend": "local", "vendor": "cpu", "labels": ["ubuntu-latest"]})
     return Suggestion({"runners": runners, **_cells(suite, runners)}, needs.advice, found is not None)
 
 
@@ -99,7 +101,7 @@ def _cells(suite: Keys, vendors: Collection[str]) -> Keys:
 
 def _runner(vendor: str, image: str | None) -> Keys:
     backend = {"backend": "docker", "image": image} if image else {"backend": "local"}
-    return {**backend, "vendor": vendor, "labels": ["ubuntu-latest"] if vendor == "cpu" else ["self-hosted", vendor]}
+    return {**backend, "vendor": vendor, "labels": ["self-hosted", vendor]}
 
 
 def _paddle_backends(top: Path, vendors: Collection[str]) -> dict[str, str]:
