@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from accelci import __version__
-from accelci.cli import admin, hosts, inspecting, reporting, running
+from accelci.cli import admin, hosts, inspecting, reporting, running, setting_up
 from accelci.cli.suite_arguments import WithSuiteArguments
 from accelci.errors import AccelciError
 from accelci.masking.mask import MASK
@@ -28,6 +28,7 @@ for _command in (
     *(reporting.merge, reporting.report, reporting.history, reporting.publish),
     *(hosts.status, hosts.cancel, hosts.drain),
     *(admin.init, admin.devices, admin.quarantine, admin.doctor, admin.clean, admin.schema),
+    *(setting_up.setup_repo, setting_up.setup_host),
 ):
     # By itself, the list of commands would cut each sentence to one line.
     _about = (_command.__doc__ or "").partition("\n")[0].partition(". ")[0].removesuffix(".")

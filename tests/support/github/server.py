@@ -12,6 +12,7 @@ from requests.structures import CaseInsensitiveDict
 
 from support.github import description
 from support.github.messages import DROP, HANG, LOST, Refused, Reply, Request
+from support.github.repository_settings import Settings
 from support.github.routes import ROUTES
 from support.github.state import TOKEN, GitHubState
 
@@ -21,6 +22,7 @@ _PREFIX = "/api/v3"
 class GitHub(GitHubState):
     def __init__(self, port=0):
         super().__init__()
+        self.settings = Settings()
         self.requests = []
         self.violations = []  # of GitHub's rules, by a request or by a reply
         self.faults = deque()  # what the next requests get instead: a Reply, DROP, HANG, LOST, or None for no fault
@@ -144,7 +146,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    do_GET = do_POST = do_PATCH = do_DELETE = _serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 
     def log_message(self, *_):
         """The requests are recorded instead."""

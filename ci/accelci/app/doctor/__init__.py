@@ -5,7 +5,7 @@ from typing import Literal
 
 from accelci.report.text import one_line
 
-State = Literal["ok", "note", "problem"]  # a note stops no run
+State = Literal["ok", "note", "problem", "to do", "done"]  # a note stops no run; the last two are of a change
 
 
 @dataclass(frozen=True)
