@@ -222,6 +222,7 @@ def test_bad_input_changes_nothing(host):
     assert host.files() == before
 
 
+@pytest.mark.extended
 def test_the_runners_user_can_check_but_not_install(host, project, other_user):
     project.prefix = other_user
     options = ("setup-host", host.folder, "--hook-folder", host.hooks)

@@ -1,8 +1,11 @@
 import contextlib
 
+import pytest
+
 from support.github import GitHub
 
 
+@pytest.mark.extended
 def test_after_init_one_command_requires_the_status_of_origins_repository(project):
     project.commit()
     project.git("remote", "add", "origin", "git@git.invalid:team/port.git")

@@ -12,7 +12,7 @@ from accelci.app.setup.repo.workflows import CALLED_BY_OUR_ACTION
 from accelci.github.client import Client
 
 _ON_THE_PAGE = "in Settings > Actions > General"
-_NONE_ALLOWED = {"github_owned_allowed": False, "verified_allowed": False, "patterns_allowed": []}
+_NONE_ALLOWED: dict[str, Any] = {"github_owned_allowed": False, "verified_allowed": False, "patterns_allowed": []}
 _ALL_FORKS = "all_external_contributors"
 
 
