@@ -134,7 +134,7 @@ def test_the_installed_hook_judges_a_fork_as_the_runner_would_start_it(host):
 
 
 def test_a_hook_that_was_installed_by_hand_is_renewed_and_keeps_its_token(host):
-    shutil.copytree(REPOSITORY / "runners/hooks", host.hooks)
+    shutil.copytree(REPOSITORY / "runners/hooks", host.hooks).chmod(0o755)
     (host.hooks / "admit.py").write_text("# of an earlier release")
     (host.hooks / "token").write_text(TOKEN)
     host.add_line(f"{VARIABLE}={host.hooks}/job-started.sh")
