@@ -134,9 +134,21 @@ class CellInfo:
     selected: bool = True
     why: str = ""  # why it is in or out, where a selection decided that
     unaffected: bool = False  # left out because the change does not touch it, so nobody owes its result
+    lacks_runner: bool = False  # left out by `--hosted-only`, and owed but for that
+    awaited_events: tuple[str, ...] = ()  # its suite's `trigger`, where it is left out for lack of all of these
+    awaited_labels: tuple[str, ...] = ()
     fail_on_flaky: bool = False
     fail_on_new_skips: bool | None = False  # None where the suite leaves it unset: an excuse is then accepted
     files: tuple[str, ...] = ()  # those that define it: the workflow and its lists, within the repository
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.awaited_events or self.awaited_labels)
+
+    @property
+    def due(self) -> bool:
+        """Whether this run, or else another job's, must have its result."""
+        return not (self.unaffected or self.lacks_runner or self.waits)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -251,12 +263,19 @@ class Selection:
     args: tuple[str, ...] = ()  # from the command line, after the suite's own
     changed_since: str | None = None
     hosted_only: bool = False  # the repository has no self-hosted runner
+    event: str | None = None  # what each suite's `trigger` is held against. With none, no suite waits
+    labels: tuple[str, ...] = ()  # likewise: those of the pull request that count
     repeat: int = 1
     shard: Shard | None = None
 
     @property
+    def narrows_tests(self) -> bool:
+        """Whether the command line may have chosen only some of a cell's tests."""
+        return bool(self.tests or self.args)
+
+    @property
     def narrowed(self) -> bool:
-        return bool(self.suites or self.runners or self.cells or self.tests or self.args or self.shard)
+        return bool(self.suites or self.runners or self.cells or self.narrows_tests or self.shard)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -21,7 +21,7 @@ from accelci.masking.mask import MASK
 from accelci.model import Run, RunInfo
 from accelci.plan.cells import Plan
 from accelci.plan.command_line import with_command_line
-from accelci.plan.load import checkout_of
+from accelci.plan.trust import checkout_of
 from accelci.plan.watch import SourceWatch
 from accelci.results.folder import REPORTS, RunFolder, new_run_id
 

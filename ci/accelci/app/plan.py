@@ -40,10 +40,14 @@ def estimate(plan: Plan, workflow: Path) -> str | None:
 
 
 def as_table(plan: Plan) -> str:
-    rows = [("run" if cell.info.selected else "skip", cell.name, _where(cell), _why(cell)) for cell in plan.cells]
+    rows = [(_action(cell), cell.name, _where(cell), _why(cell)) for cell in plan.cells]
     rows += [("skip", name, "", why) for name, why in plan.excluded.items()]
     count = f"{len(plan.selected)} of {plural(len(plan.cells), 'cell')}"
     return "\n".join([f"{plan.name}: {count} to run", *table(rows, indent=2)])
+
+
+def _action(cell: Cell) -> str:
+    return "run" if cell.info.selected else "wait" if cell.info.waits else "skip"
 
 
 def _where(cell: Cell) -> str:

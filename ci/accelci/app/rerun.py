@@ -101,7 +101,8 @@ class Rerun:
         if earlier.untrusted and earlier.trusted_ref is None:
             raise UsageError("the run is untrusted, and records no base. Start it with `accelci run --untrusted`.")
         workspace = Workspace(workflow, earlier.trusted_ref if earlier.untrusted else None, out, earlier.paths)
-        plan = workspace.plan(Selection(changed_since=earlier.selection.changed_since))
+        asked = earlier.selection
+        plan = workspace.plan(Selection(changed_since=asked.changed_since, event=asked.event, labels=asked.labels))
         planned = {cell.name: cell for cell in plan.cells}
         wanted = _with_needs(only, planned, source.run) if only else None
         unfinished = [cell for cell in source.run.cells if cell.verdict != "passed"]

@@ -163,7 +163,7 @@ class PreviousRuns:
         self._taken = {
             cell.name: inputs[cell.name]
             for cell in plan.cells
-            if cell.name in done and cell.info.suite in needed and not (cell.info.selected or cell.info.unaffected)
+            if cell.name in done and cell.info.suite in needed and cell.info.due and not cell.info.selected
         }
         return plan
 

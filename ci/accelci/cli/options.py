@@ -49,6 +49,12 @@ ChangedSince = Annotated[str | None, Option(metavar="REF", help="Only what the c
 HostedOnly = Annotated[
     bool, Option("--hosted-only", help="Leave out the cells that need a runner labelled self-hosted.")
 ]
+Event = Annotated[
+    str | None, Option(metavar="NAME", help="The event for suites' triggers. By default the Actions job's.")
+]
+Labels = Annotated[
+    list[str] | None, Option("--label", metavar="NAME", help="A label for suites' triggers. Repeatable.")
+]
 Untrusted = Annotated[
     bool, Option("--untrusted", help="The checkout is a fork's: take the runners from the base branch.")
 ]

@@ -33,6 +33,8 @@ def run(
     pdb: options.Pdb = False,
     changed_since: options.ChangedSince = None,
     hosted_only: options.HostedOnly = False,
+    event: options.Event = None,
+    label: options.Labels = None,
     with_runs: Annotated[
         list[Path] | None,
         Option("--with", metavar="RUN", help="Take what is needed from this run, or folder of runs. Repeatable."),
@@ -65,6 +67,7 @@ def run(
     """
     from accelci.app.last_failed import last_failed
     from accelci.app.run import for_debugging, only_pytest, plan_run, run_and_report
+    from accelci.app.triggers import settle_triggers
     from accelci.app.workspace import Workspace
     from accelci.cli.console import Console
     from accelci.cli.terminal import DebuggerTerminal
@@ -82,11 +85,14 @@ def run(
         args=choosing,
         changed_since=changed_since,
         hosted_only=hosted_only,
+        event=event,
+        labels=tuple(label or ()),
         repeat=repeat,
     )
     how = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority)
     with Console(verbose, shows_output=show_output, prompts=pdb) as console:
         workspace = Workspace(workflow, options.trusted_ref_of(untrusted, base), project.path(out))
+        selection = settle_triggers(workspace, selection, options.warn).selection
         selection = with_suite_arguments(project, workspace, selection, context.meta["suite_args"], verbosity)
         workspace, selection = workspace_for(
             project, workspace, selection, needs_no_path=bool(failed or selection.args)
@@ -223,6 +229,8 @@ def plan(
     marks: options.Marks = None,
     changed_since: options.ChangedSince = None,
     hosted_only: options.HostedOnly = False,
+    event: options.Event = None,
+    label: options.Labels = None,
     untrusted: options.Untrusted = False,
     base: options.Base = None,
     github_matrix: Annotated[
@@ -231,6 +239,7 @@ def plan(
 ) -> None:
     """Show the cells, and why any is left out."""
     from accelci.app.plan import as_table, estimate
+    from accelci.app.triggers import settle_triggers
     from accelci.app.workspace import Workspace
     from accelci.model import Selection
     from accelci.plan.shards import as_matrix, as_step_outputs, jobs_of
@@ -249,8 +258,11 @@ def plan(
         args=choosing,
         changed_since=changed_since,
         hosted_only=hosted_only,
+        event=event,
+        labels=tuple(label or ()),
     )
     workspace = Workspace(workflow, options.trusted_ref_of(untrusted, base))
+    selection, ignored = settle_triggers(workspace, selection, options.warn, may_ignore=github_matrix)
     workspace, selection = workspace_for(project, workspace, selection, needs_no_path=each_test)
     if each_test:
         from accelci.app.list_tests import list_tests
@@ -259,10 +271,10 @@ def plan(
         selection = only_pytest(workspace, selection) if choosing else selection
         raise Exit(list_tests(workspace, selection, options.say, options.warn))
     planned = workspace.plan(selection)
-    print(log_safe_json(as_matrix(jobs_of(planned))) if github_matrix else as_table(planned))
+    print(log_safe_json(as_matrix([] if ignored else jobs_of(planned))) if github_matrix else as_table(planned))
     if not github_matrix and (expected := estimate(planned, workflow)):
         print(expected)
     if github_matrix and os.environ.get("GITHUB_OUTPUT"):
         from accelci.github.job import set_outputs
 
-        set_outputs(as_step_outputs(planned))
+        set_outputs("ignored=true\n" if ignored else as_step_outputs(planned))

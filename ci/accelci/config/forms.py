@@ -238,6 +238,7 @@ MOUNTS = written({"type": "string"}, list_of(any_of({"type": "string"}, _MOUNT))
 ULIMITS = written(mapping_of(any_of(_ANY_LIMIT, record(["soft", "hard"], soft=_whole(-1), hard=_whole(-1)))))
 NAME_LISTS = written(TEXT, _FILE_ENTRY, list_of(any_of(TEXT, _FILE_ENTRY)))
 REQUIRES = written(record([], memory=any_of(_MEMORY_FORM, EXPRESSION), **dict.fromkeys(_REQUIRED_TEXTS, TEXT)))
+TRIGGER = written(record([], events=_TEXTS, labels=_TEXTS) | {"minProperties": 1})
 TEST_MAP = written({"type": "string"}, mapping_of(any_of(_TEXTS, {"type": "null"})))
 _AS_TEXTS = WithJsonSchema(_TEXTS)
 

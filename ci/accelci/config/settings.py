@@ -3,6 +3,7 @@
 The text under a key is its description in the JSON Schema and in docs/workflow.md. `make docs` updates both.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,6 +13,7 @@ from accelci.config import forms
 from accelci.config.forms import Count, Duration, Positive, Text, Texts, Width
 from accelci.config.hami import HamiConfig
 from accelci.config.notations import checked_hosts
+from accelci.config.triggers import checked_event
 from accelci.names import NamePatterns
 
 
@@ -64,6 +66,24 @@ class Requires(Settings):
     toolkit: forms.VersionRange | None = None
     cann: forms.VersionRange | None = None
     neuware: forms.VersionRange | None = None
+
+
+class Trigger(Settings):
+    """The events and the labels of a pull request, of which a suite waits for one."""
+
+    events: forms.OneOrMore[Annotated[str, AfterValidator(checked_event)]] = ()
+    labels: Texts = ()
+
+    @model_validator(mode="after")
+    def _possible(self) -> "Trigger":
+        if not self.events and not self.labels:
+            raise ValueError("it needs 'events' or 'labels'. Leave it out to run the suite every time")
+        return self
+
+    def met_by(self, event: str | None, labels: Iterable[str]) -> bool:
+        """GitHub ignores the case of a label."""
+        own = {label.casefold() for label in self.labels}
+        return event is None or event in self.events or any(label.casefold() in own for label in labels)
 
 
 TOOLKIT_VENDORS = {"cann": "ascend", "neuware": "mlu"}
@@ -182,6 +202,10 @@ class Suite(Settings):
     """Variables for its tests."""
     needs: Texts = ()
     """Suites whose cells must all pass first. Each must have a cell."""
+    runners: Texts = ()
+    """The only runners that it runs on. By default, all."""
+    trigger: Annotated[Trigger, forms.TRIGGER] | None = None
+    """It waits for one of these `events` or `labels`. By default, it always runs."""
     devices: Width = 1
     """Cards per test. `0` takes none, and `all` a whole host."""
     memory: forms.Megabytes | None = None

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from accelci.config.document import (
     shown,
 )
 from accelci.config.notations import MAX_PATTERN, check_pattern
-from accelci.config.settings import NameList, Requires, Suite
+from accelci.config.settings import NameList, Requires, Suite, Trigger
 from accelci.config.shell import first_words, has_open_quote
 from accelci.config.workflow import Section
 from accelci.names import NamePatterns, did_you_mean
@@ -47,12 +47,24 @@ def suite_section(name: str, node: Node) -> Section:
     return Section(f"suite '{name}'", node, Suite.model_fields)
 
 
+def runners_named(suite: str, node: Node, defined: Collection[str]) -> list[str]:
+    """From the value of a suite's `runners`. Empty if it has none, and so meets every runner."""
+    what = f"suite '{suite}': runners"
+    if not (items := node.sequence(what)) and not node.null:
+        raise node.place.error(f"{what}: the list is empty. Leave it out to run the suite on every runner.")
+    for item in items:
+        if (name := item.text(f"{what}: a name")) not in defined:
+            raise item.place.error(f"{what}: unknown runner {name!r}. {did_you_mean(name, defined)}")
+    return [item.text(what) for item in items]
+
+
 def read_suite(
     section: Section, presets: Mapping[str, str], source: Path, within: Path | None, list_files: ListFiles
 ) -> tuple[Suite, list[Path]]:
     """Checks each key by itself, and reads the lists. Also returns the files that those came from."""
     preset = section.choice("preset", presets)
     section.check_keys_of("requires", Requires.model_fields)
+    section.check_keys_of("trigger", Trigger.model_fields)
     reader = _ListReader(section.title, section.folder, within, list_files)
     lists: dict[str, Any] = {
         key: reader.name_lists(key, section.keys[key]) for key in ("disable", "mute") if key in section.keys

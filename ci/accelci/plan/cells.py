@@ -1,14 +1,14 @@
-"""A workflow's cells, and which of them run: chosen by name and by what has changed, each with the reason."""
+"""A workflow's cells, and which of them run: chosen by name, trigger and change, each with the reason."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
 from accelci.backends.base import WorkspaceSpec, digest_of
 from accelci.config.notations import filter_matches, is_plain, path_matches
-from accelci.config.settings import Runner, Suite
+from accelci.config.settings import Runner, Suite, Trigger
 from accelci.errors import UsageError
 from accelci.git import GitError, git, git_or_none
 from accelci.model import CellInfo, Selection
@@ -33,6 +33,10 @@ class Cell:
     @property
     def name(self) -> str:
         return self.info.name
+
+    @property
+    def self_hosted(self) -> bool:
+        return "self-hosted" in self.runner.labels
 
     @property
     def inherited(self) -> dict[str, str]:
@@ -62,6 +66,7 @@ class Plan:
     excluded: dict[str, str] = field(default_factory=dict)  # why `exclude` removed a combination, by its name
     trusted_ref: str | None = None  # for a fork's checkout: the commit that the runners come from
     paths: tuple[str, ...] = ()  # what pytest is given, where `file` does not exist
+    trigger_labels: frozenset[str] = frozenset()  # those that any suite's `trigger` names, in a fork's base too
 
     @property
     def selected(self) -> tuple[Cell, ...]:
@@ -91,6 +96,10 @@ class Plan:
         return WorkspaceSpec(key, (*outputs, *received), hands_on)
 
 
+def trigger_labels(cells: Iterable[Cell]) -> frozenset[str]:
+    return frozenset(label for cell in cells if cell.suite.trigger for label in cell.suite.trigger.labels)
+
+
 @dataclass(frozen=True)
 class Change:
     """The files that differ from a base commit, or why git cannot tell."""
@@ -116,23 +125,26 @@ def select(
     own_files: Mapping[str, Collection[Path]],
     done: Collection[str],
     workflow: Path,
+    kept: Mapping[str, Cell],
 ) -> list[Cell]:
+    """`kept` holds the cells that a fork's base owes, by name."""
     _check_names(cells, selection)
     left_out = {cell.name: why for cell in cells if (why := _why_not_asked(cell, selection))}
     if len(left_out) == len(cells):
         raise UsageError("the selection leaves no cell: nothing that it names runs on the chosen runners.")
     asked = {cell.name: (cell.info.suite, cell.suite) for cell in cells if cell.name not in left_out}
     left_out |= dict.fromkeys(cells_without(selection, asked, workflow), "it has none of the named tests")
-    if selection.changed_since is not None:
-        cells = _by_change(cells, selection.changed_since, own_files)
+    by_hand = asked.keys() - left_out.keys() if selection.suites or selection.cells or selection.tests else ()
+    change_in = None if selection.changed_since is None else changes_since(selection.changed_since)
+    cells = with_due(cells, selection, own_files, change_in, by_hand, kept)
     if selection.hosted_only:
         cells = _hosted_only(cells)
-    chosen = {cell.name for cell in cells if cell.name not in left_out and not cell.info.unaffected}
-    owed = [cell for cell in cells if not cell.info.unaffected]
+    chosen = {cell.name for cell in cells if cell.name not in left_out and cell.info.due}
+    owed = [cell for cell in cells if cell.info.due]
     needed = _needed(owed, chosen, selection.runners, done)
 
     def decided(cell: Cell) -> Cell:
-        if cell.name in chosen or cell.info.unaffected:
+        if cell.name in chosen or not cell.info.due:
             return cell
         why = needed.get(cell.name) or left_out[cell.name]
         return replace(cell, info=replace(cell.info, selected=cell.name in needed, why=why))
@@ -159,32 +171,68 @@ def _why_not_asked(cell: Cell, selection: Selection) -> str:
     return "not chosen by --runner" if selection.runners and cell.info.runner not in selection.runners else ""
 
 
-def _by_change(cells: Sequence[Cell], since: str, own_files: Mapping[str, Collection[Path]]) -> list[Cell]:
-    """Judges the whole workflow, so that jobs which each run a part of it agree on what is owed."""
-    change_in = cache(lambda source: _find_change(source, since))
-    effects = {cell.name: _effect_on(cell, change_in(cell.suite.source), own_files[cell.name]) for cell in cells}
+def with_due(
+    cells: Sequence[Cell],
+    selection: Selection,
+    own_files: Mapping[str, Collection[Path]],
+    change_in: Callable[[Path], Change] | None,
+    by_hand: Collection[str] = (),
+    kept: Mapping[str, Cell] | None = None,
+) -> list[Cell]:
+    """Judges the whole workflow, so that jobs which each run a part of it agree on what is owed.
+
+    A cell waits for its trigger unless it was named `by_hand`, a cell that is due needs it, or it is `kept`.
+    """
+    effects, awaited = dict[str, Effect](), dict[str, Trigger]()
+    for cell in cells:
+        change = change_in(cell.suite.source) if change_in else None
+        effect = _effect_on(cell, change, own_files[cell.name]) if change else Effect(True, "")
+        trigger = cell.suite.trigger
+        if trigger and cell.name not in by_hand and not trigger.met_by(selection.event, selection.labels):
+            awaited[cell.name] = trigger
+            effect = replace(effect, affected=False, why=_waiting_for(trigger))
+        effects[cell.name] = _at_least(effect, kept[cell.name].only) if kept and cell.name in kept else effect
     needed = _needed(cells, {name for name, effect in effects.items() if effect.affected})
     judged = []
     for cell in cells:
         effect = effects[cell.name]
-        owed = effect.affected or cell.name in needed
-        info = replace(cell.info, selected=owed, unaffected=not owed, why=needed.get(cell.name, effect.why))
-        judged.append(replace(cell, info=info, only=effect.only, changed=change_in(cell.suite.source).files))
+        due = effect.affected or cell.name in needed
+        info = replace(cell.info, selected=due, why=needed.get(cell.name, effect.why))
+        if not due and (trigger := awaited.get(cell.name)):
+            info = replace(info, awaited_events=trigger.events, awaited_labels=trigger.labels)
+        elif not due:
+            info = replace(info, unaffected=True)
+        changed = change_in(cell.suite.source).files if change_in else ()
+        judged.append(replace(cell, info=info, only=effect.only, changed=changed))
     return judged
 
 
+def _waiting_for(trigger: Trigger) -> str:
+    each = [*(f"the event {event}" for event in trigger.events), *(f"the label '{label}'" for label in trigger.labels)]
+    return f"it waits for {' or '.join(each)}"
+
+
+def _at_least(effect: Effect, owed: tuple[str, ...] | None) -> Effect:
+    """`owed` are the tests that a fork's base asks for, or None for every test."""
+    if effect.affected and (effect.only is None or (owed is not None and {*owed} <= {*effect.only})):
+        return effect
+    only = None if owed is None else tuple(dict.fromkeys((*owed, *(effect.only or ()))))
+    return Effect(True, "the base branch asks for it", only)
+
+
 def _hosted_only(cells: Sequence[Cell]) -> list[Cell]:
-    """Nobody owes the cells that could only queue, nor those that need them. A cell comes after what it needs."""
+    """Leaves out the cells that could only queue, and those that need them. A cell comes after what it needs."""
     judged: list[Cell] = []
     lacking: set[str] = set()
     for cell in cells:
-        why = "the repository has no self-hosted runner" if "self-hosted" in cell.runner.labels else ""
+        why = "the repository has no self-hosted runner" if cell.self_hosted else ""
         hosted = {other.info.suite for other in judged if other.name not in lacking}
         if not why and (missing := [suite for suite in cell.suite.needs if suite not in hosted]):
             why = f"it needs {missing[0]}, which needs a self-hosted runner"
         if why:
             lacking.add(cell.name)
-            cell = replace(cell, info=replace(cell.info, selected=False, unaffected=True, why=why))
+        if why and cell.info.due:
+            cell = replace(cell, info=replace(cell.info, selected=False, lacks_runner=True, why=why))
         judged.append(cell)
     if len(lacking) == len(cells):
         raise UsageError(
@@ -212,6 +260,11 @@ def _needed(
                     needed[other.name] = f"needed by {cell.info.suite}"
                     waiting.append(other)
     return needed
+
+
+def changes_since(since: str) -> Callable[[Path], Change]:
+    """The change in each suite's `source`."""
+    return cache(lambda source: _find_change(source, since))
 
 
 def _find_change(source: Path, since: str) -> Change:

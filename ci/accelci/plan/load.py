@@ -6,33 +6,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from accelci.config.document import (
-    Node,
-    Place,
-    check_inside,
-    decode,
-    parse_document,
-    read_document,
-    shown,
-)
+from accelci.config.document import Node, Place, parse_document
 from accelci.config.expressions import Definitions, holds_expression
-from accelci.config.settings import Mount, Runner, Suite
-from accelci.config.suite import ListFiles, load_suite, read_suite, suite_section
-from accelci.config.workflow import (
-    Workflow,
-    load_runner,
-    read_runner,
-    read_workflow,
-    runner_section,
-    workflow_from,
-)
-from accelci.errors import UsageError
-from accelci.git import GitError, file_at, git_or_none, top_level
+from accelci.config.settings import Runner, Suite
+from accelci.config.suite import ListFiles, load_suite, read_suite, runners_named, suite_section
+from accelci.config.workflow import Workflow, load_runner, read_runner, read_workflow, runner_section, workflow_from
+from accelci.git import git_or_none, top_level
 from accelci.masking.mask import MASK
 from accelci.model import CellInfo, Selection
 from accelci.names import did_you_mean
-from accelci.plan.cells import Cell, Plan, select
-from accelci.plan.matrix import Combination, Matrix, expand
+from accelci.plan.cells import Cell, Plan, select, trigger_labels
+from accelci.plan.matrix import Combination, expand
+from accelci.plan.owed import check_defined, check_hosted, owed_by_checkout
+from accelci.plan.trust import TrustedBase
 from accelci.suites import PRESET_KINDS
 from accelci.vendors import VENDORS
 
@@ -46,13 +32,17 @@ def load_plan(
     """
     base = None if trusted_ref is None else TrustedBase(file, trusted_ref)
     workflow = workflow_from(parse_document(text, file.absolute()), file.absolute()) if text else read_workflow(file)
+    runner_names = {*workflow.runners, *(base.runner_names if base else ())}
     workflow = base.over(workflow) if base else workflow
-    matrix = expand(workflow)
-    loader = _Loader(workflow, matrix, base)
+    loader = _Loader(workflow, runner_names, base)
+    matrix = loader.matrix
     loader.check_size()
     cells = [loader.cell(combination) for combination in matrix.combinations]
     loader.check_unused()
     cells = _in_order(cells, loader.needs)
+    owed = owed_by_checkout(base, selection) if base else {}
+    if base:
+        check_defined(cells, owed, base.ref)
     for name in sorted({name for cell in cells for name in cell.runner.secrets}):  # local tests inherit them all
         MASK.add(os.environ.get(name, ""), name)
     MASK.add_logins(settings := git_or_none(file.parent, "config", "--list") or "")  # a local test can print them
@@ -62,129 +52,30 @@ def load_plan(
     cells = [replace(cell, info=replace(cell.info, name=MASK.name(cell.name))) for cell in cells]
     own_files = {MASK.name(name): files for name, files in loader.own_files.items()}
     selection = replace(selection, cells=MASK.record(selection.cells))
+    owed = {MASK.name(name): cell for name, cell in owed.items()}
+    cells = select(cells, selection, own_files, done, workflow.file, owed)
+    if base:
+        check_hosted(cells, owed, base.ref)
     return Plan(
         name=workflow.name,
         file=workflow.file,
         timeout=workflow.timeout,
         selection=selection,
-        cells=tuple(select(cells, selection, own_files, done, workflow.file)),
+        cells=tuple(cells),
         excluded=matrix.excluded,
         trusted_ref=base.commit if base else None,
+        trigger_labels=trigger_labels([*cells, *(base.cells if base else ())]),
     )
-
-
-def checkout_of(file: Path) -> Path:
-    """Found without git, and from where accelci was started if it can be: the folders below are the fork's."""
-    file = Path(os.path.abspath(file))
-    for start in (Path.cwd(), file.parent):
-        top = next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), None)
-        if top and file.is_relative_to(top):
-            return top
-    raise UsageError(f"--untrusted reads the runners from git, but {shown(file)} is in no repository.")
-
-
-def _as_written(path: str, place: Place) -> Path:
-    """No link is followed, since the fork chooses where those lead."""
-    return Path(os.path.normpath(place.file.parent / os.path.expanduser(path)))
-
-
-class TrustedBase:
-    """The workflow as the base branch has it."""
-
-    def __init__(self, file: Path, ref: str) -> None:
-        top = checkout_of(file)
-        self.top = top.resolve()
-        self._ref = ref
-        file = self.top / Path(os.path.abspath(file)).relative_to(top)
-        for path in (file, file.parent):
-            check_inside(path, self.top, UsageError)
-        if top_level(file.parent) != self.top and file.parent.is_dir():
-            raise UsageError(f"{shown(file)} is not in the repository {self.top} itself, so its base is not known.")
-        self.commit = self._resolve(ref)
-        self._documents: dict[Path, Node] = {}
-        self._definitions = Definitions()
-        self._runners: dict[tuple[str, int], Runner] = {}  # by name and expansion
-        self._workflow = workflow_from(self._document(file, None), file)
-        self._matrix = expand(self._workflow)
-
-    def over(self, workflow: Workflow) -> Workflow:
-        """The fork's suites and matrix. The name is the base's too, since it decides which status is posted."""
-        used = {combination.runner for combination in self._matrix.combinations}
-        runners = {name: node for name, node in self._workflow.runners.items() if name in used}
-        return replace(workflow, name=self._workflow.name, timeout=self._workflow.timeout, runners=runners)
-
-    def runner(self, combination: Combination) -> Runner:
-        name, lender = combination.runner, self._counterpart(combination)
-        node = self._definitions.expand(self._written(lender), self._matrix.blanks | lender.values)
-        if (key := (name, id(node))) not in self._runners:
-            section = runner_section(name, node)
-            mounts = tuple(self._mount(mount, node) for mount in read_runner(section, VENDORS, self._named).mounts)
-            runner = load_runner(name, node, VENDORS, self._named)
-            self._runners[key] = runner.model_copy(update={"mounts": mounts, "secrets": ()})
-        return self._runners[key]
-
-    def _resolve(self, ref: str) -> str:
-        # A fork's branch can be named `origin/main`, and git would prefer it.
-        for name in (f"refs/remotes/{ref}", ref):
-            if commit := git_or_none(self.top, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}"):
-                return commit
-        raise UsageError(f"the base {ref!r} is not in this repository. Fetch it (fetch-depth: 0), or give --base.")
-
-    def _document(self, file: Path, named_at: Place | None) -> Node:
-        if file not in self._documents:
-            refuse = named_at.error if named_at else UsageError
-            try:
-                data = file_at(self.top, self.commit, os.path.relpath(file, self.top))
-            except GitError as error:
-                raise refuse(f"cannot read {shown(file)} from the base {self._ref}: {error}.") from None
-            self._documents[file] = parse_document(decode(data, file), file)
-        return self._documents[file]
-
-    def _named(self, written: str, place: Place) -> Node:
-        """A file of the repository is the base's. Any other is the host's own."""
-        file = _as_written(written, place)
-        return self._document(file, place) if self._in_checkout(file) else read_document(file, named_at=place)
-
-    def _in_checkout(self, path: Path) -> bool:
-        return any(Path(os.path.realpath(folder)) == self.top for folder in (path, *path.parents))
-
-    def _written(self, combination: Combination) -> Node:
-        node = self._workflow.runners[combination.runner]
-        if not isinstance(node.value, str) or node.null:
-            return node
-        path = self._definitions.expand(node, self._matrix.blanks | combination.values).text("a file's path")
-        return self._named(path, node.place)
-
-    def _counterpart(self, combination: Combination) -> Combination:
-        """The base's cell that lends its runner. The fork's own matrix values never reach a runner."""
-        peers = [other for other in self._matrix.combinations if other.runner == combination.runner]
-        without_suite = combination.name.partition("/")[2]
-        alike = [other for other in peers if other.name.partition("/")[2] == without_suite]
-        if alike:
-            return next((other for other in alike if other.name == combination.name), alike[0])
-        if any(map(holds_expression, (self._workflow.runners[combination.runner], self._written(peers[0])))):
-            raise combination.values["runner"].place.error(
-                f"the runner '{combination.runner}' depends on the matrix, and the base {self._ref} has no cell like "
-                f"{combination.name}. An untrusted run cannot add one."
-            )
-        return peers[0]
-
-    def _mount(self, mount: Mount, node: Node) -> Mount:
-        """What is mounted from the checkout is the fork's: it may be a link, and git on the host reads it later."""
-        source = _as_written(mount.source, node.place)
-        if in_checkout := self._in_checkout(source):
-            check_inside(source, self.top, node.at("mounts").place.error)
-        return mount.model_copy(update={"source": str(source), "read_only": mount.read_only or in_checkout})
 
 
 class _Loader:
     """Makes the cells of one workflow, and notes which suites each needs and which files define it."""
 
-    def __init__(self, workflow: Workflow, matrix: Matrix, base: TrustedBase | None) -> None:
+    def __init__(self, workflow: Workflow, runner_names: Collection[str], base: TrustedBase | None) -> None:
         self._base = base
         self._within = base.top if base else None
         self._workflow = workflow
-        self._matrix = matrix
+        self._runner_names = runner_names  # with those that a fork may name, but gets no cell on
         self._source = top_level(workflow.file.parent) or workflow.file.parent
         self._definitions, self._lists = Definitions(), ListFiles()
         # Each by its name and its expansion, so that cells share them.
@@ -192,18 +83,24 @@ class _Loader:
         self._runners: dict[tuple[str, int], Runner] = {}
         self.needs: dict[str, dict[str, Place]] = {name: {} for name in workflow.suites}
         self.own_files: dict[str, set[Path]] = {}
+        self.matrix = expand(workflow, self._runners_of)
+
+    def _runners_of(self, suite: str, values: Mapping[str, Node]) -> list[str]:
+        written = self._definitions.written(self._workflow.suites[suite], values, self._within)
+        node = written.mapping(f"suite '{suite}'").get("runners")
+        return runners_named(suite, self._definitions.expand(node, values), self._runner_names) if node else []
 
     def check_size(self) -> None:
         """Before anything is expanded, so that the refusal is quick."""
         workflow, definitions = self._workflow, self._definitions
-        for combination in self._matrix.combinations:
-            values = self._matrix.blanks | combination.values
+        for combination in self.matrix.combinations:
+            values = self.matrix.blanks | combination.values
             if not self._base:
                 definitions.reserve(definitions.written(workflow.runners[combination.runner], values), values)
             definitions.reserve(definitions.written(workflow.suites[combination.suite], values, self._within), values)
 
     def cell(self, combination: Combination) -> Cell:
-        values = self._matrix.blanks | combination.values
+        values = self.matrix.blanks | combination.values
         runner, runner_file = self._runner(combination, values)
         written = self._definitions.written(self._workflow.suites[combination.suite], values, self._within)
         suite_node = self._definitions.expand(written, values)
@@ -242,15 +139,17 @@ class _Loader:
 
     def check_unused(self) -> None:
         """With no cell there is nothing to substitute. Where that matters, the other keys are checked one by one."""
-        combinations = self._matrix.combinations
+        combinations = self.matrix.combinations
         for name, node in self._unused({} if self._base else self._workflow.runners, {c.runner for c in combinations}):
             if holds_expression(node):
                 read_runner(runner_section(name, node).without_expressions(), VENDORS, self._definitions.read)
             else:
                 load_runner(name, node, VENDORS, self._definitions.read)
         for name, node in self._unused(self._workflow.suites, {c.suite for c in combinations}):
+            section = suite_section(name, node).without_expressions()
+            if "runners" in section.keys:
+                runners_named(name, section.keys["runners"], self._runner_names)
             if holds_expression(node):
-                section = suite_section(name, node).without_expressions()
                 suite, _ = read_suite(section, PRESET_KINDS, self._source, self._within, self._lists)
                 self._note_needs(name, node, suite)
             else:
@@ -262,7 +161,7 @@ class _Loader:
                 continue
             path_varies = isinstance(node.value, str) and holds_expression(node)
             written = node if path_varies else self._definitions.written(node, {}, self._within)
-            self._definitions.expand(written, self._matrix.blanks)  # refuses unknown axes
+            self._definitions.expand(written, self.matrix.blanks)  # refuses unknown axes
             if not path_varies:
                 yield name, written
 

@@ -1,11 +1,14 @@
-"""Expanding the matrix by the rules of GitHub Actions: the product, then `exclude`, then `include`."""
+"""Expanding the matrix by the rules of GitHub Actions: the product, then `exclude`, then `include`.
+
+A suite's own `runners` come last, since they can depend on what `include` adds.
+"""
 
 import difflib
 import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from accelci.config.document import Node, Place
@@ -44,7 +47,8 @@ class Matrix:
     blanks: _Values  # an empty value for every key: what a cell gets for one that only other cells have
 
 
-def expand(workflow: Workflow) -> Matrix:
+def expand(workflow: Workflow, runners_of: Callable[[str, _Values], Collection[str]]) -> Matrix:
+    """`runners_of` gives a suite's `runners`, by its name and a cell's values."""
     node = workflow.matrix or Node({}, Place(workflow.file, 1))
     keys = dict(node.mapping("the matrix"))
     if workflow.matrix and not keys:
@@ -65,13 +69,32 @@ def expand(workflow: Workflow) -> Matrix:
     rows = [] if only_includes else itertools.product(*axes.values())
     product = [_combination(dict(zip(axes, row, strict=True)), axes) for row in rows]
     kept, excluded = _exclude(product, excludes, axes)
-    combinations = kept + [_combination(_completed(entry, defined), axes) for entry in _include(kept, includes, axes)]
+    added = [_combination(_completed(entry, defined), axes) for entry in _include(kept, includes, axes)]
+    _check_unique(kept + added)
+    blanks = dict.fromkeys(names, Node("", node.place, null=True))
+    combinations, unmet = _on_own_runners(kept, added, lambda each: runners_of(each.suite, blanks | each.values))
     if not combinations:
         raise node.place.error("the matrix is empty: no combination is left to run.")
-    _check_unique(combinations)
     for combination in combinations:
         excluded.pop(combination.name, None)
-    return Matrix(combinations, excluded, dict.fromkeys(names, Node("", node.place, null=True)))
+    return Matrix(combinations, excluded | unmet, blanks)
+
+
+def _on_own_runners(
+    product: list[Combination], added: list[Combination], runners_of: Callable[[Combination], Collection[str]]
+) -> tuple[list[Combination], dict[str, str]]:
+    """Those that a suite's `runners` allow. Also why the others are out, where that leaves a suite with no cell."""
+    only = {
+        each.name: ", ".join(own) for each in product + added if (own := runners_of(each)) and each.runner not in own
+    }
+    for each in added:
+        if each.name in only:
+            raise each.values["runner"].place.error(
+                f"this entry of 'include' makes the cell {each.name}, but the suite's 'runners' are {only[each.name]}."
+            )
+    allowed = [each for each in product + added if each.name not in only]
+    suites = {each.suite for each in allowed}
+    return allowed, {e.name: f"its suite's 'runners' are {only[e.name]}" for e in product if e.suite not in suites}
 
 
 def _checked(key: str, value: Node, defined: Mapping[str, Mapping[str, Node]]) -> Node:

@@ -36,6 +36,8 @@ class Job:
     labels: tuple[str, ...]
     cells: list[str]
     shard: str | None = None  # as `run --shard` takes it
+    event: str | None = None  # as `run --event` takes it, so that all jobs hold the triggers against the same
+    event_labels: tuple[str, ...] | None = None  # likewise for `--label`
 
 
 class _Where(NamedTuple):
@@ -65,7 +67,9 @@ def jobs_of(plan: Plan) -> list[Job]:
         jobs[key].cells.append(cell.name)
         by_suite.setdefault(cell.info.suite, []).append(key)
     split = (part for (_, where), job in jobs.items() for part in _in_shards(job, where.shards))
-    return sorted(split, key=lambda job: job.stage)
+    event, labels = plan.selection.event, plan.selection.labels
+    settled = (replace(job, event=event, event_labels=labels if event else None) for job in split)
+    return sorted(settled, key=lambda job: job.stage)
 
 
 def _in_shards(job: Job, count: int) -> list[Job]:
@@ -89,7 +93,10 @@ def as_step_outputs(plan: Plan) -> str:
     stages = Counter(job.stage for job in jobs)
     if (most := max(stages.values(), default=0)) > MOST_JOBS:
         raise UsageError(f"{most} jobs would start together, and a matrix can have {MOST_JOBS}. Use fewer `shards`.")
-    return "".join(f"stage{stage}={as_matrix(job for job in jobs if job.stage == stage)}\n" for stage in stages)
+    outputs = {f"stage{stage}": as_matrix(job for job in jobs if job.stage == stage) for stage in stages}
+    if plan.selection.event:
+        outputs |= {"event": plan.selection.event, "event_labels": json.dumps(plan.selection.labels)}
+    return "".join(f"{name}={value}\n" for name, value in outputs.items())
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from accelci.model import (
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.report.text import duration, one_line, place, plural, shell_word, spelled
 from accelci.results.folder import RunFolder
-from accelci.results.verdict import NEW_SKIPS, blocks
+from accelci.results.verdict import NEW_SKIPS, blocks, cells_without_runner
 from accelci.results.warnings import WarningGroup
 
 NEVER_GROUPED = 10
@@ -125,20 +125,44 @@ def cell_in_words(cell: CellResult) -> str:
     return f"{words} ({reasons})" if reasons else words
 
 
+_WHY_EMPTY = {
+    "empty": "no cell was selected",
+    "hosted_only": "the repository has no self-hosted runner, and the change affects no hosted cell",
+    "waiting": "each suite waits for a trigger, or is not affected by the change",
+    "all_waiting": "every suite waits for a trigger",
+    "unaffected": "the change affects no cell",
+}
+
+
+def why_empty(info: RunInfo) -> str:
+    """For a run with no cell, the key of the words that say why."""
+    if not info.cells or any(cell.due for cell in info.cells):
+        return "empty"
+    if cells_without_runner(info):
+        return "hosted_only"
+    waiting = [cell.waits for cell in info.cells]
+    return "all_waiting" if all(waiting) else "waiting" if any(waiting) else "unaffected"
+
+
+def waiting_suites(info: RunInfo) -> list[CellInfo]:
+    """One cell for each suite, or for each of its triggers where those differ by cell."""
+    return [*{(cell.suite, cell.why): cell for cell in info.cells if cell.waits}.values()]
+
+
 def run_in_words(run: Run) -> str:
     """Likewise for a whole run."""
     if not run.cells:
-        if not (run.info.cells and all(cell.unaffected for cell in run.info.cells)):
-            return "nothing to run: no cell was selected"
-        if run.info.selection.hosted_only:
-            return "nothing to run: the repository has no self-hosted runner, and the change affects no hosted cell"
-        return "nothing to run: the change affects no cell"
+        return f"nothing to run: {_WHY_EMPTY[why_empty(run.info)]}"
     tests = [test for cell in run.cells for test in cell.tests]
     notes = [_reasons(tests)]
     if run.verdict == "inconclusive" and (empty := sum(map(_ran_nothing, run.cells))):
         notes.append(f"{plural(empty, 'cell')} ran nothing")
     if any(map(_red_for_flakiness, run.cells)):
         notes.append("fail_on_flaky is set")
+    if lacking := cells_without_runner(run.info):
+        notes.append(f"{plural(len(lacking), 'cell')} left out for lack of a self-hosted runner")
+    if waiting := waiting_suites(run.info):
+        notes.append(f"{plural(len(waiting), 'suite waits', 'suites wait')} for a trigger")
     said = "; ".join(filter(None, notes))
     return f"{_counted(tests)} ({said})" if said else _counted(tests)
 

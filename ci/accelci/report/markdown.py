@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
-from accelci.model import Attempt, CellResult, Change, Quarantine, Run, Verdict
+from accelci.model import Attempt, CellInfo, CellResult, Change, Quarantine, Run, Verdict
 from accelci.report import findings
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest, Findings
 from accelci.report.text import duration, one_line, place, plural, printable, spelled
@@ -80,6 +80,7 @@ def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | 
     now_skipped = [change for change in run.comparison.changes if change.kind == "now_skipped"]
     small = room // 16
     rest = [
+        _list("Suites that wait", findings.waiting_suites(run.info), _with_trigger, small),
         _list("Not run", findings.by_reason(found.not_run), _with_reason, small, len),
         _list("Sick cards, now quarantined", run.quarantines, _quarantined, small),
         _list("Flaky: passed on a retry", found.flaky, in_brief, small),
@@ -144,7 +145,7 @@ def _matrix(run: Run, room: int) -> str:
         for info in left_out:
             yield f"| {table_code(info.name)} | left out | {table_code(findings.why_left_out(info))} | |"
 
-    left_out = [cell for cell in run.info.cells if cell.unaffected]
+    left_out = [cell for cell in run.info.cells if not cell.due and not cell.waits]
     header = "| Cell | Result | Tests | Ran on |\n|---|---|---|---|"
     kept = _fitting(rows(), room - size(header))[:_MOST_ROWS]
     more = len(run.cells) + len(left_out) - len(kept)
@@ -164,6 +165,12 @@ def _hardware(cell: CellResult) -> str:
 
 def _named(cell: str, test: str) -> str:
     return f"{code(test)} in {code(cell)}"
+
+
+def _with_trigger(cell: CellInfo) -> str:
+    events = [f"the event {code(event, 100)}" for event in cell.awaited_events]
+    labels = [f"the label {code(label, 200)}" for label in cell.awaited_labels]
+    return f"{code(cell.suite)} waits for {' or '.join([*events, *labels][:LISTED])}"
 
 
 def _with_excuse(change: Change) -> str:

@@ -234,10 +234,10 @@ def _rates(failed: dict[str, list[bool]]) -> list[str]:
 def _cells(run: Run) -> list[str]:
     rows = [(cell.name, str(cell.verdict), findings.cell_in_words(cell)) for cell in run.cells]
     rows += [
-        (cell.name, "left out", findings.why_left_out(cell))
+        (cell.name, "waits" if cell.waits else "left out", findings.why_left_out(cell))
         for cell in run.info.cells
         # Whoever narrowed a run knows why the rest is missing.
-        if not cell.selected and (cell.unaffected or not run.cells or not run.info.selection.narrowed)
+        if not cell.selected and (not cell.due or not run.cells or not run.info.selection.narrowed)
     ]
     return table(rows)
 

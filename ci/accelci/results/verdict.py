@@ -116,6 +116,16 @@ def why_not_publishable(info: RunInfo) -> str | None:
     return None
 
 
+def cells_without_runner(info: RunInfo) -> list[CellInfo]:
+    """Those that only `--hosted-only` left out. With any, a pass does not stand for the whole workflow."""
+    # Earlier releases stored these as unaffected, and only their reason tells them apart.
+    return [
+        cell
+        for cell in info.cells
+        if cell.lacks_runner or (cell.unaffected and cell.why.endswith("self-hosted runner"))
+    ]
+
+
 def judge(run: Run, *, published: bool = False) -> Run:
     """Sets every verdict. What is owed and has no entry gets an `implied` one, so that each report shows it.
 

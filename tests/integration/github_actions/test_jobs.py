@@ -107,7 +107,7 @@ def test_no_name_becomes_a_workflow_command(project):
 def test_hosted_only_leaves_out_what_would_queue(project):
     loaded = plan(project, WORKFLOW, hosted_only=True)
     assert names(loaded.selected) == ["build/hosted"]
-    assert [cell.info.why for cell in loaded.cells if cell.info.unaffected] == [
+    assert [cell.info.why for cell in loaded.cells if cell.info.lacks_runner] == [
         "the repository has no self-hosted runner",
         "it needs unit, which needs a self-hosted runner",
     ]

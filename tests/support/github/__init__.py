@@ -1,7 +1,8 @@
 """A stand-in for GitHub's API on loopback. It holds requests to GitHub's rules, and can be told to misbehave."""
 
+from support.github.labels import put_label
 from support.github.messages import DROP, HANG, LOST, Reply
 from support.github.server import GitHub
 from support.github.state import BOT, TOKEN
 
-__all__ = ["BOT", "DROP", "HANG", "LOST", "TOKEN", "GitHub", "Reply"]
+__all__ = ["BOT", "DROP", "HANG", "LOST", "TOKEN", "GitHub", "Reply", "put_label"]

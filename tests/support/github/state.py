@@ -19,6 +19,7 @@ class GitHubState:
         self.roles = {}  # by login
         self.parents = {}  # by commit
         self.pulls = {}
+        self.issue_events = []  # each with its pull request's number
         self.runs = {}
         self.endings = {}  # by run: the conclusion of its next attempt
         self.jobs = {}  # by run

@@ -28,6 +28,7 @@ from accelci.report.findings import (
     labels_of,
     repeat_command,
     run_in_words,
+    why_empty,
 )
 from accelci.report.page.chinese import in_chinese
 from accelci.report.page.chinese_endings import ending_in_chinese
@@ -35,7 +36,7 @@ from accelci.report.page.timeline import timeline_data
 from accelci.report.text import ends_of, one_line, place, shortened, spelled
 from accelci.results.absences import Absences
 from accelci.results.folder import RunFolder
-from accelci.results.verdict import blocks
+from accelci.results.verdict import blocks, cells_without_runner
 from accelci.results.warnings import warning_groups
 
 _PAGE_BYTES = 3_800_000  # of data; the page stays under 4 MB unless its names alone need more
@@ -152,6 +153,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
     flags = {
         "mixed": info.mixed,
         "narrowed": info.selection.narrowed,
+        "hosted_only": bool(cells_without_runner(info)),
         "dirty": info.dirty,
         "untrusted": info.untrusted,
         "foreign": not all(cell.suite for cell in info.cells),
@@ -174,7 +176,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "baseBranch": info.lineage and info.lineage.base_branch,
         "cells": cells,
         "leftOut": [_planned(cell) for cell in planned.values()],
-        "hostedOnly": info.selection.hosted_only,
+        "whyEmpty": why_empty(info),
         "names": [shortened(spelled(name), _NAME_CHARACTERS) for name in tests.names],
         "states": list(tests.states),
         "messages": [one_line(message) for message in tests.messages],
@@ -269,6 +271,10 @@ def _planned(cell: CellInfo) -> Json:
         "column": spelled(cell.runner),
         "why": one_line(cell.why),
         "unaffected": cell.unaffected,
+        "awaited": [
+            *(("event", one_line(event)) for event in cell.awaited_events),
+            *(("label", one_line(label)) for label in cell.awaited_labels),
+        ],
     }
 
 

@@ -58,7 +58,7 @@ def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tu
         for planned in (*run.info.cells, *(CellInfo(name=name) for name in unplanned)):
             cell = cells.setdefault((run.info.workflow if planned.suite else run.info.id, planned.name), _Cell(planned))
             cell.info = replace(
-                planned if planned.unaffected or not cell.info.unaffected else cell.info,
+                max(planned, cell.info, key=_weight),
                 fail_on_flaky=planned.fail_on_flaky or cell.info.fail_on_flaky,
                 fail_on_new_skips=planned.fail_on_new_skips or cell.info.fail_on_new_skips,
             )
@@ -69,13 +69,19 @@ def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tu
     for (owner, name), cell in cells.items():
         name = _unique(f"{owner}/{name}" if uses[name] > 1 and cell.info.suite else name, taken)
         # An earlier merge may only have found it missing.
-        if any(held.cell.sessions or not held.run.info.merged for held in cell.inputs) or not cell.info.unaffected:
+        if any(held.cell.sessions or not held.run.info.merged for held in cell.inputs) or cell.info.due:
             why = cell.info.why if cell.info.selected else ""
-            cell.info = replace(cell.info, selected=True, unaffected=False, why=why)
+            cell.info = replace(cell.info, selected=True, why=why, unaffected=False, lacks_runner=False)
+            cell.info = replace(cell.info, awaited_events=(), awaited_labels=())
         cell.info = replace(cell.info, name=name)
     names = _file_cell_names([path for path, _ in files])
     foreign = [_Cell(CellInfo(name=_unique(names[path], taken)), foreign=tests) for path, tests in files]
     return [*cells.values(), *foreign]
+
+
+def _weight(planned: CellInfo) -> int:
+    """Of the inputs' plans for a cell, the heaviest holds. So it waits only if it did in all of them."""
+    return 3 if planned.unaffected else 2 if planned.due else 1 if planned.lacks_runner else 0
 
 
 def _unique(name: str, taken: dict[str, int]) -> str:
@@ -116,10 +122,13 @@ def _info(run_id: str, runs: Sequence[Run], cells: Sequence[_Cell]) -> tuple[Run
         sources = f"commits ({', '.join(c[:12] for c in commits)})" if len(commits) > 1 else "uncommitted edits"
         warnings.append(f"the inputs ran different {sources}, so this run speaks for no commit")
     since = {info.selection.changed_since for info in ours}
+    named_events = {info.selection.event for info in ours}
     selection = Selection(
         args=ours[-1].altering_args,  # the same in all of them
         changed_since=since.pop() if len(since) == 1 else None,
         hosted_only=all(info.selection.hosted_only for info in ours),
+        event=named_events.pop() if len(named_events) == 1 else None,
+        labels=tuple(dict.fromkeys(label for info in ours for label in info.selection.labels)),
         repeat=max(info.selection.repeat for info in ours),
     )
     info = replace(

@@ -28,10 +28,7 @@ const changed = (kind) => run.changes.filter((change) => change.kind === kind);
 function headline() {
   const blocking = (kind) => labelled(kind).filter(counts).length;
   if (run.verdict === "cancelled") return t(run.killed ? "head_killed" : "head_cancelled");
-  if (!run.cells.length) {
-    if (!run.leftOut.length || !run.leftOut.every((cell) => cell.unaffected)) return t("head_empty");
-    return t(run.hostedOnly ? "head_hosted_only" : "head_unaffected");
-  }
+  if (!run.cells.length) return t(`head_${run.whyEmpty}`);
   if (run.verdict === "failed") {
     if (blocking("new")) return t("head_new", blocking("new"));
     if (blocking("unknown")) return t("head_unknown", blocking("unknown"));
@@ -81,8 +78,10 @@ function tiles() {
 function gridCell(cell) {
   if (!cell) return h("td");
   if (!cell.tests) {
-    const why = cell.why || t(cell.unaffected ? "unaffected" : "not_selected");
-    return h("td", h("div.box.left-out", h("span.state", shape("skipped"), t("left_out")), h("small", why)));
+    const awaited = cell.awaited.map(([kind, name]) => t(`awaited_${kind}`, name)).join(t("awaited_or"));
+    const why = awaited ? t("awaited", awaited) : cell.why || t(cell.unaffected ? "unaffected" : "not_selected");
+    const word = t(awaited ? "waits" : "left_out");
+    return h("td", h("div.box.left-out", h("span.state", shape("skipped"), word), h("small", why)));
   }
   const fresh = cell.tests.filter((test) => test.blocks && test.label?.kind === "new").length;
   const view = cell.tests.some(counts) ? "failures" : "tests";
