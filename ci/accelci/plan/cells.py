@@ -125,7 +125,7 @@ def select(
     own_files: Mapping[str, Collection[Path]],
     done: Collection[str],
     workflow: Path,
-    kept: Mapping[str, Cell],
+    kept: Mapping[str, Cell] | None = None,
 ) -> list[Cell]:
     """`kept` holds the cells that a fork's base owes, by name."""
     _check_names(cells, selection)

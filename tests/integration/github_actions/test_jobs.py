@@ -122,6 +122,8 @@ def test_a_change_to_cells_that_have_no_runner_is_not_said_to_affect_none(projec
     project.accelci("run", "--hosted-only", "--changed-since=main").expect(0)
     gate = project.accelci("merge", "reports/latest", "--out", "gate").expect(0)
     assert "nothing to run: the repository has no self-hosted runner" in gate.output
+    planned = [(cell["unaffected"], cell["lacks_runner"]) for cell in gate.results["info"]["cells"]]
+    assert planned == [(True, False), (False, True)]
 
 
 def test_a_runners_shards_are_jobs_of_one_stage(project):

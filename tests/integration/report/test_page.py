@@ -103,13 +103,23 @@ def test_a_real_hang_shows_its_own_line_and_not_a_background_thread(project, sho
 
 
 @pytest.mark.slow
+def test_a_suite_that_waits_says_for_what(tmp_path, show):
+    waiting = cell("wide/npu", selected=False, awaited_events=("schedule",), awaited_labels=("<b>wide",))
+    page = show(page_of(RunBuilder(waiting).end(), tmp_path))
+    expect(page.locator("h1")).to_have_text("Nothing to run: every suite waits for a trigger")
+    expect(page.locator(".box.left-out")).to_have_text("waitsfor the event schedule or the label “<b>wide”")
+    page.get_by_role("button", name="中文").click()
+    expect(page.locator(".box.left-out")).to_have_text("等待触发需要事件“schedule”或标签“<b>wide”")
+
+
+@pytest.mark.slow
 def test_a_run_without_a_clear_result_says_so(tmp_path, show):
     builders = {
         "The run was cancelled before it finished": RunBuilder().tests({"t": "passed", "u": []}).end(signal=15),
         "The run has no end: it was killed": RunBuilder().tests({"t": "failed"}),
         "Nothing to run: the change affects no cell": RunBuilder(cell("a/b", selected=False, unaffected=True)).end(),
         "Nothing to run: the repository has no self-hosted runner, and the change affects no hosted cell": RunBuilder(
-            cell("a/b", selected=False, unaffected=True), selection=Selection(hosted_only=True)
+            cell("a/b", selected=False, lacks_runner=True), selection=Selection(hosted_only=True)
         ).end(),
         "No verdict: 1 cell ran nothing": RunBuilder().tests({}).end(),
         "No verdict: a machine fault kept 1 test from running": RunBuilder().passed_over([], "machine", "down").end(),

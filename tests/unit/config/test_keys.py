@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 import yaml
 
-from accelci.config.settings import Mount, NameList, Runner, Suite, Ulimit
+from accelci.config.settings import Mount, NameList, Runner, Suite, Trigger, Ulimit
 from support.project import REPOSITORY
 from support.workflows import plan, refusal
 
@@ -47,6 +47,8 @@ GOOD_SUITES = [
     (PYTEST + "args: -m 'not gpu' -x", "args", ("-m", "not gpu", "-x")),
     (PYTEST + "args: [--maxfail, 2]", "args", ("--maxfail", "2")),
     (PYTEST + "paths: 'accelci.yaml::test_a[1]'", "paths", ("accelci.yaml::test_a[1]",)),
+    (PYTEST + "runners: box", "runners", ("box",)),
+    (PYTEST + "trigger: {events: push, labels: [910]}", "trigger", Trigger(events=("push",), labels=("910",))),
     (PYTEST + "devices: all", "devices", "all"),
     (PYTEST + "widths: {'test_*': 2, big: all}", "widths", {"test_*": 2, "big": "all"}),
     (PYTEST + "isolate: file", "isolate", {"*": "file"}),
@@ -88,6 +90,8 @@ MALFORMED_SUITES = [
     (PYTEST + "retries: true", "whole number"),
     (PYTEST + "retries: 1.5", "whole number"),
     (PYTEST + "workers: 0", "1 or more"),
+    (PYTEST + "trigger: {}", "it needs 'events' or 'labels'"),
+    (PYTEST + "trigger: {event: push}", "Did you mean 'events'?"),
     (PYTEST + "devices: [0, 1]", "not a number of devices"),
     (PYTEST + "widths: {a: wide}", "widths.a:"),
     (PYTEST + "isolate: files", "Did you mean 'file'?"),

@@ -42,7 +42,8 @@ def rendered(run, most_bytes=65_000):
 def everything(text, copies=1):
     """A run with this text wherever a user can put some."""
     names = [f"{text}{n}/box" for n in range(copies)]
-    builder = RunBuilder(*names, cell(f"{text}/out", selected=False, unaffected=True, why=text), workflow=text)
+    waiting = cell(f"{text}/later", selected=False, awaited_events=(text,), awaited_labels=(text,))
+    builder = RunBuilder(*names, cell(f"{text}/out", selected=False, unaffected=True, why=text), waiting, workflow=text)
     labels, changes = [], []
     for name in names:
         bad = attempt("failed", text, details=text, host=text, file=name)
