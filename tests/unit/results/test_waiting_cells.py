@@ -45,6 +45,15 @@ def test_a_merge_has_an_event_only_if_its_inputs_agree(project, other, event):
     assert (selection["event"], selection["labels"]) == (event, ["wide"])
 
 
+@pytest.mark.parametrize(("other", "status"), [("pull_request", 0), ("schedule", 3)])
+def test_a_change_excuses_no_cell_that_another_event_asks_for(project, other, status):
+    spared = cell("wide/npu", selected=False, unaffected=True)
+    builder = RunBuilder("unit/box", spared, selection=Selection(event="pull_request"))
+    builder.tests({"t": "passed"}).end().save(project.root / "a")
+    job("elsewhere", event=other).save(project.root / "b")
+    project.accelci("merge", "a", "b", "--out", "out").expect(status)
+
+
 def test_neither_is_shown_as_passed():
     waits, lacks = job("waits").run(), job("lacks").run()
     assert run_in_words(waits) == "1 passed (1 suite waits for a trigger)"

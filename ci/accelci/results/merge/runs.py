@@ -52,13 +52,14 @@ def merged_events(inputs: Inputs, run_id: str, into: RunFolder) -> Iterator[even
 def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tuple[TestResult, ...]]]) -> list[_Cell]:
     """A cell is the same cell only within one workflow. A foreign file's is its own, even after an earlier merge."""
     cells: dict[tuple[str, str], _Cell] = {}
+    one_event = len({run.info.selection.event for _, run in runs} - {None}) < 2
     for folder, run in runs:
         results = {cell.name: cell for cell in run.cells}
         unplanned = results.keys() - {cell.name for cell in run.info.cells}
         for planned in (*run.info.cells, *(CellInfo(name=name) for name in unplanned)):
             cell = cells.setdefault((run.info.workflow if planned.suite else run.info.id, planned.name), _Cell(planned))
             cell.info = replace(
-                max(planned, cell.info, key=_weight),
+                max(planned, cell.info, key=lambda each: _weight(each, one_event)),
                 fail_on_flaky=planned.fail_on_flaky or cell.info.fail_on_flaky,
                 fail_on_new_skips=planned.fail_on_new_skips or cell.info.fail_on_new_skips,
             )
@@ -79,9 +80,9 @@ def _cells(runs: Sequence[tuple[RunFolder, Run]], files: Sequence[tuple[Path, tu
     return [*cells.values(), *foreign]
 
 
-def _weight(planned: CellInfo) -> int:
-    """Of the inputs' plans for a cell, the heaviest holds. So it waits only if it did in all of them."""
-    return 3 if planned.unaffected else 2 if planned.due else 1 if planned.lacks_runner else 0
+def _weight(planned: CellInfo, one_event: bool) -> tuple[bool, ...]:
+    """Of the inputs' plans for a cell, the heaviest holds. A change excuses nothing that another event asks for."""
+    return planned.unaffected and one_event, planned.due, planned.lacks_runner, planned.unaffected
 
 
 def _unique(name: str, taken: dict[str, int]) -> str:

@@ -122,7 +122,7 @@ export const ENGLISH = {
   quarantine: "Card {0} was quarantined: {1}",
   flag_mixed: "These results come from different sources, so they speak for no commit.",
   flag_narrowed: "Only a part of the workflow was asked for.",
-  flag_hosted_only: "The cells that need a self-hosted runner did not run, so this run does not cover the whole workflow.",
+  flag_hosted_only: "The cells that need a self-hosted runner did not run, so this is not the whole workflow.",
   flag_dirty: "The source had uncommitted edits.",
   flag_untrusted: "This run is untrusted: a fork's code ran.",
   flag_foreign: "Results were merged from other tools' files, which name no runner, card or version.",
