@@ -280,6 +280,9 @@ class RunInfo:
     started: float
     actions_run: int | None = None  # the workflow run of GitHub Actions that started it
     actions_attempt: int | None = None  # of that workflow run
+    job_url: str | None = None  # of the CI job that started it
+    pull_request: int | None = None  # or merge request
+    head_commit: str | None = None  # the pull request's own, where `commit` may be its merge with the base
     commit: str | None = None
     branch: str | None = None
     source_digest: str | None = None  # changes with the commit and with any uncommitted edit

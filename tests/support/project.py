@@ -81,9 +81,8 @@ class Project:
         self.prefix = []  # put in front of accelci, such as a way into a simulated host
         self.runner = {"devices": 2}
         self.started = []
-        self.env = {
-            name: value for name, value in os.environ.items() if not name.startswith(("GITHUB_", "PYTEST_", "ACCELCI_"))
-        }
+        outer = ("GITHUB_", "GITLAB_", "JENKINS_", "ATOMGIT_", "PYTEST_", "ACCELCI_")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(outer)}
         self.env |= {
             "PATH": f"{BIN}:{os.environ['PATH']}",
             "ACCELCI_LOCKS": str(self.locks),

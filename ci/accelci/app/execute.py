@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from accelci.app.workspace import Workspace
 from accelci.backends.credentials import without_credentials
+from accelci.ci_job import ci_job
 from accelci.config.document import check_inside
 from accelci.dispatch.options import Options
 from accelci.dispatch.recording import Recording
@@ -98,12 +98,12 @@ def run_plan(
 
 def _about(planned: PlannedRun) -> dict[str, object]:
     """Every user of the host can read it."""
-    info, pull = planned.info, re.fullmatch(r"refs/pull/(\d{1,12})/.*", os.environ.get("GITHUB_REF", ""))
+    info, job = planned.info, ci_job()
     about: dict[str, object] = {
-        "project": os.environ.get("GITHUB_REPOSITORY") or planned.workspace.top.resolve().name,
+        "project": job.repository or planned.workspace.top.resolve().name,
         "workflow": info.workflow,
-        "branch": os.environ.get("GITHUB_HEAD_REF") or info.branch,
-        "pull_request": pull and int(pull[1]),
+        "branch": job.branch or info.branch,
+        "pull_request": job.pull_request,
         "started": info.started,
         **planned.options.about,
     }
@@ -112,10 +112,8 @@ def _about(planned: PlannedRun) -> dict[str, object]:
 
 def _fork_of(info: RunInfo) -> str:
     """What its caches are kept under. Where nothing says which pull request it is, only the same source is the same."""
-    ref = os.environ.get("GITHUB_REF", "")
-    if ref.startswith("refs/pull/"):
-        return f"{os.environ.get('GITHUB_SERVER_URL')} {os.environ.get('GITHUB_REPOSITORY')} {ref}"
-    return f"{info.commit} {info.source_digest}"
+    job = ci_job()
+    return f"{job.scope} {job.pull_request}" if job.pull_request else f"{info.commit} {info.source_digest}"
 
 
 def _check_untrusted(plan: Plan, out: Path) -> None:

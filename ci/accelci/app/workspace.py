@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from accelci.ci_job import ci_job
 from accelci.errors import UsageError
 from accelci.git import top_level
 from accelci.github.context import in_actions, job_number
@@ -89,6 +90,8 @@ class Workspace:
 
     def run_info(self, plan: Plan, run_id: str) -> RunInfo:
         """What a run of the plan that starts now records of itself."""
+        job = ci_job()
+        commit = self.revision.commit or job.commit_in(self.top)
         return RunInfo(
             id=run_id,
             workflow=plan.name,
@@ -98,8 +101,11 @@ class Workspace:
             started=time.time(),
             actions_run=job_number(os.environ, "GITHUB_RUN_ID"),
             actions_attempt=job_number(os.environ, "GITHUB_RUN_ATTEMPT"),
-            commit=self.revision.commit,
-            branch=self.revision.branch,
+            job_url=job.link,
+            pull_request=job.pull_request,
+            head_commit=job.head_commit if commit == job.commit else None,
+            commit=commit,
+            branch=job.branch_of(commit) or self.revision.branch,
             dirty=self.revision.dirty,
             untracked=() if in_actions(os.environ) else self.revision.untracked[:_UNTRACKED_NAMED],
             untrusted=plan.trusted_ref is not None,

@@ -1,12 +1,12 @@
 """The arguments and options that several commands share."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from accelci.ci_job import ci_job
 from accelci.cli import completion
 from accelci.errors import UsageError
 
@@ -45,16 +45,16 @@ Cells = Annotated[
         help="Only this cell, and what it needs. Repeatable.",
     ),
 ]
-ChangedSince = Annotated[str | None, Option(metavar="REF", help="Only what the changes since REF affect.")]
+ChangedSince = Annotated[
+    str | None, Option(metavar="REF", help="Only what the changes since REF affect. `auto` is the pull request's base.")
+]
 HostedOnly = Annotated[
     bool, Option("--hosted-only", help="Leave out the cells that need a runner labelled self-hosted.")
 ]
 Untrusted = Annotated[
     bool, Option("--untrusted", help="The checkout is a fork's: take the runners from the base branch.")
 ]
-Base = Annotated[
-    str | None, Option(metavar="REF", help="With --untrusted, the base. By default origin/$GITHUB_BASE_REF.")
-]
+Base = Annotated[str | None, Option(metavar="REF", help="With --untrusted, the base. By default the pull request's.")]
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="The new run's folder. By default reports/ID.")]
 FailFast = Annotated[bool, Option("--fail-fast", "-x", help="Stop at the first failure.")]
@@ -103,8 +103,8 @@ def trusted_ref_of(untrusted: bool, base: str | None) -> str | None:
         if base is not None:
             raise UsageError("--base is for --untrusted. To select by change, use --changed-since.")
         return None
-    if not base and not os.environ.get("GITHUB_BASE_REF"):
+    if not (base := base or ci_job().base_ref):
         raise UsageError(
             "--untrusted takes the runners from the base branch. Name it with --base, such as origin/main."
         )
-    return base or f"origin/{os.environ['GITHUB_BASE_REF']}"
+    return base

@@ -70,6 +70,7 @@ def run(
     from accelci.cli.terminal import DebuggerTerminal
     from accelci.dispatch.options import Options
     from accelci.model import Selection
+    from accelci.plan.merge_base import changed_since_of
 
     _check_publishing(report_url, publish, pdb)
     project, workflow, tests = Project.of(workflow, [*(names or ()), *(test or ())], context.meta["suite_args"])
@@ -80,7 +81,7 @@ def run(
         cells=tuple(cell or ()),
         tests=tests,
         args=choosing,
-        changed_since=changed_since,
+        changed_since=changed_since_of(changed_since, workflow.parent),
         hosted_only=hosted_only,
         repeat=repeat,
     )
@@ -233,6 +234,7 @@ def plan(
     from accelci.app.plan import as_table, estimate
     from accelci.app.workspace import Workspace
     from accelci.model import Selection
+    from accelci.plan.merge_base import changed_since_of
     from accelci.plan.shards import as_matrix, as_step_outputs, jobs_of
     from accelci.report.text import log_safe_json
 
@@ -247,7 +249,7 @@ def plan(
         cells=tuple(cell or ()),
         tests=tests,
         args=choosing,
-        changed_since=changed_since,
+        changed_since=changed_since_of(changed_since, workflow.parent),
         hosted_only=hosted_only,
     )
     workspace = Workspace(workflow, options.trusted_ref_of(untrusted, base))

@@ -1,17 +1,15 @@
 """Which project a run belongs to, which branch it speaks for, and which it is compared with."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from accelci.ci_job import CIJob, ci_job
 from accelci.git import git_or_none
 from accelci.masking.mask import MASK
 from accelci.model import Lineage, RunInfo
 
-# Under any other event, what is checked out may be a pull request's code, whatever the branch is called.
-_BRANCH_EVENTS = ("push", "schedule", "workflow_dispatch")
 _REMOTE = re.compile(r"(?:[\w+]+://(?:[^/]*@)?[^/]+/|[^/:]+:(?!//))/*(?P<path>.+?)(?:\.git)?/*")
 
 
@@ -19,11 +17,11 @@ def lineage_of(info: RunInfo, env: Mapping[str, str] = os.environ) -> Lineage | 
     """For a run that was started here. None for other tools' results, which belong to no project."""
     if info.lineage or info.workflow_file is None:
         return info.lineage
-    folder = Path(info.folder or ".", info.workflow_file).parent
+    folder, job = Path(info.folder or ".", info.workflow_file).parent, ci_job(env)
     return Lineage(
         project=project_of(folder, env),
-        base_branch=env.get("GITHUB_BASE_REF") or _default_branch(folder, env),
-        branch=_own_branch(info, env),
+        base_branch=job.base_branch or job.default_branch or _default_branch(folder),
+        branch=_own_branch(info, job, folder),
     )
 
 
@@ -32,30 +30,22 @@ def project_of(folder: Path, env: Mapping[str, str] = os.environ) -> str:
     if remote := _REMOTE.fullmatch(_answer(folder, "config", "remote.origin.url")):
         # An unusual address can have its login where the path should be.
         return MASK.name(remote["path"].rpartition("@")[2].partition("?")[0].removesuffix(".git")).lower()
-    if repository := env.get("GITHUB_REPOSITORY"):
+    if repository := ci_job(env).repository:
         return repository.lower()
     shared = _answer(folder, "rev-parse", "--git-common-dir")  # one for all of its work trees
     return os.fsencode((folder / shared).resolve()).decode(errors="backslashreplace").removesuffix("/.git")
 
 
-def _own_branch(info: RunInfo, env: Mapping[str, str]) -> str | None:
-    event = env.get("GITHUB_EVENT_NAME")
-    if env.get("GITHUB_BASE_REF") or (event and event not in _BRANCH_EVENTS):
+def _own_branch(info: RunInfo, job: CIJob, folder: Path) -> str | None:
+    if info.pull_request or not job.tests_branch:
         return None
-    ref = env.get("GITHUB_REF", "")
-    if event and ref:  # a job can check out something other than what its event names
-        named = ref.startswith("refs/heads/") and env.get("GITHUB_SHA", info.commit) == info.commit
-        return ref.removeprefix("refs/heads/") if named else None
-    return info.branch
+    branch = job.branch_of(info.commit) if job.branch else info.branch
+    if job.branch_in_doubt and _answer(folder, "rev-list", "-1", f"refs/remotes/origin/{branch}..{info.commit}"):
+        return None  # the branch lacks this commit
+    return branch
 
 
-def _default_branch(folder: Path, env: Mapping[str, str]) -> str | None:
-    try:
-        named = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())["repository"]["default_branch"]
-    except (OSError, ValueError, KeyError, TypeError):
-        named = None
-    if named and isinstance(named, str):
-        return named
+def _default_branch(folder: Path) -> str | None:
     usual = [f"refs/{place}/{name}" for name in ("main", "master") for place in ("remotes/origin", "heads")]
     listing = _answer(folder, "for-each-ref", "--format=%(refname) %(symref)", "refs/remotes/origin/HEAD", *usual)
     refs = dict(line.partition(" ")[::2] for line in listing.splitlines())
