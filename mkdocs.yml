@@ -20,6 +20,7 @@ nav:
       - docs/daily-use.md
       - docs/environments.md
       - docs/github.md
+      - docs/other-services.md
       - docs/security.md
       - docs/merge.md
       - docs/migrating.md

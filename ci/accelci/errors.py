@@ -32,6 +32,12 @@ class Unplaceable(MachineError):
     """A cluster does not start a pod, and another like it would fare no better."""
 
 
+class NotifyError(AccelciError):
+    """A chat service did not take the message. Its words never hold the address."""
+
+    exit_status = 1
+
+
 class PublishError(AccelciError):
     """GitHub did not take the result."""
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 _TOKENS = (
     *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
-    *("ACCELCI_APP_ID", "ACCELCI_APP_KEY"),
+    *("ACCELCI_APP_ID", "ACCELCI_APP_KEY", "ACCELCI_NOTIFY"),
 )
 # Whoever can write to these files runs code in the job's later steps, which have the tokens.
 _COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from accelci import __version__
-from accelci.cli import admin, hosts, inspecting, reporting, running
+from accelci.cli import admin, hosts, inspecting, notifying, reporting, running
 from accelci.cli.suite_arguments import WithSuiteArguments
 from accelci.errors import AccelciError
 from accelci.masking.mask import MASK
@@ -26,6 +26,7 @@ for _command in (
     *(running.run, running.plan, running.rerun, running.shell),
     *(inspecting.watch, inspecting.logs, inspecting.runs, inspecting.compare),
     *(reporting.merge, reporting.report, reporting.history, reporting.publish),
+    notifying.notify,
     *(hosts.status, hosts.cancel, hosts.drain),
     *(admin.init, admin.devices, admin.quarantine, admin.doctor, admin.clean, admin.schema),
 ):
@@ -60,6 +61,8 @@ class _InertStream(io.TextIOWrapper):
 def main() -> None:
     MASK.clear()
     MASK.add_credentials(os.environ)
+    if sys.argv[1:2] == ["notify"]:  # before a usage error can repeat an address
+        MASK.add_addresses(" ".join(notifying.addresses_among(sys.argv[2:])))
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Only `--verbose` shows the log. Python's default handlers would print warnings, and secrets with them.
     logging.getLogger("accelci").addHandler(logging.NullHandler())

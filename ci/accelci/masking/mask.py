@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin
 from urllib.parse import unquote
 
+from accelci.masking.addresses import NOTIFY_VARIABLE, addresses_in, secrets_of
 from accelci.masking.search import SHORTEST, Form, Match, Search, forms_of, without_gaps
 
 _T = TypeVar("_T")
@@ -66,6 +67,14 @@ class Mask:
         for name in sorted(filter(_CREDENTIAL.search, environ)):
             if len(environ[name]) >= _SHORTEST_CREDENTIAL:
                 self.add(environ[name], name, _SHORTEST_CREDENTIAL)
+        self.add_addresses(environ.get(NOTIFY_VARIABLE, ""))
+
+    def add_addresses(self, text: str) -> None:
+        """Those of chats."""
+        for address in addresses_in(text):
+            for secret in secrets_of(address):
+                self.add(secret, NOTIFY_VARIABLE)
+            self.add_logins(address)
 
     def add_logins(self, settings: str) -> None:
         """Those in addresses and in HTTP headers."""
