@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from accelci.ci_job import ci_job
 from accelci.config.document import (
     Node,
     Place,
@@ -129,8 +128,7 @@ class TrustedBase:
         for name in (f"refs/remotes/{ref}", ref):
             if commit := git_or_none(self.top, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}"):
                 return commit
-        advice = ci_job().fetch_advice
-        raise UsageError(f"the base {ref!r} is not in this repository. Check it out with {advice}, or give --base.")
+        raise UsageError(f"the base {ref!r} is not in this repository. Fetch it (fetch-depth: 0), or give --base.")
 
     def _document(self, file: Path, named_at: Place | None) -> Node:
         if file not in self._documents:

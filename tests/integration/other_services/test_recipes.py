@@ -55,10 +55,10 @@ def test_a_request_is_compared_with_its_base_and_stays_out_of_its_record(project
 )
 def test_a_base_that_was_not_fetched_is_an_error_with_the_remedy(project, service, remedy):
     env = service(project).request("--depth=1")
-    for option in (["--changed-since", "auto"], ["--untrusted"]):
-        output = project.accelci("plan", *option, env=env).expect(2).output
-        assert "is not in this repository" in output
-        assert remedy in output
+    output = project.accelci("plan", "--changed-since", "auto", env=env).expect(2).output
+    assert "is not in this repository" in output
+    assert remedy in output
+    assert "the base 'origin/main' is not" in project.accelci("plan", "--untrusted", env=env).expect(2).output
 
 
 @pytest.mark.extended
