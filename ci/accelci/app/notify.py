@@ -35,9 +35,9 @@ def notify(
     # A fork wrote its own record, and could lead the chat anywhere.
     link = report_link({}, report_url) or ci_job().link or (None if run.info.untrusted else run.info.job_url)
     if when == "failures" and not has_trouble(run):
-        yield "Nothing is sent, since the run passed."
+        yield "Nothing is sent, since the run has no failure."
     elif when == "changes" and not has_news(run):
-        yield f"Nothing is sent, since the run {run.verdict} with no new failure and no fix."
+        yield "Nothing is sent, since the run has no new failure and no fix."
     else:
         message = message_of(run, link and MASK.text(link), language)
         if dry_run:

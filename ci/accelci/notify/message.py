@@ -185,6 +185,7 @@ def _lists(run: Run, found: Findings, language: Language) -> dict[str, Sequence[
     earlier = (card for card in run.withheld if card.quarantined)
     cards = {(card.host, card.vendor, card.device): _said(language, "earlier") for card in earlier}
     cards |= {(card.host, card.vendor, card.device): one_line(card.reason, 120) for card in run.quarantines}
+    left_out = [cell for cell in run.info.cells if cell.unaffected]
     failures = sorted(found.failures, key=lambda entry: not entry.test.step)  # a failed step often explains the rest
     return {
         "quarantined": [f"{place(host, [id_])} {spelled(vendor)}: {why}" for (host, vendor, id_), why in cards.items()],
@@ -192,9 +193,7 @@ def _lists(run: Run, found: Findings, language: Language) -> dict[str, Sequence[
         "others": [labelled(entry) for entry in failures if entry.kind != "new" and not _is_old(entry)],
         "not_run": [*dict.fromkeys(f"{_name(entry.cell, 80)}: {_cause(entry)}" for entry in found.not_run)],
         "fixed": [_test(each.cell, each.test) for each in run.comparison.changes if each.kind == "fixed"],
-        "left_out": [
-            f"{_name(cell.name, 80)}: {findings.why_left_out(cell)}" for cell in run.info.cells if cell.unaffected
-        ],
+        "left_out": [f"{_name(cell.name, 80)}: {findings.why_left_out(cell)}" for cell in left_out],
     }
 
 
