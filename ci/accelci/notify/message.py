@@ -11,7 +11,7 @@ from accelci.report import findings
 from accelci.report.findings import CellTest, Findings, Language
 from accelci.report.markdown import size, within_bytes
 from accelci.report.text import duration, one_line, place, shortened, spelled
-from accelci.results.verdict import how_altered
+from accelci.results.verdict import cells_without_runner, how_altered
 
 _MOST_ITEMS = 10
 # Each service's mentions need `<` or `@`, and Apprise makes one of `!here>`.
@@ -143,13 +143,13 @@ def _test(cell: str, test: str) -> str:
 
 
 def _limits(run: Run, language: Language) -> Iterator[str]:
-    """Why it does not speak for the whole workflow. What a change does not affect is not owed."""
+    """Why it does not speak for the whole workflow. A cell that is unaffected or waits is not owed."""
     info, shard = run.info, run.info.selection.shard
     if shard and shard.count > 1:
         yield _said(language, "shard", shard.index, shard.count)
     elif any(cell.listed and cell.coverage == "part" for cell in run.cells):
         yield _said(language, "some_tests")
-    if any(not cell.selected and (info.selection.hosted_only or not cell.unaffected) for cell in info.cells):
+    if cells_without_runner(info) or any(cell.due and not cell.selected for cell in info.cells):
         yield _said(language, "some_cells", len(run.cells), len(info.cells))
     if how_altered(info):
         yield _said(language, "altered")
@@ -185,7 +185,7 @@ def _lists(run: Run, found: Findings, language: Language) -> dict[str, Sequence[
     earlier = (card for card in run.withheld if card.quarantined)
     cards = {(card.host, card.vendor, card.device): _said(language, "earlier") for card in earlier}
     cards |= {(card.host, card.vendor, card.device): one_line(card.reason, 120) for card in run.quarantines}
-    left_out = [cell for cell in run.info.cells if cell.unaffected]
+    left_out = [cell for cell in run.info.cells if not cell.due]
     failures = sorted(found.failures, key=lambda entry: not entry.test.step)  # a failed step often explains the rest
     return {
         "quarantined": [f"{place(host, [id_])} {spelled(vendor)}: {why}" for (host, vendor, id_), why in cards.items()],

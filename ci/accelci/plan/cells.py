@@ -7,12 +7,14 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from accelci.backends.base import WorkspaceSpec, digest_of
+from accelci.ci_job import ci_job
 from accelci.config.notations import filter_matches, is_plain, path_matches
 from accelci.config.settings import Runner, Suite, Trigger
 from accelci.errors import UsageError
-from accelci.git import GitError, git, git_or_none
+from accelci.git import GitError, git
 from accelci.model import CellInfo, Selection
 from accelci.names import did_you_mean
+from accelci.plan.merge_base import merge_base
 from accelci.plan.named_paths import cells_without
 from accelci.plan.revision import uncommitted
 
@@ -271,18 +273,11 @@ def _find_change(source: Path, since: str) -> Change:
     """What `since...HEAD` changed, and what is not committed yet. A rename counts under both names."""
     try:
         top = Path(git(source, "rev-parse", "--show-toplevel"))
-        if git(top, "rev-parse", "--is-shallow-repository") == "true":
-            raise GitError("the clone is shallow (check it out with fetch-depth: 0)")
-        is_ref = not since.startswith(("-", "^"))
-        commit = git_or_none(top, "rev-parse", "--verify", "--quiet", f"{since}^{{commit}}") if is_ref else None
-        if not commit:
-            raise GitError(f"the base {since!r} is not in this repository")
-        if not (base := git_or_none(top, "merge-base", commit, "HEAD")):
-            raise GitError(f"{since!r} and HEAD have no commit in common")
+        base = merge_base(top, since)
         committed = git(top, "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", base, "HEAD")
         edits = uncommitted(top)
         # What a job's steps leave in its checkout is no change that anybody made.
-        if base == git(top, "rev-parse", "HEAD") and (not edits or os.environ.get("GITHUB_ACTIONS") == "true"):
+        if base == git(top, "rev-parse", "HEAD") and (not edits or ci_job().service):
             raise GitError(f"{since!r} already has this commit, so it would be compared with itself")
         return Change(since, top, tuple(sorted({*committed.split("\0"), *edits} - {""})))
     except GitError as error:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from accelci.ci_job import ci_job
 from accelci.config.document import Node, Place, check_inside, decode, parse_document, read_document, shown
 from accelci.config.expressions import Definitions, holds_expression
 from accelci.config.settings import Mount, Runner, Suite
@@ -107,7 +108,8 @@ class TrustedBase:
         for name in (f"refs/remotes/{ref}", ref):
             if commit := git_or_none(self.top, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}"):
                 return commit
-        raise UsageError(f"the base {ref!r} is not in this repository. Fetch it (fetch-depth: 0), or give --base.")
+        advice = ci_job().fetch_advice
+        raise UsageError(f"the base {ref!r} is not in this repository. Check it out with {advice}, or give --base.")
 
     def _document(self, file: Path, named_at: Place | None) -> Node:
         if file not in self._documents:

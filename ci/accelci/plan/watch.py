@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
+from accelci.ci_job import ci_job
 from accelci.git import git_or_none, top_level
 from accelci.plan.cells import Plan
 from accelci.plan.revision import Outputs, Revision, describe, differences, fingerprint, stamp_of
@@ -94,7 +95,7 @@ class SourceWatch:
     def _is_imported(self, name: str) -> bool:
         """Whether a new file is a module that the tests need, and that no command of the suites names."""
         path = PurePath(name)
-        if path.suffix != ".py" or path.name in self._commands or os.environ.get("GITHUB_ACTIONS") == "true":
+        if path.suffix != ".py" or path.name in self._commands or ci_job().service:
             return False
         if _FOUND_BY_PYTEST.fullmatch(path.name):
             return bool(git_or_none(self._top, "ls-files", "--", f":(literal){path.parent}"))

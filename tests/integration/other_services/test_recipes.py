@@ -58,7 +58,7 @@ def test_a_base_that_was_not_fetched_is_an_error_with_the_remedy(project, servic
     output = project.accelci("plan", "--changed-since", "auto", env=env).expect(2).output
     assert "is not in this repository" in output
     assert remedy in output
-    assert "the base 'origin/main' is not" in project.accelci("plan", "--untrusted", env=env).expect(2).output
+    assert remedy in project.accelci("plan", "--untrusted", env=env).expect(2).output
 
 
 @pytest.mark.extended

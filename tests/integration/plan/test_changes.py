@@ -140,11 +140,13 @@ def test_unrelated_histories_run_everything(repo):
     assert list(chosen(repo, other)) == ALL
 
 
-def test_a_shallow_clone_runs_everything(repo, tmp_path):
+def test_a_shallow_clone_that_hides_the_change_runs_everything(repo, tmp_path):
+    base = repo.commit()
     repo.commit()
     repo.git("clone", "-q", "--depth=1", repo.root.as_uri(), tmp_path / "shallow")
     repo.root = tmp_path / "shallow"
-    loaded = plan(repo, changed_since="HEAD")
+    repo.git("fetch", "-q", "--depth=1", "origin", f"{base}:refs/remotes/origin/base")
+    loaded = plan(repo, changed_since="origin/base")
     assert names(loaded.selected) == ALL
     assert "shallow" in loaded.cells[0].info.why
 

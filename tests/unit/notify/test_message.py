@@ -63,10 +63,7 @@ def test_it_speaks_chinese(said):
     [
         (passing(selection=Selection(shard=Shard(index=1, count=2))), "shard 1 of 2"),
         (passing("unit/box", cell("wide/box", selected=False)), "1 of 2 cells"),
-        (
-            passing("unit/box", cell("a/npu", selected=False, unaffected=True), selection=Selection(hosted_only=True)),
-            "1 of 2 cells",
-        ),
+        (passing("unit/box", cell("a/npu", selected=False, lacks_runner=True)), "1 of 2 cells"),
         (passing(debugged=True), "with --pdb or added arguments"),
         (passing(mixed=True), "of several sources"),
     ],
@@ -76,9 +73,10 @@ def test_a_partial_run_does_not_read_as_a_pass(said, builder, limit):
 
 
 def test_cells_that_are_not_owed_are_only_listed(said):
-    text = said(passing("unit/box", cell("wide/box", selected=False, unaffected=True)).end())
+    waiting = cell("long/box", selected=False, awaited_events=("schedule",), why="it waits for the event schedule")
+    text = said(passing("unit/box", cell("wide/box", selected=False, unaffected=True), waiting).end())
     assert text.startswith("✅ accelci ci: passed\n")
-    assert "Left out (1)\n- wide/box: the change does not affect it" in text
+    assert "Left out (2)\n- wide/box: the change does not affect it\n- long/box: it waits for" in text
 
 
 @pytest.mark.parametrize(
