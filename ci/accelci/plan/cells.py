@@ -38,7 +38,7 @@ class Cell:
 
     @property
     def self_hosted(self) -> bool:
-        return "self-hosted" in self.runner.labels
+        return self.runner.self_hosted
 
     @property
     def inherited(self) -> dict[str, str]:
