@@ -8,7 +8,8 @@ from mkdocs.structure.files import File, Files
 REPOSITORY = Path(__file__).parents[1]
 PUBLISHED = (
     *("*.md", "LICENSE", "action.yml", "docs/*.md", "docs/*.json", "docs/images/*"),
-    *("runners/**/*", "workflows/**/*", "testsuites/README.md", "ci/accelci/causes.py"),
+    *("runners/**/*", "workflows/**/*", "testsuites/README.md"),
+    *("ci/accelci/causes.py", "ci/accelci/vendors/base.py"),
 )
 
 
