@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import linecache
 import os
 import re
 import resource
@@ -22,6 +23,7 @@ DUMP_SIGNAL = 59  # a real-time signal that nothing else uses; sitecustomize reg
 _Threads = List[List[List[object]]]  # each thread as frames, and each frame as file, line and function
 
 _BUDGET_SECONDS = 10.0
+_LONGEST_LINE = 300  # a longer one is left out, since a part of a secret could not be masked
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*$", re.MULTILINE)
 _RANK_VARIABLES = (b"RANK", b"PADDLE_TRAINER_ID", b"OMPI_COMM_WORLD_RANK", b"LOCAL_RANK")
@@ -32,7 +34,8 @@ def take_stacks(folder: str, job: Job, *, may_end: bool) -> list[Message]:
     deadline = time.monotonic() + _BUDGET_SECONDS
     pids = tree.living_descendants(job.kept)
     found: list[Message] = []
-    for pid in filter(_is_python, pids):
+    folders = {pid: _folder_of(pid) for pid in filter(_is_python, pids)}  # while they live
+    for pid in folders:
         process = tree.inspect(pid)
         entry: Message = {"pid": pid, "parent": process and process.parent, "command": tree.command_of(pid)}
         threads = _by_py_spy(pid) or _by_signal(pid, folder) if time.monotonic() < deadline else []
@@ -43,7 +46,26 @@ def take_stacks(folder: str, job: Job, *, may_end: bool) -> list[Message]:
         for entry in found:
             if not entry["threads"] and time.monotonic() < deadline:
                 entry["threads"] = _by_abort(entry["pid"], job)
-    return found
+    linecache.checkcache()
+    return [{**entry, "sources": _sources_of(entry["threads"], folders[entry["pid"]])} for entry in found]
+
+
+def _folder_of(pid: int) -> str:
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{pid}/cwd")
+    return ""
+
+
+def _sources_of(threads: _Threads, folder: str) -> dict[str, str]:
+    """By `FILE:LINE`. They are read here, since a test can name any file, and accelci's host may hide that from it."""
+    sources = {}
+    for file, line, _ in (frame for frames in threads for frame in frames):
+        path = os.path.join(folder, str(file))
+        with contextlib.suppress(SyntaxError, ValueError):  # it is no Python source
+            text = linecache.getline(path, int(str(line))).strip() if os.path.isfile(path) else ""
+            if 0 < len(text) <= _LONGEST_LINE:
+                sources[f"{file}:{line}"] = text
+    return sources
 
 
 def _is_python(pid: int) -> bool:

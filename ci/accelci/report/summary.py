@@ -1,6 +1,7 @@
 """The end of a run's output: what went wrong, the counts, and the verdict last."""
 
 import contextlib
+import re
 import signal
 import sys
 from collections import defaultdict
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from accelci.model import FAILURES, Change, ChangeKind, Quarantine, Run
+from accelci.model import FAILURES, Attempt, Change, ChangeKind, Quarantine, Run
 from accelci.names import as_typed
 from accelci.report import findings
 from accelci.report.card_time import card_time_in_words
@@ -24,6 +25,7 @@ _CHANGES_LISTED = 5
 _MESSAGE_LINES = 6
 _EXCERPT_LINES = 12
 _PRINTED_LINES = 8
+_FIRST_STACK = re.compile(r".*\n  Main thread .*\n(?:    .*\n?)+")
 _LINE_CHARACTERS = 400
 _CHANGE_TITLES: dict[ChangeKind, str] = {
     "now_skipped": "Used to run, now skipped",
@@ -185,7 +187,7 @@ def _failure(group: Sequence[CellTest], run: Run, folder: RunFolder) -> Iterator
     yield from (f"  {line}" for line in message)
     if failed := findings.failed_attempts(test):
         attempt = failed[-1]
-        details, printed = _lines(findings.details_of(attempt)[-8_000:]), findings.own_output(attempt, folder)
+        details, printed = _lines(_traceback_of(attempt)[-8_000:]), findings.own_output(attempt, folder)
         excerpt = (details or _lines(printed))[-_EXCERPT_LINES:]
         yield from (f"  | {line}" for line in excerpt if excerpt != message)
         if details and (ending := [line for line in _lines(printed)[-_PRINTED_LINES:] if line not in excerpt]):
@@ -195,7 +197,7 @@ def _failure(group: Sequence[CellTest], run: Run, folder: RunFolder) -> Iterator
         if attempt.log and folder.log_path(attempt.log):
             yield f"  log:    {as_typed(folder.path / attempt.log)}"
         if attempt.device_log and folder.log_path(attempt.device_log):
-            yield f"  device: {as_typed(folder.path / attempt.device_log)}"
+            yield f"  card log: {as_typed(folder.path / attempt.device_log)}"
         if attempt.fault:
             yield f"  hint:   {one_line(attempt.fault)}"
     if command := findings.repeat_command(run.info, cell, test):
@@ -250,3 +252,9 @@ def _cancelled_by(run: Run) -> str:
     with contextlib.suppress(ValueError):
         return f" by {signal.Signals(run.signal).name}"
     return f" by signal {run.signal}"
+
+
+def _traceback_of(attempt: Attempt) -> str:
+    """Of a hang's stacks, only the first: that is the main thread of the rank that differs."""
+    first = _FIRST_STACK.match(attempt.details) if attempt.timed_out else None
+    return first[0].rstrip() if first else findings.details_of(attempt)

@@ -40,6 +40,7 @@ class _Process:
     rank: int | None
     command: str
     threads: list[list[tuple[str, int, str]]]
+    sources: dict[str, str]  # lines of source, by `FILE:LINE`
 
     @property
     def place(self) -> str | None:
@@ -53,7 +54,10 @@ class _Process:
         for number, frames in enumerate(self.threads):
             lines.append(f"  {f'Thread {number}' if number else 'Main thread'} (most recent call last):")
             own = [frame for frame in frames if not _RUNNER_FILE.search(frame[0])] or frames
-            lines += [f'    File "{file}", line {line}, in {function}' for file, line, function in reversed(own)]
+            for file, line, function in reversed(own):
+                lines.append(f'    File "{file}", line {line}, in {function}')
+                if not _LIBRARY_FILE.search(file) and (source := self.sources.get(f"{file}:{line}")):
+                    lines.append(f"      {source}")
         return "\n".join(lines if self.threads else [*lines, "  (its stack could not be read)"])
 
 

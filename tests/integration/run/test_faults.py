@@ -130,7 +130,8 @@ def test_a_hang_shows_each_ranks_stack_with_the_odd_one_first(backend):
     [attempt] = run.test("test_hangs")["attempts"]
     assert attempt["message"] == ODD_ONE_FIRST
     assert attempt["details"].startswith("rank 1, pid ")
-    assert "line 2, in load_batch" in attempt["details"]
+    assert "line 2, in load_batch\n      def load_batch(): time.sleep(600)\n" in attempt["details"]
+    assert "|       def load_batch(): time.sleep(600)" in run.output
     assert "training" in run.log("test_hangs")
 
 
@@ -147,6 +148,7 @@ def test_a_process_with_its_own_pythonpath_still_gives_its_stack(project):
     project.workflow({"job": {"kind": "command", "command": f"PYTHONPATH=. {BIN}/python stuck.py", "timeout": 2}})
     run = project.accelci("run", env={"PATH": "/usr/bin:/bin"}).expect(1)
     assert "is in `load_batch`" in run.test("job")["message"]
+    assert "line 3, in <module>\n      load_batch()\n" in run.test("job")["attempts"][0]["details"]
 
 
 @pytest.mark.slow
