@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from functools import cache, cached_property
 from pathlib import Path
 
+NO_WORKFLOW = "pytest"  # names the workflow and the suite of a run with no workflow file
 DEFAULT_WORKFLOW = Path("accelci.yaml")
 TYPED_IN: ContextVar[Path] = ContextVar("TYPED_IN")  # where the command was typed, once it has moved to its project
 

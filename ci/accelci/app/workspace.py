@@ -12,7 +12,7 @@ from accelci.errors import UsageError
 from accelci.git import top_level
 from accelci.github.context import in_actions, job_number
 from accelci.model import RunInfo, Selection
-from accelci.names import DEFAULT_WORKFLOW, path_in, stored_path
+from accelci.names import DEFAULT_WORKFLOW, NO_WORKFLOW, path_in, stored_path
 from accelci.plan.cells import Plan
 from accelci.plan.load import load_plan
 from accelci.plan.revision import Revision, describe
@@ -84,7 +84,7 @@ class Workspace:
 
         paths = () if self.paths == (PYTESTS_CHOICE,) else self.paths
         vendor, suite = next(iter(cards_here()), "cpu"), {"kind": "pytest", "paths": paths}
-        workflow = {"name": "pytest", "runners": {vendor: {"vendor": vendor}}, "suites": {"pytest": suite}}
+        workflow = {"name": NO_WORKFLOW, "runners": {vendor: {"vendor": vendor}}, "suites": {NO_WORKFLOW: suite}}
         return json.dumps(workflow, ensure_ascii=False)
 
     def run_info(self, plan: Plan, run_id: str) -> RunInfo:

@@ -22,8 +22,11 @@ def overview_lines(database: Connection, project: str) -> Iterator[str]:
     yield f"{spelled(project)}: {plural(queries.run_count(database, project), 'run')}"
     flaky = [(f"{hits} of {runs}", *names) for *names, hits, runs in queries.flakiest(database, project, _TESTS)]
     yield from _table("Flakiest tests", ("flaky runs", "workflow", "cell", "test"), flaky)
-    slow = [(duration(seconds), *names) for *names, seconds in queries.slowest(database, project, _TESTS)]
-    yield from _table("Slowest tests", ("time", "workflow", "cell", "test"), slow)
+    slow = [
+        (f"{duration(seconds)} (timed out)" if timed_out else duration(seconds), *names)
+        for *names, seconds, timed_out in queries.slowest(database, project, _TESTS)
+    ]
+    yield from _table("Slowest tests", ("last time", "workflow", "cell", "test"), slow)
     cards = [
         (place(host, [device]), vendor, f"{failures:,} of {attempts:,} ({failures / attempts:.0%})", f"{spoiled:,}")
         for host, vendor, device, attempts, failures, spoiled in queries.by_card(database, project)
@@ -67,7 +70,7 @@ def overview_data(database: Connection | None, project: str) -> dict[str, object
         "project": project,
         "runs": queries.run_count(database, project) if database else 0,
         "flakiest": _named((*test, "flaky_runs", "runs"), flaky),
-        "slowest": _named((*test, "seconds"), slow),
+        "slowest": _named((*test, "seconds", "timed_out"), ((*row, bool(timed_out)) for *row, timed_out in slow)),
         "cards": _named(("host", "vendor", "id", "attempts", "failures", "cut_short"), cards),
     }
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from accelci.model import FAILURES, OUTCOMES, Baseline, CellResult, Excuse, Lineage, Run, RunInfo
-from accelci.names import matches
+from accelci.model import FAILURES, OUTCOMES, Attempt, Baseline, CellResult, Excuse, Lineage, Run, RunInfo
+from accelci.names import NO_WORKFLOW, matches
 from accelci.results.baseline import RECORD_RUNS, UNKNOWN, BaselineResult, CellBaseline, Origin
 from accelci.results.history.database import HistoryError, began, full_seconds, history_file, reading
 from accelci.results.history.lineage import lineage_of
@@ -51,10 +51,17 @@ def flakiest(database: Connection, project: str, most: int) -> list[Row]:
 
 
 def slowest(database: Connection, project: str, most: int) -> list[Row]:
+    """By each test's latest pass or timeout. A run with no workflow counts until a workflow has run that test."""
+    database.create_function("is_timeout", 1, lambda cause: Attempt(outcome="error", message=str(cause)).timed_out)
     return database.execute(
-        """SELECT workflow, cell, name, seconds FROM tests WHERE project = ? AND seconds IS NOT NULL
-        ORDER BY seconds DESC LIMIT ?""",
-        (project, most),
+        """WITH latest AS (
+            SELECT test, max(started) AS started, seconds, outcome NOT IN ('passed', 'flaky') AS timed_out
+            FROM cells CROSS JOIN results ON results.cell = cells.id WHERE project = :project AND NOT step
+            AND (outcome IN ('passed', 'flaky') OR outcome IN ('failed', 'error') AND is_timeout(cause)) GROUP BY test)
+        SELECT workflow, cell, name, latest.seconds, timed_out FROM latest JOIN tests ON id = test
+        WHERE workflow != :none OR name NOT IN (SELECT name FROM latest JOIN tests ON id = test WHERE workflow != :none)
+        ORDER BY latest.seconds DESC, workflow, cell, name LIMIT :most""",
+        {"project": project, "none": NO_WORKFLOW, "most": most},
     ).fetchall()
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import sqlite3
 
 import pytest
@@ -14,6 +15,26 @@ def test_expected_times_come_from_passes(runs):
     runs({"a": attempt("passed", seconds=8)}, branch=None)
     runs({"a": attempt("passed", seconds=900)}, untrusted=True)
     assert expected_seconds(first.info) == {"unit/box": {"a": 6}}
+
+
+def slowest(project):
+    listed = json.loads(project.accelci("history", "--json").expect(0).output)["slowest"]
+    return [(each["workflow"], each["test"], each["seconds"], each["timed_out"]) for each in listed]
+
+
+def test_the_slowest_tests_have_the_time_of_their_latest_pass_or_timeout(runs, project):
+    runs({"a": attempt("passed", seconds=2), "b": attempt("passed", seconds=4)})
+    runs({"a": attempt("error", "timed out after 60 s", seconds=60), "b": attempt("failed", "no", seconds=1)})
+    assert slowest(project) == [("ci", "a", 60, True), ("ci", "b", 4, False)]
+    assert "(timed out)" in project.accelci("history").output
+    runs({"a": attempt("passed", seconds=3)})
+    assert slowest(project) == [("ci", "b", 4, False), ("ci", "a", 3, False)]
+
+
+def test_a_test_that_first_ran_with_no_workflow_is_listed_once(runs, project):
+    runs({"a": attempt("passed", seconds=3), "b": attempt("passed", seconds=1)}, workflow="pytest")
+    runs({"a": attempt("passed", seconds=2)})
+    assert slowest(project) == [("ci", "a", 2, False), ("pytest", "b", 1, False)]
 
 
 def test_old_runs_are_pruned(runs, monkeypatch):
