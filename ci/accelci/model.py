@@ -291,6 +291,7 @@ class RunInfo:
     mixed: bool = False  # holds results of different sources, so it speaks for no commit
     debugged: bool = False  # it holds results from under `--pdb`, where the user can change what a test does
     altering_args: tuple[str, ...] = ()  # those of the command line that may do more than choose tests
+    altering_addopts: tuple[str, ...] = ()  # likewise, the options in an inherited PYTEST_ADDOPTS
     cells: tuple[CellInfo, ...] = ()  # all of the workflow's, selected or not
     selection: Selection = field(default_factory=Selection)
     lineage: Lineage | None = None  # set once the run has been compared

@@ -24,6 +24,7 @@ from accelci.plan.command_line import with_command_line
 from accelci.plan.load import checkout_of
 from accelci.plan.watch import SourceWatch
 from accelci.results.folder import REPORTS, RunFolder, new_run_id
+from accelci.suites.narrowing import altering_addopts
 
 _log = logging.getLogger(__name__)
 
@@ -42,11 +43,17 @@ class PlannedRun:
 
 def prepare_run(workspace: Workspace, plan: Plan, options: Options) -> PlannedRun:
     """Raises UsageError where a fork's code would get out of its container."""
-    info, args = workspace.run_info(with_command_line(plan), new_run_id()), plan.selection.args
+    recorded = plan.selection.args
     # Those of an earlier run are masked. A fork wrote its own record, and could name any secret there.
-    args = args if info.untrusted else MASK.unmasked(args)
+    args = recorded if plan.trusted_ref is not None else MASK.unmasked(recorded)
     plan = with_command_line(replace(plan, selection=replace(plan.selection, args=args)))
-    info = replace(info, altering_args=_altering_args(plan))
+    addopts = dict.fromkeys(option for cell in plan.selected for option in altering_addopts(cell.inherited))
+    info = replace(
+        workspace.run_info(plan, new_run_id()),
+        selection=replace(plan.selection, args=recorded),
+        altering_args=_altering_args(plan),
+        altering_addopts=tuple(addopts),
+    )
     if info.untrusted:
         _check_untrusted(plan, workspace.out or REPORTS)
         options = replace(options, fork=_fork_of(info))
@@ -82,8 +89,7 @@ def run_plan(
         for cell in planned.plan.cells:
             why = f": {cell.info.why}" if cell.info.why else ""
             _log.debug("%s is %s%s", cell.name, "selected" if cell.info.selected else "left out", why)
-        debugged = planned.info.debugged or planned.options.terminal is not None
-        recording.emit(RunStarted(info=replace(planned.info, debugged=debugged)))
+        recording.emit(RunStarted(info=planned.info))
         for warning in _about_secrets(planned.plan):
             recording.emit(Notice(level="warning", text=warning))
         for event in planned.carry(folder):

@@ -132,7 +132,12 @@ class Rerun:
         self._put_off = [cell for cell in new.plan.cells if cell.name in due - self._run_now]
         info = replace(new.info, source_digest=digest, cells=cells, merged=earlier.merged)
         if not self._edited:  # its results come along
-            info = replace(info, debugged=earlier.debugged, altering_args=earlier.altering_args or info.altering_args)
+            info = replace(
+                info,
+                debugged=earlier.debugged,
+                altering_args=earlier.altering_args or info.altering_args,
+                altering_addopts=tuple(dict.fromkeys((*earlier.altering_addopts, *info.altering_addopts))),
+            )
         if source.target:
             in_tree = workflow.relative_to(top_level(workflow.parent) or workflow.parent)
             info = replace(info, workflow_file=str(in_tree), folder=str(top_level(Path.cwd())))

@@ -58,8 +58,8 @@ def for_debugging(planned: PlannedRun, terminal: Terminal) -> PlannedRun:
             raise UsageError(f"--pdb needs one process on a lease, and {cell.name} has `workers`. Take that key out.")
     # A retry would stop at the same failure again.
     cells = tuple(replace(cell, suite=cell.suite.model_copy(update={"retries": 0})) for cell in planned.plan.cells)
-    options = replace(planned.options, terminal=terminal)
-    return replace(planned, plan=replace(planned.plan, cells=cells, timeout=math.inf), options=options)
+    info, options = replace(planned.info, debugged=True), replace(planned.options, terminal=terminal)
+    return replace(planned, plan=replace(planned.plan, cells=cells, timeout=math.inf), info=info, options=options)
 
 
 def _shard_of(plan: Plan, shard: str | None, durations: Path | None) -> Plan:

@@ -91,6 +91,8 @@ def how_altered(info: RunInfo) -> str | None:
         return "used --pdb, and a debugger can change what a test does"
     if info.altering_args:
         return "had arguments after --, which can change what a test does"
+    if info.altering_addopts:
+        return f"had {info.altering_addopts[0]} in PYTEST_ADDOPTS, which can change what a test does"
     return None
 
 

@@ -1,4 +1,4 @@
-"""The variables with which a test tool runs only a part of a suite, though the workflow asks for all of it."""
+"""The variables with which a test tool runs only a part of a suite, or runs it otherwise than the workflow says."""
 
 import re
 import shlex
@@ -19,38 +19,62 @@ _HARMLESS = re.compile(
 )
 _COLLECTORS = ("no:python", "no:unittest", "no:doctest", "no:nose")
 _SELECTING_SETTING = re.compile(r"addopts|testpaths|norecursedirs|python_\w+|collect_\w+")
+_ONLY_SELECTING = re.compile(r"-[km]|--(?:deselect|ignore(?:-glob)?|lf|last-failed|sw|stepwise)|[^-@].*")
+# These select nothing, but a test or a session that is red without them can be green with them.
+_LENIENT = re.compile(
+    r"-W|--(?:pythonwarnings|reruns|timeout|runxfail|no-cov|cov-(?:append|config|fail-under)|disable-plugin-autoload)"
+)
+_OUTPUT_SETTING = re.compile(r"(?:cache_dir|console_output_style|(?:junit|log|truncation_limit|verbosity)_\w+)=")
+_NEEDLESS_PLUGINS = ("no:cacheprovider", "no:sugar", "no:xdist", "no:randomly", "no:random_order")
+_TAKES_NO_VALUE = re.compile(r"--(?:lf|last-failed|sw|stepwise)|[^-].*")
 
 
-def _selects_for_pytest(options: str) -> bool:
+def _options_in(text: str) -> list[tuple[str, str]]:
+    """Each with its value. A path is an option with none, and so is a text that cannot be split."""
     try:
-        words = shlex.split(options)[::-1]
+        words, options = shlex.split(text)[::-1], []
     except ValueError:
-        return True
+        return [(text, "")]
     while words:
         word = words.pop()
         if short := re.fullmatch(r"-[lqsvx]*([a-zA-Z])=?(.*)", word):
             name, value = f"-{short[1]}", short[2]
         else:
             name, _, value = word.partition("=")
-        if _HARMLESS.fullmatch(name):
-            if word == "--cov" and words and not words[-1].startswith("-"):
-                words.pop()  # its value is optional
-            continue
-        value = value or ("" if "=" in word or not words else words.pop())
-        if name == "-p":
-            selects = value in _COLLECTORS
-        elif name in ("-o", "--override-ini"):
-            selects = bool(_SELECTING_SETTING.match(value))
+        if word == "--cov":
+            is_next = bool(words) and not words[-1].startswith("-")  # its value is optional
         else:
-            selects = not _HARMLESS_WITH_VALUE.fullmatch(name)
-        if selects:
-            return True
-    return False
+            is_next = not (value or "=" in word or _HARMLESS.fullmatch(name) or _TAKES_NO_VALUE.fullmatch(name))
+        options.append((name, words.pop() if is_next and words else value))
+    return options
+
+
+def _selects(name: str, value: str) -> bool:
+    if name == "-p":
+        return value in _COLLECTORS
+    if name in ("-o", "--override-ini"):
+        return bool(_SELECTING_SETTING.match(value))
+    return not (_HARMLESS.fullmatch(name) or _HARMLESS_WITH_VALUE.fullmatch(name))
+
+
+def _alters(name: str, value: str) -> bool:
+    """An unknown option may be the project's own, such as a tolerance."""
+    if name == "-p":
+        return value not in _NEEDLESS_PLUGINS
+    if name in ("-o", "--override-ini"):
+        return not _OUTPUT_SETTING.match(value)
+    return bool(_LENIENT.fullmatch(name)) or (_selects(name, value) and not _ONLY_SELECTING.fullmatch(name))
+
+
+def altering_addopts(inherited: Mapping[str, str]) -> tuple[str, ...]:
+    """The options in `PYTEST_ADDOPTS` that may do more than choose tests or change the output."""
+    options = (option for option in _options_in(inherited.get("PYTEST_ADDOPTS", "")) if _alters(*option))
+    return tuple(("=" if name.startswith("--") else " ").join(filter(None, (name, value))) for name, value in options)
 
 
 # Each with a test for the values that select.
 _NARROWING: dict[str, Callable[[str], object]] = {
-    "PYTEST_ADDOPTS": _selects_for_pytest,
+    "PYTEST_ADDOPTS": lambda value: any(_selects(*option) for option in _options_in(value)),
     "GTEST_FILTER": lambda value: value != "*",
     "TESTBRIDGE_TEST_ONLY": lambda value: value != "*",  # GoogleTest's default filter
     "GTEST_TOTAL_SHARDS": lambda value: value not in ("", "1"),

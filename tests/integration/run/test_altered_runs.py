@@ -72,3 +72,11 @@ def test_a_rerun_gives_the_suite_the_secret_in_its_arguments(project):
     assert project.accelci("rerun", env=token).expect(1).log("say") == "24 long\n"
     of_fork = ("run", "--untrusted", "--base", "main", "--", "***API_TOKEN***")
     assert project.accelci(*of_fork, env=token | {"RUNNER_ENVIRONMENT": "github-hosted"}).log("say") == "15 long\n"
+
+
+def test_a_pass_with_inherited_options(project, whole):
+    loose = {"PYTEST_ADDOPTS": "-q --tol=1"}
+    completed = project.accelci("rerun", env=loose).expect(0)
+    assert_stands_for_nothing(project, whole, completed, "had --tol=1 in PYTEST_ADDOPTS")
+    assert recorded_runs(project) == 1
+    assert project.accelci("rerun").expect(0).results["info"]["altering_addopts"] == ["--tol=1"]

@@ -4,7 +4,7 @@ import pytest
 
 from accelci.model import Selection
 from accelci.plan.load import load_plan
-from accelci.suites.narrowing import narrowing_variable
+from accelci.suites.narrowing import altering_addopts, narrowing_variable
 from accelci.suites.registry import kind_of
 
 
@@ -30,6 +30,29 @@ def test_pytest_options_that_select(options):
 )
 def test_pytest_options_that_select_nothing(options):
     assert narrowing_variable({"PYTEST_ADDOPTS": options}) == ""
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *("--tol=1", "-W ignore", "--reruns=5", "--runxfail", "--no-cov", "--cov-fail-under=0", "--timeout=0"),
+        *("-o xfail_strict=false", "-o addopts=", "-p no:warnings", "-p my_plugin", "-c other.ini", "@options.txt"),
+    ],
+)
+@pytest.mark.parametrize("before", ["", "-q -k fast", "--lf", "tests/a.py", "--cov src", "--cov-report="])
+def test_pytest_options_that_can_turn_red_to_green(before, option):
+    assert altering_addopts({"PYTEST_ADDOPTS": f"{before} {option}"}) == (option,)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *("", "-xvs -ra --color yes", "-p no:cacheprovider -n auto", "-o cache_dir=/tmp/c", "--cov src --tb=short"),
+        *("-k fast -m 'not slow'", "--deselect a.py::t --ignore=b", "--lf tests"),
+    ],
+)
+def test_pytest_options_that_only_select_or_change_the_output(options):
+    assert altering_addopts({"PYTEST_ADDOPTS": options}) == ()
 
 
 @pytest.mark.parametrize(

@@ -95,11 +95,11 @@ class Inputs:
 def _check_alike(runs: Sequence[tuple[RunFolder, Run]]) -> None:
     """A later result replaces an earlier one, so both must come from the same test."""
     ours = [(folder, run.info) for folder, run in runs if any(cell.suite for cell in run.info.cells)]
-    differ = len({info.altering_args for _, info in ours}) > 1
+    differ = len({(info.altering_args, info.altering_addopts) for _, info in ours}) > 1
     for folder, info in ours:
         if info.debugged:
             raise UsageError(f"the run in {folder.path} {how_altered(info)}. Leave it out.")
-        if differ and info.altering_args:
+        if differ and how_altered(info):
             raise UsageError(f"the run in {folder.path} {how_altered(info)}. Merge only runs with the same arguments.")
 
 
