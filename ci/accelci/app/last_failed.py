@@ -1,4 +1,4 @@
-"""`accelci run --lf`: the failures in `reports/` that no later run has cleared."""
+"""`accelci run --lf`: the failures of earlier runs that no later run has cleared."""
 
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -14,6 +14,7 @@ from accelci.plan.cells import Plan
 from accelci.plan.named_paths import spellings
 from accelci.results.combine import covers
 from accelci.results.folder import RunFolder, newest_runs, read_journal
+from accelci.results.out_folders import out_folders
 from accelci.results.verdict import is_whole, may_hide_tests
 
 _STOPPED = str(Why.SESSION_STOPPED(words=""))
@@ -71,7 +72,7 @@ def last_failed(workspace: Workspace, selection: Selection, say: Callable[[str],
 
 def _standing_failures(plan: Plan, say: Callable[[str], None]) -> Iterator[_Failure]:
     later: dict[str, list[_LaterResult]] = {cell.name: [] for cell in plan.selected}  # of the cells still in question
-    for folder in map(RunFolder, newest_runs()):
+    for folder in map(RunFolder, newest_runs(out_folders())):
         try:
             if not _has_any(folder, plan, later):
                 continue
@@ -94,6 +95,8 @@ def _has_any(folder: RunFolder, plan: Plan, cells: Collection[str]) -> bool:
     """Reads only the run's first event, since a whole run takes long to load."""
     first = next(read_journal(folder.journal), None)
     if not isinstance(first, RunStarted) or first.info.workflow != plan.name:
+        return False
+    if folder.path.is_symlink() and first.info.id != folder.path.name:  # another run has taken that folder
         return False
     return any(cell.selected and cell.name in cells for cell in first.info.cells)
 

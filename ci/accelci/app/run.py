@@ -23,6 +23,7 @@ from accelci.results.carry import CellInput, imported, inherited_skips
 from accelci.results.combine import combine, covers, oldest_first
 from accelci.results.folder import RunFolder
 from accelci.results.history.queries import expected_seconds
+from accelci.results.out_folders import remember_out_folder
 from accelci.results.verdict import how_altered, is_new_skips, judge_cell
 
 if TYPE_CHECKING:
@@ -85,6 +86,8 @@ def run_and_report(
         reporter.say(f"note     {note}")
     cancel = Cancellation()
     folder = RunFolder.create(planned.info.id, planned.workspace.out)
+    if planned.workspace.out:
+        remember_out_folder(planned.info.id, folder.path)
     import_writers_meanwhile()
     with folder.in_use(), live or contextlib.nullcontext():
         with reporter.progress(folder) as display:

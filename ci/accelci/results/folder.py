@@ -9,7 +9,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
@@ -19,6 +19,7 @@ from pydantic_core import PydanticSerializationError
 
 from accelci.errors import UsageError
 from accelci.events import Event
+from accelci.git import git_or_none, top_level
 from accelci.masking.files import secret_in
 from accelci.masking.mask import MASK
 from accelci.model import RUN_FORMAT, CellResult, Run, TestResult
@@ -32,6 +33,7 @@ LATEST = REPORTS / "latest"
 WITHHELD = ".accelci-withheld"  # ends the name of the note that stands for an artifact with a secret
 ON_FAILURE = "on-failure.accelci"  # starts the name of a folder of `failure_artifacts`, which no other cell gets
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_IGNORE_HEADER = b"# Written by accelci, so that git ignores its runs.\n"
 _TESTS_A_PIECE = 1_000
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -92,6 +94,9 @@ class RunFolder:
             (path / "logs").mkdir()
             if out is None:
                 _point_latest_at(run_id)
+                _let_git_ignore(path, REPORTS, _patterns_of_runs())
+            elif REPORTS.resolve() in path.resolve().parents:
+                _let_git_ignore(path, path, ["*"])
         except OSError as error:
             raise UsageError(f"cannot make the run's folder {path}: {error.strerror}") from None
         return cls(path)
@@ -233,9 +238,10 @@ def _latest() -> Path:
     return next(iter(newest_runs()), LATEST)
 
 
-def newest_runs() -> list[Path]:
-    """Those in `reports/`."""
+def newest_runs(others: Iterable[Path] = ()) -> list[Path]:
+    """Those in `reports/`, and others whose names are their ids too."""
     runs = [journal.parent for journal in REPORTS.glob("*/events.jsonl") if _RUN_ID.fullmatch(journal.parent.name)]
+    runs += others
     return sorted(runs, key=lambda run: (run.name.rpartition("-")[0], run.stat().st_mtime_ns), reverse=True)
 
 
@@ -248,6 +254,28 @@ def _point_latest_at(run_id: str) -> None:
         draft.replace(LATEST)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _patterns_of_runs() -> list[str]:
+    """Only accelci's names, since `reports/` may hold the user's files too. To git, a link is no folder."""
+    latest = [f"/{LATEST.name}", f"!/{LATEST.name}/"] if is_latest_link(LATEST) else []
+    return ["/.gitignore", f"/{'[0-9]' * 8}-{'[0-9]' * 6}-??????/", *latest]
+
+
+def _let_git_ignore(run: Path, folder: Path, patterns: list[str]) -> None:
+    """Where git would show the run, this gives the folder a `.gitignore`. One that is there stays as it is."""
+    file = folder / ".gitignore"
+    if os.path.lexists(file) or git_or_none(Path(), "check-ignore", "--", str(run)) or not top_level(Path()):
+        return
+    with contextlib.suppress(FileExistsError), file.open("xb") as new:
+        new.write(_IGNORE_HEADER + "".join(f"{pattern}\n" for pattern in patterns).encode())
+
+
+def is_own_ignore_file(path: Path) -> bool:
+    """Whether accelci wrote it."""
+    with contextlib.suppress(OSError):
+        return path.is_file() and path.read_bytes().startswith(_IGNORE_HEADER)
+    return False
 
 
 def _json(adapter: TypeAdapter[Any], value: object, exclude: set[str] | None = None) -> bytes:

@@ -1,5 +1,7 @@
 """`--lf` keeps a failure until a later run clears it."""
 
+import shutil
+
 TESTS = """
 import os
 def test_a(): assert os.path.exists("a")
@@ -44,3 +46,13 @@ def test_with_no_workflow_no_run_is_whole_and_a_removed_test_is_forgotten(projec
     run = project.accelci("run", "--lf").expect(0)
     assert run.results["cells"][0]["coverage"] == "part"
     assert run.results["info"]["selection"]["tests"]  # so `publish` posts no success
+
+
+def test_runs_in_other_folders_count_for_as_long_as_they_are_there(project):
+    project.pytest_suite(TESTS)
+    project.write("a", "")
+    project.accelci("run", "--out", "../first").expect(1)
+    project.write("b", "")
+    assert project.accelci("run", "--lf", "--out", "../second").expect(0).outcomes() == {"test_b": "passed"}
+    shutil.rmtree(project.root / "../second")
+    assert project.accelci("run", "--lf").expect(0).outcomes() == {"test_b": "passed"}

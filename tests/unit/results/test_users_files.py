@@ -16,9 +16,9 @@ TOKEN = "hf_made0up1for2this3test4"
 @pytest.mark.parametrize(
     "make", [lambda path: path.write_text("mine"), Path.mkdir, lambda path: path.symlink_to("../elsewhere")]
 )
-def test_a_latest_of_the_users_stays_and_the_newest_run_is_still_found(tmp_path, monkeypatch, make):
-    monkeypatch.chdir(tmp_path)
-    (latest := tmp_path / "reports/latest").parent.mkdir()
+def test_a_latest_of_the_users_stays_and_the_newest_run_is_still_found(project, monkeypatch, make):
+    monkeypatch.chdir(project.root)
+    (latest := project.root / "reports/latest").parent.mkdir()
     make(latest)
     before = latest.lstat()
     for run in ("20260101-000000-ffffff", "20260101-000001-000000"):
