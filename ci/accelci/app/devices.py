@@ -166,7 +166,7 @@ def set_quarantine(
             warn("no vendor's tool is on the PATH, so that is taken for a CPU slot")
     else:  # also for a card that the tool has stopped listing
         known = [name for name in quarantines.all() if name.startswith(vendor or "")]
-    names = [_name_of(device, known, host, "device" if reason else "quarantined device") for device in devices]
+    names = [_name_of(device, known, host, "card" if reason else "quarantined card") for device in devices]
     for name in names:
         if reason:
             quarantines.impose(name, reason, "hand")

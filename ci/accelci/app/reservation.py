@@ -60,7 +60,7 @@ def _vendor_of(wanted: Reservation) -> str:
         raise UsageError(f"{name} has cards of {' and '.join(vendors)}. Say which with --vendor.")
     there = [device.id for device in found.devices]
     if missing := sorted({*wanted.ids} - {*there}):
-        raise UsageError(f"{name} has no device {missing[0]}. See `accelci devices`.")
+        raise UsageError(f"{name} has no card {missing[0]}. See `accelci devices`.")
     if wanted.count > len(there) and vendors != ["cpu"]:
-        raise UsageError(f"{name} has only {len(there)} device(s). See `accelci devices`.")
+        raise UsageError(f"{name} has only {len(there)} card(s). See `accelci devices`.")
     return vendors[0]

@@ -28,7 +28,7 @@ def show_event(event: events.Event) -> None:
             print(event.text, file=sys.stderr)
         case events.WorkerStarted(job="shell"):
             devices = ",".join(map(str, event.devices)) or "none"
-            print(f"{event.cell} on {event.host}, {event.vendor} devices: {devices}", file=sys.stderr)
+            print(f"{event.cell} on {event.host}, {event.vendor} cards: {devices}", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -113,7 +113,7 @@ def _details(attempt: Attempt) -> str:
     text = details_of(attempt) or attempt.message
     notes = [attempt_in_words(attempt)]
     notes += [f"hint: {attempt.fault}"] if attempt.fault else []
-    notes += [f"device log: {attempt.device_log}"] if attempt.device_log else []
+    notes += [f"card log: {attempt.device_log}"] if attempt.device_log else []
     return printable("\n".join([ends_of(text, _DETAILS_CHARACTERS), "", *notes]).lstrip("\n"))
 
 

@@ -174,7 +174,7 @@ class EventLines:
             case events.WorkerStarted() | events.CellFinished():
                 self.status = None
             case events.CardQuarantined():
-                card = f"{event.vendor} device {event.device} on {event.host}"
+                card = f"{event.vendor} card {event.device} on {event.host}"
                 yield Line("warning", one_line(f"{card} is quarantined: {event.reason}. {event.advice}", 2000))
             case events.Notice(level="progress"):
                 self.status = one_line(event.text, 1000)

@@ -67,8 +67,8 @@ def test_a_reservation_shows_its_reason_keeps_runs_off_and_ends_in_time(host):
 
     assert "has ended after" in host.accelci("shell", "--devices", 2, "--for", 0.5, "-c", "sleep 60").expect(124).output
     assert not [*host.locks.glob("*/*")]
-    assert "only 2 device(s)" in host.accelci("shell", "--devices", 3).expect(2).output
-    assert "no device 4" in host.accelci("shell", "--ids", "1,4").expect(2).output
+    assert "only 2 card(s)" in host.accelci("shell", "--devices", 3).expect(2).output
+    assert "no card 4" in host.accelci("shell", "--ids", "1,4").expect(2).output
 
 
 @pytest.mark.root

@@ -157,7 +157,7 @@ def test_with_no_healthy_card_nothing_runs_and_a_quarantine_can_be_set_by_hand(h
     assert (entry["outcome"], entry["reason"]) == ("not_run", "machine")
     assert all(word in entry["message"] for word in ("Alarm", "Critical", "fan is loud"))
     host.accelci("quarantine", 6, "--lift").expect(0)
-    assert "no quarantined device 6" in host.accelci("quarantine", 6, "--lift").expect(2).output
+    assert "no quarantined card 6" in host.accelci("quarantine", 6, "--lift").expect(2).output
     assert states(host) == {1: "sick", 4: "sick", 6: "free"}
 
 

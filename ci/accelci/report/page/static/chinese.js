@@ -162,7 +162,7 @@ export const CHINESE = {
   attempts: "各次尝试",
   attempt: "第 {0} 次",
   fault_hint: "输出中有厂商错误码，仅供参考：{0}",
-  device_log: "设备日志",
+  device_log: "卡的日志",
   cut_short: "被中断，不计入结果",
   traceback: "调用栈",
   stacks: "各 rank 的调用栈",
@@ -196,7 +196,7 @@ export const CHINESE = {
   no_parity: "没有套件在多个运行器上运行，无从对比。",
 
   // The timeline
-  usage: "的卡时用于测试（{0} 个设备，共 {1}）",
+  usage: "的卡时用于测试（{0} 张卡，共 {1}）",
   zoom: "缩放 ×{0}",
   card: "卡 {0}",
   slot: "槽位 {0}",

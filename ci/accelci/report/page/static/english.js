@@ -162,7 +162,7 @@ export const ENGLISH = {
   attempts: "Attempts",
   attempt: "Attempt {0}",
   fault_hint: "Its output has a vendor's code, which is only a hint: {0}",
-  device_log: "The device's log",
+  device_log: "The card's log",
   cut_short: "cut short, so it does not count",
   traceback: "Traceback",
   stacks: "Stacks by rank",
@@ -196,7 +196,7 @@ export const ENGLISH = {
   no_parity: "No suite ran on more than one runner, so there is nothing to put side by side.",
 
   // The timeline
-  usage: "of the card time went into tests ({0} {0|device|devices}, {1} in all)",
+  usage: "of the card time went into tests ({0} {0|card|cards}, {1} in all)",
   zoom: "Zoom ×{0}",
   card: "Card {0}",
   slot: "Slot {0}",
