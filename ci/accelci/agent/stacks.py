@@ -39,7 +39,9 @@ def take_stacks(folder: str, job: Job, *, may_end: bool) -> list[Message]:
         process = tree.inspect(pid)
         entry: Message = {"pid": pid, "parent": process and process.parent, "command": tree.command_of(pid)}
         threads = _by_py_spy(pid) or _by_signal(pid, folder) if time.monotonic() < deadline else []
-        found.append({**entry, "rank": _rank_of(pid, folder), "threads": threads})
+        environ = dict(each.partition(b"=")[::2] for each in tree.read_proc(pid, "environ").split(b"\0"))
+        top = os.fsdecode(environ.get(b"ACCELCI_SOURCE", b""))
+        found.append({**entry, "rank": _rank_of(pid, environ, folder), "threads": threads, "top": top})
     if may_end and not all(entry["threads"] for entry in found):
         # Stopped, the others cannot react to a peer's end before their own turn.
         tree.signal_all(pids, signal.SIGSTOP)
@@ -80,8 +82,7 @@ def _handles(pid: int, number: int) -> bool:
     return bool(caught and int(caught.group(1), 16) >> (number - 1) & 1)
 
 
-def _rank_of(pid: int, folder: str) -> int | None:
-    environ = dict(entry.partition(b"=")[::2] for entry in tree.read_proc(pid, "environ").split(b"\0"))
+def _rank_of(pid: int, environ: dict[bytes, bytes], folder: str) -> int | None:
     with contextlib.suppress(OSError), open(os.path.join(folder, f"rank-{pid}"), "rb") as note:
         environ[b"RANK"] = note.read()
     return next((int(environ[name]) for name in _RANK_VARIABLES if environ.get(name, b"").isdigit()), None)

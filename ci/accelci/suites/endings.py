@@ -41,6 +41,7 @@ class _Process:
     command: str
     threads: list[list[tuple[str, int, str]]]
     sources: dict[str, str]  # lines of source, by `FILE:LINE`
+    top: str  # of the source. It may be a copy that is gone after the run, so files are named from there
 
     @property
     def place(self) -> str | None:
@@ -51,14 +52,17 @@ class _Process:
     def stack(self) -> str:
         rank = "" if self.rank is None else f"rank {self.rank}, "
         lines = [f"{rank}pid {self.pid}: {_OUR_PYTEST.sub('pytest', self.command)}"]
+        if not any(self.threads):
+            return f"{lines[0]}\n  (its stack could not be read)"
         for number, frames in enumerate(self.threads):
             lines.append(f"  {f'Thread {number}' if number else 'Main thread'} (most recent call last):")
             own = [frame for frame in frames if not _RUNNER_FILE.search(frame[0])] or frames
             for file, line, function in reversed(own):
-                lines.append(f'    File "{file}", line {line}, in {function}')
+                name = file.removeprefix(f"{self.top}/") if self.top else file
+                lines.append(f'    File "{name}", line {line}, in {function}')
                 if not _LIBRARY_FILE.search(file) and (source := self.sources.get(f"{file}:{line}")):
                     lines.append(f"      {source}")
-        return "\n".join(lines if self.threads else [*lines, "  (its stack could not be read)"])
+        return "\n".join(lines)
 
 
 def read_hang(found: Sequence[Message], timeout: float, below: int | None = None) -> Hang:

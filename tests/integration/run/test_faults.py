@@ -148,7 +148,7 @@ def test_a_process_with_its_own_pythonpath_still_gives_its_stack(project):
     project.workflow({"job": {"kind": "command", "command": f"PYTHONPATH=. {BIN}/python stuck.py", "timeout": 2}})
     run = project.accelci("run", env={"PATH": "/usr/bin:/bin"}).expect(1)
     assert "is in `load_batch`" in run.test("job")["message"]
-    assert "line 3, in <module>\n      load_batch()\n" in run.test("job")["attempts"][0]["details"]
+    assert 'File "stuck.py", line 3, in <module>\n      load_batch()\n' in run.test("job")["attempts"][0]["details"]
 
 
 @pytest.mark.slow
