@@ -15,7 +15,7 @@ from accelci.config.settings import Suite
 from accelci.errors import MachineError
 from accelci.git import GitError, GitMissing, git, git_or_none
 from accelci.model import Attempt
-from accelci.results.folder import LATEST, REPORTS, RunFolder
+from accelci.results.folder import LATEST, REPORTS, RunFolder, is_own_ignore_file
 
 # They lead to other places. Each submodule gets a `.git` of its own.
 _ELSEWHERE = ("commondir", "gitdir", "worktrees", "modules", "objects/info/alternates")
@@ -102,6 +102,7 @@ def run_outputs(run_folders: Collection[Path]) -> Iterator[Path]:
             if os.path.exists(run.journal) or (os.path.exists(run.results) and os.path.exists(run.page)):
                 yield run.path
         yield from filter(Path.is_symlink, [folder / LATEST.name])
+        yield from filter(is_own_ignore_file, [folder / ".gitignore"])  # git warns of a link to one
 
 
 def _without(files: dict[Path, Path], top: Path, folders: Iterable[Path]) -> dict[Path, Path]:

@@ -38,3 +38,10 @@ def test_an_ignore_file_of_the_users_is_kept(project):
     mine = project.write("reports/.gitignore", "*.csv\n")
     project.accelci("run").expect(0)
     assert mine.read_text() == "*.csv\n"
+
+
+def test_a_workspace_has_nothing_of_the_runs(project):
+    project.write("reports/totals.py", "")
+    project.workflow({"say": {"kind": "command", "command": "ls -A reports | tee out", "artifacts": ["out"]}})
+    project.commit()
+    assert project.accelci("run").expect(0).log("say") == "totals.py\n"
