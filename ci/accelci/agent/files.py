@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import stat
+from pathlib import PurePath
 from typing import Callable, Iterator
 
 from .wire import CHUNK_BYTES, Message
@@ -41,8 +43,13 @@ def _list(root: str, patterns: list[str]) -> dict[str, list[int]]:
     return {name: [s.st_mode, s.st_size, s.st_ctime_ns, int(s.st_mtime)] for name, s in found.items()}
 
 
+def _entry(status: os.stat_result, link: str | None = None) -> list[object]:
+    """As `protocol.client.Entry`."""
+    return [status.st_mode, status.st_mtime_ns, status.st_ctime_ns, link]
+
+
 def _describe(root: str, name: str, names: set[str]) -> list[object] | None:
-    """As `protocol.client.Entry`. A link to a file outside `names` would arrive broken, so it is that file."""
+    """A link to a file outside `names` would arrive broken, so it is that file."""
     path, link = os.path.join(root, name), None
     if os.path.islink(path):
         target = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
@@ -50,25 +57,42 @@ def _describe(root: str, name: str, names: set[str]) -> list[object] | None:
             link = os.path.relpath(target, os.path.dirname(path))
     if link is None and not os.path.isfile(path) and not os.path.isdir(path):
         return None  # such as a socket
-    status = os.stat(path, follow_symlinks=link is None)
-    return [status.st_mode, status.st_mtime_ns, status.st_ctime_ns, link]
+    return _entry(os.stat(path, follow_symlinks=link is None), link)
 
 
 def _survey(root: str, patterns: list[str]) -> dict[str, dict[str, list[object]]]:
+    """With the folders on the way to each match, as far as they lie below `root`."""
     matches = {pattern: list(_matching(root, pattern)) for pattern in patterns}
     names = {name for matched in matches.values() for name in matched}
     entries = {name: entry for name in names for entry in [_describe(root, name, names)] if entry}
-    return {
-        pattern: {name: entries[name] for name in matched if name in entries} for pattern, matched in matches.items()
-    }
+    found = {}
+    for pattern, matched in matches.items():
+        own = {name: entries[name] for name in matched if name in entries}
+        inside = {os.path.dirname(name) for name in own if not name.startswith("../")}
+        ways = {str(folder) for name in inside for folder in (PurePath(name), *PurePath(name).parents)} - {"."}
+        folders = {name: entries.get(name) or _entry(os.stat(os.path.join(root, name))) for name in sorted(ways)}
+        found[pattern] = {**folders, **own}
+    return found
+
+
+def _put_folder(request: Message) -> None:
+    """Without a mode, it is made ready to be filled. A link in its place may lead to the user's own, so that stays."""
+    path = request["path"]
+    os.makedirs(path, exist_ok=True)
+    if os.path.islink(path):
+        return
+    with contextlib.suppress(PermissionError):  # it is another user's
+        if "mode" in request:
+            os.chmod(path, request["mode"])
+            os.utime(path, ns=(request["modified"],) * 2)
+        else:
+            os.chmod(path, os.stat(path).st_mode | stat.S_IRWXU)
 
 
 def _put(request: Message, payload: bytes) -> None:
     """No bytes end a file."""
     path = request["path"]
-    os.makedirs(path if request.get("folder") else os.path.dirname(path), exist_ok=True)
-    if request.get("folder"):
-        return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
     draft = f"{path}.{os.environ['ACCELCI_LEASE']}"  # another cell may be reading the file
     if request.get("link"):
         os.symlink(request["link"], draft)
@@ -94,6 +118,8 @@ def serve(request: Message, payload: bytes, send: Callable[[Message, bytes], Non
             with open(request["path"], "rb") as source:
                 for chunk in iter(lambda: source.read(CHUNK_BYTES), b""):
                     send({"op": "chunk"}, chunk)
+        elif request.get("folder"):
+            _put_folder(request)
         else:
             _put(request, payload)
     except OSError as error:

@@ -26,6 +26,7 @@ from accelci.hosts.base import DEFAULT_ENGINE, Host
 from accelci.hosts.locks import LockFolder, Record
 from accelci.hosts.registry import default_host
 from accelci.report.write import own_reports
+from accelci.results.artifact_folders import changing
 from accelci.results.folder import LATEST, REPORTS, RunFolder, read_journal
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -168,13 +169,16 @@ def _remove_run(folder: RunFolder) -> bool:
     try:
         ended = _end_of(folder)
         for top in (folder.path / "logs", folder.path / "artifacts", folder.path / "outputs"):
+            opening = changing if top.name == "artifacts" else contextlib.nullcontext
             for parent, folders, names in () if top.is_symlink() else os.walk(top, topdown=False):
                 links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
                 for file in (Path(parent, name) for name in names + links):
                     named_by_us = _LOG.fullmatch(file.name) if top.name == "logs" else file.parent != top
                     if named_by_us and file.lstat().st_ctime <= ended:
-                        file.unlink()
-                _remove_if_empty(parent)
+                        with opening(file):
+                            file.unlink()
+                with opening(Path(parent)):
+                    _remove_if_empty(parent)
         for file in reports:
             file.unlink(missing_ok=True)
     except OSError:

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from accelci.masking.mask import MASK
+from accelci.results.artifact_folders import changing, stamp_folder
 from accelci.results.artifact_links import has_plain_way, write_link
 from accelci.results.folder import ON_FAILURE, WITHHELD, RunFolder, file_name
 
@@ -51,13 +52,13 @@ class Artifacts:
                 if filecmp.cmp(first, draft, shallow=False):
                     return None
                 name = f"{name}.{file_name(host)}"
-            top, allowed = self.folder.artifacts(cell), draft.stat().st_mode  # by the user's umask
+            top = self.folder.artifacts(cell)
             if not has_plain_way(top, name):
                 return None
-            if (top / name).is_symlink():
-                (top / name).unlink()
-            narrowed = mode & (allowed | (allowed & 0o444) >> 2) & 0o777 | 0o400
-            file, why = self.folder.write_artifact(top, name, draft, narrowed)
+            with changing(top / name):
+                if (top / name).is_symlink():
+                    (top / name).unlink()
+                file, why = self.folder.write_artifact(top, name, draft, self._within_umask(mode) | 0o400)
             if why:
                 note, file = file, Path(shutil.copy(draft, Path(tempfile.mkdtemp(dir=self._private), "file")))
                 self._withheld[note] = name, file
@@ -65,31 +66,43 @@ class Artifacts:
             self._first[cell, name], self._modes[file] = (host, file), mode
             return why
 
+    def _within_umask(self, mode: int) -> int:
+        allowed = self.folder.journal.stat().st_mode
+        return mode & (allowed | (allowed & 0o444) >> 2) & 0o777
+
     def keep_link(self, cell: str, name: str, target: str, modified: int) -> bool:
         """Returns whether it is kept. A file of that name stays."""
-        with self._keeping:
-            return (cell, name) in self._first or write_link(self.folder.artifacts(cell), name, target, modified)
+        top = self.folder.artifacts(cell)
+        with self._keeping, changing(top / name):
+            return (cell, name) in self._first or write_link(top, name, target, modified)
 
     def leads_to_one(self, cell: str, link: str) -> bool:
         """Whether a kept link leads to an artifact, even a withheld one."""
         end = os.path.realpath(self.folder.artifacts(cell) / link)
         return os.path.exists(end) or os.path.exists(end + WITHHELD)
 
-    def keep_folder(self, cell: str, name: str) -> None:
+    def keep_folder(self, cell: str, name: str, mode: int, modified: int, *, make: bool) -> None:
+        """Without `make`, only if it holds an artifact already."""
         top = self.folder.artifacts(cell)
         with self._keeping:
-            if has_plain_way(top, name) and not os.path.lexists(top / name) and not MASK.find(os.fsencode(name)):
-                (top / name).mkdir(parents=True)
+            if not has_plain_way(top, name) or MASK.find(os.fsencode(name)):
+                return
+            if make and not os.path.lexists(top / name):
+                with changing(top / name):
+                    (top / name).mkdir(parents=True)
+            if is_folder(top / name):
+                stamp_folder(top / name, self._within_umask(mode), modified)
+                self._modes[top / name] = mode
 
     def of(self, cell: str) -> dict[Path, Path | None]:
-        """Each file, link and empty folder to hand on, by its path in the suite's root.
+        """Each file, link and folder to hand on, by its path in the suite's root.
 
         None stands for a file that an earlier run withheld.
         """
         top, files = self.folder.artifacts(cell), dict[Path, Path | None]()
         for path in sorted(Path(at, name) for at, folders, names in os.walk(top) for name in folders + names):
             name = str(path.relative_to(top))
-            if name.startswith(ON_FAILURE) or (is_folder(path) and any(path.iterdir())):
+            if name.startswith(ON_FAILURE):
                 continue
             name, file = self._withheld.get(path, (name.removesuffix(WITHHELD), None))
             files[Path(name)] = file if path.name.endswith(WITHHELD) else path

@@ -84,7 +84,7 @@ class JobMessage(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A file, a link or an empty folder, where the agent runs."""
+    """A file, a link or a folder, where the agent runs."""
 
     mode: int
     modified: int  # both times are in nanoseconds
@@ -97,6 +97,12 @@ def _agent_sources() -> bytes:
     folder = Path(agent.__file__).parent
     sources = {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in folder.rglob("*.py")}
     return json.dumps(sources).encode() + b"\n"
+
+
+def _as_made(local: Path, remote: Path, mode: int | None) -> wire.Message:
+    status = local.stat()
+    mode = (status.st_mode if mode is None else mode) & 0o777
+    return {"op": "put", "path": str(remote), "mode": mode, "modified": status.st_mtime_ns}
 
 
 class AgentClient:
@@ -265,7 +271,7 @@ class AgentClient:
         return files
 
     def survey(self, root: Path, patterns: Sequence[str]) -> dict[str, dict[str, Entry]]:
-        """What each glob matches, by its path below `root`."""
+        """What each glob matches, and the folders that hold it, by their paths below `root`."""
         self.send({"op": "survey", "root": str(root), "patterns": list(patterns)})
         matches = self._await("done")[0]["matches"]
         return {glob: {name: Entry(*entry) for name, entry in found.items()} for glob, found in matches.items()}
@@ -279,9 +285,7 @@ class AgentClient:
 
     def put(self, local: Path, remote: Path, mode: int | None = None) -> None:
         """A file, with its time and by default its mode."""
-        status = local.stat()
-        mode = (status.st_mode if mode is None else mode) & 0o777
-        request = {"op": "put", "path": str(remote), "mode": mode, "modified": status.st_mtime_ns}
+        request = _as_made(local, remote, mode)
         with local.open("rb") as file:
             for chunk in itertools.chain(iter(lambda: file.read(wire.CHUNK_BYTES), b""), [b""]):  # no bytes end it
                 self.send(request, chunk)
@@ -292,5 +296,11 @@ class AgentClient:
         self._await("done")
 
     def put_folder(self, remote: Path) -> None:
+        """It can then be filled, even if it was there and read-only."""
         self.send({"op": "put", "path": str(remote), "folder": True})
+        self._await("done")
+
+    def finish_folder(self, local: Path, remote: Path, mode: int | None = None) -> None:
+        """Once it is filled, it gets the time of `local` and by default its mode."""
+        self.send({**_as_made(local, remote, mode), "folder": True})
         self._await("done")

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import shutil
+import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelci import events
+from accelci.agent.guard import remove_folder
 from accelci.masking.mask import MASK
 from accelci.model import Attempt, CellResult, Comparison, Run, TestResult
+from accelci.results.artifact_folders import stamp_folder
 from accelci.results.artifact_links import write_link
 from accelci.results.combine import combine, evidence_of
 from accelci.results.folder import ON_FAILURE, RunFolder, file_name
@@ -50,7 +52,7 @@ def imported(inputs: Sequence[CellInput], name: str, into: RunFolder, *, marked:
 def _name_dumps(artifacts: Path, run: str) -> None:
     """After their run, so that the dumps of a later failure do not replace them."""
     if (dumps := artifacts / ON_FAILURE).is_dir():
-        shutil.rmtree(named := artifacts / f"{ON_FAILURE}.{file_name(run)}", ignore_errors=True)
+        remove_folder(str(named := artifacts / f"{ON_FAILURE}.{file_name(run)}"))
         with contextlib.suppress(OSError):  # the run's own files have that name
             dumps.rename(named)
 
@@ -109,11 +111,15 @@ def _copy_files(source: RunFolder, top: Path, into: RunFolder, new_top: Path) ->
     """A later copy replaces an earlier one. A link that leaves `top` is followed only to a file of the same run."""
     if not Path(os.path.realpath(top)).is_relative_to(source.path.resolve()):
         return
+    filled: list[tuple[Path, os.stat_result]] = []
     for folder, folders, names in os.walk(top):
         copy = new_top / MASK.name(os.path.relpath(folder, top))
         if copy.is_symlink() or copy.is_file():
             copy.unlink()
         copy.mkdir(parents=True, exist_ok=True)
+        if copy != new_top:
+            copy.chmod(stat.S_IRWXU)  # an earlier copy may be read-only
+            filled.append((copy, os.stat(folder)))
         for name in [*names, *(name for name in folders if os.path.islink(os.path.join(folder, name)))]:
             found = Path(os.path.abspath(folder), name)
             relative = os.path.relpath(found, top)
@@ -123,7 +129,10 @@ def _copy_files(source: RunFolder, top: Path, into: RunFolder, new_top: Path) ->
                 if (copy / name).is_symlink():
                     (copy / name).unlink()
                 elif (copy / name).is_dir():
-                    shutil.rmtree(copy / name)
+                    (copy / name).chmod(stat.S_IRWXU)
+                    remove_folder(str(copy / name))
                 status = path.stat()
                 stored = into.write_artifact(new_top, relative, path, status.st_mode & 0o775 | 0o400)[0]
                 os.utime(stored, ns=(status.st_mtime_ns, status.st_mtime_ns))
+    for copy, status in reversed(filled):
+        stamp_folder(copy, status.st_mode & 0o775, status.st_mtime_ns)

@@ -11,13 +11,16 @@ MAKE = """
     mkdir -p out/lib out/empty; cd out; echo code > lib/k.so.1; ln -s k.so.1 lib/k.so; ln -s lib lib64; ln -s .. lib/top
     ln -s "$PWD/lib/k.so.1" absolute; echo other > ../elsewhere; ln -s ../elsewhere copied; ln -s /etc outside
     touch fixed shared tool; chmod 444 fixed; chmod 664 shared; chmod 750 tool; touch -d @1000000000 tool
+    touch -d @1100000000 . lib empty; chmod 555 lib; chmod 700 empty; chmod 750 .
 """
 LOOK = """
     cd out; readlink lib/k.so lib64 lib/top absolute; cat copied
-    stat -c %a fixed shared; stat -c %a:%Y tool; ls -d empty
+    stat -c %a fixed shared; stat -c %a:%Y tool . lib empty
 """
 LINKS = {"lib/k.so": "k.so.1", "lib64": "lib", "lib/top": "..", "absolute": "lib/k.so.1"}
-SEEN = [*LINKS.values(), "other", "444", "664", "750:1000000000", "empty"]
+SEEN = [*LINKS.values(), "other", "444", "664", "750:1000000000"]
+FOLDERS = {".": 0o750, "lib": 0o555, "empty": 0o700}
+SEEN += [f"{mode:o}:1100000000" for mode in FOLDERS.values()]
 
 
 def command(script, **keys):
@@ -36,6 +39,8 @@ def assert_as_made(run):
     assert ((out / "copied").is_symlink(), (out / "empty").is_dir(), os.path.lexists(out / "outside")) == (0, 1, 0)
     assert [stat.S_IMODE((out / name).stat().st_mode) for name in ("fixed", "shared", "tool")] == [0o444, 0o644, 0o750]
     assert (out / "tool").stat().st_mtime == 1e9
+    assert {name: stat.S_IMODE((out / name).stat().st_mode) for name in FOLDERS} == FOLDERS
+    assert {(out / name).stat().st_mtime for name in FOLDERS} == {1.1e9}
 
 
 @pytest.fixture(params=EVERY_BACKEND)
@@ -57,16 +62,36 @@ def test_modes_times_and_links_arrive_and_dumps_come_only_from_a_failure(anywher
     assert "the link out/outside is not kept" in " ".join(run.output.split())
 
 
+def without_roots_powers(project):
+    """A read-only folder then stops root as it does any user."""
+    project.prefix = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+
+
 def test_a_rerun_and_a_merge_keep_them_so_and_clean_removes_them(project):
+    without_roots_powers(project)
     project.workflow({"make": command(MAKE, artifacts=["out"]), "use": command(f"{LOOK} false", needs=["make"])})
     project.commit()
     first = project.finish(project.start("run", umask=0o022)).expect(1)
     again = project.accelci("rerun").expect(1)
     assert again.log("use").split() == ["644" if each == "664" else each for each in SEEN]
     assert_as_made(again)
-    assert_as_made(project.accelci("merge", first.folder, "--out", "../merged").expect(1))
+    assert_as_made(project.accelci("merge", first.folder, again.folder, "--out", "../merged").expect(1))
     project.accelci("clean", "--older-than", "0")
     assert not first.folder.exists()
+
+
+@pytest.mark.extended
+def test_a_read_only_folder_is_filled_by_two_suites_and_handed_on_again(anywhere):
+    if anywhere.runner.get("backend", "local") == "local":
+        without_roots_powers(anywhere)
+    else:
+        anywhere.runner["user"] = "1500"
+    make = "mkdir -p out/ro; touch out/ro/{}; touch -d @1100000000 out/ro; chmod 555 out/ro"
+    suites = {name: command(make.format(name), artifacts=["out/*/*"]) for name in "ab"}
+    suites["edit"] = command("echo more >>out/ro/b", build="echo new >out/ro/a", needs=["a", "b"], artifacts=["out"])
+    suites["use"] = command("cat out/ro/*; stat -c %a:%Y out/ro", needs=["edit"])
+    anywhere.workflow(suites)
+    assert anywhere.accelci("run").expect(0).log("use").split() == ["new", "more", "555:1100000000"]
 
 
 def test_no_wildcard_follows_a_link_to_a_folder_but_a_name_does(project):

@@ -3,13 +3,13 @@
 import contextlib
 import filecmp
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from accelci.agent.guard import remove_folder
 from accelci.backends.base import StepError, placed
 from accelci.backends.environments.builder import EnvironmentBuilder, raise_if_machine_fault
 from accelci.backends.git_data import tracked
@@ -86,8 +86,7 @@ def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifact
         original, stored = step.root / name, f"{ON_FAILURE}/{name}" if after_failure else name
         was_there = _was_there(original, entry, step.began) and (after_failure or original not in source())
         if stat.S_ISDIR(entry.mode):
-            if not was_there:
-                artifacts.keep_folder(cell, stored)
+            artifacts.keep_folder(cell, stored, entry.mode, entry.modified, make=not was_there and name not in filled)
             return False
         if entry.link is not None:
             if was_there:
@@ -110,7 +109,7 @@ def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifact
             yield
         except OSError as error:
             if error.errno is not None:
-                shutil.rmtree(into / ON_FAILURE if after_failure else into, ignore_errors=True)
+                remove_folder(str(into / ON_FAILURE if after_failure else into))
                 raise MachineError(f"cannot keep the artifacts in {into}: {error.strerror}") from None
             if after_failure:  # a test that passed on its retry stays passed
                 context.record.notice("warning", f"{cell}: cannot read {error}")
@@ -121,9 +120,9 @@ def _fetch(context: LeaseContext, step: jobs.FetchArtifacts, artifacts: Artifact
     with reading():
         matches = context.agent.survey(suite.root, suite.failure_artifacts if after_failure else suite.handed_on)
     entries = {name: entry for found in matches.values() for name, entry in found.items()}
-    missing = set()
-    # Links come last, so that a file which a glob names through one has a real folder.
-    for name, entry in sorted(entries.items(), key=lambda item: item[1].link is not None):
+    missing, filled = set(), set(map(os.path.dirname, entries))
+    # Links follow files, so that a file which a glob names through one has a real folder. Filled folders come last.
+    for name, entry in sorted(entries.items(), key=lambda item: (item[0] in filled, item[1].link is not None)):
         with reading():
             if not has_plain_way(into, name) or not keep(name, entry):  # the names come from the code under test
                 missing.add(name)
@@ -172,7 +171,8 @@ def resolve_needs(recording: Recording, command: ResolveNeeds) -> NeedsResolved:
 
 
 def _deliver(context: LeaseContext, step: jobs.DeliverArtifacts, artifacts: Artifacts) -> None:
-    for path, file in ((placed(step.workspace, path), file) for path, file in step.files.items()):
+    files = sorted((placed(step.workspace, path), file) for path, file in step.files.items())
+    for path, file in files:
         # On this machine, a link can lead to the user's own files.
         if step.workspace != Path("/") and not (place := path.parent.resolve()).is_relative_to(
             state_folder().resolve()
@@ -180,12 +180,21 @@ def _deliver(context: LeaseContext, step: jobs.DeliverArtifacts, artifacts: Arti
             message = _OUTSIDE.format(name=path.name, place=place)
             context.record.step_failed("artifacts", Attempt(outcome="error", message=message))
             return
-        try:
+        with _delivering(file):
             if file.is_symlink():
                 context.agent.put_link(os.readlink(file), path, file.lstat().st_mtime_ns)
             elif is_folder(file):
                 context.agent.put_folder(path)
             else:
                 context.agent.put(file, path, artifacts.mode_of(file))
-        except OSError as error:
-            raise MachineError(f"the artifact {file.name} could not be delivered: {error}") from None
+    for path, folder in (pair for pair in reversed(files) if is_folder(pair[1])):
+        with _delivering(folder):
+            context.agent.finish_folder(folder, path, artifacts.mode_of(folder))
+
+
+@contextlib.contextmanager
+def _delivering(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MachineError(f"the artifact {file.name} could not be delivered: {error}") from None
