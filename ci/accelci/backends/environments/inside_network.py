@@ -49,9 +49,9 @@ def _proxies() -> dict[str, str]:
     return proxies
 
 
-def mirror_trouble(addresses: list[str]) -> str | None:
+def mirror_trouble(addresses: list[str], proxies: dict[str, str] | None = None) -> str | None:
     """A file that a mirror does not have is no trouble of the mirror's."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler(_proxies()))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler(_proxies() if proxies is None else proxies))
     for address in addresses:
         site = "/".join(address.split("/")[:3])
         try:
