@@ -95,10 +95,15 @@ class Loop:
                 self._halt("cancelled", Why.CANCELLED(signal=signal.Signals(number).name))
 
     def _lose_host(self, lost: messages.HostLost) -> None:
-        """A drained host is down on purpose, so it is waited for as its drain would be."""
+        """A drained host is down on purpose, so it is waited for as its drain would be.
+
+        One that has never answered is not waited for, though it joins if it comes up.
+        """
         run, host = self._run, lost.host
-        patience = math.inf if host in run.surveys and run.surveys[host].view.drained else _RETURN_SECONDS
-        run.away[host] = run.clock.monotonic() + patience if lost.may_return else -math.inf
+        if lost.may_return and host in run.surveys:
+            run.away[host] = math.inf if run.surveys[host].view.drained else run.clock.monotonic() + _RETURN_SECONDS
+        else:
+            run.away[host] = -math.inf
         for name, runner in self._cells.items():
             if host in self._hosts_of[name]:
                 runner.pool.lose_host(host, lost.cause)

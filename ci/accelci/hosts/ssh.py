@@ -18,7 +18,7 @@ from accelci.hosts import lease_processes
 from accelci.hosts.base import Host, HostLost, NoAnswer, lines_of
 from accelci.hosts.docker_context import ASK_FOR_ENGINE, DEFAULT_ENGINE
 from accelci.hosts.relay import Relay
-from accelci.hosts.ssh_connection import LOGIN_SECONDS, Connection, LoginDropped, failure_in
+from accelci.hosts.ssh_connection import LOGIN_SECONDS, Connection, LoginDropped, LoginRefused, failure_in
 
 # On one connection. sshd allows 10 by default, and frees an ended one a moment after we see it end.
 # The ninth is for short commands, so that running leases are still watched when sshd takes no further login.
@@ -59,6 +59,7 @@ class SshHost(Host):
         self._routes: dict[str, str] = {}
         self._lock, self._routing = threading.Lock(), threading.Lock()
         self._lost: str | None = None
+        self.refused = False  # it is lost since a key was not accepted
         atexit.register(self._lose, "accelci is ending")
 
     def _lose(self, why: str) -> HostLost:
@@ -73,6 +74,7 @@ class SshHost(Host):
         return self._lose(f"{self.name} was lost: {why}")
 
     def _unreachable(self, why: object) -> HostLost:
+        self.refused |= isinstance(why, LoginRefused)
         return self._lose(f"{self.name} cannot be reached: {why}. `ssh` must log in there without asking anything.")
 
     def _watch(self, connection: Connection) -> None:

@@ -34,11 +34,16 @@ exec "$@" </dev/null 3<&-
 """
 _FIT_FOR_SOCKETS = re.compile(r"[\w/.-]{1,60}", re.ASCII)  # their paths are short, and ssh expands some signs
 _DROPPED = re.compile(r"exchange_identification|Connection (closed|reset) by")
+_REFUSED = re.compile(r"Permission denied \(|Host key verification failed|Too many authentication failures")
 _OF_ONE_CHANNEL = re.compile(r"channel \d+: ")
 
 
 class LoginDropped(OSError):
     """sshd has hung up before the login, as it does while more than `MaxStartups` are under way."""
+
+
+class LoginRefused(OSError):
+    """The host has answered, but one side does not accept the other's key."""
 
 
 def last_words(errors: IO[bytes], start: int = 0) -> str:
@@ -49,6 +54,8 @@ def last_words(errors: IO[bytes], start: int = 0) -> str:
 
 def failure_in(errors: IO[bytes], otherwise: str) -> OSError:
     words = last_words(errors) or otherwise
+    if _REFUSED.search(words):
+        return LoginRefused(words)
     return LoginDropped(words) if _DROPPED.search(words) else OSError(words)
 
 
@@ -90,6 +97,8 @@ class Connection:
         while not self._control.exists():
             if (ended := self._master.poll() is not None) or time.monotonic() > deadline:
                 self.close()
+                if isinstance(of_jump_host := failure_in(errors, ""), LoginRefused):
+                    raise of_jump_host
                 raise failure_in(self._log, (ended and last_words(errors)) or f"no login within {LOGIN_SECONDS} s")
             time.sleep(0.01)
 

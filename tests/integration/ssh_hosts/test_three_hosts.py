@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from support.backends import journal
+from support.backends import journal, wait_for_start
 from support.project import BIN, wait_until
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow, pytest.mark.xdist_group("ssh")]
@@ -110,3 +110,31 @@ def test_fixtures_stay_on_one_host_and_the_commands_cover_all(fleet):
     cleaned = project.accelci("clean", "--older-than", "0").expect(0).output
     assert cleaned.count(f"removed cache: the source {project.root}") == 3
     assert [host.rig.volumes() for host in fleet.remotes] == [[], [], []]
+
+
+@pytest.mark.extended
+def test_a_host_that_is_down_at_the_start_joins_and_one_that_refuses_us_is_left_alone(fleet, ssh_client):
+    project, (refusing, late, working) = fleet.project, fleet.remotes
+    settings, gate = ssh_client.config.read_text(), "/usr/local/dcmi/closed"
+    tests = """
+        import os, time, pytest
+        def test_waits():
+            while os.path.exists("/of-the-host/closed"): time.sleep(0.1)
+        @pytest.mark.devices(2)
+        def test_wide(): pass
+    """
+    hosts = [f"ssh://nobody-here@{refusing.name}", late.address, working.address]
+    project.pytest_suite(tests, {"hosts": hosts, "mounts": ["/usr/local/dcmi:/of-the-host"]})
+    subprocess.run([*working.rig.prefix, "touch", gate], check=True)
+    try:
+        ssh_client.config.write_text(settings.replace(f"Host {late.name}\n", f"Host {late.name}\n  Port 2222\n"))
+        process = project.start("run")
+        wait_for_start(project, "test_waits")
+        ssh_client.config.write_text(settings)
+        wait_for_start(project, "test_wide")
+    finally:
+        ssh_client.config.write_text(settings)
+        subprocess.run([*working.rig.prefix, "rm", gate], check=True)
+    run = project.finish(process).expect(0)
+    assert [each["host"] for each in run.test("test_wide")["attempts"]] == [late.name]
+    assert refusing.sshd_log.read_text().count("Invalid user nobody-here") == 1

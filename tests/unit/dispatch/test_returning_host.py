@@ -29,14 +29,21 @@ class Restarts(FakeExecutor):
                 self.starts[name] += 1
                 self._inbox.append(m.HostLost(name, Why.HOST_LOST(host=name), may_return=True))
                 if seconds:
-                    self.after(seconds, come_back)
-
-        def come_back():
-            self.hosts[name].lost = False
-            self._inbox.append(m.HostReturned(name))
+                    self.after(seconds, lambda: self._come_back(name))
 
         self.after(at, go_down)
         return self
+
+    def start_late(self, name, seconds=None):
+        self.hosts[name].lost = True
+        self._inbox.append(m.HostLost(name, Why.HOST_LOST(host=name), may_return=True))
+        if seconds:
+            self.after(seconds, lambda: self._come_back(name))
+        return self
+
+    def _come_back(self, name):
+        self.hosts[name].lost = False
+        self._inbox.append(m.HostReturned(name))
 
     def _prepare(self, of, name):
         if self.hosts[name].lost:
@@ -98,7 +105,7 @@ def test_no_run_waits_for_a_host_that_it_does_not_need():
         assert (run.result.verdict, run.seconds < 20, run.cards_held) == ("passed", True, set())
 
 
-@pytest.mark.parametrize("at", [0.01, 0.5, 1.5, 4])
+@pytest.mark.parametrize("at", [0.25, 0.5, 1.5, 4])
 def test_a_host_that_stays_away_is_waited_for_a_minute(at):
     run = Restarts(9, [cell(build="make")]).restart("a", at).run()
     assert (run.result.verdict, 60 < run.seconds - at < 63) == ("inconclusive", True)
@@ -116,6 +123,20 @@ def test_a_drained_host_is_waited_for_until_the_runs_timeout(drained_at, down_fo
 def test_a_test_that_fits_only_that_host_waits_for_it():
     run = Restarts(12, hosts={"a": FakeHost(cards=1), "b": FakeHost()}, widths={"t0": 2, "t1": 2, "t2": 2})
     assert run.restart("b", 2.5, 30).run().result.verdict == "passed"
+
+
+@pytest.mark.parametrize("up_at", [0.01, 1.5, 3, 10])
+def test_a_host_that_is_down_at_the_start_joins_and_takes_the_tests_that_fit_only_there(up_at):
+    run = Restarts(40, [cell(build="make")], {"a": FakeHost(cards=1), "b": FakeHost()}, widths={"t0": 2})
+    run.start_late("b", up_at).run()
+    assert [run.outcomes()[test] for test in run.tests] == ["passed"] * 40
+    assert len([test for test, host, _ in run.ran if host == "b"]) > 10
+
+
+@pytest.mark.parametrize(("hosts", "passed"), [("b", 0), ("ab", 3)])
+def test_a_host_that_never_answered_is_not_waited_for(hosts, passed):
+    run = Restarts(4, hosts={name: FakeHost(cards=1) for name in hosts}, widths={"t0": 2}).start_late("b").run()
+    assert (run.result.verdict, len(run.ran), run.seconds < 10) == ("inconclusive", passed, True)
 
 
 def test_artifacts_that_went_with_the_host_still_count_as_lost():
@@ -165,6 +186,8 @@ def test_whenever_hosts_come_and_go_the_run_ends_and_each_test_has_one_true_outc
         is_drained = rng.random() < 0.3  # it is then waited for without end, so it must come back
         for _ in range(rng.randint(1, 4)):
             run.restart(rng.choice([*hosts]), rng.uniform(0, 15), rng.choice([None, 0.01, 1, 3, 70][is_drained:]))
+        if len(hosts) > 1 and rng.random() < 0.3:
+            run.start_late("b", rng.choice([None, 0.01, 2, 6]))
         if rng.random() < 0.2:
             run.cancel_after(rng.uniform(0, 15))
         if is_drained:

@@ -1,4 +1,4 @@
-"""A host that was lost and is back joins a cell whose tests are under way."""
+"""A host that was down or lost, and answers now, joins a cell whose tests are under way."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +8,9 @@ from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.cell.preparation import lack_of_versions
+from accelci.dispatch.cell.session import CellSession
 from accelci.dispatch.cell.steps import CellStopped, Phase, RunningStep, StepRunner
+from accelci.dispatch.cell.tracker import TestTracker
 from accelci.dispatch.cell.workspace import Builds, build_workspaces
 from accelci.dispatch.jobs import Step
 from accelci.dispatch.state import RunState
@@ -135,3 +137,54 @@ class Rejoining:
         self.done = True
         if self._host in self._targets.rejoining:
             self._targets.give_up(self._host, "it could not be set up again")
+
+
+class LostHosts:
+    """Owns a cell's rejoining hosts, and the tests that wait for a lost one."""
+
+    def __init__(
+        self, run: RunState, cell: Cell, targets: CellTargets, pool: WorkerPool, session: CellSession, builds: Builds
+    ) -> None:
+        self._run, self._cell, self._targets, self._pool = run, cell, targets, pool
+        self._session, self._builds = session, builds
+        self.rejoining: dict[str, Rejoining] = {}  # by host
+        self.parked: list[Unit] = []  # they fit no host, but a lost one may come back
+        self.without_results: set[str] = set()  # hosts that came back without what tests had written there
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._targets.lost or self.rejoining or self.parked or self._session.waits)
+
+    @property
+    def vacated(self) -> list[str]:
+        """Those that are back, and where every lease from before has ended."""
+        return [host for host in self._targets.returned if not self._pool.is_on(host) and not self._session.is_on(host)]
+
+    def may_serve(self) -> bool:
+        """Whether a test that fits no other host should wait. While the cell has other work, that costs nothing."""
+        return self._targets.awaits_host() or bool(self._targets.lost and not self._pool.idle)
+
+    def begin_rejoining(self, tracker: TestTracker, with_results: set[str], artifacts: Mapping[Path, Path]) -> None:
+        for host in (host for host in self.vacated if host not in self.rejoining):
+            tracker.lose_files(host)
+            self.without_results |= with_results & {host}
+            self.rejoining[host] = Rejoining(
+                self._run, self._cell, host, self._targets, self._pool, self._builds, artifacts
+            )
+
+    def stop_rejoining(self) -> None:
+        for each in self.rejoining.values():
+            each.stop()
+
+    def advance(self) -> bool:
+        """Returns whether any has moved."""
+        moved = [each.advance() for each in self.rejoining.values()]
+        self.rejoining = {host: each for host, each in self.rejoining.items() if not each.done}
+        return any(moved)
+
+    def requeue(self, tracker: TestTracker, *, moved: bool) -> None:
+        """The scheduler then places the parked tests, or finds again that no host fits them."""
+        if self.parked and (moved or not self.may_serve()):
+            parked, self.parked = self.parked, []
+            for unit in parked:
+                tracker.enqueue(unit, unit.tests)

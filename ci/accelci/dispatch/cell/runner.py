@@ -11,7 +11,7 @@ from accelci.dispatch import messages
 from accelci.dispatch.cell.feeder import TestFeeder
 from accelci.dispatch.cell.listing import TestLister
 from accelci.dispatch.cell.preparation import HostPreparation
-from accelci.dispatch.cell.rejoining import Rejoining
+from accelci.dispatch.cell.rejoining import LostHosts
 from accelci.dispatch.cell.selection import TestSelector, announce_scope, only_paths
 from accelci.dispatch.cell.session import CellSession
 from accelci.dispatch.cell.steps import CellStopped, Phase, StepRunner
@@ -55,9 +55,7 @@ class CellRunner:
         self._builds = builds
         self._is_set_up = False  # every usable host has its build
         self._wants_tests = True
-        self._rejoining: dict[str, Rejoining] = {}  # by host
-        self._parked: list[Unit] = []  # they fit no host, but a lost one may come back
-        self._results_lost: set[str] = set()  # hosts that came back without what tests had written there
+        self._lost_hosts = LostHosts(run, cell, self._targets, self.pool, self.session, builds)
         self.tracker: TestTracker | None = None  # these two, once its tests are selected
         self._feeder: TestFeeder | None = None
         self.needs: messages.NeedsResolved | None = None
@@ -127,13 +125,9 @@ class CellRunner:
                 if why.reason != "machine" or not targets.awaits_host():
                     raise
                 self.pool.stop()
-                yield lambda: not self.pool.states and (self._vacated_hosts() or not targets.awaits_host())
-                if not self._vacated_hosts():
+                yield lambda: not self.pool.states and (self._lost_hosts.vacated or not targets.awaits_host())
+                if not self._lost_hosts.vacated:
                     raise
-
-    def _vacated_hosts(self) -> list[str]:
-        """Those that are back, and where every lease from before has ended."""
-        return [host for host in self._targets.returned if not self.pool.is_on(host) and not self.session.is_on(host)]
 
     @cached_property
     def goes_last(self) -> bool:
@@ -202,7 +196,7 @@ class CellRunner:
 
     def _end_session(self) -> Phase[None]:
         self.session.end(reports=self.tracker is not None)
-        yield lambda: not self.session.is_open and not self._rejoining
+        yield lambda: not self.session.is_open and not self._lost_hosts.rejoining
 
     def _run_custom_job(self, selector: TestSelector, listing: Listing, custom: CustomJob) -> Phase[None]:
         yield from self._await_workers()
@@ -244,7 +238,7 @@ class CellRunner:
             feeder.hosts_with_results.add(self.session.host)
         fetch = FetchArtifacts(self.cell.suite.root, run.began)
         unmatched = yield from self._steps.run(fetch, sorted(feeder.hosts_used))
-        fetched = unmatched.keys() - self._results_lost
+        fetched = unmatched.keys() - self._lost_hosts.without_results
         if unfetched := ", ".join(sorted((feeder.hosts_with_results & feeder.hosts_used) - fetched)):
             raise CellStopped("machine", Why.ARTIFACTS_NOT_FETCHED(self._targets.last_fault, hosts=unfetched))
         nowhere = set.intersection(*map(set, unmatched.values())) if unmatched else set()
@@ -255,7 +249,7 @@ class CellRunner:
 
     def _await_workers(self) -> Phase[None]:
         self._all_queued = True
-        yield lambda: self.pool.idle and not self._parked
+        yield lambda: self.pool.idle and not self._lost_hosts.parked
 
     def _finish(self, stopped: CellStopped | None) -> None:
         name, tracker = self.cell.name, self.tracker
@@ -292,7 +286,7 @@ class CellRunner:
         self._watch_controller()
         if self._halted:
             self._run.scheduler.withdraw(self.cell.name)
-            if not self.pool.states and not self.preparation.under_way and not self._rejoining:
+            if not self.pool.states and not self.preparation.under_way and not self._lost_hosts.rejoining:
                 self.session.end(reports=tracker is not None, cut_short=bool(tracker and tracker.open))
                 if not self.session.is_open and self._halted.reason == "stopped" and self._owes_failure_artifacts():
                     self._phase.close()
@@ -315,33 +309,24 @@ class CellRunner:
 
     def _take_hosts_back(self) -> bool:
         """While the tests or their session need one. Returns whether anything has moved."""
-        targets, tracker, feeder = self._targets, self.tracker, self._feeder
-        if not (targets.lost or self._rejoining or self._parked or self.session.waits):
+        lost_hosts, tracker, feeder = self._lost_hosts, self.tracker, self._feeder
+        if not lost_hosts.has_work:
             return False
-        has_work = self.session.waits or (self._wants_tests and tracker and tracker.open)
-        if has_work and tracker and feeder and self.needs and not self._halted:
-            for host in (host for host in self._vacated_hosts() if host not in self._rejoining):
-                tracker.lose_files(host)
-                self._results_lost |= feeder.hosts_with_results & {host}
-                artifacts = self.needs.artifacts
-                self._rejoining[host] = Rejoining(
-                    self._run, self.cell, host, targets, self.pool, self._builds, artifacts
-                )
+        wanted = self.session.waits or (self._wants_tests and tracker and tracker.open)
+        if wanted and tracker and feeder and self.needs and not self._halted:
+            lost_hosts.begin_rejoining(tracker, feeder.hosts_with_results, self.needs.artifacts)
         else:
-            for rejoining in self._rejoining.values():
-                rejoining.stop()
-        moved = [rejoining.advance() for rejoining in self._rejoining.values()]
-        self._rejoining = {host: each for host, each in self._rejoining.items() if not each.done}
+            lost_hosts.stop_rejoining()
+        moved = lost_hosts.advance()
         if self._is_set_up or self._halted:
             self.session.resume(may_wait=not self._halted)
-        if tracker and self._parked and (any(moved) or not targets.awaits_host()):
-            parked, self._parked = self._parked, []
-            for unit in parked:
-                tracker.enqueue(unit, unit.tests)
-        return any(moved)
+        if tracker:
+            lost_hosts.requeue(tracker, moved=moved)
+        return moved
 
     def _steps_on(self, host: str) -> StepRunner:
-        return self._rejoining[host].steps if host in self._rejoining else self._steps
+        rejoining = self._lost_hosts.rejoining.get(host)
+        return rejoining.steps if rejoining else self._steps
 
     def _watch_controller(self) -> None:
         session = self.session
@@ -366,8 +351,8 @@ class CellRunner:
         """The scheduler has found that no usable host can hold the unit."""
         if unit.shape.job != TESTS or not self.tracker or self.tracker.move(unit):
             return
-        if not self.tracker.is_tied(unit) and self._targets.awaits_host():
-            self._parked.append(unit)
+        if not self.tracker.is_tied(unit) and self._lost_hosts.may_serve():
+            self._lost_hosts.parked.append(unit)
         else:
             problems, width = self._targets.problems(), unit.shape.width
             cause = Why.NEEDS_DEVICES(*problems, width=width) if width or not problems else Why.SEVERAL(*problems)
@@ -394,7 +379,7 @@ class CellRunner:
         """Finishes a halted cell, even if workers are left."""
         if not self.finished:
             self._phase.close()
-            for rejoining in self._rejoining.values():
+            for rejoining in self._lost_hosts.rejoining.values():
                 rejoining.close()
             self.pool.abandon()
             self.session.abandon()
@@ -404,7 +389,7 @@ class CellRunner:
     # What the executor reports.
 
     def on_prepared(self, message: messages.CellPrepared) -> None:
-        self._rejoining.get(message.host, self.preparation).on_answer(message)
+        self._lost_hosts.rejoining.get(message.host, self.preparation).on_answer(message)
 
     def on_lease_message(self, message: messages.LeaseMessage) -> None:
         state = self.pool.states.get(message.lease)

@@ -7,6 +7,7 @@ from accelci.dispatch.providers.base import Provider, RunContext
 from accelci.dispatch.providers.host import HostProvider
 from accelci.dispatch.providers.returning_host import ReturningHostProvider
 from accelci.hosts.registry import hosts_of, hosts_serving
+from accelci.hosts.ssh import SshHost
 from accelci.plan.cells import Cell
 
 _ByCell = dict[str, Sequence[Provider]]
@@ -16,7 +17,9 @@ def _hosts(run: RunContext, cells: Sequence[Cell]) -> _ByCell:
     """Runners that name one host share its provider."""
     serving = hosts_serving(cell.runner for cell in cells)
     providers = {
-        name: (ReturningHostProvider if host.remote else HostProvider)(run, host, runners)
+        name: ReturningHostProvider(run, host, runners)
+        if isinstance(host, SshHost)
+        else HostProvider(run, host, runners)
         for name, (host, runners) in serving.items()
     }
     return {cell.name: [providers[host.name] for host in hosts_of(cell.runner)] for cell in cells}

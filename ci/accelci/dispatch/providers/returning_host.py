@@ -1,4 +1,4 @@
-"""An SSH host, which a run may lose and get back."""
+"""An SSH host, which may come up after a run has begun, or be lost and come back."""
 
 import logging
 import threading
@@ -33,23 +33,28 @@ _MOST_RETURNS = 3  # a test may be what takes the host down
 class _Login:
     """One unbroken use of the host. Each has tags of its own, so what it leaves looks like a dead run's to the next."""
 
-    host: Host
+    host: SshHost
     tags: Tags
     provider: HostProvider = field(init=False)
     reached: bool = False
     lost: bool = False
 
 
+def _is_barred(login: _Login, latest: SshHost) -> bool:
+    """Further tries could get us banned. A key that has worked may only be out of reach while the host starts."""
+    return latest.refused and not login.reached
+
+
 class ReturningHostProvider(SharedProvider):
     """Owns the `HostProvider` of an SSH host, and makes a new one when the host is back. Nothing of the old is used."""
 
-    def __init__(self, run: RunContext, host: Host, runners: Sequence[Runner]) -> None:
+    def __init__(self, run: RunContext, host: SshHost, runners: Sequence[Runner]) -> None:
         self._run, self._runners, self.name = run, runners, host.name
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._returns = 0
         self._login = self._begin(host, run.tags)
 
-    def _begin(self, host: Host, tags: Tags) -> _Login:
+    def _begin(self, host: SshHost, tags: Tags) -> _Login:
         login = _Login(host, tags)
         run = replace(self._run, tags=tags, post=lambda message: self._pass_on(login, message))
         login.provider = HostProvider(run, host, self._runners)
@@ -68,7 +73,7 @@ class ReturningHostProvider(SharedProvider):
         with self._lock:
             if login.lost or self._closed.is_set():
                 return
-            login.lost, may_return = True, self._returns < _MOST_RETURNS
+            login.lost, may_return = True, self._returns < _MOST_RETURNS and not _is_barred(login, login.host)
             self._run.post(messages.HostLost(self.name, cause, may_return))
         if may_return:
             threading.Thread(target=self._await_return, args=[login, cause], daemon=True).start()
@@ -81,6 +86,8 @@ class ReturningHostProvider(SharedProvider):
                 self._clear_and_check(host, old.tags.run)
             except MachineError as error:
                 _log.debug("%s is not back: %s", self.name, error)
+                if _is_barred(old, host):
+                    return
                 host = SshHost(host.address) if isinstance(error, HostLost) else host
                 continue
             with self._lock:
@@ -107,8 +114,7 @@ class ReturningHostProvider(SharedProvider):
             target = login.provider.prepare(cell, replace(task, new_tag=login.tags.new))
         except MachineError:
             try:
-                if login.reached:  # one that was down from the start may refuse our key, and is not asked again
-                    login.host.check()
+                login.host.check()
             except HostLost as lost:
                 self._lose(login, lost.cause)
             raise
