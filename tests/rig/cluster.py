@@ -116,6 +116,7 @@ class Cluster:
         )
         cleanup.enter_context(node)
         assert node.stdout.readline() == "waiting\n"
+        self.prefix = ["nsenter", f"--mount=/proc/{node.pid}/ns/mnt", f"--pid=/proc/{node.pid}/ns/pid_for_children"]
         _run("ip", "link", "add", LINK, "type", "veth", "peer", "name", "eth0", "netns", node.pid)
         cleanup.callback(_run, "ip", "link", "del", LINK, check=False)
         _run("ip", "address", "add", "10.233.0.1/30", "dev", LINK)
@@ -158,6 +159,28 @@ class Cluster:
             yield
         finally:
             self.kubectl("delete", "--ignore-not-found", "--wait=false", "--filename=-", input=listed)
+
+    @contextmanager
+    def enforcing(self, level):
+        """A level of Pod Security."""
+        self.kubectl("label", "namespace", self.namespace, f"pod-security.kubernetes.io/enforce={level}")
+        try:
+            yield
+        finally:
+            self.kubectl("label", "namespace", self.namespace, "pod-security.kubernetes.io/enforce-")
+
+    @contextmanager
+    def claim_on(self, name, folder):
+        """A bound claim, whose volume is that folder."""
+        kind = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        volume = kind | {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
+        claim = kind | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": name}
+        with self.holding(
+            {"kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume},
+            {"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": claim},
+        ):
+            wait_until(lambda: self.get(f"persistentvolumeclaims/{name}")["status"]["phase"] == "Bound")
+            yield
 
     def pods(self):
         """Those of accelci."""

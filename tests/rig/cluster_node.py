@@ -8,6 +8,7 @@ import io
 import json
 import os
 import platform
+import runpy
 import subprocess
 import sys
 import tarfile
@@ -16,6 +17,7 @@ from pathlib import Path
 
 ADDRESS, NODE, IMAGE = "10.233.0.2", "node-a", "rig.invalid/tests:1"
 PRIVATE = Path("/run/cluster")
+CARDS = runpy.run_path(str(Path(__file__).with_name("namespace.py")))  # this runs as a script
 SOCKET = PRIVATE / "containerd.sock"
 # What the kubelet would otherwise set for the whole machine.
 KERNEL_SETTINGS = {"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/panic": 10, "kernel/panic_on_oops": 1}
@@ -29,6 +31,8 @@ sandbox_image = "{IMAGE}"
 restrict_oom_score_adj = true
 disable_apparmor = true
 cni = {{bin_dir = "/usr/lib/cni", conf_dir = "{PRIVATE}/cni"}}
+containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
+containerd.runtimes.ascend = {{runtime_type = "io.containerd.runc.v2", options.BinaryName = "{CARDS["RUNTIME"]}"}}
 """
 NETWORK = {
     "cniVersion": "0.4.0",
@@ -60,7 +64,16 @@ def run(line):
     subprocess.run(line.split(), check=True)
 
 
-def isolate():
+def install_cards(folder):
+    """As on the rig's host. Only pods of the runtime class `ascend` get any of it."""
+    CARDS["mount_memory"](CARDS["PRIVATE"])
+    CARDS["install_driver_files"]()
+    CARDS["install_nodes"]()
+    CARDS["install_runtime"](folder)
+    Path("/usr/local/bin/npu-smi").touch()
+
+
+def isolate(own_folder):
     for folder in ("/run", "/var/lib", "/var/log"):
         run(f"mount --no-mtab -t tmpfs cluster {folder}")
     (PRIVATE / "cni").mkdir(parents=True)
@@ -68,6 +81,7 @@ def isolate():
         stand_in = PRIVATE / name.replace("/", ".")
         stand_in.write_text(f"{value}\n")
         run(f"mount --no-mtab --bind {stand_in} /proc/sys/{name}")
+    install_cards(own_folder)
     run("mount --make-rshared /")
     run(f"ip address add {ADDRESS}/30 dev eth0")
     run("ip link set eth0 up")
@@ -108,7 +122,7 @@ def main(folder, rootfs, image_path):
     print("waiting", flush=True)
     if not sys.stdin.readline():  # by now it has its link
         return
-    isolate()
+    isolate(folder)
     os.chdir(folder)
     (PRIVATE / "containerd.toml").write_text(CONTAINERD)
     (PRIVATE / "cni/10.conflist").write_text(json.dumps(NETWORK))

@@ -46,7 +46,7 @@ def mount_memory(path):
     mount("-t", "tmpfs", "-o", "mode=755", "rig", path)
 
 
-def install_drivers(tools):
+def install_driver_files():
     for n, folder in enumerate(("/etc", "/usr/local", "/usr/bin")):
         changes, work = PRIVATE / f"changes{n}", PRIVATE / f"work{n}"
         changes.mkdir()
@@ -55,6 +55,9 @@ def install_drivers(tools):
     for name, text in DRIVER_FILES.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
+
+
+def install_tools(tools):
     for tool in TOOLS:
         # On the host it follows `Rig.tools`. A container cannot reach those, and gets the first answers.
         live = shlex.quote(str(tools / tool.name))
@@ -143,7 +146,8 @@ def main(dockerd, folder):
     os.umask(0o022)
     mount_memory(PRIVATE)
     mount_memory(Path("/run/containerd"))  # or the engine would adopt the machine's containerd
-    install_drivers(folder / "tools")
+    install_driver_files()
+    install_tools(folder / "tools")
     install_nodes()
     install_runtime(folder)
     install_recorder(folder)

@@ -161,6 +161,8 @@ class Ascend(Vendor):
     versions_script = _CANN_VERSIONS
     log_globs = ("**/plog-*.log", "**/device-*.log")
     faults = _FAULTS
+    # The device plugin mounts nothing, and the runtime only some of this, with a chip. The plugin's own pod mounts it.
+    driver_folder = "/usr/local/Ascend/driver"
 
     def discover(self, machine: Machine) -> tuple[Device, ...]:
         return self.discover_again(machine, ())

@@ -106,6 +106,7 @@ class Vendor(ABC):
     log_globs: tuple[str, ...] = ()  # the device logs, below the folder given to `log_variables`
     idle_memory_mb = 1024  # a device that shows more is in use, even where the tool lists no process
     faults: FaultTable | None = None
+    driver_folder: str | None = None  # of a cluster's node, where frameworks need it even without a card
 
     @abstractmethod
     def discover(self, machine: Machine) -> tuple[Device, ...]:

@@ -1,7 +1,6 @@
 """Pods share no folder, and yet a suite finds what its set-up, its build and its fixtures have made."""
 
 from support.backends import ON_CLUSTER
-from support.project import wait_until
 
 pytestmark = ON_CLUSTER
 
@@ -27,16 +26,6 @@ cp ~/from-setup ~/kept/
 PACKAGES = "$(python3 -c 'import site; print(site.getsitepackages()[0])')"
 
 
-def volume_at(folder):
-    kind = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    volume = kind | {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
-    claim = kind | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": "kept"}
-    return [
-        {"kind": "PersistentVolume", "metadata": {"name": "kept"}, "spec": volume},
-        {"kind": "PersistentVolumeClaim", "metadata": {"name": "kept"}, "spec": claim},
-    ]
-
-
 def test_set_up_build_fixtures_and_caches_reach_other_pods(ascend, cluster, tmp_path):
     ascend.write("CMakeLists.txt", CMAKE)
     ascend.write("use.sh", USE)
@@ -54,8 +43,7 @@ def test_set_up_build_fixtures_and_caches_reach_other_pods(ascend, cluster, tmp_
     ascend.commit()
     (kept := tmp_path / "kept").mkdir()
     kept.chmod(0o777)
-    with cluster.holding(*volume_at(kept)):
-        wait_until(lambda: cluster.get("persistentvolumeclaims/kept")["status"]["phase"] == "Bound")
+    with cluster.claim_on("kept", kept):
         first = ascend.accelci("run").expect(0)
         # A new environment would name another pod than the cache does.
         again = {"kind": "command", "command": "cmp ~/from-setup ~/kept/from-setup"}

@@ -44,12 +44,8 @@ def test_a_restricted_namespace_gets_pods_that_it_allows_or_the_user_a_remedy(as
     runners = {"user": {"user": "1500"}, "root": {}, "mounts": {"user": "1500", "mounts": ["/etc:/host"]}}
     confined = "grep -E 'NoNewPrivs:.1' /proc/self/status && grep -E 'Seccomp:.2' /proc/self/status"
     each_on_its_own_runner(ascend, runners, {"user": {"command": confined, "locks": ["port"]}})
-    level = "pod-security.kubernetes.io/enforce"
-    cluster.kubectl("label", "namespace", cluster.namespace, f"{level}=restricted")
-    try:
+    with cluster.enforcing("restricted"):
         run = ascend.accelci("run").expect(3)
-    finally:
-        cluster.kubectl("label", "namespace", cluster.namespace, f"{level}-")
     assert run.outcomes() == {"user": "passed", "root": "not_run", "mounts": "not_run"}
     assert "Set the runner's `user`" in run.test("root")["message"]
     assert "This namespace allows no `mounts`" in run.test("mounts")["message"]

@@ -5,7 +5,7 @@ import json
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,13 +17,26 @@ from accelci.backends.environments.builder import FolderStore, Record, obtain, s
 from accelci.backends.environments.recipe import Recipe
 from accelci.backends.kubernetes.api import Api, Object, Refused, patiently
 from accelci.backends.kubernetes.launcher import BUNDLE, CACHE, VENV, Layer, PodFiles, PodLauncher, layer_of
-from accelci.backends.kubernetes.manifest import KEPT, OURS, merged, runners_pod, suites_pod
+from accelci.backends.kubernetes.manifest import (
+    HOSTNAME,
+    KEPT,
+    OURS,
+    merged,
+    mounts_at,
+    only_on,
+    runners_pod,
+    suites_pod,
+    with_driver,
+    with_room_for_driver,
+    workers_pod,
+)
 from accelci.backends.kubernetes.owner import StartGuard
 from accelci.backends.kubernetes.pods import Pods
 from accelci.config.settings import Runner, Suite
 from accelci.errors import MachineError
 from accelci.protocol.client import AgentClient
-from accelci.vendors.requirements import mlus_in
+from accelci.vendors import VENDORS
+from accelci.vendors.requirements import hami_requests, mlus_in
 
 _ARCHITECTURE = "kubernetes.io/arch"
 # The nodes of whole cards, and the variable that instructs the vendor's container runtime.
@@ -44,6 +57,7 @@ class Node:
     name: str
     cards: int  # or cores, where there is no resource
     architecture: str | None
+    hostname: str  # its label, which may differ from its name
     mlu_units: int | None = None  # the memory of one MLU under HAMi
 
 
@@ -58,15 +72,15 @@ def nodes_for(api: Api, pod: Object, runner: Runner, pause: Callable[[float], No
 def _node(node: Object, runner: Runner) -> Node:
     mlus = mlus_in(node["status"].get("capacity", {}), runner.resource, runner.hami_config)
     cards, units = mlus or (_count(node, runner.resource), None)
-    return Node(node["metadata"]["name"], cards, node["metadata"].get("labels", {}).get(_ARCHITECTURE), units)
+    name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
+    return Node(name, cards, labels.get(_ARCHITECTURE), labels.get(HOSTNAME, name[:63].rstrip(".-")), units)
 
 
 def _near(pod: Object, nodes: list[Node]) -> Object:
     """What a pod without cards builds must run on the nodes with cards. Those also have the image and its runtime."""
     if not nodes:
         return pod
-    labels = [node.name[:63].rstrip(".-") for node in nodes]  # a label holds no more
-    named = {"key": "kubernetes.io/hostname", "operator": "In", "values": labels}
+    named = {"key": HOSTNAME, "operator": "In", "values": [node.hostname for node in nodes]}
     preferred = [{"weight": 100, "preference": {"matchExpressions": [named]}}]
     spec = {
         "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}},
@@ -97,11 +111,17 @@ def card_ids(agent: AgentClient, vendor: str, count: int) -> list[int]:
     return sorted(found) if len(found) == count else []
 
 
+def _copy_driver(launcher: PodLauncher, paths: list[str], limits: Mapping[str, str], task: Task) -> Layer:
+    """From a pod that holds a card only for that long."""
+    with launcher.builder(task, "copy the driver's files", limits) as (builder, _):
+        return PodFiles(builder.agent, builder.python).copy_of(paths)
+
+
 def _make_layer(plain: PodLauncher, task: Task, folder: Path, recipe: Recipe) -> Record:
     """An environment for pods is a layer: all that its set-up changed in the image."""
     with plain.builder(task) as (builder, _):
         files = PodFiles(builder.agent, builder.python)
-        files.add(plain.layers)
+        files.add([*plain.driver, *plain.layers])
         files.call("make_caches", dict.fromkeys(map(str, [CACHE, *(placed(_COPY, top) for top in recipe.tops)])))
         files.mark(["/", OURS], but=[KEPT, CACHE, *_NOT_KEPT, *_NODES_OWN])
         copied = {placed(_COPY, target): origin for target, origin in recipe.files.items()}
@@ -171,6 +191,7 @@ class KubernetesBackend:
         launcher = PodLauncher(
             pods=pods,
             manifest=manifest,
+            cardless_manifest=manifest,
             runner=runner,
             host_settings=context.settings,
             written=runner.env | suite.env,
@@ -180,6 +201,7 @@ class KubernetesBackend:
         )
         for secret in network.secrets_of(context.settings, launcher.written):
             task.hide(secret)
+        self._provide_driver(launcher, suite, task)
         if context.settings.ca_bundle:
             launcher.layers.append(layer_of({BUNDLE: context.settings.ca_bundle.resolve()}, BUNDLE))
         if suite.requirements or suite.setup or suite.build:
@@ -191,6 +213,22 @@ class KubernetesBackend:
             )
             launcher.layers.append(source)
         return launcher
+
+    def _provide_driver(self, launcher: PodLauncher, suite: Suite, task: Task) -> None:
+        """From the node. A pod without a card gets a copy where that is forbidden, or its node may have no driver."""
+        runner, once, vendor = self._runner, self._context.once, VENDORS[self._runner.vendor]
+        if not (folder := vendor.driver_folder) or not runner.resource or mounts_at(self._pod, folder):
+            return
+        plain, trial = launcher.manifest, workers_pod(with_driver(self._pod, folder), task.new_tag(), {}, {})
+        if once(("pods may mount", id(self)), task, partial(launcher.pods.would_admit, trial, task.pause)):
+            launcher.manifest = with_driver(plain, folder)
+            if hostnames := [node.hostname for node in self.nodes]:
+                launcher.cardless_manifest = only_on(launcher.manifest, hostnames, runner.resource)
+                return
+        paths = [path for path in vendor.container_access(()).mounts if Path(path).is_relative_to(folder)]
+        limits = hami_requests(runner.resource, 1, suite.memory, runner.hami_config)
+        launcher.driver = [once(("pods' driver", id(self)), task, partial(_copy_driver, launcher, paths, limits, task))]
+        launcher.cardless_manifest = with_room_for_driver(plain, folder)
 
     def _pack(self, top: Path, suite: Suite) -> Layer:
         return layer_of(source_tree.for_suite(source_tree.files_of(top, self._context.run_folders), top, suite), top)

@@ -28,17 +28,35 @@ def _remove(path: str) -> None:
         os.remove(path)
 
 
+def _make_writable(folders: set[str]) -> dict[str, os.stat_result]:
+    """Those that are there, and the user's. Returns how they were."""
+    before = {}
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            status = os.stat(folder)
+            os.chmod(folder, status.st_mode | stat.S_IWUSR)
+            before[folder] = status
+    return before
+
+
 def unpack(layer: str) -> None:
     with tarfile.open(layer) as archive:
         archive.extraction_filter = lambda member, path: member
-        members = [member for member in archive if member.name != REMOVED]
+        members = {f"/{member.name}": member for member in archive if member.name != REMOVED}  # the later one wins
+        removed = []
         with contextlib.suppress(KeyError):
-            for path in json.load(archive.extractfile(REMOVED) or io.BytesIO(b"[]")):
+            removed = json.load(archive.extractfile(REMOVED) or io.BytesIO(b"[]"))
+        before = _make_writable({os.path.dirname(path) for path in (*removed, *members)})
+        for path in removed:
+            _remove(path)
+        for path, member in members.items():
+            if not (member.isdir() and os.path.isdir(path)):
                 _remove(path)
-        for member in members:
-            if not (member.isdir() and os.path.isdir(f"/{member.name}")):
-                _remove(f"/{member.name}")
-        archive.extractall("/", members, numeric_owner=True)
+        archive.extractall("/", members.values(), numeric_owner=True)
+    for folder in before.keys() - members.keys() - set(removed):
+        with contextlib.suppress(OSError):
+            os.chmod(folder, before[folder].st_mode)
+            os.utime(folder, ns=(before[folder].st_mtime_ns,) * 2)
 
 
 def take(layer: str, kept: str | None) -> None:
@@ -123,7 +141,7 @@ def _below(folder: str, device: int, but: set[str]) -> Iterator[tuple[str, list[
             if not stat.S_ISDIR(status.st_mode):
                 yield entry.path, [status.st_mode, status.st_size, status.st_ctime_ns]
             elif status.st_dev == device:
-                yield entry.path, [status.st_mode]
+                yield entry.path, [status.st_mode, status.st_mtime_ns]
                 yield from _below(entry.path, device, but)
 
 
@@ -142,6 +160,13 @@ def mark(notes: str, tops: list[str], but: list[str]) -> None:
     with open(notes, "w") as file:
         json.dump([tops, but, _survey(tops, but)], file)
     time.sleep(0.02)  # files' times are coarse
+
+
+def pack(paths: list[str], layer: str) -> None:
+    """As much of them as is there, and the user may read."""
+    with tarfile.open(layer, "w:gz", compresslevel=1) as archive:
+        for path in filter(os.path.exists, paths):
+            archive.add(path, filter=lambda member: member if os.access(f"/{member.name}", os.R_OK) else None)
 
 
 def pack_changes(notes: str, layer: str) -> None:

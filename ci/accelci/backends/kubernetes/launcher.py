@@ -124,10 +124,17 @@ class PodFiles:
 
     def changes(self, into: Path | None = None) -> Layer:
         """Since `mark`."""
-        self.call("pack_changes", self._scratch("marks"), self._scratch("changes"))
+        self.call("pack_changes", self._scratch("marks"), self._scratch("packed"))
+        return self._fetch_packed(into)
+
+    def copy_of(self, paths: Sequence[str]) -> Layer:
+        self.call("pack", paths, self._scratch("packed"))
+        return self._fetch_packed()
+
+    def _fetch_packed(self, into: Path | None = None) -> Layer:
         with _moving("a pod's files"):
             layer = Layer(into) if into else Layer.temporary()
-            self.agent.get(self._scratch("changes"), layer.path)
+            self.agent.get(self._scratch("packed"), layer.path)
         self._has.add(layer)
         return layer
 
@@ -234,6 +241,8 @@ class PodLauncher(Launcher):
 
     pods: Pods
     manifest: Object
+    cardless_manifest: Object
+    driver: Sequence[Layer] = ()  # for pods without a card, where they cannot mount their node's
     layers: list[Layer] = field(default_factory=list)  # it grows with what `build` and fixtures make
     outputs: Layer = field(default_factory=Layer.temporary)  # the artifacts that tests have written
     collecting: threading.Lock = field(default_factory=threading.Lock)
@@ -247,21 +256,23 @@ class PodLauncher(Launcher):
 
     def start(self, launch: Launch) -> PodChannel:
         """A pod with cards gets the vendor's variables from the device plugin. One without must not see any."""
-        env = {} if launch.limits else dict(hiding_variables())
-        manifest = workers_pod(self.manifest, launch.tag, launch.limits, env | {LEASE_VARIABLE: launch.tag})
+        base, env = (self.manifest, {}) if launch.limits else (self.cardless_manifest, dict(hiding_variables()))
+        manifest = workers_pod(base, launch.tag, launch.limits, env | {LEASE_VARIABLE: launch.tag})
         pod = self.pods.start(manifest, launch.locks, launch.wait)
         return PodChannel(self.pods, pod, self.runner.python, launch.wait)
 
     @contextlib.contextmanager
-    def builder(self, task: Task) -> Iterator[tuple[EnvironmentBuilder, PodChannel]]:
+    def builder(
+        self, task: Task, purpose: str = "make an environment", limits: Mapping[str, str] | None = None
+    ) -> Iterator[tuple[EnvironmentBuilder, PodChannel]]:
         said: set[str] = set()
 
         def tell(why: str) -> None:
             if why not in said:
                 said.add(why)
-                text = f"a pod to make an environment waits, for up to {self.runner.busy_timeout:g} s: {why}"
+                text = f"a pod to {purpose} waits, for up to {self.runner.busy_timeout:g} s: {why}"
                 task.emit(Notice(level="info", text=text))
 
         wait = Wait(pause=task.pause, tell=tell)
-        with contextlib.closing(self.start(Launch(tag=task.new_tag(), wait=wait))) as channel:
+        with contextlib.closing(self.start(Launch(tag=task.new_tag(), limits=limits or {}, wait=wait))) as channel:
             yield EnvironmentBuilder.open(self, channel, task), channel

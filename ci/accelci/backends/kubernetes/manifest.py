@@ -14,6 +14,7 @@ from accelci.errors import UsageError
 from accelci.names import did_you_mean
 
 CONTAINER = "worker"
+HOSTNAME = "kubernetes.io/hostname"  # a node's label
 OURS, KEPT = Path("/accelci"), Path("/accelci-kept")
 
 _SHM_BYTES = 1024**3
@@ -130,6 +131,34 @@ def suites_pod(pod: Object, tops: Sequence[Path], cache_volume: str | None, cach
         claim = {"persistentVolumeClaim": {"claimName": cache_volume}}
         pod = _with_volume(pod, "accelci-kept", claim, KEPT, subPath=cache_key)
     return pod
+
+
+def mounts_at(pod: Object, folder: str) -> bool:
+    """Whether the tests' container has a volume there, above it or below it."""
+    [ours] = (container for container in pod["spec"]["containers"] if container["name"] == CONTAINER)
+    places = (Path(mount.get("mountPath", "")) for mount in ours["volumeMounts"])
+    return any(place.is_relative_to(folder) or Path(folder).is_relative_to(place) for place in places)
+
+
+def with_driver(pod: Object, folder: str) -> Object:
+    return _with_volume(pod, "accelci-driver", {"hostPath": {"path": folder}}, folder, readOnly=True)
+
+
+def with_room_for_driver(pod: Object, folder: str) -> Object:
+    """For a copy. Any user can write there, and no environment keeps it."""
+    return _with_volume(pod, "accelci-driver", {"emptyDir": {}}, folder)
+
+
+def only_on(pod: Object, hostnames: Sequence[str], resource: str) -> Object:
+    """Keeps a pod that asks for no card to these nodes. It tolerates their taint, as one that asks for a card does."""
+    key, named = "requiredDuringSchedulingIgnoredDuringExecution", {"key": HOSTNAME, "operator": "In"}
+    affinity = pod["spec"].get("affinity", {})
+    of_nodes, ours = affinity.get("nodeAffinity", {}), {"matchExpressions": [named | {"values": list(hostnames)}]}
+    # A node needs to meet only one of the terms, so each of the runner's gets ours.
+    terms = [merged(term, ours) for term in of_nodes.get(key, {}).get("nodeSelectorTerms") or [{}]]
+    spec = pod["spec"] | {"affinity": affinity | {"nodeAffinity": of_nodes | {key: {"nodeSelectorTerms": terms}}}}
+    toleration = {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
+    return pod | {"spec": merged(spec, {"tolerations": [toleration]})}
 
 
 def workers_pod(pod: Object, tag: str, limits: Mapping[str, str], env: Mapping[str, str]) -> Object:

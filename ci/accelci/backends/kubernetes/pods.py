@@ -4,13 +4,13 @@ import contextlib
 import re
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from kubernetes.utils.quantity import parse_quantity
 
 from accelci.backends.base import Wait
-from accelci.backends.kubernetes.api import CUT_OFF_SECONDS, Api, Object, Refused, Unreachable
+from accelci.backends.kubernetes.api import CUT_OFF_SECONDS, Api, Object, Refused, Unreachable, patiently
 from accelci.backends.kubernetes.locks import ClusterLocks
 from accelci.backends.kubernetes.manifest import CONTAINER, restricted
 from accelci.backends.kubernetes.owner import OwnerJob, StartGuard
@@ -81,6 +81,14 @@ class Pods:
         self._restricted = False  # whether the namespace has asked for Pod Security's `restricted` level
         self._working: set[str] = set()
         self._ending: list[threading.Thread] = []
+
+    def would_admit(self, manifest: Object, pause: Callable[[float], None]) -> bool:
+        """By a dry run, which meets Pod Security and every webhook. A quota comes last, and is only a wait."""
+        try:
+            patiently(partial(self.api.call, "POST", "pods", manifest, dryRun="All"), pause)
+        except Refused as refusal:
+            return refusal.status == 409 or "exceeded quota" in refusal.why
+        return True
 
     def start(self, manifest: Object, locks: Collection[str], wait: Wait) -> Object:
         """Returns it once it runs, and it must then be given to `end`. The locks come first, so no card idles."""

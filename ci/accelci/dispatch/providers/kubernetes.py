@@ -60,8 +60,8 @@ class PodLease(Lease):
             self.names = [device_name(runner.vendor, n) for n in range(count)]
             self.devices = [replace(self.devices[0], id=n) for n in card_ids(agent, runner.vendor, count)]
         self._for_git: dict[str, str] = {}
-        files = PodFiles(agent, runner.python)
-        self._transfer = self.files = PodFileTransfer(target.launcher, target.cell.suite, files)
+        self._files, self._driver = PodFiles(agent, runner.python), target.launcher.driver
+        self._transfer = self.files = PodFileTransfer(target.launcher, target.cell.suite, self._files)
 
     @classmethod
     def start(cls, run: RunContext, request: AcquireLease, stop: threading.Event) -> "PodLease":
@@ -94,6 +94,8 @@ class PodLease(Lease):
         return lease
 
     def start_agent(self, stop: threading.Event, shown: Sequence[str] = ()) -> AgentClient:
+        if not self.names:
+            self._files.add(self._driver)
         self._for_git = self._transfer.copy_in(self._agent.environ | self._user_variables())
         return self._agent
 

@@ -5,7 +5,7 @@ import yaml
 
 from accelci.app.workspace import Workspace
 from accelci.backends.kubernetes.backend import Node, nodes_for
-from accelci.backends.kubernetes.manifest import runners_pod
+from accelci.backends.kubernetes.manifest import mounts_at, only_on, runners_pod
 from accelci.config.settings import Runner
 from accelci.errors import UsageError
 from support.project import REPOSITORY
@@ -57,6 +57,21 @@ def test_the_patch_is_typed_and_merges_by_name(project):
     assert [volume["emptyDir"] for volume in pod["spec"]["volumes"]] == [{"medium": "Memory", "sizeLimit": "2Gi"}, {}]
 
 
+@pytest.mark.parametrize(("place", "covers"), [("/a", True), ("/a/b", True), ("/a/b/lib", True), ("/a/bc", False)])
+def test_a_runners_own_mount_of_the_driver_is_found(project, place, covers):
+    assert mounts_at(runners_pod("box", runner_of(project, CARDS | {"mounts": [f"/x:{place}"]}), ""), "/a/b") == covers
+
+
+def test_keeping_a_pod_to_the_nodes_with_cards_never_widens_the_runners_affinity():
+    key = "requiredDuringSchedulingIgnoredDuringExecution"
+    zones = [{"key": "zone", "operator": "In", "values": [zone]} for zone in "ab"]
+    theirs = {key: {"nodeSelectorTerms": [{"matchExpressions": [zone]} for zone in zones]}}
+    pod = only_on({"spec": {"affinity": {"nodeAffinity": theirs}}}, ["n"], "npu")
+    ours = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["n"]}
+    terms = pod["spec"]["affinity"]["nodeAffinity"][key]["nodeSelectorTerms"]
+    assert terms == [{"matchExpressions": [zone, ours]} for zone in zones]
+
+
 def test_the_shipped_runner_names_hamis_scheduler_and_runtime(project):
     written = yaml.safe_load((REPOSITORY / "runners/kubernetes/hami-ascend.yaml").read_text())
     spec = runners_pod("box", runner_of(project, written), "tag")["spec"]
@@ -75,6 +90,6 @@ def test_a_hami_node_counts_its_chips_and_not_its_slices():
             return {"items": [*nodes, node("control", {"cpu": "8"})]}
 
     assert nodes_for(Listing(), {"spec": {}}, Runner(resource=CARDS["resource"])) == [
-        Node("plain", 4, None),
-        Node("hami", 2, None),
+        Node("plain", 4, None, "plain"),
+        Node("hami", 2, None, "hami"),
     ]
