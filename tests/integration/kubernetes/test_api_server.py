@@ -29,7 +29,8 @@ def test_no_request_that_is_throttled_or_loses_its_answer_costs_a_test(ascend, g
         "POST .*/jobs": ["lost", None, None, "lost"],  # the fourth makes the lock
         "PATCH .*/jobs/accelci-lock": ["throttled", None, "lost"],
         "PATCH .*/jobs/accelci-(?!lock)": ["throttled"],
-        "POST .*/pods": ["throttled", "lost"],
+        "POST .*dryRun": ["throttled", "lost"],
+        "POST .*/pods$": ["throttled", "lost"],
         "GET .*/exec": ["throttled"],
     }
     ascend.workflow({"job": {"kind": "command", "command": "true", "locks": ["port"]}})

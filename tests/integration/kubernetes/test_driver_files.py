@@ -69,7 +69,7 @@ def test_where_the_nodes_folder_is_forbidden_they_get_a_copy(on_driver, cluster,
 @pytest.mark.extended
 def test_where_no_node_is_known_they_get_a_copy_too(on_driver, cluster):
     script = [IMPORT, VERSION, NO_CARD, "touch /usr/local/Ascend/driver/in-a-copy"]
-    on_driver.workflow({"job": {"kind": "command", "command": script, "devices": 0}})
+    on_driver.workflow({"job": {"kind": "command", "command": " && ".join(script), "devices": 0}})
     cluster.kubectl("delete", "clusterrolebinding", "accelci-nodes")
     try:
         on_driver.accelci("run").expect(0)
