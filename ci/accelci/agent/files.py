@@ -78,9 +78,9 @@ def _survey(root: str, patterns: list[str]) -> dict[str, dict[str, list[object]]
 def _put_folder(request: Message) -> None:
     """Without a mode, it is made ready to be filled. A link in its place may lead to the user's own, so that stays."""
     path = request["path"]
-    os.makedirs(path, exist_ok=True)
     if os.path.islink(path):
         return
+    os.makedirs(path, exist_ok=True)
     with contextlib.suppress(PermissionError):  # it is another user's
         if "mode" in request:
             os.chmod(path, request["mode"])
