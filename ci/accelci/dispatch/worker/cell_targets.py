@@ -109,11 +109,18 @@ class CellTargets:
 
     def can_spare(self, host: str | None) -> bool:
         """Whether it is drained, and a host that is not can hold every test that it could."""
-        if host is None or host not in self.by_host:
+        if host is None or not self.is_drained(host):
             return False
         others = (each for name, each in self.by_host.items() if each.usable and not self.is_drained(name))
-        widest = max((each.target.eligible.widest for each in others), default=-1)
-        return self.is_drained(host) and self.by_host[host].target.eligible.widest <= widest
+        return self._widest_on(host) <= max((each.target.eligible.widest for each in others), default=-1)
+
+    def _widest_on(self, drained: str) -> float:
+        """One that was drained before it had a target is known only by the runner and by its drain."""
+        if drained in self.by_host:
+            return self.by_host[drained].target.eligible.widest
+        runner = self._cell.runner
+        named = len(runner.devices) if isinstance(runner.devices, tuple) else runner.devices
+        return named or self._run.surveys[drained].cards_at_drain.get(runner.vendor, math.inf)
 
     def give_up(self, host: str, why: str) -> None:
         _log.debug("%s: no more workers start on %s, since %s", self._cell.name, host, why)
