@@ -4,9 +4,16 @@ description: Run test suites on self-hosted accelerator machines, and publish wh
 inputs:
   command:
     description: >-
-      `run` runs a workflow, or one `job` of it. `plan` makes those jobs, and `merge` joins their results.
+      `run` runs a workflow, or one `job` of it. `start` makes those jobs, and `merge` joins their results.
+      `start` fails for a fork that is not approved, and holds its self-hosted jobs back; `plan` only plans.
+      `publish` posts a fork's run under `workflow_run`, and answers `/accelci rerun` under `issue_comment`.
       `admit` fails unless a fork's commit is approved. `install` only puts accelci on the PATH.
     default: run
+  checkout:
+    description: >-
+      `true` checks the source out first, and `recursive` also its submodules. On a self-hosted runner, a fork's
+      commit must then be approved.
+    default: "false"
   working-directory:
     description: The checkout. Selection by change and forks need its whole history.
     default: .
@@ -14,16 +21,16 @@ inputs:
     description: The workflow file, relative to the checkout.
     default: accelci.yaml
   job:
-    description: For `run`, an entry of a matrix that `plan` made, as JSON. By default the whole workflow runs.
+    description: For `run`, an entry of a matrix that `start` or `plan` made, as JSON. By default the whole workflow runs.
     default: "{}"
   name:
-    description: For `merge`, the workflow's name, under which it reports that no result arrived.
+    description: For `merge` and `publish`, the workflow's name, under which it reports that no result arrived.
     default: accelci
   changed-since:
     description: Run only what the changes since this ref affect. By default a pull request's base; empty runs all.
     default: ${{ github.base_ref && format('origin/{0}', github.base_ref) || '' }}
   hosted-only:
-    description: Leave out the cells that need a self-hosted runner.
+    description: Leave out the cells that need a self-hosted runner. The overall status is then no pass.
     default: "false"
   low-priority:
     description: Yield the cards to other runs.
@@ -32,8 +39,20 @@ inputs:
     description: "`missing` uses the host's accelci if it has one; `always` installs the action's own."
     default: missing
   publish:
-    description: Post statuses and the comment. Never done for a fork or Dependabot, whose tokens cannot write.
+    description: Post statuses and the comment. Never done for a fork, whose token cannot write.
     default: "true"
+  cell-statuses:
+    description: Which cells get a status of their own. `auto` spares the rate limit; or `all`, or `none`.
+    default: auto
+  issue:
+    description: Keep an issue open while the scheduled run does not pass.
+    default: "true"
+  notify:
+    description: The addresses for `accelci notify`, from a secret. With none, nothing is sent.
+    default: ""
+  retention-days:
+    description: How long GitHub keeps the run and its report. The results of single jobs stay for a week.
+    default: "30"
   checks:
     description: Post check runs too.
     default: "false"
@@ -54,6 +73,9 @@ outputs:
   folder:
     description: The run's folder, which stays on the host for a week.
     value: ${{ steps.accelci.outputs.folder }}
+  stages:
+    description: From `start`, a JSON list with a matrix for each stage. Empty for a label that starts nothing.
+    value: ${{ steps.accelci.outputs.stages }}
   stage1:
     description: From `plan`, the matrix of the jobs that need no other. Empty if there is none.
     value: ${{ steps.accelci.outputs.stage1 }}
@@ -71,11 +93,27 @@ runs:
   using: composite
   steps:
     - name: Check the approval
-      if: inputs.command == 'admit'
+      if: >-
+        inputs.command == 'admit' || (inputs.checkout != 'false' && inputs.command == 'run'
+        && github.event.pull_request.number > 0 && github.event.pull_request.head.repo.full_name != github.repository)
       shell: bash
       env:
+        INPUT_COMMAND: ${{ inputs.command }}
         GITHUB_TOKEN: ${{ inputs.token }}
-      run: python3 -I "$GITHUB_ACTION_PATH/runners/hooks/admit.py"
+      # A self-hosted runner can have any label, so the machine itself decides.
+      run: |
+        if [[ $INPUT_COMMAND == admit || ${RUNNER_ENVIRONMENT:-} != github-hosted ]]; then
+          python3 -I "$GITHUB_ACTION_PATH/ci/accelci/github/hook/admit.py"
+        fi
+
+    - name: Check the source out
+      if: inputs.checkout != 'false'
+      uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+      with:
+        path: ${{ inputs.working-directory }}
+        fetch-depth: 0
+        submodules: ${{ inputs.checkout == 'recursive' && 'recursive' || 'false' }}
+        persist-credentials: false
 
     - name: Prepare
       id: prepare
@@ -91,8 +129,21 @@ runs:
         INPUT_HEAD: ${{ github.event.pull_request.head.repo.full_name }}
       run: bash "$GITHUB_ACTION_PATH/.github/action/prepare.sh"
 
+    # Only with a token is a download sure to find what earlier attempts have left. It costs a request for each.
+    - name: Download the results of earlier attempts
+      id: attempts
+      if: (inputs.command == 'merge' || fromJSON(inputs.job).stage > 1) && github.run_attempt > 1
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: accelci-job-*
+        merge-multiple: true
+        run-id: ${{ github.run_id }}
+        github-token: ${{ inputs.token }}
+        path: ${{ steps.prepare.outputs.scratch }}/earlier
+
     - name: Download the results of earlier jobs
-      if: inputs.command == 'merge' || fromJSON(inputs.job).stage > 1
+      if: (inputs.command == 'merge' || fromJSON(inputs.job).stage > 1) && steps.attempts.outcome != 'success'
       # What does not arrive is reported as missing.
       continue-on-error: true
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -125,104 +176,183 @@ runs:
 
     - name: accelci
       id: accelci
-      if: contains(fromJSON('["plan", "run", "merge"]'), inputs.command)
+      if: contains(fromJSON('["start", "plan", "run", "merge"]'), inputs.command)
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_WORKFLOW: ${{ inputs.workflow }}
         INPUT_CHANGED_SINCE: ${{ inputs.changed-since }}
-        INPUT_HOSTED_ONLY: ${{ inputs.hosted-only }}
+        INPUT_HOSTED_ONLY: ${{ fromJSON(inputs.job).hosted_only || inputs.hosted-only }}
         INPUT_LOW_PRIORITY: ${{ inputs.low-priority }}
         INPUT_STAGE: ${{ fromJSON(inputs.job).stage }}
         INPUT_RUNNER: ${{ fromJSON(inputs.job).runner }}
         INPUT_SHARD: ${{ fromJSON(inputs.job).shard }}
         INPUT_CELLS: ${{ join(fromJSON(inputs.job).cells, fromJSON('"\n"')) }} # zizmor: ignore[obfuscation]
+        INPUT_EVENT: ${{ fromJSON(inputs.job).event }}
+        INPUT_LABELS: ${{ join(fromJSON(inputs.job).event_labels, fromJSON('"\n"')) }} # zizmor: ignore[obfuscation]
+        INPUT_CELL_STATUSES: ${{ inputs.cell-statuses }}
         INPUT_UNTRUSTED: ${{ steps.prepare.outputs.untrusted }}
         INPUT_PUBLISH: ${{ steps.prepare.outputs.publish }}
         INPUT_SCRATCH: ${{ steps.prepare.outputs.scratch }}
         INPUT_OUT: ${{ steps.prepare.outputs.out }}
         INPUT_BASELINE: ${{ steps.fetched.outcome == 'success' }}
         INPUT_PREVIOUS: ${{ steps.prepare.outputs.previous }}
-        GITHUB_TOKEN: ${{ steps.prepare.outputs.publish == 'true' && inputs.token || '' }}
+        # Where tests run, only to publish or to ask who put a label on.
+        GITHUB_TOKEN: >-
+          ${{ (inputs.command != 'run' || steps.prepare.outputs.publish == 'true'
+          || (!fromJSON(inputs.job).event && github.event.pull_request.labels[0])) && inputs.token || '' }}
       # A cancel signals only this process, so each one execs the next.
       run: exec bash "$GITHUB_ACTION_PATH/.github/action/accelci.sh"
 
+    # An upload is not repeated after a reset or a timeout, so each has a second step.
     - name: Upload the results
       id: results
       if: always() && inputs.command == 'run' && steps.prepare.outcome == 'success'
+      continue-on-error: true
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: accelci-job-${{ steps.prepare.outputs.key }}-results
-        # The wildcard keeps the folder's name in the artifact.
         path: |
           ${{ steps.prepare.outputs.attempt }}/*/events.jsonl
           ${{ steps.prepare.outputs.attempt }}/*/results.json
         include-hidden-files: true
+        retention-days: 7
 
-    - name: Upload the logs and artifacts
-      id: files
-      if: always() && steps.prepare.outputs.whole == 'false' && inputs.command == 'run'
+    - name: Upload the results again
+      id: results-again
+      if: always() && steps.results.outcome == 'failure'
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
-        name: accelci-job-${{ steps.prepare.outputs.key }}-files
+        name: accelci-job-${{ steps.prepare.outputs.key }}-results
         path: |
-          ${{ steps.prepare.outputs.attempt }}/*/*
-          !${{ steps.prepare.outputs.attempt }}/*/events.jsonl
-          !${{ steps.prepare.outputs.attempt }}/*/results.json
+          ${{ steps.prepare.outputs.attempt }}/*/events.jsonl
+          ${{ steps.prepare.outputs.attempt }}/*/results.json
         include-hidden-files: true
+        retention-days: 7
+        overwrite: true
 
-    - name: Upload the run
-      id: run
-      if: always() && steps.prepare.outputs.whole == 'true'
+    - name: Pack what an upload would refuse or lose
+      if: always() && steps.prepare.outputs.files != ''
+      continue-on-error: true
+      shell: bash
+      env:
+        INPUT_OUT: ${{ steps.prepare.outputs.out }}
+      run: python3 -I "$GITHUB_ACTION_PATH/ci/accelci/github/packing.py" pack "$INPUT_OUT"
+
+    - name: Upload the files
+      id: files
+      if: always() && steps.prepare.outputs.files != ''
+      continue-on-error: true
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
-        name: accelci-run-${{ github.run_attempt }}
-        path: ${{ steps.prepare.outputs.out }}
+        name: ${{ steps.prepare.outputs.files-name }}
+        path: ${{ steps.prepare.outputs.files }}
         include-hidden-files: true
+        retention-days: ${{ steps.prepare.outputs.whole == 'true' && inputs.retention-days || 7 }}
+
+    - name: Upload the files again
+      id: files-again
+      if: always() && steps.files.outcome == 'failure'
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: ${{ steps.prepare.outputs.files-name }}
+        path: ${{ steps.prepare.outputs.files }}
+        include-hidden-files: true
+        retention-days: ${{ steps.prepare.outputs.whole == 'true' && inputs.retention-days || 7 }}
+        overwrite: true
 
     - name: Note what has arrived
       id: note
-      if: always() && steps.prepare.outcome == 'success' && contains(fromJSON('["run", "merge"]'), inputs.command)
+      if: always() && steps.prepare.outputs.files != ''
       shell: bash
       env:
         INPUT_OUT: ${{ steps.prepare.outputs.out }}
         INPUT_SCRATCH: ${{ steps.prepare.outputs.scratch }}
-        INPUT_LOST: ${{ steps.results.outcome != 'success' || (steps.files.outcome != 'success' && steps.run.outcome != 'success') }}
+        INPUT_ARRIVED: >-
+          ${{ (steps.results.outcome == 'success' || steps.results-again.outcome == 'success')
+          && (steps.files.outcome == 'success' || steps.files-again.outcome == 'success') }}
       run: |
-        if [[ $INPUT_LOST == false ]]; then touch "$INPUT_OUT.uploaded"; fi
+        python3 -I "$GITHUB_ACTION_PATH/ci/accelci/github/packing.py" unpack "$INPUT_OUT"
+        if [[ $INPUT_ARRIVED == true ]]; then touch "$INPUT_OUT.uploaded"; fi
         if [[ -f $INPUT_OUT/index.html ]]; then
           cp "$INPUT_OUT/index.html" "$INPUT_SCRATCH/accelci-report-$GITHUB_RUN_ATTEMPT.html"
           echo "page=$INPUT_SCRATCH/accelci-report-$GITHUB_RUN_ATTEMPT.html" >> "$GITHUB_OUTPUT"
         fi
 
-    - name: Upload the report
-      id: report
-      if: always() && steps.prepare.outputs.whole == 'true' && steps.note.outputs.page != ''
-      continue-on-error: true
-      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
-      with:
-        path: ${{ steps.note.outputs.page }}
-        # Not zipped, so that a browser shows it.
-        archive: false
+    # A re-run that a workflow's token has started raises no event, so for a fork this waits for it.
+    - name: Answer the comment
+      id: asked
+      if: inputs.command == 'publish' && github.event_name == 'issue_comment'
+      shell: bash
+      env:
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: exec accelci rerun --from-comment
 
-    - name: Publish
-      if: always() && steps.prepare.outputs.whole == 'true' && steps.prepare.outputs.publish == 'true'
+    - name: Download the fork's run
+      id: fork
+      if: inputs.command == 'publish' && (steps.asked.outputs.run || github.event.workflow_run.id)
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        name: accelci-run-${{ steps.asked.outputs.attempt || github.event.workflow_run.run_attempt }}
+        run-id: ${{ steps.asked.outputs.run || github.event.workflow_run.id }}
+        github-token: ${{ inputs.token }}
+        path: ${{ steps.prepare.outputs.out }}
+
+    # The fork's own page could hold any script, so the statuses link to one that is made here from the data.
+    - name: Make its report
+      id: page
+      if: steps.fork.outcome == 'success'
+      continue-on-error: true
       shell: bash
       env:
         INPUT_OUT: ${{ steps.prepare.outputs.out }}
-        INPUT_NAME: ${{ inputs.name }}
+        INPUT_SCRATCH: ${{ steps.prepare.outputs.scratch }}
+      run: |
+        rm -rf "$INPUT_OUT/index.html"
+        timeout 300 accelci report "$INPUT_OUT" > /dev/null
+        cp "$INPUT_OUT/index.html" "$INPUT_SCRATCH/accelci-report-$GITHUB_RUN_ATTEMPT.html"
+        echo "page=$INPUT_SCRATCH/accelci-report-$GITHUB_RUN_ATTEMPT.html" >> "$GITHUB_OUTPUT"
+
+    - name: Upload the report
+      id: report
+      if: always() && ((steps.prepare.outputs.whole == 'true' && steps.note.outputs.page) || steps.page.outputs.page)
+      continue-on-error: true
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        path: ${{ steps.note.outputs.page || steps.page.outputs.page }}
+        # Not zipped, so that a browser shows it.
+        archive: false
+        retention-days: ${{ inputs.retention-days }}
+
+    - name: Publish
+      id: publish
+      if: >-
+        always() && steps.prepare.outputs.publish == 'true'
+        && (steps.prepare.outputs.whole == 'true' || steps.fork.outcome == 'success' || steps.fork.outcome == 'failure')
+      shell: bash
+      env:
         INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_OUT: ${{ steps.prepare.outputs.out }}
+        INPUT_SCRATCH: ${{ steps.prepare.outputs.scratch }}
+        INPUT_NAME: ${{ inputs.name }}
+        INPUT_WORKFLOW: ${{ inputs.workflow }}
+        INPUT_RUN: ${{ steps.asked.outputs.run || github.event.workflow_run.id }}
+        INPUT_ARRIVED: ${{ steps.fork.outcome == 'success' }}
+        INPUT_CELL_STATUSES: ${{ inputs.cell-statuses }}
+        INPUT_ISSUE: ${{ inputs.issue }}
         INPUT_CHECKS: ${{ inputs.checks }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_REPORT_URL: ${{ inputs.report-url || steps.report.outputs.artifact-url }}
         GITHUB_TOKEN: ${{ inputs.token }}
-      run: |
-        if [[ -f $INPUT_OUT/events.jsonl ]]; then
-          options=("--comment=$INPUT_COMMENT")
-          if [[ $INPUT_CHECKS == true ]]; then options+=(--checks); fi
-          if [[ -n $INPUT_REPORT_URL ]]; then options+=("--report-url=$INPUT_REPORT_URL"); fi
-          exec accelci publish "$INPUT_OUT" "${options[@]}"
-        elif [[ $INPUT_COMMAND == merge ]]; then
-          exec accelci publish "--missing=$INPUT_NAME"
-        fi
+      run: exec bash "$GITHUB_ACTION_PATH/.github/action/publish.sh"
+
+    - name: Notify
+      if: always() && inputs.notify != '' && steps.prepare.outputs.whole == 'true' && steps.publish.outputs.outdated != 'true'
+      continue-on-error: true
+      shell: bash
+      env:
+        INPUT_OUT: ${{ steps.prepare.outputs.out }}
+        ACCELCI_NOTIFY: ${{ inputs.notify }}
+      run: exec accelci notify "$INPUT_OUT"

@@ -10,7 +10,6 @@ WORKFLOWS = github_workflows(
     nightly=("workflows/nightly.yaml", "nightly"),
     branch="main",
     action=None,
-    own=True,
 )
 
 if __name__ == "__main__":

@@ -9,6 +9,10 @@ if [[ $INPUT_BASELINE == true ]]; then results+=(--baseline "$INPUT_SCRATCH/base
 # Logs can arrive without their results. They are no run, and must not be read as another tool's.
 runs=()
 for journal in "$earlier"/*/events.jsonl; do runs+=("${journal%/*}"); done
+python3 -I "$GITHUB_ACTION_PATH/ci/accelci/github/packing.py" unpack "$earlier"/* ${INPUT_PREVIOUS:+"$INPUT_PREVIOUS"}
+
+# A fork's job sees no variable, and must not leave cells out for lack of it.
+if [[ $INPUT_COMMAND == start && $INPUT_UNTRUSTED == true ]]; then INPUT_HOSTED_ONLY=false; fi
 
 choice=()
 if [[ -n $INPUT_CHANGED_SINCE ]]; then choice+=("--changed-since=$INPUT_CHANGED_SINCE"); fi
@@ -35,9 +39,19 @@ resumable() {
 }
 
 case $INPUT_COMMAND in
+  start)
+    accelci plan "${choice[@]}" -- "$INPUT_WORKFLOW"
+    touch "$INPUT_SCRATCH/plan"
+    GITHUB_OUTPUT=$INPUT_SCRATCH/plan accelci plan --github-matrix "${choice[@]}" -- "$INPUT_WORKFLOW"
+    exec python3 -I "$GITHUB_ACTION_PATH/.github/action/stages.py" "$INPUT_SCRATCH/plan"
+    ;;
   plan)
     accelci plan "${choice[@]}" -- "$INPUT_WORKFLOW"
-    exec accelci plan --github-matrix "${choice[@]}" -- "$INPUT_WORKFLOW"
+    accelci plan --github-matrix "${choice[@]}" -- "$INPUT_WORKFLOW"
+    if grep -qF '"runs_on":{' "$GITHUB_OUTPUT" && ! grep -rqs runs_on .github/workflows; then
+      echo "::warning::A runner has a 'group', and these workflows ignore it. In 'runs-on', use the job's 'runs_on'."
+    fi
+    exit 0
     ;;
   merge)
     require_runs
@@ -45,13 +59,20 @@ case $INPUT_COMMAND in
     ;;
 esac
 
-if [[ $INPUT_PUBLISH == true ]]; then results+=(--publish); fi
+if [[ $INPUT_PUBLISH == true && $INPUT_CELL_STATUSES != none ]]; then results+=(--publish); fi
 if resumable; then exec accelci rerun "${results[@]}" "$INPUT_PREVIOUS"; fi
 if [[ -n $INPUT_RUNNER ]]; then choice+=("--runner=$INPUT_RUNNER"); fi
 if [[ -n $INPUT_SHARD ]]; then choice+=("--shard=$INPUT_SHARD"); fi
 while IFS= read -r cell; do
   if [[ -n $cell ]]; then choice+=("--cell=$cell"); fi
 done <<< "$INPUT_CELLS"
+# The host's accelci may be from before triggers. It then refuses a workflow that has any.
+if [[ -n $INPUT_EVENT ]] && accelci run --event=push --help &> /dev/null; then
+  choice+=("--event=$INPUT_EVENT")
+  while IFS= read -r label; do
+    if [[ -n $label ]]; then choice+=("--label=$label"); fi
+  done <<< "$INPUT_LABELS"
+fi
 if [[ -n $INPUT_STAGE && $INPUT_STAGE != 1 ]]; then
   require_runs
   # No single shard can stand for a cell that this job needs. The verdict and the summary of the join are not the job's.
@@ -59,8 +80,6 @@ if [[ -n $INPUT_STAGE && $INPUT_STAGE != 1 ]]; then
     earlier=$INPUT_SCRATCH/joined
     env -u GITHUB_ACTIONS accelci merge --out "$earlier/run" "${runs[@]}" > /dev/null || true
   fi
-  # An upload drops the modes of files, and a built program must still start.
-  find "$earlier" -path "$earlier/*/artifacts/*" -type f -exec chmod +x {} +
   choice+=(--with "$earlier")
 fi
 if [[ $INPUT_LOW_PRIORITY == true ]]; then choice+=(--low-priority); fi

@@ -19,8 +19,10 @@ from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.shards import STAGES
 from accelci.report.text import plural
 
-_FILES = ("accelci.yml", "accelci-job.yml", "accelci-publish.yml", "accelci-rerun.yml")
+_FILES = ("accelci.yml", "accelci-publish.yml")
+_FORMER_FILES = (".github/workflows/accelci-job.yml", ".github/workflows/accelci-rerun.yml")
 _REPOSITORY = r"[A-Za-z0-9][\w-]*/[\w.-]+?"
+_SERVER = r"(?:\w+://[^/]+/|[^/:]+:)"
 _NAME = "ci"
 _HEADER = "# `accelci plan` shows the cells, `accelci run` runs them, and `accelci schema` describes every key.\n"
 
@@ -45,13 +47,16 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
             yield f"Found a {its.get('preset') or its['kind']} suite, and named it '{suite}'."
         advice += _advice(draft)
         text = _HEADER + yaml.safe_dump({"name": name, **draft.keys}, sort_keys=False, allow_unicode=True, width=120)
-    github = github_workflows(
-        workflow=str(DEFAULT_WORKFLOW),
-        name=name,
-        branch=default_branch(top),
-        action=action,
-        submodules=mentions(top / ".gitmodules", r"\[submodule"),
-    )
+    github = {}
+    if action:
+        github = github_workflows(
+            workflow=str(DEFAULT_WORKFLOW),
+            name=name,
+            branch=default_branch(top),
+            action=action,
+            repository=_repository_here(top),
+            submodules=mentions(top / ".gitmodules", r"\[submodule"),
+        )
     if typed_action and (kept := [path for path in github if os.path.lexists(top / path)]):
         yield f"--action is ignored for what exists already: {plural(len(kept), 'workflow')}."
     for path, content in {str(DEFAULT_WORKFLOW): text, **github}.items():
@@ -59,12 +64,16 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
     if git_or_none(top, "check-ignore", "reports/latest") is None:
         advice.append("Add /reports/ to .gitignore: runs land there.")
     if action is None:
-        advice.append(
-            "Tell Actions where accelci is: set the repository's variables ACCELCI_REPOSITORY (OWNER/NAME) and "
-            "ACCELCI_REF (a commit). A fork's jobs see no variable, so for those give init --action instead."
+        yield (
+            "Wrote no workflow for GitHub, since it is not known where accelci is there. To get them, run "
+            "`accelci init --action OWNER/REPOSITORY@COMMIT` with accelci's own repository."
         )
+    else:
+        if former := [path for path in _FORMER_FILES if os.path.lexists(top / path)]:
+            advice.append(f"Remove {' and '.join(former)} once the other two workflows are new.")
+        advice.append(f"Commit and push. Require the status accelci/{name}: `accelci setup-repo --apply` does that.")
     yield "\nNext:"
-    yield from (f"  - {line}" for line in ["Try `accelci run`.", *advice, f"Require the status accelci/{name}."])
+    yield from (f"  - {line}" for line in ["Try `accelci run`.", *advice])
 
 
 def _advice(draft: Suggestion) -> Iterator[str]:
@@ -73,12 +82,11 @@ def _advice(draft: Suggestion) -> Iterator[str]:
         yield f"No tests were found, so the suite in {DEFAULT_WORKFLOW} is a guess: say there what to run."
     for name, runner in draft.keys["runners"].items():
         if "self-hosted" in runner["labels"]:
-            yield f"Register an Actions runner labelled '{name}', and set the variable ACCELCI_SELF_HOSTED to true."
+            yield f"Register an Actions runner labelled '{name}', and run `accelci setup-host` on its host."
             if runner["backend"] == "local":
                 yield f"To test forks on '{name}', give it `backend: docker` and an `image`."
         elif len(draft.keys["runners"]) > 1:
-            image = ", which must be able to pull the image" if "image" in runner else ""
-            yield f"The runner '{name}' is for GitHub's own machines{image}. Remove it if your tests need cards."
+            yield f"The runner '{name}' is for GitHub's own machines. Remove it if your tests need cards."
 
 
 def _create(path: Path, text: str) -> str:
@@ -92,6 +100,12 @@ def _create(path: Path, text: str) -> str:
     except OSError as error:
         raise UsageError(f"cannot write {shown(path)}: {error.strerror}. Fix that, and run init again.") from None
     return f"Wrote {shown(path)}"
+
+
+def _repository_here(top: Path) -> str | None:
+    """OWNER/NAME, by the remote `origin`."""
+    found = re.fullmatch(rf"{_SERVER}({_REPOSITORY})(?:\.git)?/?", git_or_none(top, "config", "remote.origin.url") or "")
+    return found[1] if found else None
 
 
 def installed_action() -> str | None:
@@ -111,11 +125,11 @@ def github_workflows(
     name: str,
     branch: str,
     action: str | None,
+    repository: str | None = None,
     nightly: tuple[str, str] | None = None,
-    own: bool = False,
     submodules: bool = False,
 ) -> dict[str, str]:
-    """By path. `nightly` is another file and name for the schedule. `own` is for accelci's own repository."""
+    """By path. `nightly` is another file and name for the schedule. With no `action`, they are accelci's own."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         undefined=jinja2.StrictUndefined,
@@ -129,5 +143,6 @@ def github_workflows(
     )
     nightly_workflow, nightly_name = nightly or (workflow, name)
     templates.globals.update(workflow=workflow, name=name, nightly_workflow=nightly_workflow, nightly_name=nightly_name)
-    templates.globals.update(branch=branch, action=action, own=own, submodules=submodules, stages=range(1, STAGES + 1))
+    templates.globals.update(branch=branch, action=action, repository=repository, submodules=submodules)
+    templates.globals.update(stages=range(1, STAGES + 1))
     return {f".github/workflows/{file}": templates.get_template(f"{file}.jinja").render() for file in _FILES}
