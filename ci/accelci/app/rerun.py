@@ -21,8 +21,7 @@ from accelci.dispatch.options import Options
 from accelci.errors import UsageError
 from accelci.git import GitError, git, git_or_none, top_level
 from accelci.github.context import commit_id
-from accelci.github.pulls import Pull, download_latest, get_pull, load_as_data
-from accelci.github.statuses import Target
+from accelci.github.pulls import Pull, PullRun, download_latest, get_pull, load_as_data
 from accelci.model import CellResult, Run, RunInfo, Scope, Selection
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell
@@ -59,7 +58,7 @@ class PreviousRun:
     folder: RunFolder
     run: Run
     workflow: Path
-    target: Target | None = None  # the pull request that it was fetched from; `workflow` is then in its own tree
+    fetched: PullRun | None = None  # from a pull request; `workflow` is then in its own tree
 
     @classmethod
     def open(cls, path: Path | None) -> "PreviousRun":
@@ -114,7 +113,7 @@ class Rerun:
         for cell in _suppliers_of_withheld(source, planned, left):
             left[cell.name] = owed(cell, planned[cell.name].info, earlier)
         # A job's untracked files, such as what it downloaded, are no part of the commit.
-        digest = earlier.source_digest if source.target and not earlier.dirty else workspace.revision.digest
+        digest = earlier.source_digest if source.fetched and not earlier.dirty else workspace.revision.digest
         new_cells = planned.keys() - {cell.name for cell in earlier.cells}
         self._edited = digest != earlier.source_digest or earlier.mixed or bool(new_cells)
         selection = replace(earlier.selection, repeat=1, tests=()) if earlier.merged else earlier.selection
@@ -134,7 +133,7 @@ class Rerun:
         info = replace(new.info, source_digest=digest, cells=cells, merged=earlier.merged)
         if not self._edited:  # its results come along
             info = replace(info, debugged=earlier.debugged, altering_args=earlier.altering_args or info.altering_args)
-        if source.target:
+        if source.fetched:
             in_tree = workflow.relative_to(top_level(workflow.parent) or workflow.parent)
             info = replace(info, workflow_file=str(in_tree), folder=str(top_level(Path.cwd())))
         self.planned = replace(new, info=info, carry=self._carry, compared=(source.run,))
@@ -168,7 +167,7 @@ class Rerun:
 
     def _as_planned_now(self, cell: Cell) -> Cell:
         cell = replace(cell, info=replace(cell.info, selected=cell.name in self._run_now))
-        results = self._earlier.cells if cell.info.selected and self._source.target else ()
+        results = self._earlier.cells if cell.info.selected and self._source.fetched else ()
         for result in (result for result in results if result.name == cell.name):
             cell = on_recorded_image(cell, result, self._earlier.info.untrusted, self._warnings)
         return cell
@@ -258,7 +257,7 @@ def _fetch(github: Destination, number: int, top: Path, tree: Path) -> PreviousR
         folder=folder,
         run=replace(run, info=replace(run.info, untrusted=untrusted, trusted_ref=base if untrusted else None)),
         workflow=_workflow_in_tree(run.info, tree),
-        target=Target(repository=pull.repository, commit=pull.head, pull=number),
+        fetched=PullRun(pull=pull, workflow_run=upload.id, run=run),
     )
 
 

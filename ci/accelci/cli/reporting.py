@@ -12,6 +12,7 @@ from typer import Argument, Exit, Option
 from accelci.cli import options
 from accelci.cli.project import Project
 from accelci.errors import UsageError
+from accelci.names import DEFAULT_WORKFLOW
 from accelci.report.text import log_safe_json
 
 _MARKDOWN_BYTES = 60_000  # it then fits a comment on GitHub
@@ -102,6 +103,14 @@ class When(str, Enum):
     never = "never"
 
 
+class Which(str, Enum):
+    """The values of `--cell-statuses`."""
+
+    auto = "auto"
+    all = "all"
+    none = "none"
+
+
 def publish(
     run: options.Run = None,
     repo: options.Repo = None,
@@ -109,6 +118,13 @@ def publish(
     pr: Annotated[int | None, Option(metavar="N", min=1, help="The pull request. By default the event's.")] = None,
     checks: Annotated[bool, Option("--checks", help="Also post a check run, with annotations.")] = False,
     comment: Annotated[When, Option(help="When to comment on the pull request.")] = When.always,
+    cell_statuses: Annotated[
+        Which, Option(help="Which cells get a status. `auto` spares the rate limit.")
+    ] = Which.auto,
+    no_issue: Annotated[bool, Option("--no-issue", help="Keep no issue for a nightly run that does not pass.")] = False,
+    workflow: Annotated[
+        Path, Option(metavar="FILE", help="For a fork's run, the base branch's workflow, from the repository's top.")
+    ] = DEFAULT_WORKFLOW,
     report_url: options.ReportUrl = None,
     missing: Annotated[
         str | None, Option(metavar="WORKFLOW_NAME", help="There is no run: post that its results were lost.")
@@ -116,18 +132,29 @@ def publish(
     dry_run: Annotated[bool, Option("--dry-run", help="Print what would be sent, and send nothing.")] = False,
 ) -> None:
     """Post a run to GitHub: statuses, a comment and a check run. Reads GITHUB_TOKEN and GITHUB_API_URL."""
-    from accelci.app.publish import Destination
+    from accelci.app.publish import Destination, Request
     from accelci.cli.console import Console
+    from accelci.github.job import set_outputs
 
     if missing is not None and (run or not missing.strip()):
         raise UsageError("--missing takes a workflow's name, and stands for a run, so give no RUN with it.")
     with Console() as console:
         to = Destination(repo, console.say, report_url)
-        if missing is None:
-            publication = to.of_run(Project.with_runs().run(run), sha, pr, checks=checks, comment=comment.value)
-        else:
-            publication = to.of_lost_run(missing, sha, pr, commenting=comment != When.never)
+        asked = Request(
+            sha=sha,
+            pr=pr,
+            checks=checks,
+            comment=comment.value,
+            cells=cell_statuses.value,
+            issue=not no_issue,
+            workflow=workflow,
+        )
+        publication = (
+            to.of_run(Project.with_runs().run(run), asked) if missing is None else to.of_lost_run(missing, asked)
+        )
         if dry_run:
             console.say("\n".join(publication.preview()))
         else:
+            if publication.outdated:
+                set_outputs("outdated=true\n")
             publication.post(to.api(), console.say)

@@ -106,7 +106,7 @@ def run(
         if publish:
             from accelci.app.publish import Destination  # `requests` is slow to import
 
-            live = Destination(None, console.say, report_url).live(planned.info, None)
+            live = Destination(None, console.say, report_url).live(planned.info)
         raise Exit(run_and_report(planned, console, project.run(baseline), live))
 
 
@@ -153,8 +153,8 @@ def rerun(
         with fetched(repo, pr, console.say) if pr else contextlib.nullcontext(PreviousRun.open(run)) as previous:
             planned = Rerun(previous, cell or (), Options(max_failures=1 if fail_fast else max_failures), out).planned
             planned = for_debugging(planned, DebuggerTerminal()) if pdb else planned
-            repo = previous.target.repository if previous.target else repo
-            live = Destination(repo, console.say, report_url).live(planned.info, previous.target) if publish else None
+            repo = previous.fetched.pull.repository if previous.fetched else repo
+            live = Destination(repo, console.say, report_url).live(planned.info, previous.fetched) if publish else None
             raise Exit(run_and_report(planned, console, baseline, live))
 
 

@@ -76,6 +76,7 @@ class Client:
     ) -> None:
         self.login = login
         self.paced = True  # off where a job has only seconds left
+        self.remaining: float | None = None  # requests in this hour, as GitHub last said
         self._api = _api_url(environ)
         self._say = say
         self._sleep = sleep
@@ -178,6 +179,8 @@ class Client:
         token = self.login.token()
         for _ in range(_REDIRECTS):
             response = self._send(method, url, body, token, stream=anywhere)
+            if (remaining := _number(response, "X-RateLimit-Remaining")) is not None:
+                self.remaining = remaining
             if response.status_code < 300:
                 return response
             if not response.is_redirect:

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 
 from accelci import events
@@ -17,7 +17,9 @@ from accelci.cleanup.exit_guard import ExitGuard
 from accelci.errors import AccelciError, MachineError, PublishError
 from accelci.github.client import connect
 from accelci.github.publisher import Comment, comment_body
-from accelci.github.statuses import Status, StatusContexts, Target, post_status, statuses_of
+from accelci.github.standing import Standing
+from accelci.github.status_writer import MOST_CELLS, StatusWriter
+from accelci.github.statuses import Status, StatusContexts, Target, doubt_of, statuses_of
 from accelci.model import Run, RunInfo
 from accelci.report.output import standard_output
 from accelci.results.fold import RunFold
@@ -30,17 +32,24 @@ _IN_A_HURRY_SECONDS = 1.0
 _DIED = "Inconclusive: accelci ended before this finished"
 _MIXED = "Inconclusive: the source changed while it ran"
 _CANCELLED = "Cancelled: the run was cancelled"
+_SUPERSEDED = "Cancelled: a later run of this commit counts instead"
 _SETTLE_SECONDS = 0.5  # a `pending` that was under way at the kill must arrive first
 
 
 class LiveStatuses:
     """Owns the statuses of one run, and the thread that posts them. With `comment`, it updates our comment last."""
 
-    def __init__(self, info: RunInfo, target: Target, link: str | None, *, comment: bool = False) -> None:
+    def __init__(
+        self, info: RunInfo, target: Target, link: str | None, standing: Callable[[], Standing], *, comment: bool
+    ) -> None:
         self._client = connect(os.environ, target.repository, self._warn)
         self._target = target
         self._link = link
-        self._contexts = StatusContexts(info)
+        self._standing = standing
+        self._name = standing().name(info.workflow)
+        self._contexts = StatusContexts(info, self._name)
+        self._large = len(info.cells) > MOST_CELLS
+        self._writer = StatusWriter(self._client, target, link, large=self._large)
         self._judges_skips = {cell.name for cell in info.cells if cell.fail_on_new_skips is not False}
         self._wants_comment = comment
         self._results = RunFold()
@@ -50,6 +59,7 @@ class LiveStatuses:
         self._posted: dict[str, Status] = {}
         self._comment: Comment | None = None
         self._retry_due = False  # since the last failure, so there is a reason to try again
+        self._reread = False  # another run may have posted its result meanwhile
         self._withdrawn = False
         self._ended = False
         self._done = False
@@ -59,7 +69,7 @@ class LiveStatuses:
 
     def __enter__(self) -> "LiveStatuses":
         try:
-            self._guard = PendingStatusGuard(self._target, self._link)
+            self._guard = PendingStatusGuard(self._target, self._link, large=self._large)
         except OSError as error:
             raise MachineError(f"cannot prepare to publish: {error.strerror}. Check TMPDIR.") from None
         self._thread.start()
@@ -81,9 +91,9 @@ class LiveStatuses:
             return
         run = judge(run, published=True)
         if self._wants_comment and self._target.pull and not run.info.selection.narrowed:
-            body = comment_body(run, folder, self._target, self._link)
+            body = comment_body(run, folder, self._target, self._link, doubt_of(run.info))
             self._comment = Comment(self._client, self._target.repository, self._target.pull, body)
-        self._want(statuses_of(run))
+        self._want(statuses_of(run, self._name))
 
     def __exit__(self, *_: object) -> None:
         self._display = None
@@ -129,7 +139,7 @@ class LiveStatuses:
         with self._changed:
             self._withdrawn = True
             standing = [status for status in self._wanted.values() if status.state in ("pending", "success")]
-            self._want(replace(status, state="error", description=_MIXED) for status in standing)
+            self._want(replace(status, state="error", description=_MIXED, provisional=False) for status in standing)
 
     def _cancel(self, seconds: float) -> None:
         """At the first sign, while the workers are still being stopped."""
@@ -143,6 +153,7 @@ class LiveStatuses:
     def _close_pending(self, description: str) -> None:
         with self._changed:
             still_open = [status for status in self._wanted.values() if status.state == "pending"]
+            self._reread = self._reread or bool(still_open)
             self._want(replace(status, state="error", description=description) for status in still_open)
 
     def _want(self, statuses: Iterable[Status]) -> None:
@@ -156,9 +167,9 @@ class LiveStatuses:
             self._changed.notify_all()
 
     def _order(self, status: Status) -> tuple[bool, bool]:
-        """What still looks open or green comes before a better wording, and an overall pass last."""
+        """The overall one first. What still looks open or green comes before a better wording."""
         reworded = status.context in self._posted and self._posted[status.context].state == status.state
-        return reworded, status.state == "success" and status.context == self._contexts.overall
+        return not status.overall, reworded
 
     def _work(self) -> None:
         last_round = False
@@ -180,12 +191,18 @@ class LiveStatuses:
     def _post_due(self) -> None:
         while True:
             with self._changed:
+                self._writer.stale |= self._reread
+                self._reread = False
                 due = (each for each in self._wanted.values() if self._posted.get(each.context) != each)
                 if (status := min(due, key=self._order, default=None)) is None:
                     return
             # If this fails, GitHub may hold either.
             self._posted.pop(status.context, None)
-            post_status(self._client, self._target, status, self._link)
+            if status.overall and not status.provisional and self._standing().superseded_by:
+                self._writer.stale, self._comment = True, None
+                self._writer.post(replace(status, state="error", description=_SUPERSEDED, provisional=True))
+            else:
+                self._writer.post(status)
             with self._changed:
                 self._posted[status.context] = status
                 if status.state != "pending" and self._wanted[status.context] == status:
@@ -205,10 +222,10 @@ class PendingStatusGuard:
     So none stays pending, even after a SIGKILL.
     """
 
-    def __init__(self, target: Target, link: str | None) -> None:
+    def __init__(self, target: Target, link: str | None, *, large: bool) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives until close()
         descriptor = self._file.fileno()
-        args = (str(descriptor), target.repository, target.commit, link or "")
+        args = (str(descriptor), target.repository, target.commit, link or "", "large" if large else "")
         self._guard = ExitGuard(__name__, *args, pass_fds=[descriptor])
 
     def owe(self, context: str, status: Status | None) -> None:
@@ -223,7 +240,7 @@ class PendingStatusGuard:
             self._guard.dismiss()
 
 
-def _post_after_exit(descriptor: str, repository: str, commit: str, link: str) -> None:
+def _post_after_exit(descriptor: str, repository: str, commit: str, link: str, large: str) -> None:
     time.sleep(_SETTLE_SECONDS)
     latest = {}
     with open(int(descriptor), "rb") as file:
@@ -236,8 +253,9 @@ def _post_after_exit(descriptor: str, repository: str, commit: str, link: str) -
     with contextlib.suppress(AccelciError):
         client = connect(os.environ, repository, print)
         client.paced = False
-        for status in sorted(owed, key=lambda each: each.state == "success"):
-            post_status(client, Target(repository=repository, commit=commit), status, link or None)
+        writer = StatusWriter(client, Target(repository=repository, commit=commit), link or None, large=bool(large))
+        for status in sorted(owed, key=lambda each: (not each.overall, each.state == "success")):
+            writer.post(status)
 
 
 if __name__ == "__main__":

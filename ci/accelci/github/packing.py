@@ -9,7 +9,7 @@ import re
 import stat
 import sys
 from pathlib import Path, PurePosixPath
-from typing import Any, Dict
+from typing import Any
 
 MANIFEST = "packed.json"
 _RENAMED = "packed"
@@ -19,7 +19,7 @@ _REFUSED = re.compile('[":<>|*?\r\n\\\\\ud800-\udfff]')  # the last stand for by
 
 def pack(folder: Path) -> None:
     """In place. All other files stay as they are, so that a download can be read without accelci."""
-    manifest: Dict[str, Any] = {"renamed": [], "modes": {}, "links": {}}
+    manifest: dict[str, Any] = {"renamed": [], "modes": {}, "links": {}}
     for top in _NAMED_BY_TESTS:
         for parent, folders, files in os.walk(folder / top):
             for path in (Path(parent, name) for name in (*folders, *files)):
@@ -51,7 +51,7 @@ def unpack(folder: Path) -> None:
         for name, target in manifest["links"].items():
             _link(folder, name, target)
     except (OSError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-        raise ValueError(f"{type(error).__name__}: {ascii(str(error))}") from None
+        raise ValueError(f"{type(error).__name__}: {str(error)!a}") from None
     (folder / MANIFEST).unlink()
 
 

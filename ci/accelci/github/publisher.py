@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,14 +13,17 @@ from accelci.errors import PublishError
 from accelci.github.client import Client, Refused
 from accelci.github.context import at
 from accelci.github.job import annotation_of, causes_of, path_of
+from accelci.github.nightly_issue import NightlyIssue
 from accelci.github.pulls import get_pull
-from accelci.github.statuses import Status, Target, as_context, overall_words, post_status
+from accelci.github.status_writer import CellStatuses, StatusWriter
+from accelci.github.statuses import Doubt, Status, Target, as_context, digest_of_name, overall_words
 from accelci.model import Run, Verdict
 from accelci.report.markdown import as_markdown, code, link_to
 from accelci.report.text import plural
 from accelci.results.folder import RunFolder
 
 _BODY_BYTES = 65_000
+_DOUBT_BYTES = 2_000
 _COMMENTS = "pull-requests: write"
 # It starts the comment, unseen.
 _MARKER = re.compile(
@@ -49,22 +52,34 @@ class _Posted:
     marker: re.Match[str]
 
 
-def comment_body(run: Run, folder: RunFolder, target: Target, link: str | None) -> str:
-    text = as_markdown(run, folder, commit=target.commit, link=link, most_bytes=_BODY_BYTES)
+def result_text(run: Run, folder: RunFolder, target: Target, link: str | None, doubt: Doubt | None = None) -> str:
+    if doubt and doubt.outweighs(run.verdict):
+        shown = replace(run, verdict="inconclusive")
+        text = as_markdown(shown, folder, commit=target.commit, link=link, most_bytes=_BODY_BYTES - _DOUBT_BYTES)
+        title, _, rest = text.partition("\n\n")
+        return f"{title}\n\n**No pass: {doubt.brief}.** {doubt.advice}\n\n{rest}"
+    return as_markdown(run, folder, commit=target.commit, link=link, most_bytes=_BODY_BYTES)
+
+
+def lost_run_text(workflow: str, target: Target, link: str | None) -> str:
+    text = f"## ⚠️ accelci {code(workflow)}: inconclusive\n\nNo results arrived for commit `{target.commit[:12]}`."
+    return f"{text} See {link_to('the run', link)}." if link else text
+
+
+def comment_body(run: Run, folder: RunFolder, target: Target, link: str | None, doubt: Doubt | None = None) -> str:
     # A run that claims to come from the future must not outrank all that follow it.
     started = run.info.started if 0 <= run.info.started <= time.time() else time.time()
-    return _marked(text, run.info.workflow, target.commit, started)
+    text = result_text(run, folder, target, link, doubt)
+    return _marked(text, run.info.workflow, target.commit, 0 if run.verdict == "cancelled" else started)
 
 
 def lost_run_body(workflow: str, target: Target, link: str | None) -> str:
-    """Replaces what was said of an earlier commit, and yields to any result of this one."""
-    text = f"## ⚠️ accelci {code(workflow)}: inconclusive\n\nNo results arrived for commit `{target.commit[:12]}`."
-    return _marked(f"{text} See {link_to('the run', link)}." if link else text, workflow, target.commit, 0)
+    return _marked(lost_run_text(workflow, target, link), workflow, target.commit, 0)
 
 
 def _marked(text: str, workflow: str, commit: str, started: float) -> str:
-    digest = hashlib.sha256(workflow.encode(errors="surrogatepass")).hexdigest()[:16]
-    return f"<!-- accelci workflow={digest} commit={commit} started={int(started)} -->\n{text}"
+    """With `started` 0, it replaces what was said of an earlier commit, and yields to any result of this one."""
+    return f"<!-- accelci workflow={digest_of_name(workflow)} commit={commit} started={int(started)} -->\n{text}"
 
 
 class Comment:
@@ -156,7 +171,7 @@ def check_of(run: Run, folder: RunFolder, target: Target, link: str | None) -> C
     part = ", ".join(cell.name for cell in run.cells) if run.info.selection.narrowed else "report"
     if shard := run.info.selection.shard:
         part += f", shard {shard.index}/{shard.count}"
-    if run.info.selection.tests or run.info.selection.args:
+    if run.info.selection.narrows_tests:
         part = "named tests"
     body = {
         "name": as_context(f"accelci/{run.info.workflow} ({part})"),
@@ -207,7 +222,7 @@ def post_check(client: Client, target: Target, check: Check) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Publication:
-    """The statuses, check run and comment of one run, ready to post."""
+    """The statuses, check run, comment and issue of one run, ready to post."""
 
     target: Target
     link: str | None
@@ -215,13 +230,19 @@ class Publication:
     check: Check | None = None
     comment: str | None = None
     new_comment: bool = True  # or it only replaces one that is there
+    issue: NightlyIssue | None = None
+    cells: CellStatuses = "auto"
+    large: bool = False  # the workflow has too many cells for each to get a status
+    outdated: bool = False  # the run was cancelled or superseded
 
     def preview(self) -> Iterator[str]:
         if not (self.statuses or self.check or self.comment):
             yield f"Would post nothing to {self.target}."
             return
         yield f"Would post to {self.target}{f', linking to {self.link}' if self.link else ''}:"
-        yield from map(str, self.statuses)
+        yield from (str(status) for status in self.statuses if status.overall or self.cells != "none")
+        if self.large and self.cells == "auto":
+            yield "With so many cells, only the first that have not passed get their status."
         if check := self.check:
             yield f"\nThe check run {check.body['name']}: {check.body['conclusion']}\n{check.body['output']['summary']}"
             for note in check.annotations:
@@ -229,15 +250,26 @@ class Publication:
         if self.comment:
             which = "The comment" if self.new_comment else "If there is one already, the comment"
             yield f"\n{which} on #{self.target.pull}:\n{self.comment}"
+        if self.issue:
+            yield f"\nThe nightly run's issue would be {'closed' if self.issue.passed else 'opened or updated'}."
 
     def post(self, client: Client, say: Callable[[str], None]) -> None:
         """Each part has its own permission, so one that is refused does not hold up the others."""
-        parts: dict[str, Callable[[], str]] = {"statuses": partial(self._post_statuses, client, say)}
+        writer = StatusWriter(client, self.target, self.link, self.cells, large=self.large)
+        overall = [status for status in self.statuses if status.overall]
+        cells = [status for status in self.statuses if not status.overall]
+        parts: dict[str, Callable[[], str]] = {}
+        if overall:
+            parts["overall status"] = partial(self._post_overall, writer, *overall)
         if self.check:
             parts["check run"] = partial(post_check, client, self.target, self.check)
         if self.comment and self.target.pull:
             comment = Comment(client, self.target.repository, self.target.pull, self.comment)
             parts["comment"] = partial(comment.post, create=self.new_comment)
+        if self.issue:
+            parts["issue"] = partial(self.issue.post, client, self.target.repository)
+        if cells:  # last, since they can be many
+            parts["cells' statuses"] = partial(self._post_cells, writer, cells, say)
         faults = []
         for name, post in parts.items():
             try:
@@ -249,12 +281,18 @@ class Publication:
         if faults:
             raise PublishError("\n".join([*faults, "No result is lost, and publishing again doubles nothing."]))
 
-    def _post_statuses(self, client: Client, say: Callable[[str], None]) -> str:
-        for posted, status in enumerate(self.statuses):
+    def _post_overall(self, writer: StatusWriter, status: Status) -> str:
+        return str(status) if writer.post(status) else f"{status.context} stays as it is: this run has no result."
+
+    def _post_cells(self, writer: StatusWriter, statuses: Sequence[Status], say: Callable[[str], None]) -> str:
+        posted = 0
+        for status in statuses:
             try:
-                post_status(client, self.target, status, self.link)
+                if writer.post(status):
+                    posted += 1
+                    say(str(status))
             except PublishError as error:
-                error.args = (f"{error} {posted} of {len(self.statuses)} statuses were posted.",)
+                error.args = (f"{error} {posted} of {len(statuses)} were posted.",)
                 raise
-            say(str(status))
-        return f"Posted {plural(len(self.statuses), 'status', 'statuses')} to {self.target}."
+        spared = f" {writer.spared:,} more would strain the rate limit: see --cell-statuses." if writer.spared else ""
+        return f"Posted {plural(posted, 'status', 'statuses')} of cells to {self.target}.{spared}"

@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 from accelci.errors import MachineError, UsageError
+from accelci.github import packing
 from accelci.github.client import Client
 from accelci.github.context import at, commit_id
 from accelci.model import Run
@@ -29,7 +30,7 @@ _MERGED_RUN = re.compile(r"accelci-run-(\d{1,9})")
 _MOST_BYTES = 4 << 30
 _MOST_FILES = 200_000
 _RESULTS_BYTES = 256 << 20  # these are read into memory
-_MOST_CELLS = 1_000  # each costs a request
+_MOST_CELLS = 1_000
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -43,6 +44,7 @@ class Pull:
     from_fork: bool
     base_branch: str
     clone_url: str  # the base's
+    labels: tuple[str, ...]
 
 
 def get_pull(client: Client, repository: str, number: int) -> Pull:
@@ -76,6 +78,7 @@ def _pull(repository: str, reply: Any) -> Pull:
         from_fork=head_repository is None or head_repository != at(reply, "base", "repo", "full_name"),
         base_branch=str(at(reply, "base", "ref")),
         clone_url=str(at(reply, "base", "repo", "clone_url")),
+        labels=tuple(str(at(label, "name")) for label in at(reply, "labels") or ()),
     )
 
 
@@ -90,7 +93,9 @@ class WorkflowRun:
     attempt: int
     created: str  # ISO 8601, in UTC
     url: str
-    by_dependabot: bool
+    event: str
+    head_repository: str | None
+    head_branch: str
 
 
 def _workflow_run(reply: Any) -> WorkflowRun:
@@ -102,7 +107,9 @@ def _workflow_run(reply: Any) -> WorkflowRun:
         attempt=at(reply, "run_attempt") or 1,
         created=at(reply, "created_at"),
         url=at(reply, "html_url"),
-        by_dependabot=at(reply, "actor", "login") == "dependabot[bot]",
+        event=at(reply, "event"),
+        head_repository=at(reply, "head_repository", "full_name"),
+        head_branch=at(reply, "head_branch"),
     )
 
 
@@ -110,34 +117,80 @@ def get_run(client: Client, repository: str, run: int) -> WorkflowRun:
     return _workflow_run(client.get(f"/repos/{repository}/actions/runs/{run}", permission=_READ_RUNS))
 
 
-def next_attempt(client: Client, repository: str, run: WorkflowRun) -> WorkflowRun:
-    """Waits until it has ended. The job's own timeout is the limit."""
+def wait_for_attempt(client: Client, repository: str, run: int, attempt: int) -> WorkflowRun:
+    """Until it has ended. The job's own timeout is the limit."""
     seconds, longest = _POLL_SECONDS
-    while (now := get_run(client, repository, run.id)).attempt <= run.attempt or now.status != "completed":
+    while (now := get_run(client, repository, run)).attempt < attempt or now.status != "completed":
         time.sleep(seconds)
         seconds = min(2 * seconds, longest)
     return now
 
 
+def runs_at(client: Client, repository: str, commit: str) -> list[WorkflowRun]:
+    runs = client.pages(f"/repos/{repository}/actions/runs", "workflow_runs", permission=_READ_RUNS, head_sha=commit)
+    return [_workflow_run(run) for run in runs]
+
+
 def runs_of(client: Client, pull: Pull) -> list[WorkflowRun]:
-    """Newest first. Another fork can have the same commit, and its runs do not count."""
-    path = f"/repos/{pull.repository}/actions/runs"
-    ours = (
-        _workflow_run(run)
-        for run in client.pages(path, "workflow_runs", permission=_READ_RUNS, head_sha=pull.head)
-        if at(run, "event") in _EVENTS and at(run, "head_repository", "full_name") == pull.head_repository
-    )
-    return sorted(ours, key=lambda run: run.id, reverse=True)
+    """Newest first, and its own before its branch's. Another fork can have the same commit, and does not count."""
+    runs = runs_at(client, pull.repository, pull.head)
+    ours = (run for run in runs if run.event in _EVENTS and run.head_repository == pull.head_repository)
+    return sorted(ours, key=lambda run: (run.event.startswith("pull_request"), run.id), reverse=True)
 
 
-def artifacts_of(client: Client, pull: Pull, run: WorkflowRun) -> Iterator[Any]:
-    return client.pages(f"/repos/{pull.repository}/actions/runs/{run.id}/artifacts", "artifacts", permission=_READ_RUNS)
+def _artifacts_of(client: Client, repository: str, run: WorkflowRun) -> Iterator[Any]:
+    return client.pages(f"/repos/{repository}/actions/runs/{run.id}/artifacts", "artifacts", permission=_READ_RUNS)
+
+
+def has_results(client: Client, repository: str, run: WorkflowRun) -> bool:
+    return any(str(at(each, "name")).startswith("accelci-") for each in _artifacts_of(client, repository, run))
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Job:
+    """A job of a workflow run."""
+
+    id: int
+    name: str
+    conclusion: str | None
+    labels: tuple[str, ...]  # those that it asked for
+    runner_group: str | None  # that of the runner which took it
+
+
+def jobs_of_run(client: Client, repository: str, run: int) -> list[Job]:
+    """The latest attempt of each. GitHub's own filter for that has left out the jobs that were not run again."""
+    jobs = [*client.pages(f"/repos/{repository}/actions/runs/{run}/jobs", "jobs", permission=_READ_RUNS, filter="all")]
+    latest: dict[str, int] = {}
+    for job in jobs:
+        latest[at(job, "name")] = max(latest.get(at(job, "name"), 1), at(job, "run_attempt") or 1)
+    return [
+        Job(
+            id=at(job, "id"),
+            name=str(at(job, "name")),
+            conclusion=at(job, "conclusion"),
+            labels=tuple(at(job, "labels") or ()),
+            runner_group=at(job, "runner_group_name"),
+        )
+        for job in jobs
+        if (at(job, "run_attempt") or 1) == latest[at(job, "name")]
+    ]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PullRun:
+    """A run that was fetched, and where from."""
+
+    pull: Pull
+    workflow_run: int
+    run: Run
 
 
 def download_latest(client: Client, pull: Pull, into: Path) -> WorkflowRun:
     """Unpacks the folder of the newest merged run."""
     for run in runs_of(client, pull):
-        named = ((_MERGED_RUN.fullmatch(str(at(each, "name"))), each) for each in artifacts_of(client, pull, run))
+        named = (
+            (_MERGED_RUN.fullmatch(str(at(each, "name"))), each) for each in _artifacts_of(client, pull.repository, run)
+        )
         if not (merged := {(int(match[1]), at(each, "id")): each for match, each in named if match}):
             continue
         artifact = merged[max(merged)]
@@ -162,6 +215,7 @@ def unpack(archive: BinaryIO, into: Path, name: str) -> None:
             # Reading stops at the size that a member declares, so the declared sizes are a true bound.
             if len(members) > _MOST_FILES or sum(member.file_size for member in members) > _MOST_BYTES:
                 raise UsageError(f"{name} unpacks to more than {_MOST_BYTES >> 30} GiB or {_MOST_FILES:,} files.")
+            is_packed = packing.MANIFEST in zipped.namelist()
             for member in members:
                 path, mode = PurePosixPath(member.filename), member.external_attr >> 16
                 if path.is_absolute() or ".." in path.parts or stat.S_ISLNK(mode):
@@ -173,9 +227,10 @@ def unpack(archive: BinaryIO, into: Path, name: str) -> None:
                 (into / path).parent.mkdir(parents=True, exist_ok=True)
                 with zipped.open(member) as packed, (into / path).open("xb") as file:
                     shutil.copyfileobj(packed, file)
-                # An upload drops the modes of files, and a built program must still start.
-                if mode & stat.S_IXUSR or path.parts[0] == "artifacts":
+                # Where no manifest has the modes, a built program must still start.
+                if mode & stat.S_IXUSR or (path.parts[0] == "artifacts" and not is_packed):
                     (into / path).chmod(0o755)
+        packing.unpack(into)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, IndexError) as error:
         raise UsageError(f"{name} is not a sound zip file: {error}") from None
     except (FileExistsError, NotADirectoryError):

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 from urllib.parse import quote
 
 from accelci.errors import PublishError, UsageError
 from accelci.github.client import Client, Refused
 from accelci.github.context import Event, at
-from accelci.github.pulls import Pull, WorkflowRun, artifacts_of, get_pull, get_run, runs_of
-from accelci.github.statuses import Target, posted_statuses
+from accelci.github.pulls import Job, Pull, WorkflowRun, get_pull, get_run, has_results, jobs_of_run, runs_of
+from accelci.github.status_writer import posted_statuses
+from accelci.github.statuses import Target
 from accelci.report.markdown import code
 
 _COMMAND = re.compile(r"/accelci[ \t]+rerun(?:[ \t]+(\S.*))?")
@@ -23,8 +23,8 @@ class _Declined(Exception):
 
 def answer_comment(
     event: Event, repository: str, api: Callable[[], Client], say: Callable[[str], None]
-) -> WorkflowRun | None:
-    """Returns the run that was started again, as it was before, if its own jobs cannot publish."""
+) -> tuple[int, int] | None:
+    """For a fork, whose own jobs cannot publish, returns the workflow run and the attempt to publish."""
     if event.name != "issue_comment":
         raise UsageError("--from-comment is for a job that the event issue_comment started.")
     command = _COMMAND.fullmatch(event.field(str, "comment", "body").strip().partition("\n")[0].strip())
@@ -41,13 +41,13 @@ def answer_comment(
         request.react("-1")
         return None
     try:
-        pull, run = request.rerun(command[1] and command[1].strip("`"))
+        pull, run, attempt = request.rerun(command[1] and command[1].strip("`"))
     except _Declined as declined:
         say(f"Nothing is re-run: {declined}")
         request.reply(f"Nothing is re-run: {declined}")
         return None
     request.react("rocket")
-    return run if pull.from_fork or run.by_dependabot else None
+    return (run, attempt) if pull.from_fork else None
 
 
 class _Request:
@@ -62,7 +62,7 @@ class _Request:
         self._comment = event.field(int, "comment", "id")
         self._say = say
 
-    def rerun(self, cell: str | None) -> tuple[Pull, WorkflowRun]:
+    def rerun(self, cell: str | None) -> tuple[Pull, int, int]:
         pull = get_pull(self._client, self._repository, self._number)
         run = self._latest(pull)
         if run.created > self._event.field(str, "comment", "created_at"):
@@ -71,10 +71,13 @@ class _Request:
             raise _Declined("the latest run has not finished.")
         if run.conclusion == "action_required":  # a re-run would be an approval that nobody meant to give
             raise _Declined("the latest run is waiting for a maintainer's approval.")
+        if run.conclusion == "success" and pull.from_fork and not cell:  # its approval may have come later
+            self._say(f"No job of workflow run {run.id} failed, so it is only published again.")
+            return pull, run.id, run.attempt
         if run.conclusion in ("success", "skipped"):
             raise _Declined("no job of the latest run failed.")
         job = self._job_of(cell, pull, run) if cell else None
-        what = f"jobs/{at(job, 'id')}/rerun" if job else f"runs/{run.id}/rerun-failed-jobs"
+        what = f"jobs/{job.id}/rerun" if job else f"runs/{run.id}/rerun-failed-jobs"
 
         def started() -> bool:
             return get_run(self._client, self._repository, run.id).attempt > run.attempt
@@ -82,32 +85,32 @@ class _Request:
         self._client.write(
             "POST", f"{self._path}/actions/{what}", None, permission="actions: write", find_earlier=started
         )
-        which = f"the job {at(job, 'name')}" if job else "the failed jobs"
+        which = f"the job {job.name}" if job else "the failed jobs"
         self._say(f"GitHub re-runs {which} of workflow run {run.id}.")
-        return pull, run
+        return pull, run.id, run.attempt + 1
 
     def _latest(self, pull: Pull) -> WorkflowRun:
         for run in runs_of(self._client, pull):
-            uploads = (str(at(artifact, "name")) for artifact in artifacts_of(self._client, pull, run))
-            if _OUR_FILE.search(run.workflow) or any(name.startswith("accelci-") for name in uploads):
+            # A label that starts nothing has a run too, which succeeds with no results.
+            is_ours = _OUR_FILE.search(run.workflow) and run.conclusion != "success"
+            if is_ours or has_results(self._client, self._repository, run):
                 return run
         raise _Declined(f"the head of this pull request, {pull.head[:12]}, has no accelci run.")
 
-    def _job_of(self, cell: str, pull: Pull, run: WorkflowRun) -> Any:
+    def _job_of(self, cell: str, pull: Pull, run: WorkflowRun) -> Job | None:
         """None where several failed jobs may hold it: GitHub re-runs one job, or all that failed."""
         runner = cell.partition("/")[2].partition("/")[0]
         known = self._cell_states(pull)
+        if known.get(cell) == "success":
+            raise _Declined(f"{code(cell)} did not fail.")
+        jobs = jobs_of_run(self._client, self._repository, run.id) if runner else []
+        if failed := [job for job in jobs if job.conclusion not in ("success", "skipped") and _names(job, runner)]:
+            return failed[0] if len(failed) == 1 else None
         if not runner or (known and cell not in known):
             failing = [code(name) for name, state in known.items() if state != "success"][:10]
             hint = f"These did not pass: {', '.join(failing)}." if failing else "Write it as `suite/runner`."
             raise _Declined(f"there is no cell {code(cell)}. {hint}")
-        if known.get(cell) == "success":
-            raise _Declined(f"{code(cell)} did not fail.")
-        jobs = self._client.pages(f"{self._path}/actions/runs/{run.id}/jobs", "jobs", permission="actions: read")
-        failed = [job for job in jobs if at(job, "conclusion") not in ("success", "skipped") and _names(job, runner)]
-        if not failed:
-            raise _Declined(f"no failed job is named after the runner {code(runner)}. Ask again without a cell.")
-        return failed[0] if len(failed) == 1 else None
+        raise _Declined(f"no failed job is named after the runner {code(runner)}. Ask again without a cell.")
 
     def _cell_states(self, pull: Pull) -> dict[str, str]:
         """Empty for a token that may not read statuses: they only make the answer more exact."""
@@ -115,7 +118,7 @@ class _Request:
             posted = posted_statuses(self._client, Target(repository=self._repository, commit=pull.head))
         except Refused:
             return {}
-        return {context.split("/", 2)[2]: state for context, state in posted if re.match("accelci/.+?/", context)}
+        return {each.context.split("/", 2)[2]: each.state for each in posted if re.match("accelci/.+?/", each.context)}
 
     def react(self, content: str) -> None:
         self._answer(f"{self._path}/issues/comments/{self._comment}/reactions", {"content": content}, None)
@@ -135,6 +138,6 @@ class _Request:
             self._say(f"warning: cannot answer the comment: {error}")
 
 
-def _names(job: Any, word: str) -> bool:
+def _names(job: Job, word: str) -> bool:
     """As a whole word, so that `ascend` is not found in `ascend-a3`."""
-    return re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w.-])", str(at(job, "name"))) is not None
+    return re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w.-])", job.name) is not None

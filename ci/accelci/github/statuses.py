@@ -4,8 +4,8 @@ import contextlib
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from accelci.errors import UsageError
@@ -14,7 +14,8 @@ from accelci.github.context import Event, at, commit_id
 from accelci.github.pulls import get_pull, pulls_at, stands_for
 from accelci.model import CellResult, Run, RunInfo, Verdict
 from accelci.report.findings import cell_in_words, run_in_words, why_left_out
-from accelci.report.text import one_line, spelled
+from accelci.report.text import one_line, plural, spelled
+from accelci.results.verdict import cells_without_runner
 
 # For these events GITHUB_SHA is a test merge or the default branch, where nobody looks for the result.
 PULL_EVENTS = ("pull_request", "pull_request_target", "pull_request_review", "pull_request_review_comment")
@@ -151,20 +152,50 @@ class Status:
     context: str
     state: State
     description: str
+    overall: bool = False  # that of the whole run, which users require
+    provisional: bool = False  # it only says that there is no result yet, or will be none, so it replaces no result
 
     def __str__(self) -> str:
         return f"{self.state:<8} {self.context}  {self.description}"
 
 
-def statuses_of(run: Run) -> list[Status]:
-    """In the order to post them: bad news first and an overall pass last, so that a cut never leaves a false green."""
-    contexts = StatusContexts(run.info)
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """Why a run earns no overall pass, whatever its own verdict."""
+
+    brief: str  # it fits a status
+    advice: str  # in Markdown
+    any_verdict: bool = False  # it also says why a run is inconclusive
+
+    def outweighs(self, verdict: Verdict) -> bool:
+        return verdict == "passed" or (verdict == "inconclusive" and self.any_verdict)
+
+
+def doubt_of(info: RunInfo) -> Doubt | None:
+    if not (lacking := cells_without_runner(info)):
+        return None
+    return Doubt(
+        f"{plural(len(lacking), 'cell')} did not run, for lack of a self-hosted runner. "
+        "Set the repository's variable ACCELCI_SELF_HOSTED to true",
+        "Do that once the repository has its runners, and re-run all jobs. Outside Actions, leave `--hosted-only` out.",
+    )
+
+
+def statuses_of(run: Run, name: str | None = None, doubt: Doubt | None = None) -> list[Status]:
+    """In the order to post them: the overall one, which a rate limit must not cut off, and then bad news."""
+    contexts = StatusContexts(run.info, name)
     found = [*filter(None, map(contexts.of_result, run.cells)), *contexts.left_out()]
     cells = sorted(found, key=lambda status: status.state == "success")
     if contexts.overall is None:
         return cells
-    overall = Status(context=contexts.overall, state=_STATES[run.verdict], description=overall_words(run))
-    return [*cells, overall] if overall.state == "success" else [overall, *cells]
+    state, words = _STATES[run.verdict], overall_words(run)
+    if (doubt := doubt or doubt_of(run.info)) and doubt.outweighs(run.verdict):
+        state, words = "error", _description(f"Inconclusive: {doubt.brief}")
+    cancelled = run.verdict == "cancelled"
+    return [
+        Status(context=contexts.overall, state=state, description=words, overall=True, provisional=cancelled),
+        *cells,
+    ]
 
 
 def overall_words(run: Run) -> str:
@@ -172,56 +203,56 @@ def overall_words(run: Run) -> str:
 
 
 class StatusContexts:
-    """The statuses that a run may post."""
+    """The statuses that a run may post. `name` follows `accelci/` in them, and is by default the workflow's."""
 
-    def __init__(self, info: RunInfo) -> None:
+    def __init__(self, info: RunInfo, name: str | None = None) -> None:
         self._info = info
+        self._name = name or info.workflow
         # To GitHub, contexts that differ only in case are one, and the last to be posted would win.
         self._spellings = Counter(cell.name.casefold() for cell in info.cells)
         # Some of a cell's tests can show that it fails, and nothing else.
-        self._whole_cells = not (info.selection.tests or info.selection.args or info.selection.shard)
-        self.overall = None if info.selection.narrowed else as_context(f"accelci/{info.workflow}")
+        self._whole_cells = not (info.selection.narrows_tests or info.selection.shard)
+        self.overall = None if info.selection.narrowed else as_context(f"accelci/{self._name}")
 
     def pending(self) -> list[Status]:
-        cells = [self._of_cell(cell.name) for cell in self._info.cells if cell.selected and self._whole_cells]
-        contexts = [self.overall, *cells] if self.overall else cells
-        return [Status(context=context, state="pending", description="Running") for context in contexts]
+        cells = [self.of_cell(cell.name) for cell in self._info.cells if cell.selected and self._whole_cells]
+        return [
+            Status(context=each, state="pending", description="Running", overall=each == self.overall, provisional=True)
+            for each in ([self.overall, *cells] if self.overall else cells)
+        ]
 
     def of_result(self, result: CellResult) -> Status | None:
         if not self._whole_cells and result.verdict != "failed":
             return None
-        description = _description(f"{result.verdict.capitalize()}: {cell_in_words(result)}")
-        return Status(context=self._of_cell(result.name), state=_STATES[result.verdict], description=description)
+        return Status(
+            context=self.of_cell(result.name),
+            state=_STATES[result.verdict],
+            description=_description(f"{result.verdict.capitalize()}: {cell_in_words(result)}"),
+            provisional=result.verdict == "cancelled",
+        )
 
     def left_out(self) -> Iterator[Status]:
+        """A cell that waits for a trigger has none."""
+        lacking = {cell.name for cell in cells_without_runner(self._info)}
         for cell in self._info.cells:
-            if self._whole_cells and cell.unaffected:
-                description = _description(f"Left out: {why_left_out(cell)}")
-                yield Status(context=self._of_cell(cell.name), state="success", description=description)
+            if self._whole_cells and (cell.unaffected or cell.name in lacking):
+                yield Status(
+                    context=self.of_cell(cell.name),
+                    state="error" if cell.name in lacking else "success",
+                    description=_description(f"Left out: {why_left_out(cell)}"),
+                )
 
-    def _of_cell(self, cell: str) -> str:
-        return as_context(f"accelci/{self._info.workflow}/{cell}", ambiguous=self._spellings[cell.casefold()] > 1)
+    def of_cell(self, cell: str) -> str:
+        return as_context(f"accelci/{self._name}/{cell}", ambiguous=self._spellings[cell.casefold()] > 1)
 
 
-def statuses_of_lost_run(workflow: str, posted: Iterable[tuple[str, str]]) -> list[Status]:
-    """`posted` gives the context and state of each status on the commit."""
-    overall = as_context(f"accelci/{workflow}")
-    ours = f"{overall}/".lower()
-    still_open = [context for context, state in posted if state == "pending" and context.lower().startswith(ours)]
+def statuses_of_lost_run(name: str) -> list[Status]:
     description = "Inconclusive: no results arrived; the job was lost, cancelled or skipped"
-    return [Status(context=context, state="error", description=description) for context in (overall, *still_open)]
+    return [Status(context=as_context(f"accelci/{name}"), state="error", description=description, overall=True)]
 
 
-def posted_statuses(client: Client, target: Target) -> list[tuple[str, str]]:
-    path = f"/repos/{target.repository}/commits/{target.commit}/status"
-    latest = client.pages(path, "statuses", permission="statuses: read")
-    return [(str(at(status, "context")), str(at(status, "state"))) for status in latest]
-
-
-def post_status(client: Client, target: Target, status: Status, link: str | None) -> None:
-    """Harmless to repeat: the latest of a context is the one that counts."""
-    body = asdict(status) | ({"target_url": link} if link else {})
-    client.write("POST", f"/repos/{target.repository}/statuses/{target.commit}", body, permission="statuses: write")
+def digest_of_name(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def _description(text: str) -> str:
@@ -233,5 +264,5 @@ def as_context(name: str, *, ambiguous: bool = False) -> str:
     fit = _FOUR_BYTES.sub("?", spelled(name))
     if fit == name and len(name) <= _CONTEXT_CHARACTERS and not ambiguous:
         return name
-    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
+    digest = digest_of_name(name)[:8]
     return f"{fit[: _CONTEXT_CHARACTERS - len(digest) - 1]}~{digest}"

@@ -104,7 +104,9 @@ def _create(path: Path, text: str) -> str:
 
 def _repository_here(top: Path) -> str | None:
     """OWNER/NAME, by the remote `origin`."""
-    found = re.fullmatch(rf"{_SERVER}({_REPOSITORY})(?:\.git)?/?", git_or_none(top, "config", "remote.origin.url") or "")
+    found = re.fullmatch(
+        rf"{_SERVER}({_REPOSITORY})(?:\.git)?/?", git_or_none(top, "config", "remote.origin.url") or ""
+    )
     return found[1] if found else None
 
 
