@@ -28,6 +28,11 @@ def comment(body):
     _hold({"body is blank": body["body"].strip(), "body is too long": _size(body["body"]) <= 65_536})
 
 
+def issue(body):
+    title, text = body.get("title", ""), body.get("body", "")
+    _hold({"title is too long": len(title) <= 256, "body is too long": _size(text) <= 65_536})
+
+
 def check_run(body):
     output = body.get("output", {})
     annotations = output.get("annotations", ())

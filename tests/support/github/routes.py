@@ -63,6 +63,9 @@ def _access_token(github, request, installation_id):
 @route("repos/create-commit-status", "POST", f"{_REPO}/statuses/{{sha}}", "statuses")
 def _create_status(github, request, owner, repo, sha):
     limits.status(request.body)
+    github.status_counts[sha, request.body["context"].lower()] += 1
+    if github.status_counts[sha, request.body["context"].lower()] > 1000:
+        raise Refused(422, "Validation Failed", ["This SHA and context has reached the maximum number of statuses."])
     github.statuses.setdefault((f"{owner}/{repo}", sha), {})[request.body["context"].lower()] = request.body
     return Reply(201, request.body)
 
@@ -157,9 +160,9 @@ def _pulls(github, request, owner, repo):
     return _page(github, request, [p for p in github.pulls.values() if label(p["head"]) == request.query["head"]])
 
 
-@route("git/get-commit", "GET", f"{_REPO}/git/commits/{{commit_sha}}")
-def _commit(github, request, owner, repo, commit_sha):
-    return Reply(200, {"sha": commit_sha, "parents": [{"sha": sha} for sha in _found(github.parents, commit_sha)]})
+@route("pulls/list-reviews", "GET", f"{_REPO}/pulls/{{pull_number}}/reviews", "pull_requests")
+def _reviews(github, request, **_):
+    return _page(github, request, github.reviews)
 
 
 @route("repos/get-collaborator-permission-level", "GET", f"{_REPO}/collaborators/{{username}}/permission")
@@ -174,6 +177,14 @@ def _runs(github, request, owner, repo):
     return _page(github, request, runs[::-1], "workflow_runs")
 
 
+@route("actions/list-workflow-runs", "GET", f"{_REPO}/actions/workflows/{{workflow_id}}/runs", "actions")
+def _runs_of_workflow(github, request, workflow_id, **_):
+    asked = (f".github/workflows/{workflow_id}", *(request.query[key] for key in ("branch", "event", "status")))
+    keys = ("path", "head_branch", "event", "status")
+    runs = [run for run in github.runs.values() if tuple(run[key] for key in keys) == asked]
+    return _page(github, request, runs[::-1], "workflow_runs")
+
+
 @route("actions/get-workflow-run", "GET", f"{_REPO}/actions/runs/{{run_id}}", "actions")
 def _run(github, request, owner, repo, run_id):
     run = _found(github.runs, int(run_id))
@@ -185,7 +196,9 @@ def _run(github, request, owner, repo, run_id):
 
 @route("actions/list-jobs-for-workflow-run", "GET", f"{_REPO}/actions/runs/{{run_id}}/jobs", "actions")
 def _jobs(github, request, owner, repo, run_id):
-    return _page(github, request, _found(github.jobs, int(run_id)), "jobs")
+    jobs, attempt = _found(github.jobs, int(run_id)), github.runs[int(run_id)]["run_attempt"]
+    shown = [job for job in jobs if request.query.get("filter") == "all" or job["run_attempt"] == attempt]
+    return _page(github, request, shown, "jobs")
 
 
 @route("actions/list-workflow-run-artifacts", "GET", f"{_REPO}/actions/runs/{{run_id}}/artifacts", "actions")

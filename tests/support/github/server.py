@@ -12,6 +12,8 @@ from requests.structures import CaseInsensitiveDict
 
 from support.github import description
 from support.github.messages import DROP, HANG, LOST, Refused, Reply, Request
+from support.github.labels import put_label
+from support.github.rate_limits import RateLimits
 from support.github.repository_settings import Settings
 from support.github.routes import ROUTES
 from support.github.state import TOKEN, GitHubState
@@ -24,6 +26,7 @@ class GitHub(GitHubState):
         super().__init__()
         self.settings = Settings()
         self.requests = []
+        self.rate_limits = RateLimits(hourly=1000)  # those of a workflow's token
         self.violations = []  # of GitHub's rules, by a request or by a reply
         self.faults = deque()  # what the next requests get instead: a Reply, DROP, HANG, LOST, or None for no fault
         self.faults_of = defaultdict(deque)  # likewise, by operation
@@ -42,6 +45,13 @@ class GitHub(GitHubState):
         for server in self._servers:
             server.shutdown()
             server.server_close()
+
+    def add_label(self, number, name, login):
+        self.pulls[number]["labels"].append({"name": name})
+        put_label(self, number, name, login)
+
+    def add_refusal(self, operation):
+        self.faults_of[operation].append(Reply(403, {"message": "Resource not accessible by integration"}))
 
     def writes(self):
         return [request for request in self.requests if request.method != "GET"]
@@ -65,9 +75,11 @@ class GitHub(GitHubState):
         described = description.operation(request.method, template)
         try:
             self._admit(request, permission)
+            headers = self.rate_limits.take(request.method != "GET")
             if described and (errors := described.request_errors(request, in_path)):
                 raise Refused(422, "Invalid request", errors)
             reply = handler(self, request, **in_path)
+            reply.headers = headers | reply.headers
         except Refused as refusal:
             reply = refusal.reply
         if reply.status in (400, 422):
@@ -84,11 +96,14 @@ class GitHub(GitHubState):
         if permission == "app":
             self._admit_app(token)
             return
+        token, *granted = token.split(".")
         if token not in self.tokens:
             raise Refused(401, "Bad credentials")
         request.login = self.tokens[token]
-        if permission in self.withheld and request.method != "GET":
-            needed = {"X-Accepted-GitHub-Permissions": f"{permission}=write"}
+        level = "read" if request.method == "GET" else "write"
+        enough = {f"{permission}-{each}".replace("_", "-") for each in (level, "write")}
+        if (permission in self.withheld and level == "write") or (permission and granted and not enough & {*granted}):
+            needed = {"X-Accepted-GitHub-Permissions": f"{permission}={level}"}
             raise Refused(403, "Resource not accessible by integration", headers=needed)
 
     def _admit_app(self, token):
@@ -114,7 +129,7 @@ class GitHub(GitHubState):
             for (repository, sha), latest in self.statuses.items()
             for status in latest.values()
         ]
-        kept = {key: getattr(self, key) for key in ("comments", "checks", "reactions", "reruns", "violations")}
+        kept = {key: getattr(self, key) for key in ("comments", "checks", "issues", "runs", "reactions", "reruns", "violations")}
         requests = [asdict(request) | {"headers": dict(request.headers)} for request in self.requests]
         return Reply(200, {"statuses": statuses, "requests": requests, **kept})
 

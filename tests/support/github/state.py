@@ -1,6 +1,7 @@
 """What the server knows. Tests fill it in and read it back."""
 
 import itertools
+from collections import Counter
 
 TOKEN = "ghs_token-for-tests"
 BOT = "github-actions[bot]"
@@ -8,6 +9,11 @@ BOT = "github-actions[bot]"
 
 def user(login):
     return {"login": login, "type": "Bot" if login.endswith("[bot]") else "User"}
+
+
+def token_with(permissions):
+    """A job's token in a private repository: it has only these, such as {"statuses": "write"}."""
+    return ".".join([TOKEN, *(f"{name}-{level}" for name, level in permissions.items())])
 
 
 class GitHubState:
@@ -18,7 +24,11 @@ class GitHubState:
         self.app = None  # its id, slug and public_key
         self.roles = {}  # by login
         self.parents = {}  # by commit
+        self.edits = {}  # by commit: the ids of entries at its top
+        self.folder = None  # a real repository, which then has the commits
         self.pulls = {}
+        self.reviews = []
+        self.has_issues = True
         self.issue_events = []  # each with its pull request's number
         self.runs = {}
         self.endings = {}  # by run: the conclusion of its next attempt
@@ -27,6 +37,8 @@ class GitHubState:
         self.archives = {}  # by artifact
 
         self.statuses = {}  # by repository and commit, then by context: the latest wins
+        self.status_counts = Counter()
+        self.issues = []
         self.checks = []
         self.comments = []
         self.reactions = []
@@ -37,12 +49,23 @@ class GitHubState:
         self.pulls[number] = {
             "number": number,
             "state": "open",
+            "labels": [],
             "head": {"sha": head, "ref": branch, "repo": {"full_name": fork or repository}},
             "base": {"ref": "main", "repo": base},
         }
 
     def add_commit(self, sha, parents):
         self.parents[sha] = parents
+
+    def add_folder(self, folder):
+        self.folder = folder
+
+    def add_review(self, login, commit, state="APPROVED", body=""):
+        self.reviews.append({"user": user(login), "commit_id": commit, "state": state, "body": body})
+
+    def add_issue(self, login, title, body):
+        self.issues.append({"number": next(self.ids), "user": user(login), "state": "open", "title": title, "body": body})
+        return self.issues[-1]
 
     def add_role(self, login, role):
         self.roles[login] = role
@@ -68,11 +91,20 @@ class GitHubState:
         } | fields
         self.runs[run["id"]] = run
         self.artifacts[run["id"]] = []
-        self.jobs[run["id"]] = [
-            {"id": next(self.ids), "run_id": run["id"], "name": name, "status": "completed", "conclusion": conclusion}
-            for name, conclusion in (jobs or {}).items()
-        ]
+        self.jobs[run["id"]] = []
+        for name, conclusion in (jobs or {}).items():
+            self.add_job(run["id"], name, conclusion)
         return run["id"]
+
+    def add_attempt(self, run, **fields):
+        self.runs[run].update(fields)
+
+    def add_job(self, run, name, conclusion, labels=None, group=None):
+        """To the run's present attempt."""
+        labels = labels or ["ubuntu-latest"]
+        job = {"id": next(self.ids), "run_id": run, "run_attempt": self.runs[run]["run_attempt"], "name": name}
+        runner = {"labels": labels, "runner_group_name": group or ("Default" if "self-hosted" in labels else "GitHub Actions")}
+        self.jobs[run].append(job | runner | {"status": "completed", "conclusion": conclusion})
 
     def add_ending(self, run, conclusion):
         """A re-run then ends, once it has been seen unfinished."""
