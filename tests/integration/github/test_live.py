@@ -36,8 +36,8 @@ def test_statuses_follow_the_run(project, github, commit, halfway):
     project.write("go", "")
     project.finish(halfway).expect(0)
     assert github.states(commit) == {OVERALL: "success", QUICK: "success", SLOW: "success"}
-    assert github.requests[-1].body["context"] == OVERALL
-    assert {request.body["target_url"] for request in github.requests} == {"https://reports.example/1"}
+    assert github.writes()[0].body["context"] == OVERALL
+    assert {request.body["target_url"] for request in github.writes()} == {"https://reports.example/1"}
 
 
 def test_a_cancel_leaves_nothing_pending(project, github, commit, halfway):
@@ -59,6 +59,23 @@ def test_a_kill_leaves_nothing_pending(github, commit, halfway):
     wait_until(lambda: github.states(commit) == {OVERALL: "error", QUICK: "success", SLOW: "error"})
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_run_that_is_ended_leaves_the_result_of_another_run(project, github, commit, halfway, number):
+    github.statuses["o/r", commit][OVERALL] = {"context": OVERALL, "state": "success"}
+    halfway.send_signal(number)
+    wait_until(lambda: github.states(commit)[SLOW] == "error")  # the overall one would come before it
+    assert github.states(commit)[OVERALL] == "success"
+
+
+def test_a_live_run_hides_no_result_and_yields_to_a_later_run(project, github, job, commit):
+    older, newer = (github.add_run(commit, event="push") for _ in range(2))
+    github.add_artifact(newer, "accelci-run-1", b"")
+    github.statuses["o/r", commit] = {OVERALL: {"context": OVERALL, "state": "failure"}}
+    project.write("go", "")
+    project.accelci("run", "--publish", env=job("push", {}, commit) | {"GITHUB_RUN_ID": str(older)}).expect(0)
+    assert github.states(commit) == {OVERALL: "failure", QUICK: "success", SLOW: "success"}
+
+
 def test_a_failure_to_publish_changes_no_verdict(project, github, commit):
     project.workflow({"quick": command("false")})
     assert "uncommitted edits" in project.accelci("run", "--publish").expect(2).output
@@ -70,7 +87,7 @@ def test_a_failure_to_publish_changes_no_verdict(project, github, commit):
     assert done.results["verdict"] == "failed"
 
     github.withheld.clear()
-    github.faults.append(Reply(404))
+    github.faults_of["repos/create-commit-status"].append(Reply(404))
     project.accelci("rerun", "--publish").expect(1)
     assert github.states(commit) == {OVERALL: "failure", QUICK: "failure"}
 
@@ -82,7 +99,7 @@ def test_a_cell_that_the_comparison_turns_red_is_never_green(project, github, co
     project.commit()
     project.accelci("run", "--out", "reports/before").expect(0)
     project.accelci("run", "--publish", "--baseline", "reports/before", env={"SKIP": "1"}).expect(1)
-    assert {request.body["state"] for request in github.requests} == {"pending", "failure"}
+    assert {request.body["state"] for request in github.writes()} == {"pending", "failure"}
 
 
 def workflow_commands(output):

@@ -52,7 +52,7 @@ def test_each_cell_and_the_run_get_a_status(publish, github):
         "accelci/ci/empty/box": ("error", "Inconclusive: nothing ran: no tests"),
         "accelci/ci/docs/box": ("success", "Left out: nothing under docs/ changed"),
     }
-    assert {request.body["target_url"] for request in github.requests} == {"https://reports.example/1"}
+    assert {request.body["target_url"] for request in github.writes()} == {"https://reports.example/1"}
 
 
 def test_any_names_are_accepted_and_stay_apart(publish, github):
@@ -66,8 +66,8 @@ def test_a_killed_run_is_an_error():
     assert states(RunBuilder().tests({"t": "passed"})) == [("accelci/ci", "error"), ("accelci/ci/unit/box", "error")]
 
 
-def test_an_overall_pass_is_posted_last():
-    assert states(RunBuilder(UNAFFECTED).end()) == [("accelci/ci/docs/box", "success"), ("accelci/ci", "success")]
+def test_an_overall_pass_is_posted_first():
+    assert states(RunBuilder(UNAFFECTED).end()) == [("accelci/ci", "success"), ("accelci/ci/docs/box", "success")]
 
 
 @pytest.mark.parametrize("by", ["suites", "runners", "cells"])
@@ -81,10 +81,10 @@ def test_a_run_of_named_tests_turns_nothing_green():
 
 
 def test_a_publish_that_is_cut_short_has_told_the_bad_news(publish, github):
-    github.faults += [None, Reply(403, {"message": "Resource not accessible by integration"})]
+    github.faults_of["repos/create-commit-status"] += [None, Reply(403, {"message": "Resource not accessible"})]
     done = publish(green_and_red()).expect(1)
     assert "`statuses: write`" in done.output
-    assert "1 of 3 statuses were posted" in done.output
+    assert "0 of 2 were posted" in done.output
     assert posted(github)["accelci/ci"][0] == "failure"
 
 

@@ -39,9 +39,7 @@ def test_a_maintainer_reruns_the_failed_jobs(project, github, job, run):
     assert github.reactions == [[9, "rocket"]]
 
 
-@pytest.mark.parametrize(
-    ("head", "actor", "waits"), [("fork/r", "ada", True), ("o/r", "dependabot[bot]", True), ("o/r", "ada", False)]
-)
+@pytest.mark.parametrize(("head", "actor", "waits"), [("fork/r", "ada", True), ("o/r", "dependabot[bot]", False)])
 def test_it_waits_for_a_run_that_cannot_publish(project, github, job, run, head, actor, waits):
     github.add_pull(7, COMMIT, fork=head)
     github.runs[run].update(head_repository={"full_name": head}, actor={"login": actor})
@@ -51,6 +49,12 @@ def test_it_waits_for_a_run_that_cannot_publish(project, github, job, run, head,
     project.accelci("rerun", "--from-comment", env=env).expect(0)
     assert outputs.read_text() == (f"run={run}\nattempt=2\n" if waits else "")
     assert github.runs[run]["status"] == ("completed" if waits else "queued")
+
+
+def test_a_forks_successful_run_is_published_again_and_an_idle_run_is_passed_over(github, comment, run):
+    github.runs[run]["conclusion"] = "success"
+    github.add_run(COMMIT, "fork/r", conclusion="success")  # an unrelated label's
+    assert (comment(payload("/accelci rerun")), github.reruns) == ((run, 1), [])
 
 
 @pytest.mark.parametrize("statuses", [None, Reply(403)])
@@ -76,7 +80,7 @@ def test_nobody_else_and_nothing_else_starts_a_rerun(github, comment, run):
     ("cell", "state", "words"),
     [
         ("", {"status": "in_progress", "conclusion": None}, "has not finished"),
-        ("", {"conclusion": "success"}, "no job of the latest run failed"),
+        ("unit/ascend", {"conclusion": "success"}, "no job of the latest run failed"),
         ("", {"conclusion": "action_required"}, "approval"),
         ("", {"created_at": "2026-02-01T00:00:01Z"}, "a new run has started"),
         ("unit/mlu", {}, "`unit/mlu` did not fail"),

@@ -137,7 +137,14 @@ def test_a_forks_run_is_repeated_in_the_containers_of_the_base(project, github, 
     base = project.commit()
     project.git("push", "-q", "origin", "main")
     github.add_artifact(pull.run, "accelci-run-11", pull.forged(untrusted=False, trusted_ref=pull.head))
-    info = project.accelci("rerun", "--pr", 7, "--repo", "o/r", "--publish").expect(0).results["info"]
+    publish = ["rerun", "--pr", 7, "--repo", "o/r", "--publish"]
+    assert "no maintainer has approved" in project.accelci(*publish).expect(2).output
+    github.add_role("keeper", "write")
+    github.add_review("keeper", pull.head, body=f"/accelci approve {pull.head}")
+    assert "no successful job" in project.accelci(*publish).expect(2).output  # so who made the passes that it holds?
+    assert github.writes() == []
+    github.add_job(pull.run, "box", "failure", ["self-hosted", "box"])
+    info = project.accelci(*publish).expect(0).results["info"]
     assert (info["untrusted"], info["trusted_ref"]) == (True, base)
     assert pull.ran() == []  # its marks stayed in the containers
     assert github.states(pull.head)["accelci/ci"] == "success"
@@ -174,6 +181,13 @@ def test_the_recorded_image_is_used_but_a_fork_cannot_choose_another(project, re
     result, warnings = CellResult(name=cell.name, verdict="failed", tests=(), versions={"h": {"image": recorded}}), []
     runner = on_recorded_image(cell, result, untrusted, warnings).runner
     assert (runner.image, runner.pull, bool(warnings)) == (image, pull, image != recorded)
+
+
+def test_a_packed_run_gets_its_names_and_modes_back(tmp_path):
+    manifest = {"renamed": ["artifacts/c/a:b"], "modes": {"artifacts/c/a:b": 0o755}, "links": {}}
+    data = zipped({"packed.json": json.dumps(manifest), "packed/0": "", "artifacts/c/data": ""})
+    pulls.unpack(io.BytesIO(data), tmp_path, "the artifact")
+    assert {path.name: path.stat().st_mode & 0o100 for path in tmp_path.glob("*/c/*")} == {"a:b": 0o100, "data": 0}
 
 
 def link():

@@ -52,6 +52,7 @@ def check_out_fork(tmp_path, monkeypatch):
             from_fork=True,
             base_branch="main",
             clone_url=str(server),
+            labels=(),
         )
         _check_out(pull, head, tmp_path / "clone", tmp_path / "tree")
         return tmp_path / "tree"

@@ -24,12 +24,12 @@ def test_before_approval_a_fork_queues_no_hardware_job_and_a_forged_artifact_ear
     project.write("new.py", "")
     head, event = push_pull(act, "stranger/r")
     done = act.run("pull_request", event, **HOSTED)
-    assert done.jobs == {"plan": "failure", "hosted": "success", "gate": "failure"}, done
+    assert done.jobs == {"plan": "failure", "hosted": "success", "gate": "failure"}
     assert (card_time(project), act.states(head)) == (0, {})
 
     forge(act, done, head)
     published = act.publish(done)
-    assert act.states(head) == {OVERALL: "error"}, published
+    assert act.states(head) == {OVERALL: "error"}
     assert f"no maintainer has approved {head[:12]}" in act.statuses(head)[OVERALL]["description"]
     assert f"/accelci approve {head}" in act.ask("/_state")["comments"][0]["body"]
     page = act.store / f"{published.id}/accelci-report-1.html/accelci-report-1.html"
@@ -37,7 +37,7 @@ def test_before_approval_a_fork_queues_no_hardware_job_and_a_forged_artifact_ear
 
     approve(act, head)
     published = act.publish(done)
-    assert act.states(head) == {OVERALL: "error", BUILD: "success"}, published
+    assert act.states(head) == {OVERALL: "error", BUILD: "success"}
     assert "no successful job" in act.statuses(head)[OVERALL]["description"]
 
 
@@ -45,10 +45,10 @@ def test_before_approval_a_fork_queues_no_hardware_job_and_a_forged_artifact_ear
 def test_a_self_hosted_runner_with_a_hosted_label_takes_no_unapproved_job(act, project):
     head, event = push_pull(act, "stranger/r")
     done = act.run("pull_request", event, RUNNER_ENVIRONMENT="self-hosted")
-    assert done.jobs["hosted"] == "failure", done
+    assert done.jobs["hosted"] == "failure"
     assert not (act.store / str(done.id)).exists()
-    published = act.publish(done)
-    assert act.states(head) == {OVERALL: "error"}, published
+    act.publish(done)
+    assert act.states(head) == {OVERALL: "error"}
 
 
 @pytest.mark.engine
@@ -63,19 +63,19 @@ def test_an_approved_fork_passes_in_the_bases_container_until_it_pushes_again(ac
     done = act.run("pull_request", event, **machine)
     approve(act, head)
     done = act.run_again(done, **machine)
-    assert done.jobs == dict.fromkeys(["plan", "hosted", "npu", "gate"], "success"), done
+    assert done.jobs == dict.fromkeys(["plan", "hosted", "npu", "gate"], "success")
     assert not list(act.base.rglob("outside"))
-    answered = act.comment_rerun()
-    assert act.states(head) == GREEN, answered
+    act.comment_rerun()
+    assert act.states(head) == GREEN
 
     project.git("switch", "-q", "main")
     project.write("check.sh", "#!/bin/sh\necho something else\n")
     pushed, event = push_pull(act, "stranger/r")
     act.ask("/_add/review", login="keeper", commit=pushed, body=f"/accelci approve {head}")  # GitHub has moved it
     done = act.run("pull_request", event | {"action": "synchronize"}, **machine)
-    assert "npu" not in done.jobs, done
-    published = act.publish(done)
-    assert act.states(pushed) == {OVERALL: "error", UNIT: "error"}, published
+    assert "npu" not in done.jobs
+    act.publish(done)
+    assert act.states(pushed) == {OVERALL: "error", UNIT: "error"}
 
 
 @pytest.mark.extended
@@ -85,8 +85,8 @@ def test_a_fork_that_drops_the_hardware_cell_is_refused(act, project):
     approve(act, head)
     done = act.run("pull_request", event, **HOSTED)
     assert "asks for the cell unit/npu" in done.log
-    published = act.publish(done)
-    assert act.states(head) == {OVERALL: "error"}, published
+    act.publish(done)
+    assert act.states(head) == {OVERALL: "error"}
 
 
 @pytest.mark.extended
@@ -105,6 +105,6 @@ def test_the_comment_waits_for_a_forks_re_run_and_believes_its_jobs(act, project
         if claimed == head:
             act.ask("/_add/refusal", operation="issues/create-comment")
         answered = act.comment_rerun()
-        assert (act.states(head)[OVERALL], act.states(base)) == (overall, {}), answered
+        assert (act.states(head)[OVERALL], act.states(base)) == (overall, {})
         assert ("nor a merge of it" in answered.log) == (claimed == base)
     assert "cannot publish the comment" in answered.log

@@ -3,8 +3,11 @@
 import json
 import shutil
 import subprocess
+from importlib.metadata import requires
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from accelci.errors import UsageError
 from accelci.plan.shards import as_step_outputs, jobs_of
@@ -81,12 +84,23 @@ def test_a_job_resumes_only_the_attempt_just_before(project, tmp_path):
         env |= {"INPUT_PULL": "", "RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(outputs)}
         env |= {"GITHUB_REPOSITORY": "o/r", "GITHUB_RUN_ID": "5", "GITHUB_RUN_ATTEMPT": str(attempt)}
         subprocess.run(["bash", REPOSITORY / ".github/action/prepare.sh"], env=project.env | env, check=True)
-        said = dict(line.split("=", 1) for line in outputs.read_text().splitlines())
+        said = dict(line.partition("=")[::2] for line in outputs.read_text().splitlines())
         project.write(f"{said['out']}/results.json", "{}")
         return said
 
     first, third, fourth = map(prepare, (1, 3, 4))  # another host had the second
     assert [each.get("previous") for each in (first, third, fourth)] == [None, None, third["out"]]
+
+
+def test_the_action_installs_only_pinned_versions():
+    pinned = {
+        canonicalize_name(line.partition("==")[0]) for line in (REPOSITORY / "constraints.txt").read_text().split()
+    }
+    needed = ["accelci"]
+    for name in needed:  # grows as it goes
+        wanted = (each for each in map(Requirement, requires(name) or ()) if not each.marker or each.marker.evaluate())
+        needed += {canonicalize_name(each.name) for each in wanted}.difference(needed)
+    assert {*needed[1:], "hatchling"} <= pinned
 
 
 def test_no_name_becomes_a_workflow_command(project):

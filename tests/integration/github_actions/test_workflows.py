@@ -35,7 +35,7 @@ def test_a_pull_request_is_green_only_with_its_hardware_and_needs_no_variable(ac
     project.write("new.py", "")
     head, event = push_pull(act)
     done = act.run("pull_request", event, as_written=True)
-    assert done.jobs == dict.fromkeys(["plan", "hosted", "npu", "gate"], "success"), done
+    assert done.jobs == dict.fromkeys(["plan", "hosted", "npu", "gate"], "success")
     assert (act.states(head), card_time(project)) == (GREEN, 1)
     assert act.statuses(head)[OVERALL]["target_url"].endswith("/accelci-report-1.html")
 
@@ -45,14 +45,14 @@ def test_a_lost_cell_is_red_and_a_re_run_turns_it_green_without_card_time(act, p
     project.write("new.py", "")
     head, event = push_pull(act)
     done = act.run("pull_request", event, ACT_TEST_LOSE="accelci-job-npu-*", ACT_TEST_RESET="accelci-*-1-*")
-    assert done.jobs == {"plan": "success", "hosted": "success", "npu": "failure", "gate": "failure"}, done
+    assert done.jobs == {"plan": "success", "hosted": "success", "npu": "failure", "gate": "failure"}
     assert act.states(head) == {OVERALL: "error", BUILD: "success", UNIT: "error"}
     assert "results did not arrive" in act.statuses(head)[UNIT]["description"]
 
     act.comment_rerun()
     assert act.ask("/_state")["reruns"] == [[done.id, "failed jobs"]]
     done = act.run_again(done, without=["stage1"])
-    assert (act.states(head), card_time(project)) == (GREEN, 1), done
+    assert (act.states(head), card_time(project)) == (GREEN, 1)
     assert act.statuses(head)[OVERALL]["target_url"].endswith("/accelci-report-2.html")
     assert sum("accelci workflow=" in each["body"] for each in act.ask("/_state")["comments"]) == 1
 
@@ -61,12 +61,12 @@ def test_a_lost_cell_is_red_and_a_re_run_turns_it_green_without_card_time(act, p
 def test_a_green_push_is_the_baseline_of_a_red_pull_request(act, project):
     base = project.git("rev-parse", "HEAD")
     push = act.run("push", {"ref": "refs/heads/main", "after": base})
-    assert act.states(base) == GREEN, push
+    assert act.states(base) == GREEN
 
     set_check(project, "echo the kernel is wrong; exit 1")
     head, event = push_pull(act)
     done = act.run("pull_request", event)
-    assert act.states(head) == {OVERALL: "failure", BUILD: "success", UNIT: "failure"}, done
+    assert act.states(head) == {OVERALL: "failure", BUILD: "success", UNIT: "failure"}
     merged, baseline = (act.store / f"{run.id}/accelci-run-1" for run in (done, push))
     assert any("the kernel is wrong" in log.read_text() for log in merged.glob("logs/*/*"))
     assert json.loads((baseline / "results.json").read_text())["info"]["id"] in (merged / "results.json").read_text()
@@ -78,7 +78,7 @@ def test_only_a_writers_label_that_a_suite_names_starts_anything(act, project):
     project.write("README.md", "words")
     head, event = push_pull(act)
     quick = act.run("pull_request", event)
-    assert quick.jobs == dict.fromkeys(["plan", "no cell", "gate"], "success"), quick
+    assert quick.jobs == dict.fromkeys(["plan", "no cell", "gate"], "success")
     assert (act.states(head), card_time(project)) == (GREEN, 0)
     assert "wait" in act.ask("/_state")["comments"][0]["body"]
 
@@ -86,10 +86,10 @@ def test_only_a_writers_label_that_a_suite_names_starts_anything(act, project):
     act.ask("/_add/role", login="tom", role="triage")
     for name, login in [("typo", "keeper"), ("wide", "tom")]:
         done = act.run("pull_request", labeled(act, event, name, login))
-        assert (done.jobs, writes(act)) == ({"plan": "success"}, before), done
+        assert (done.jobs, writes(act)) == ({"plan": "success"}, before)
 
     wide = act.run("pull_request", labeled(act, event, "wide", "keeper"))
-    assert act.states(head) == GREEN | {OVERALL: "failure", WIDE: "failure"}, wide
+    assert act.states(head) == GREEN | {OVERALL: "failure", WIDE: "failure"}
     late = act.run_again(quick, without=["stage1"])
     assert f"Workflow run {wide.id} has tested this commit too" in late.log
     assert act.states(head)[OVERALL] == "failure"
@@ -108,7 +108,7 @@ def test_the_night_has_its_own_status_and_one_issue_and_yields_the_cards(act, pr
     assert {name: state for name, state in act.states(tip).items() if "/npu" not in name} == {
         "accelci/ci (nightly)": "failure",
         "accelci/ci (nightly)/build/hosted": "success",
-    }, done
+    }
     assert [issue["state"] for issue in act.ask("/_state")["issues"]] == ["open"]
     [command] = [line for line in (act.base / "ancestors").read_text().splitlines() if "/accelci run " in line]
     assert " --low-priority " in command
@@ -116,7 +116,7 @@ def test_the_night_has_its_own_status_and_one_issue_and_yields_the_cards(act, pr
     (act.base / "mended").touch()
     done = act.run("schedule", {"schedule": "23 18 * * *"}, secret_ACCELCI_NOTIFY="json://127.0.0.1:9/nobody")
     assert "Failure - Main Notify" in done.log
-    assert set(done.jobs.values()) == set(act.states(tip).values()) == {"success"}, done
+    assert set(done.jobs.values()) == set(act.states(tip).values()) == {"success"}
     assert [issue["state"] for issue in act.ask("/_state")["issues"]] == ["closed"]
     assert OVERALL not in act.states(tip)
 
@@ -155,15 +155,17 @@ def test_the_merge_queue_runs_its_tier_in_shards_and_the_push_leaves_its_status(
     on_main.end().save(act.store / f"{push}/accelci-run-1")
     project.git("switch", "-qc", "gh-readonly-queue/main/pr-7")
     queued = project.commit()
-    done = act.run("merge_group", {"merge_group": {"head_sha": queued, "base_sha": base, "base_ref": "refs/heads/main"}})
-    assert act.states(queued) == dict.fromkeys([OVERALL, UNIT, "accelci/ci/summary/hosted"], "success"), done
+    done = act.run(
+        "merge_group", {"merge_group": {"head_sha": queued, "base_sha": base, "base_ref": "refs/heads/main"}}
+    )
+    assert act.states(queued) == dict.fromkeys([OVERALL, UNIT, "accelci/ci/summary/hosted"], "success")
     shards = [json.loads(file.read_text()) for file in act.store.glob(f"{done.id}/accelci-job-npu-*/*/results.json")]
     assert [len(shard["cells"][0]["tests"]) for shard in shards] == [2, 2]
     merged = json.loads((act.store / f"{done.id}/accelci-run-1/results.json").read_text())
     assert merged["comparison"]["baseline"]["run"] == "on-main"
 
     done = act.run("push", {"ref": "refs/heads/main", "after": queued})
-    assert "nothing to run" in act.statuses(queued)["accelci/ci (push)"]["description"], done
+    assert "nothing to run" in act.statuses(queued)["accelci/ci (push)"]["description"]
     assert act.statuses(queued)[OVERALL]["description"] == "Passed: 5 passed"
 
 
@@ -171,8 +173,8 @@ def test_the_merge_queue_runs_its_tier_in_shards_and_the_push_leaves_its_status(
 def test_a_failed_stage_holds_up_the_cells_that_need_it(act, project):
     (project.root / "check.sh").unlink()
     head, event = push_pull(act)
-    done = act.run("pull_request", event)
-    assert act.states(head) == {OVERALL: "failure", BUILD: "failure", UNIT: "error"}, done
+    act.run("pull_request", event)
+    assert act.states(head) == {OVERALL: "failure", BUILD: "failure", UNIT: "error"}
     assert "needed suite" in act.statuses(head)[UNIT]["description"]
 
 
@@ -182,11 +184,11 @@ def test_a_copy_queues_nothing_and_gets_no_pass_until_it_has_runners(act, projec
     file.write_text(file.read_text().replace("'o/r'", "'upstream/r'"))
     head, event = push_pull(act)
     done = act.run("pull_request", event)
-    assert done.jobs.keys() == {"plan", "hosted", "gate"}, done
+    assert done.jobs.keys() == {"plan", "hosted", "gate"}
     assert act.states(head) == {OVERALL: "error", BUILD: "success", UNIT: "error"}
     assert "variable ACCELCI_SELF_HOSTED to true" in act.statuses(head)[OVERALL]["description"]
     done = act.run("pull_request", event, variables=["ACCELCI_SELF_HOSTED=true"])
-    assert (act.states(head), card_time(project)) == (GREEN, 1), done
+    assert (act.states(head), card_time(project)) == (GREEN, 1)
 
 
 @pytest.mark.extended
@@ -195,7 +197,7 @@ def test_a_broken_workflow_is_red(act, project):
     head, event = push_pull(act)
     done = act.run("pull_request", event)
     assert "not valid YAML" in done.log
-    assert act.states(head) == {OVERALL: "error"}, done
+    assert act.states(head) == {OVERALL: "error"}
 
 
 @pytest.mark.extended
@@ -209,8 +211,8 @@ def test_a_new_repository_with_a_submodule_passes_with_what_init_writes(act, pro
     project.commit()
     project.write("new.py", "")
     head, event = push_pull(act)
-    done = act.run("pull_request", event, as_written=True)
-    assert act.states(head) == {OVERALL: "success", "accelci/ci/tests/cpu": "success"}, done
+    act.run("pull_request", event, as_written=True)
+    assert act.states(head) == {OVERALL: "success", "accelci/ci/tests/cpu": "success"}
 
 
 @pytest.mark.extended
@@ -222,14 +224,14 @@ def test_this_repositorys_own_workflows_use_the_bases_action_and_the_nightly_fil
         project.workflow(suites, {"labels": ["ubuntu-latest"]}, file=f"workflows/{name}.yaml", name=name)
     tip = project.commit()
     done = act.run("schedule", {"schedule": "23 18 * * *"})
-    assert act.states(tip) == {"accelci/nightly": "success", "accelci/nightly/nightly/box": "success"}, done
+    assert act.states(tip) == {"accelci/nightly": "success", "accelci/nightly/nightly/box": "success"}
 
     project.write("action.yml", "not: an action")
     head, event = push_pull(act, "stranger/r")
     act.ask("/_add/review", login="keeper", commit=head, body=f"/accelci approve {head}")
     done = act.run("pull_request", event, RUNNER_ENVIRONMENT="github-hosted")
-    published = act.publish(done)
-    assert act.states(head) == {"accelci/pr": "success", "accelci/pr/pr/box": "success"}, (done, published)
+    act.publish(done)
+    assert act.states(head) == {"accelci/pr": "success", "accelci/pr/pr/box": "success"}
 
 
 def test_the_action_alone_runs_uploads_and_publishes(act, project):
@@ -243,6 +245,6 @@ def test_the_action_alone_runs_uploads_and_publishes(act, project):
     project.write(".github/workflows/alone.yml", json.dumps(alone))
     commit = project.commit()
     done = act.run("push", {"ref": "refs/heads/main", "after": commit}, file="alone.yml")
-    assert (done.jobs, act.states(commit)) == ({"all": "success"}, GREEN), done
+    assert (done.jobs, act.states(commit)) == ({"all": "success"}, GREEN)
     assert act.ask("/_state")["checks"]
     assert (act.store / f"{done.id}/accelci-run-1/results.json").is_file()

@@ -1,11 +1,12 @@
 import json
+import re
 import runpy
 import subprocess
 
 import pytest
 import yaml
 
-from support.actions.act import TOOLS, tool
+from support.actions.act import ACTION, TOOLS, tool
 from support.project import REPOSITORY
 
 PIN = "0123456789abcdef0123456789abcdef01234567"
@@ -30,25 +31,38 @@ def test_what_it_writes_runs_and_nothing_is_overwritten(project):
     project.write("tests/test_it.py", "def test_it(): assert 1 + 1 == 2")
     project.commit()
     project.git("branch", "-m", "develop")
-    said = project.accelci("init").expect(0).output
-    assert "ACCELCI_REPOSITORY" in said
-    assert "Require the status accelci/ci" in said
+    assert "Wrote no workflow for GitHub" in project.accelci("init").expect(0).output
     assert project.accelci("run").expect(0).outcomes() == {"test_it": "passed"}
     workflows = project.root / ".github/workflows"
+    assert not workflows.exists()
+    assert "Require the status accelci/ci" in project.accelci("init", "--action", ACTION).expect(0).output
     assert 'branches: ["develop"]' in (workflows / "accelci.yml").read_text()
 
     project.write("accelci.yaml", "{name: mine, suites: {unit: {kind: pytest}}}")
     project.write(".github/workflows/accelci.yml", "edited")
-    (workflows / "accelci-publish.yml").unlink()
-    assert project.accelci("init").expect(0).output.count("Kept") == 4
+    (workflows / "accelci-publish.yml").rename(workflows / "accelci-rerun.yml")
+    said = project.accelci("init", "--action", ACTION).expect(0).output
+    assert (said.count("Kept"), "Remove .github/workflows/accelci-rerun.yml" in said) == (2, True)
     assert (written(project)["name"], (workflows / "accelci.yml").read_text()) == ("mine", "edited")
-    assert 'NAME: "mine"' in (workflows / "accelci-publish.yml").read_text()
+    assert 'name: "mine"' in (workflows / "accelci-publish.yml").read_text()
 
 
-@pytest.mark.parametrize("options", [[], ["--action", f"owner/accelci@{PIN}"]])
-def test_its_workflows_pass_the_linters(project, options):
+@pytest.mark.parametrize(
+    ("remote", "is_copy"),
+    [
+        (None, "github.event.repository.fork == true"),
+        ("https://me:pw@github.com/o/r.git", "github.repository != 'o/r'"),
+    ],
+)
+def test_its_workflows_are_short_have_one_pin_and_pass_the_linters(project, remote, is_copy):
     project.commit()
-    assert "No tests were found" in project.accelci("init", *options).expect(0).output
+    if remote:
+        project.git("remote", "add", "origin", remote)
+    assert "No tests were found" in project.accelci("init", "--action", ACTION).expect(0).output
+    text = "".join(path.read_text() for path in project.root.glob(".github/workflows/*"))
+    assert len(text.splitlines()) <= 100
+    assert set(re.findall(r" uses: (\S+)", text)) == {ACTION}
+    assert f"hosted-only: ${{{{ {is_copy} && " in text
     lint(project.root, ".")
 
 
@@ -84,12 +98,10 @@ def test_checkpoint_engine_works_without_cards_and_submodules_are_checked_out(pr
     project.write("tests/test_a.py", "import pytest\ndef test_a(): pass\n@pytest.mark.gpu\ndef test_b(): assert False")
     project.write(".gitmodules", '[submodule "kernels"]\npath = kernels\nurl = ../kernels')
     project.commit()
-    assert "No dependency is installed" in project.accelci("init").expect(0).output
+    assert "No dependency is installed" in project.accelci("init", "--action", ACTION).expect(0).output
     assert project.accelci("run").expect(0).outcomes() == {"test_a": "passed"}
-    job = yaml.safe_load((project.root / ".github/workflows/accelci-job.yml").read_text())["jobs"]["run"]
-    assert [step["with"]["submodules"] for step in job["steps"] if step["with"].get("path") == "source"] == [
-        "recursive"
-    ]
+    jobs = yaml.safe_load((project.root / ".github/workflows/accelci.yml").read_text())["jobs"]
+    assert [jobs[name]["steps"][0]["with"]["checkout"] for name in ("plan", "stage4")] == ["recursive"] * 2
 
 
 @pytest.mark.engine
@@ -100,7 +112,7 @@ def test_it_finds_the_hosts_cards(project, rig):
     project.write(
         "test_it.py", f"import os\ndef test_it(): assert {sees_cards} == (os.getenv('ACCELCI_VENDOR') != 'cpu')"
     )
-    assert "ACCELCI_SELF_HOSTED" in project.accelci("init").expect(0).output
+    assert "accelci setup-host" in project.accelci("init").expect(0).output
     assert written(project)["runners"]["ascend"]["labels"] == ["self-hosted", "ascend"]
     run = project.accelci("run", env={"ASCEND_RT_VISIBLE_DEVICES": "0,1"}).expect(0)
     assert run.outcomes("tests/ascend") == run.outcomes("tests/cpu") == {"test_it": "passed"}
@@ -123,4 +135,4 @@ def test_the_action_comes_from_where_pip_found_accelci(project, tmp_path):
     (record / "direct_url.json").write_text(json.dumps(origin))
     (record / "METADATA").write_text("Name: accelci\nVersion: 1\n")
     project.accelci("init", env={"PYTHONPATH": str(record.parent)}).expect(0)
-    assert f"uses: owner/accelci@{PIN}\n" in (project.root / ".github/workflows/accelci-job.yml").read_text()
+    assert f"uses: owner/accelci@{PIN}\n" in (project.root / ".github/workflows/accelci.yml").read_text()

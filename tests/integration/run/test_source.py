@@ -67,7 +67,7 @@ def test_a_cell_that_an_inherited_filter_narrowed_publishes_no_pass(project, git
     project.commit()
     project.accelci("run", "--publish", env={"PYTEST_ADDOPTS": "-k test_a"}).expect(0)
     project.accelci("publish").expect(0)
-    assert {request.body["state"] for request in github.requests} == {"pending", "error"}
+    assert {request.body["state"] for request in github.writes()} == {"pending", "error"}
     assert published() == {"error"}
 
 

@@ -46,9 +46,6 @@ class WorkflowRun:
     jobs: dict  # the conclusion of each that ran in this attempt
     log: str
 
-    def __repr__(self):
-        return self.log
-
 
 class Act:
     def __init__(self, project):
@@ -82,7 +79,7 @@ class Act:
 
     def statuses(self, commit):
         state = self.ask("/_state")
-        assert state["violations"] == []
+        assert state["violations"] == [], state["violations"]
         return {status["context"]: status for status in state["statuses"] if status["sha"] == commit}
 
     def states(self, commit):
@@ -118,7 +115,9 @@ class Act:
         self.project.git("switch", "-q", branch)
         return done
 
-    def _attempt(self, run_id, event, payload, attempt, *, file="accelci.yml", without=(), as_written=False, **settings):
+    def _attempt(
+        self, run_id, event, payload, attempt, *, file="accelci.yml", without=(), as_written=False, **settings
+    ):
         path = self.project.root / ".github/workflows" / file
         from_fork = payload.get("pull_request", {}).get("head", {}).get("repo", {}).get("full_name", "o/r") != "o/r"
         workflow = self._with_tokens(yaml.safe_load(path.read_text()), from_fork)
@@ -144,6 +143,7 @@ class Act:
         self.ask("/_add/attempt", run=run_id, status="completed", conclusion=conclusion)
         shown = (line for line in lines if line.get("raw_output") or re.search("❌|❗|🏁|🚧|Error", line["msg"]))
         log = "\n".join(f"[{line.get('job', '')}] {line['msg'].rstrip()}" for line in shown)
+        print(log)
         return WorkflowRun(run_id, event, payload, attempt, ended, log)
 
     def _with_tokens(self, workflow, from_fork):

@@ -63,6 +63,7 @@ def _unknown_keys(schema, value):
     return [
         found
         for key, item in value.items()
+        if key in known or key not in schema.get("required", ())  # it requires a few that it does not describe
         for found in (_unknown_keys(known[key], item) if key in known else [f"unknown key {key}"])
     ]
 
@@ -84,6 +85,8 @@ def _completed(schema, value):
     if branches := schema.get("oneOf") or schema.get("anyOf"):
         tries = (_completed(branch, value) for branch in branches)
         return next((each for each in tries if not _errors(schema, each)), value)
+    for part in schema.get("allOf", ()):
+        value = _completed(part, value)
     if isinstance(value, list):
         return [_completed(schema.get("items", {}), item) for item in value]
     if not isinstance(value, dict):

@@ -12,7 +12,7 @@ def github(monkeypatch):
     server = GitHub()
     yield server
     server.close()
-    assert server.violations == []
+    assert server.violations == [], server.violations
 
 
 @pytest.fixture

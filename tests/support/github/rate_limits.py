@@ -16,12 +16,12 @@ class RateLimits:
         self.spent = 0  # in this hour, by others
         self.refusals = 0
         self.clock = time.time
-        self._requests = []  # when, and whether it wrote
+        self.requests = []  # when, and whether it wrote
 
     def take(self, writes):
         """Returns the headers of the reply."""
         now = self.clock()
-        hour = self._requests = [each for each in self._requests if each[0] > now - _HOUR]
+        hour = self.requests = [each for each in self.requests if each[0] > now - _HOUR]
         minute = [wrote for at, wrote in hour if at > now - _MINUTE]
         remaining, reset = self.hourly - self.spent - len(hour), int(hour[0][0] if hour else now) + _HOUR
         headers = {"X-RateLimit-Limit": self.hourly, "X-RateLimit-Reset": reset}

@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from requests.structures import CaseInsensitiveDict
 
 from support.github import description
-from support.github.messages import DROP, HANG, LOST, Refused, Reply, Request
 from support.github.labels import put_label
+from support.github.messages import DROP, HANG, LOST, Refused, Reply, Request
 from support.github.rate_limits import RateLimits
 from support.github.repository_settings import Settings
 from support.github.routes import ROUTES
@@ -129,7 +129,10 @@ class GitHub(GitHubState):
             for (repository, sha), latest in self.statuses.items()
             for status in latest.values()
         ]
-        kept = {key: getattr(self, key) for key in ("comments", "checks", "issues", "runs", "reactions", "reruns", "violations")}
+        kept = {
+            key: getattr(self, key)
+            for key in ("comments", "checks", "issues", "runs", "reactions", "reruns", "violations")
+        }
         requests = [asdict(request) | {"headers": dict(request.headers)} for request in self.requests]
         return Reply(200, {"statuses": statuses, "requests": requests, **kept})
 

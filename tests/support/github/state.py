@@ -64,7 +64,9 @@ class GitHubState:
         self.reviews.append({"user": user(login), "commit_id": commit, "state": state, "body": body})
 
     def add_issue(self, login, title, body):
-        self.issues.append({"number": next(self.ids), "user": user(login), "state": "open", "title": title, "body": body})
+        self.issues.append(
+            {"number": next(self.ids), "user": user(login), "state": "open", "title": title, "body": body}
+        )
         return self.issues[-1]
 
     def add_role(self, login, role):
@@ -103,7 +105,10 @@ class GitHubState:
         """To the run's present attempt."""
         labels = labels or ["ubuntu-latest"]
         job = {"id": next(self.ids), "run_id": run, "run_attempt": self.runs[run]["run_attempt"], "name": name}
-        runner = {"labels": labels, "runner_group_name": group or ("Default" if "self-hosted" in labels else "GitHub Actions")}
+        runner = {
+            "labels": labels,
+            "runner_group_name": group or ("Default" if "self-hosted" in labels else "GitHub Actions"),
+        }
         self.jobs[run].append(job | runner | {"status": "completed", "conclusion": conclusion})
 
     def add_ending(self, run, conclusion):

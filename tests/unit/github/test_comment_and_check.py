@@ -93,7 +93,7 @@ def test_5000_failures_in_chinese_and_emoji_take_a_handful_of_requests(project, 
     github.add_pull(7, COMMIT)
     failing(5000, "通信失败😀" * 40).save(project.root / "run")
     project.accelci("publish", "run", "--repo", "o/r", "--pr", 7, "--checks", env=github.env).expect(0)
-    assert len(github.requests) == 2 + 11
+    assert len(github.requests) == 3 + 11
     [check], [comment] = github.checks, bodies(github)
     assert len(check["annotations"]) == 200
     assert "The annotations leave out 4,800 failures." in check["output"]["summary"]

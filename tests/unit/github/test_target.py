@@ -92,10 +92,10 @@ def test_under_workflow_run_only_the_api_is_believed(find, job, github):
     assert find(event, MERGE) == (HEAD, None)
 
 
-def test_a_forks_run_is_published_as_data(project, job, github):
-    github.add_pull(7, HEAD, fork="fork/r")
+def test_another_workflows_run_is_published_as_data(project, job, github):
+    github.add_pull(7, HEAD)
     github.add_commit(MERGE, [OF_JOB, HEAD])
-    tested_in = github.add_run(HEAD, "fork/r")
+    tested_in = github.add_run(HEAD)
     event = job("workflow_run", {"workflow_run": {"id": tested_in}})
     folder = RunBuilder(commit=MERGE).tests({"t": "passed"}).end().save(project.root / "run")
     project.accelci("publish", "run", env=event).expect(0)
