@@ -24,7 +24,7 @@ inputs:
     description: For `run`, an entry of a matrix that `start` or `plan` made, as JSON. By default the whole workflow runs.
     default: "{}"
   name:
-    description: For `merge` and `publish`, the workflow's name, under which it reports that no result arrived.
+    description: For `start`, `merge` and `publish`, the workflow's name, under which they post where there is no run.
     default: accelci
   changed-since:
     description: Run only what the changes since this ref affect. By default a pull request's base; empty runs all.
@@ -204,6 +204,17 @@ runs:
           || (!fromJSON(inputs.job).event && github.event.pull_request.labels[0])) && inputs.token || '' }}
       # A cancel signals only this process, so each one execs the next.
       run: exec bash "$GITHUB_ACTION_PATH/.github/action/accelci.sh"
+
+    - name: Post that a label has started more suites
+      if: >-
+        steps.accelci.outputs.stages && github.event.action == 'labeled' && github.run_attempt == 1
+        && steps.prepare.outputs.publish == 'true'
+      continue-on-error: true
+      shell: bash
+      env:
+        INPUT_NAME: ${{ inputs.name }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: exec accelci publish "--pending=$INPUT_NAME"
 
     # An upload is not repeated after a reset or a timeout, so each has a second step.
     - name: Upload the results

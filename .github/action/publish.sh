@@ -16,8 +16,10 @@ if [[ $INPUT_COMMAND != publish ]]; then
 fi
 
 # Under this event accelci reads the run as data, and asks GitHub what really ran, and for which commit.
-export GITHUB_EVENT_NAME=workflow_run GITHUB_EVENT_PATH=$INPUT_SCRATCH/workflow_run.json
-printf '{"workflow_run": {"id": %d}}' "$INPUT_RUN" > "$GITHUB_EVENT_PATH"
+if [[ $GITHUB_EVENT_NAME != workflow_run ]]; then
+  export GITHUB_EVENT_NAME=workflow_run GITHUB_EVENT_PATH=$INPUT_SCRATCH/workflow_run.json
+  printf '{"workflow_run": {"id": %d}}' "$INPUT_RUN" > "$GITHUB_EVENT_PATH"
+fi
 if [[ $INPUT_ARRIVED != true ]]; then exec "${missing[@]}"; fi
 status=0
 accelci publish "$INPUT_OUT" "--workflow=$INPUT_WORKFLOW" "${options[@]}" || status=$?

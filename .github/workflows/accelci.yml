@@ -14,7 +14,7 @@ concurrency: # A label cancels only the jobs that it starts again: see stage1.
 jobs:
   plan:
     runs-on: ubuntu-latest
-    permissions: {contents: read, pull-requests: read}
+    permissions: &permissions {actions: read, contents: read, pull-requests: read, statuses: write}
     outputs: {stages: "${{ steps.start.outputs.stages }}"}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -27,6 +27,7 @@ jobs:
         id: start
         with:
           command: start
+          name: "pr"
           checkout: true
           working-directory: source
           workflow: ${{ github.event_name == 'schedule' && 'workflows/nightly.yaml' || 'workflows/pr.yaml' }}
@@ -40,7 +41,7 @@ jobs:
     runs-on: ${{ matrix.runs_on }}
     timeout-minutes: &timeout 390 # beyond accelci's own limit, so that it ends the run and reports
     concurrency: &latest {group: "accelci-${{ github.event.number || github.run_id }}-${{ matrix.name }}", cancel-in-progress: true}
-    permissions: &permissions {actions: read, contents: read, pull-requests: read, statuses: write}
+    permissions: *permissions
     steps: &steps
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

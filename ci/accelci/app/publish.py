@@ -8,7 +8,7 @@ from pathlib import Path
 
 from accelci.errors import PublishError, UsageError
 from accelci.github.client import Refused, connect
-from accelci.github.context import Event, job_number, report_link, repository_of, run_link
+from accelci.github.context import Event, at, job_number, report_link, repository_of, run_link
 from accelci.github.forks import Confirmation, check_rerun, confirm_upload
 from accelci.github.job import set_outputs
 from accelci.github.live import LiveStatuses
@@ -23,6 +23,7 @@ from accelci.github.statuses import (
     StatusContexts,
     Target,
     TargetFinder,
+    as_context,
     doubt_of,
     statuses_of,
     statuses_of_lost_run,
@@ -109,17 +110,29 @@ class Destination:
         if standing.superseded_by:
             return self._superseded(target, workflow, standing)
         [overall] = statuses_of_lost_run(standing.name(workflow))
+        closing = self._closing(target, overall)
         text = lost_run_text(workflow, target, self.link)
         in_issue = asked.issue and standing.suffix == NIGHTLY and not standing.cancelled
         return Publication(
             target=target,
             link=self.link,
-            statuses=[replace(overall, provisional=standing.cancelled), *self._closing(target, overall)],
+            statuses=[
+                replace(overall, provisional=standing.cancelled),
+                *(each for each in closing if not each.overall),
+            ],
             comment=lost_run_body(workflow, target, self.link) if target.pull and asked.comment != "never" else None,
             new_comment=False,
             issue=self._issue(workflow, text, passed=False) if in_issue else None,
             outdated=standing.cancelled,
         )
+
+    def of_started_run(self, workflow: str, asked: Request) -> Publication:
+        """It owes more than the earlier run of its commit, so that one's pass must not stand meanwhile."""
+        target = self.target(None, asked.sha, asked.pr)
+        standing = self._standing(target, None, asked)
+        context = as_context(f"accelci/{standing.name(workflow)}")
+        pending = Status(context=context, state="pending", description="Running", overall=True)
+        return Publication(target=target, link=self.link, statuses=() if standing.superseded_by else [pending])
 
     def live(self, info: RunInfo, source: PullRun | None = None) -> LiveStatuses | None:
         """Refuses now what could not be published in the end. None where only the merge of the jobs publishes."""
@@ -154,7 +167,7 @@ class Destination:
             return False
         if ended.conclusion == "action_required":
             self.say("Nothing is posted: GitHub has not started that run, which waits for a maintainer.")
-        elif ended.status != "completed":
+        elif ended.attempt > (at(self.event.payload, "workflow_run", "run_attempt") or ended.attempt):
             self.say("Nothing is posted: that run has been started again.")
         elif ended.head_repository != self.repository and target.pull is None:
             self.say("Nothing is posted: no open pull request has that commit of a fork as its head.")
@@ -195,11 +208,16 @@ class Destination:
         return Publication(target=target, link=self.link, statuses=[*closing], outdated=True)
 
     def _closing(self, target: Target, overall: Status, only_of: str | None = None) -> Iterator[Status]:
-        """For the cells that a lost job has left pending. `only_of` is the link that they must have."""
+        """For the statuses that a lost job has left pending. `only_of` is the link that they must have."""
         for each in posted_statuses(self.api(), target):
-            ours = each.context.lower().startswith(f"{overall.context}/".lower()) and only_of in (None, each.link)
+            ours = f"{each.context}/".lower().startswith(f"{overall.context}/".lower()) and only_of in (None, each.link)
             if ours and each.state == "pending":
-                yield replace(overall, context=each.context, overall=False, provisional=True)
+                yield replace(
+                    overall,
+                    context=each.context,
+                    overall=each.context.lower() == overall.context.lower(),
+                    provisional=True,
+                )
 
     def _issue(self, workflow: str, text: str, *, passed: bool) -> NightlyIssue:
         return NightlyIssue(workflow=workflow, run=self._run_id or 0, passed=passed, text=text)

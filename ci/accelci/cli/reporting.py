@@ -129,6 +129,9 @@ def publish(
     missing: Annotated[
         str | None, Option(metavar="WORKFLOW_NAME", help="There is no run: post that its results were lost.")
     ] = None,
+    pending: Annotated[
+        str | None, Option(metavar="WORKFLOW_NAME", help="There is no run yet: post that one has started.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print what would be sent, and send nothing.")] = False,
 ) -> None:
     """Post a run to GitHub: statuses, a comment and a check run. Reads GITHUB_TOKEN and GITHUB_API_URL."""
@@ -136,8 +139,11 @@ def publish(
     from accelci.cli.console import Console
     from accelci.github.job import set_outputs
 
-    if missing is not None and (run or not missing.strip()):
-        raise UsageError("--missing takes a workflow's name, and stands for a run, so give no RUN with it.")
+    for flag, name in (("--missing", missing), ("--pending", pending)):
+        if name is not None and (run or not name.strip()):
+            raise UsageError(f"{flag} takes a workflow's name, and stands for a run, so give no RUN with it.")
+    if missing and pending:
+        raise UsageError("give either --missing or --pending.")
     with Console() as console:
         to = Destination(repo, console.say, report_url)
         asked = Request(
@@ -149,9 +155,12 @@ def publish(
             issue=not no_issue,
             workflow=workflow,
         )
-        publication = (
-            to.of_run(Project.with_runs().run(run), asked) if missing is None else to.of_lost_run(missing, asked)
-        )
+        if missing:
+            publication = to.of_lost_run(missing, asked)
+        elif pending:
+            publication = to.of_started_run(pending, asked)
+        else:
+            publication = to.of_run(Project.with_runs().run(run), asked)
         if dry_run:
             console.say("\n".join(publication.preview()))
         else:

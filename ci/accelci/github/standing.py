@@ -36,10 +36,11 @@ def standing_of(client: Client, repository: str, commit: str, run_id: int, *, in
     suffix = _WORDS.get(own.event, own.event) if outranked or own.event == "schedule" else ""
 
     def counts(run: WorkflowRun) -> bool:
-        """A label that starts nothing has a run too, with no results."""
-        if cancelled and run.status != "completed":
+        """A label that starts nothing has a run too, with one job and no results."""
+        if run.conclusion != "cancelled" and has_results(client, repository, run):
             return True
-        return run.conclusion != "cancelled" and has_results(client, repository, run)
+        jobs = jobs_of_run(client, repository, run.id) if run.status != "completed" else ()
+        return sum(job.conclusion != "skipped" for job in jobs) > 1
 
     rivals = [run for run in beside if run.event == own.event and run.id > own.id]
     if own.head_repository != repository:  # anyone can open a pull request with a commit of the repository itself

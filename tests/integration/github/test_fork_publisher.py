@@ -40,6 +40,7 @@ class Fork:
         github.add_artifact(self.run, "accelci-run-1", b"")
         for name in ("npu 1/2", "npu 2/2"):
             github.add_job(self.run, name, "success", CARDS)
+        self.attempt = 1
         self.hardware = github.jobs[self.run][-1]
 
     def publish(self, cells=("lint/hosted", "unit/npu"), *, lost=False, **info):
@@ -50,7 +51,9 @@ class Fork:
         scratch = self._project.root.parent / f"publisher-{next(self._github.ids)}"
         scratch.mkdir()
         what = "--missing=ci" if lost else builder.end().save(scratch / "run").path
-        env = self._job("workflow_run", {"workflow_run": {"id": self.run}}) | {"GITHUB_TOKEN": token_with(PERMISSIONS)}
+        env = self._job("workflow_run", {"workflow_run": {"id": self.run, "run_attempt": self.attempt}}) | {
+            "GITHUB_TOKEN": token_with(PERMISSIONS)
+        }
         InProcessProject(scratch).accelci("publish", what, env=env).expect(0)
         status = self._github.statuses.get(("o/r", self.head), {}).get(OVERALL)
         return status and f"{status['state']} {status['description']}"
@@ -65,6 +68,8 @@ def test_all_is_confirmed_also_where_only_one_job_ran_again(fork, github):
     fork.hardware["conclusion"] = "failure"
     github.add_attempt(fork.run, run_attempt=2)
     github.add_job(fork.run, "npu 2/2", "success", CARDS)
+    assert fork.publish() is None  # the publisher of the first attempt comes late
+    fork.attempt = 2
     assert fork.publish() == "success Passed: 2 passed"
     assert set(github.states(fork.head).values()) == {"success"}
 

@@ -76,6 +76,21 @@ def test_a_live_run_hides_no_result_and_yields_to_a_later_run(project, github, j
     assert github.states(commit) == {OVERALL: "failure", QUICK: "success", SLOW: "success"}
 
 
+@pytest.mark.extended
+def test_with_1000_cells_a_live_run_and_its_publish_spend_a_handful_of_requests(project, github, commit):
+    suites = {f"s{n}": command("true") | {"when": [f"part{n % 10}/**"]} for n in range(1000)}
+    project.workflow(suites)
+    base = project.commit()
+    project.write("part0/new.py", "")
+    head = project.commit()
+    assert (
+        len(project.accelci("run", "--publish", "--changed-since", base, timeout=190).expect(0).results["cells"]) == 100
+    )
+    project.accelci("publish").expect(0)
+    assert github.states(head) == {OVERALL: "success"}
+    assert [request.body["state"] for request in github.writes()] == ["pending", "success", "success"]
+
+
 def test_a_failure_to_publish_changes_no_verdict(project, github, commit):
     project.workflow({"quick": command("false")})
     assert "uncommitted edits" in project.accelci("run", "--publish").expect(2).output

@@ -43,6 +43,7 @@ def test_before_approval_a_fork_queues_no_hardware_job_and_a_forged_artifact_ear
 
 @pytest.mark.extended
 def test_a_self_hosted_runner_with_a_hosted_label_takes_no_unapproved_job(act, project):
+    project.write("new.py", "")
     head, event = push_pull(act, "stranger/r")
     done = act.run("pull_request", event, RUNNER_ENVIRONMENT="self-hosted")
     assert done.jobs["hosted"] == "failure"
@@ -93,6 +94,7 @@ def test_a_fork_that_drops_the_hardware_cell_is_refused(act, project):
 def test_the_comment_waits_for_a_forks_re_run_and_believes_its_jobs(act, project):
     """Such a re-run raises no event. The first one names a false commit. The second one's comment is refused."""
     base = project.git("rev-parse", "HEAD")
+    project.write("new.py", "")
     head, event = push_pull(act, "stranger/r")
     done = act.run("pull_request", event, **HOSTED)
     approve(act, head)

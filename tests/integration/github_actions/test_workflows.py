@@ -90,6 +90,8 @@ def test_only_a_writers_label_that_a_suite_names_starts_anything(act, project):
 
     wide = act.run("pull_request", labeled(act, event, "wide", "keeper"))
     assert act.states(head) == GREEN | {OVERALL: "failure", WIDE: "failure"}
+    overall = [each["body"]["state"] for each in writes(act) if each["body"].get("context") == OVERALL]
+    assert overall == ["success", "pending", "failure"]
     late = act.run_again(quick, without=["stage1"])
     assert f"Workflow run {wide.id} has tested this commit too" in late.log
     assert act.states(head)[OVERALL] == "failure"

@@ -214,10 +214,12 @@ def _reduced(workflow, without):
 
 def _jobs_in(lines):
     """By the names that GitHub would give them."""
+    matrices = (json.loads(line["msg"]) for line in lines if line["msg"].startswith('{"include":'))
+    labels = {job["name"]: job["labels"] for matrix in matrices for job in matrix["include"]}
     jobs = {}
     for line in (line for line in lines if line.get("jobResult") in ("success", "failure")):
-        name = line["matrix"].get("name", line["jobID"])
+        name = planned = line["matrix"].get("name", line["jobID"])
         if called := re.fullmatch(r"(.+?)(?:-\d+)?/accelci job/(\w+)", line["job"].strip()):
-            name = f"{called[1]} / {called[2]}"
-        jobs[name] = {"conclusion": line["jobResult"], "labels": line["matrix"].get("labels")}
+            name, planned = f"{called[1]} / {called[2]}", called[2] == "run" and called[1]
+        jobs[name] = {"conclusion": line["jobResult"], "labels": labels.get(planned)}
     return jobs

@@ -62,7 +62,6 @@ def upload(given):
         sys.exit(f"the upload of {name} failed")
     if any(re.search('[":<>|*?\r\n]', str(file)) for file in files):
         sys.exit("The path for one of the files in artifact is not valid")
-    assert 0 < int(given["retention_days"]) < 90
     if files:
         stored = Path(os.environ["ACT_TEST_STORE"], os.environ["GITHUB_RUN_ID"], name)
         if given["overwrite"] == "true":

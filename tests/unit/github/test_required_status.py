@@ -142,7 +142,7 @@ def test_an_older_run_yields_to_a_newer_one_and_closes_only_its_own_statuses(git
     "newer",
     [
         {"results": False, "conclusion": "success"},  # an unrelated label's
-        {"results": False, "status": "in_progress", "conclusion": None},
+        {"results": False, "status": "in_progress", "jobs": {"plan": "success", "gate": "skipped"}},
         {"conclusion": "cancelled"},
         {"path": ".github/workflows/other.yml"},
         {"repository": "stranger/r"},
@@ -153,6 +153,18 @@ def test_a_newer_run_that_says_nothing_holds_no_status_back(github, start, publi
     start(**newer)
     publish(older, result())
     assert github.states(COMMIT)[OVERALL] == "success"
+
+
+def test_a_labels_run_holds_the_status_until_its_own_jobs_have_earned_a_pass(project, github, job, start, publish):
+    quick, wide = start(), start(results=False, status="in_progress", jobs={"plan": "success", "box": None})
+    env = job("pull_request", PULL, COMMIT) | {"GITHUB_RUN_ID": str(wide)}
+    project.accelci("publish", "--pending=ci", env=env).expect(0)
+    publish(quick, result())
+    assert github.states(COMMIT) == {OVERALL: "pending"}
+    github.jobs[wide][1]["conclusion"] = "cancelled"
+    start()  # even a run that yields closes what it has opened
+    publish(wide, None)
+    assert github.states(COMMIT) == {OVERALL: "error"}
 
 
 def test_a_token_that_cannot_read_the_runs_still_publishes(github, start, publish):
