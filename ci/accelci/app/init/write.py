@@ -61,8 +61,6 @@ def set_up(action: str | None, image: str | None) -> Iterator[str]:
         yield f"--action is ignored for what exists already: {plural(len(kept), 'workflow')}."
     for path, content in {str(DEFAULT_WORKFLOW): text, **github}.items():
         yield _create(top / path, content)
-    if git_or_none(top, "check-ignore", "reports/latest") is None:
-        advice.append("Add /reports/ to .gitignore: runs land there.")
     if action is None:
         yield (
             "Wrote no workflow for GitHub, since it is not known where accelci is there. To get them, run "
