@@ -194,10 +194,10 @@ def _without_comment(line: str) -> str:
     return line
 
 
-def _read_names(file: Path, named_at: Place) -> NamePatterns:
+def names_in(text: str, file: Path) -> NamePatterns:
     """One name a line. Paddle starts such a file with its own name."""
     names = []
-    for number, line in enumerate(read_text(file, MAX_LIST_BYTES, named_at).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if name := _without_comment(line.lstrip("\ufeff")).strip():
             place = Place(file, number)
             names.append(_checked_name(require_decoded(name, place), place))
@@ -268,7 +268,7 @@ class _ListReader:
     def _from_file(self, node: Node, what: str, model: str | None) -> NameList:
         file = self._file(node, what)
         if file not in self._known.names:
-            self._known.names[file] = _read_names(file, node.place)
+            self._known.names[file] = names_in(read_text(file, MAX_LIST_BYTES, node.place), file)
         return NameList(origin=file.name, patterns=self._known.names[file], model=model)
 
 

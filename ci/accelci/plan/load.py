@@ -17,7 +17,7 @@ from accelci.model import CellInfo, Selection
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell, Plan, select, trigger_labels
 from accelci.plan.matrix import Combination, expand
-from accelci.plan.owed import check_defined, check_hosted, owed_by_checkout
+from accelci.plan.owed import check_defined, check_hosted, check_strict, owed_by_checkout
 from accelci.plan.trust import TrustedBase
 from accelci.suites import PRESET_KINDS
 from accelci.vendors import VENDORS
@@ -43,6 +43,7 @@ def load_plan(
     owed = owed_by_checkout(base, selection) if base else {}
     if base:
         check_defined(cells, owed, base.ref)
+        check_strict(cells, owed, base)
     for name in sorted({name for cell in cells for name in cell.runner.secrets}):  # local tests inherit them all
         MASK.add(os.environ.get(name, ""), name)
     MASK.add_logins(settings := git_or_none(file.parent, "config", "--list") or "")  # a local test can print them

@@ -1,15 +1,18 @@
-"""The cells that a fork owes. The base branch decides, so no edit of the workflow can drop one."""
+"""The cells that a fork owes. The base branch decides, so no edit of the workflow can drop one or let its tests off."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
-from accelci.config.settings import Suite
+from accelci.config.settings import NameList, Suite
 from accelci.errors import UsageError
 from accelci.model import Selection
+from accelci.names import NamePatterns
 from accelci.plan.cells import Cell, Change, changes_since, with_due
 from accelci.plan.trust import TrustedBase
 
 _BY_MAINTAINER = "A maintainer can make such a change from a branch of the repository itself."
+_LEAST_STRICT_FIRST = (False, None, True)
 
 
 def owed_cells(base: TrustedBase, changed: Iterable[str] | None, event: str, labels: Iterable[str]) -> list[Cell]:
@@ -43,6 +46,34 @@ def check_defined(cells: Sequence[Cell], owed: Mapping[str, Cell], ref: str) -> 
                 f"the cell {name} would run tests with no card that have one in the base {ref}. An untrusted run "
                 f"cannot do that. Restore its suite's '{key}'. {_BY_MAINTAINER}"
             )
+
+
+def check_strict(cells: Sequence[Cell], owed: Mapping[str, Cell], base: TrustedBase) -> None:
+    """In those cells, each result that fails the base's must fail the fork's too."""
+    added = cache(_added)  # the cells of a suite share its lists
+    for cell in (cell for cell in cells if cell.name in owed):
+        now, before = cell.suite, base.excusing(cell.name)
+        for key in ("mute", "disable"):
+            for names in getattr(now, key):
+                if name := added(names.patterns, *_holding_for(names, getattr(before, key))):
+                    raise UsageError(
+                        f"the cell {cell.name} would {key} {name!r}, which the base {base.ref} does not. An untrusted "
+                        f"run cannot add to '{key}'. Remove that name, or merge the base. {_BY_MAINTAINER}"
+                    )
+        for key in ("fail_on_flaky", "fail_on_new_skips"):
+            if _LEAST_STRICT_FIRST.index(getattr(now, key)) < _LEAST_STRICT_FIRST.index(getattr(before, key)):
+                raise UsageError(
+                    f"the cell {cell.name} would pass where it fails in the base {base.ref}. An untrusted run cannot "
+                    f"do that. Restore its suite's '{key}'. {_BY_MAINTAINER}"
+                )
+
+
+def _holding_for(names: NameList, lists: Iterable[NameList]) -> list[NamePatterns]:
+    return [each.patterns for each in lists if each.model in (None, names.model)]
+
+
+def _added(names: NamePatterns, *earlier: NamePatterns) -> str | None:
+    return min(set(names).difference(*earlier), default=None)
 
 
 def check_hosted(cells: Sequence[Cell], owed: Mapping[str, Cell], ref: str) -> None:

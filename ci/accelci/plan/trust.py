@@ -2,20 +2,31 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from accelci.ci_job import ci_job
-from accelci.config.document import Node, Place, check_inside, decode, parse_document, read_document, shown
+from accelci.config.document import (
+    MAX_LIST_BYTES,
+    Node,
+    Place,
+    check_inside,
+    decode,
+    parse_document,
+    read_document,
+    read_text,
+    shown,
+)
 from accelci.config.expressions import Definitions, holds_expression
-from accelci.config.settings import Mount, Runner, Suite
-from accelci.config.suite import ListFiles, read_suite, runners_named, suite_section
+from accelci.config.settings import Mount, NameList, Runner, Suite
+from accelci.config.suite import ListFiles, names_in, read_suite, runners_named, suite_section
 from accelci.config.workflow import Workflow, load_runner, read_runner, runner_section, workflow_from
 from accelci.errors import UsageError
 from accelci.git import GitError, file_at, git_or_none, top_level
 from accelci.model import CellInfo
+from accelci.names import NamePatterns
 from accelci.plan.cells import Cell, trigger_labels
 from accelci.plan.matrix import Combination, expand
 from accelci.suites import PRESET_KINDS
@@ -23,6 +34,7 @@ from accelci.vendors import VENDORS
 
 # The keys of a suite that say whether a cell runs, and whether on a card.
 _DECIDING = ("when", "tests_for", "trigger", "needs", "devices", "widths")
+_STRICTNESS = ("fail_on_flaky", "fail_on_new_skips")
 
 
 def checkout_of(file: Path) -> Path:
@@ -57,6 +69,7 @@ class TrustedBase:
         self._definitions = Definitions()
         self._runners: dict[tuple[str, int], Runner] = {}  # by name and expansion
         self._suites: dict[tuple[str, int], tuple[Suite, set[Path]]] = {}  # likewise
+        self._lists: dict[Path, NamePatterns] = {}
         self._workflow = workflow_from(self._document(file, None), file)
         self.name = self._workflow.name
         self.runner_names = self._workflow.runners.keys()
@@ -102,6 +115,37 @@ class TrustedBase:
             runner = load_runner(name, node, VENDORS, self._named)
             self._runners[key] = runner.model_copy(update={"mounts": mounts, "secrets": ()})
         return self._runners[key]
+
+    def excusing(self, cell: str) -> Suite:
+        """Its suite, with only the keys that let a test off. A file that the commit lacks is the checkout's."""
+        combination = self._by_name[cell]
+        name, values = combination.suite, self._matrix.blanks | combination.values
+        node = self._written_suite(name, values)
+        node = node if node.value else self._definitions.written(self._workflow.suites[name], values, self.top)
+        written = suite_section(name, self._definitions.expand(node, values)).keys
+        strictness = self._read(name, {key: written[key] for key in _STRICTNESS if key in written}, node.place)
+        lists = {key: tuple(self._name_lists(key, written[key])) for key in ("disable", "mute") if key in written}
+        return strictness.model_copy(update=lists)
+
+    def _name_lists(self, key: str, node: Node) -> Iterator[NameList]:
+        entries = node.value if isinstance(node.value, list) else [] if node.null else [node]
+        for entry in entries:
+            if entry is node or isinstance(entry.value, dict):
+                keys = entry.value if isinstance(entry.value, dict) else {"file": entry}
+                model = keys["model"].text("model") if "model" in keys else None
+                yield NameList(origin=key, patterns=self._names_in(keys.get("file", entry)), model=model or None)
+        inline = (each.value.strip() for each in entries if each is not node and isinstance(each.value, str))
+        yield NameList(origin=key, patterns=NamePatterns(inline))
+
+    def _names_in(self, named: Node) -> NamePatterns:
+        if (file := _as_written(named.text("a file's path"), named.place)) not in self._lists:
+            try:
+                text = decode(file_at(self.top, self.commit, os.path.relpath(file, self.top)), file)
+            except GitError:  # as in a submodule, which a fork cannot move
+                check_inside(file, self.top, named.place.error)
+                text = read_text(file, MAX_LIST_BYTES, named.place)
+            self._lists[file] = names_in(text, file)
+        return self._lists[file]
 
     def _resolve(self, ref: str) -> str:
         # A fork's branch can be named `origin/main`, and git would prefer it.
@@ -171,6 +215,9 @@ class TrustedBase:
         if source != self.top and git_or_none(self.top, "cat-file", "-t", inside) != "tree":
             keys.pop("when", None)
             keys.pop("tests_for", None)
+        return self._read(name, keys, place)
+
+    def _read(self, name: str, keys: dict[str, Node], place: Place) -> Suite:
         return read_suite(suite_section(name, Node(keys, place)), PRESET_KINDS, self.top, None, ListFiles())[0]
 
     def _counterpart(self, combination: Combination) -> Combination:

@@ -32,11 +32,13 @@ FILES = {
         "when": ["ops/**"],
         "tests_for": "map.yaml",
         "disable": [{"file": "skipped.txt"}],
+        "mute": ["test_known", {"file": "skipped.txt", "model": "910A"}],
+        "fail_on_flaky": True,
         "widths": {"test_host_dist": 2, "test_host*": 0},
     },
     "map.yaml": {"ops/add.py": ["test_add"]},
 }
-OTHER = {"kind": "pytest", "runners": ["npu"], "when": ["nothing"]}
+OTHER = {"kind": "pytest", "runners": ["npu"], "when": ["nothing"], "fail_on_flaky": True}
 
 
 def write(project, files):
@@ -47,7 +49,8 @@ def write(project, files):
 
 @pytest.fixture
 def fork(project):
-    write(project, FILES | {"other.yaml": OTHER, "skipped.txt": "test_old"})
+    write(project, FILES | {"other.yaml": OTHER})
+    project.write("skipped.txt", "test_old")
     project.git("update-ref", "refs/remotes/origin/main", project.commit())
     project.write("ops/add.py", "")
     project.commit()
@@ -87,10 +90,10 @@ def test_a_fork_may_add_cells_and_edit_what_they_run(fork):
         ("ops/npu/1", ("test_add",)),
     ]
     files = copy.deepcopy(FILES)
-    files["accelci.yaml"]["suites"] |= {"new": {"kind": "pytest", "devices": 0}}
+    files["accelci.yaml"]["suites"] |= {"new": {"kind": "pytest", "devices": 0, "mute": ["*"]}}
     files["accelci.yaml"]["suites"]["build"]["command"] = "ninja"
     files["accelci.yaml"]["matrix"]["v"].append("2")
-    files["ops.yaml"] |= {"disable": ["test_x"], "widths": {"test_new": 4} | files["ops.yaml"]["widths"]}
+    files["ops.yaml"] |= {"disable": ["test_old"], "widths": {"test_new": 4} | files["ops.yaml"]["widths"]}
     write(fork, files)
     cells = {cell.name: cell for cell in untrusted(fork).selected}
     assert cells["build/npu/1"].suite.command == "ninja"
@@ -114,6 +117,36 @@ def test_a_link_or_another_ref_hides_no_change(fork):
 def test_a_fork_cannot_take_the_cards_from_a_cell(fork, suite, key):
     with pytest.raises(UsageError, match=f"the cell ops/npu/1 would run tests with no card.*suite's '{key}'"):
         untrusted(edited(fork, **suite))
+
+
+@pytest.mark.parametrize(
+    ("suite", "said"),
+    [
+        ({"mute": ["test_known", "*"]}, r"would mute '\*'"),
+        ({"mute": "skipped.txt"}, "would mute 'test_old'"),  # on every model
+        ({"disable": ["test_known"]}, "would disable 'test_known'"),
+        ({"fail_on_flaky": False}, "Restore its suite's 'fail_on_flaky'"),
+        ({"fail_on_new_skips": False}, "Restore its suite's 'fail_on_new_skips'"),
+    ],
+)
+def test_a_fork_cannot_let_an_owed_cells_tests_off(fork, suite, said):
+    with pytest.raises(UsageError, match=f"the cell ops/npu/1 .*{said}"):
+        untrusted(edited(fork, **suite))
+
+
+def test_a_list_file_is_held_against_the_bases(fork):
+    for encoding in ("utf-8-sig", "utf-16"):
+        (fork.root / "skipped.txt").write_text("test_old # since May\r\n", encoding)
+        fork.git("update-ref", "refs/remotes/origin/main", fork.commit())
+        untrusted(fork)
+    fork.write("more.txt", "test_old\ntest_add\n")
+    (fork.root / "skipped.txt").unlink()
+    (fork.root / "skipped.txt").symlink_to("more.txt")
+    with pytest.raises(UsageError, match="would mute 'test_add'"):
+        untrusted(fork)
+    (fork.root / "skipped.txt").unlink()
+    [ops] = [cell for cell in untrusted(edited(fork, mute=[], disable=[])).selected if cell.info.suite == "ops"]
+    assert ops.suite.disable == ()
 
 
 def test_the_commands_keep_a_cell_or_name_it(fork):
