@@ -29,14 +29,15 @@ from accelci.results.baseline import (
     baseline_result,
     failed_and_passed,
 )
+from accelci.results.combine import COLLECTION_OF
 from accelci.results.skips import NewSkips, Standing, is_unaccepted, remembered, standing_finding
-from accelci.results.verdict import NEW_SKIPS, is_new_skips, is_whole, may_hide_tests
+from accelci.results.verdict import CODE_COVERAGE, NEW_SKIPS, is_new_skips, is_whole, may_hide_tests
 from accelci.results.warnings import digest_of, digests_of, new_warnings
 
 _SLOWER_TIMES = 2.0
 _SLOWER_SECONDS = 2.0
 _STILL_HOLDS: dict[ChangeKind, Container[str | None]] = {
-    "fixed": ["passed"],
+    "fixed": ["passed", None],  # a step that passes has no entry
     "slower": ["passed"],
     "added": OUTCOMES,
     "removed": [None],
@@ -251,9 +252,23 @@ def _changes(cell: CellResult, past: CellBaseline, now_skipped: Collection[str])
             seconds = test.attempts[-1].seconds
             if _much_slower(seconds, before.seconds) and _much_slower(seconds, usual := _usual(past.record(test.id))):
                 yield Change(cell=cell.name, test=test.id, kind="slower", seconds_before=usual, seconds=seconds)
+    mended = (step for step in _mended_steps(cell, past) if step != NEW_SKIPS or not now_skipped)
+    yield from (Change(cell=cell.name, test=step, kind="fixed") for step in mended)
     removed = (test for test in _removed(cell, past) if test not in now_skipped)
     yield from (Change(cell=cell.name, test=test, kind="removed") for test in removed)
     yield from (Change(cell=cell.name, test=test, kind="now_blocked") for test in _blocked(cell, past))
+
+
+def _mended_steps(cell: CellResult, past: CellBaseline) -> Iterator[str]:
+    """Such as a build. A step has an entry only if it fails, so this run must be known to have come past it."""
+    if cell.coverage == "part" or may_hide_tests(cell) or cell.verdict not in ("passed", "failed"):
+        return
+    failing = {test.id for test in cell.tests if test.step}
+    for step, before in past.latest.items():
+        if before.step and before.outcome in FAILURES and step not in failing:
+            reached = cell.coverage == "all" or not step.startswith((COLLECTION_OF, CODE_COVERAGE))
+            if reached and not _flaky_runs(past.record(step))[-1]:
+                yield step
 
 
 def _blocked(cell: CellResult, past: CellBaseline) -> Iterator[str]:

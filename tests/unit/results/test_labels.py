@@ -2,6 +2,7 @@ import pytest
 
 from accelci import events
 from accelci.model import Lineage, Selection, TestResult
+from accelci.notify.message import has_news
 from accelci.report.findings import label_in_words
 from support.runs import attempt
 
@@ -114,7 +115,22 @@ def test_tests_that_were_not_asked_for_or_not_collected_are_neither_removed_nor_
     assert (changes(run), labels(run)) == ({}, {"collection: b.py": "new: not seen on main at c2"})
     again = runs({"a": "passed"}, branch=None, extend=lambda builder: builder.add(broken))
     assert labels(again) == {"collection: b.py": "already failing: fails on main since c3"}
-    assert changes(runs({"a": "passed", "b": "passed"}, branch=None)) == {}
+    assert changes(runs({"a": "passed", "b": "passed"}, branch=None)) == {"collection: b.py": "fixed"}
+
+
+@pytest.mark.parametrize("chained", [False, True], ids=["history", "a baseline"])
+def test_a_repaired_build_is_a_fix_once_and_only_where_it_ran(runs, chained):
+    def failing(step):
+        return lambda builder: builder.add(events.StepFailed(cell="unit/box", step=step, attempt=attempt("error")))
+
+    runs({"a": "passed"})
+    runs({}, extend=failing("build"))
+    baseline = {"baseline": runs.folder.path if chained else None}
+    assert not has_news(runs({}, extend=failing("build"), branch=None, **baseline))
+    assert "build" not in changes(runs({}, extend=failing("setup"), branch=None, **baseline))
+    mended = runs({"a": "passed"}, **baseline)
+    assert (changes(mended), has_news(mended)) == ({"build": "fixed"}, True)
+    assert not has_news(runs({"a": "passed"}, baseline=runs.folder.path if chained else None))
 
 
 def test_a_failure_older_than_the_record_keeps_its_first_commit(runs):

@@ -71,7 +71,8 @@ export async function load() {
   run.skips = run.tests.filter((test) => SKIPS.includes(test.kind));
   run.changes = run.changes.map(([kind, number, name, before, now, excuse]) => {
     const cell = run.cells[number];
-    const absent = { cell, name: run.names[name], kind: kind === "removed" ? kind : "skipped", message: "" };
+    const state = { removed: "removed", fixed: "passed" }[kind] ?? "skipped";
+    const absent = { cell, name: run.names[name], kind: state, message: "" };
     const test = testIn(cell, absent.name) ?? cell.absent.get(absent.name) ?? { ...absent, absent: true };
     if (!test.change || kind === "now_skipped") test.change = kind;
     return { kind, test, before, now, excuse };
