@@ -45,6 +45,13 @@ def set_up(project, github):
     return command
 
 
+@pytest.mark.parametrize(("minutes", "noted"), [(60, True), (360, False)])
+def test_a_merge_queue_that_gives_up_before_a_run_does_is_noted(set_up, settings, minutes, noted):
+    queue = {"type": "merge_queue", "parameters": {"check_response_timeout_minutes": minutes}}
+    settings.rulesets.append(ruleset("queue", "lint") | {"rules": [queue]})
+    assert (f"drops a pull request after {minutes} minutes" in set_up(0)) == noted
+
+
 def test_it_shows_the_changes_makes_them_when_asked_and_then_has_none(set_up, github):
     settings = github.settings
     settings.branch = "release/1"

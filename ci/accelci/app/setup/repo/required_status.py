@@ -9,15 +9,23 @@ from accelci.app.setup import Change, Check, Stopped
 from accelci.app.setup.repo.api import Repository, SettingsApi
 from accelci.github.client import Client
 from accelci.github.context import at
+from accelci.report.text import duration
 
 _CHECK = "status"
 # GitHub answers 404 with these where nothing is set, and with "Not Found" to a token that may not look.
 _NOT_SET = ("Branch not protected", "Branch not found", "Required status checks not enabled")
 
 
-def check_required_status(client: Client, repository: Repository, context: str) -> Check:
+def check_required_status(client: Client, repository: Repository, context: str, timeout: float) -> Check:
+    """`timeout` is the workflow's, in seconds."""
     api, branch = SettingsApi(client, _CHECK), quote(repository.branch, safe="")
     rules = api.pages(f"{repository.path}/rules/branches/{branch}", None, f"the rules of {repository.branch}")
+    for minutes in filter(None, (at(rule, "parameters", "check_response_timeout_minutes") for rule in rules)):
+        if minutes * 60 < timeout:
+            text = (
+                f"the merge queue drops a pull request after {minutes} minutes, and a run may take {duration(timeout)}"
+            )
+            yield Finding("note", _CHECK, text, "Raise its timeout in Settings > Rules above your longest run.")
     checks = (check for rule in rules for check in at(rule, "parameters", "required_status_checks") or ())
     if _has(context, (check["context"] for check in checks)):
         yield Finding("ok", _CHECK, f"a ruleset requires {context} on {repository.branch}")

@@ -40,7 +40,7 @@ def set_up_repository(
         check_actions(client, repository, used),
         check_default_token(client, repository),
         check_forks(client, repository, self_hosted=any(cell.runner.self_hosted for cell in plan.cells)),
-        check_required_status(client, repository, as_context(f"accelci/{plan.name}")),
+        check_required_status(client, repository, as_context(f"accelci/{plan.name}"), plan.timeout),
     ):
         yield from findings_of(check, apply=apply)
 
