@@ -205,16 +205,18 @@ runs:
       # A cancel signals only this process, so each one execs the next.
       run: exec bash "$GITHUB_ACTION_PATH/.github/action/accelci.sh"
 
-    - name: Post that a label has started more suites
+    # The commit may have passed before, with other labels, against another base or as a push.
+    - name: Post that the run has started
       if: >-
-        steps.accelci.outputs.stages && github.event.action == 'labeled' && github.run_attempt == 1
-        && steps.prepare.outputs.publish == 'true'
+        steps.prepare.outputs.publish == 'true' && (github.event.action == 'requested' || (steps.accelci.outputs.stages
+        && github.event.pull_request.number > 0 && github.event.action != 'reopened' && github.run_attempt == 1))
       continue-on-error: true
       shell: bash
       env:
         INPUT_NAME: ${{ inputs.name }}
+        INPUT_WORKFLOW: ${{ inputs.workflow }}
         GITHUB_TOKEN: ${{ inputs.token }}
-      run: exec accelci publish "--pending=$INPUT_NAME"
+      run: exec accelci publish "--pending=$INPUT_NAME" "--workflow=$INPUT_WORKFLOW"
 
     # An upload is not repeated after a reset or a timeout, so each has a second step.
     - name: Upload the results
@@ -302,7 +304,9 @@ runs:
 
     - name: Download the fork's run
       id: fork
-      if: inputs.command == 'publish' && (steps.asked.outputs.run || github.event.workflow_run.id)
+      if: >-
+        inputs.command == 'publish' && github.event.action != 'requested'
+        && (steps.asked.outputs.run || github.event.workflow_run.id)
       continue-on-error: true
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with:

@@ -10,19 +10,20 @@ if [[ $INPUT_CHECKS == true ]]; then options+=(--checks); fi
 if [[ -n $INPUT_REPORT_URL ]]; then options+=("--report-url=$INPUT_REPORT_URL"); fi
 
 if [[ $INPUT_COMMAND != publish ]]; then
-  if [[ -f $INPUT_OUT/events.jsonl ]]; then exec accelci publish "$INPUT_OUT" "${options[@]}"; fi
-  if [[ $INPUT_COMMAND == merge ]]; then exec "${missing[@]}"; fi
-  exit 0
-fi
-
-# Under this event accelci reads the run as data, and asks GitHub what really ran, and for which commit.
-if [[ $GITHUB_EVENT_NAME != workflow_run ]]; then
+  INPUT_ARRIVED=false
+  if [[ -f $INPUT_OUT/events.jsonl ]]; then INPUT_ARRIVED=true; fi
+  if [[ $INPUT_COMMAND == run ]]; then # only the other commands know the workflow's name
+    if [[ $INPUT_ARRIVED == true ]]; then exec accelci publish "$INPUT_OUT" "${options[@]}"; fi
+    exit 0
+  fi
+elif [[ $GITHUB_EVENT_NAME != workflow_run ]]; then
+  # Under this event accelci reads the run as data, and asks GitHub what really ran, and for which commit.
   export GITHUB_EVENT_NAME=workflow_run GITHUB_EVENT_PATH=$INPUT_SCRATCH/workflow_run.json
   printf '{"workflow_run": {"id": %d}}' "$INPUT_RUN" > "$GITHUB_EVENT_PATH"
 fi
 if [[ $INPUT_ARRIVED != true ]]; then exec "${missing[@]}"; fi
 status=0
 accelci publish "$INPUT_OUT" "--workflow=$INPUT_WORKFLOW" "${options[@]}" || status=$?
-# 2 is an unusable run. After any other failure, what GitHub did take is true, and stays.
+# 2 is an unusable run, which must leave nothing pending or green. After any other failure, what GitHub took is true.
 if ((status == 2)); then "${missing[@]}"; fi
 exit "$status"

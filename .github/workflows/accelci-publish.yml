@@ -1,7 +1,7 @@
 # Publishes for forks, whose jobs cannot write, and answers `/accelci rerun`. It runs no code of a pull request.
 name: accelci publish
 on: # zizmor: ignore[dangerous-triggers]
-  workflow_run: {workflows: [accelci], types: [completed]}
+  workflow_run: {workflows: [accelci], types: [requested, completed]}
   issue_comment: {types: [created]}
 permissions: {}
 

@@ -1,18 +1,19 @@
 # Require the status accelci/pr.
 name: accelci
 on:
-  pull_request: {types: [opened, synchronize, reopened, labeled]}
+  pull_request: {types: [opened, synchronize, reopened, labeled, edited]}
   merge_group:
   push: {branches: ["main"]}
   schedule: [cron: "23 18 * * *"]
   workflow_dispatch:
 permissions: {}
-concurrency: # A label cancels only the jobs that it starts again: see stage1.
-  group: accelci-${{ github.event.action != 'labeled' && github.event.number || github.run_id }}
+concurrency: # A label or a new base cancels only the jobs that it starts again: see stage1.
+  group: accelci-${{ github.event.action != 'labeled' && github.event.action != 'edited' && github.event.number || github.run_id }}
   cancel-in-progress: true
 
 jobs:
   plan:
+    if: github.event.action != 'edited' || github.event.changes.base
     runs-on: ubuntu-latest
     permissions: &permissions {actions: read, contents: read, pull-requests: read, statuses: write}
     outputs: {stages: "${{ steps.start.outputs.stages }}"}
@@ -90,7 +91,7 @@ jobs:
 
   gate:
     needs: [plan, stage1, stage2, stage3, stage4]
-    if: always() && (github.event.action != 'labeled' || needs.plan.outputs.stages)
+    if: always() && (needs.plan.outputs.stages || needs.plan.result == 'failure' || needs.plan.result == 'cancelled')
     runs-on: ubuntu-latest
     permissions: {actions: read, contents: read, issues: write, pull-requests: write, statuses: write}
     steps:

@@ -1,5 +1,6 @@
 """From a command's flags to what is published, and where."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from accelci.github.forks import Confirmation, check_rerun, confirm_upload
 from accelci.github.job import set_outputs
 from accelci.github.live import LiveStatuses
 from accelci.github.nightly_issue import NightlyIssue
+from accelci.github.owed_since import doubt_of_labels, has_outdated_pass
 from accelci.github.publisher import Publication, check_of, comment_body, lost_run_body, lost_run_text, result_text
 from accelci.github.pulls import PullRun, WorkflowRun, get_run, has_results, load_as_data, wait_for_attempt
 from accelci.github.rerun_request import answer_comment
@@ -78,6 +80,10 @@ class Destination:
         confirmed = Confirmation()
         if (ended := self._ended_run) and ended.head_repository != self.repository:
             run, confirmed = confirm_upload(self.api(), target, ended, run, asked.workflow, self.say)
+        elif run.verdict == "passed" and not run.info.selection.narrowed and waiting_suites(run.info):
+            with contextlib.suppress(UsageError):  # a dry run may have no token
+                doubt = doubt_of_labels(self.api(), target, run.info, self.say)
+                confirmed = Confirmation(doubt=doubt, cells=frozenset(cell.name for cell in run.info.cells))
         incomplete = run.verdict in ("inconclusive", "cancelled")
         standing = self._standing(target, run.info.selection.event, asked, incomplete=incomplete)
         if standing.superseded_by:
@@ -92,7 +98,7 @@ class Destination:
         return Publication(
             target=target,
             link=self.link,
-            statuses=[*_statuses(run, standing.name(run.info.workflow), confirmed)],
+            statuses=[*_statuses(run, standing, confirmed)],
             check=check_of(shown, folder, target, self.link) if asked.checks else None,
             comment=comment_body(run, folder, target, self.link, doubt) if commenting else None,
             new_comment=asked.comment == "always" or shown.verdict != "passed" or bool(waiting_suites(run.info)),
@@ -117,7 +123,7 @@ class Destination:
             target=target,
             link=self.link,
             statuses=[
-                replace(overall, provisional=standing.cancelled),
+                replace(overall, provisional=standing.cancelled or standing.shared),
                 *(each for each in closing if not each.overall),
             ],
             comment=lost_run_body(workflow, target, self.link) if target.pull and asked.comment != "never" else None,
@@ -127,12 +133,15 @@ class Destination:
         )
 
     def of_started_run(self, workflow: str, asked: Request) -> Publication:
-        """It owes more than the earlier run of its commit, so that one's pass must not stand meanwhile."""
+        """It may owe more than an earlier run of its commit, so that one's pass must not stand meanwhile."""
         target = self.target(None, asked.sha, asked.pr)
         standing = self._standing(target, None, asked)
         context = as_context(f"accelci/{standing.name(workflow)}")
         pending = Status(context=context, state="pending", description="Running", overall=True)
-        return Publication(target=target, link=self.link, statuses=() if standing.superseded_by else [pending])
+        due = not standing.superseded_by
+        if due and self.event.name == "workflow_run":
+            due = has_outdated_pass(self.api(), target, context, asked.workflow, self.say)
+        return Publication(target=target, link=self.link, statuses=[pending] if due else ())
 
     def live(self, info: RunInfo, source: PullRun | None = None) -> LiveStatuses | None:
         """Refuses now what could not be published in the end. None where only the merge of the jobs publishes."""
@@ -146,6 +155,8 @@ class Destination:
             target = Target(repository=pull.repository, commit=pull.head, pull=pull.number)
             if pull.from_fork:
                 check_rerun(self.api(), source, info, self.say)
+            elif doubt := doubt_of_labels(self.api(), target, info, self.say):
+                raise UsageError(f"this run could earn no pass, so leave --publish out: {doubt.brief}. {doubt.advice}")
         standing = partial(self._standing, target, info.selection.event, run_id=run_id)
         return LiveStatuses(info, target, self.link, standing, comment=source is not None)
 
@@ -158,7 +169,7 @@ class Destination:
 
     @cached_property
     def _ended_run(self) -> WorkflowRun | None:
-        """Under `workflow_run`, the one whose end has started this job."""
+        """Under `workflow_run`, the one whose start or end has started this job."""
         by_event = self.event.name == "workflow_run" and self._run_id
         return get_run(self.api(), self.repository, by_event) if by_event else None
 
@@ -232,14 +243,16 @@ class Destination:
             self.say("The run was narrowed, so it posts no overall status and no comment.")
 
 
-def _statuses(run: Run, name: str, confirmed: Confirmation) -> Iterator[Status]:
-    """A cancelled run replaces no result with the lack of one. A fork in doubt has only the passes that are proven."""
+def _statuses(run: Run, standing: Standing, confirmed: Confirmation) -> Iterator[Status]:
+    """A cancelled run replaces no result with the lack of one. A run in doubt has only the passes that are proven."""
+    name, doubt = standing.name(run.info.workflow), confirmed.doubt
     proven = set(map(StatusContexts(run.info, name).of_cell, confirmed.cells))
-    for status in statuses_of(run, name, confirmed.doubt):
-        if status.state != "success" or not confirmed.doubt or status.context in proven:
-            yield (
-                replace(status, provisional=True) if run.verdict == "cancelled" and status.state == "error" else status
-            )
+    # Anyone can open a pull request with somebody else's commit, and must not spoil that one's result.
+    unadmitted = standing.shared and doubt is not None and doubt.any_verdict
+    for status in statuses_of(run, name, doubt):
+        if status.state != "success" or not doubt or status.context in proven:
+            yielding = unadmitted or (run.verdict == "cancelled" and status.state == "error")
+            yield replace(status, provisional=True) if yielding else status
 
 
 def rerun_from_comment(repo: str | None, say: Callable[[str], None]) -> None:

@@ -16,7 +16,7 @@ from accelci.git import GitError, git
 from accelci.github.client import Client
 from accelci.github.hook import admit
 from accelci.github.labels import counted_labels
-from accelci.github.pulls import Job, Pull, PullRun, WorkflowRun, jobs_of_run, pulls_at
+from accelci.github.pulls import LAST_JOB, Job, Pull, PullRun, WorkflowRun, jobs_of_run, pulls_at
 from accelci.github.statuses import Doubt, Target
 from accelci.model import Run, RunInfo, Selection
 from accelci.names import DEFAULT_WORKFLOW
@@ -27,7 +27,6 @@ from accelci.report.markdown import block, code
 
 _BASE = "refs/remotes/origin/base"
 _HOSTED_GROUP = "GitHub Actions"
-_LAST_JOB = "gate"
 _AGAIN = "Comment `/accelci rerun`. If the base branch or the labels have changed since the run, push again."
 
 
@@ -47,7 +46,7 @@ def confirm_upload(
     if not pulls:
         raise UsageError(f"no open pull request has the head {target.commit[:12]} any longer.")
     for pull in pulls:
-        with _fetched_base(client, pull) as read:
+        with fetched_base(client, pull) as read:
             base = read(workflow)
             confirmed = _ForkCheck(client, pull, upload.id, base, say).confirm(run.info)
         if confirmed.doubt:
@@ -59,7 +58,7 @@ def confirm_upload(
 
 def check_rerun(client: Client, source: PullRun, info: RunInfo, say: Callable[[str], None]) -> None:
     """Refuses to publish a re-run on this machine, of which `info` is the plan, unless it can earn a pass."""
-    with _fetched_base(client, source.pull) as read:
+    with fetched_base(client, source.pull) as read:
         base = read(Path(str(info.workflow_file)))
         # The fork's run names the file, and another one of the base may have the same name and fewer cells.
         with contextlib.suppress(UsageError):
@@ -69,7 +68,7 @@ def check_rerun(client: Client, source: PullRun, info: RunInfo, say: Callable[[s
 
 
 @contextlib.contextmanager
-def _fetched_base(client: Client, pull: Pull) -> Iterator[Callable[[Path], TrustedBase]]:
+def fetched_base(client: Client, pull: Pull) -> Iterator[Callable[[Path], TrustedBase]]:
     """Yields a reader of the base branch's workflows. The head's history is there too, and nothing is checked out."""
     with tempfile.TemporaryDirectory(prefix="accelci-base-") as scratch:
         top = Path(scratch).resolve()
@@ -149,8 +148,8 @@ class _ForkCheck:
         if unproven:
             brief = "GitHub shows no successful job on a runner that the base asks for"
             return Confirmation(doubt=Doubt(brief, f"It is {code(unproven[0])}. {_AGAIN}"), cells=proven)
-        if not repeated and any(job.name == _LAST_JOB and job.conclusion != "success" for job in jobs):
-            return Confirmation(doubt=Doubt(f"the job {_LAST_JOB} has not succeeded", _AGAIN), cells=proven)
+        if not repeated and any(job.name == LAST_JOB and job.conclusion != "success" for job in jobs):
+            return Confirmation(doubt=Doubt(f"the job {LAST_JOB} has not succeeded", _AGAIN), cells=proven)
         return Confirmation()
 
 

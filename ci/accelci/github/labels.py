@@ -1,8 +1,9 @@
 """The labels of a pull request that can trigger a suite: those that someone with write access has put on."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 from urllib.parse import quote
 
 from accelci.errors import PublishError
@@ -19,6 +20,10 @@ class NewLabel:
     login: str
 
 
+def events_of(client: Client, repository: str, pull: int) -> Iterator[Any]:
+    return client.pages(f"/repos/{repository}/issues/{pull}/events", permission="pull-requests: read")
+
+
 def counted_labels(
     client: Client,
     repository: str,
@@ -31,7 +36,7 @@ def counted_labels(
 
     @cache
     def last_put_on() -> Mapping[str, str | None]:
-        events = client.pages(f"/repos/{repository}/issues/{pull}/events", permission="pull-requests: read")
+        events = events_of(client, repository, pull)
         labeled = sorted((each for each in events if at(each, "event") == "labeled"), key=lambda each: at(each, "id"))
         return {str(at(each, "label", "name")).casefold(): at(each, "actor", "login") for each in labeled}
 

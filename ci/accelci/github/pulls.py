@@ -22,6 +22,8 @@ from accelci.github.context import at, commit_id
 from accelci.model import Run
 from accelci.results.folder import RunFolder
 
+LAST_JOB = "gate"  # of the workflows that `init` writes
+
 _READ = "pull-requests: read"
 _READ_RUNS = "actions: read"
 _EVENTS = ("pull_request", "pull_request_target", "push", "workflow_dispatch")

@@ -91,8 +91,8 @@ class _Request:
 
     def _latest(self, pull: Pull) -> WorkflowRun:
         for run in runs_of(self._client, pull):
-            # A label that starts nothing has a run too, which succeeds with no results.
-            is_ours = _OUR_FILE.search(run.workflow) and run.conclusion != "success"
+            # A label that starts nothing has a run too, which succeeds with no results. A new title's is skipped.
+            is_ours = _OUR_FILE.search(run.workflow) and run.conclusion not in ("success", "skipped")
             if is_ours or has_results(self._client, self._repository, run):
                 return run
         raise _Declined(f"the head of this pull request, {pull.head[:12]}, has no accelci run.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from accelci.github.client import Client
-from accelci.github.pulls import WorkflowRun, has_results, jobs_of_run, runs_at
+from accelci.github.pulls import LAST_JOB, WorkflowRun, has_results, jobs_of_run, runs_at
 
 NIGHTLY = "nightly"
 # The merge queue's commit is then pushed, and a branch can be run by hand. Those runs may have fewer suites.
@@ -18,6 +18,7 @@ class Standing:
     suffix: str = ""  # it has a status of its own, and leaves the required one alone
     superseded_by: int | None = None  # the workflow run whose result counts instead
     cancelled: bool = False
+    shared: bool = False  # it is a fork's, and a run from elsewhere has that commit too
 
     def name(self, workflow: str) -> str:
         """What follows `accelci/` in its statuses."""
@@ -37,16 +38,26 @@ def standing_of(client: Client, repository: str, commit: str, run_id: int, *, in
 
     def counts(run: WorkflowRun) -> bool:
         """A label that starts nothing has a run too, with one job and no results."""
-        if run.conclusion != "cancelled" and has_results(client, repository, run):
-            return True
-        jobs = jobs_of_run(client, repository, run.id) if run.status != "completed" else ()
-        return sum(job.conclusion != "skipped" for job in jobs) > 1
+        if run.conclusion == "skipped":
+            return False
+        jobs = jobs_of_run(client, repository, run.id)
+        endings = {job.conclusion for job in jobs if job.name != LAST_JOB}
+        # Of two runs that start together, the older one can cancel the newer one's jobs.
+        if "cancelled" in (run.conclusion, *endings) and "failure" not in endings:
+            return False
+        under_way = run.status != "completed" and sum(job.conclusion != "skipped" for job in jobs) > 1
+        return under_way or has_results(client, repository, run)
 
     rivals = [run for run in beside if run.event == own.event and run.id > own.id]
-    if own.head_repository != repository:  # anyone can open a pull request with a commit of the repository itself
+    if (
+        from_fork := own.head_repository != repository
+    ):  # anyone can open a pull request with a commit of the repository itself
         rivals += [run for run in others if run.head_repository == repository and run.event in _RANKS]
     return Standing(
-        suffix=suffix, superseded_by=next((run.id for run in rivals if counts(run)), None), cancelled=cancelled
+        suffix=suffix,
+        superseded_by=next((run.id for run in rivals if counts(run)), None),
+        cancelled=cancelled,
+        shared=from_fork and beside != others,
     )
 
 

@@ -1,7 +1,8 @@
 """Posts statuses, and spares those that would hide a result or use up the rate limit."""
 
 import contextlib
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
 
 from accelci.errors import PublishError
 from accelci.github.client import Client
@@ -25,12 +26,22 @@ class Posted(NamedTuple):
     link: str | None
 
 
-def posted_statuses(client: Client, target: Target) -> list[Posted]:
+def _latest_statuses(client: Client, target: Target) -> Iterator[Any]:
     path = f"/repos/{target.repository}/commits/{target.commit}/status"
+    return client.pages(path, "statuses", permission="statuses: read")
+
+
+def posted_statuses(client: Client, target: Target) -> list[Posted]:
     return [
         Posted(str(at(each, "context")), str(at(each, "state")), at(each, "description"), at(each, "target_url"))
-        for each in client.pages(path, "statuses", permission="statuses: read")
+        for each in _latest_statuses(client, target)
     ]
+
+
+def passed_at(client: Client, target: Target, context: str) -> str | None:
+    """In ISO 8601 and UTC. None unless that status is a pass now."""
+    named = (each for each in _latest_statuses(client, target) if str(at(each, "context")).lower() == context.lower())
+    return next((at(each, "updated_at") for each in named if at(each, "state") == "success"), None)
 
 
 class StatusWriter:

@@ -43,14 +43,14 @@ class Fork:
         self.attempt = 1
         self.hardware = github.jobs[self.run][-1]
 
-    def publish(self, cells=("lint/hosted", "unit/npu"), *, lost=False, **info):
+    def publish(self, cells=("lint/hosted", "unit/npu"), *, lost=False, started=False, **info):
         """Returns the overall status' state and words, if there is one."""
         builder = RunBuilder(*cells, commit=self.head, **info)
         for name in cells:
             builder.tests({"t": "passed"}, name)
         scratch = self._project.root.parent / f"publisher-{next(self._github.ids)}"
         scratch.mkdir()
-        what = "--missing=ci" if lost else builder.end().save(scratch / "run").path
+        what = "--missing=ci" if lost else "--pending=ci" if started else builder.end().save(scratch / "run").path
         env = self._job("workflow_run", {"workflow_run": {"id": self.run, "run_attempt": self.attempt}}) | {
             "GITHUB_TOKEN": token_with(PERMISSIONS)
         }
@@ -106,6 +106,40 @@ def test_the_run_must_have_each_owed_cell_and_the_bases_name(fork, github):
     assert fork.publish(selection=Selection(event="schedule")).startswith("success")
     github.add_label(7, "wide", "keeper")
     assert "lacks a cell" in fork.publish()
+
+
+@pytest.mark.parametrize("more", ["label", "base"])
+def test_a_pass_turns_pending_once_the_fork_owes_more(fork, github, project, more):
+    assert fork.publish(started=True) is None
+    assert fork.publish().startswith("success")
+    fork.run = github.add_run(fork.head, "fork/r", status="queued", conclusion=None)
+    github.add_label(7, "typo", "keeper")
+    github.add_label(7, "wide", "stranger")
+    assert fork.publish(started=True).startswith("success")
+    if more == "label":
+        github.add_label(7, "wide", "keeper")
+    else:
+        github.add_base_change(7, "release")
+    assert fork.publish(started=True) == "pending Running"
+    github.add_attempt(fork.run, status="completed", conclusion="cancelled")
+    assert fork.publish(lost=True).startswith("error")
+
+
+def test_a_pass_that_has_a_labels_suite_stays_as_another_run_starts(fork, github):
+    github.add_label(7, "wide", "keeper")
+    assert fork.publish(["lint/hosted", "unit/npu", "wide/npu"]).startswith("success")
+    fork.run = github.add_run(fork.head, "fork/r", status="queued", conclusion=None)
+    assert fork.publish(started=True).startswith("success")
+
+
+def test_another_forks_pull_request_with_that_commit_spoils_no_pass(fork, github, project):
+    assert fork.publish().startswith("success")
+    github.reviews.clear()  # the server has one list for all pull requests
+    github.add_pull(8, fork.head, fork="other/r", clone_url=str(project.root))
+    fork.run = github.add_run(fork.head, "other/r")
+    assert fork.publish().startswith("success")
+    assert fork.publish(lost=True).startswith("success")
+    assert [comment["number"] for comment in github.comments if "no maintainer" in comment["body"]] == [8]
 
 
 def test_a_change_that_the_hardware_cells_ignore_owes_none(project, github, job):

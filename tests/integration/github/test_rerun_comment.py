@@ -54,6 +54,7 @@ def test_it_waits_for_a_run_that_cannot_publish(project, github, job, run, head,
 def test_a_forks_successful_run_is_published_again_and_an_idle_run_is_passed_over(github, comment, run):
     github.runs[run]["conclusion"] = "success"
     github.add_run(COMMIT, "fork/r", conclusion="success")  # an unrelated label's
+    github.add_run(COMMIT, "fork/r", conclusion="skipped")  # a new title's
     assert (comment(payload("/accelci rerun")), github.reruns) == ((run, 1), [])
 
 

@@ -32,12 +32,12 @@ def files_of(folder):
 class PullRequest:
     """#7, whose test merge has run and failed. The project is then a clone that has only the base branch."""
 
-    def __init__(self, project, github, fork=None, adds=None):
+    def __init__(self, project, github, fork=None, adds=None, more=None):
         self.marks = project.root.parent / "marks"
         script = f'echo "$0 $(cat version)" >> {self.marks}; [ $0 = good ] || ./healed'
         suites = {name: {"kind": "command", "command": ["sh", "-c", script, name]} for name in ("good", "a", "b")}
         made = """printf '#!/bin/sh\\ntest -n "$HEALED"' > healed && chmod +x healed"""
-        suites = {name: suite | {"needs": ["build"]} for name, suite in suites.items()}
+        suites = {name: suite | {"needs": ["build"]} for name, suite in suites.items()} | (more or {})
         project.workflow({"build": {"kind": "command", "command": made, "artifacts": ["healed"]}, **suites})
         project.write("version", "base")
         project.commit()
@@ -51,7 +51,7 @@ class PullRequest:
         project.git("update-ref", "refs/pull/7/merge", "HEAD")
         self.merge = project.git("rev-parse", "HEAD")
         project.write("downloaded", "no part of the commit")
-        self.files = files_of(project.accelci("run").expect(1).folder)
+        self.files = files_of(project.accelci("run", *["--event=pull_request"] * bool(more)).expect(1).folder)
         self.marks.unlink()
 
         server = project.root.parent / "server"
@@ -101,6 +101,15 @@ def test_a_pull_requests_failures_are_repeated_on_its_tree_and_turn_it_green(pro
     assert [comment["body"].splitlines()[1] for comment in github.comments] == ["## ✅ accelci `ci`: passed"]
     assert len(project.git("worktree", "list").splitlines()) == 1
     assert (project.root / "version").read_text() == "the user's own edit"
+
+
+def test_a_run_that_lacks_the_suite_of_a_label_is_not_repeated_for_a_pass(project, github):
+    pull = PullRequest(project, github, more={"wide": {"kind": "pytest", "trigger": {"labels": ["wide"]}}})
+    github.add_role("keeper", "write")
+    github.add_label(7, "wide", "keeper")
+    said = project.accelci("rerun", "--pr=7", "--repo=o/r", "--publish", env={"HEALED": "1"}).expect(2).output
+    assert "a label asks for a suite that this run lacks" in said
+    assert (pull.ran(), github.writes()) == ([], [])
 
 
 def test_a_forks_run_stays_untrusted_whatever_it_says(project, github):

@@ -1,6 +1,7 @@
 """A fork's pull request under `act`, from its first run to the status that the publisher posts."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -77,6 +78,21 @@ def test_an_approved_fork_passes_in_the_bases_container_until_it_pushes_again(ac
     assert "npu" not in done.jobs
     act.publish(done)
     assert act.states(pushed) == {OVERALL: "error", UNIT: "error"}
+
+
+@pytest.mark.extended
+def test_a_label_turns_a_forks_pass_pending_as_its_run_starts(act, project):
+    project.write("accelci.yaml", WORKFLOW + "      wide: {kind: pytest, runners: [npu], trigger: {labels: [wide]}}\n")
+    project.commit()
+    project.write("README.md", "words")
+    head, event = push_pull(act, "stranger/r")
+    approve(act, head)
+    act.publish(act.run("pull_request", event, **HOSTED))
+    assert act.states(head)[OVERALL] == "success"
+    act.ask("/_add/label", number=7, name="wide", login="keeper")
+    started = act.ask("/_add/run", head=head, repository="stranger/r", status="queued", conclusion=None)["id"]
+    assert act.publish(SimpleNamespace(id=started), "requested").jobs == {"publish": "success"}
+    assert act.states(head)[OVERALL] == "pending"
 
 
 @pytest.mark.extended

@@ -91,10 +91,39 @@ def test_only_a_writers_label_that_a_suite_names_starts_anything(act, project):
     wide = act.run("pull_request", labeled(act, event, "wide", "keeper"))
     assert act.states(head) == GREEN | {OVERALL: "failure", WIDE: "failure"}
     overall = [each["body"]["state"] for each in writes(act) if each["body"].get("context") == OVERALL]
-    assert overall == ["success", "pending", "failure"]
+    assert overall == ["pending", "success", "pending", "failure"]
     late = act.run_again(quick, without=["stage1"])
     assert f"Workflow run {wide.id} has tested this commit too" in late.log
     assert act.states(head)[OVERALL] == "failure"
+
+
+@pytest.mark.extended
+def test_no_pass_outlasts_a_label_whose_plan_fails_or_a_new_base(act, project):
+    with_suite(project, "wide", trigger={"labels": ["wide"]})
+    project.write("README.md", "words")
+    head, event = push_pull(act)
+    act.run("pull_request", event)
+    before = writes(act)
+    done = act.run("pull_request", event | {"action": "edited", "changes": {"title": {"from": "words"}}})
+    assert (done.jobs, writes(act), act.states(head)) == ({}, before, GREEN)
+
+    project.git("branch", "-f", "release", project.git("commit-tree", "-m", "old", "main^{tree}"))
+    event["pull_request"]["base"]["ref"] = "release"  # it shares no history, so every cell is owed
+    act.run("pull_request", event | {"action": "edited", "changes": {"base": {"ref": {"from": "main"}}}})
+    assert (act.states(head), card_time(project)) == (GREEN, 1)
+
+    act.ask("/_add/refusal", operation="repos/get-collaborator-permission-level")
+    done = act.run("pull_request", labeled(act, event, "wide", "keeper"))
+    assert (done.jobs["plan"], act.states(head)[OVERALL]) == ("failure", "error")
+
+
+@pytest.mark.extended
+def test_a_run_that_cannot_be_published_leaves_nothing_pending(act, project):
+    edits = {"kind": "command", "command": "echo more >> check.sh; sleep 1"}
+    project.workflow({"edits": edits}, {"labels": ["ubuntu-latest"]}, name="ci")
+    head, event = push_pull(act)
+    assert "the run is mixed" in act.run("pull_request", event).log
+    assert act.states(head)[OVERALL] == "error"
 
 
 @pytest.mark.extended

@@ -97,10 +97,10 @@ class Act:
         """`without` names the jobs that have passed, and are not repeated."""
         return self._attempt(run.id, run.event, run.payload, run.attempt + 1, without=without, **settings)
 
-    def publish(self, run, **settings):
-        """Starts the workflow that the end of this one sets off."""
-        ended = self.ask("/_state")["runs"][str(run.id)]
-        return self._on_main("workflow_run", {"workflow_run": ended}, file="accelci-publish.yml", **settings)
+    def publish(self, run, action="completed", **settings):
+        """Starts the workflow that the end of this one sets off, or its start."""
+        event = {"action": action, "workflow_run": self.ask("/_state")["runs"][str(run.id)]}
+        return self._on_main("workflow_run", event, file="accelci-publish.yml", **settings)
 
     def comment_rerun(self, file="accelci-publish.yml"):
         comment = self.ask("/_add/comment", number=7, login="keeper", body="/accelci rerun")["id"]
@@ -139,7 +139,7 @@ class Act:
         for stored in self.store.glob(f"{run_id}/*"):
             self.ask("/_add/artifact", run=run_id, name=stored.name, archive="")
         ended = {name: job["conclusion"] for name, job in jobs.items()}
-        conclusion = "failure" if "failure" in ended.values() else "success"
+        conclusion = "failure" if "failure" in ended.values() else "success" if ended else "skipped"
         self.ask("/_add/attempt", run=run_id, status="completed", conclusion=conclusion)
         shown = (line for line in lines if line.get("raw_output") or re.search("❌|❗|🏁|🚧|Error", line["msg"]))
         log = "\n".join(f"[{line.get('job', '')}] {line['msg'].rstrip()}" for line in shown)

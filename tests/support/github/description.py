@@ -43,6 +43,8 @@ def _resolved(node):
     if "$ref" in node:
         _, _, kind, name = node["$ref"].split("/")
         return _resolved(_whole()["components"][kind][name])
+    if node.get("nullable") is True and "enum" in node:  # GitHub sends null there, as for a job that has not ended
+        node = node | {"enum": [*node["enum"], None]}
     # A discriminator only names the branch of a `oneOf` to try, and it does so by reference.
     return {key: _resolved(value) for key, value in node.items() if key not in ("examples", "discriminator")}
 

@@ -6,7 +6,7 @@ from support.github.state import user
 
 def put_label(github, number, name, login, event="labeled"):
     entry = {"id": next(github.ids), "event": event, "actor": user(login), "label": {"name": name}}
-    github.issue_events.append((number, entry))
+    github.issue_events.append((number, entry | {"created_at": github.tick()}))
 
 
 @route("issues/list-events", "GET", f"{_REPO}/issues/{{issue_number}}/events", "pull_requests")

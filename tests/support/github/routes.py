@@ -67,12 +67,16 @@ def _create_status(github, request, owner, repo, sha):
     if github.status_counts[sha, request.body["context"].lower()] > 1000:
         raise Refused(422, "Validation Failed", ["This SHA and context has reached the maximum number of statuses."])
     github.statuses.setdefault((f"{owner}/{repo}", sha), {})[request.body["context"].lower()] = request.body
+    github.status_times[sha, request.body["context"].lower()] = {"updated_at": github.tick()}
     return Reply(201, request.body)
 
 
 @route("repos/get-combined-status-for-ref", "GET", f"{_REPO}/commits/{{ref}}/status", "statuses")
 def _statuses(github, request, owner, repo, ref):
-    return _page(github, request, list(github.statuses.get((f"{owner}/{repo}", ref), {}).values()), "statuses")
+    latest = list(github.statuses.get((f"{owner}/{repo}", ref), {}).items())
+    return _page(
+        github, request, [each | github.status_times.get((ref, name), {}) for name, each in latest], "statuses"
+    )
 
 
 def _shown_check(check):

@@ -50,6 +50,11 @@ class GitHub(GitHubState):
         self.pulls[number]["labels"].append({"name": name})
         put_label(self, number, name, login)
 
+    def add_base_change(self, number, branch):
+        self.pulls[number]["base"]["ref"] = branch
+        entry = {"id": next(self.ids), "event": "base_ref_changed", "created_at": self.tick()}
+        self.issue_events.append((number, entry))
+
     def add_refusal(self, operation):
         self.faults_of[operation].append(Reply(403, {"message": "Resource not accessible by integration"}))
 

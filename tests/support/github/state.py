@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from datetime import datetime, timedelta
 
 TOKEN = "ghs_token-for-tests"
 BOT = "github-actions[bot]"
@@ -38,11 +39,16 @@ class GitHubState:
 
         self.statuses = {}  # by repository and commit, then by context: the latest wins
         self.status_counts = Counter()
+        self.status_times = {}  # by commit and context
         self.issues = []
         self.checks = []
         self.comments = []
         self.reactions = []
         self.reruns = []
+
+    def tick(self):
+        """A time that is later than all before it."""
+        return f"{datetime(2026, 1, 1) + timedelta(seconds=next(self.ids)):%FT%TZ}"
 
     def add_pull(self, number, head, repository="o/r", fork=None, branch="topic", clone_url="https://github.invalid/"):
         base = {"full_name": repository, "clone_url": clone_url}

@@ -8,7 +8,7 @@ from accelci.github.client import Client, Token
 from accelci.github.status_writer import StatusWriter
 from accelci.github.statuses import Status, Target
 from accelci.model import Selection
-from support.github import TOKEN, token_with
+from support.github import TOKEN, Reply, token_with
 from support.runs import COMMIT, RunBuilder, attempt, cell
 
 OVERALL, UNIT = "accelci/ci", "accelci/ci/unit/box"
@@ -144,6 +144,8 @@ def test_an_older_run_yields_to_a_newer_one_and_closes_only_its_own_statuses(git
         {"results": False, "conclusion": "success"},  # an unrelated label's
         {"results": False, "status": "in_progress", "jobs": {"plan": "success", "gate": "skipped"}},
         {"conclusion": "cancelled"},
+        {"jobs": {"plan": "success", "box": "cancelled", "gate": "failure"}},  # by the older run's job
+        {"results": False, "conclusion": "skipped"},  # a new title's
         {"path": ".github/workflows/other.yml"},
         {"repository": "stranger/r"},
     ],
@@ -165,6 +167,33 @@ def test_a_labels_run_holds_the_status_until_its_own_jobs_have_earned_a_pass(pro
     start()  # even a run that yields closes what it has opened
     publish(wide, None)
     assert github.states(COMMIT) == {OVERALL: "error"}
+
+
+def test_a_newer_runs_failure_stands_although_one_of_its_jobs_was_cancelled(github, start, publish):
+    older = start()
+    publish(start(jobs={"box": "failure", "npu": "cancelled"}, conclusion="cancelled"), result("failed"))
+    publish(older, result())
+    assert github.states(COMMIT)[OVERALL] == "failure"
+
+
+def test_a_run_that_lacks_the_suite_of_a_label_gets_no_pass_whatever_became_of_the_labels_run(github, start, publish):
+    def quick_run():
+        return result("passed", cell("wide/npu", selected=False, awaited_labels=("wide",)))
+
+    quick = start()
+    github.add_role("keeper", "write")
+    github.add_label(7, "typo", "keeper")
+    github.add_label(7, "Wide", "stranger")
+    publish(quick, quick_run())
+    assert github.states(COMMIT)[OVERALL] == "success"
+    github.faults_of["issues/list-events"].append(Reply(404))
+    publish(quick, quick_run())
+    assert "labels could not be checked" in github.statuses["o/r", COMMIT][OVERALL]["description"]
+    github.add_label(7, "Wide", "keeper")
+    start(conclusion="cancelled")
+    publish(quick, quick_run())
+    assert github.states(COMMIT) == {OVERALL: "error", UNIT: "success"}
+    assert "**No pass: a label asks for a suite that this run lacks.** It is `Wide`" in github.comments[0]["body"]
 
 
 def test_a_token_that_cannot_read_the_runs_still_publishes(github, start, publish):
