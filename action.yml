@@ -208,8 +208,9 @@ runs:
     # The commit may have passed before, with other labels, against another base or as a push.
     - name: Post that the run has started
       if: >-
-        steps.prepare.outputs.publish == 'true' && (github.event.action == 'requested' || (steps.accelci.outputs.stages
-        && github.event.pull_request.number > 0 && github.event.action != 'reopened' && github.run_attempt == 1))
+        steps.prepare.outputs.publish == 'true' && ((inputs.command == 'publish' && github.event.action == 'requested')
+        || (steps.accelci.outputs.stages && github.event.pull_request.number > 0
+        && github.event.action != 'reopened' && github.run_attempt == 1))
       continue-on-error: true
       shell: bash
       env:

@@ -51,6 +51,13 @@ case $INPUT_COMMAND in
     if grep -qF '"runs_on":{' "$GITHUB_OUTPUT" && ! grep -rqs runs_on .github/workflows; then
       echo "::warning::A runner has a 'group', and these workflows ignore it. In 'runs-on', use the job's 'runs_on'."
     fi
+    renew="For new workflows, see 'Upgrade the workflows' in accelci's CHANGELOG.md."
+    if [[ -f .github/workflows/accelci-job.yml ]] && ! grep -qsw edited .github/workflows/accelci.yml; then
+      echo "::warning::These workflows start no run for a label or a new base branch, so an earlier pass stays. $renew"
+    fi
+    if grep -rqsF vars.ACCELCI_REPOSITORY .github/workflows; then
+      echo "::warning::A fork's jobs cannot see ACCELCI_REPOSITORY, so they fail. Write the address out. $renew"
+    fi
     exit 0
     ;;
   merge)

@@ -13,7 +13,7 @@ concurrency: # A label or a new base cancels only the jobs that it starts again:
 
 jobs:
   plan:
-    if: github.event.action != 'edited' || github.event.changes.base
+    if: github.event.pull_request.state != 'closed' && (github.event.action != 'edited' || github.event.changes.base)
     runs-on: ubuntu-latest
     permissions: &permissions {actions: read, contents: read, pull-requests: read, statuses: write}
     outputs: {stages: "${{ steps.start.outputs.stages }}"}

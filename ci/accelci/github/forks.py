@@ -47,7 +47,10 @@ def confirm_upload(
         raise UsageError(f"no open pull request has the head {target.commit[:12]} any longer.")
     for pull in pulls:
         with fetched_base(client, pull) as read:
-            base = read(workflow)
+            try:
+                base = read(workflow)
+            except UsageError as error:
+                raise UsageError(f"{error} If the workflow is another file, name it with --workflow.") from None
             confirmed = _ForkCheck(client, pull, upload.id, base, say).confirm(run.info)
         if confirmed.doubt:
             say(f"No pass for #{pull.number}: {confirmed.doubt.brief}. {confirmed.doubt.advice}")

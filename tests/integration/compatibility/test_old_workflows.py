@@ -41,7 +41,7 @@ def act(project, old_program):
 def test_a_forgotten_variable_is_no_pass_and_with_it_all_runs(act, project):
     project.write("new.py", "")
     head, event = push_pull(act)
-    act.run("pull_request", event)
+    assert "start no run for a label or a new base branch" in act.run("pull_request", event).log
     assert act.states(head) == {OVERALL: "error", BUILD: "success", UNIT: "error"}
     assert "variable ACCELCI_SELF_HOSTED to true" in act.statuses(head)[OVERALL]["description"]
     act.run("pull_request", event, **WITH_CARDS)
