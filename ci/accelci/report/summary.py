@@ -112,7 +112,7 @@ def comparison_lines(run: Run) -> Iterator[str]:
         *_changes(run, sys.maxsize),
         *_section("New warnings from the tests", [each for each in warning_groups(run) if each.new_in], _warning),
     ]
-    yield from lines or ["Nothing differs."]
+    yield from lines or ["Nothing differs in the tests that both runs have."]
 
 
 def _section(title: str, items: Sequence[_Item], line: Callable[[_Item], str], most: int = LISTED) -> Iterator[str]:
