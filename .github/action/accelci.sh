@@ -66,6 +66,8 @@ case $INPUT_COMMAND in
     ;;
 esac
 
+# A stage's job with no cell runs the whole workflow, and would post an overall pass that only the gate may give.
+if [[ -n $INPUT_STAGE && -z $INPUT_CELLS ]]; then INPUT_PUBLISH=false; fi
 if [[ $INPUT_PUBLISH == true && $INPUT_CELL_STATUSES != none ]]; then results+=(--publish); fi
 if resumable; then exec accelci rerun "${results[@]}" "$INPUT_PREVIOUS"; fi
 if [[ -n $INPUT_RUNNER ]]; then choice+=("--runner=$INPUT_RUNNER"); fi

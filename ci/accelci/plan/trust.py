@@ -34,6 +34,7 @@ from accelci.vendors import VENDORS
 
 # The keys of a suite that say whether a cell runs, and whether on a card.
 _DECIDING = ("when", "tests_for", "trigger", "needs", "devices", "widths")
+_LISTS: tuple[str, ...] = ("disable", "mute")
 _STRICTNESS = ("fail_on_flaky", "fail_on_new_skips")
 
 
@@ -124,7 +125,7 @@ class TrustedBase:
         node = node if node.value else self._definitions.written(self._workflow.suites[name], values, self.top)
         written = suite_section(name, self._definitions.expand(node, values)).keys
         strictness = self._read(name, {key: written[key] for key in _STRICTNESS if key in written}, node.place)
-        lists = {key: tuple(self._name_lists(key, written[key])) for key in ("disable", "mute") if key in written}
+        lists = {key: tuple(self._name_lists(key, each)) for key, each in written.items() if key in _LISTS}
         return strictness.model_copy(update=lists)
 
     def _name_lists(self, key: str, node: Node) -> Iterator[NameList]:
