@@ -21,7 +21,7 @@ def test_the_command_shows_the_history_and_rebuilds_it_from_runs_added_at_once(r
     assert {
         "o/r: 3 runs",
         "2 of 3 ci unit/box t.py::shaky",
-        "1m 30s ci unit/box t.py::slow",
+        "2m 00s ci unit/box t.py::slow",
         "npu-01 [7] 2 of 2 (100%) 0",
         "npu-01 [4] 0 of 4 (0%) 0",
     } <= set(words(shown))

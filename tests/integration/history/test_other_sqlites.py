@@ -40,6 +40,7 @@ def test_sqlite_3_24_takes_every_statement(runs, monkeypatch, tmp_path):
     assert history_lines("shaky")
     assert history_lines(None)
     script = "".join(f"{statement};\n" for statement in statements)
+    script = script.replace("is_timeout(", "length(")  # a function of ours, which SQLite's shell lacks
     replay = subprocess.run([SQLITE_3_24, "-bail"], input=script, capture_output=True, text=True)
     assert (replay.returncode, replay.stderr) == (0, "")
     assert "ci|unit/box|retried|1|2\nci|unit/box|shaky|1|3\n" in replay.stdout
