@@ -61,7 +61,8 @@ def test_its_workflows_are_short_have_one_pin_and_pass_the_linters(project, remo
     assert "No tests were found" in project.accelci("init", "--action", ACTION).expect(0).output
     text = "".join(path.read_text() for path in project.root.glob(".github/workflows/*"))
     assert len(text.splitlines()) <= 100
-    assert set(re.findall(r" uses: (\S+)", text)) == {ACTION}
+    assert set(re.findall(r" uses: (.+)", text)) == {ACTION, f"&accelci {ACTION}", "*accelci"}
+    assert text.count(ACTION) == 2, "the pin stands once in each file"
     assert f"hosted-only: ${{{{ {is_copy} && " in text
     lint(project.root, ".")
 
@@ -135,4 +136,4 @@ def test_the_action_comes_from_where_pip_found_accelci(project, tmp_path):
     (record / "direct_url.json").write_text(json.dumps(origin))
     (record / "METADATA").write_text("Name: accelci\nVersion: 1\n")
     project.accelci("init", env={"PYTHONPATH": str(record.parent)}).expect(0)
-    assert f"uses: owner/accelci@{PIN}\n" in (project.root / ".github/workflows/accelci.yml").read_text()
+    assert f"uses: &accelci owner/accelci@{PIN}\n" in (project.root / ".github/workflows/accelci.yml").read_text()
