@@ -68,6 +68,25 @@ class Why(str, Enum):
         "some coverage data was lost, and the rest shows {percent}% of the {target}% needed",
     )
 
+    # Metrics.
+    METRIC_WORSE = (
+        "metric_worse",
+        "{metric} is worse than in the base by more than {tolerance}: {change} ({low} to {high}, {pairs} pairs)",
+    )
+    METRIC_MISSING = "metric_missing", "the suite declares the metric {metric}, and no test gave it"
+    METRIC_VANISHED = "metric_vanished", "it gives the metric {metric} in the base, but did not here"
+    FAILED_IN_PAIR = "failed_in_pair", "it passed, but not when it ran again for a pair: {words} (see {log})"
+    NO_BASE = "no_base", "it is new, so it has no base"
+    NO_BASE_METRIC = "no_base_metric", "it has no base, since the test does not give this metric there"
+    BASE_TEST_FAILS = "base_test_fails", "it has no base, since the test does not pass there: {words} (see {log})"
+    BASE_UNUSABLE = "base_unusable", "the base cannot be measured, which is not the change's fault"
+    BASE_STEP = "base_step", "{step}: {words}"
+    NO_DIRECTION = "no_direction", "it is not compared, since it has no `better`"
+    NO_PAIRS_IN_PODS = "no_pairs_in_pods", "it is not compared, since two revisions cannot take turns in a pod"
+    NO_PAIRS_ON_NODES = "no_pairs_on_nodes", "it is not compared, since pairs are measured on one host"
+    NO_HOST_FOR_PAIRS = "no_host_for_pairs", "no host has both revisions and {width} device(s) for their pairs"
+    NOT_COMPARED_YET = "not_compared_yet", "the metrics of {tests} are not compared with the base yet"
+
     # A test or a cell waited for another.
     NEEDED_CELL_FAILED = "needed_cell_failed", "it needs {cell}, which failed"
     NEEDED_CELL_UNFINISHED = "needed_cell_unfinished", "it needs {cell}, which was {verdict}"

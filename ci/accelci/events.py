@@ -14,6 +14,7 @@ from accelci.model import (
     Comparison,
     LeasePeriod,
     Lineage,
+    MetricComparison,
     NotRunReason,
     Quarantine,
     RunInfo,
@@ -175,6 +176,13 @@ class CoverageMeasured(_Event):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class MetricsCompared(_Event):
+    event: Literal["metrics_compared"] = "metrics_compared"
+    cell: str
+    compared: tuple[MetricComparison, ...]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class LeakFound(_Event):
     event: Literal["leak_found"] = "leak_found"
     cell: str
@@ -298,6 +306,7 @@ Event = (
     | StepFailed
     | LeakFound
     | CoverageMeasured
+    | MetricsCompared
     | ResultsImported
     | CellFinished
     | CellLeftOut

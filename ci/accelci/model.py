@@ -14,6 +14,8 @@ SkipReason = Literal["too_wide", "disabled"]
 LabelKind = Literal["new", "already_failing", "flaky", "machine", "unknown"]
 Coverage = Literal["all", "change", "part"]
 ChangeKind = Literal["now_skipped", "now_blocked", "fixed", "added", "removed", "slower"]
+Better = Literal["lower", "higher"]
+MetricVerdict = Literal["worse", "better", "same", "undecided"]
 Excuse = Literal["asked_for", "already_skipped", "versions_differ", "no_change", "skips_at_times"]
 
 OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "error", "skipped", "not_run")
@@ -60,6 +62,62 @@ class Property:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Metric:
+    """A finite number that a test gave, and that its suite declares."""
+
+    name: str
+    value: float
+    declared: str  # the key in the suite's `metrics`
+    model: str = ""  # of the cards
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class MetricComparison:
+    """One metric of one test, held against the base. Changes are shares of the base's value: 0.07 is 7% more."""
+
+    cell: str
+    test: str
+    metric: str
+    verdict: MetricVerdict = "undecided"
+    change: float | None = None
+    pairs: int = 0
+    low: float | None = None  # the interval of `change`
+    high: float | None = None
+    better: Better | None = None
+    tolerance: float = 0.0
+    values: tuple[tuple[float, float], ...] = ()  # of each pair, the base's and the change's
+    more_pairs: int | None = None  # about how many more would decide it
+    more_seconds: float | None = None  # of card time, for those
+    cause: Cause | None = None  # why it could not be measured
+    host: str = ""
+    devices: tuple[int, ...] = ()
+    model: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class MetricStep:
+    """A lasting change of a metric. It came with a commit after `after`, up to `until`."""
+
+    at: int  # the place in its trend where it most likely came
+    after: str
+    until: str
+    change: float
+    verdict: MetricVerdict
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class MetricTrend:
+    """One metric of one test on one card model, in the latest runs of a branch."""
+
+    cell: str
+    test: str
+    metric: str
+    model: str
+    points: tuple[tuple[str, float], ...]  # commits and values, oldest first
+    steps: tuple[MetricStep, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class TestWarning:
     """A warning that the test tool reported, and how often."""
 
@@ -94,6 +152,7 @@ class Attempt:
     by_mark: bool = False  # skipped by a mark, by `importorskip` or in the listing, so no other test is the cause
     xfail: Literal["xfailed", "xpassed"] | None = None  # it was expected to fail, and is `skipped` or `passed`
     properties: tuple[Property, ...] = ()
+    metrics: tuple[Metric, ...] = ()
     warnings: tuple[TestWarning, ...] = ()
 
     @property
@@ -137,6 +196,7 @@ class CellInfo:
     lacks_runner: bool = False  # left out by `--hosted-only`, and owed but for that
     awaited_events: tuple[str, ...] = ()  # its suite's `trigger`, where it is left out for lack of all of these
     awaited_labels: tuple[str, ...] = ()
+    metrics: dict[str, tuple[str, ...]] = field(default_factory=dict, hash=False)  # declared, each with its `tests`
     fail_on_flaky: bool = False
     fail_on_new_skips: bool | None = False  # None where the suite leaves it unset: an excuse is then accepted
     files: tuple[str, ...] = ()  # those that define it: the workflow and its lists, within the repository
@@ -205,6 +265,8 @@ class Session:
     unpassed: tuple[str, ...] = ()  # tests that had failed or not run; kept only where another test skipped itself
     warnings: tuple[TestWarning, ...] | None = None  # those of its listing; None where it records no warnings at all
     code_coverage: CodeCoverage | None = None
+    against: str | None = None  # the commit with which it owes a comparison of its metrics
+    compared: tuple[MetricComparison, ...] = ()
 
     @classmethod
     def of(cls, run: "RunInfo", cell: str) -> "Session":
@@ -223,6 +285,7 @@ class Session:
             actions_attempt=run.actions_attempt,
             job=job,
             scope=scope,
+            against=asked.against,
         )
 
 
@@ -265,6 +328,7 @@ class Selection:
     hosted_only: bool = False  # the repository has no self-hosted runner
     event: str | None = None  # what each suite's `trigger` is held against. With none, no suite waits
     labels: tuple[str, ...] = ()  # likewise: those of the pull request that count
+    against: str | None = None  # the commit whose metrics are measured too
     repeat: int = 1
     shard: Shard | None = None
 
@@ -395,6 +459,8 @@ class Comparison:
     versions: tuple[VersionChange, ...] = ()
     skips_at_times: dict[str, dict[str, int]] = field(default_factory=dict)  # by cell and test: for how many more runs
     new_warnings: tuple[NewWarning, ...] = ()
+    metrics: tuple[MetricComparison, ...] = ()  # the judge takes those that stand from the sessions
+    trends: tuple[MetricTrend, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

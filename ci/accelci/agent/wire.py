@@ -17,6 +17,8 @@ SILENCE_SECONDS = 20.0
 CHUNK_BYTES = 1024 * 1024
 
 PYTHON_VARIABLE = "ACCELCI_RUNNER_PYTHON"  # set only outside a container: the tests' interpreter, if there is one
+METRICS_VARIABLE = "ACCELCI_METRICS"
+METRICS_BYTES = 8 << 20  # that one test may write there
 SPARE_HOME = "/accelci/home"  # in a container whose user has none
 SHELLS_OWN = frozenset({"_", "SHLVL", "PWD", "OLDPWD"})  # the variables that a shell sets by itself
 

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from accelci.config import forms
 from accelci.config.forms import Count, Duration, Positive, Text, Texts, Width
 from accelci.config.hami import HamiConfig
+from accelci.config.metrics import MetricRules
 from accelci.config.notations import checked_hosts
 from accelci.config.triggers import checked_event
 from accelci.names import NamePatterns
@@ -241,6 +242,12 @@ class Suite(Settings):
     """Whether a flaky test fails the cell."""
     fail_on_new_skips: bool | None = None
     """Whether a new skip fails the cell. By default, it does unless it has an excuse."""
+    metrics: MetricRules = {}
+    """Its metrics by name, each with `better`, `tolerance`, `min`, `max`, `pattern` and `tests`."""
+    metrics_budget: Duration = 3600
+    """The card time for a cell's pairs."""
+    exclusive: bool = False
+    """Whether other work stays off the host during its pairs."""
     disable: NameLists = ()
     """Tests to skip: the path of a file of names, or a list of names and `{file, model}` entries."""
     mute: NameLists = ()

@@ -19,6 +19,7 @@ from accelci.config.document import (
     require_decoded,
     shown,
 )
+from accelci.config.metrics import MetricRule
 from accelci.config.notations import MAX_PATTERN, check_pattern
 from accelci.config.settings import NameList, Requires, Suite, Trigger
 from accelci.config.shell import first_words, has_open_quote
@@ -65,6 +66,8 @@ def read_suite(
     preset = section.choice("preset", presets)
     section.check_keys_of("requires", Requires.model_fields)
     section.check_keys_of("trigger", Trigger.model_fields)
+    for name, rule in section.keys["metrics"].mapping("metrics").items() if "metrics" in section.keys else ():
+        rule.mapping(f"{section.title}: metrics: {name}", MetricRule.model_fields)
     reader = _ListReader(section.title, section.folder, within, list_files)
     lists: dict[str, Any] = {
         key: reader.name_lists(key, section.keys[key]) for key in ("disable", "mute") if key in section.keys
@@ -127,6 +130,8 @@ def _check_keys(section: Section, suite: Suite) -> None:
         raise section.error("'nightly' is for the preset 'paddle'.", "nightly")
     if suite.build_devices and not suite.build:
         raise section.error("'build_devices' needs a 'build'.", "build_devices")
+    for key in () if suite.metrics else section.keys.keys() & {"metrics_budget", "exclusive"}:
+        raise section.error(f"'{key}' needs 'metrics'.", key)
     if suite.refresh and not (suite.requirements or suite.setup):
         raise section.error("'refresh' needs an environment to rebuild: 'requirements' or 'setup'.", "refresh")
 

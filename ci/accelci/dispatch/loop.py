@@ -77,6 +77,8 @@ class Loop:
                 self._cells[cell].on_prepared(message)
             case messages.NeedsResolved(cell):
                 self._cells[cell].needs = message
+            case messages.BaseOffered(cell, base):
+                self._run.bases[cell] = base
             case messages.HostSurveyed():
                 self._surveys.on_survey(message)
             case messages.HostLost():
@@ -101,7 +103,7 @@ class Loop:
         """
         run, host = self._run, lost.host
         if lost.may_return and host in run.surveys:
-            run.away[host] = math.inf if run.surveys[host].view.drained else run.clock.monotonic() + _RETURN_SECONDS
+            run.away[host] = math.inf if run.surveys[host].drain else run.clock.monotonic() + _RETURN_SECONDS
         else:
             run.away[host] = -math.inf
         for name, runner in self._cells.items():

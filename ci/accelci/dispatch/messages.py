@@ -28,6 +28,7 @@ from accelci import events
 from accelci.agent import wire
 from accelci.causes import Cause
 from accelci.dispatch.jobs import Job, RunTests
+from accelci.dispatch.pairing import BaseCell
 from accelci.dispatch.targets import Target, Toolkit
 from accelci.model import Attempt, CodeCoverage
 from accelci.plan.cells import Cell
@@ -152,6 +153,13 @@ class NeedsResolved(Message):
     verdicts: Mapping[str, str]  # of the needed cells that are in the results
     artifacts: Mapping[Path, Path]  # their files, by where each must go
     conflict: str | None = None  # why no choice between those files is right
+
+
+class BaseOffered(Message):
+    """The base's run has got a cell ready for pairs, or has failed to."""
+
+    cell: str
+    base: BaseCell
 
 
 # Messages from the thread of a lease.
@@ -320,6 +328,13 @@ class ResolveNeeds(Command):
 
     cell: Cell
     needed: Sequence[Cell]
+
+
+class OfferBase(Command):
+    """Hands a cell to the run that this one is the base of."""
+
+    cell: str
+    base: BaseCell
 
 
 class PostClaims(Command):

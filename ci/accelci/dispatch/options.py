@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from accelci.dispatch.jobs import CustomJob
+from accelci.dispatch.pairing import BaseLink
 from accelci.plan.shards import ShardTests
 from accelci.results.verdict import Owed
 
@@ -28,6 +29,8 @@ class Options:
     terminal: Terminal | None = None  # with it, a pytest test that fails stops in the debugger
     max_failures: int | None = None
     expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds
+    base: BaseLink | None = None  # where it gets the base that its metrics are compared with
+    base_for: BaseLink | None = None  # it is such a base, and offers its cells there
     fork: str = ""  # names the pull request of an untrusted run
     low_priority: bool = False  # it gives its cards to any other run that wants them
     enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold

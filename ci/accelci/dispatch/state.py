@@ -7,6 +7,7 @@ from accelci.causes import Cause
 from accelci.dispatch.health.budget import FaultBudget
 from accelci.dispatch.messages import Command, Emit, HostSurveyed
 from accelci.dispatch.options import Options
+from accelci.dispatch.pairing import BaseCell
 from accelci.events import Event, Notice
 from accelci.plan.cells import Plan
 from accelci.scheduler.scheduler import Scheduler
@@ -30,6 +31,7 @@ class RunState:
         self.fault_budget = FaultBudget()
         self.surveys: dict[str, HostSurveyed] = {}  # the latest of each host
         self.away: dict[str, float] = {}  # each lost host, and until when on the monotonic clock it is waited for
+        self.bases: dict[str, BaseCell] = {}  # by cell, once its base is ready or has failed
         self.failures = 0
         self.names_used = set(options.names_used)  # of the test names that the user gave
         self.tests_listed: set[str] = set()  # only where the user gave names

@@ -105,6 +105,7 @@ class _Loader:
         written = self._definitions.written(self._workflow.suites[combination.suite], values, self._within)
         suite_node = self._definitions.expand(written, values)
         suite, files = self._suite(combination.suite, suite_node)
+        suite = self._base.with_metrics(combination, suite) if self._base else suite
         workflow_file = self._workflow.file
         written_in = (workflow_file, workflow_file.resolve(), runner_file, suite_node.place.file)
         self.own_files[combination.name] = {*written_in, *files}
@@ -112,6 +113,7 @@ class _Loader:
             name=combination.name,
             suite=combination.suite,
             runner=combination.runner,
+            metrics={name: rule.tests for name, rule in suite.metrics.items()},
             fail_on_flaky=suite.fail_on_flaky,
             fail_on_new_skips=suite.fail_on_new_skips,
             files=self._in_repository((*written_in, *set(files).difference(suite.requirements))),

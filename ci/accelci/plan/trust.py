@@ -23,6 +23,7 @@ from accelci.vendors import VENDORS
 
 # The keys of a suite that say whether a cell runs, and whether on a card.
 _DECIDING = ("when", "tests_for", "trigger", "needs", "devices", "widths")
+_OF_METRICS = ("metrics", "metrics_budget", "exclusive")
 
 
 def checkout_of(file: Path) -> Path:
@@ -103,6 +104,13 @@ class TrustedBase:
             self._runners[key] = runner.model_copy(update={"mounts": mounts, "secrets": ()})
         return self._runners[key]
 
+    def with_metrics(self, combination: Combination, suite: Suite) -> Suite:
+        """The base's, so that a fork loosens no limit, and no pattern of its own runs outside a container."""
+        own = self._by_name.get(combination.name)
+        fields = Suite.model_fields
+        update = {key: getattr(self._suite(own)[0], key) if own else fields[key].default for key in _OF_METRICS}
+        return suite.model_copy(update=update)
+
     def _resolve(self, ref: str) -> str:
         # A fork's branch can be named `origin/main`, and git would prefer it.
         for name in (f"refs/remotes/{ref}", ref):
@@ -160,7 +168,7 @@ class TrustedBase:
 
     def _deciding(self, name: str, written: Mapping[str, Node], place: Place) -> Suite:
         """No file of the checkout is read. A map of tests that the commit lacks leaves no test out."""
-        keys = {key: written[key] for key in _DECIDING if key in written}
+        keys = {key: written[key] for key in (*_DECIDING, *_OF_METRICS) if key in written}
         if "tests_for" in keys and isinstance(path := keys["tests_for"].value, str):
             del keys["tests_for"]
             with contextlib.suppress(UsageError):

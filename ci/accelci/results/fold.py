@@ -225,6 +225,9 @@ class RunFold:
             case events.CoverageMeasured():
                 cell = self._cells[event.cell]
                 cell.session = replace(cell.session, code_coverage=event.coverage)
+            case events.MetricsCompared():
+                cell = self._cells[event.cell]
+                cell.session = replace(cell.session, compared=cell.session.compared + event.compared)
             case events.PassedOver():
                 cell = self._cells[event.cell]
                 for test in map(cell.test, event.tests or [cell.placeholder]):

@@ -23,6 +23,7 @@ from accelci.model import (
 )
 from accelci.results.code_coverage import misses_target, percent_covered
 from accelci.results.combine import COLLECTION_OF, covers, has_shared_failure, skipped_itself
+from accelci.results.metrics import evidence as metrics
 from accelci.results.skips import Standing, new_skips_message, some
 
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive")
@@ -148,6 +149,8 @@ def judge(run: Run, *, published: bool = False) -> Run:
     # Results that a cancel cut short in another run only leave this one open.
     verdicts = {"inconclusive" if cell.verdict == "cancelled" else cell.verdict for cell in cells}
     verdict: Verdict = next((each for each in _WORST_FIRST if each in verdicts), "passed")
+    compared = tuple(each for cell in cells for each in metrics.standing_comparisons(cell))
+    run = replace(run, comparison=replace(run.comparison, metrics=compared))
     return replace(run, cells=tuple(cells), verdict="cancelled" if run.verdict == "cancelled" else verdict)
 
 
@@ -173,11 +176,11 @@ def judge_cell(
         shares=() if run.merged and coverage != "part" else shares,
     )
     missing = _missing_from_merge(cell, info, run) if run.merged else _left_out_by_variable(cell) if published else ()
-    tests = (*cell.tests, *_doubtful_skips(cell), *missing, *more)
+    tests = (*cell.tests, *_doubtful_skips(cell), *missing, *metrics.comparison_entries(cell), *more)
     # Whether anything ran is for the merge to say, which has the other shards.
     may_be_empty = not run.merged and any(session.partial for session in cell.sessions)
     verdict = _verdict(tests, cell.duplicates, info, may_be_empty)
-    if verdict == "passed" and coverage == "all" and (shortfall := _code_coverage(cell)):
+    if verdict == "passed" and coverage == "all" and (shortfall := _shortfall(cell, info)):
         tests = (*tests, shortfall)
         verdict = _verdict(tests, cell.duplicates, info, may_be_empty)
     return replace(cell, tests=tests, verdict=verdict)
@@ -208,6 +211,11 @@ def _owing(name: str, cause: Cause) -> TestResult:
     return TestResult(
         id=name, outcome="not_run", reason="stopped", message=str(cause), cause=cause, step=True, implied=True
     )
+
+
+def _shortfall(cell: CellResult, info: CellInfo) -> TestResult | None:
+    """What only all of a cell's tests together can show."""
+    return metrics.missing_metrics(cell, info) or _code_coverage(cell)
 
 
 def _code_coverage(cell: CellResult) -> TestResult | None:
@@ -311,13 +319,14 @@ def owed(cell: CellResult, info: CellInfo, run: RunInfo) -> Owed:
     failed = {test.id for test in entries if blocks(test, fail_on_flaky=info.fail_on_flaky)}
     unrun = {test.id for test in entries if test.outcome == "not_run"}
     # A worker that died at exit casts doubt on every test that it ran. A file that could not be collected does not.
-    in_doubt = not {NEW_SKIPS, CODE_COVERAGE}.isdisjoint(failed | unrun) or any(
+    in_doubt = not {NEW_SKIPS, CODE_COVERAGE, metrics.MISSING_METRICS}.isdisjoint(failed | unrun) or any(
         has_shared_failure(test) or (test.step and not test.implied and not test.id.startswith(COLLECTION_OF))
         for test in entries
     )
     # Any of these may have skipped for lack of a test that is owed.
     skips = {test.id: test.session for test in entries if skipped_itself(test)}
-    settled = {test.id for test in cell.tests}.difference(failed, unrun, skips) if failed or unrun else ()
+    again = metrics.tests_to_compare_again(cell)
+    settled = {test.id for test in cell.tests}.difference(failed, unrun, skips, again) if failed or unrun else ()
     with_skips, failing = set(skips.values()), {test.id for test in entries if test.outcome in FAILURES}
     unsplit = (replace(each, scope=replace(each.scope, shard=None)) for each in cell.sessions if not each.cut_short)
     trusted = {each.run for each in unsplit if covers([each], scope)}

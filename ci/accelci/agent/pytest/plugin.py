@@ -22,7 +22,7 @@ from typing import Any, Generator
 import pytest
 
 from ..connection import AgentConnection, flush_output, job_spec, unread_bytes
-from ..wire import Message, clip
+from ..wire import METRICS_VARIABLE, Message, clip
 from . import prewarm
 from .as_xdist import take_over_options
 from .callers import SESSION_HOOKS, project_has
@@ -31,6 +31,7 @@ from .full_width import FullWidth
 from .groups import Groups
 from .internals import announce_shared_teardowns, silence_progress
 from .membership import Member, join_session
+from .metrics_file import MetricsFile
 from .records import DETAILS_BYTES, as_properties, attempt_of, by_id, cause_of, describe, skip_reason, text_of
 from .replay import SessionStatus, TestsStatus, why_stopped
 from .skips import SkipTracer
@@ -53,6 +54,7 @@ if int(pytest.__version__.split(".")[0]) < 7:
 _UNSPLIT = {"splits": None, "num_shards": 1, "shard_id": 0}  # options of pytest-split and pytest-shard
 _SKIPS = SkipTracer()  # before the first conftest, which may make marks
 _WARNINGS = WarningLog()
+_METRICS = MetricsFile() if METRICS_VARIABLE in os.environ else None  # before a conftest reads the variable
 _SPEC = job_spec()
 _FULL_WIDTH = FullWidth(**_SPEC["full_width"]) if "full_width" in _SPEC else None  # before the project's plugins
 
@@ -94,6 +96,8 @@ class _Start:
         config.pluginmanager.register(_SKIPS, "accelci-skips")
         config.pluginmanager.register(_WARNINGS, "accelci-warnings")
         config.pluginmanager.register(status)
+        if _METRICS:
+            config.pluginmanager.register(_METRICS, "accelci-metrics")
         if self._spec.get("debugs"):
             config.pluginmanager.register(Debugging(config, self._agent))
         outcome = yield
@@ -325,6 +329,8 @@ class _Worker:
         attempt["seconds"], attempt["warnings"] = _now() - self._began, _WARNINGS.take()
         if of_suite := self._member.take_suite_properties():
             attempt["properties"] = [*attempt.get("properties", ()), *as_properties(of_suite)]
+        if _METRICS:
+            attempt["properties"] = [*attempt.get("properties", ()), *_METRICS.take()]
         self._ran_a_body |= attempt["outcome"] != "skipped" or any(each.when == "call" for each in self._reports)
         if attempt["outcome"] == "skipped":
             attempt["by_mark"] = _SKIPS.by_mark(self._running)

@@ -8,6 +8,7 @@ from functools import cached_property
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
+from accelci.dispatch.cell.comparison import BaseComparison
 from accelci.dispatch.cell.feeder import TestFeeder
 from accelci.dispatch.cell.listing import TestLister
 from accelci.dispatch.cell.preparation import HostPreparation
@@ -51,6 +52,8 @@ class CellRunner:
         self.preparation = HostPreparation(run, cell, self._kind, self._targets, self._steps)
         self._lister = TestLister(run, cell, self._kind, self._targets, self._steps, self.pool)
         self.session = CellSession(run, cell, self._kind, self._targets)
+        self._comparison = BaseComparison(run, cell, self._kind, self._targets, self._steps)
+        self._kind.can_prewarm &= not self._comparison.only_offers
         self._why_plain: Cause | None = None
         self._builds = builds
         self._is_set_up = False  # every usable host has its build
@@ -91,7 +94,9 @@ class CellRunner:
                 elif self._run.options.lists_only:
                     TestTracker(self._run, selector)  # it tells which tests are selected, and which are skipped
                 else:
-                    yield from self._test(selector, listing)
+                    if not self._comparison.only_offers:
+                        yield from self._test(selector, listing)
+                    yield from self._comparison.run(selector, self._why_plain)
         except CellStopped as why:
             stopped = why
         self._wants_tests = False
@@ -416,6 +421,7 @@ class CellRunner:
     def _on_worker_message(self, state: WorkerState, message: messages.LeaseMessage) -> None:
         match message:
             case messages.TestStarted() | messages.TestFinished() if self._feeder:
+                self._comparison.note(message)
                 self._feeder.handle(state, message)
             case messages.StepDone(result=result):
                 if not state.prewarmed:

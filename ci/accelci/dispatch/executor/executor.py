@@ -53,7 +53,9 @@ class Executor:
         self._stop_preparing: defaultdict[str, threading.Event] = defaultdict(threading.Event)  # by cell
         self._mailboxes: weakref.WeakValueDictionary[LeaseId, Mailbox] = weakref.WeakValueDictionary()
         self._workers: dict[LeaseId, WorkerRun] = {}
-        self._terminal = options.terminal
+        self._terminal, self._base_for = options.terminal, options.base_for
+        for cell, offer in options.base.cells.items() if options.base else ():
+            offer.add_done_callback(partial(lambda cell, done: self._post(messages.BaseOffered(cell, done.result())), cell))
         self._in_thread(partial(serve_stacks, run_id, lambda: self._workers.copy().values()))
 
     def receive(self, timeout: float) -> messages.Message:
@@ -89,6 +91,8 @@ class Executor:
                 shared.post_claims(claims)
             case messages.SurveyHost(host) if isinstance(shared := self._providers[host], SharedProvider):
                 shared.survey_again()
+            case messages.OfferBase(name, base) if self._base_for:
+                self._base_for.offer(name, base)
             case messages.CloseProviders():
                 self._closing = True
                 self._in_thread(self._close_providers)
@@ -151,6 +155,8 @@ class Executor:
 
     def _close_providers(self) -> None:
         """A slow host does not keep the others waiting."""
+        if self._base_for:
+            self._base_for.released.wait()
         for thread in [self._in_thread(provider.close) for provider in self._providers.values()]:
             thread.join()
         self._post(messages.ProvidersClosed())

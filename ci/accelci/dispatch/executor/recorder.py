@@ -19,6 +19,7 @@ from accelci.events import ListingWarned
 from accelci.model import FAILURES, Attempt, TestWarning
 from accelci.scheduler.resources import device_name
 from accelci.suites.base import LeaseContext
+from accelci.suites.metrics import take_written, with_metrics
 from accelci.suites.session import SessionLink
 
 _log = logging.getLogger(__name__)
@@ -80,6 +81,10 @@ class WorkerRecorder:
         if self._lease.files and not again:
             self._lease.files.save()  # if the lease is lost before this, the test runs again
         self.leave_terminal()
+        if rules := self._lease.target.cell.suite.metrics:
+            written = take_written(self.context) if test in self.running else b""
+            model = ", ".join(sorted({device.model for device in self._lease.devices}))
+            attempt = with_metrics(attempt, rules, test, written=written, output=output, model=model)
         attempt = self.filled(test, attempt, output)
         ran_here = self.running.pop(test, None) is not None
         suspect = attempt.outcome in FAILURES and self._cards_can_fail

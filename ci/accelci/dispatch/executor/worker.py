@@ -11,6 +11,7 @@ from typing import Any
 from accelci.agent.wire import Message
 from accelci.dispatch import messages
 from accelci.dispatch.executor.mailbox import Mailbox
+from accelci.dispatch.executor.pairs import PairRunner
 from accelci.dispatch.executor.recorder import WorkerRecorder
 from accelci.dispatch.executor.session import LeaseSession
 from accelci.dispatch.executor.steps import run_step
@@ -18,6 +19,7 @@ from accelci.dispatch.health.diagnosis import CardFault
 from accelci.dispatch.jobs import Build, ControlSession, RunTests, Step
 from accelci.dispatch.messages import ExitReason
 from accelci.dispatch.options import Terminal
+from accelci.dispatch.pairing import MeasurePairs, Revision
 from accelci.dispatch.providers.base import Lease, load_toolkit
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.targets import Toolkit
@@ -102,6 +104,10 @@ class WorkerRun:
             self._control_session(context)
             return ExitReason.DONE
         self._probe(context, self._start.probed)
+        if isinstance(self._job, MeasurePairs):
+            pairs = PairRunner(self._job, self._lease, self._mailbox, self._recorder, self._switch_to)
+            self._mailbox.post(messages.StepDone(self._id, pairs.run()))
+            return ExitReason.DONE
         if isinstance(self._job, Step):
             self._run_step(self._job, context)
             if not context.agent.busy:
@@ -154,6 +160,13 @@ class WorkerRun:
         if survivors := self._lease.stop_agent():
             raise MachineError(f"{survivors} cannot be ended")
         return self._start_agent()
+
+    def _switch_to(self, revision: Revision) -> LeaseContext:
+        self._lease.check_held()
+        self._lease.switch_to(revision.target)
+        self._kind, self._toolkit = revision.kind, revision.toolkit
+        self._recorder.context = self._restart_agent()
+        return self._recorder.context
 
     def _context(self, agent: AgentClient, shown: Sequence[str]) -> LeaseContext:
         assert self._toolkit

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from accelci.agent.wire import METRICS_VARIABLE
 from accelci.backends.base import Launcher, Task
 from accelci.backends.credentials import without_credentials
 from accelci.backends.environments.toolkit import TOOLKIT_SECONDS, read_toolkit, toolkit_command, without_overrides
@@ -27,6 +28,7 @@ from accelci.protocol.client import AgentClient
 from accelci.scheduler.resources import id_of
 from accelci.scheduler.shapes import Claim
 from accelci.suites.base import Kind, LeaseContext, Order, Recorder
+from accelci.suites.metrics import variables_for
 from accelci.vendors import VENDORS, hiding_variables
 
 _TEST_PORTS, _LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own
@@ -113,6 +115,14 @@ class Lease(ABC):
         """Takes more resources, so that its devices are `names`. False where any of them is taken, busy or sick."""
         return True
 
+    def switch_to(self, target: Target) -> None:
+        """Its next agent starts in another revision's workspace, on the same cards."""
+        raise NotImplementedError
+
+    def take_host(self, stop: threading.Event) -> None:
+        """Until its release, no run starts other work on its host. Waits for the tests that run there."""
+        raise NotImplementedError
+
     def check_held(self) -> None:  # noqa: B027 - most leases end only with their workers
         """Before each order."""
 
@@ -178,6 +188,8 @@ class Lease(ABC):
             env |= hiding_variables()
         env |= {name: value for name, value in kind.environment(env, len(devices)).items() if name not in users}
         env.pop("MASTER_PORT", None)  # the agent picks a free one from the lease's block
+        env.pop(METRICS_VARIABLE, None)
+        env |= variables_for(bare)
         if not env.get("PYTHONHASHSEED", "").isdigit():
             env["PYTHONHASHSEED"] = "0"  # or ids that come from sets would differ between workers
         watcher = f"{bare.agent.folder}/accelci_agent/site"

@@ -160,6 +160,14 @@ class HostLease(Lease):
         self.names = names
         return self.admit(stop)
 
+    def switch_to(self, target: Target) -> None:
+        assert isinstance(target, HostTarget)
+        self.target, self.launcher = replace(target, eligible=self.target.eligible), target.launcher
+
+    def take_host(self, stop: threading.Event) -> None:
+        self.stop_agent()  # it would not bear the silence
+        self._manager.take_host(self._records[0], self.target.cell.runner.busy_timeout, stop)
+
     def check_held(self) -> None:
         if not all(record.alive for record in self._records):
             raise MachineError("the holder of the lease has died")

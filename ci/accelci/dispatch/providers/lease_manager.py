@@ -15,7 +15,7 @@ from accelci.dispatch import messages
 from accelci.dispatch.health.monitor import CardMonitor
 from accelci.dispatch.messages import HostSurveyed
 from accelci.dispatch.providers.base import RunContext
-from accelci.errors import MachineError
+from accelci.errors import MachineError, Unplaceable
 from accelci.hosts.base import Host, HostLost
 from accelci.hosts.devices import quarantines_in
 from accelci.hosts.drain import Drain, drain_in
@@ -51,6 +51,7 @@ class LeaseManager:
         self._cores = 0
         self._run_record: RecordHolder | None = None
         self._holds: set[RecordHolder] = set()
+        self._exclusive: RecordHolder | None = None  # the lease of this run that keeps other work off the host
         self._admitted: dict[str, str] = {}  # by tag, the first chip of each lease that is in use
         self._wanted: frozenset[Claim] = frozenset()
         self._posted: dict[Claim, RecordHolder] = {}
@@ -126,6 +127,20 @@ class LeaseManager:
         if admitted := monitor.admits([*map(id_of, names)], shared=shared, pause=pause):
             self._admitted[record.tag] = chip
         return admitted
+
+    def take_host(self, record: RecordHolder, patience: float, stop: threading.Event) -> None:
+        """Every run then treats the host as drained. Raises MachineError if other leases keep their cards too long."""
+        record.add_note({"exclusive": True})
+        self._exclusive, deadline = record, time.monotonic() + patience
+        self.survey()
+        while not stop.wait(_REMOTE_SURVEY_SECONDS):  # first, for the leases that were being taken
+            others = (each for each in self._folder.survey() if each.kind == "leases" and each.tag != record.tag)
+            if not (holder := next((each.holder for each in others if each.alive and each.devices), None)):
+                return
+            self._post(messages.Noticed("info", f"pairs wait until {holder} has left {self.host.name}"))
+            if time.monotonic() > deadline:
+                raise Unplaceable(f"the suite is `exclusive`, and {holder} has not left {self.host.name} in time")
+        raise Stopped
 
     def give_back(self, record: RecordHolder, survivors: str | None) -> None:
         self._holds.discard(record)
@@ -241,13 +256,16 @@ class LeaseManager:
             for each in records
             if each.kind == "leases" and (since := each.moment("ordered") or each.moment("since"))
         )
+        measuring = [each.holder for each in records if each.alive and each.field("exclusive", bool)]
+        if measuring:
+            self._post(messages.Noticed("info", f"{self.host.name} is kept quiet while {measuring[0]} measures"))
         view = HostView(
             taken=frozenset(holders),
             busy=frozenset(busy),
             withheld=frozenset(withheld),
             claims=tuple(filter(None, claims)),
             busy_since={chip_of(name): since for since, names in reversed(leased) for name in names},
-            drained=self.drain is not None,
+            drained=bool(self.drain or measuring or self._exclusive in self._holds),
         )
         return HostSurveyed(
             host=self.host.name,

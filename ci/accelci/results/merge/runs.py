@@ -130,6 +130,7 @@ def _info(run_id: str, runs: Sequence[Run], cells: Sequence[_Cell]) -> tuple[Run
         hosted_only=all(info.selection.hosted_only for info in ours),
         event=named_events.pop() if len(named_events) == 1 else None,
         labels=tuple(dict.fromkeys(label for info in ours for label in info.selection.labels)),
+        against=next((info.selection.against for info in reversed(ours) if info.selection.against), None),
         repeat=max(info.selection.repeat for info in ours),
     )
     info = replace(

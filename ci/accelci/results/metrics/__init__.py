@@ -1,0 +1,1 @@
+"""Metrics: their statistics, which are pure, and what they mean for the verdict."""
