@@ -8,6 +8,8 @@ from pathlib import Path
 
 # Inside a hook, these would point git at that hook's repository whatever the folder.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+# A relative core.hooksPath or core.fsmonitor would name a program in the tree, which may be a fork's.
+NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 
 
 class GitError(Exception):
@@ -50,6 +52,12 @@ def file_at(top: Path, commit: str, path: str) -> bytes:
     if not (found := re.fullmatch(rb"[0-9a-f]+ blob ([0-9]+)", header)):
         raise GitError("it has no such file")
     return rest[: int(found[1])]
+
+
+def submodule_commits(repository: Path, commit: str) -> dict[str, str]:
+    """By path."""
+    entries = (entry.partition("\t") for entry in git(repository, "ls-tree", "-r", "-z", commit).split("\0"))
+    return {path: about.split()[2] for about, _, path in entries if about.startswith("160000 ")}
 
 
 def top_level(folder: Path) -> Path | None:

@@ -19,7 +19,7 @@ from accelci.causes import Why
 from accelci.dispatch.cell.selection import scope_of
 from accelci.dispatch.options import Options
 from accelci.errors import UsageError
-from accelci.git import GitError, git, git_or_none, top_level
+from accelci.git import NO_HOOKS, GitError, git, git_or_none, submodule_commits, top_level
 from accelci.github.context import commit_id
 from accelci.github.pulls import Pull, PullRun, download_latest, get_pull, load_as_data
 from accelci.model import CellResult, Run, RunInfo, Scope, Selection
@@ -34,8 +34,6 @@ from accelci.suites.narrowing import narrowing_variable
 
 _DIGEST = re.compile(r"(?:(?P<name>[\w][\w./:-]*)@)?sha256:[0-9a-f]{64}", re.ASCII)
 _MASKED = re.compile(r"\*\*\*(\w+)[\w.~]*\*\*\*")
-# A relative core.hooksPath or core.fsmonitor would name a program in the tree, which may be a fork's.
-_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)([^/]+/[^/]+?)(?:\.git)?/?")
 
 
@@ -289,22 +287,16 @@ def _check_out(pull: Pull, commit: str, top: Path, tree: Path) -> str:
             f"the run of #{pull.number} tested {commit[:12]}, which is neither its head nor a merge of that "
             f"into {pull.base_branch}. Run its workflow again."
         )
-    git(top, *_NO_HOOKS, "worktree", "add", "--quiet", "--detach", str(tree), commit)
+    git(top, *NO_HOOKS, "worktree", "add", "--quiet", "--detach", str(tree), commit)
     if pull.from_fork:
         _check_out_known_submodules(pull, tree, base)
     elif _submodule_list(tree, commit):
-        git(tree, *_NO_HOOKS, "submodule", "--quiet", "update", "--init", "--recursive")
+        git(tree, *NO_HOOKS, "submodule", "--quiet", "update", "--init", "--recursive")
     return base
 
 
 def _submodule_list(repository: Path, commit: str) -> str | None:
     return git_or_none(repository, "rev-parse", "--verify", "--quiet", f"{commit}:.gitmodules")
-
-
-def _submodule_commits(repository: Path, commit: str) -> dict[str, str]:
-    """By path."""
-    entries = (entry.partition("\t") for entry in git(repository, "ls-tree", "-r", "-z", commit).split("\0"))
-    return {path: about.split()[2] for about, _, path in entries if about.startswith("160000 ")}
 
 
 def _check_out_known_submodules(pull: Pull, tree: Path, trusted: str | None, prefix: str = "") -> None:
@@ -315,15 +307,15 @@ def _check_out_known_submodules(pull: Pull, tree: Path, trusted: str | None, pre
     if not (listed := _submodule_list(tree, "HEAD")):
         return
     if trusted and git_or_none(tree, "cat-file", "-e", f"{trusted}^{{commit}}") is None:
-        git(tree, *_NO_HOOKS, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "origin", trusted)
+        git(tree, *NO_HOOKS, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "origin", trusted)
     if not trusted or listed != _submodule_list(tree, trusted):
         raise UsageError(
             f"#{pull.number} changes {prefix}.gitmodules, so its submodules are not fetched and its source is not "
             "whole. Review it, and push it to a branch of the repository."
         )
-    git(tree, *_NO_HOOKS, "submodule", "--quiet", "update", "--init")
-    of_base = _submodule_commits(tree, trusted)
-    for path in _submodule_commits(tree, "HEAD"):
+    git(tree, *NO_HOOKS, "submodule", "--quiet", "update", "--init")
+    of_base = submodule_commits(tree, trusted)
+    for path in submodule_commits(tree, "HEAD"):
         if (tree / path / ".git").exists():  # not with `update = none`
             _check_out_known_submodules(pull, tree / path, of_base.get(path), f"{prefix}{path}/")
 

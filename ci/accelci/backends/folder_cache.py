@@ -17,7 +17,7 @@ from accelci.backends.kept_locks import kept_locks
 from accelci.errors import MachineError
 from accelci.results.state import state_folder
 
-CacheKind = Literal["environments", "caches", "layers", "workspaces"]
+CacheKind = Literal["environments", "caches", "layers", "workspaces", "checkouts"]
 
 RECORD = "record.json"  # an environment's last file: without it, it does not count
 LABEL = "label"  # says what the folder is for, and by its time when it was last used
@@ -137,7 +137,12 @@ def remove_unfinished(run_tag: str) -> None:
             if not (folder / RECORD).exists():
                 remove(folder)
                 remove(folder.with_name(folder.name.partition("-")[0]))  # its turn to make it
-    for folder in folder_of("workspaces").glob("*-*"):  # a live run holds its own
+    remove_unused_copies()
+
+
+def remove_unused_copies() -> None:
+    """Of the source. A live run holds its own."""
+    for folder in (*folder_of("workspaces").glob("*-*"), *folder_of("checkouts").glob("*-*")):
         with contextlib.suppress(OSError):
             if _NAME.fullmatch(folder.name) and (folder / LABEL).exists():
                 remove(folder)
@@ -165,7 +170,8 @@ def cache_entries() -> Iterator[CacheEntry]:
             if handle is not None:
                 os.close(handle)
             # No later run uses what is in a layer, a workspace or an environment that was never finished.
-            worthless = name in ("layers", "workspaces") or (name == "environments" and not (folder / RECORD).exists())
+            unfinished = name == "environments" and not (folder / RECORD).exists()
+            worthless = unfinished or name in ("layers", "workspaces", "checkouts")
             yield CacheEntry(
                 kind="leftover" if worthless else name.removesuffix("s"),
                 what=what,

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -156,3 +157,23 @@ def search_paths(variables: Mapping[str, str], source: Path, workspace: Path) ->
         for name, value in variables.items()
         if name.endswith("PATH") or value == str(source)
     }
+
+
+@dataclass(frozen=True)
+class OtherRevision:
+    """A checkout that takes the place of the user's tree."""
+
+    users_tree: Path
+    copy: Path  # where it has the path `/`
+
+    @property
+    def tree(self) -> Path:
+        return placed(self.copy, self.users_tree)
+
+    def moved(self, path: Path) -> Path:
+        return placed(self.copy, path) if path.is_relative_to(self.users_tree) else path
+
+    def variables(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Search paths lead into it. The agent's `sitecustomize` does the same for editable installs."""
+        trees = {"ACCELCI_USERS_TREE": str(self.users_tree), "ACCELCI_REVISION_TREE": str(self.tree)}
+        return search_paths(given, self.users_tree, self.copy) | trees

@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from accelci.backends.base import WorkspaceSpec, digest_of
+from accelci.backends.workspace import OtherRevision
 from accelci.ci_job import ci_job
 from accelci.config.notations import filter_matches, is_plain, path_matches
 from accelci.config.settings import Runner, Suite, Trigger
@@ -31,6 +32,7 @@ class Cell:
     changed: tuple[str, ...] = ()  # the changed files, relative to the repository
     typed_args: tuple[str, ...] = ()  # the end of its suite's `args`, which the command line has added
     named_paths: dict[str, list[str]] = field(default_factory=dict)  # what each test name means, within its source
+    other_revision: OtherRevision | None = None  # where its source is not the user's own tree
 
     @property
     def name(self) -> str:

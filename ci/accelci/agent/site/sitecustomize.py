@@ -1,10 +1,14 @@
 """Loaded by every Python process of a job, so that the agent can ask for its stack and its rank when it hangs.
 
-It also makes a process in a workspace import from there.
+It also makes a process in a workspace, or in the checkout of another revision, import from there.
 """
 
 import os
 import sys
+
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from typing import Any, Callable  # noqa: F401
 
 
 def _enable_stack_dumps():
@@ -43,10 +47,48 @@ def _import_from_workspace():
         return there if inside and (os.path.exists(there) or os.path.exists(there + ".py")) else path
 
     if copy != checkout and copy.endswith(checkout):
-        sys.path[:] = map(moved, sys.path)
-        for name, finder in list(sys.modules.items()):
-            if name.startswith("__editable__") and hasattr(finder, "MAPPING"):  # setuptools' own
-                finder.MAPPING.update({package: moved(path) for package, path in finder.MAPPING.items()})
+        _move_imports(moved)
+
+
+def _move_imports(moved):
+    # type: (Callable[[str], str]) -> None
+    sys.path[:] = map(moved, sys.path)
+    for name, finder in list(sys.modules.items()):
+        if name.startswith("__editable__") and hasattr(finder, "MAPPING"):  # setuptools' own
+            finder.MAPPING.update({package: moved(path) for package, path in finder.MAPPING.items()})
+
+
+class _RevisionFinder:
+    """Keeps the user's own tree out of a test of another revision. What cannot be led to that revision is refused."""
+
+    def __init__(self):
+        # type: () -> None
+        self._users, self._tree = os.environ["ACCELCI_USERS_TREE"] + "/", os.environ["ACCELCI_REVISION_TREE"] + "/"
+        ours = (self._tree, os.environ.get("ACCELCI_SOURCE", self._tree), os.environ.get("ACCELCI_AGENT", self._tree))
+        folders = (os.path.realpath(each) + "/" for each in (*ours, sys.prefix, sys.base_prefix))
+        self._no_source = tuple(each for each in folders if not self._users.startswith(each))
+        self._asked = set()  # type: set[str]
+
+    def moved(self, path):
+        # type: (str) -> str
+        real = os.path.realpath(path) + "/"
+        is_source = real.startswith(self._users) and not real.startswith(self._no_source) and "-packages/" not in real
+        return (self._tree + real[len(self._users) :]).rstrip("/") if is_source else path
+
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, Any, Any) -> Any
+        if name in self._asked:  # by another finder that asks all the others
+            return None
+        self._asked.add(name)
+        try:
+            later = [each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec")]
+            spec = next(filter(None, (each.find_spec(name, path, target) for each in later)), None)
+        finally:
+            self._asked.discard(name)
+        if spec and spec.origin and spec.origin.startswith(self._users) and self.moved(spec.origin) != spec.origin:
+            # No ImportError, which a test may take for a missing option.
+            raise RuntimeError(spec.origin + " is in your own tree, and not of the revision under test")
+        return spec
 
 
 def _load_hidden_sitecustomize():
@@ -66,6 +108,10 @@ if sys.version_info[0] > 2:  # noqa: UP036 - a test may start any interpreter
         _enable_stack_dumps()
     except (KeyError, OSError):
         pass
+    if "ACCELCI_USERS_TREE" in os.environ and "ACCELCI_REVISION_TREE" in os.environ:
+        _finder = _RevisionFinder()
+        _move_imports(_finder.moved)
+        sys.meta_path.insert(0, _finder)
     if "ACCELCI_CHECKOUT" in os.environ and "ACCELCI_SOURCE" in os.environ:
         _import_from_workspace()
     _load_hidden_sitecustomize()

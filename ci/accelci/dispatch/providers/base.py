@@ -147,6 +147,7 @@ class Lease(ABC):
         MASK.add_credentials(agent.environ)  # an image or a pod can have its own
         defaults = {"MASTER_ADDR": "127.0.0.1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
         env = agent.environ | defaults | self.vendor.log_variables(device_log_folder(agent)) | self._user_variables()
+        env |= revision.variables(env) if (revision := self.target.cell.other_revision) else {}
         of_image = self.launcher.contained and "PYTHONPATH" not in self._user_variables()
         return LeaseContext(
             agent=agent,
