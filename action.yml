@@ -29,6 +29,9 @@ inputs:
   changed-since:
     description: Run only what the changes since this ref affect. By default a pull request's base; empty runs all.
     default: ${{ github.base_ref && format('origin/{0}', github.base_ref) || '' }}
+  against:
+    description: The commit that metrics are compared with. `auto` is a pull request's merge base; empty compares none.
+    default: auto
   hosted-only:
     description: Leave out the cells that need a self-hosted runner. The overall status is then no pass.
     default: "false"
@@ -184,6 +187,7 @@ runs:
         INPUT_WORKFLOW: ${{ inputs.workflow }}
         INPUT_CHANGED_SINCE: ${{ inputs.changed-since }}
         INPUT_HOSTED_ONLY: ${{ fromJSON(inputs.job).hosted_only || inputs.hosted-only }}
+        INPUT_AGAINST: ${{ inputs.against }}
         INPUT_LOW_PRIORITY: ${{ inputs.low-priority }}
         INPUT_STAGE: ${{ fromJSON(inputs.job).stage }}
         INPUT_RUNNER: ${{ fromJSON(inputs.job).runner }}

@@ -84,6 +84,7 @@ class Why(str, Enum):
     NO_DIRECTION = "no_direction", "it is not compared, since it has no `better`"
     NO_PAIRS_IN_PODS = "no_pairs_in_pods", "it is not compared, since two revisions cannot take turns in a pod"
     NO_PAIRS_ON_NODES = "no_pairs_on_nodes", "it is not compared, since pairs are measured on one host"
+    NO_PAIRS_FOR_SOURCE = "no_pairs_for_source", "it is not compared, since its `source` is in another repository"
     NO_HOST_FOR_PAIRS = "no_host_for_pairs", "no host has both revisions and {width} device(s) for their pairs"
     NOT_COMPARED_YET = "not_compared_yet", "the metrics of {tests} are not compared with the base yet"
 

@@ -69,6 +69,8 @@ class Metric:
     value: float
     declared: str  # the key in the suite's `metrics`
     model: str = ""  # of the cards
+    better: Better | None = None  # these two as declared, for its history
+    tolerance: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -98,6 +98,10 @@ def run_plan(
         cells = {cell.name for cell in planned.plan.cells}
         selection, options = MASK.unmasked((planned.plan.selection, planned.options), cells)
         options = replace(options, about=_about(planned))
+        if selection.against and any(cell.suite.metrics for cell in planned.plan.selected):
+            from accelci.app.against import running_base
+
+            options = replace(options, base=stack.enter_context(running_base(planned, cancel, folder)))
         dispatch(planned.info.id, replace(planned.plan, selection=selection), options, recording, cancel)
     return recording.results.run()
 

@@ -13,12 +13,13 @@ from typing import Protocol
 from accelci.errors import MachineError, UsageError
 from accelci.events import Emit, RunCompared
 from accelci.masking.mask import MASK
-from accelci.model import Comparison, Lineage, Run
+from accelci.model import Comparison, Lineage, MetricTrend, Run
 from accelci.results.comparison import RunBaseline, compare, inherited
 from accelci.results.fold import with_comparison
 from accelci.results.folder import Journal, RunFolder
 from accelci.results.history.database import HistoryError, reading, record
 from accelci.results.history.lineage import lineage_of
+from accelci.results.history.metrics import trends_of_run
 from accelci.results.history.queries import HistoryBaseline
 from accelci.results.verdict import exit_status, how_altered, judge
 
@@ -72,6 +73,7 @@ def finish(
     except HistoryError as error:
         comparison, history_error = compare(run, None), error
     comparison = inherited(run, comparison, inputs, chosen=baseline is not None)
+    comparison = replace(comparison, trends=_trends(run, inputs, has_history=not history_error))
     run = _stored(run, folder, RunCompared(comparison=comparison, lineage=lineage), reporter)
     if concluded:
         concluded(run, folder)
@@ -116,6 +118,16 @@ def _compare_with_history(run: Run, lineage: Lineage | None) -> Comparison:
         return compare(run, None)
     with reading() as database:
         return compare(run, HistoryBaseline(database, run.info, lineage) if database else None)
+
+
+def _trends(run: Run, inputs: Sequence[Run], *, has_history: bool) -> tuple[MetricTrend, ...]:
+    """The longest of each, since the history may be on the machine where an input ran."""
+    trends = [trend for earlier in inputs for trend in earlier.comparison.trends]
+    if has_history and any(cell.metrics for cell in run.info.cells) and not how_altered(run.info):
+        with contextlib.suppress(HistoryError), reading() as database:
+            trends += trends_of_run(database, run)
+    trends.sort(key=lambda trend: len(trend.points))
+    return tuple({(trend.cell, trend.test, trend.metric, trend.model): trend for trend in trends}.values())
 
 
 def _stored(run: Run, folder: RunFolder, event: RunCompared, reporter: Reporter) -> Run:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from accelci.errors import UsageError
 from accelci.report.history import overview_data, overview_lines, record_data, record_lines
+from accelci.report.metrics import step_lines
 from accelci.report.text import plural
 from accelci.results.history.database import history_file, reading, record, runs_in, why_not_recorded
-from accelci.results.history.lineage import project_of
+from accelci.results.history.lineage import default_branch, project_of
+from accelci.results.history.metrics import trends_of_branch
 from accelci.results.history.queries import run_count
 
 
@@ -16,7 +18,10 @@ def history_lines(test: str | None) -> list[str]:
     with reading() as database:
         if database is None or not run_count(database, project):
             return [f"No run of {project} is recorded in {history_file()}. `--add DIR` records earlier ones."]
-        return list(record_lines(database, project, test) if test else overview_lines(database, project))
+        if test:
+            return list(record_lines(database, project, test))
+        trends = trends_of_branch(database, project, default_branch(Path.cwd()) or "")
+        return [*overview_lines(database, project), *step_lines(trends)]
 
 
 def history_data(test: str | None) -> dict[str, object]:

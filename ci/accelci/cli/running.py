@@ -53,6 +53,9 @@ def run(
     repeat: Annotated[
         int, Option(metavar="N", min=1, help="Run each test N times, and show how often it fails on each card.")
     ] = 1,
+    against: Annotated[
+        str | None, Option(metavar="REF", help="Compare metrics with this commit. `auto` is the merge base.")
+    ] = None,
     publish: options.Publish = False,
     report_url: options.ReportUrl = None,
     fail_fast: options.FailFast = False,
@@ -101,6 +104,10 @@ def run(
         selection = only_pytest(workspace, selection) if choosing or pdb else selection
         if failed:
             workspace, selection = last_failed(workspace, selection, console.say)
+        if against is not None:
+            from accelci.app.against import with_base
+
+            selection = with_base(workspace, selection, against)
         earlier = [*filter(None, map(project.run, with_runs or ()))]
         planned, live = plan_run(workspace, selection, how, earlier, shard, project.run(durations)), None
         planned = for_debugging(planned, DebuggerTerminal()) if pdb else planned

@@ -24,6 +24,10 @@ class Step(Generic[_Result]):
 
     name: ClassVar[str]  # as reports show it
 
+    @property
+    def locks(self) -> frozenset[str]:
+        return frozenset()
+
 
 class ReadVersions(Step[None]):
     """Does nothing more than each worker does as it starts: it loads the toolkit."""

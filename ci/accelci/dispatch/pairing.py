@@ -64,3 +64,8 @@ class MeasurePairs(Step[PairsMeasured]):
     keeps_groups: bool  # a test may need the others of its group
     among: int  # how many metrics share the risk of a false alarm
     card_seconds: float  # the budget
+    lock_names: Collection[str]
+
+    @property
+    def locks(self) -> frozenset[str]:
+        return frozenset(f"lock:{name}" for name in self.lock_names)

@@ -22,8 +22,10 @@ from accelci.model import (
     TestResult,
 )
 from accelci.names import DEFAULT_WORKFLOW
+from accelci.report.metrics import counts_in_words as metrics_in_words
 from accelci.report.text import duration, one_line, place, plural, shell_word, spelled
 from accelci.results.folder import RunFolder
+from accelci.results.metrics.evidence import test_behind
 from accelci.results.verdict import NEW_SKIPS, blocks, cells_without_runner
 from accelci.results.warnings import WarningGroup
 
@@ -154,7 +156,7 @@ def run_in_words(run: Run) -> str:
     if not run.cells:
         return f"nothing to run: {_WHY_EMPTY[why_empty(run.info)]}"
     tests = [test for cell in run.cells for test in cell.tests]
-    notes = [_reasons(tests)]
+    notes = [_reasons(tests), metrics_in_words(run)]
     if run.verdict == "inconclusive" and (empty := sum(map(_ran_nothing, run.cells))):
         notes.append(f"{plural(empty, 'cell')} ran nothing")
     if any(map(_red_for_flakiness, run.cells)):
@@ -213,6 +215,8 @@ def repeat_command(info: RunInfo, cell: str, test: TestResult) -> str | None:
         return None
     file = [] if info.workflow_file.removeprefix("./") == str(DEFAULT_WORKFLOW) else [info.workflow_file]
     narrowing = ["--cell", cell] if test.step else ["--cell", cell, "--test", test.id]
+    if test.implied and (measured := test_behind(test.id)) and info.selection.against:
+        narrowing += ["--test", measured, "--against", info.selection.against[:12]]
     if info.paths:
         head, mark, rest = test.id.partition("::")
         path = next((path for path in info.paths if f"/{path}".endswith(f"/{head}")), head)
@@ -349,6 +353,7 @@ _AT = _Phrase("{base} at {commit}", "{base} 的 {commit}")
 _PASSED = _Phrase("passed on {at}", "在 {at} 上通过")
 _SKIPPED = _Phrase("was skipped on {at}", "在 {at} 上被跳过")
 _ABSENT = _Phrase("not seen on {at}", "在 {at} 上未出现")
+_IN_PAIRS = _Phrase("measured beside the base, on the same cards", "与基准版本在相同的卡上对比测得")
 _NEW_SKIPS = _Phrase("these tests used to run", "这些测试此前曾运行")
 _FAILING = _Phrase("fails on {base} too", "在 {base} 上同样失败")
 _SINCE = _Phrase("fails on {base} since {commit}", "自 {commit} 起在 {base} 上失败")
@@ -398,6 +403,8 @@ def _evidence(label: Label, comparison: Comparison, language: Language) -> str:
             return phrase(language, base=base, commit=commit) + (_OTHER_CAUSE(language) if label.other_cause else "")
         case "new" if label.test == NEW_SKIPS:
             return _NEW_SKIPS(language)
+        case "new" if test_behind(label.test):
+            return _IN_PAIRS(language)
         case "new":
             phrase = _ABSENT if not label.record else _SKIPPED if label.record[-1] == "skipped" else _PASSED
             return phrase(language, at=_AT(language, base=base, commit=commit) if commit else base)

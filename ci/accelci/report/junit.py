@@ -27,13 +27,14 @@ def junit_xml(run: Run, folder: RunFolder) -> Iterator[bytes]:
     every_result = [result for _, _, results in suites for result in results]
     yield b"<?xml version='1.0' encoding='utf-8'?>\n"
     yield _start_tag(JUnitXml(spelled(run.info.workflow)), every_result, run.seconds)
-    for (_, tests, results), cell in zip(suites, _distinct([name for name, _, _ in suites]), strict=True):
+    versions = {cell.name: cell.versions for cell in run.cells}
+    for (name, tests, results), cell in zip(suites, _distinct([name for name, _, _ in suites]), strict=True):
         suite = TestSuite(cell)
         suite.skipped = results.count(Skipped)
         suite.timestamp = utc(run.info.started, "%Y-%m-%dT%H:%M:%S")
         yield _start_tag(suite, results, sum(map(_seconds, tests)))
         names = list(_distinct([test.id for test in tests]))
-        yield from _properties(tests, names)
+        yield from _properties(tests, names, versions.get(name, {}))
         passed = TestCase(classname=cell)  # one for all: making an element costs more than writing it
         for test, result, shown in zip(tests, results, names, strict=True):
             plain = test.outcome == "passed" and not any(each.warnings or each.xfail for each in test.attempts)
@@ -46,14 +47,21 @@ def junit_xml(run: Run, folder: RunFolder) -> Iterator[bytes]:
     yield b"</testsuites>\n"
 
 
-def _properties(tests: Sequence[TestResult], names: Sequence[str]) -> Iterator[bytes]:
-    """The schema allows none on a case, so they stand on the suite, as `TEST::NAME`."""
+def _properties(
+    tests: Sequence[TestResult], names: Sequence[str], versions: dict[str, dict[str, str]]
+) -> Iterator[bytes]:
+    """The schema allows none on a case, so they stand on the suite, as `TEST::NAME`. Metrics bring `HOST::VERSION`."""
     recorded = [(name, test.attempts[-1]) for name, test in zip(names, tests, strict=True) if test.attempts]
-    if any(attempt.properties for _, attempt in recorded):
+    if any(attempt.properties or attempt.metrics for _, attempt in recorded):
         yield b"<properties>\n"
         for name, attempt in recorded:
             for each in attempt.properties:
                 yield _xml(Property(f"{name}::{spelled(each.name)}", printable(each.value))) + b"\n"
+            for metric in attempt.metrics:
+                if all(metric.name != each.name for each in attempt.properties):
+                    yield _xml(Property(f"{name}::{spelled(metric.name)}", repr(metric.value))) + b"\n"
+        for host, found in versions.items() if any(attempt.metrics for _, attempt in recorded) else ():
+            yield from (_xml(Property(spelled(f"{host}::{key}"), printable(found[key]))) + b"\n" for key in found)
         yield b"</properties>\n"
 
 

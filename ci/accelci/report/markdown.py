@@ -10,8 +10,8 @@ from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
-from accelci.model import Attempt, CellInfo, CellResult, Change, Quarantine, Run, Verdict
-from accelci.report import findings
+from accelci.model import Attempt, CellInfo, CellResult, Change, MetricStep, MetricTrend, Quarantine, Run, Verdict
+from accelci.report import findings, metrics
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest, Findings
 from accelci.report.text import duration, one_line, place, plural, printable, spelled
 from accelci.results.folder import RunFolder
@@ -79,7 +79,10 @@ def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | 
     in_brief = partial(_in_brief, run)
     now_skipped = [change for change in run.comparison.changes if change.kind == "now_skipped"]
     small = room // 16
+    steps = [(trend, step) for trend in run.comparison.trends for step in trend.steps]
     rest = [
+        _metrics(run, 2 * small),
+        _list("Steps in the history of metrics", steps, _stepped, small // 2),
         _list("Suites that wait", findings.waiting_suites(run.info), _with_trigger, small),
         _list("Not run", findings.by_reason(found.not_run), _with_reason, small, len),
         _list("Sick cards, now quarantined", run.quarantines, _quarantined, small),
@@ -150,6 +153,26 @@ def _matrix(run: Run, room: int) -> str:
     kept = _fitting(rows(), room - size(header))[:_MOST_ROWS]
     more = len(run.cells) + len(left_out) - len(kept)
     return "\n".join([header, *kept, *([f"\nand {plural(more, 'more cell')}"] if more else [])]) if kept or more else ""
+
+
+def _metrics(run: Run, room: int) -> str:
+    def line(row: metrics.Row) -> str:
+        verdict = f"**{row.verdict}**" if row.verdict == "worse" else row.verdict
+        verdict += f": {table_code(row.note)}" if row.note else ""
+        names = f"{table_code(row.metric)} | {table_code(row.test)} in {table_code(row.cell)}"
+        return f"| {names} | {verdict} | {row.change} | {row.interval} | {row.pairs} |"
+
+    title = f"### Metrics, against {code(metrics.base_of(run))}\n"
+    head = f"{title}\n| Metric | Test | Verdict | Change | 90% interval | Pairs |\n|---|---|---|---|---|---|"
+    kept = _fitting(map(line, metrics.rows_of(run)), room - size(head))[:_MOST_ROWS]
+    more = len(run.comparison.metrics) - len(kept)
+    return "\n".join([head, *kept, *([f"\nand {more:,} more"] if more else [])]) if kept or more else ""
+
+
+def _stepped(found: tuple[MetricTrend, MetricStep]) -> str:
+    trend, step = found
+    model = f" on {code(trend.model)}" if trend.model else ""
+    return f"{code(trend.metric)} of {_named(trend.cell, trend.test)}{model}: {code(metrics.step_in_words(step))}"
 
 
 def _hardware(cell: CellResult) -> str:

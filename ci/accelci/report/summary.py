@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from accelci.model import FAILURES, Attempt, Change, ChangeKind, Quarantine, Run
 from accelci.names import as_typed
-from accelci.report import findings
+from accelci.report import findings, metrics
 from accelci.report.card_time import card_time_in_words
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest
 from accelci.report.output import standard_output
@@ -65,6 +65,7 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     if run.info.selection.repeat > 1:
         yield from _failure_rates(run)
     yield from _changes(run, _CHANGES_LISTED)
+    yield from metrics.terminal_lines(run)
     warned = warning_groups(run)
     yield from _section("New warnings from the tests", [each for each in warned if each.new_in], _warning)
     yield from _section(

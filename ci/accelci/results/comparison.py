@@ -29,6 +29,7 @@ from accelci.results.baseline import (
     baseline_result,
     failed_and_passed,
 )
+from accelci.results.metrics.evidence import test_behind
 from accelci.results.skips import NewSkips, Standing, is_unaccepted, remembered, standing_finding
 from accelci.results.verdict import NEW_SKIPS, is_new_skips, is_whole, may_hide_tests
 from accelci.results.warnings import digest_of, digests_of, new_warnings
@@ -206,6 +207,8 @@ def _needs_a_label(test: TestResult, past: CellBaseline | None) -> bool:
 def _label(cell: str, test: TestResult, past: CellBaseline | None) -> Label:
     if test.outcome == "not_run":
         return Label(cell=cell, test=test.id, kind="machine", fault=test.message)
+    if test.implied and test_behind(test.id):
+        return Label(cell=cell, test=test.id, kind="new")
     record = past.record(test.id) if past and test.id in past.latest else []
     flaky = _flaky_runs(record)
     label = Label(

@@ -89,7 +89,8 @@ def with_metrics(
                 errors.append(f"the metric {name} is {str(wrong[0])[:200]!r}, which is not a finite number")
             elif all(name != earlier.name for earlier in metrics):
                 value = statistics.median(_number(each) / 2 for each in given) * 2  # no sum may overflow
-                metrics.append(Metric(name=name, value=value, declared=declared, model=model))
+                metric = Metric(name=name, value=value, declared=declared, model=model)
+                metrics.append(replace(metric, better=rule.direction, tolerance=rule.tolerance))
             if gates and not wrong:
                 failures += _beyond_limits(name, next(each.value for each in metrics if each.name == name), rule)
     attempt = replace(attempt, metrics=tuple(metrics))
@@ -127,7 +128,9 @@ def _named(declared: str, values: list[_Value]) -> dict[str, list[object]]:
     found: dict[str, list[object]] = {}
     for each in values:
         whole = f"{each.name}.{each.field}" if each.field else each.name
-        by_field = each.field and (declared == each.field or (declared.endswith(f".{each.field}") and glob.fullmatch(whole)))
+        by_field = each.field and (
+            declared == each.field or (declared.endswith(f".{each.field}") and glob.fullmatch(whole))
+        )
         if by_field or ((each.is_time or not each.field) and glob.fullmatch(each.name)):
             found.setdefault(whole if by_field else each.name, []).append(each.value)
     return found

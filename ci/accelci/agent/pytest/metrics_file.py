@@ -24,8 +24,10 @@ class MetricsFile:
         yield
         measured = getattr(getattr(item, "funcargs", {}).get("benchmark"), "stats", None)
         if hasattr(measured, "as_dict") and measured:
-            entry = measured.as_dict(include_data=False)  # type: ignore[union-attr]
-            line = json.dumps({"benchmarks": [{key: entry[key] for key in ("name", "stats", "extra_info")}]}, default=str)
+            entry = measured.as_dict(include_data=False)
+            line = json.dumps(
+                {"benchmarks": [{key: entry[key] for key in ("name", "stats", "extra_info")}]}, default=str
+            )
             handle = posix.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             posix.write(handle, f"\n{line}\n".encode())
             posix.close(handle)

@@ -96,10 +96,11 @@ class BaseComparison:
                     tests={test: self._passed[test] for test in tests},
                     passed=frozenset(self._passed),
                     keeps_groups=keeps_groups,
+                    lock_names=locks,
                     among=sum(counts.values()) * self._parts_of_run(),
                     card_seconds=budget / max(1, sum(map(bool, [counts[each] for each in sorted(counts)][place:]))),
                 )
-                if measured := (yield from self._steps.run(step, [host], width=width, locks=locks)).get(host):
+                if measured := (yield from self._steps.run(step, [host], width=width)).get(host):
                     budget -= measured.card_seconds
                     self._emit(measured.compared)
                     break

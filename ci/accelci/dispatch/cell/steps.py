@@ -53,7 +53,6 @@ class StepRunner:
         *,
         width: int = 0,
         shown: Sequence[str] = (),
-        locks: Iterable[str] = (),
         outdated: Callable[[], bool] = lambda: False,
     ) -> Phase[dict[_Host, _T]]:
         """Runs it once on each host; None is any. A host where the machine fails it is not used again.
@@ -63,9 +62,8 @@ class StepRunner:
         name, hosts, pool, scheduler = self._cell.name, list(hosts), self._pool, self._run.scheduler
         self._running = RunningStep(step, shown)
         results = self._running.results
-        held = frozenset(f"lock:{lock}" for lock in locks)
         for host in hosts:
-            scheduler.submit(Unit(shape=Shape(cell=name, job=step.name, width=width, locks=held, host=host)))
+            scheduler.submit(Unit(shape=Shape(cell=name, job=step.name, width=width, locks=step.locks, host=host)))
 
         def is_needless() -> bool:
             left = [host for host in hosts if host not in results]

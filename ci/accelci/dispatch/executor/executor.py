@@ -55,7 +55,9 @@ class Executor:
         self._workers: dict[LeaseId, WorkerRun] = {}
         self._terminal, self._base_for = options.terminal, options.base_for
         for cell, offer in options.base.cells.items() if options.base else ():
-            offer.add_done_callback(partial(lambda cell, done: self._post(messages.BaseOffered(cell, done.result())), cell))
+            offer.add_done_callback(
+                partial(lambda cell, done: self._post(messages.BaseOffered(cell, done.result())), cell)
+            )
         self._in_thread(partial(serve_stacks, run_id, lambda: self._workers.copy().values()))
 
     def receive(self, timeout: float) -> messages.Message:

@@ -88,13 +88,12 @@ class PairRunner:
         for test, metrics in self._step.tests.items():
             given = warm_up.attempts[test][0].metrics if test in warm_up.attempts else ()
             for metric in metrics:
-                rule = self._suite.metrics[metric.declared]
                 self._open[test, metric.name] = MetricComparison(
                     cell=self._cell,
                     test=test,
                     metric=metric.name,
-                    better=rule.direction,
-                    tolerance=rule.tolerance,
+                    better=metric.better,
+                    tolerance=metric.tolerance,
                     host=self._lease.node,
                     devices=tuple(device.id for device in self._lease.devices),
                     model=metric.model,

@@ -37,6 +37,7 @@ SENTENCES: dict[Why, str] = {
     Why.NO_DIRECTION: "未比较，因为它没有 `better`",
     Why.NO_PAIRS_IN_PODS: "未比较，因为两个版本无法在一个 Pod 中轮流运行",
     Why.NO_PAIRS_ON_NODES: "未比较，因为成对测量只在一台主机上进行",
+    Why.NO_PAIRS_FOR_SOURCE: "未比较，因为其 `source` 在另一个仓库中",
     Why.NO_HOST_FOR_PAIRS: "没有主机同时具备两个版本和成对测量所需的 {width} 个设备",
     Why.NOT_COMPARED_YET: "{tests} 的指标尚未与基准版本比较",
     Why.NEEDED_CELL_FAILED: "所依赖的 {cell} 失败了",

@@ -32,6 +32,7 @@ from accelci.report.findings import (
 )
 from accelci.report.page.chinese import in_chinese
 from accelci.report.page.chinese_endings import ending_in_chinese
+from accelci.report.page.metrics import metrics_data
 from accelci.report.page.timeline import timeline_data
 from accelci.report.text import ends_of, one_line, place, shortened, spelled
 from accelci.results.absences import Absences
@@ -44,9 +45,9 @@ _LEAST_EXCERPT_BYTES = 1_000_000
 # Each after those whose constants it reads as it loads.
 _SCRIPTS = (
     *("english", "chinese", "words", "dom", "address", "run", "parts", "output", "detail", "warnings"),
-    *("overview", "failures", "tests", "parity", "timeline", "changes", "versions", "main"),
+    *("overview", "failures", "tests", "parity", "timeline", "changes", "versions", "metrics", "main"),
 )
-_STYLES = ("theme", "frame", "parts", "views")
+_STYLES = ("theme", "frame", "parts", "views", "metrics")
 _IMPORT = re.compile(r'^import [^;]+ from "\./\w+\.js";\n', re.MULTILINE)
 _LEAST_CHARACTERS = 160
 _MOST_CHARACTERS = 32_000
@@ -193,6 +194,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "absences": absences,
         **_warnings(run),
         **_properties(run),
+        **metrics_data(run, _chinese),
         "versionChanges": [asdict(change) for change in comparison.versions],
         "quarantines": [
             (f"{place(each.host, [each.device])} ({spelled(each.vendor)})", one_line(each.reason), each.advice)

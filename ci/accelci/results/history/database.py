@@ -14,6 +14,7 @@ from accelci.errors import AccelciError, UsageError
 from accelci.model import FAILURES, CellResult, Run, TestResult
 from accelci.results.baseline import baseline_result
 from accelci.results.folder import RunFolder
+from accelci.results.history.metrics import METRICS_TABLE, record_metrics
 from accelci.results.skips import is_unaccepted
 from accelci.results.state import state_folder
 from accelci.results.verdict import how_altered, is_whole
@@ -57,6 +58,7 @@ _LATER_TABLES = (
     """CREATE TABLE IF NOT EXISTS warnings (
         started REAL NOT NULL, run TEXT NOT NULL, cell TEXT NOT NULL, digests TEXT NOT NULL,
         PRIMARY KEY (started, run, cell))""",
+    METRICS_TABLE,
 )
 KEPT_DAYS = 90
 
@@ -188,6 +190,7 @@ def _prune(database: Connection) -> None:
             ("commits", "seen"),
             ("skips", "started"),
             ("warnings", "started"),
+            ("metrics", "started"),
         ):
             database.execute(f"DELETE FROM {table} WHERE {time_column} < ?", [_oldest_kept()])
 
@@ -201,6 +204,7 @@ def _record_cell(database: Connection, run: Run, project: str, cell: CellResult)
     clean = info.commit is not None and not info.dirty and not info.mixed
     branch = info.lineage.branch if info.lineage and clean else None
     whole = is_whole(cell) and not any(test.carried_from for test in cell.tests)
+    record_metrics(database, run, cell)
     added = database.execute(
         "INSERT OR IGNORE INTO cells VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*key, started, info.id, branch, info.branch, info.commit if clean else None, whole, json.dumps(cell.versions)),

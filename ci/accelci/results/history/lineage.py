@@ -20,7 +20,7 @@ def lineage_of(info: RunInfo, env: Mapping[str, str] = os.environ) -> Lineage | 
     folder, job = Path(info.folder or ".", info.workflow_file).parent, ci_job(env)
     return Lineage(
         project=project_of(folder, env),
-        base_branch=job.base_branch or job.default_branch or _default_branch(folder),
+        base_branch=job.base_branch or job.default_branch or default_branch(folder),
         branch=_own_branch(info, job, folder),
     )
 
@@ -45,7 +45,7 @@ def _own_branch(info: RunInfo, job: CIJob, folder: Path) -> str | None:
     return branch
 
 
-def _default_branch(folder: Path) -> str | None:
+def default_branch(folder: Path) -> str | None:
     usual = [f"refs/{place}/{name}" for name in ("main", "master") for place in ("remotes/origin", "heads")]
     listing = _answer(folder, "for-each-ref", "--format=%(refname) %(symref)", "refs/remotes/origin/HEAD", *usual)
     refs = dict(line.partition(" ")[::2] for line in listing.splitlines())

@@ -86,7 +86,9 @@ def comparison_entries(cell: CellResult) -> Iterator[TestResult]:
     muted = {test.id for test in cell.tests if test.muted} if wrong else ()
     for test, found in wrong.items():
         causes = {str(cause := each.cause or _loss(each)): cause for each in found}
-        entry = _entry(_OF_TEST + test, "error" if any(map(_is_error, found)) else "failed", Why.SEVERAL(*causes.values()))
+        entry = _entry(
+            _OF_TEST + test, "error" if any(map(_is_error, found)) else "failed", Why.SEVERAL(*causes.values())
+        )
         yield replace(entry, muted=test in muted)
     if why := next((each.cause for each in standing if _lacks_base(each)), None):
         yield replace(_entry(COMPARISON, "not_run", why), reason="needs")

@@ -1,7 +1,7 @@
 """What pairs of measurements prove. Pure: no I/O, no clock and no chance.
 
 The method is Wilcoxon's signed-rank test on the pairs' log ratios, with the Hodges-Lehmann estimate and interval. Which
-side goes first is decided by a coin, so the noise of a log ratio is symmetric, and the test is exact whatever its shape.
+side goes first is decided by a coin, so the noise of a log ratio is symmetric, and the test is exact for any noise.
 The data is looked at only after fixed numbers of pairs, and each look spends an equal share of the risk.
 """
 

@@ -44,6 +44,25 @@ export const CHINESE = {
   comma: "，",
   sentence: "{0}。",
 
+  // Metrics
+  view_metrics: "指标",
+  worse: "变差",
+  better: "变好",
+  same: "无变化",
+  undecided: "未能判定",
+  metrics_against: "与 {0} 在相同的卡上轮流测量。",
+  metric_base: "基准版本",
+  metric_change: "本次改动",
+  metric_pairs: "{0} 对",
+  metric_trend: "{1} 的最近 {0} 次运行",
+  metric_step: "{1} 之间 {0}",
+  metric_interval: "（90% 区间：{0} 至 {1}）",
+  metric_no_interval: "（对数太少，无法给出区间）",
+  metric_lower: "越低越好，容差为 {0}",
+  metric_higher: "越高越好，容差为 {0}",
+  metric_more: "大约还需要 {0} 对（{1} 卡时）。请提高 metrics_budget。",
+  metric_noisy: "大约还需要 {0} 对（{1} 卡时），已超出上限。请降低其噪声。",
+
   // The frame
   views: "视图",
   view_overview: "概览",

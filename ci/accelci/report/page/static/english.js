@@ -44,6 +44,25 @@ export const ENGLISH = {
   comma: ", ",
   sentence: "{0}. ",
 
+  // Metrics
+  view_metrics: "Metrics",
+  worse: "worse",
+  better: "better",
+  same: "same",
+  undecided: "undecided",
+  metrics_against: "Measured in turn with {0}, on the same cards.",
+  metric_base: "base",
+  metric_change: "change",
+  metric_pairs: "{0} {0|pair|pairs}",
+  metric_trend: "The last {0} runs of {1}",
+  metric_step: "{0} in {1}",
+  metric_interval: "(90% interval: {0} to {1})",
+  metric_no_interval: "(too few pairs for an interval)",
+  metric_lower: "lower is better, with a tolerance of {0}",
+  metric_higher: "higher is better, with a tolerance of {0}",
+  metric_more: "It would take about {0} more {0|pair|pairs} ({1} of card time). Raise metrics_budget.",
+  metric_noisy: "It would take about {0} more {0|pair|pairs} ({1} of card time), which is past the limit. Reduce its noise.",
+
   // The frame
   views: "Views",
   view_overview: "Overview",

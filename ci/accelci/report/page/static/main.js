@@ -5,6 +5,7 @@ import { changes } from "./changes.js";
 import { drawDetail } from "./detail.js";
 import { fill, h, icon } from "./dom.js";
 import { failures } from "./failures.js";
+import { metrics } from "./metrics.js";
 import { overview } from "./overview.js";
 import { parity } from "./parity.js";
 import { chip, tally } from "./parts.js";
@@ -15,8 +16,8 @@ import { versions } from "./versions.js";
 import { warnings } from "./warnings.js";
 import { choose, duration, moment, preferences, t } from "./words.js";
 
-// A view has `draw(address)`, and may have `tools()` above it and a `count()` for its tab.
-const VIEWS = { overview, failures, changes, parity, timeline, skips, tests, versions, warnings };
+// A view has `draw(address)`, and may have `tools()` above it and a `count()` for its tab. A `hidden()` one has no tab.
+const VIEWS = { overview, failures, changes, parity, timeline, skips, tests, versions, warnings, metrics };
 const MOST_PAGES = 25; // that are drawn in search of a test
 
 const toolbar = h("div.tools");
@@ -72,6 +73,7 @@ function masthead() {
 
 function tab([name, view]) {
   const [words, count] = [t(`view_${name}`), view.count?.()];
+  if (view.hidden?.()) return null;
   const href = linkTo({ view: view !== overview && name });
   return h("a", { href, "data-view": name }, count ? tally(words, count) : words);
 }
@@ -129,7 +131,7 @@ function showView(name, place) {
 /** Shows what the address says. Opening a test leaves the list behind it as it is. */
 function follow() {
   const { test, in: cell, ...place } = address();
-  const name = Object.hasOwn(VIEWS, place.view) ? place.view : "overview";
+  const name = Object.hasOwn(VIEWS, place.view) && !VIEWS[place.view].hidden?.() ? place.view : "overview";
   const [sameList, wasReading] = [linkTo(place) === drawn.link, drawn.test];
   if (!sameList) showView(name, place);
   drawn = { name, link: linkTo(place), test };

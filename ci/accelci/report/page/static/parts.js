@@ -30,6 +30,10 @@ const LOOKS = {
   now_blocked: ["red", "skip"],
   fixed: ["green", "check"],
   slower: ["amber", "clock"],
+  worse: ["red", "cross"],
+  better: ["green", "check"],
+  same: ["blue", "dash"],
+  undecided: ["violet", "question"],
   added: ["blue", "plus"],
   removed: ["grey", "dash"],
 };
