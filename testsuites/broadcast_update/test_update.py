@@ -1,8 +1,11 @@
+import time
+
 import pytest
 import torch
 import torch.distributed as dist
 
 from common.ranks import Ranks, widths
+from common.torch_device import claim_device
 from update import UpdateError, broadcast_update, join_group
 from weights import Model, checkpoint, expected_digests
 
@@ -58,6 +61,22 @@ def test_second_update_replaces_only_what_it_holds(ranks):
     part = {name: MIXED[name] for name in ("head", "embedding")}
     _, *receivers = ranks.call(apply_updates, MIXED, [MIXED, part])
     assert receivers == [{**expected_digests(MIXED, 1), **expected_digests(part, 2)}] * (ranks.width - 1)
+
+
+def seconds_of_an_update(size, rounds):
+    """The shortest. Each bucket ends with a result that the host reads, so no work is left on the card."""
+    weights = {"large": torch.ones(size, dtype=torch.uint8, device=claim_device())} if dist.get_rank() == 0 else {}
+    times = []
+    for _ in range(rounds):
+        began = time.perf_counter()
+        broadcast_update(weights, lambda name, tensor: None, 0, size // 4)
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def test_bandwidth(ranks, record_property):
+    size = 32 << 20
+    record_property("bandwidth", size / max(ranks.call(seconds_of_an_update, size, 5)) / 1e9)
 
 
 def update_with_a_failing_receiver(failing):

@@ -168,7 +168,8 @@ def _of_benchmarks(benchmarks: list[Any]) -> Iterator[_Value]:
             figures = {**(each.get("extra_info") or {}), **each["stats"]}.items()
             yield from (_Value(name, value, field, field == "median") for field, value in figures if field != "data")
         elif each.get("error_occurred"):
-            yield _Value(name, each.get("error_message") or "an error", "real_time", is_time=True)
+            message = each.get("error_message") or "an error"
+            yield from (_Value(name, message, field, field == "real_time") for field in ("real_time", "cpu_time"))
         elif each.get("skipped") or (each.get("run_type") == "aggregate" and name in with_samples):
             continue
         elif each.get("aggregate_name", "median") == "median":

@@ -28,7 +28,6 @@ def compared(run):
     return run.results["comparison"]["metrics"]
 
 
-@pytest.mark.smoke
 def test_a_loss_is_red_in_every_report_and_no_later_run_that_did_not_compare_hides_it(project, tmp_path):
     log = tmp_path / "order"
     base = bench(project, 100, 107, f'echo "$(cat value) $ACCELCI_DEVICES" >> {log}; echo "cost $(cat value)"')
@@ -108,6 +107,7 @@ def test_a_spent_budget_leaves_it_undecided_and_passed_and_a_new_test_has_no_bas
     assert "2 passed (2 metrics undecided)" in run.output
 
 
+@pytest.mark.extended
 def test_a_base_that_cannot_be_built_is_inconclusive_until_a_rerun_builds_it(project, tmp_path):
     build = f"test $(cat value) = 101 -o -e {tmp_path}/mended || {{ echo no compiler; exit 1; }}; cp value built"
     bench(project, 100, 101, 'echo "cost $(cat built)"', build=build)
@@ -131,6 +131,7 @@ def test_the_base_gets_the_artifacts_of_its_own_needs(project):
     assert verdicts(project.accelci("run", "--against", "HEAD").expect(0)) == {("use", "cost"): "better"}
 
 
+@pytest.mark.extended
 def test_a_change_that_fails_only_in_a_pair_is_red(project, tmp_path):
     script = (
         f'echo >> {tmp_path}/$(cat value); test $(wc -l < {tmp_path}/101) -lt 4 -o $(cat value) = 100; echo "cost 1"'
@@ -215,6 +216,7 @@ def test_a_fork_in_containers_cannot_loosen_its_tolerance_and_writes_no_history(
     assert not (tmp_path / "state/history.db").exists()
 
 
+@pytest.mark.extended
 def test_auto_is_the_merge_base_of_a_pull_request_and_nothing_elsewhere(project, tmp_path):
     base = bench(project, 100, 101, metrics_budget="1ms")
     project.git("checkout", "-q", "-b", "other", base)

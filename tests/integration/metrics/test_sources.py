@@ -73,6 +73,7 @@ def test_a_metric_that_no_test_gives_is_an_error_of_the_whole_cell_and_not_of_a_
 BENCHMARK = "def test_sum(benchmark):\n    benchmark.extra_info['items'] = 100\n    benchmark.pedantic(sum, [range(100)], rounds=5)"
 
 
+@pytest.mark.extended
 def test_pytest_benchmark_as_a_fixture_and_as_its_json(project):
     project.write("test_it.py", BENCHMARK)
     metrics = {"test_*": {"better": "lower"}, "items": {"min": 100}}
