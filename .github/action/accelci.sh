@@ -82,8 +82,8 @@ if [[ -n $INPUT_STAGE && $INPUT_STAGE != 1 ]]; then
   fi
   choice+=(--with "$earlier")
 fi
-# Likewise for metrics. Only a pull request and the merge queue have a merge base.
-if [[ $INPUT_AGAINST == auto && -z ${GITHUB_BASE_REF:-} && ${GITHUB_EVENT_NAME:-} != merge_group ]]; then INPUT_AGAINST=; fi
+# Likewise for metrics. Only a pull request has a merge base.
+if [[ $INPUT_AGAINST == auto && -z ${GITHUB_BASE_REF:-} ]]; then INPUT_AGAINST=; fi
 if [[ -n $INPUT_AGAINST ]] && accelci run --against=auto --help &> /dev/null; then choice+=("--against=$INPUT_AGAINST"); fi
 if [[ $INPUT_LOW_PRIORITY == true ]]; then choice+=(--low-priority); fi
 exec accelci run "${choice[@]}" "${results[@]}" -- "$INPUT_WORKFLOW"

@@ -132,7 +132,8 @@ def _named(declared: str, values: list[_Value]) -> dict[str, list[object]]:
             declared == each.field or (declared.endswith(f".{each.field}") and glob.fullmatch(whole))
         )
         if by_field or ((each.is_time or not each.field) and glob.fullmatch(each.name)):
-            found.setdefault(whole if by_field else each.name, []).append(each.value)
+            name = (whole if by_field else each.name).encode(errors="backslashreplace").decode()
+            found.setdefault(name, []).append(each.value)
     return found
 
 

@@ -70,7 +70,11 @@ def test_a_metric_that_no_test_gives_is_an_error_of_the_whole_cell_and_not_of_a_
     assert not again.test("test_b").get("carried_from")
 
 
-BENCHMARK = "def test_sum(benchmark):\n    benchmark.extra_info['items'] = 100\n    benchmark.pedantic(sum, [range(100)], rounds=5)"
+BENCHMARK = """
+def test_sum(benchmark):
+    benchmark.extra_info["items"] = 100
+    benchmark.pedantic(sum, [range(100)], rounds=5)
+"""
 
 
 @pytest.mark.extended

@@ -1,5 +1,6 @@
 """What `static/metrics.js` draws: each metric with its value, its pairs and its trend."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ def metrics_data(run: Run, in_chinese: Callable[[str, Cause], str]) -> Json:
         for (cell, test, name), drawn in [*found.items()][:_MOST_METRICS]
     ]
     return {
-        "metrics": metrics,
+        "metrics": json.loads(json.dumps(metrics), parse_constant=lambda _: 0),  # a stored number may be infinite
         "moreMetrics": len(found) - len(metrics),
         "against": spelled(base_of(run)),
         "mostPairs": LOOKS[-1],
