@@ -80,15 +80,17 @@ def test_sum(benchmark):
 @pytest.mark.extended
 def test_pytest_benchmark_as_a_fixture_and_as_its_json(project):
     project.write("test_it.py", BENCHMARK)
+    project.write("requirements.txt", "pytest-benchmark==5.3.1")
     metrics = {"test_*": {"better": "lower"}, "items": {"min": 100}}
-    command = 'pytest -q --benchmark-json="$ACCELCI_METRICS"'
+    keys = {"metrics": metrics, "requirements": "requirements.txt"}
+    command = 'python -m pytest -q --benchmark-json="$ACCELCI_METRICS"'
     project.workflow(
         {
-            "fixture": {"kind": "pytest", "metrics": metrics},
-            "json": {"kind": "command", "command": command, "metrics": metrics},
+            "fixture": {"kind": "pytest", **keys},
+            "json": {"kind": "command", "command": command, **keys},
         }
     )
-    found = values(project.accelci("run").expect(0))
+    found = values(project.accelci("run", timeout=600).expect(0))
     for test in ("test_sum", "json"):
         assert 0 < found[test, "test_sum"] < 0.1
         assert found[test, "test_sum.items"] == 100
