@@ -1,7 +1,7 @@
 """`run --against` on a real torch operation: `python -m benchmarks.torch_trials PYTHON_WITH_TORCH`.
 
-The change does 10% more multiplications, or none. For the unchanged runs one torch process serves all samples, since
-importing torch for each would take an hour.
+The change does 10% more multiplications, or none. One torch process serves all samples, since importing torch for each
+would take an hour.
 """
 
 import argparse
@@ -29,11 +29,9 @@ def measure(count):
         for _ in range(count): matrix @ matrix
         times.append(time.perf_counter() - began)
     return min(times)
-if sys.argv[1] != "serve":
-    print("seconds", measure(int(sys.argv[1])))
-while sys.argv[1] == "serve":
-    with open(sys.argv[2]) as asked: count = int(asked.read())
-    with open(sys.argv[3], "w") as answer: print("seconds", measure(count), file=answer)
+while True:
+    with open(sys.argv[1]) as asked: count = int(asked.read())
+    with open(sys.argv[2], "w") as answer: print("seconds", measure(count), file=answer)
 """
 
 
@@ -61,7 +59,7 @@ def _trials(name: str, base: str, runs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python")
-    parser.add_argument("--slower", type=int, default=1, metavar="RUNS")
+    parser.add_argument("--slower", type=int, default=3, metavar="RUNS")
     parser.add_argument("--unchanged", type=int, default=50, metavar="RUNS")
     options = parser.parse_args()
     python = os.path.abspath(options.python)
@@ -70,14 +68,14 @@ def main() -> None:
         os.mkdir(f"{folder}/work")
         os.chdir(f"{folder}/work")
         Path("measure.py").write_text(MEASURE)
-        base = _commit(10, command := f"{python} measure.py $(cat count)")
-        _commit(11, command)
-        _trials("10% slower", base, options.slower)
         for pipe in (pipes := [f"{folder}/asked", f"{folder}/answer"]):
             os.mkfifo(pipe)
-        with subprocess.Popen([python, "measure.py", "serve", *pipes]) as server:
+        with subprocess.Popen([python, "measure.py", *pipes]) as server:
             try:
-                _trials("unchanged", _commit(10, f"cat count > {pipes[0]}; cat {pipes[1]}"), options.unchanged)
+                base = _commit(10, command := f"cat count > {pipes[0]}; cat {pipes[1]}")
+                _trials("unchanged", base, options.unchanged)
+                _commit(11, command)
+                _trials("10% slower", base, options.slower)
             finally:
                 server.kill()
 
