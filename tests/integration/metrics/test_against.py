@@ -1,6 +1,7 @@
 """`run --against`, with real processes. The tests report figures that they do not measure, so none is timed."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -8,6 +9,12 @@ from support.backends import in_rig
 from support.project import wait_until
 
 COST = {"cost": {"better": "lower", "tolerance": "3%", "pattern": r"cost (\S+)"}}
+
+
+@pytest.fixture(autouse=True)
+def patient(project):
+    """One command starts dozens of workers."""
+    project.accelci = partial(project.accelci, timeout=600)
 
 
 def bench(project, before, now, script='echo "cost $(cat value)"', **keys):
@@ -73,9 +80,9 @@ def test_each_test_has_its_own_verdict_through_shards_merge_and_rerun(project):
     project.write("test_new.py", "def test_new(record_property): record_property('cost', 1)")
     project.commit()
     for shard in (1, 2):
-        project.accelci("run", "--against=HEAD~", f"--shard={shard}/2", "--out", f"reports/{shard}", timeout=300)
+        project.accelci("run", "--against=HEAD~", f"--shard={shard}/2", "--out", f"reports/{shard}")
     merged = project.accelci("merge", "reports/1", "reports/2", "--out", "reports/all").expect(1)
-    for run in (merged, project.accelci("rerun", "reports/all", timeout=300).expect(1)):
+    for run in (merged, project.accelci("rerun", "reports/all").expect(1)):
         found = {each["test"].split("::")[-1]: each for each in compared(run)}
         assert {test: (each["verdict"], (each.get("cause") or {}).get("kind")) for test, each in found.items()} == {
             "test_slower": ("worse", None),
@@ -181,7 +188,7 @@ def test_an_exclusive_suite_waits_for_running_tests_and_keeps_new_ones_off_the_h
     second = project.start("run", "other.yaml", "--out", "reports/second")
     said("second", "is kept quiet")
     hold.touch()
-    project.finish(measuring).expect(0)
+    project.finish(measuring, 600).expect(0)
     project.finish(second).expect(0)
     assert log.read_text().split() == ["begins", "pair", "ends", *["pair"] * 18, "begins", "ends"]
 
@@ -209,7 +216,7 @@ def test_a_fork_in_containers_cannot_loosen_its_tolerance_and_writes_no_history(
     loose = {"cost": COST["cost"] | {"tolerance": "50%"}}
     project.workflow({"bench": {"kind": "command", "command": script, "build": "cp value built", "metrics": loose}})
     project.commit()
-    run = project.accelci("run", "--untrusted", "--base", base, "--against", base, timeout=400).expect(1)
+    run = project.accelci("run", "--untrusted", "--base", base, "--against", base).expect(1)
     [found] = compared(run)
     assert (found["verdict"], found["tolerance"]) == ("worse", 0.03)
     assert found["model"] == run.results["cells"][0]["versions"][found["host"]]["model"]
