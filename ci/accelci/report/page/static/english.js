@@ -61,7 +61,8 @@ export const ENGLISH = {
   metric_lower: "lower is better, with a tolerance of {0}",
   metric_higher: "higher is better, with a tolerance of {0}",
   metric_more: "It would take about {0} more {0|pair|pairs} ({1} of card time). Raise metrics_budget.",
-  metric_noisy: "It would take about {0} more {0|pair|pairs} ({1} of card time), which is past the limit. Reduce its noise.",
+  metric_noisy:
+    "It would take about {0} more {0|pair|pairs} ({1} of card time), which is past the limit. Reduce its noise.",
 
   // The frame
   views: "Views",
