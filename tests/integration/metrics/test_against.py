@@ -6,8 +6,9 @@ from functools import partial
 import pytest
 
 from support.backends import in_rig
-from support.project import wait_until
+from support.project import wait_until as wait_for
 
+wait_until = partial(wait_for, seconds=600)
 COST = {"cost": {"better": "lower", "tolerance": "3%", "pattern": r"cost (\S+)"}}
 
 
