@@ -103,7 +103,8 @@ class Loop:
         """
         run, host = self._run, lost.host
         if lost.may_return and host in run.surveys:
-            run.away[host] = math.inf if run.surveys[host].drain else run.clock.monotonic() + _RETURN_SECONDS
+            drained = run.surveys[host].view.drained and not run.surveys[host].only_quiet
+            run.away[host] = math.inf if drained else run.clock.monotonic() + _RETURN_SECONDS
         else:
             run.away[host] = -math.inf
         for name, runner in self._cells.items():

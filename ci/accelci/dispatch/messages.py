@@ -118,6 +118,7 @@ class HostSurveyed(Message, kw_only=True, eq=True):
     holders: Mapping[str, str] = field(default_factory=dict)  # who has each resource, or why it is withheld
     quarantined: frozenset[str] = frozenset()
     drain: Cause | None = None
+    only_quiet: bool = False  # its view is drained only while an `exclusive` suite measures
     cards_at_drain: Mapping[str, int] = field(default_factory=dict)  # by vendor, where that is known
 
 

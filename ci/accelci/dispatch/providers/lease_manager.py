@@ -274,6 +274,7 @@ class LeaseManager:
             holders=holders | busy | withheld,
             quarantined=frozenset(quarantines),
             drain=Why.HOST_DRAINED(host=self.host.name, drain=self.drain) if self.drain else None,
+            only_quiet=view.drained and not self.drain,
             cards_at_drain=self.drain.cards if self.drain else {},
         )
 

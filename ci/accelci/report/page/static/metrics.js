@@ -10,7 +10,7 @@ const PLOT = { width: 440, height: 150, left: 62, right: 10, edge: 12 };
 const signed = (share) => (share > 9.99 ? ">+999%" : `${share < 0 ? "" : "+"}${(share * 100).toFixed(1)}%`);
 const amount = (value) => String(Number(value.toPrecision(4)));
 
-function drawn(tag, attributes, ...children) {
+function svgElement(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.append(...children.flat(Infinity));
@@ -24,19 +24,19 @@ function plot(title, count, values, marks, ...legend) {
   const x = (place) => left + ((place + 0.5) / count) * (width - left - right);
   const y = (value) => height - edge - (most > least ? (value - least) / (most - least) : 0.5) * (height - 2 * edge);
   const axis = [...new Set([least, most])].map((value) => [
-    drawn("line", { class: "rule", x1: left, x2: width - right, y1: y(value), y2: y(value) }),
-    drawn("text", { x: left - 6, y: y(value) + 4 }, amount(value)),
+    svgElement("line", { class: "rule", x1: left, x2: width - right, y1: y(value), y2: y(value) }),
+    svgElement("text", { x: left - 6, y: y(value) + 4 }, amount(value)),
   ]);
   const frame = { class: "plot", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title };
-  return h("figure", h("figcaption", h("b", title), legend), drawn("svg", frame, axis, marks(x, y)));
+  return h("figure", h("figcaption", h("b", title), legend), svgElement("svg", frame, axis, marks(x, y)));
 }
 
-const dot = (kind, cx, cy, words) => drawn("circle", { class: kind, cx, cy, r: 3.2 }, drawn("title", {}, words));
+const dot = (kind, cx, cy, words) => svgElement("circle", { class: kind, cx, cy, r: 3.2 }, svgElement("title", {}, words));
 
 function pairsPlot({ values }) {
   const marks = (x, y) =>
     values.map(([base, change], place) => [
-      drawn("line", { class: "pair", x1: x(place), x2: x(place), y1: y(base), y2: y(change) }),
+      svgElement("line", { class: "pair", x1: x(place), x2: x(place), y1: y(base), y2: y(change) }),
       dot("base", x(place), y(base), `${t("metric_base")} ${amount(base)}`),
       dot("change", x(place), y(change), `${t("metric_change")} ${amount(change)}`),
     ]);
@@ -48,9 +48,9 @@ function trendPlot({ model, points, steps }) {
   const values = points.map(([, value]) => value);
   const marks = (x, y) => [
     steps.map(([at, , , , verdict]) =>
-      drawn("line", { class: `step ${tone(verdict)}`, x1: x(at - 0.5), x2: x(at - 0.5), y1: 0, y2: PLOT.height }),
+      svgElement("line", { class: `step ${tone(verdict)}`, x1: x(at - 0.5), x2: x(at - 0.5), y1: 0, y2: PLOT.height }),
     ),
-    drawn("polyline", { class: "pair", points: values.map((value, place) => `${x(place)},${y(value)}`).join(" ") }),
+    svgElement("polyline", { class: "pair", points: values.map((value, place) => `${x(place)},${y(value)}`).join(" ") }),
     points.map(([commit, value], place) => dot("point", x(place), y(value), `${commit} ${amount(value)}`)),
   ];
   const legend = steps.map(([, after, until, change, verdict]) =>
