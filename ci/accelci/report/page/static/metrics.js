@@ -31,7 +31,8 @@ function plot(title, count, values, marks, ...legend) {
   return h("figure", h("figcaption", h("b", title), legend), svgElement("svg", frame, axis, marks(x, y)));
 }
 
-const dot = (kind, cx, cy, words) => svgElement("circle", { class: kind, cx, cy, r: 3.2 }, svgElement("title", {}, words));
+const dot = (kind, cx, cy, words) =>
+  svgElement("circle", { class: kind, cx, cy, r: 3.2 }, svgElement("title", {}, words));
 
 function pairsPlot({ values }) {
   const marks = (x, y) =>
@@ -50,7 +51,10 @@ function trendPlot({ model, points, steps }) {
     steps.map(([at, , , , verdict]) =>
       svgElement("line", { class: `step ${tone(verdict)}`, x1: x(at - 0.5), x2: x(at - 0.5), y1: 0, y2: PLOT.height }),
     ),
-    svgElement("polyline", { class: "pair", points: values.map((value, place) => `${x(place)},${y(value)}`).join(" ") }),
+    svgElement("polyline", {
+      class: "pair",
+      points: values.map((value, place) => `${x(place)},${y(value)}`).join(" "),
+    }),
     points.map(([commit, value], place) => dot("point", x(place), y(value), `${commit} ${amount(value)}`)),
   ];
   const legend = steps.map(([, after, until, change, verdict]) =>
