@@ -28,6 +28,7 @@ from accelci import events
 from accelci.agent import wire
 from accelci.causes import Cause
 from accelci.dispatch.jobs import Job, RunTests
+from accelci.dispatch.pairing import BaseCell
 from accelci.dispatch.targets import Target, Toolkit
 from accelci.model import Attempt, CodeCoverage
 from accelci.plan.cells import Cell
@@ -117,6 +118,7 @@ class HostSurveyed(Message, kw_only=True, eq=True):
     holders: Mapping[str, str] = field(default_factory=dict)  # who has each resource, or why it is withheld
     quarantined: frozenset[str] = frozenset()
     drain: Cause | None = None
+    only_quiet: bool = False  # its view is drained only while an `exclusive` suite measures
     cards_at_drain: Mapping[str, int] = field(default_factory=dict)  # by vendor, where that is known
 
 
@@ -152,6 +154,13 @@ class NeedsResolved(Message):
     verdicts: Mapping[str, str]  # of the needed cells that are in the results
     artifacts: Mapping[Path, Path]  # their files, by where each must go
     conflict: str | None = None  # why no choice between those files is right
+
+
+class BaseOffered(Message):
+    """The base's run has got a cell ready for pairs, or has failed to."""
+
+    cell: str
+    base: BaseCell
 
 
 # Messages from the thread of a lease.
@@ -320,6 +329,13 @@ class ResolveNeeds(Command):
 
     cell: Cell
     needed: Sequence[Cell]
+
+
+class OfferBase(Command):
+    """Hands a cell to the run that this one is the base of."""
+
+    cell: str
+    base: BaseCell
 
 
 class PostClaims(Command):
