@@ -35,6 +35,9 @@ inputs:
   low-priority:
     description: Yield the cards to other runs.
     default: "false"
+  bisect-minutes:
+    description: How long a scheduled job may search for the commits behind its new failures. 0 turns that off.
+    default: "20"
   install:
     description: "`missing` uses the host's accelci if it has one; `always` installs the action's own."
     default: missing
@@ -204,6 +207,20 @@ runs:
           || (!fromJSON(inputs.job).event && github.event.pull_request.labels[0])) && inputs.token || '' }}
       # A cancel signals only this process, so each one execs the next.
       run: exec bash "$GITHUB_ACTION_PATH/.github/action/accelci.sh"
+
+    # Before the upload, so that the culprits travel with the results to the issue and the chat.
+    - name: Bisect the new failures
+      if: >-
+        !cancelled() && github.event_name == 'schedule' && inputs.command == 'run' && inputs.bisect-minutes != '0'
+        && steps.accelci.outcome == 'failure'
+      continue-on-error: true
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_OUT: ${{ steps.prepare.outputs.out }}
+        INPUT_MINUTES: ${{ inputs.bisect-minutes }}
+      # 3 is for no culprit, and 124 for the end of the time.
+      run: timeout "${INPUT_MINUTES}m" accelci bisect --new-failures --run "$INPUT_OUT" || [[ $? == 3 || $? == 124 ]]
 
     - name: Post that a label has started more suites
       if: >-

@@ -7,7 +7,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks import cards, overheads, packing
+from benchmarks import bisection, cards, overheads, packing
 from benchmarks.measure import Figure, Harness
 
 BENCHMARKS = {
@@ -15,6 +15,7 @@ BENCHMARKS = {
     for benchmark in (
         *(packing.packing, packing.containers, packing.ctest_packing, packing.shared_host, packing.simulation),
         *(overheads.empty_tests, overheads.ctest_entries, overheads.merge, overheads.help_text, overheads.deepspeed),
+        bisection.bisection,
     )
 } | cards.BENCHMARKS
 

@@ -12,6 +12,7 @@ from accelci.model import (
     Cards,
     CodeCoverage,
     Comparison,
+    Culprit,
     LeasePeriod,
     Lineage,
     NotRunReason,
@@ -282,6 +283,16 @@ class RunCompared(_Event):
     lineage: Lineage | None = None
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class FailureBisected(_Event):
+    """Follows the run's end."""
+
+    event: Literal["failure_bisected"] = "failure_bisected"
+    cell: str
+    test: str
+    culprit: Culprit
+
+
 Event = (
     RunStarted
     | DevicesFound
@@ -309,5 +320,6 @@ Event = (
     | CardWithheld
     | CardsImported
     | RunCompared
+    | FailureBisected
 )
 Emit = Callable[[Event], None]

@@ -95,11 +95,21 @@ class Attempt:
     xfail: Literal["xfailed", "xpassed"] | None = None  # it was expected to fail, and is `skipped` or `passed`
     properties: tuple[Property, ...] = ()
     warnings: tuple[TestWarning, ...] = ()
+    process: str | None = None  # tells the pytest process that ran it from the others
+    tests_before: int = 0  # how many other tests that process had run
 
     @property
     def timed_out(self) -> bool:
         """By accelci's limit, or by that of CTest or pytest-timeout."""
         return self.outcome in FAILURES and bool(_TIMED_OUT.match(self.message))
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Culprit:
+    """What a bisection has found for a failure."""
+
+    commit: str | None  # None where it found a card, a range or nothing
+    summary: str
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -122,6 +132,7 @@ class TestResult:
     skip_files: tuple[str, ...] = ()  # as an attempt's, where the listing alone decided to skip it
     session: str | None = None  # the id of the run that executed it; None for another tool's, and if `implied`
     implied: bool = False  # no result, but the judge's word on what is owed or wrong
+    culprit: Culprit | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

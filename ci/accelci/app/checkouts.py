@@ -181,6 +181,7 @@ def scratch_beside(top: Path) -> Iterator[Path]:
         folder = folder_cache.folder_of("checkouts") / f"{digest_of(top)}-{slot}"
         if (handle := folder_cache.claim(folder, f"another revision of {top}", alone=True)) is not None:
             break
+    assert handle is not None
     try:
         remove_folder(str(folder / "files"))  # a killed run's
         (folder / "files").mkdir()

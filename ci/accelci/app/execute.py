@@ -37,6 +37,7 @@ class PlannedRun:
     plan: Plan
     info: RunInfo
     options: Options
+    watches_source: bool = True  # False where none of its cells runs in the workspace's own tree
     carry: Callable[[RunFolder], Iterable[Event]] = lambda folder: ()  # copies in the results of earlier runs
     compared: tuple[Run, ...] = ()  # those runs, for what they found against their baselines
 
@@ -82,7 +83,7 @@ def run_plan(
         if folder is None:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="accelci-"))
             folder = RunFolder.create(planned.info.id, Path(scratch))
-        else:
+        elif planned.watches_source:
             watch = SourceWatch(planned.workspace.revision, planned.plan, planned.workspace.ignored)
             source = stack.enter_context(contextlib.closing(watch))
         recording = stack.enter_context(contextlib.closing(Recording(folder, listener, source)))

@@ -49,7 +49,9 @@ def only_pytest(workspace: Workspace, selection: Selection) -> Selection:
     others = [cell for cell in (plan.final if has_chosen else plan.selected) if cell.suite.kind != "pytest"]
     suites = tuple(dict.fromkeys(cell.info.suite for cell in plan.selected if cell.suite.kind == "pytest"))
     if others and (has_chosen or not suites):
-        raise UsageError(f"-k, -m and --pdb are for pytest, and {others[0].name} is a {others[0].suite.kind} suite.")
+        raise UsageError(
+            f"-k, -m, --in-order and --pdb are for pytest, and {others[0].name} is a {others[0].suite.kind} suite."
+        )
     return replace(selection, suites=suites) if others else selection
 
 

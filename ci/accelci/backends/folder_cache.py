@@ -17,7 +17,7 @@ from accelci.backends.kept_locks import kept_locks
 from accelci.errors import MachineError
 from accelci.results.state import state_folder
 
-CacheKind = Literal["environments", "caches", "layers", "workspaces", "checkouts"]
+CacheKind = Literal["environments", "caches", "layers", "workspaces", "checkouts", "bisections"]
 
 RECORD = "record.json"  # an environment's last file: without it, it does not count
 LABEL = "label"  # says what the folder is for, and by its time when it was last used

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from accelci import __version__
-from accelci.cli import admin, hosts, inspecting, notifying, reporting, running, setting_up
+from accelci.cli import admin, bisecting, hosts, inspecting, notifying, reporting, running, setting_up
 from accelci.cli.suite_arguments import WithSuiteArguments
 from accelci.errors import AccelciError
 from accelci.masking.mask import MASK
@@ -26,6 +26,7 @@ for _command in (
     *(running.run, running.plan, running.rerun, running.shell),
     *(inspecting.watch, inspecting.logs, inspecting.runs, inspecting.compare),
     *(reporting.merge, reporting.report, reporting.history, reporting.publish),
+    bisecting.bisect,
     notifying.notify,
     *(hosts.status, hosts.cancel, hosts.drain),
     *(admin.init, admin.devices, admin.quarantine, admin.doctor, admin.clean, admin.schema),

@@ -53,6 +53,7 @@ def run(
     repeat: Annotated[
         int, Option(metavar="N", min=1, help="Run each test N times, and show how often it fails on each card.")
     ] = 1,
+    in_order: Annotated[bool, Option("--in-order", help="Run the named tests on one worker, in that order.")] = False,
     publish: options.Publish = False,
     report_url: options.ReportUrl = None,
     fail_fast: options.FailFast = False,
@@ -90,7 +91,9 @@ def run(
         labels=tuple(label or ()),
         repeat=repeat,
     )
-    how = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority)
+    how = Options(max_failures=1 if fail_fast else max_failures, low_priority=low_priority, in_order=in_order)
+    if in_order and (repeat > 1 or not tests):
+        raise UsageError("--in-order runs the tests that you name, each once. Name some, and leave out --repeat.")
     with Console(verbose, shows_output=show_output, prompts=pdb) as console:
         workspace = Workspace(workflow, options.trusted_ref_of(untrusted, base), project.path(out))
         selection = settle_triggers(workspace, selection, options.warn).selection
@@ -98,7 +101,7 @@ def run(
         workspace, selection = workspace_for(
             project, workspace, selection, needs_no_path=bool(failed or selection.args)
         )
-        selection = only_pytest(workspace, selection) if choosing or pdb else selection
+        selection = only_pytest(workspace, selection) if choosing or pdb or in_order else selection
         if failed:
             workspace, selection = last_failed(workspace, selection, console.say)
         earlier = [*filter(None, map(project.run, with_runs or ()))]

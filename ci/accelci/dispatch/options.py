@@ -28,6 +28,9 @@ class Options:
     terminal: Terminal | None = None  # with it, a pytest test that fails stops in the debugger
     max_failures: int | None = None
     expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds
+    in_order: bool = False  # a cell's named tests share one worker, in the order of their names
+    repeats: Mapping[str, int] = field(default_factory=dict)  # by cell, where it is less than the selection's `repeat`
+    avoid: Mapping[str, frozenset[tuple[str, str]]] = field(default_factory=dict)  # by cell: as in `Shape`
     fork: str = ""  # names the pull request of an untrusted run
     low_priority: bool = False  # it gives its cards to any other run that wants them
     enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold

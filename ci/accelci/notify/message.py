@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from accelci.model import Run, Verdict
-from accelci.report import findings
+from accelci.report import findings, suspects
 from accelci.report.findings import CellTest, Findings, Language
 from accelci.report.markdown import size, within_bytes
 from accelci.report.text import duration, one_line, place, shortened, spelled
@@ -34,6 +34,7 @@ _WORDS = {
     "quarantined": ("Quarantined cards", "已隔离的卡"),
     "earlier": ("since before this run", "本次运行之前已隔离"),
     "new": ("New failures", "新增失败"),
+    "culprits": ("Causes, by bisection", "二分查找到的原因"),
     "others": ("Other failures", "其他失败"),
     "old": ("Already failing: {}", "原有失败：{}"),
     "not_run": ("Not run", "未运行"),
@@ -190,6 +191,7 @@ def _lists(run: Run, found: Findings, language: Language) -> dict[str, Sequence[
     return {
         "quarantined": [f"{place(host, [id_])} {spelled(vendor)}: {why}" for (host, vendor, id_), why in cards.items()],
         "new": [line(entry) for entry in failures if entry.kind == "new"],
+        "culprits": [f"{_test(entry.cell, entry.test.id)}: {text}" for entry, text in suspects.culprits(found)],
         "others": [labelled(entry) for entry in failures if entry.kind != "new" and not _is_old(entry)],
         "not_run": [*dict.fromkeys(f"{_name(entry.cell, 80)}: {_cause(entry)}" for entry in found.not_run)],
         "fixed": [_test(each.cell, each.test) for each in run.comparison.changes if each.kind == "fixed"],

@@ -33,6 +33,7 @@ class Cell:
     typed_args: tuple[str, ...] = ()  # the end of its suite's `args`, which the command line has added
     named_paths: dict[str, list[str]] = field(default_factory=dict)  # what each test name means, within its source
     other_revision: OtherRevision | None = None  # where its source is not the user's own tree
+    own_copy: bool = False  # with no build, it still gets a workspace that no other cell writes to
 
     @property
     def name(self) -> str:
@@ -91,10 +92,11 @@ class Plan:
         # A prebuilt CTest folder names its own path, so it is used where it is, unless another cell writes there too.
         writers = (other for other in self.selected if other.suite.all_artifacts and other.suite.root == suite.root)
         as_it_is = suite.kind == "ctest" and all(other.name == cell.name for other in writers)
-        if not suite.build and not suppliers and (as_it_is or not outputs):
+        alone = outputs or (cell.own_copy and not suite.build)
+        if not suite.build and not suppliers and (as_it_is or not alone):
             return WorkspaceSpec()
         build = suite.build, suite.root, runner.vendor, runner.env | suite.env, suite.caches
-        key = digest_of(build, [other.name for other in suppliers], cell.name if outputs else None)
+        key = digest_of(build, [other.name for other in suppliers], cell.name if alone else None)
         received = [cell.place_for(other) / glob for other in suppliers for glob in other.suite.handed_on]
         hands_on = bool(suite.handed_on) and any(cell.info.suite in other.suite.needs for other in self.cells)
         return WorkspaceSpec(key, (*outputs, *received), hands_on)

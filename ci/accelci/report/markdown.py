@@ -11,7 +11,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from accelci.model import Attempt, CellInfo, CellResult, Change, Quarantine, Run, Verdict
-from accelci.report import findings
+from accelci.report import findings, suspects
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest, Findings
 from accelci.report.text import duration, one_line, place, plural, printable, spelled
 from accelci.results.folder import RunFolder
@@ -80,10 +80,12 @@ def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | 
     now_skipped = [change for change in run.comparison.changes if change.kind == "now_skipped"]
     small = room // 16
     rest = [
+        _list("Causes, by bisection", suspects.culprits(found), _with_note, small),
         _list("Suites that wait", findings.waiting_suites(run.info), _with_trigger, small),
         _list("Not run", findings.by_reason(found.not_run), _with_reason, small, len),
         _list("Sick cards, now quarantined", run.quarantines, _quarantined, small),
         _list("Flaky: passed on a retry", found.flaky, in_brief, small),
+        _list(suspects.ORDER_TITLE, suspects.order_commands(run.info, found), _with_note, small),
         _list("Muted failures", found.muted, in_brief, small),
         _list("Used to run, now skipped", now_skipped, _with_excuse, small),
         _list("New warnings from the tests", [each for each in warning_groups(run) if each.new_in], _warned, small),
@@ -165,6 +167,10 @@ def _hardware(cell: CellResult) -> str:
 
 def _named(cell: str, test: str) -> str:
     return f"{code(test)} in {code(cell)}"
+
+
+def _with_note(note: suspects.Note) -> str:
+    return f"{_named(note.entry.cell, note.entry.test.id)}: {code(note.text, _COMMAND_BYTES)}"
 
 
 def _with_trigger(cell: CellInfo) -> str:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from accelci.model import FAILURES, Attempt, Change, ChangeKind, Quarantine, Run
 from accelci.names import as_typed
-from accelci.report import findings
+from accelci.report import findings, suspects
 from accelci.report.card_time import card_time_in_words
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest
 from accelci.report.output import standard_output
@@ -55,9 +55,11 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     with_cause = partial(_with_cause, run)
     others = [entry for group in causes[CAUSES_IN_FULL:] for entry in group]
     yield from _section("Further failures", others, with_cause)
+    yield from _section("Causes, by bisection", suspects.culprits(found), _with_note)
     yield from _section("Not run", findings.by_reason(found.not_run), _with_reason)
     yield from _section("Skipped as too wide", findings.by_reason(found.too_wide), _with_reason)
     yield from _section("Flaky: passed on a retry", found.flaky, with_cause)
+    yield from _section(suspects.ORDER_TITLE, suspects.order_commands(run.info, found), _with_note, _CHANGES_LISTED)
     yield from _section("Muted failures", found.muted, with_cause)
     yield from _section("Muted, but passing again", found.recovered, lambda entry: entry.name)
     leaks = [f"{_name(entry)}: {one_line('; '.join(entry.test.leaks))}" for entry in found.leaking]
@@ -141,6 +143,10 @@ def _label(run: Run, entry: CellTest) -> str:
 
 def _with_cause(run: Run, entry: CellTest) -> str:
     return f"{_name(entry)}: {one_line(entry.test.message, 160) or entry.test.outcome}{_label(run, entry)}"
+
+
+def _with_note(note: suspects.Note) -> str:
+    return f"{_name(note.entry)}\n    {note.text}"
 
 
 def _change(change: Change) -> str:

@@ -13,6 +13,7 @@ from accelci.model import (
     Cards,
     CellInfo,
     CellResult,
+    Culprit,
     LeasePeriod,
     Quarantine,
     Run,
@@ -88,6 +89,7 @@ class _Test:
     passed_over: events.PassedOver = _ENDED_EARLY  # why it has no result, if it gets none
     leaks: tuple[str, ...] = ()
     skip_files: tuple[str, ...] = ()
+    culprit: Culprit | None = None
 
     def result(self, session: str, *, repeated: bool) -> TestResult:
         outcome, message = outcome_of(self.attempts, repeated=repeated)
@@ -108,6 +110,7 @@ class _Test:
             leaks=self.leaks,
             skip_files=self.skip_files,
             session=session,
+            culprit=self.culprit,
         )
 
 
@@ -194,6 +197,9 @@ class RunFold:
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.RunCompared):  # it can come days later, and is no part of the run's time
             self._compared = event
+            return
+        if isinstance(event, events.FailureBisected):  # likewise
+            self._cells[event.cell].test(event.test).culprit = event.culprit
             return
         self._latest = event.at
         match event:

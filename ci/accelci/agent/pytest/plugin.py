@@ -139,7 +139,7 @@ class _Worker:
         self._mode = spec["mode"]
         self._files = set(spec["files"]) or None
         self._only = [*map(Path, spec["only"])]  # the files and folders that the user has named
-        self._pid = getpid()
+        self._pid, self._process = getpid(), os.urandom(4).hex()
         self._standard = [os.dup(1), os.dup(2)]
         self._streams = sys.stdout, sys.stderr
         self._displaced: list[object] = []
@@ -323,6 +323,7 @@ class _Worker:
         start = str(self._config.invocation_params.dir)
         attempt = attempt_of(self._reports, str(self._running.path), start)
         attempt["seconds"], attempt["warnings"] = _now() - self._began, _WARNINGS.take()
+        attempt["process"], attempt["tests_before"] = self._process, len(self._ran) - 1
         if of_suite := self._member.take_suite_properties():
             attempt["properties"] = [*attempt.get("properties", ()), *as_properties(of_suite)]
         self._ran_a_body |= attempt["outcome"] != "skipped" or any(each.when == "call" for each in self._reports)

@@ -103,6 +103,16 @@ class TestSelector:
         self._widest, self._widths = targets.widest, NamePatterns(cell.suite.widths)
         self._models = sorted({device.model for at in targets.all for device in at.eligible.devices.values()})
         self._wiring_against = cache(self._find_wiring_against)
+        if run.options.in_order and not _is_needed(run, cell):
+            self.listed = self._in_order(self.owed.scope.names)
+
+    def _in_order(self, names: Sequence[str]) -> list[Test]:
+        """The listing, with the named tests first and as one group."""
+        left, first = {test.id: test for test in self.listed}, list[Test]()
+        for name in names:
+            chosen = [name] if name in left else [*filter(self.named([name]).__contains__, left)]
+            first += (replace(left.pop(test), group="in order", widens=True) for test in chosen)
+        return [*first, *left.values()]
 
     @cached_property
     def matched(self) -> set[str]:

@@ -40,8 +40,11 @@ class TestTracker:
         entries, targets = selector.select(), selector.targets
         has_one_copy = len(targets.by_host) == 1 and not targets.lost and not targets.all[0].may_return
         self._affinity = HostAffinity(() if has_one_copy else entries, targets.hosts_for)
-        self._shape = cache(partial(Shape, cell=self._cell.name))
-        self._repeat = 1 if selector.is_only_needed() else run.plan.selection.repeat
+        self._shape = cache(
+            partial(Shape, cell=self._cell.name, avoid=run.options.avoid.get(self._cell.name, frozenset()))
+        )
+        repeat = run.options.repeats.get(self._cell.name, run.plan.selection.repeat)
+        self._repeat = 1 if selector.is_only_needed() else repeat
         self.doubtful_skips = DoubtfulSkips(
             selector.listed, selector.asked_for, selector.owed, repeated=self._repeat > 1
         )

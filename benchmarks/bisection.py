@@ -1,0 +1,56 @@
+"""The search for a culprit on simulated commits, beside plain bisection on the same trials."""
+
+import random
+import statistics
+from collections.abc import Iterator
+from functools import partial
+
+from benchmarks.measure import Figure, Harness
+from support.noisy_history import NoisyHistory
+
+COMMITS, SEARCHES = 120, 500
+RATES = ((0.1, 1.0), (0.3, 1.0), (0.0, 0.9), (0.0, 0.7), (0.3, 0.7))  # of failure, before the culprit and from it on
+
+
+def bisection(harness: Harness, seed: int) -> Iterator[Figure]:
+    rng = random.Random(seed)
+    yield from _steady(rng)
+    for rates in RATES:
+        yield from _flaky(rng, rates)
+    for rate in (0.1, 0.3, 0.5):
+        histories = [partial(NoisyHistory, rng.random(), None, rates=(rate, rate)) for _ in range(SEARCHES)]
+        row = f"No culprit, {rate:.0%} fail: % that name one"
+        yield Figure(row, 100 * statistics.mean(new().search().ending == "found" for new in histories), 1)
+        yield Figure(f"{row}, plain", 100 * statistics.mean(new().plain_bisection() is not None for new in histories))
+
+
+def _steady(rng: random.Random) -> Iterator[Figure]:
+    """Each commit as the culprit, with the unbuildable one at it, near it, and anywhere."""
+    ours, plain = [], []
+    for culprit in range(1, COMMITS + 1):
+        for broken in {*range(culprit - 2, culprit + 2), *rng.sample(range(COMMITS), 4)} & {*range(1, COMMITS)}:
+            history, same = (NoisyHistory(0, culprit, unbuildable={broken}) for _ in range(2))
+            found = history.search()
+            if found.ending not in ("found", "range") or not found.good < culprit <= found.bad:
+                raise SystemExit(f"the search missed the steady culprit {culprit}: {found}")
+            same.plain_bisection()
+            ours.append(history.rounds)
+            plain.append(same.rounds)
+    yield Figure("Steady failure: most rounds", max(ours), 5, f"median {statistics.median(ours)} of {len(ours)}")
+    yield Figure("Steady failure: most rounds, plain", max(plain), None, f"median {statistics.median(plain)}")
+
+
+def _flaky(rng: random.Random, rates: tuple[float, float]) -> Iterator[Figure]:
+    answers, plain, trials = [], [], []
+    for _ in range(SEARCHES):
+        seed, culprit = rng.random(), rng.randint(1, COMMITS)
+        history, same = (NoisyHistory(seed, culprit, rates=rates) for _ in range(2))
+        if (found := history.search()).ending != "undecided":
+            answers.append(found.ending == "found" and found.bad == culprit)
+        trials.append(history.trials)
+        plain.append(same.plain_bisection() == culprit)
+    row = f"{rates[0]:.0%} fail before, {rates[1]:.0%} after"
+    yield Figure(f"{row}: % with no answer", 100 - 100 * len(answers) / SEARCHES, 5)
+    yield Figure(f"{row}: % of answers wrong", 100 - 100 * statistics.mean(answers), 1)
+    yield Figure(f"{row}: median trials", statistics.median(trials))
+    yield Figure(f"{row}: % that plain bisection misses", 100 - 100 * statistics.mean(plain))
