@@ -18,6 +18,7 @@ nav:
   - Tutorial: docs/tutorial.md
   - How to:
       - docs/daily-use.md
+      - docs/bisect.md
       - docs/environments.md
       - docs/github.md
       - docs/other-services.md

@@ -19,7 +19,8 @@ _AFTER = {0.999: 60, 0.97: 8, 0.9: 8, 0.8: 7, 0.7: 7, 0.5: 5, 0.3: 3, 0.12: 2}
 _AFTER_FLAKY = {0.999: 40, 0.97: 5, 0.9: 10, 0.8: 15, 0.7: 22, 0.5: 6, 0.3: 2}  # a flaky test may well stay so
 _EVERYWHERE = {0.001: 20, 0.03: 6, 0.97: 3, 0.999: 20} | {tenth / 10: 8 if tenth < 6 else 3 for tenth in range(1, 10)}
 _TRUST_IN_HISTORY = 0.8  # the machines may have changed since
-_DOUBT_FOR_ENDS = 0.15
+_DOUBT_FOR_ENDS = 0.3
+_TRIALS_FOR_ONE_AT_AN_END = 16
 _LEADING = 0.75
 
 
@@ -119,9 +120,14 @@ class Belief:
         """How often to try which candidate."""
         if self.ends_in_doubt:
             return self._at_ends(count)
-        if self.likeliest.probability > _LEADING:
-            return self._to_confirm(count)
-        # They cut the probability into equal parts.
+        # Only the ends show the two rates apart from the culprit's place. A wrong guess at those could mislead for long.
+        least = sum(self._all) // _TRIALS_FOR_ONE_AT_AN_END
+        ends = Counter([end for end in (self._last, 0) if sum(self._tallies[end]) < least][:count])
+        choose = self._to_confirm if self.likeliest.probability > _LEADING else self._to_narrow
+        return ends + choose(count - len(ends))
+
+    def _to_narrow(self, count: int) -> Counter[int]:
+        """They cut the probability into equal parts."""
         sums, chosen = list(accumulate(self._shares)), Counter[int]()
         for cut in (part / (count + 1) for part in range(1, count + 1)):
             at = bisect.bisect(sums, cut)

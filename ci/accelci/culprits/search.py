@@ -7,8 +7,8 @@ from typing import Literal, Protocol
 
 from accelci.culprits.belief import Belief, Tally, total
 
-_SURE = 0.997
-_SURE_OF_NONE = 0.99
+_SURE = 0.999
+_SURE_OF_NONE = {False: 0.99, True: 0.997}  # by whether it is flaky, which can hide a culprit
 _SHOWN_SHARE = 0.95
 
 Ending = Literal["found", "range", "always_fails", "never_fails", "no_change", "end_untestable", "undecided"]
@@ -46,7 +46,7 @@ def search(line: Sequence[str], trials: Trials, history: Tally = Tally()) -> Fin
         if tallies[0] is None or tallies[last] is None:
             return Finding("end_untestable", 0, last)
         belief, seen = Belief(tallies, history), total(tallies)
-        if belief.no_culprit >= (_SURE if all(seen) else _SURE_OF_NONE):
+        if belief.no_culprit >= _SURE_OF_NONE[all(seen)]:
             ending: Ending = "never_fails" if not seen.failed else "no_change" if seen.passed else "always_fails"
             return Finding(ending, 0, last, belief.no_culprit)
         untried = [end for end in (0, last) if tallies[end] == Tally()]

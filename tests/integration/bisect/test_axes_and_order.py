@@ -31,9 +31,12 @@ def polluted(project, tests, needed):
 @pytest.mark.extended
 def test_the_hint_leads_to_a_pair_of_polluters(project):
     answer = polluted(project, "abcdefg", "be")
-    assert project.accelci(*shlex.split(answer["command"])[1:]).test("test_victim")["attempts"][0]["outcome"] == "failed"
+    assert (
+        project.accelci(*shlex.split(answer["command"])[1:]).test("test_victim")["attempts"][0]["outcome"] == "failed"
+    )
 
 
+@pytest.mark.extended
 def test_the_hint_leads_to_the_polluter(project):
     polluted(project, "ab", "b")
 

@@ -10,7 +10,9 @@ from support.project import wait_until
 
 
 def left_in(tmp_path):
-    return [path for kind in ("checkouts", "workspaces", "bisections") for path in (tmp_path / "state" / kind).glob("*")]
+    return [
+        path for kind in ("checkouts", "workspaces", "bisections") for path in (tmp_path / "state" / kind).glob("*")
+    ]
 
 
 def test_it_starts_from_the_last_pass_and_goes_into_the_merge(project, tmp_path):

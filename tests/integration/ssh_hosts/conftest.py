@@ -51,6 +51,12 @@ def fleet(project, ssh_client, ssh_host, small_hosts):
 
 
 @pytest.fixture
+def two_hosts(project, ssh_client, small_hosts):
+    """With two cards and one."""
+    yield from _place(project, ssh_client, small_hosts)
+
+
+@pytest.fixture
 def hardened(project, ssh_client, hardened_host):
     """A project whose runner has one host, with openEuler's settings."""
     yield from _place(project, ssh_client, (hardened_host,))

@@ -13,7 +13,7 @@ from accelci.dispatch.options import Options
 from accelci.dispatch.run import Cancellation
 from accelci.errors import UsageError
 from accelci.model import FAILURES, Attempt, CellResult, Run, Selection
-from accelci.names import matches
+from accelci.names import did_you_mean, matches
 from accelci.plan.cells import Cell
 from accelci.results.combine import evidence_of
 from accelci.results.folder import RunFolder, newest_runs
@@ -101,6 +101,9 @@ class Request:
 
     @cached_property
     def chosen_cell(self) -> Cell:
+        axes = {"runner", *(axis for cell in self._cells.values() for axis in cell.axes)}
+        if self.axis and self.axis not in axes:
+            raise UsageError(f"--over: the matrix has no axis {self.axis!r}. {did_you_mean(self.axis, axes)}")
         if self.failure:
             return self._cells[self.failure.cell.name]
         named = [cell for cell in self._cells.values() if cell.info.suite == self.test]

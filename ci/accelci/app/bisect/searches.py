@@ -139,7 +139,7 @@ def _within_merges(checkouts: Checkouts, line: list[str], found: Finding, trials
 def _by_axis(request: Request) -> Answer:
     axis, chosen, every = str(request.axis), request.chosen_cell, request.workspace.plan().cells
     if value_of(chosen, axis) is None:
-        raise UsageError(f"--over: {chosen.name} has no axis {axis!r}. {did_you_mean(axis, ['runner', *chosen.axes])}")
+        raise UsageError(f"--over: {chosen.name} has no axis {axis!r}. Choose another with --cell.")
     request.check_trust(request.workspace.revision.commit)
     peers = [cell for cell in every if cell.info.suite == chosen.info.suite and value_of(cell, axis) is not None]
     peers = [cell for cell in peers if axis == "runner" or cell.info.runner == chosen.info.runner]
