@@ -15,6 +15,7 @@ from accelci.model import (
     Culprit,
     LeasePeriod,
     Lineage,
+    MetricComparison,
     NotRunReason,
     Quarantine,
     RunInfo,
@@ -176,6 +177,13 @@ class CoverageMeasured(_Event):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class MetricsCompared(_Event):
+    event: Literal["metrics_compared"] = "metrics_compared"
+    cell: str
+    compared: tuple[MetricComparison, ...]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class LeakFound(_Event):
     event: Literal["leak_found"] = "leak_found"
     cell: str
@@ -309,6 +317,7 @@ Event = (
     | StepFailed
     | LeakFound
     | CoverageMeasured
+    | MetricsCompared
     | ResultsImported
     | CellFinished
     | CellLeftOut

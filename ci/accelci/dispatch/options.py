@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from accelci.dispatch.jobs import CustomJob
+from accelci.dispatch.pairing import BaseLink
 from accelci.plan.shards import ShardTests
 from accelci.results.verdict import Owed
 
@@ -31,6 +32,8 @@ class Options:
     in_order: bool = False  # a cell's named tests share one worker, in the order of their names
     repeats: Mapping[str, int] = field(default_factory=dict)  # by cell, where it is less than the selection's `repeat`
     avoid: Mapping[str, frozenset[tuple[str, str]]] = field(default_factory=dict)  # by cell: as in `Shape`
+    base: BaseLink | None = None  # where it gets the base that its metrics are compared with
+    base_for: BaseLink | None = None  # it is such a base, and offers its cells there
     fork: str = ""  # names the pull request of an untrusted run
     low_priority: bool = False  # it gives its cards to any other run that wants them
     enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold

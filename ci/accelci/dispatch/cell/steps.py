@@ -63,7 +63,7 @@ class StepRunner:
         self._running = RunningStep(step, shown)
         results = self._running.results
         for host in hosts:
-            scheduler.submit(Unit(shape=Shape(cell=name, job=step.name, width=width, host=host)))
+            scheduler.submit(Unit(shape=Shape(cell=name, job=step.name, width=width, locks=step.locks, host=host)))
 
         def is_needless() -> bool:
             left = [host for host in hosts if host not in results]
