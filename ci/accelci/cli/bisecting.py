@@ -53,6 +53,8 @@ def bisect(
         raise UsageError("--new-failures takes the tests and the commits from the run, so name none of them.")
     if not new_failures and len(tests) != 1:
         raise UsageError("name one test, as in `accelci bisect tests/test_ops.py::test_add`.")
+    if metric and not good:
+        raise UsageError("--metric compares each commit with a good one. Name that with --good.")
     if order and (good or bad):
         raise UsageError("--order searches the source as it is now, so give no --good or --bad.")
     request = Request(

@@ -14,7 +14,7 @@ from accelci.app.execute import PlannedRun
 from accelci.config.settings import NameList
 from accelci.culprits.cards import Place
 from accelci.culprits.signature import signature_of
-from accelci.model import FAILURES, Attempt, Run, Scope
+from accelci.model import FAILURES, Attempt, Run, Scope, TestResult
 from accelci.names import NamePatterns
 from accelci.plan.cells import Cell
 from accelci.report.text import one_line
@@ -122,18 +122,19 @@ class Round:
         for name, job in self.jobs.items():
             if self._answered[name] or run.signal:
                 continue
-            own = [test for test in results.get(name, ()) if not test.implied]
-            before = [test for other in self._suppliers[name] for test in results.get(other, ()) if not test.implied]
-            broken = [test for test in (*before, *own) if test.outcome in FAILURES and (test.step or test in before)]
-            lost = [test for test in (*before, *own) if test.outcome == "not_run"]
-            skipped = [test for test in own if test.outcome == "skipped"]
-            result: Result
-            if broken:
-                result, why = "untestable", f"{broken[0].id} failed: {broken[0].message}"
-            elif lost:
-                result, why = "machine", lost[0].message
-            elif skipped:
-                result, why = "unclear", f"skipped: {skipped[-1].message}"
-            else:
-                result, why = "untestable", "it has no such test"
-            self._note(Trial(candidate=job.candidate, result=result, message=one_line(why)))
+            before = [test for other in self._suppliers[name] for test in results.get(other, ())]
+            result, why = why_no_result(before, results.get(name, ()))
+            self._note(Trial(candidate=job.candidate, result=result, message=why))
+
+
+def why_no_result(needed: Sequence[TestResult], own: Sequence[TestResult]) -> tuple[Result, str]:
+    """`needed` had to pass. Of its `own` cell, only the steps had to."""
+    for test in (*needed, *(test for test in own if test.step)):
+        if test.outcome in FAILURES and not test.implied:
+            return "untestable", one_line(f"{test.id} failed: {test.message}")
+    for test in (*needed, *own):
+        if test.outcome == "not_run" and not test.implied:
+            return "machine", one_line(test.message)
+    if skipped := [test for test in own if test.outcome == "skipped"]:
+        return "unclear", one_line(f"skipped: {skipped[-1].message}")
+    return "untestable", "it has no such test"

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from accelci.app.bisect import commits
+from accelci.app.bisect import commits, metric
 from accelci.app.bisect.one_round import Job
 from accelci.app.bisect.record import search_record
 from accelci.app.bisect.request import Request, value_of
@@ -37,7 +37,7 @@ def _trials(request: Request, candidates: Candidates, *what: object) -> Iterator
     ]
     key = digest_of(request.test, request.metric, candidates.planned.plan.trusted_ref, cells, *what)
     with search_record(key, request.test) as record:
-        yield TrialRunner(request, candidates, record)
+        yield (metric.MetricTrials if request.metric else TrialRunner)(request, candidates, record)
 
 
 def _if_card(trials: TrialRunner, candidate: str, other_end: str) -> Answer | None:
@@ -59,6 +59,8 @@ def _without_culprit(found: Finding, line: Sequence[str], trials: TrialRunner, e
     span = f"{plural(len(suspects), noun)} from {trials.candidates.name(suspects[0])} to "
     span = span + trials.candidates.name(suspects[-1]) if suspects[1:] else trials.candidates.name(suspects[0])
     match found.ending:
+        case "never_fails" | "no_change" if trials.candidates.planned.plan.selection.against:
+            summary = f"No culprit: the metric is not measurably worse {ends[1]}."
         case "range":
             summary = f"The culprit is one of the {span}. All but the last cannot be tested."
         case "always_fails":
@@ -92,6 +94,8 @@ def _by_commit(request: Request) -> Answer:
         past = commits.past_results(planned.info, cell.name, request.failure.test if request.failure else request.test)
         good = commit_of(top, request.good, "--good") if request.good else commits.last_pass(top, past, bad)
         line = commits.first_parents(top, good, bad)
+        if request.metric:
+            planned, past = metric.against(request, planned, good), []
         request.say(f"{cell.name}: searching {plural(len(line) - 1, 'commit')} from {good[:12]} to {bad[:12]}")
         if not request.bad and request.workspace.revision.dirty:
             request.say("your uncommitted edits to the source are no part of any trial")
@@ -100,7 +104,13 @@ def _by_commit(request: Request) -> Answer:
             return Job(candidate=commit, cells=checkouts.at(commit, own_workflow=True).moved(planned.plan).selected)
 
         candidates = Candidates(
-            noun="commit", bad=bad, planned=planned, job=job, name=lambda id_: id_[:12], after_round=checkouts.clear
+            one_each=bool(request.metric),
+            noun="commit",
+            bad=bad,
+            planned=planned,
+            job=job,
+            name=lambda id_: id_[:12],
+            after_round=checkouts.clear,
         )
         with _trials(request, candidates, good, bad) as trials:
             if answer := _if_card(trials, bad, good):

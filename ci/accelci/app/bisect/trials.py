@@ -51,7 +51,7 @@ class TrialRunner:
             self._by_candidate[trial.candidate].append(trial)
         self._round: int | None = None
         self._lost_rounds = 0  # in a row, to the machines
-        self._leases: dict[int, events.WorkerStarted] = {}
+        self._leases: dict[tuple[str, int], events.WorkerStarted] = {}  # by run and worker
         self._told: set[str] = set()
         self.stopped = ""  # why it can run no more
         if self._progress.trials:
@@ -219,15 +219,19 @@ class TrialRunner:
 
             run = run_plan(this.planned(self.candidates.planned), self._request.cancel, hear, folder)
         listed = sorted(this.matching.items(), key=lambda each: this.jobs[each[0]].candidate != self.candidates.bad)
-        if tests := not self._progress.test and next((tests for _, tests in listed if tests), None):
-            if len(tests) > 1:
-                self._record.finished = True
-                raise several_tests(self._request.test, tests)
-            self._progress.test = tests[0]
+        self._settle_test(next((tests for _, tests in listed if tests), []))
         this.conclude(run)
         if self._progress.test and not self._progress.places and not run.signal:
             self._progress.places = self._places_in(run, this.width)
         self._record.save()
+
+    def _settle_test(self, tests: list[str]) -> None:
+        """`tests` are those that the user's name has matched."""
+        if tests and not self._progress.test:
+            if len(tests) > 1:
+                self._record.finished = True
+                raise several_tests(self._request.test, tests)
+            self._progress.test = tests[0]
 
     def _places_in(self, run: Run, width: int) -> list[Place]:
         runner = self.candidates.planned.plan.selected[-1].runner
@@ -242,11 +246,11 @@ class TrialRunner:
         found = [Place(host, tuple(ids[at : at + width])) for host, ids in usable for at in range(0, len(ids), width)]
         return [each for each in found if len(each.devices) == width] or found[:1]
 
-    def _hear(self, event: events.Event) -> None:
+    def _hear(self, event: events.Event, run: str = "") -> None:
         match event:
             case events.WorkerStarted():
-                self._leases[event.worker] = event
-            case events.WorkerEnded() if started := self._leases.pop(event.worker, None):
+                self._leases[run, event.worker] = event
+            case events.WorkerEnded() if started := self._leases.pop((run, event.worker), None):
                 self._progress.card_seconds += (event.at - started.at) * len(started.devices)
             case events.Notice(level="info", text=text) if text not in self._told:
                 self._told.add(text)

@@ -75,7 +75,9 @@ class BaseComparison:
         self._leave_out([test for test in entry_of if entry_of[test].id not in theirs], base.lack or Why.NO_BASE())
         # Where no rule names its tests, any of them may have lost a metric.
         any_test = not all(rule.tests for rule in self._cell.suite.metrics.values())
-        shared = {test: entry for test, entry in entry_of.items() if entry.id in theirs and (any_test or self._passed[test])}
+        shared = {
+            test: entry for test, entry in entry_of.items() if entry.id in theirs and (any_test or self._passed[test])
+        }
         widths = {each.test.id: each.width for each in selector.describe(selector.listed)}
         by_width: dict[int, list[str]] = defaultdict(list)
         for test, entry in shared.items():
