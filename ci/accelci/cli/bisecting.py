@@ -25,7 +25,7 @@ def bisect(
     new_failures: Annotated[bool, Option("--new-failures", help="Search for those of a run.")] = False,
     run: Annotated[Path | None, Option("--run", metavar="RUN", help="The run that failed.")] = None,
     cell: Annotated[str | None, Option(metavar="NAME", help="By default where it failed.")] = None,
-    budget: Annotated[str, Option(metavar="TIME", help="The most card time.")] = "8h",
+    budget: Annotated[str, Option(metavar="TIME", help="No round starts after this much card time.")] = "8h",
     max_trials: Annotated[int, Option(metavar="N", min=2, help="The most trials.")] = 300,
     untrusted: options.Untrusted = False,
     base: options.Base = None,

@@ -120,7 +120,7 @@ class Belief:
         """How often to try which candidate."""
         if self.ends_in_doubt:
             return self._at_ends(count)
-        # Only the ends show the two rates apart from the culprit's place. A wrong guess at those could mislead for long.
+        # Only the ends show the two rates apart from the culprit's place. A wrong guess at those misleads for long.
         least = sum(self._all) // _TRIALS_FOR_ONE_AT_AN_END
         ends = Counter([end for end in (self._last, 0) if sum(self._tallies[end]) < least][:count])
         choose = self._to_confirm if self.likeliest.probability > _LEADING else self._to_narrow

@@ -49,6 +49,7 @@ def signature_of(attempt: Attempt, output: str, read: ReadLines) -> str:
         kind = raised[-1]
     else:  # with no exception, only its words tell one failure from another
         kind = f"{ended[0] if ended else ''} {_without_values(first)}"
+        frames = frames if attempt.details else []  # in plain output, they may be those of warnings
     places = [(attempt.file, attempt.line)] if attempt.file and attempt.line else []
     return " | ".join(dict.fromkeys([kind, *(_place(*place, read) for place in [*places, *frames[-1:]])]))
 

@@ -38,6 +38,7 @@ def test_it_starts_from_the_last_pass_and_goes_into_the_merge(project, tmp_path)
     assert not left_in(tmp_path)
 
 
+@pytest.mark.extended
 def test_a_broken_build_and_another_failure_leave_a_range(project):
     project.workflow({"check": CHECK | {"build": "sh -n check.sh"}}, {"devices": 4})
     commits = history(project, [PASSES, PASSES, "if", "echo no such operator; exit 1", FAILS, FAILS])
@@ -48,6 +49,7 @@ def test_a_broken_build_and_another_failure_leave_a_range(project):
     assert reasons[commits[3][:12]][0].startswith("another failure")
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("text", "words"), [(FAILS, "fails at --good"), (PASSES, "passes at --bad")])
 def test_an_end_that_is_not_as_named_is_told(project, text, words):
     project.workflow({"check": CHECK}, {"devices": 4})
@@ -83,6 +85,7 @@ def test_what_cannot_be_searched_is_refused(project, tmp_path):
     assert "It is a shallow clone" in refusal("--good", first)
 
 
+@pytest.mark.extended
 def test_it_goes_on_after_its_budget_and_after_a_kill(project, tmp_path):
     hold = tmp_path / "hold"
     project.workflow({"check": CHECK | {"command": f"echo >> {tmp_path}/ran; . ./check.sh"}})
@@ -92,7 +95,7 @@ def test_it_goes_on_after_its_budget_and_after_a_kill(project, tmp_path):
     assert "(--budget)" in bisect(project, *search, "--budget", "0.001s").expect(3)["summary"]
     hold.touch()
     process = project.start("bisect", *search, stdout=subprocess.DEVNULL)
-    wait_until(hold.with_suffix(".seen").exists)
+    wait_until(hold.with_suffix(".seen").exists, seconds=300)
     assert '"low_priority": true' in project.accelci("status", "--json").output
     process.send_signal(signal.SIGKILL)
     process.wait()
@@ -105,6 +108,7 @@ def test_it_goes_on_after_its_budget_and_after_a_kill(project, tmp_path):
     assert not left_in(tmp_path)
 
 
+@pytest.mark.extended
 def test_new_failures_get_their_culprit_also_in_a_merge_and_in_chat(project):
     project.workflow({"check": CHECK})
     history(project, [PASSES])

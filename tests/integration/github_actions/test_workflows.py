@@ -124,6 +124,21 @@ def test_the_night_has_its_own_status_and_one_issue_and_yields_the_cards(act, pr
 
 
 @pytest.mark.extended
+def test_the_nights_issue_names_the_commit_behind_a_new_failure(act, project):
+    project.write("accelci.yaml", "name: ci\nrunners: {npu: {labels: [self-hosted, cards], devices: 2}}\nsuites:\n")
+    with open(project.root / "accelci.yaml", "a") as file:
+        file.write("  long: {kind: command, command: test ! -e broken}\n")
+    project.commit()
+    act.run("schedule", {"schedule": "23 18 * * *"})
+    project.write("broken", "")
+    culprit = project.commit()
+    project.commit()
+    done = act.run("schedule", {"schedule": "23 18 * * *"})
+    [issue] = act.ask("/_state")["issues"]
+    assert f"The culprit is the commit {culprit[:12]}" in issue["body"], done.log
+
+
+@pytest.mark.extended
 def test_the_merge_queue_runs_its_tier_in_shards_and_the_push_leaves_its_status(act, project):
     project.write(
         "accelci.yaml",

@@ -32,7 +32,7 @@ def bisect_new_failures(request: Request) -> Iterator[Answer]:
         entry
         for entry in findings_of(previous.run).failures
         if entry.kind == "new" and entry.label and entry.label.record[-1:] == ("passed",)
-        if not (entry.test.step or entry.test.carried_from or entry.test.culprit)
+        if not (entry.test.step or entry.test.carried_from or (entry.test.culprit and entry.test.culprit.commit))
     ]
     if not new:
         request.say(f"run {spelled(info.id)} has no failure to search for: none that had passed in its baseline")

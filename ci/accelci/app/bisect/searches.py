@@ -227,7 +227,7 @@ def _by_order(request: Request) -> Answer:
 def _in_words(sequence: Callable[[str], list[str]]) -> Callable[[str], str]:
     def name(candidate: str) -> str:
         tests = sequence(candidate)
-        more = f" and {len(tests) - 2} more" if tests[2:] else ""
-        return f"after {', '.join(tests[:2])}{more}" if tests else "alone"
+        more = f" and {len(tests) - 1} more" if tests[1:] else ""
+        return f"after {tests[0]}{more}" if tests else "alone"
 
     return name
