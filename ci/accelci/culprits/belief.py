@@ -13,9 +13,10 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 _NO_CULPRIT = 0.4  # the share of such breakages in Henderson et al., "Flake Aware Culprit Finding"
-# Failure rates, each with its weight before any trial. Most tests are steady.
-_BEFORE = {0.001: 60, 0.03: 10, 0.1: 12, 0.2: 8, 0.3: 7, 0.45: 3}
-_AFTER = {0.999: 60, 0.97: 8, 0.9: 8, 0.8: 7, 0.7: 7, 0.5: 5, 0.3: 3, 0.12: 2}
+# Failure rates, each with its weight before any trial. 30% of noise weighs more than it is common, since a rate
+# that is taken to be rare has more wrong answers than the confidence says.
+_BEFORE = {0.001: 45, 0.03: 7, 0.1: 10, 0.2: 8, 0.3: 26, 0.45: 4}
+_AFTER = {0.999: 52, 0.97: 6, 0.9: 8, 0.8: 7, 0.7: 17, 0.5: 5, 0.3: 3, 0.12: 2}
 _AFTER_FLAKY = {0.999: 40, 0.97: 5, 0.9: 10, 0.8: 15, 0.7: 22, 0.5: 6, 0.3: 2}  # a flaky test may well stay so
 _EVERYWHERE = {0.001: 20, 0.03: 6, 0.97: 3, 0.999: 20} | {tenth / 10: 8 if tenth < 6 else 3 for tenth in range(1, 10)}
 _TRUST_IN_HISTORY = 0.8  # the machines may have changed since
