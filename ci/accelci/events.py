@@ -12,6 +12,7 @@ from accelci.model import (
     Cards,
     CodeCoverage,
     Comparison,
+    Culprit,
     LeasePeriod,
     Lineage,
     MetricComparison,
@@ -290,6 +291,16 @@ class RunCompared(_Event):
     lineage: Lineage | None = None
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class FailureBisected(_Event):
+    """Follows the run's end."""
+
+    event: Literal["failure_bisected"] = "failure_bisected"
+    cell: str
+    test: str
+    culprit: Culprit
+
+
 Event = (
     RunStarted
     | DevicesFound
@@ -318,5 +329,6 @@ Event = (
     | CardWithheld
     | CardsImported
     | RunCompared
+    | FailureBisected
 )
 Emit = Callable[[Event], None]

@@ -29,6 +29,9 @@ class Options:
     terminal: Terminal | None = None  # with it, a pytest test that fails stops in the debugger
     max_failures: int | None = None
     expected: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by cell and test, in seconds
+    in_order: bool = False  # a cell's named tests share one worker, in the order of their names
+    repeats: Mapping[str, int] = field(default_factory=dict)  # by cell, where it is less than the selection's `repeat`
+    avoid: Mapping[str, frozenset[tuple[str, str]]] = field(default_factory=dict)  # by cell: as in `Shape`
     base: BaseLink | None = None  # where it gets the base that its metrics are compared with
     base_for: BaseLink | None = None  # it is such a base, and offers its cells there
     fork: str = ""  # names the pull request of an untrusted run
