@@ -139,6 +139,24 @@ class Why(str, Enum):
     LEAK_OUTSIDE_TESTS = "leak_outside_tests", "outside any test, {process} was left behind and killed"
     UNKILLABLE = "unkillable", "{process} cannot be killed, so {cards} on {host} is withheld until it is gone"
 
+    # Tests on several hosts.
+    TOO_FEW_HOSTS = "too_few_hosts", "needs {nodes} hosts, and runner {runner} has {hosts}. Add to its `hosts`"
+    TOO_FEW_PODS = "too_few_pods", "needs {nodes} nodes, and runner {runner} allows {most} pods. Raise its `max_pods`"
+    TOO_FEW_FIT = (
+        "too_few_fit",
+        "needs {nodes} hosts with {width} device(s) that can work across hosts, and runner {runner} has {hosts}",
+    )
+    NEEDS_HOSTS = "needs_hosts", "it needs {nodes} hosts that reach each other, with {width} device(s) on each"
+    LINK_DOWN = (
+        "link_down",
+        "{host} cannot reach {other} at {address}: {words}. Check the link, the firewall and the runner's `interface`",
+    )
+    NODE_HAS_NO_LINK = "node_has_no_link", "{host} cannot reach other hosts: {words}"
+    SAME_ADDRESS = "same_address", "{host} and {other} both have the address {address}. Set the runner's `interface`"
+    NO_COMMON_PORT = "no_common_port", "none of its ports is free on all of {hosts}"
+    NODES_DIFFER = "nodes_differ", "its nodes differ in {name}: {host} has {ours}, and {other} has {theirs}"
+    NODES_SHARE_MACHINE = "nodes_share_machine", "the cluster has too few machines, so several nodes run on {host}"
+
     # Cards.
     NEEDS_DEVICES = "needs_devices", "it needs {width} device(s)"
     NO_USABLE_CARD = "no_usable_card", "no card is usable"

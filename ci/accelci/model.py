@@ -52,6 +52,15 @@ class Case:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class NodeResult:
+    """One host's part in an attempt on several."""
+
+    host: str
+    devices: tuple[int, ...] = ()
+    outcome: Outcome
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Property:
     """What a test recorded of itself, as with pytest's `record_property`. A name can come several times."""
 
@@ -95,6 +104,12 @@ class Attempt:
     xfail: Literal["xfailed", "xpassed"] | None = None  # it was expected to fail, and is `skipped` or `passed`
     properties: tuple[Property, ...] = ()
     warnings: tuple[TestWarning, ...] = ()
+    nodes: tuple[NodeResult, ...] = ()  # by rank, if it ran on several hosts. `host` is then the one that decided it
+
+    @property
+    def places(self) -> "tuple[NodeResult, ...] | tuple[Attempt]":
+        """Each has a `host`, its `devices` and an `outcome`."""
+        return self.nodes or (self,)
 
     @property
     def timed_out(self) -> bool:

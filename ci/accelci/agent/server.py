@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import time
+from typing import Callable
 
 from . import surroundings, tree, wire
 from .connection import FOLDER_VARIABLE, socket_address
@@ -47,6 +48,7 @@ class _Server:
         self._heard = time.monotonic()
         self._job: Job | None = None
         self._kept: set[int] = set()
+        self._serve_links: Callable[[Message], None] | None = None
         self._env: dict[str, str] = {}  # a request without variables means those of the one before
 
         wakeup, waker = os.pipe()
@@ -124,6 +126,11 @@ class _Server:
             from . import files
 
             files.serve(request, payload, self._send)
+        elif op in ("listen", "reach"):
+            from .links import Links
+
+            self._serve_links = self._serve_links or Links(self._selector, self._send).serve
+            self._serve_links(request)
         elif op == "end_kept":
             self._end_kept()
         elif job is None:

@@ -3,6 +3,7 @@
 The text under a key is its description in the JSON Schema and in docs/workflow.md. `make docs` updates both.
 """
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -26,6 +27,12 @@ class Settings(BaseModel):
 def _indexed(patterns: tuple[str, ...]) -> NamePatterns:
     """Cells that name the same file share its index."""
     return patterns if isinstance(patterns, NamePatterns) else NamePatterns(patterns)
+
+
+def _checked_interface(name: str) -> str:
+    if not re.fullmatch(r"[\w.:@-]{1,15}", name, re.ASCII):
+        raise ValueError(f"{name!r} cannot name an interface. Give one exact name, such as eth1")
+    return name
 
 
 class NameList(Settings):
@@ -134,6 +141,8 @@ class Runner(Settings):
     """The image. It is required."""
     network: Text = "bridge"
     """`bridge`, `host`, `none`, or your own network."""
+    interface: Annotated[str, AfterValidator(_checked_interface)] | None = None
+    """The network interface on which its hosts reach each other. By default, that of the default route."""
     pull: Literal["missing", "always", "never"] = "missing"
     """When to pull the image: `missing`, `always` or `never`."""
     mounts: Mounts = ()
@@ -215,6 +224,8 @@ class Suite(Settings):
     """It waits for one of these `events` or `labels`. By default, it always runs."""
     devices: Width = 1
     """Cards per test. `0` takes none, and `all` a whole host."""
+    nodes: Positive = 1
+    """The number of hosts on which each test runs at once, with `devices` on each."""
     memory: forms.Megabytes | None = None
     """Card memory per test, such as `8g`, for slices. By default, a whole card."""
     requires: Annotated[Requires, forms.REQUIRES] = Field(default_factory=Requires)

@@ -123,6 +123,8 @@ def _check_keys(section: Section, suite: Suite) -> None:
         raise section.error("'workers' share their processes between tests, so 'isolate' must be 'none'.", "workers")
     if suite.session == "plain" and (suite.workers or set(suite.isolate.values()) - {"none"}):
         raise section.error("a plain session is one process, so it cannot have 'workers' or 'isolate'.", "session")
+    if suite.nodes > 1 and (suite.workers or suite.session == "plain"):
+        raise section.error("a test on several hosts cannot have 'workers' or a plain session.", "nodes")
     if suite.nightly and suite.preset != "paddle":
         raise section.error("'nightly' is for the preset 'paddle'.", "nightly")
     if suite.build_devices and not suite.build:

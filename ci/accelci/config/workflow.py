@@ -39,7 +39,10 @@ _ONLY_FOR_PODS = (
     *("namespace", "resource", "width", "max_pods", "scheduler", "node_selector", "tolerations", "pull_secrets"),
     *("cache_volume", "pod"),
 )
-_ALSO_FOR_PODS = ("requires", "busy_timeout", "hami_config", "image", "pull", "mounts", "shm_size", "user", "runtime")
+_ALSO_FOR_PODS = (
+    *("requires", "busy_timeout", "hami_config", "image", "pull", "mounts", "shm_size", "user", "runtime"),
+    "interface",
+)
 _ULIMITS = (
     *("as", "core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue"),
     *("nice", "nofile", "nproc", "rss", "rtprio", "rttime", "sigpending", "stack"),

@@ -14,6 +14,14 @@ Each pytest process first sends SessionJoining, and waits for SessionJoined. On 
     UseToolkit      ControllerReady
     TellController  ControllerAnswered, where a process waits to join
     EndSession      CoverageMeasured, WorkerExited
+
+On each lease of a gang:
+
+    UseToolkit      NodeReady
+    MeetNodes       OrderRequested, or LinkDown
+    RunOrder        TestStarted, perhaps NodeFailed and LinkDown, TestFinished, OrderRequested
+    EndTest         NodeHung, unless the test ends first
+    StacksTaken     NodeFailed, TestFinished, OrderRequested
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,6 +49,16 @@ class LeaseId(NamedTuple):
 
     cell: str
     number: int  # that of its first worker; a controller's is below 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodePlace:
+    """A lease's place in its gang."""
+
+    gang: int  # the number of its first lease
+    rank: int
+    count: int
+    port_block: int  # the same on all nodes
 
 
 class ExitReason(Enum):
@@ -281,6 +299,35 @@ class CardsTurnedSick(LeaseMessage):
     cause: Cause
 
 
+class NodeReady(LeaseMessage):
+    """A node waits for `MeetNodes`."""
+
+    address: str
+    port: int  # on which the others can try it
+    free_ports: frozenset[int]
+
+
+class LinkDown(LeaseMessage):
+    rank: int  # of the node that it cannot reach; its own where it can reach none
+    why: str
+
+
+class NodeFailed(LeaseMessage):
+    """Its result follows once its links and its cards have been examined."""
+
+    lost_a_peer: bool
+
+
+class NodeHung(LeaseMessage):
+    """Its time is up. It waits for `StacksTaken` before it kills its test."""
+
+    processes: Sequence[wire.Message]
+
+
+class NodeDone(LeaseMessage):
+    """With its step. It waits for `AllNodesDone`."""
+
+
 class WorkerExited(LeaseMessage):
     """The lease is still held. The loop answers with `ReleaseLease`, but the executor would also take `StartWorker`."""
 
@@ -353,6 +400,7 @@ class AcquireLease(LeaseCommand, kw_only=True):
     patience: float | None = None  # seconds to wait in a queue, where that is less than the runner allows
     needs_ports: bool = True  # a drained host grants a lease only without them
     for_controller: bool = False  # it lasts until the cell's tests have run, so it takes nothing that they wait for
+    node: NodePlace | None = None
 
 
 class StartWorker(LeaseCommand, kw_only=True):
@@ -364,6 +412,7 @@ class StartWorker(LeaseCommand, kw_only=True):
     probed: Mapping[int, float] = field(default_factory=dict)  # as in `CardsProbed.passed`
     identity: Identity | None = None  # in the session of a controller
     trusted: bool = False  # whether the outputs of its session may be written to the checkout
+    node: NodePlace | None = None
 
 
 class UseToolkit(LeaseCommand):
@@ -382,6 +431,25 @@ class HandOver(LeaseCommand):
 class RunOrder(LeaseCommand):
     order: Order | None  # None where the worker must end
     announce: bool = False  # whether other runs are to know when it began
+
+
+class MeetNodes(LeaseCommand):
+    places: Sequence[tuple[str, int]]  # by rank, as in `NodeReady`
+    port: int  # free on all of them
+
+
+class EndTest(LeaseCommand):
+    """The node's test has only so much more time."""
+
+    seconds: float
+
+
+class StacksTaken(LeaseCommand):
+    """On all nodes."""
+
+
+class AllNodesDone(LeaseCommand):
+    """Answers `NodeDone`."""
 
 
 class SessionJoined(LeaseCommand):

@@ -1,5 +1,6 @@
 """What all parts of the loop share."""
 
+import itertools
 from collections import Counter
 from typing import Literal, Protocol
 
@@ -39,6 +40,7 @@ class RunState:
         self.prewarmed_starting: Counter[str] = Counter()  # by host, those of them that are still starting
         self.controllers: Counter[tuple[str, str]] = Counter()  # by runner and its first host
         self.worker_numbers: set[int] = set()  # in use by any cell, since tests derive ports and folders from them
+        self.gang_numbers = itertools.count()
         self.tag = run_tag
         self._commands: list[Command] = []
         self._notified: set[str] = set()

@@ -17,6 +17,7 @@ from accelci.model import CellInfo, Selection
 from accelci.names import did_you_mean
 from accelci.plan.cells import Cell, Plan, select, trigger_labels
 from accelci.plan.matrix import Combination, expand
+from accelci.plan.nodes import check_nodes
 from accelci.plan.owed import check_defined, check_hosted, owed_by_checkout
 from accelci.plan.trust import TrustedBase
 from accelci.suites import PRESET_KINDS
@@ -54,6 +55,7 @@ def load_plan(
     selection = replace(selection, cells=MASK.record(selection.cells))
     owed = {MASK.name(name): cell for name, cell in owed.items()}
     cells = select(cells, selection, own_files, done, workflow.file, owed)
+    check_nodes(cells)
     if base:
         check_hosted(cells, owed, base.ref)
     return Plan(

@@ -21,7 +21,7 @@ _Frame = tuple[Message, bytes]
 
 LEASE_VARIABLE = "ACCELCI_LEASE"
 
-_ASIDE = ("pong", "live", "sample")  # frames that no wait is for
+_ASIDE = ("pong", "live", "sample", "link_lost")  # frames that no wait is for
 _POLL_SECONDS = 0.1
 _START_SECONDS = 120.0
 _BOOT = f"""\
@@ -117,6 +117,9 @@ class AgentClient:
         self._samples_wanted: deque[Future[list[Message]]] = deque()  # any thread may add one
         self._samples_asked: deque[Future[list[Message]]] = deque()
         self.on_live_output: Callable[[Message, bytes], None] = lambda about, output: None
+        self.is_time_up: Callable[[], bool] = lambda: False  # ends a wait for the job before its deadline
+        self.on_stacks: Callable[[list[Message]], None] = lambda processes: None
+        self.lost_links: list[tuple[int, str]] = []  # to other nodes: the rank of each, and why
         self._env: Mapping[str, str] = {}  # of the latest job, as the agent remembers
         self.busy = False
         self.keeping = False  # whether any job's processes were kept
@@ -179,7 +182,7 @@ class AgentClient:
                 self._frames.feed(data)
             elif now - self._heard > wire.SILENCE_SECONDS:
                 raise self._lost(f"the worker was silent for {wire.SILENCE_SECONDS:.0f} s")
-            elif deadline is not None and now >= deadline:
+            elif deadline is not None and (now >= deadline or self.is_time_up()):
                 return None
 
     def _take_aside(self, message: Message, payload: bytes) -> None:
@@ -187,6 +190,8 @@ class AgentClient:
             self.on_live_output(message, payload)
         elif message["op"] == "sample" and self._samples_asked:
             self._samples_asked.popleft().set_result(message["processes"])
+        elif message["op"] == "link_lost":
+            self.lost_links.append((message["rank"], message["why"]))
 
     def sample_stacks(self) -> Future[list[Message]]:
         """From any thread. Like `stacks`, but it leaves out a process that would have to die for it."""
@@ -222,7 +227,7 @@ class AgentClient:
         while True:
             frame = self._next(None)
             assert frame
-            if "error" in frame[0]:  # only a request for files can fail
+            if "error" in frame[0]:  # only a request for files or links can fail
                 raise OSError(frame[0]["error"])
             if frame[0]["op"] in ops:
                 return frame
@@ -242,7 +247,18 @@ class AgentClient:
     def stacks(self) -> list[Message]:
         self.send({"op": "stacks"})
         processes: list[Message] = self._await("stacks")[0]["processes"]
+        self.on_stacks(processes)
         return processes
+
+    def listen(self, interface: str | None, ports: range, own_ports: range) -> Message:
+        """For other nodes. Returns its `interface`, `address` and own `port`, and which of `ports` are `free`."""
+        self.send({"op": "listen", "interface": interface, "ports": [*ports], "own_ports": [*own_ports]})
+        return self._await("done")[0]
+
+    def reach(self, peers: Sequence[tuple[int, str, int]], *, first: bool) -> list[tuple[int, str]]:
+        """Each has a rank, an address and a port. Returns the rank of each that it cannot reach, and why."""
+        self.send({"op": "reach", "peers": peers, "first": first})
+        return [(rank, why) for rank, why in self._await("done")[0]["unreached"]]
 
     def kill(self) -> tuple[Exit, list[JobMessage]]:
         """Ends the job. Also returns the messages that were still on their way."""

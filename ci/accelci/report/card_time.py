@@ -91,9 +91,10 @@ def _test_spans(run: Run, cards: Iterable[Card]) -> dict[Card, list[Span]]:
         for attempt in () if test.step or test.carried_from else test.attempts:
             if attempt.started is not None and attempt.seconds > 0:
                 span = Span(attempt.started, attempt.started + attempt.seconds, _use(attempt, again), number)
-                vendor = vendors.get((cell, attempt.host)) or usual.get(attempt.host, "")
-                for device in attempt.devices:
-                    spans[attempt.host, vendor, device].append(span)
+                for place in attempt.places:
+                    vendor = vendors.get((cell, place.host)) or usual.get(place.host, "")
+                    for device in place.devices:
+                        spans[place.host, vendor, device].append(span)
             again = again or (retries and attempt.outcome in FAILURES)
     return {Card(*card): sorted(found) for card, found in spans.items()}
 

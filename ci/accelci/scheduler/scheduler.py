@@ -7,6 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from accelci.scheduler.gangs import GangPlacer, Seat
 from accelci.scheduler.resources import chip_of
 from accelci.scheduler.shapes import TESTS, Claim, Decision, HostView, Reach, Shape, Unit, Worker
 from accelci.scheduler.sharing import HostState, Placement, Room
@@ -91,6 +92,7 @@ class Scheduler:
         self._workers: dict[str, set[Worker]] = {}  # by cell
         self._staying: Counter[Shape] = Counter()  # workers that are not retiring
         self._known_places: dict[Shape, list[Placement]] = {}
+        self._gangs = GangPlacer()
         self._ids = itertools.count(1)
 
     # What the scheduler is told.
@@ -109,6 +111,16 @@ class Scheduler:
         self._reach.get(cell, {}).pop(host, None)
         self._known_places.clear()
 
+    def count_link_fault(self, cell: str, hosts: tuple[str, str], *, lasting: bool = False) -> None:
+        """The nodes of a gang could not work together there."""
+        self.changed = True
+        self._gangs.count_link_fault(cell, hosts, lasting=lasting)
+        self._known_places.clear()
+
+    def forget_link_faults(self, cell: str, hosts: Sequence[str]) -> None:
+        """A gang has run a test there."""
+        self._gangs.forget_link_faults(cell, hosts)
+
     def observe(self, name: str, view: HostView) -> None:
         host = self._hosts[name]
         if view.withheld != host.view.withheld:
@@ -122,9 +134,11 @@ class Scheduler:
             self._queues[unit.shape] = UnitQueue()
         self._queues[unit.shape].add(unit, at_front=at_front)
 
-    def withdraw(self, cell: str, width: int | None = None) -> list[Unit]:
+    def withdraw(self, cell: str, like: Shape | None = None) -> list[Unit]:
+        """With `like`, only those of its width and its number of nodes."""
         self.changed = True
-        shapes = [shape for shape in self._queues if shape.cell == cell and width in (None, shape.width)]
+        shapes = [shape for shape in self._queues if shape.cell == cell]
+        shapes = [shape for shape in shapes if not like or (shape.width, shape.nodes) == (like.width, like.nodes)]
         return [unit for shape in shapes for unit in self._queues[shape].drain()]
 
     def forget(self, cell: str) -> None:
@@ -135,6 +149,8 @@ class Scheduler:
     def granted(self, worker: Worker) -> None:
         self.changed, worker.granted, worker.pending = True, True, False
         self._hosts[worker.host].spend_turn(worker)
+        if worker.gang and all(node.granted for node in worker.gang):
+            self._gangs.end_wait(worker.shape)
 
     def refused(self, worker: Worker) -> None:
         """Another run was quicker. Until the next view says which resource it was, all count as taken."""
@@ -200,7 +216,8 @@ class Scheduler:
     def _prewarmable(self, cell: str, host: str) -> list[Placement]:
         """Of the tests that wait, the widest first. A retry, which avoids some cards, needs a process of its own."""
         waiting = (shape for shape, queue in self._queues.items() if queue and (shape.cell, shape.job) == (cell, TESTS))
-        shapes = sorted((each for each in waiting if each.width and not each.avoid), key=lambda each: -each.width)
+        plain = (each for each in waiting if each.width and each.nodes == 1 and not each.avoid)
+        shapes = sorted(plain, key=lambda each: -each.width)
         places = (place for shape in shapes for place in self._places(shape))
         return [place for place in places if place.host.name == host and not place.host.view.drained]
 
@@ -232,7 +249,7 @@ class Scheduler:
         if host.view.drained or not step.chips.isdisjoint(host.off_limits):
             return None
         for shape, queue in self._queues.items():
-            if not queue or shape.cell != step.shape.cell or shape.alone or not host.can_lock(shape):
+            if not queue or shape.cell != step.shape.cell or shape.alone or shape.nodes > 1 or not host.can_lock(shape):
                 continue
             for place in (place for place in self._places(shape) if place.host is host):
                 lease = place.reach.choose([name for name in place.candidates if name in step.devices], shape.width)
@@ -266,6 +283,14 @@ class Scheduler:
         worker.ordered = now
         worker.due += unit.seconds if unit.timed else 0.0
         return unit, self._following(worker)
+
+    def unit_of_gang(self, gang: Sequence[Worker], now: float) -> Unit:
+        """The only one that it runs. Its workers then end, so that it never stands in another's way for longer."""
+        unit, gang[0].first_unit = gang[0].first_unit, None
+        assert unit
+        for worker in gang:
+            worker.ordered, worker.due = now, now + (unit.seconds if unit.timed else 0.0)
+        return unit
 
     def _following(self, worker: Worker) -> Unit | None:
         if unit := self._queues[worker.shape].promise(worker.id):
@@ -315,17 +340,21 @@ class Scheduler:
         # Each change of shape costs a start and an import. So every shape first gets as many workers as let it end
         # with the rest, and they can stay to the end. Only then is what is left over filled.
         shares = self._shares(waiting)
-        for shape in waiting:
+        singles = [shape for shape in waiting if shape.nodes == 1]
+        for shape in waiting if len(singles) == len(waiting) else self._gangs.in_turn(waiting):
+            if shape.nodes > 1:
+                decision.start += self._start_gangs(shape, now)
+                continue
             decision.start += self._start_up_to(shares[shape], shape, now)
             if self._queues[shape] and not self._staying[shape] and self._may_start(shape):
                 self._wait(shape, now, starved=True)
-        for shape in waiting:
+        for shape in singles:
             decision.start += self._start_up_to(math.inf, shape, now)
             if self._queues[shape] and self._staying[shape]:
                 self._wait(shape, now, starved=False)
         keeps_cards = bool(waiting) and any(host.free(host.off_limits) for host in self._hosts.values())
         self.look_again = now + _LOOK_AGAIN_SECONDS if keeps_cards else math.inf
-        for shape in waiting if keeps_cards else ():
+        for shape in singles if keeps_cards else ():
             decision.start += self._fill_waits(shape, now)
         for host in self._hosts.values():
             host.forget_met_claims()
@@ -348,6 +377,9 @@ class Scheduler:
         return self._known_places[shape]
 
     def _find_places(self, shape: Shape) -> list[Placement]:
+        if shape.nodes > 1:
+            reaches = self._reach.get(shape.cell, {})
+            return self._gangs.places(shape, ((self._hosts[name], reach) for name, reach in reaches.items()))
         possible, elsewhere = [], []
         for name, reach in self._reach.get(shape.cell, {}).items():
             host = self._hosts[name]
@@ -371,7 +403,7 @@ class Scheduler:
             return False
         if shape.alone:
             return not workers and not any(q for s, q in self._queues.items() if s.cell == shape.cell and not s.alone)
-        return not (len(workers) == 1 and next(iter(workers)).shape.alone)
+        return not (workers and next(iter(workers)).shape.alone)
 
     def _start_up_to(self, most: float, shape: Shape, now: float) -> list[Worker]:
         started: list[Worker] = []
@@ -405,6 +437,33 @@ class Scheduler:
         self._staying[shape] += 1
         return worker
 
+    def _start_gangs(self, shape: Shape, now: float) -> list[Worker]:
+        """Returns the first node of each. If units are left, one more gang waits."""
+        started, queue, places = list[Worker](), self._queues[shape], self._places(shape)
+        while queue and self._may_start(shape):
+            number = next(self._ids)
+            if not (seats := self._gangs.seats(shape, places)):
+                found = self._gangs.seats_to_fill(shape, places, now)
+                if not found or not queue.promise_within(number, found[1]):
+                    self._gangs.wait(shape, places, now)
+                    break
+                seats = found[0]
+            started.append(self._start_gang(shape, seats, now, number))
+        return started
+
+    def _start_gang(self, shape: Shape, seats: Sequence[Seat], now: float, number: int) -> Worker:
+        numbers = [number, *itertools.islice(self._ids, len(seats) - 1)]
+        gang = tuple(
+            Worker(id=each, shape=shape, host=host.name, devices=devices, started=now, first_unit=None, retiring=True)
+            for each, (host, devices) in zip(numbers, seats, strict=True)
+        )
+        gang[0].first_unit = self._queues[shape].take(number)
+        for worker, (host, _) in zip(gang, seats, strict=True):
+            worker.gang, host.workers[worker.id] = gang, worker
+            host.refresh()
+        self._workers.setdefault(shape.cell, set()).update(gang)
+        return gang[0]
+
     def _wait(self, shape: Shape, now: float, *, starved: bool) -> None:
         """It gathers cards on one host at the most."""
         places = [each for each in self._places(shape) if starved or each.host.view.taken or each.host.view.claims]
@@ -415,7 +474,8 @@ class Scheduler:
     def _has_narrower(self, place: Placement) -> bool:
         """Whether a narrower test waits for some of the same devices, and for nothing else."""
         waiting = (shape for shape, queue in self._queues.items() if queue and 0 < shape.width < place.shape.width)
-        others = (other for shape in waiting if self._may_start(shape) for other in self._places(shape))
+        singles = (shape for shape in waiting if shape.nodes == 1 and self._may_start(shape))
+        others = (other for shape in singles for other in self._places(shape))
         chips = set(map(chip_of, place.candidates))
         return place.shape.job == TESTS and any(
             other.host is place.host

@@ -17,7 +17,8 @@ class Shape:
     """What a worker is fit for. It can run any unit of its shape, and no other."""
 
     cell: str
-    width: int
+    width: int  # on each node
+    nodes: int = 1  # the hosts that each of its tests takes at once
     job: str = TESTS  # or the name of a step
     locks: frozenset[str] = frozenset()
     alone: bool = False  # no other worker of its cell runs beside it
@@ -26,9 +27,9 @@ class Shape:
     avoid: frozenset[tuple[str, str]] = frozenset()  # hosts and chips, used only where there are no others
 
     @property
-    def rank(self) -> tuple[bool, int]:
-        """Steps come first, since tests wait for them. Then wide before narrow, which leaves no gaps to wait for."""
-        return self.job != TESTS, self.width
+    def rank(self) -> tuple[bool, int, int]:
+        """Steps come first, since tests wait for them. Then large before small, which leaves no gaps to wait for."""
+        return self.job != TESTS, self.nodes, self.width
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,6 +52,7 @@ class Reach:
     topology: Topology = field(default_factory=Topology)
     singles: Sequence[str] | None = None  # where slices serve the tests of one device
     only_steps: bool = False  # the host takes only the steps that name it
+    is_cluster: bool = False  # it stands for many machines, so it can hold all nodes of a gang
 
     def candidates(self, width: int) -> Sequence[str]:
         return self.singles if width == 1 and self.singles is not None else self.devices
@@ -86,6 +88,7 @@ class Worker:
     filling: bool = False  # it must make way soon, and only uses the time until then
     only_fills: bool = False  # it was started for that, so it has no turn of its own
     retiring: bool = False
+    gang: tuple["Worker", ...] = field(default=(), repr=False)  # all nodes by rank. The first has the unit
 
     @cached_property
     def resources(self) -> frozenset[str]:
@@ -107,6 +110,8 @@ class Claim:
     candidates: frozenset[str]  # chips
     locks: frozenset[str] = frozenset()
     low_priority: bool = False
+    nodes: int = 1  # it is one of so many claims of a gang
+    held_up: float = 0.0  # the seconds that its gang expects to wait in any case, perhaps for another host
 
     @property
     def turn(self) -> tuple[bool, int, float, str]:

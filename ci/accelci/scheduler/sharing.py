@@ -39,6 +39,7 @@ class Gathering:
     shape: Shape
     chips: frozenset[str]
     count: int
+    held_up: float = 0.0  # as in `Claim`
 
 
 class _Wish(NamedTuple):
@@ -47,6 +48,11 @@ class _Wish(NamedTuple):
     chips: frozenset[str]
     needed: int
     since: float
+    held_up: float = 0.0
+
+    @classmethod
+    def of(cls, claim: Claim) -> "_Wish":
+        return cls(claim.candidates, claim.count, claim.since, claim.held_up)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -147,7 +153,7 @@ class HostState:
     @property
     def has_wide_claim(self) -> bool:
         """Whether all runs make way for a lease of several cards. They must then know how long each test has run."""
-        return any(claim.is_urgent and claim.count > 1 for claim in (*self.view.claims, *self.claims.values()))
+        return any(each.is_urgent and each.count * each.nodes > 1 for each in (*self.view.claims, *self.claims.values()))
 
     def owes(self, claim: Claim) -> bool:
         """Whether another run's claim goes before our own work."""
@@ -185,7 +191,7 @@ class HostState:
                 in_the_way = self._stands_in_the_way(worker, claim.candidates, claim.count)
                 if claim.locks & worker.shape.locks or (outranked and in_the_way):
                     return Room(0.0)
-                wishes.append(_Wish(claim.candidates, claim.count, claim.since))
+                wishes.append(_Wish.of(claim))
         wishes = [wish for wish in wishes if self._stands_in_the_way(worker, wish.chips, wish.needed)]
         rooms = (
             Room(known * _FILLED_SHARE)
@@ -198,12 +204,12 @@ class HostState:
     def room_by_chip(self, shape: Shape, now: float) -> dict[str, float]:
         """For a new worker, on the chips that are kept free for other leases."""
         claims = [*filter(self.owes, self.view.claims)]
-        wishes = [*self._gathered(above=shape), *(_Wish(each.candidates, each.count, each.since) for each in claims)]
+        wishes = [*self._gathered(above=shape), *map(_Wish.of, claims)]
         waits = {wish: self._held_up(wish, now) for wish in wishes}
         waits_for_nothing = (
             claim
             for claim in claims
-            if self.low_priority > claim.low_priority or not waits[_Wish(claim.candidates, claim.count, claim.since)]
+            if self.low_priority > claim.low_priority or not waits[_Wish.of(claim)]
         )
         rooms = dict.fromkeys(self.owed(waits_for_nothing), 0.0)
         for wish in (wish for wish in wishes if waits[wish] or wish in self._gathered(above=shape)):
@@ -212,7 +218,12 @@ class HostState:
 
     def _gathered(self, above: Shape) -> list[_Wish]:
         wanted = (each for each in self.gatherings if each.shape.rank > above.rank)
-        return [_Wish(each.chips, each.count, self.gathering_since[each.shape]) for each in wanted]
+        return [_Wish(each.chips, each.count, self.gathering_since[each.shape], each.held_up) for each in wanted]
+
+    def expected_wait(self, wanted: Gathering, since: float, now: float) -> float:
+        """The seconds that may be filled until those chips are free."""
+        known = self._time_to_free(wanted.chips, wanted.count, now) if wanted.count else 0.0
+        return known * _FILLED_SHARE or self._held_up(_Wish(wanted.chips, wanted.count, since), now)
 
     def _held_up(self, wish: _Wish, now: float) -> float:
         """For how long the work has lasted that the lease must wait for in any case; 0 unless that is long.
@@ -231,7 +242,7 @@ class HostState:
         longest = sorted(lasted.get(chip, 0.0) for chip in wish.chips)[: wish.needed]
         start_up = max([self.start_up, *(worker.start_up or 0.0 for worker in self.workers.values())])
         is_long = longest and longest[-1] >= max(_LONG_SECONDS, _LONG_START_UPS * start_up)
-        return longest[-1] if is_long else 0.0
+        return max(longest[-1] if is_long else 0.0, wish.held_up)
 
     def _time_to_free(self, chips: frozenset[str], count: int, now: float) -> float:
         """At the least. A chip whose work has no known end may be free at any moment."""
@@ -303,8 +314,10 @@ class Placement:
         shape, host = self.shape, self.host
         if not shape.width or shape.locks or not host.off_limits or host.view.drained:
             return None
+        if len(free := host.free(self.candidates)) < shape.width:
+            return None
         rooms = host.room_by_chip(shape, now)
-        devices = self._choose([each for each in host.free(self.candidates) if rooms.get(chip_of(each))])
+        devices = self._choose([each for each in free if rooms.get(chip_of(each))])
         return (devices, Room(min(rooms[chip_of(device)] for device in devices), guessed=True)) if devices else None
 
     def wait(self, now: float, *, starved: bool, narrowest: bool) -> bool:

@@ -86,6 +86,8 @@ class LeaseContext:
     card_nodes: Mapping[str, Sequence[str]] | None = None  # in /dev: the cards' `own` and the `shared`. None on slots
     debugs: bool = False  # whether the user waits at a terminal for a debugger
     image_path: str = ""  # the part of `PYTHONPATH` that the image sets
+    node_rank: int = 0  # among the hosts that run the test together
+    node_count: int = 1
     prewarmed: Any = field(init=False, default=None)  # the kind's record of the process that waits for tests
 
     @property
@@ -142,6 +144,7 @@ class Test:
 
     id: str
     width: Width | None = None  # None where the suite's `devices` holds
+    nodes: int | None = None  # likewise
     stages: tuple[int, ...] = ()  # widths that it runs at in turn, skipping itself at the first that is too wide
     file: str = ""
     written_in: tuple[str, ...] = ()  # the files whose change may ask to skip it, within the repository

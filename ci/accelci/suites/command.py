@@ -170,6 +170,8 @@ class _TorchrunDriver(Driver):
             context.record.finished(test.id, Attempt(outcome="error", message="torchrun needs one device or more"))
             return
         torchrun = [context.python, "-m", "torch.distributed.run", f"--nproc_per_node={context.width}", "--no_python"]
+        if context.node_count > 1:
+            torchrun += [f"--nnodes={context.node_count}", f"--node_rank={context.node_rank}"]
         # Not on torchrun's command line: it takes `--m` for its own option, and rewrites `$$` and `$local_rank`.
         spec = {"command": _rank_command(context)}
         launch = _Launch(context, test.id)
@@ -214,6 +216,10 @@ class _Launch:
 
     def result(self, ending: Ending) -> tuple[Attempt, bytes]:
         """The attempt, and its log: torchrun's own output, after that of the rank that failed first."""
+        if self.failed and self.context.node_count > 1:  # it was ended for another node's sake, but had failed before
+            ending = replace(ending, hang=None)
+            for rank in self.ranks.values():
+                rank.stopped |= rank.status is None
         cases = {rank: self._case(rank, ending) for rank in self._every_rank()}
         # A rank that only lost its peer can be out before the one that caused that.
         first = min(self.failed, key=lambda rank: bool(_LOST_A_PEER.search(rank.output[-4096:])), default=None)
@@ -244,7 +250,8 @@ class _Launch:
     def _every_rank(self) -> list[_Rank]:
         """One can fail, and torchrun end the others, before those have been heard from."""
         heard = self.ranks.values()
-        unheard = set(range(self.context.width if heard else 0)) - {rank.number for rank in heard}
+        first = self.context.node_rank * self.context.width
+        unheard = set(range(first, first + self.context.width) if heard else ()) - {rank.number for rank in heard}
         return sorted([*heard, *(_Rank(number, started=False) for number in unheard)], key=lambda rank: rank.number)
 
     def _case(self, rank: _Rank, ending: Ending) -> Case:

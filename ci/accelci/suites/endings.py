@@ -3,7 +3,7 @@
 import re
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from accelci.agent.wire import Message, clip
@@ -40,6 +40,7 @@ class _Process:
     rank: int | None
     command: str
     threads: list[list[tuple[str, int, str]]]
+    node: str = ""  # where the job runs on several hosts
 
     @property
     def place(self) -> str | None:
@@ -49,7 +50,7 @@ class _Process:
 
     def stack(self) -> str:
         rank = "" if self.rank is None else f"rank {self.rank}, "
-        lines = [f"{rank}pid {self.pid}: {_OUR_PYTEST.sub('pytest', self.command)}"]
+        lines = [f"{self.node and f'{self.node}, '}{rank}pid {self.pid}: {_OUR_PYTEST.sub('pytest', self.command)}"]
         for number, frames in enumerate(self.threads):
             lines.append(f"  {f'Thread {number}' if number else 'Main thread'} (most recent call last):")
             own = [frame for frame in frames if not _RUNNER_FILE.search(frame[0])] or frames
@@ -63,6 +64,16 @@ def read_hang(found: Sequence[Message], timeout: float, below: int | None = None
         family = {below}
         family.update(process.pid for process in processes if process.parent in family)  # parents come first
         processes = [process for process in processes if process.pid in family]
+    where, stacks = _odd_one_out(processes)
+    return Hang(f"timed out after {timeout:g} s" + (f": {where}" if where else ""), stacks)
+
+
+def read_hang_on_nodes(found: Mapping[str, Sequence[Message]]) -> tuple[str, str]:
+    """From the processes of each node: where they are, in words, and their stacks."""
+    return _odd_one_out([_Process(**entry, node=node) for node, entries in found.items() for entry in entries])
+
+
+def _odd_one_out(processes: list[_Process]) -> tuple[str, str]:
     places: dict[str, list[_Process]] = {}
     for process in _relevant_processes(processes):
         places.setdefault(process.place or "", []).append(process)
@@ -70,23 +81,26 @@ def read_hang(found: Sequence[Message], timeout: float, below: int | None = None
     first = [process for _, group in groups for process in group]
     stacks = "\n\n".join(process.stack() for process in [*first, *(p for p in processes if p not in first)])
     where = "; ".join(_in_words(place, group) for place, group in groups)
-    return Hang(f"timed out after {timeout:g} s" + (f": {where}" if where else ""), clip(stacks, _STACKS_BYTES))
+    return where, clip(stacks, _STACKS_BYTES)
 
 
 def _relevant_processes(processes: list[_Process]) -> list[_Process]:
     """One process for each rank; without ranks, those that wait for no child."""
     placed = [process for process in processes if process.place]
-    by_rank: dict[int, _Process] = {}
+    by_rank: dict[tuple[int, str], _Process] = {}
     for process in placed:
         if process.rank is not None:
-            by_rank.setdefault(process.rank, process)  # its data loaders inherit the rank
-    parents = {process.parent for process in placed}
-    return [by_rank[rank] for rank in sorted(by_rank)] or [process for process in placed if process.pid not in parents]
+            by_rank.setdefault((process.rank, process.node), process)  # its data loaders inherit the rank
+    parents = {(process.node, process.parent) for process in placed}
+    leaves = [process for process in placed if (process.node, process.pid) not in parents]
+    return [by_rank[rank] for rank in sorted(by_rank)] or leaves
 
 
 def _in_words(place: str, group: list[_Process]) -> str:
     ranked = group[0].rank is not None
     *others, last = (str(process.rank if ranked else process.pid) for process in group)
+    if nodes := " and ".join(dict.fromkeys(process.node for process in group)):
+        last += f" on {nodes}"
     if not others:
         return f"{'rank' if ranked else 'process'} {last} is in `{place}`"
     return f"{'ranks' if ranked else 'processes'} {', '.join(others)} and {last} wait in `{place}`"

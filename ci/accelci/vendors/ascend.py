@@ -9,6 +9,7 @@ from functools import partial
 
 from accelci.errors import MachineError
 from accelci.model import Device
+from accelci.vendors import hccn
 from accelci.vendors.base import (
     ContainerAccess,
     FaultTable,
@@ -242,6 +243,17 @@ class Ascend(Vendor):
             variables["HCCL_HOST_SOCKET_PORT_RANGE"] = f"{ports[0]}-{ports[-1]}"  # an image's own would beat the other
             variables["HCCL_NPU_SOCKET_PORT_RANGE"] = "auto"  # or all processes on a chip want its port 16666
         return variables
+
+    def network_variables(self, interface: str, address: str) -> dict[str, str]:
+        return {"HCCL_IF_IP": address, "HCCL_SOCKET_IFNAME": f"={interface}"}
+
+    def width_across_hosts(self, devices: Sequence[Device], width: int) -> int | None:
+        if any("310" in device.model for device in devices):
+            return None
+        return width + width % 2 if any(map(_is_a3, devices)) else width
+
+    def links_down(self, machine: Machine, devices: Sequence[Device]) -> list[str]:
+        return [f"the link of chip {device.id} is down" for device in devices if hccn.is_down(machine, device.id)]
 
     def most_processes(self, device: Device) -> int | None:
         """By HCCL's user guide."""

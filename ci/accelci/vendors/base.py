@@ -147,6 +147,18 @@ class Vendor(ABC):
         """Keeps the collective library to these 32 ports. Without `devices`, only by means that every model has."""
         return {}
 
+    def network_variables(self, interface: str, address: str) -> dict[str, str]:
+        """Tell the collective library of one node how the other hosts reach it."""
+        return {}
+
+    def width_across_hosts(self, devices: Sequence[Device], width: int) -> int | None:
+        """How many of these a node needs for that width. None where they work only within one host."""
+        return width
+
+    def links_down(self, machine: Machine, devices: Sequence[Device]) -> list[str]:
+        """In words, each of these devices whose own link to other hosts is down."""
+        return []
+
     def most_processes(self, device: Device) -> int | None:
         """How many processes on one device may use the collective library at once. None where no limit is known."""
         return None

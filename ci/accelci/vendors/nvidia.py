@@ -81,6 +81,9 @@ class Nvidia(Vendor):
             before = {uuid: minor for choice in choices for uuid, minor in _minors(machine, choice).items()}
         return tuple(replace(gpu, minor=before.get(gpu.uuid)) for gpu in gpus)
 
+    def network_variables(self, interface: str, address: str) -> dict[str, str]:
+        return {"NCCL_SOCKET_IFNAME": f"={interface}"}  # without the sign, eth1 would also match eth10
+
     def container_access(self, devices: Sequence[Device], **_: object) -> ContainerAccess:
         if not devices:
             return ContainerAccess()

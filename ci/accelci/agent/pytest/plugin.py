@@ -161,6 +161,7 @@ class _Worker:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "devices(n): how many devices accelci leases to this test")
+        config.addinivalue_line("markers", "nodes(n): on how many hosts accelci runs this test at once")
 
     # Collection: the user's own command line. A process for a few tests leaves out the files that hold none of them.
 

@@ -18,13 +18,26 @@ _MOST_PROPERTIES = 1000
 _VALUE_BYTES = 16 * 1024
 
 
-def _marked_width(item: pytest.Item) -> int | str | None:
-    marks = [mark for node, mark in item.iter_markers_with_node("devices") if node is item]
-    # A parameter's mark comes after the function's, and is the more specific.
-    mark = marks[-1] if marks else item.get_closest_marker("devices")
-    if mark is None:
+def _marked(item: pytest.Item, name: str) -> list[Any] | None:
+    marks = [*item.iter_markers_with_node(name)]
+    if not marks:
         return None
-    values = [*mark.args, *mark.kwargs.values()]
+    # A parameter's mark comes after the function's, and is the more specific.
+    mark = next((mark for node, mark in reversed(marks) if node is item), marks[0][1])
+    return [*mark.args, *mark.kwargs.values()]
+
+
+def _marked_nodes(item: pytest.Item) -> int | None:
+    values = _marked(item, "nodes")
+    if values is not None and not (len(values) == 1 and type(values[0]) is int and values[0] > 0):
+        raise ValueError(f"the `nodes` mark takes one whole number, 1 or more, not {values!r}")
+    return values[0] if values else None
+
+
+def _marked_width(item: pytest.Item) -> int | str | None:
+    values = _marked(item, "devices")
+    if values is None:
+        return None
     width: Any = values[0] if len(values) == 1 else None
     if width == "all" or (type(width) is int and width >= 0):
         return width  # type: ignore[no-any-return]
@@ -58,6 +71,7 @@ def describe(item: pytest.Item) -> Message:
     found: Message = {"file": str(item.path), **item.stash.get(CONVENTIONS, {})}
     try:
         marked = {"width": _marked_width(item), "group": _xdist_group(item), "timeout": timeout_of(item)}
+        marked["nodes"] = _marked_nodes(item)
     except ValueError as error:
         return {**found, "fault": str(error)}
     if any(mark.name in ("skip", "skipif", "xfail") and _may_hold(mark) for mark in item.iter_markers()):

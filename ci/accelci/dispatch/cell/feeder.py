@@ -76,29 +76,23 @@ class TestFeeder:
                 self.hosts_used.add(worker.host)
                 self._tracker.doubtful_skips.note_start(test)
                 self._run.emit(events.AttemptStarted(worker=worker.id, cell=self._cell.name, test=test))
-            case messages.TestFinished(test=test, attempt=attempt, tool_retries=tool_retries, spoiled_by=None):
-                self._record(worker, test, attempt, tool_retries=tool_retries, reports=message.reports)
-            case messages.TestFinished(test=test, attempt=attempt, spoiled_by="machine"):
-                self._on_worker_lost(worker, test, attempt)
-            case messages.TestFinished(test=test, attempt=attempt, spoiled_by="card"):
-                began, now = attempt.started or worker.started, self._run.clock.time()
-                second = self._run.fault_budget.count_fault(self._cell, test, began, now)
-                self._on_spoiled(worker, test, attempt, SECOND_CARD if second else None)
-            case messages.TestFinished(test=test, attempt=attempt, spoiled_by="stranger"):
-                self._strangers[test] += 1  # the test may start them itself
-                again = self._strangers[test] > _MOST_MOVES
-                self._on_spoiled(worker, test, attempt, "it keeps failing beside an outside process" if again else None)
+            case messages.TestFinished():
+                self._on_finished(worker, message)
             case messages.OrderRequested():
                 self._on_request(state, message)
             case messages.TestsHandedBack(tests=tests):
                 self._take_back(worker, tests)
             case messages.LeaseDenied(reason=ExitReason.UNPLACEABLE, cause=Cause() as cause) if worker.first_unit:
-                units = [worker.first_unit, *self._run.scheduler.withdraw(self._cell.name, worker.shape.width)]
-                worker.first_unit = None
-                for unit in units:
-                    self._tracker.pass_over_unplaced(unit, cause)
+                self.give_up_shape(worker, cause)
             case messages.WorkerExited():
                 self._on_exit(state, message)
+
+    def give_up_shape(self, worker: Worker, cause: Cause) -> None:
+        """It got no lease, and no other for tests of its size would."""
+        units = [*filter(None, [worker.first_unit]), *self._run.scheduler.withdraw(self._cell.name, worker.shape)]
+        worker.first_unit = None
+        for unit in units:
+            self._tracker.pass_over_unplaced(unit, cause)
 
     def is_done(self, worker: Worker) -> bool:
         """Whether it has run tests, and has answered all that it was given."""
@@ -158,7 +152,7 @@ class TestFeeder:
         self._empty_orders[width] = 0 if interrupted or assignment.answered else self._empty_orders[width] + 1
         self._take_back(worker, [*assignment.unanswered])
         if self._empty_orders[width] >= _MOST_EMPTY_ORDERS:
-            units = [*self._run.scheduler.withdraw(self._cell.name, width), *filter(None, [assignment.group])]
+            units = [*self._run.scheduler.withdraw(self._cell.name, worker.shape), *filter(None, [assignment.group])]
             tests = [test for unit in units for test in unit.tests]
             self._tracker.pass_over(tests, "stopped", Why.WORKERS_FAIL_EARLY(width=width))
 
@@ -172,6 +166,27 @@ class TestFeeder:
             self._tracker.enqueue(unit, left, at_front=True)
 
     # Results.
+
+    def _on_finished(self, worker: Worker, message: messages.TestFinished) -> None:
+        match message:
+            case messages.TestFinished(test=test, attempt=attempt, tool_retries=tool_retries, spoiled_by=None):
+                self._record(worker, test, attempt, tool_retries=tool_retries, reports=message.reports)
+            case messages.TestFinished(test=test, attempt=attempt, spoiled_by="machine"):
+                self._on_worker_lost(worker, test, attempt)
+            case messages.TestFinished(test=test, attempt=attempt, spoiled_by="card"):
+                began, now = attempt.started or worker.started, self._run.clock.time()
+                second = self._run.fault_budget.count_fault(self._cell, test, began, now)
+                self._on_spoiled(worker, test, attempt, SECOND_CARD if second else None)
+            case messages.TestFinished(test=test, attempt=attempt, spoiled_by="stranger"):
+                self._strangers[test] += 1  # the test may start them itself
+                again = self._strangers[test] > _MOST_MOVES
+                self._on_spoiled(worker, test, attempt, "it keeps failing beside an outside process" if again else None)
+
+    def record_for_gang(self, worker: Worker, message: messages.TestFinished) -> bool:
+        """`worker` is the node that decided the attempt. Returns whether it counts; if not, the test must run again."""
+        self._on_finished(worker, message)
+        assignment = self.assignments.pop(worker, None)
+        return bool(assignment and assignment.answered)
 
     def _record(
         self,

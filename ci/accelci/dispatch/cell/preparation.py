@@ -81,7 +81,8 @@ class HostPreparation:
 
     def _is_worth_waiting(self) -> bool:
         """For a drained host, where some test may fit no other."""
-        runner, others = self._cell.runner, self._targets.widest if self._targets.by_host else -1
+        has_enough = len(self._targets.by_host) >= self._cell.suite.nodes
+        runner, others = self._cell.runner, self._targets.widest if has_enough else -1
         named = len(runner.devices) if isinstance(runner.devices, tuple) else runner.devices
         drains = (self._run.surveys[host].cards_at_drain for host in self._drained - self._targets.given_up)
         return any((named or cards.get(runner.vendor, others + 1)) > others for cards in drains)

@@ -9,6 +9,7 @@ from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.cell.feeder import TestFeeder
+from accelci.dispatch.cell.gang_feeder import GangFeeder
 from accelci.dispatch.cell.listing import TestLister
 from accelci.dispatch.cell.preparation import HostPreparation
 from accelci.dispatch.cell.rejoining import LostHosts
@@ -56,8 +57,9 @@ class CellRunner:
         self._is_set_up = False  # every usable host has its build
         self._wants_tests = True
         self._lost_hosts = LostHosts(run, cell, self._targets, self.pool, self.session, builds)
-        self.tracker: TestTracker | None = None  # these two, once its tests are selected
+        self.tracker: TestTracker | None = None  # these three, once its tests are selected
         self._feeder: TestFeeder | None = None
+        self._gang_feeder: GangFeeder | None = None
         self.needs: messages.NeedsResolved | None = None
         self.finished = False
         self.unasked = False  # it has none of the tests that the user named
@@ -204,8 +206,9 @@ class CellRunner:
         chosen = selector.named(asked)
         tests = [test for test in listing.tests if test.id in chosen] if asked else [Test(id="")]
         for entry in selector.describe(tests[:1]):
-            host = custom.host if custom.host in self._targets.hosts_for(entry.width) else None
-            yield from self._steps.run(custom, [host], width=entry.width)
+            nodes = 1 if entry.skip or entry.test.result else entry.nodes
+            host = custom.host if nodes == 1 and custom.host in self._targets.hosts_for(entry.width) else None
+            yield from self._steps.run(custom, [host], width=entry.width, nodes=nodes)
 
     def _test(self, selector: TestSelector, listing: Listing) -> Phase[None]:
         run, self._max_failures, self._safe_imports = self._run, listing.max_failures, listing.safe_imports
@@ -213,6 +216,7 @@ class CellRunner:
         batches = self._kind.takes_batches and not (run.options.max_failures or listing.max_failures)
         tracker = self.tracker = TestTracker(run, selector)
         feeder = self._feeder = TestFeeder(run, self.cell, self._targets, tracker, self.session, batches=batches)
+        self._gang_feeder = GangFeeder(run, self._targets, tracker, feeder, self.session)
         _log.debug("%s runs %d of its %d listed tests", self.cell.name, len(tracker.open), len(listing.tests))
         if self._goes_first:
             failures = selector.with_companions(selector.owed.failed, earlier=True)
@@ -356,6 +360,8 @@ class CellRunner:
         else:
             problems, width = self._targets.problems(), unit.shape.width
             cause = Why.NEEDS_DEVICES(*problems, width=width) if width or not problems else Why.SEVERAL(*problems)
+            if unit.shape.nodes > 1:
+                cause = Why.NEEDS_HOSTS(*problems, nodes=unit.shape.nodes, width=width)
             self.tracker.pass_over_unplaced(unit, cause)
 
     def halt(
@@ -400,6 +406,8 @@ class CellRunner:
                 self._on_session_stopped(lease, why)
             case messages.SessionJoining() | messages.SessionTold() | messages.CoverageMeasured():
                 self.session.hear(message)
+            case messages.StepFailed(step="worker exit", by_card=False) if self._has_lost_its_peers(message.lease):
+                pass
             case messages.StepFailed(step=step, attempt=attempt, by_card=False):
                 (self._steps_on(state.host) if state else self._steps).fail(step, attempt)
             case messages.ProcessLeaked(test=test, process=process):
@@ -408,10 +416,23 @@ class CellRunner:
                 else:
                     leak = Why.LEAK_OUTSIDE_TESTS(process=process)
                     self._run.notify("warning", Why.IN_CELL(leak, cell=self.cell.name))
+            case _ if state and state.place and state.runs_tests:
+                self._on_node_message(state, message)
             case _ if state:
                 self._on_worker_message(state, message)
             case _:
                 self.session.handle(message)
+
+    def _has_lost_its_peers(self, lease: LeaseId) -> bool:
+        """A node of a gang whose test has failed. How its process then exits proves nothing."""
+        gang = self.pool.gangs.get(lease)
+        return bool(gang and self._gang_feeder and self._gang_feeder.is_ending(gang))
+
+    def _on_node_message(self, state: WorkerState, message: messages.LeaseMessage) -> None:
+        assert self._gang_feeder
+        self._gang_feeder.handle(self.pool.gangs[state.lease], state, message)
+        self.session.hear(message)
+        self.pool.handle(state, message)
 
     def _on_worker_message(self, state: WorkerState, message: messages.LeaseMessage) -> None:
         match message:

@@ -11,9 +11,10 @@ from pathlib import PurePath
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.config.settings import NameList
+from accelci.dispatch.cell.node_rules import NodeRules
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
-from accelci.model import ARGUMENTS, Scope, Shard, SkipReason
+from accelci.model import ARGUMENTS, Attempt, Scope, Shard, SkipReason
 from accelci.names import NamePatterns, path_in
 from accelci.plan.cells import Cell
 from accelci.plan.shards import select_shard
@@ -30,6 +31,7 @@ class SelectedTest:
     width: int
     muted: bool
     skip: tuple[SkipReason, Cause] | None
+    nodes: int = 1
 
 
 def named(tests: Sequence[Test], patterns: Collection[str]) -> set[str]:
@@ -103,6 +105,7 @@ class TestSelector:
         self._widest, self._widths = targets.widest, NamePatterns(cell.suite.widths)
         self._models = sorted({device.model for at in targets.all for device in at.eligible.devices.values()})
         self._wiring_against = cache(self._find_wiring_against)
+        self._node_rules = NodeRules(cell, targets, listing.tests)
 
     @cached_property
     def matched(self) -> set[str]:
@@ -220,6 +223,8 @@ class TestSelector:
 
     def _own_width(self, test: Test) -> int:
         suite, widest, width_known = self.cell.suite, self._widest, not self.targets.host_down
+        if (nodes := test.nodes or suite.nodes) > 1:
+            widest = self._node_rules.widest(nodes)
         override = suite.widths and self._widths.matching(test.id)
         asked = suite.widths[override[0]] if override else suite.devices if test.width is None else test.width
         width = widest if asked == "all" else asked
@@ -254,7 +259,19 @@ class TestSelector:
                 skip = "too_wide", Why.TOO_WIDE(width=width, runner=cell.info.runner, widest=widest)
             elif wiring := self._wiring_against(width):
                 skip = "too_wide", wiring
-        return SelectedTest(test=test, width=width, muted=muted, skip=skip)
+        entry = SelectedTest(test=test, width=width, muted=muted, skip=skip)
+        return entry if (nodes := test.nodes or cell.suite.nodes) == 1 else self._on_several_hosts(entry, nodes)
+
+    def _on_several_hosts(self, entry: SelectedTest, nodes: int) -> SelectedTest:
+        rules, test = self._node_rules, entry.test
+        entry = replace(entry, nodes=nodes, width=rules.width(entry.width))
+        if entry.skip or test.result:
+            return entry
+        if cause := rules.why_too_large(nodes, entry.width):
+            return replace(entry, skip=("too_wide", cause))
+        if why := rules.why_refused(test):
+            return replace(entry, test=replace(test, result=Attempt(outcome="error", message=why)))
+        return entry
 
     def _find_wiring_against(self, width: int) -> Cause | None:
         wirings = [(at.eligible.reach.topology, [*at.eligible.devices]) for at in self.targets.all]

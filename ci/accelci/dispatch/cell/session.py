@@ -254,13 +254,18 @@ class CellSession:
             case messages.WorkerExited(lease):
                 self._waiting = {node: other for node, other in self._waiting.items() if other != lease}
 
+    def count_process(self, reports: Message | None) -> None:
+        """The one that sent these has run a test, so its coverage data is due."""
+        if reports:
+            self._with_results.add(reports["node"])
+
     def on_attempt(self, test: str, attempt: Attempt, reports: Message | None, *, final: bool) -> None:
         """Only a test's last attempt is shown. A failure stands until a pass, as it does in the results."""
         if not self._kind.has_controller:
             return
         failed, held = attempt.outcome in FAILURES, self._held.get(test)
-        if reports and attempt.outcome != "not_run":
-            self._with_results.add(reports["node"])
+        if attempt.outcome != "not_run":
+            self.count_process(reports)
         if attempt.outcome == "not_run" or (test in self._shown and (self._shown[test] or not failed)):
             return
         entry = {"op": "result", "test": test, "log": attempt.log, **(reports or {})}

@@ -52,6 +52,7 @@ class StepRunner:
         hosts: Iterable[_Host],
         *,
         width: int = 0,
+        nodes: int = 1,
         shown: Sequence[str] = (),
         outdated: Callable[[], bool] = lambda: False,
     ) -> Phase[dict[_Host, _T]]:
@@ -63,7 +64,7 @@ class StepRunner:
         self._running = RunningStep(step, shown)
         results = self._running.results
         for host in hosts:
-            scheduler.submit(Unit(shape=Shape(cell=name, job=step.name, width=width, host=host)))
+            scheduler.submit(Unit(shape=Shape(cell=name, job=step.name, width=width, nodes=nodes, host=host)))
 
         def is_needless() -> bool:
             left = [host for host in hosts if host not in results]

@@ -94,16 +94,23 @@ class TestTracker:
         self.set_ups = set_ups_of(in_groups)
         self._only_once = self.set_ups | {test.id for test in in_groups if test.cleans_up}
         units = [
-            self._unit_of(group, width)
+            self._unit_of(part, width)
             for width, alike in self.runnable.items()
             for group in self._selector.kind.units(
                 [test for test in alike if test.id not in self._grouped], self._selector.leases_at_once(width) or 1
             )
+            for part in (self._by_nodes(group) if len(group) > 1 else [group])
         ]
         # Long ones first, so that the cell does not end on one. Short ones keep their order, and so their fixtures.
         units.sort(key=lambda unit: -unit.seconds if unit.seconds > _SHORT_SECONDS else 0)
         for unit in units * self._repeat:
             self._submit_when_ready(unit)
+
+    def _by_nodes(self, tests: Sequence[Test]) -> Iterable[Sequence[Test]]:
+        parts: dict[int, list[Test]] = {}
+        for test in tests:
+            parts.setdefault(self.entries[test.id].nodes, []).append(test)
+        return parts.values()
 
     @property
     def has_failed_attempt(self) -> bool:
@@ -138,8 +145,9 @@ class TestTracker:
     def _unit_of(self, tests: Sequence[Test], width: int) -> Unit:
         names = (*self._cell.suite.locks, *(lock for test in tests for lock in test.locks))
         locks, alone = frozenset(f"lock:{name}" for name in names), any(test.alone for test in tests)
+        nodes = self.entries[tests[0].id].nodes
         return Unit(
-            shape=self._shape(width=width, locks=locks, alone=alone, most_at_once=tests[0].most_at_once),
+            shape=self._shape(width=width, nodes=nodes, locks=locks, alone=alone, most_at_once=tests[0].most_at_once),
             tests=tuple(test.id for test in tests),
             fresh=self._repeat > 1,
             seconds=sum(self._expected.get(test.id, self._typical) for test in tests),

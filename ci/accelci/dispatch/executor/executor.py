@@ -14,6 +14,7 @@ from accelci.backends.base import StepError, Task
 from accelci.causes import Cause
 from accelci.dispatch import messages
 from accelci.dispatch.executor.mailbox import Mailbox
+from accelci.dispatch.executor.node import NodeMailbox, NodeRun
 from accelci.dispatch.executor.stack_server import serve_stacks
 from accelci.dispatch.executor.steps import resolve_needs
 from accelci.dispatch.executor.worker import WorkerRun, exit_reason_of
@@ -74,7 +75,7 @@ class Executor:
             case messages.Emit(event):
                 self._recording.emit(event)
             case messages.AcquireLease(lease):
-                mailbox = self._mailboxes[lease] = Mailbox(lease, self._post)
+                mailbox = self._mailboxes[lease] = (NodeMailbox if command.node else Mailbox)(lease, self._post)
                 self._in_thread(partial(self._hold_lease, command, mailbox))
             case messages.LeaseCommand(lease):
                 if open_mailbox := self._mailboxes.get(lease):  # it goes with its thread
@@ -140,7 +141,7 @@ class Executor:
         try:
             self._post(messages.LeaseGranted(request.lease, lease.node, tuple(device.id for device in lease.devices)))
             while start := mailbox.next_worker():
-                worker = self._workers[request.lease] = WorkerRun(
+                worker = self._workers[request.lease] = (NodeRun if start.node else WorkerRun)(
                     start, lease, mailbox, self._recording, self._terminal
                 )
                 self._post(worker.run())

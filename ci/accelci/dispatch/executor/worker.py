@@ -15,10 +15,10 @@ from accelci.dispatch.executor.recorder import WorkerRecorder
 from accelci.dispatch.executor.session import LeaseSession
 from accelci.dispatch.executor.steps import run_step
 from accelci.dispatch.health.diagnosis import CardFault
-from accelci.dispatch.jobs import Build, ControlSession, RunTests, Step
+from accelci.dispatch.jobs import Build, ControlSession, ListAsWider, ListTests, RunTests, Step
 from accelci.dispatch.messages import ExitReason
 from accelci.dispatch.options import Terminal
-from accelci.dispatch.providers.base import Lease, load_toolkit
+from accelci.dispatch.providers.base import Lease, load_toolkit, node_variables
 from accelci.dispatch.recording import Recording
 from accelci.dispatch.targets import Toolkit
 from accelci.errors import MachineError, Unplaceable
@@ -41,6 +41,8 @@ def exit_reason_of(error: MachineError) -> ExitReason:
 class WorkerRun:
     """Owns the agent of one worker and all its processes, from `StartWorker` to `WorkerExited`."""
 
+    _recorder_type = WorkerRecorder
+
     def __init__(
         self,
         start: messages.StartWorker,
@@ -52,7 +54,7 @@ class WorkerRun:
         self._start, self._lease, self._mailbox, self._id = start, lease, mailbox, start.lease
         self._kind, self._job, self._shown = start.kind, start.job, start.shown or lease.names
         self._session = LeaseSession(start, lease, mailbox, recording)
-        self._recorder = WorkerRecorder(lease, mailbox, recording, self._session, self._restart_agent, terminal)
+        self._recorder = self._recorder_type(lease, mailbox, recording, self._session, self._restart_agent, terminal)
         self._recorder.step = start.job.name if isinstance(start.job, Build) else None
         self._has_terminal = terminal is not None
         self._artifacts = recording.artifacts
@@ -160,6 +162,8 @@ class WorkerRun:
         bare = self._lease.bare_context(agent, self._recorder)
         toolkit = self._toolkit.variables_in(os.path.dirname(agent.folder))
         env = self._lease.test_variables(bare, self._kind, toolkit, shown)
+        if bare.suite.nodes > 1 and isinstance(self._job, ListTests | ListAsWider | ControlSession):
+            env |= node_variables([env["MASTER_ADDR"]] * bare.suite.nodes, 0)  # tests may read them as they are imported
         nodes = self._lease.card_nodes(shown)
         return replace(
             bare, env=env, width=len(shown), check_cards=self._check_cards, card_nodes=nodes, debugs=self._has_terminal

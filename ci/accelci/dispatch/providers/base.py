@@ -30,6 +30,7 @@ from accelci.suites.base import Kind, LeaseContext, Order, Recorder
 from accelci.vendors import VENDORS, hiding_variables
 
 _TEST_PORTS, _LIBRARY_PORTS = slice(0, 16), slice(32, 64)  # of a lease's block; a test may use the 15 after its own
+LINK_PORTS = slice(16, 32)  # for the agent of a node
 _FRAMEWORKS = ("torch", "torch_npu", "torch_mlu", "deepspeed", "paddlepaddle", "checkpoint_engine")
 _PACKAGE = re.compile(r"^accelci-package (\w+)-(\S+?)(?:-py[\d.]+)?\.(?:dist|egg)-info$", re.MULTILINE)
 # Importing a framework, or even importlib.metadata, would cost more than a short test takes.
@@ -223,6 +224,11 @@ class SharedProvider(Provider):
     @abstractmethod
     def survey_again(self) -> None:
         """Posts `HostSurveyed` soon, even if nothing has changed."""
+
+
+def node_variables(addresses: Sequence[str], rank: int) -> dict[str, str]:
+    count = str(len(addresses))
+    return {"ACCELCI_NODES": ",".join(addresses), "ACCELCI_NODE_RANK": str(rank), "ACCELCI_NODE_COUNT": count}
 
 
 def load_toolkit(lease: Lease, bare: LeaseContext) -> Toolkit:

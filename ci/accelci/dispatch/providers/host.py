@@ -18,7 +18,7 @@ from accelci.cleanup.exit_guard import ExitGuard
 from accelci.config.settings import Runner, Suite
 from accelci.dispatch.health.diagnosis import CardHealth
 from accelci.dispatch.health.monitor import CardMonitor, note_relapses, review_quarantines
-from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed
+from accelci.dispatch.messages import AcquireLease, HostSurveyed, NodePlace, Noticed
 from accelci.dispatch.providers.base import Lease, RunContext, SharedProvider, load_toolkit
 from accelci.dispatch.providers.devices import eligible_devices, fit_for
 from accelci.dispatch.providers.lease_manager import LeaseManager
@@ -88,8 +88,9 @@ class HostLease(Lease):
         resources: Collection[str],
         *,
         ports: bool = True,
+        node: NodePlace | None = None,
     ) -> "HostLease | None":
-        record = manager.take(resources, target.cell.name, ports=ports)
+        record = manager.take(resources, target.cell.name, ports=ports, node=node)
         return cls(manager, target, names, record) if record else None
 
     def admit(self, stop: threading.Event) -> bool:
@@ -281,7 +282,7 @@ class HostProvider(SharedProvider):
         try:
             with contextlib.ExitStack() as unless_admitted:
                 wanted = request.target, request.devices, request.resources
-                if lease := HostLease.take(self._manager, *wanted, ports=request.needs_ports):
+                if lease := HostLease.take(self._manager, *wanted, ports=request.needs_ports, node=request.node):
                     unless_admitted.callback(lease.release)
                     if lease.admit(stop):
                         unless_admitted.pop_all()

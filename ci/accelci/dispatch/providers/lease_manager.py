@@ -99,10 +99,13 @@ class LeaseManager:
     # This run's leases.
 
     def take(
-        self, resources: Collection[str], cell: str, *, extends: RecordHolder | None = None, ports: bool = True
+        self, resources: Collection[str], cell: str, *, extends: RecordHolder | None = None, ports: bool = True, node: messages.NodePlace | None = None
     ) -> RecordHolder | None:
         """All or nothing. `extends` is the record of the lease whose processes will use these resources too."""
         note = {**self._note, "cell": cell, "since": time.time()} | ({"extends": extends.tag} if extends else {})
+        if node:
+            note |= {"node": node.rank, "nodes": node.count}
+            resources = [*resources, f"ports:{node.port_block}"]
         if record := self._folder.hold("leases", self._tags.new(), resources, note, ports=ports):
             self._holds.add(record)
             if devices := [*filter(Record.is_device, resources)]:
@@ -205,6 +208,7 @@ class LeaseManager:
         for claim in wanted - self._posted.keys():
             note = {**self._note, "since": claim.since, "held": claim.held, "count": claim.count}
             note["low_priority"] = claim.low_priority
+            note |= {"nodes": claim.nodes, "held_up": claim.held_up} if claim.nodes > 1 else {}
             if hold := self._folder.hold("claims", self._tags.new(), claim.candidates | claim.locks, note):
                 self._posted[claim] = hold
         for claim in [claim for claim, hold in self._posted.items() if claim not in wanted or not hold.alive]:
@@ -286,6 +290,7 @@ def _claim_in(record: Record) -> Claim | None:
             run, candidates = record.tag.partition("-")[0], record.resources - locks
             low = bool(record.note.get("low_priority"))
             return Claim(
-                run=run, since=since, held=held, count=count, candidates=candidates, locks=locks, low_priority=low
+                run=run, since=since, held=held, count=count, candidates=candidates, locks=locks, low_priority=low,
+nodes=record.field("nodes", int) or 1, held_up=record.moment("held_up") or 0.0,
             )
     return None

@@ -108,12 +108,12 @@ class CellTargets:
         return self._run.surveys[host].view.drained
 
     def can_spare(self, host: str | None) -> bool:
-        """Whether it is drained, and a host that is not can hold every test that it could."""
+        """Whether it is drained, and hosts that are not can hold every test that it could."""
         if host is None or host not in self.by_host:
             return False
         others = (each for name, each in self.by_host.items() if each.usable and not self.is_drained(name))
-        widest = max((each.target.eligible.widest for each in others), default=-1)
-        return self.is_drained(host) and self.by_host[host].target.eligible.widest <= widest
+        as_wide = sum(each.target.eligible.widest >= self.by_host[host].target.eligible.widest for each in others)
+        return self.is_drained(host) and as_wide >= self._cell.suite.nodes
 
     def give_up(self, host: str, why: str) -> None:
         _log.debug("%s: no more workers start on %s, since %s", self._cell.name, host, why)

@@ -9,9 +9,10 @@ from accelci import events
 from accelci.causes import Cause, Why
 from accelci.dispatch import messages
 from accelci.dispatch.jobs import Job, ListAsWider, ListTests, RunTests, WarmUp
-from accelci.dispatch.messages import ExitReason, LeaseId
+from accelci.dispatch.messages import ExitReason, LeaseId, NodePlace
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
+from accelci.dispatch.worker.gang import Gang
 from accelci.dispatch.worker.prewarmed import PrewarmedWorkers
 from accelci.dispatch.worker.state import WorkerState
 from accelci.plan.cells import Cell
@@ -30,6 +31,7 @@ class WorkerPool:
     def __init__(self, run: RunState, cell: Cell, kind: Kind, targets: CellTargets) -> None:
         self._run, self._cell, self._kind, self._targets = run, cell, kind, targets
         self.states: dict[LeaseId, WorkerState] = {}
+        self.gangs: dict[LeaseId, Gang] = {}  # by the lease of each node
         self.prewarmed = PrewarmedWorkers(run, cell, targets)
         self._has_run_tests = False
         self.identity: Identity | None = None  # of the cell's session, while that has a controller
@@ -51,8 +53,19 @@ class WorkerPool:
         # Many suites let gw0 prepare what the others wait for, so the first worker for tests takes that name if it can.
         wants_first = not self._has_run_tests and 0 not in self._run.worker_numbers
         self._has_run_tests |= isinstance(job, RunTests)
-        if not (isinstance(job, RunTests) and self.prewarmed.hand_over_to(worker, job, only_listing=wants_first)):
+        if worker.gang:
+            self._start_gang(worker, job)
+        elif not (isinstance(job, RunTests) and self.prewarmed.hand_over_to(worker, job, only_listing=wants_first)):
             self._acquire(worker, job, shown)
+
+    def _start_gang(self, first: Worker, job: Job) -> None:
+        def acquire(worker: Worker, place: NodePlace) -> WorkerState:
+            state = self._acquire(worker, job, (), place)
+            self.gangs[state.lease] = gang
+            return state
+
+        gang = Gang(self._run, self._targets, first, acquire, self._stop)
+        gang.acquire_next()
 
     def prewarm(self, safe_imports: Sequence[str] | None, leases: Iterable[tuple[str, tuple[str, ...]]]) -> None:
         """Starts a process for each host and its devices, and leases none of those."""
@@ -63,10 +76,10 @@ class WorkerPool:
             worker = self._run.scheduler.unscheduled(shape, host, self._run.clock.time())
             self.prewarmed.add(self._acquire(worker, WarmUp(safe_imports), devices))
 
-    def _acquire(self, worker: Worker, job: Job, shown: Sequence[str]) -> WorkerState:
+    def _acquire(self, worker: Worker, job: Job, shown: Sequence[str], place: NodePlace | None = None) -> WorkerState:
         lease, at = LeaseId(self._cell.name, worker.id), self._targets.by_host[worker.host]
         state = self.states[lease] = WorkerState(lease=lease, worker=worker, scheduled=worker, job=job, shown=shown)
-        worker.pending = at.target.queued
+        worker.pending, state.place = at.target.queued, place
         wanted = " ".join(sorted(worker.resources)) or "no card"
         _log.debug("%s asks for a lease of %s, for its %s", state, wanted, worker.shape.job)
         command = messages.AcquireLease(
@@ -77,6 +90,7 @@ class WorkerPool:
             delay=at.start_delay,
             needs_ports=worker.shape.job != ARTIFACTS,
             patience=_LISTING_SECONDS if _may_be_narrower(state) else None,
+            node=place,
         )
         self._run.send(command)
         return state
@@ -92,7 +106,7 @@ class WorkerPool:
     def _stop_unneeded(self) -> None:
         """The scheduler may take the test of a worker that is still in a cluster's queue, for one that runs."""
         for state in self.states.values():
-            if state.worker.pending and not state.worker.first_unit:
+            if state.worker.pending and not state.worker.first_unit and not state.place:
                 self._stop(state, "another worker has taken its test")
 
     def lose_host(self, host: str, cause: Cause) -> None:
@@ -103,6 +117,8 @@ class WorkerPool:
             self._targets.last_fault = cause
             self._run.notify("warning", cause)
             self.stop_on(host, "its host was lost", fault=cause)
+            for gang in dict.fromkeys(gang for lease, gang in self.gangs.items() if self.states[lease].host == host):
+                gang.stop("another node's host was lost")
 
     def stop_on(self, host: str, why: str, fault: Cause | None = None) -> None:
         for state in self.states.values():
@@ -120,17 +136,19 @@ class WorkerPool:
 
     def abandon(self) -> None:
         """The run does not wait for its workers any longer. Each lease is still released if its worker exits."""
+        self.gangs.clear()
         while self.states:
             self._run.send(messages.ReleaseLease(self.states.popitem()[0]))
 
     # What the threads report.
 
     def handle(self, state: WorkerState, message: messages.LeaseMessage) -> None:
+        gang = self.gangs[state.lease] if state.place else None
         match message:
             case messages.OrderRequested():
                 self._stop_unneeded()
             case messages.LeaseGranted(node=node, devices=devices):
-                state.node = node
+                state.node, state.devices = node, devices
                 self._on_granted(state, devices)
                 self._start_worker(state)
             case messages.LeaseDenied(reason=reason, cause=cause):
@@ -159,6 +177,8 @@ class WorkerPool:
             case messages.LeaseReleased():
                 _log.debug("%s has released its lease", state)
                 self._forget(state)
+        if gang:
+            gang.handle(state, message)
 
     def _on_granted(self, state: WorkerState, devices: tuple[int, ...]) -> None:
         worker, cell = state.worker, self._cell
@@ -190,6 +210,7 @@ class WorkerPool:
             probed=probed,
             identity=self._identity_for(state),
             trusted=not self._run.options.fork,
+            node=state.place,
         )
         self._run.send(start)
 
@@ -270,6 +291,7 @@ class WorkerPool:
     def _forget(self, state: WorkerState) -> None:
         run = self._run
         del self.states[state.lease]
+        self.gangs.pop(state.lease, None)
         run.worker_numbers.difference_update(state.numbers)
         if state.withheld:
             run.scheduler.refused(state.scheduled or state.worker)

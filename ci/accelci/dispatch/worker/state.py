@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from accelci.dispatch.jobs import Job
-from accelci.dispatch.messages import HandOver, LeaseId
+from accelci.dispatch.messages import HandOver, LeaseId, NodePlace
 from accelci.scheduler.shapes import TESTS, Worker
 
 
@@ -19,12 +19,15 @@ class WorkerState:
     job: Job  # that of its first worker
     shown: Sequence[str]  # devices that it is told of without holding them
     node: str = ""  # known once the lease is granted
+    devices: tuple[int, ...] = ()  # likewise
+    place: NodePlace | None = None  # in its gang
     toolkit: Literal["wanted", "loading"] | None = None
     prewarmed: bool = False  # its process is meant for tests that it has not been given yet
     ready: bool = False  # it waits for `HandOver`
     hand_over: HandOver | None = None  # decided, and sent once it is ready
     numbers: tuple[int, ...] = ()  # of its processes, in the session of a controller
     stopping: bool = False
+    dismissed: bool = False  # a node that was told to end, since its gang has no more tests
     spared: bool = False  # it is stopping by itself
     withheld: bool = False  # its cards are not free afterwards: another holder has them, or a process survived
 

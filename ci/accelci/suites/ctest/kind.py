@@ -25,6 +25,7 @@ from accelci.suites.skip_files import files_of_entry
 PASS, FAIL, SKIP = RULES = ("PASS_REGULAR_EXPRESSION", "FAIL_REGULAR_EXPRESSION", "SKIP_REGULAR_EXPRESSION")
 
 _MOST_CASES = 1000
+_NODES_LABEL = re.compile(r"nodes=([1-9][0-9]{0,5})")
 # `cmake -E env` turns these ends of its program into status 1, and prints them last.
 _CRASHES = (
     "Bus error",
@@ -105,7 +106,9 @@ class CTest(Kind):
             result = entry.without_program()
         width = max(Counter(kind for group in entry.groups for kind, _ in group).values(), default=None)
         alone = bool(entry.properties.get("RUN_SERIAL"))
-        return Test(id=test_id, width=width, alone=alone, most_at_once=entry.options.jobs, result=result, listed=entry)
+        test = Test(id=test_id, width=width, alone=alone, most_at_once=entry.options.jobs, result=result, listed=entry)
+        counts = [int(found[1]) for label in entry.values("LABELS") if (found := _NODES_LABEL.fullmatch(label))]
+        return replace(test, nodes=max(counts)) if counts else test
 
     def driver(self, context: LeaseContext, peers: Sequence[Test]) -> Driver:
         return CTestDriver(context, self.lost_servers)

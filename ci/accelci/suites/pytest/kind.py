@@ -33,12 +33,14 @@ class Pytest(Kind):
 
     def __post_init__(self) -> None:
         self.takes_batches = not self.suite.workers and set(self.suite.isolate.values()) <= {"none"}
-        self.can_prewarm = self.takes_batches
+        self.can_prewarm = self.takes_batches and self.suite.nodes == 1
 
     def test_of(self, test_id: str, found: Message) -> Test:
         """`found` is what the agent's `pytest.records.describe` said."""
         fault = Attempt(outcome="error", message=found["fault"]) if "fault" in found else None
         test = Test(id=test_id, file=found["file"], width=found.get("width"), group=found.get("group"), result=fault)
+        if "nodes" in found:
+            test = replace(test, nodes=found["nodes"])
         if found.get("widens"):
             return replace(test, widens=True)
         return replace(test, group=test.file) if process_key(self.suite, test) == test.file else test

@@ -160,6 +160,8 @@ class PytestLauncher:
         if (width := found.get("width")) != (planned := self.listed.tests[test.id].get("width")):
             message = f"its width changed from {planned} in the listing to {width} in {self._a_worker}"
             return Attempt(outcome="error", message=message)
+        if found.get("nodes") != self.listed.tests[test.id].get("nodes"):
+            return Attempt(outcome="error", message=f"its `nodes` mark in {self._a_worker} is not that of the listing")
         return None
 
     @property
