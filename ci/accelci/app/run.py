@@ -23,6 +23,7 @@ from accelci.results.carry import CellInput, imported, inherited_skips
 from accelci.results.combine import combine, covers, oldest_first
 from accelci.results.folder import RunFolder
 from accelci.results.history.queries import expected_seconds
+from accelci.results.out_folders import remember_out_folder
 from accelci.results.verdict import how_altered, is_new_skips, judge_cell
 
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ def for_debugging(planned: PlannedRun, terminal: Terminal) -> PlannedRun:
             raise UsageError(f"--pdb needs one process on a lease, and {cell.name} has `workers`. Take that key out.")
     # A retry would stop at the same failure again.
     cells = tuple(replace(cell, suite=cell.suite.model_copy(update={"retries": 0})) for cell in planned.plan.cells)
-    options = replace(planned.options, terminal=terminal)
-    return replace(planned, plan=replace(planned.plan, cells=cells, timeout=math.inf), options=options)
+    info, options = replace(planned.info, debugged=True), replace(planned.options, terminal=terminal)
+    return replace(planned, plan=replace(planned.plan, cells=cells, timeout=math.inf), info=info, options=options)
 
 
 def _shard_of(plan: Plan, shard: str | None, durations: Path | None) -> Plan:
@@ -85,6 +86,8 @@ def run_and_report(
         reporter.say(f"note     {note}")
     cancel = Cancellation()
     folder = RunFolder.create(planned.info.id, planned.workspace.out)
+    if planned.workspace.out:
+        remember_out_folder(planned.info.id, folder.path)
     import_writers_meanwhile()
     with folder.in_use(), live or contextlib.nullcontext():
         with reporter.progress(folder) as display:
