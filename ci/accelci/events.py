@@ -120,6 +120,7 @@ class AttemptStarted(_Event):
     worker: int
     cell: str
     test: str
+    other_nodes: tuple[int, ...] = ()  # their workers, where it runs on several hosts
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -112,6 +112,11 @@ class Attempt:
         return self.nodes or (self,)
 
     @property
+    def cards(self) -> list[tuple[str, int, bool]]:
+        """Each with its host, and whether that decided the attempt. The others may only have lost their peer."""
+        return [(each.host, device, each.host == self.host) for each in self.places for device in each.devices]
+
+    @property
     def timed_out(self) -> bool:
         """By accelci's limit, or by that of CTest or pytest-timeout."""
         return self.outcome in FAILURES and bool(_TIMED_OUT.match(self.message))

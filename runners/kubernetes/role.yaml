@@ -18,6 +18,10 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [list]}
   # The Job that owns a run's pods, and expires unless accelci renews it. Each named lock is a Job too.
   - {apiGroups: [batch], resources: [jobs], verbs: [create, patch, delete]}
+  # Only for tests on several hosts: finding their Job's pods, its headless Service, and under Volcano its PodGroup.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [services], verbs: [create]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

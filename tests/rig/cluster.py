@@ -187,4 +187,5 @@ class Cluster:
         return [pod for pod in self.get("pods")["items"] if pod["metadata"]["name"].startswith("accelci-")]
 
     def leftovers(self):
-        return [each["metadata"]["name"] for each in self.pods() + self.get("jobs", "apis/batch/v1")["items"]]
+        others = self.get("jobs", "apis/batch/v1")["items"] + self.get("services")["items"]
+        return [each["metadata"]["name"] for each in self.pods() + others]

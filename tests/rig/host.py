@@ -45,32 +45,37 @@ class Rig:
 
     @classmethod
     @contextmanager
-    def start(cls, folder=None):
-        """Keeps its few files in a new folder inside `folder`, whose path must be short enough for a socket."""
+    def start(cls, folder=None, *, own_network=False):
+        """Keeps its few files in a new folder inside `folder`, whose path must be short enough for a socket.
+
+        With `own_network`, what the engine calls the network `host` is an empty one, and not the machine's.
+        """
         if reason := lacking():
             raise RuntimeError(reason)
         if folder:
             Path(folder).mkdir(parents=True, exist_ok=True)
         with ExitStack() as cleanup:
             own = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rig-", dir=folder))
-            yield cls(Path(own).resolve(), cleanup)
+            yield cls(Path(own).resolve(), cleanup, own_network)
 
-    def __init__(self, folder, cleanup):
+    def __init__(self, folder, cleanup, own_network):
         folder.chmod(0o755)
         self._folder = folder
         self._cleanup = cleanup
         self.docker_host = f"unix://{folder}/docker.sock"
         self.tools = FakeTools(folder / "tools")
         self.reset()
+        apart = ["--mount", *["--net"] * own_network]
         self._keeper = cleanup.enter_context(
             subprocess.Popen(
-                ["unshare", "--mount", sys.executable, "-I", namespace.__file__, find_dockerd(), folder],
+                ["unshare", *apart, sys.executable, "-I", namespace.__file__, find_dockerd(), folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
                 start_new_session=True,  # out of reach of Ctrl-C, so that it can clean up
             )
         )
+        self.pid = self._keeper.pid  # of a process in its namespaces
         # Entering a mount namespace moves a process to /, so the working folder is set again inside.
         enter = f'exec nsenter --mount=/proc/{self._keeper.pid}/ns/mnt env --chdir="$PWD" -- "$@"'
         self.prefix = ["sh", "-c", enter, "rig"]

@@ -63,10 +63,10 @@ class Client:
 class SshHost:
     @classmethod
     @contextlib.contextmanager
-    def start(cls, name, client, hidden, *, hardened=False):
+    def start(cls, name, client, hidden, *, hardened=False, own_network=False):
         """Neither its sshd nor its engine sees the folder `hidden`. A `hardened` one follows `rig.openeuler`."""
         with contextlib.ExitStack() as cleanup:
-            rig = cleanup.enter_context(Rig.start())
+            rig = cleanup.enter_context(Rig.start(own_network=own_network))
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rig-ssh-"))
             _run(*rig.prefix, "mount", "-t", "tmpfs", "hidden", hidden)
             yield cls(name, rig, Path(folder), client, cleanup, hardened)

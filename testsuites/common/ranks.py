@@ -45,8 +45,9 @@ class RankError(Exception):
 
 
 def serve(pipe: Connection, rank: int, width: int) -> None:
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(width))
-    # The ranks share one host, whose name need not resolve in a container.
+    node, nodes = int(os.environ.get("ACCELCI_NODE_RANK", 0)), int(os.environ.get("ACCELCI_NODE_COUNT", 1))
+    os.environ.update(RANK=str(node * width + rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(nodes * width))
+    # A host's name need not resolve in a container. On several hosts, accelci has named the interface.
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     while True:
@@ -67,7 +68,7 @@ class Ranks:
         self.pipes: list[Connection] = []
 
     def call(self, function: Callable[..., Any], *arguments: object) -> list[Any]:
-        """Runs a module-level function on every rank at once, and returns the results in rank order."""
+        """Runs a module-level function on every rank of this host at once, and returns the results in rank order."""
         try:
             if not self.processes:
                 self._start()

@@ -36,7 +36,9 @@ def _choose_interface(named: str | None) -> tuple[str, str]:
     name = named or next(iter(defaults or (addresses if len(addresses) == 1 else ())), None)
     if name not in addresses:
         lack = f"it has no interface {named} with an IPv4 address" if named else "it has no default route"
-        raise OSError(f"{lack}. Set the runner's `interface` to one of its own: {', '.join(addresses) or 'it has none'}")
+        raise OSError(
+            f"{lack}. Set the runner's `interface` to one of its own: {', '.join(addresses) or 'it has none'}"
+        )
     return name, addresses[name]
 
 

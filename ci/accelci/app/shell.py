@@ -32,7 +32,7 @@ def open_shell(
     listener: Emit,
     options: Options | None = None,
 ) -> int:
-    """Calls `session` on the lease, and returns its exit status."""
+    """Calls `session` on the lease, or on that of each node, and returns its exit status."""
     whole, latest = workspace.plan(), _latest_run()
     cell = cell or _likeliest_cell(whole, latest, tests)
     # Of the suites that it needs, only those that hand it files must run first.
@@ -48,7 +48,7 @@ def open_shell(
     options = replace(options or Options(), custom_job=CustomJob(plan.selected[-1].name, in_lease, host))
     run = run_plan(prepare_run(workspace, plan, options), Cancellation(), listener)
     if statuses or run.verdict == "cancelled":
-        return statuses[0] if statuses else exit_status(run)
+        return max(statuses) if statuses else exit_status(run)
     causes = [f"{test.id}: {test.message}" for each in run.cells for test in each.tests if test.outcome != "passed"]
     if not causes:
         raise UsageError(f"{cell} has no test that matches {tests[0]!r}")

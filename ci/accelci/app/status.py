@@ -32,6 +32,15 @@ class Wait:
     locks: Sequence[str] = ()
     held_by: Sequence[str] = ()  # the ids of runs
     since: float | None = None
+    nodes: int = 1  # the hosts on which it needs as much at once
+
+
+@dataclass(frozen=True, order=True)
+class Node:
+    """This host's part in a test on several."""
+
+    rank: int
+    count: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +61,7 @@ class LiveRun:
     until: float | None
     cards: Sequence[Card]
     cells: Sequence[str]
+    nodes: Sequence[Node]
     waits_for: Sequence[Wait]
 
 
@@ -122,6 +132,9 @@ def _live_run(run: Record, records: Sequence[Record], now: float) -> LiveRun:
         until=next(filter(None, (lease.reserved_until for lease in leases if lease.devices)), None),
         cards=cards,
         cells=sorted({cell for lease in at_work if (cell := lease.field("cell", str))}),
+        nodes=sorted(
+            Node(each.field("node", int) or 0, count) for each in leases if (count := each.field("nodes", int))
+        ),
         waits_for=waits,
     )
 
@@ -139,4 +152,5 @@ def _waits(run: Record, records: Sequence[Record]) -> Iterator[Wait]:
             locks=sorted(name.removeprefix("lock:") for name in claim.resources if name.startswith("lock:")),
             held_by=sorted({each.field("run", str) or each.tag for each in holders}),
             since=claim.moment("since"),
+            nodes=claim.field("nodes", int) or 1,
         )

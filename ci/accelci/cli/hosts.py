@@ -83,7 +83,8 @@ def _row(run: "LiveRun") -> Sequence[str]:
     purpose = run.reason or (f"#{run.pull_request}" if run.pull_request else run.branch) or "-"
     purpose = one_line(purpose, 50) + (f" ({duration(run.until - time.time())} left)" if run.until else "")
     age, waits = "-" if run.age_seconds is None else duration(run.age_seconds), "; ".join(map(_wish, run.waits_for))
-    return run.id, run.state, one_line(run.project or "-", 50), purpose, run.user or "-", age, _cards(run.cards), waits
+    cards = _cards(run.cards) + "".join(f" (node {node.rank} of {node.count})" for node in run.nodes)
+    return run.id, run.state, one_line(run.project or "-", 50), purpose, run.user or "-", age, cards, waits
 
 
 def _cards(cards: Sequence["Card"]) -> str:
@@ -95,4 +96,5 @@ def _wish(wait: "Wait") -> str:
     if wait.kind != "lease":
         return "the drain to be lifted" if wait.kind == "drain" else f"{_cards(wait.among)}, in use outside accelci"
     wanted = [f"{wait.count} of {_cards(wait.among)}"] * bool(wait.count) + [f"the lock {name}" for name in wait.locks]
+    wanted += [f"as many on {plural(wait.nodes - 1, 'other host')}"] * (wait.nodes > 1)
     return " and ".join(wanted) + (f", held by {', '.join(wait.held_by)}" if wait.held_by else "")

@@ -188,6 +188,7 @@ def shell(
     from accelci.app.reservation import Reservation, reserve
     from accelci.app.shell import open_shell
     from accelci.app.workspace import Workspace
+    from accelci.cli.node_shells import NodeShells
     from accelci.cli.shell_session import attach, show_event
     from accelci.config.forms import Duration
 
@@ -196,7 +197,7 @@ def shell(
             raise UsageError("--for, --reason, --vendor, --image and --host are for a reservation. Add --devices N.")
         _, workflow, tests = Project.of(workflow, [each for each in (name, test) if each])
         workspace = Workspace.for_tests(workflow, tests)
-        raise Exit(open_shell(workspace, [*tests], cell, lambda context: attach(context, command), show_event))
+        raise Exit(open_shell(workspace, [*tests], cell, NodeShells(command).attach, show_event))
     if workflow != DEFAULT_WORKFLOW or name or test or cell:
         raise UsageError("a reservation uses no workflow. Leave out WORKFLOW, TEST and --cell.")
     if ids is not None and (devices or not re.fullmatch(r"[0-9]{1,6}(,[0-9]{1,6})*", ids)):

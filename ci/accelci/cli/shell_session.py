@@ -19,7 +19,7 @@ from accelci.suites.base import LeaseContext, in_shell
 
 _WARNING_SECONDS = 300
 _TIMED_OUT = 124  # as `timeout` exits
-_INTERACTIVE = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash --norc; exec sh"]
+INTERACTIVE = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash --norc; exec sh"]
 
 
 def show_event(event: events.Event) -> None:
@@ -32,7 +32,7 @@ def show_event(event: events.Event) -> None:
 
 
 @contextlib.contextmanager
-def _raw_terminal() -> Iterator[None]:
+def raw_terminal() -> Iterator[None]:
     settings = termios.tcgetattr(0)
     tty.setraw(0)
     try:
@@ -50,10 +50,10 @@ def attach(context: LeaseContext, command: str | None, folder: Path | None = Non
     deadline, warned = time.monotonic() + seconds, seconds < 2 * _WARNING_SECONDS
     terminal, agent = os.isatty(0) and os.isatty(1), context.agent
     env = {"TERM": os.environ.get("TERM", "dumb"), "PS1": r"accelci[$ACCELCI_DEVICES] \w \$ "} if terminal else {}
-    argv = in_shell(command) if command else _INTERACTIVE
+    argv = in_shell(command) if command else INTERACTIVE
     context.spawn(argv, cwd=folder, env=env, interactive="terminal" if terminal else "pipes")
     size, inputs = os.terminal_size((0, 0)), [0]
-    with _raw_terminal() if terminal else contextlib.nullcontext():
+    with raw_terminal() if terminal else contextlib.nullcontext():
         while (left := deadline - time.monotonic()) > 0:
             if left < _WARNING_SECONDS and not warned:
                 warned = True

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from accelci.causes import Cause, Why
+from accelci.config.settings import Runner
 from accelci.errors import UsageError
 from accelci.plan.cells import Cell
 
@@ -16,9 +17,13 @@ def too_few_hosts(cell: Cell, nodes: int) -> Cause | None:
     return Why.TOO_FEW_HOSTS(nodes=nodes, runner=name, hosts=hosts) if hosts < nodes else None
 
 
+def is_network_closed(runner: Runner) -> bool:
+    return runner.backend == "docker" and runner.network in ("bridge", "none")
+
+
 def closed_network(cell: Cell) -> str | None:
     """accelci never widens it: the runner says what its tests, and so a fork's, may reach."""
-    if cell.runner.backend != "docker" or cell.runner.network not in ("bridge", "none"):
+    if not is_network_closed(cell.runner):
         return None
     return (
         f"its nodes cannot meet on the network `{cell.runner.network}` of runner {cell.info.runner}. "

@@ -22,7 +22,7 @@ from accelci.model import (
     TestResult,
 )
 from accelci.names import DEFAULT_WORKFLOW
-from accelci.report.text import duration, one_line, place, plural, shell_word, spelled
+from accelci.report.text import duration, one_line, places_in_words, plural, shell_word, spelled
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import NEW_SKIPS, blocks, cells_without_runner
 from accelci.results.warnings import WarningGroup
@@ -176,7 +176,7 @@ def failed_attempts(test: TestResult) -> list[Attempt]:
 
 
 def attempt_in_words(attempt: Attempt) -> str:
-    where = place(attempt.host, attempt.devices)
+    where = places_in_words(attempt.host, attempt.devices, attempt.nodes)
     return f"{attempt.outcome.replace('_', ' ')} after {duration(attempt.seconds)}{f' on {where}' if where else ''}"
 
 

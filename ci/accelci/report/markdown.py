@@ -155,7 +155,8 @@ def _matrix(run: Run, room: int) -> str:
 def _hardware(cell: CellResult) -> str:
     used: dict[str, set[int]] = defaultdict(set)
     for attempt in (attempt for test in cell.tests for attempt in test.attempts if attempt.host):
-        used[attempt.host].update(attempt.devices)
+        for each in attempt.places:
+            used[each.host].update(each.devices)
     hosts = [
         table_code(f"{place(host, devices)} {cell.versions.get(host, {}).get('model', '')}", 120)
         for host, devices in sorted(used.items())[:_HOSTS_NAMED]

@@ -221,8 +221,8 @@ def _failure_rates(run: Run) -> Iterator[str]:
                 if not test.step and attempt.outcome not in ("skipped", "not_run"):
                     failed = attempt.outcome in FAILURES
                     by_test[CellTest(cell.name, test).name].append(failed)
-                    for device in attempt.devices:
-                        by_card[place(attempt.host, [device]) + runners.get(cell.name, "")].append(failed)
+                    for host, device, decided in attempt.cards:
+                        by_card[place(host, [device]) + runners.get(cell.name, "")].append(failed and decided)
     yield from _section("Failure rate per test", _rates(by_test), str)
     yield from _section("Failure rate per card", _rates(by_card), str)
 

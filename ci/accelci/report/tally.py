@@ -59,7 +59,8 @@ class Tally:
         self._fold(event)
         match event:
             case events.AttemptStarted():
-                self._occupy(event.worker, event.test, event.at)
+                for worker in (event.worker, *event.other_nodes):
+                    self._occupy(worker, event.test, event.at)
             case events.AttemptFinished():
                 self._occupy(event.worker, None, event.at)
                 self._count(self.cells[event.cell], event)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from accelci.masking.mask import MASK
+from accelci.model import NodeResult
 
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([B0])")
 _UNUSUAL = re.compile(r"[^\t\n -~]")
@@ -95,6 +96,11 @@ def place(host: str, devices: Iterable[int]) -> str:
     runs = [[d for _, d in run] for _, run in groupby(enumerate(sorted(devices)), lambda pair: pair[1] - pair[0])]
     ids = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in runs)
     return f"{spelled(host)} [{ids}]".lstrip() if ids else spelled(host)
+
+
+def places_in_words(host: str, devices: Iterable[int], nodes: Iterable[NodeResult]) -> str:
+    """Of an attempt: such as `npu-01 [0-7] + npu-02 [0-7]` where it has nodes."""
+    return " + ".join(place(node.host, node.devices) for node in nodes) or place(host, devices)
 
 
 def table(rows: Iterable[Sequence[str]], *, indent: int = 0) -> list[str]:

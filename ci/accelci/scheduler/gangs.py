@@ -150,7 +150,9 @@ def _as_one_lease(place: Placement) -> Placement:
     """A cluster's devices only count how much to ask for at once, so a gang takes its nodes' sum, or else all."""
     shape, count = place.shape, len(place.candidates)
     width = shape.width and min(shape.nodes, count // shape.width) * shape.width
-    return Placement(replace(shape, width=width), place.host, Reach(place.candidates, is_cluster=True), place.candidates)
+    return Placement(
+        replace(shape, width=width), place.host, Reach(place.candidates, is_cluster=True), place.candidates
+    )
 
 
 def _seats(shape: Shape, chosen: Sequence[Placement], free: Mapping[Placement, tuple[str, ...]]) -> list[Seat] | None:

@@ -153,7 +153,9 @@ class HostState:
     @property
     def has_wide_claim(self) -> bool:
         """Whether all runs make way for a lease of several cards. They must then know how long each test has run."""
-        return any(each.is_urgent and each.count * each.nodes > 1 for each in (*self.view.claims, *self.claims.values()))
+        return any(
+            each.is_urgent and each.count * each.nodes > 1 for each in (*self.view.claims, *self.claims.values())
+        )
 
     def owes(self, claim: Claim) -> bool:
         """Whether another run's claim goes before our own work."""
@@ -207,9 +209,7 @@ class HostState:
         wishes = [*self._gathered(above=shape), *map(_Wish.of, claims)]
         waits = {wish: self._held_up(wish, now) for wish in wishes}
         waits_for_nothing = (
-            claim
-            for claim in claims
-            if self.low_priority > claim.low_priority or not waits[_Wish.of(claim)]
+            claim for claim in claims if self.low_priority > claim.low_priority or not waits[_Wish.of(claim)]
         )
         rooms = dict.fromkeys(self.owed(waits_for_nothing), 0.0)
         for wish in (wish for wish in wishes if waits[wish] or wish in self._gathered(above=shape)):

@@ -4,7 +4,7 @@ import os
 import platform
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from accelci import __version__
@@ -13,6 +13,7 @@ from accelci.app.doctor import Finding
 from accelci.app.doctor.acceptance import Acceptance
 from accelci.app.doctor.bundle import Bundle
 from accelci.app.doctor.host import check_engine, check_history, check_host, check_nodes_for
+from accelci.app.doctor.links import Fault, can_have_nodes, check_chip_links, check_network, is_meant_for_nodes
 from accelci.app.doctor.mirrors import package_managers
 from accelci.app.doctor.on_lease import check_on_lease, check_requirements, probe_cards
 from accelci.app.doctor.suites import check_suite, pip_commands
@@ -48,6 +49,7 @@ class RunnerCells:
     runner: Runner
     cells: list[Cell]
     remark: Finding | None = None
+    usable: dict[str, tuple[Host, Sequence[Device]]] = field(default_factory=dict)  # by name, with their cards
 
 
 def _runners_of(workflow: Path | None) -> list[RunnerCells]:
@@ -86,16 +88,39 @@ class Doctor:
         for group in self._groups:
             hosts: Sequence[Host | None] = hosts_of(group.runner)
             for host in hosts or [None]:
-                self._say(one_line(f"{group.name} on {host.name if host else 'its cluster'}"))
-                try:
-                    for finding in self._findings(group, host, last=not hosts or host is hosts[-1]):
-                        problems += finding.state == "problem"
-                        self._say(str(finding))
-                except MachineError as error:
-                    problems += 1
-                    self._say(str(Finding("problem", "host", str(error))))
+                findings = self._findings(group, host, last=not hosts or host is hosts[-1])
+                problems += self._tell(f"{group.name} on {host.name if host else 'its cluster'}", findings)
+            if can_have_nodes(group.runner, group.cells):
+                problems += self._tell(f"{group.name} on several hosts at once", self._across_hosts(group))
         self._say(f"Found {plural(problems, 'problem')}." if problems else "All is well.")
         return MachineError.exit_status if problems else 0
+
+    def _tell(self, heading: str, findings: Iterator[Finding]) -> int:
+        """Returns the number of problems."""
+        problems = 0
+        self._say(one_line(heading))
+        try:
+            for finding in findings:
+                problems += finding.state == "problem"
+                self._say(str(finding))
+        except MachineError as error:
+            problems += 1
+            self._say(str(Finding("problem", "host", str(error))))
+        return problems
+
+    def _across_hosts(self, group: RunnerCells) -> Iterator[Finding]:
+        """Among the hosts that can be used. A fault is only a note where no suite is known to cross hosts."""
+        runner, usable = group.runner, group.usable
+        fault: Fault = "problem" if is_meant_for_nodes(runner, group.cells) else "note"
+        if runner.backend == "kubernetes":
+            yield from check_network(runner, max([2, *(cell.suite.nodes for cell in group.cells)]), fault)
+        elif len(usable) < 2:
+            yield Finding("note", "network", "it was not checked, since fewer than two hosts can be used")
+        else:
+            addresses = tuple(host.address for host, _ in usable.values())
+            yield from check_network(runner.model_copy(update={"hosts": addresses}), len(usable), fault)
+            if runner.vendor == "ascend":
+                yield from check_chip_links(usable, fault)
 
     def _findings(self, group: RunnerCells, host: Host | None, *, last: bool) -> Iterator[Finding]:
         runner = group.runner
@@ -113,6 +138,7 @@ class Doctor:
                 return
             runner = runner.model_copy(update={"pull": "never"})  # it is there by now
         if devices is not None:
+            group.usable[host.name] = host, devices
             yield from self._on_leases(group, runner, host, devices, last)
 
     def _on_leases(

@@ -26,6 +26,7 @@ from accelci.backends import source as source_tree
 from accelci.backends.base import CACHE_VARIABLE, Launch, Launcher, Task, Wait
 from accelci.backends.environments.builder import EnvironmentBuilder, on_path
 from accelci.backends.kubernetes.api import Object, patiently
+from accelci.backends.kubernetes.gangs import PodGang
 from accelci.backends.kubernetes.manifest import CONTAINER, OURS, workers_pod
 from accelci.backends.kubernetes.pods import Pods, container_of, fate_of
 from accelci.backends.local import wait_for
@@ -169,19 +170,20 @@ class PodFiles:
 class PodChannel:
     """Owns a running pod, and the stream of the agent in it."""
 
-    def __init__(self, pods: Pods, pod: Object, python: str, wait: Wait) -> None:
+    def __init__(self, pods: Pods, pod: Object, python: str, wait: Wait, gang: PodGang | None = None) -> None:
         self.name: str = pod["metadata"]["name"]
         self.node: str = pod["spec"]["nodeName"]
         self.image: str = container_of(pod).get("imageID", "")
         self.fate: str | None = None  # known once the stream has been lost
         self._pods, self._pod, self._containers = pods, pod, pod["spec"]["containers"]
         self._errors = self._status = b""
+        self._end = partial((gang or pods).end, self.name)
         try:
             self._stream = patiently(
                 partial(pods.api.execute, self.name, CONTAINER, [python, *AGENT_ARGUMENTS]), wait.pause
             )
         except BaseException:
-            pods.end(self.name)
+            self._end()
             raise
 
     def take_locks(self, locks: Collection[str]) -> bool:
@@ -231,7 +233,7 @@ class PodChannel:
 
     def close(self) -> str | None:
         self._stream.shutdown()
-        self._pods.end(self.name)
+        self._end()
         return None
 
 
@@ -254,12 +256,23 @@ class PodLauncher(Launcher):
         added |= self.keeping_python(base)
         return added | (on_path(VENV, {**base, **added}) if self.python != self.runner.python else {})
 
-    def start(self, launch: Launch) -> PodChannel:
+    def _manifest_of(self, launch: Launch) -> Object:
         """A pod with cards gets the vendor's variables from the device plugin. One without must not see any."""
         base, env = (self.manifest, {}) if launch.limits else (self.cardless_manifest, dict(hiding_variables()))
-        manifest = workers_pod(base, launch.tag, launch.limits, env | {LEASE_VARIABLE: launch.tag})
-        pod = self.pods.start(manifest, launch.locks, launch.wait)
+        return workers_pod(base, launch.tag, launch.limits, env | {LEASE_VARIABLE: launch.tag})
+
+    def start(self, launch: Launch) -> PodChannel:
+        pod = self.pods.start(self._manifest_of(launch), launch.locks, launch.wait)
         return PodChannel(self.pods, pod, self.runner.python, launch.wait)
+
+    def start_gang(self, launch: Launch, count: int, *, apart: bool) -> PodGang:
+        """So many pods like that of `start`."""
+        gang = PodGang(self.pods, self._manifest_of(launch), count, apart=apart)
+        gang.start(launch.locks, launch.wait)
+        return gang
+
+    def open_node(self, gang: PodGang, rank: int, wait: Wait) -> PodChannel:
+        return PodChannel(self.pods, gang.take(rank), self.runner.python, wait, gang)
 
     @contextlib.contextmanager
     def builder(

@@ -74,7 +74,7 @@ class ClusterLocks:
             untied.pop()
 
     def give_back(self, pod: str) -> None:
-        """Those of a pod that never ran."""
+        """Those of a gang, or of a pod that never ran."""
         for job in self._untied.pop(pod, ()):
             options = {"preconditions": {"uid": job["uid"]}, "propagationPolicy": "Background"}
             with contextlib.suppress(MachineError):  # it goes with the run

@@ -167,6 +167,14 @@ def workers_pod(pod: Object, tag: str, limits: Mapping[str, str], env: Mapping[s
     return merged(pod, {"apiVersion": "v1", "kind": "Pod"} | own)
 
 
+def split_kueue_labels(pod: Object) -> tuple[Object, dict[str, str]]:
+    """The pod without them, and those labels."""
+    labels = pod["metadata"]["labels"]
+    theirs = {name: value for name, value in labels.items() if name.startswith("kueue.x-k8s.io/")}
+    others = {name: value for name, value in labels.items() if name not in theirs}
+    return pod | {"metadata": pod["metadata"] | {"labels": others}}, theirs
+
+
 def restricted(pod: Object) -> Object:
     """With what Pod Security's `restricted` level demands, unless the runner has set it. That costs tests `sudo`."""
     of_pod = {"securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}}

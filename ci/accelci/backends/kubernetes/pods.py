@@ -12,13 +12,13 @@ from kubernetes.utils.quantity import parse_quantity
 from accelci.backends.base import Wait
 from accelci.backends.kubernetes.api import CUT_OFF_SECONDS, Api, Object, Refused, Unreachable, patiently
 from accelci.backends.kubernetes.locks import ClusterLocks
-from accelci.backends.kubernetes.manifest import CONTAINER, restricted
+from accelci.backends.kubernetes.manifest import CONTAINER, restricted, split_kueue_labels
 from accelci.backends.kubernetes.owner import OwnerJob, StartGuard
 from accelci.errors import MachineError, Unplaceable
 
 OUT_OF_MEMORY = "was killed by the out-of-memory killer"
 
-_QUIET_SECONDS = 5.0  # the cards of a pod that has just ended take a moment to come free
+QUIET_SECONDS = 5.0  # the cards of a pod that has just ended take a moment to come free
 _ENDING_SECONDS = 15.0
 _PERMANENT = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 _NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")  # another try, or another node, may do better
@@ -69,17 +69,23 @@ def _remedy_for(words: str) -> str:
     return ""
 
 
+def refusal_of(refusal: Refused) -> Unplaceable:
+    return Unplaceable(f"{refusal}{_remedy_for(refusal.why)}")
+
+
 class Pods:
     """Owns the pods of one runner in a run, and holds their number to `max_pods`."""
 
     def __init__(self, api: Api, template: Object, most: int, patience: float, start_guard: StartGuard) -> None:
         self.api = api
-        self._owner = OwnerJob(api, template, start_guard)
-        self._locks = ClusterLocks(api, template)
+        template = split_kueue_labels(template)[0]  # Kueue would hold back the Jobs that start nothing
+        self.owner = OwnerJob(api, template, start_guard)
+        self.locks = ClusterLocks(api, template)
         self._room = threading.BoundedSemaphore(most)
-        self._patience = patience
+        self._gathering_room = threading.Lock()  # or two gangs could each wait with half of it
+        self.patience = patience
         self._restricted = False  # whether the namespace has asked for Pod Security's `restricted` level
-        self._working: set[str] = set()
+        self.working: set[str] = set()
         self._ending: list[threading.Thread] = []
 
     def would_admit(self, manifest: Object, pause: Callable[[float], None]) -> bool:
@@ -95,25 +101,41 @@ class Pods:
         began = time.monotonic()
         while not self._room.acquire(timeout=0.2):
             wait.pause(0)
-            if wait.for_controller and time.monotonic() - began > (wait.for_node or self._patience):
+            if wait.for_controller and time.monotonic() - began > (wait.for_node or self.patience):
                 raise Unplaceable("the runner's max_pods leaves no room for it")  # those pods may wait for this one
         name = manifest["metadata"]["name"]
         try:
-            self._locks.wait_for(locks, name, partial(self._owner.reference, name), wait)
+            self.locks.wait_for(locks, name, partial(self.owner.reference, name), wait)
             pod = self._await(manifest, wait)
-            self._locks.tie_to(pod)
+            self.locks.tie_to(pod)
         except BaseException:
             self.end(name)
             raise
         if not wait.for_controller:
-            self._working.add(name)
+            self.working.add(name)
         return pod
+
+    def take_room(self, count: int, wait: Wait) -> None:
+        """For a gang, which gives it back through `end_with`."""
+        while not self._gathering_room.acquire(timeout=0.2):
+            wait.pause(0)
+        with contextlib.ExitStack() as on_exit, contextlib.ExitStack() as unless_whole:
+            on_exit.callback(self._gathering_room.release)
+            since = time.monotonic()
+            for _ in range(count):
+                while not self._room.acquire(timeout=0.2):
+                    wait.pause(0)
+                    since = time.monotonic() if self.working else since
+                    if time.monotonic() - since > self.patience:  # controllers have the rest, and wait for this gang
+                        raise Unplaceable(f"the runner's max_pods leaves no room for {count} pods at once")
+                unless_whole.callback(self._room.release)
+            unless_whole.pop_all()
 
     def take_locks(self, pod: Object, locks: Collection[str]) -> bool:
         name = pod["metadata"]["name"]
-        owner = partial(self._owner.reference, name)
-        taken = all(self._locks.take(lock, name, owner) for lock in sorted(locks))
-        self._locks.tie_to(pod)
+        owner = partial(self.owner.reference, name)
+        taken = all(self.locks.take(lock, name, owner) for lock in sorted(locks))
+        self.locks.tie_to(pod)
         return taken
 
     def _await(self, manifest: Object, wait: Wait) -> Object:
@@ -123,55 +145,59 @@ class Pods:
             wait.pause(0)
             waited = time.monotonic() - began
             try:
-                why = None if created else self._create(manifest)
+                why = None if created else self.create(manifest)
                 if created := not why:
                     pod = self.api.find(f"pods/{name}")
                     if fate := fate_of(pod):
-                        raise MachineError(_failed_start(manifest, fate))
+                        raise MachineError(failed_start(manifest, fate))
                     assert pod
                     if "running" in container_of(pod)["state"]:
                         return pod
                     placed = "nodeName" in pod["spec"]
-                    why = self._why_pending(pod, thoroughly=waited > min(_QUIET_SECONDS, self._patience))
+                    why = self.why_pending(pod, thoroughly=waited > min(QUIET_SECONDS, self.patience))
                 answered = time.monotonic()
-                if why and waited > _QUIET_SECONDS:
+                if why and waited > QUIET_SECONDS:
                     wait.tell(why)
             except Unreachable as trouble:
                 if time.monotonic() - answered > CUT_OFF_SECONDS:
                     raise
                 why = str(trouble)
                 wait.pause(trouble.retry_after)
-            if self._working and not wait.for_controller:
+            if self.working and not wait.for_controller:
                 since = time.monotonic()  # it may be waiting for what our own pods hold
-            patience = self._patience if placed else min(self._patience, wait.for_node or self._patience)
+            patience = self.patience if placed else min(self.patience, wait.for_node or self.patience)
             if time.monotonic() - since > patience:
-                limit = "the runner's busy_timeout of " * (patience == self._patience)
+                limit = "the runner's busy_timeout of " * (patience == self.patience)
                 raise Unplaceable(f"no pod started within {limit}{patience:g} s: {why}")
             wait.pause(min(0.2 + waited / 20, 3))
 
-    def _create(self, manifest: Object) -> str | None:
+    def admissible(self, manifest: Object) -> Object:
+        """As far as `create` has found out what the namespace demands."""
+        return restricted(manifest) if self._restricted else manifest
+
+    def create(self, manifest: Object, **query: str) -> str | None:
         """Returns why it must wait."""
         was_restricted = self._restricted
         try:
-            owners = [self._owner.reference(manifest["metadata"]["name"])]
+            owners = [self.owner.reference(manifest["metadata"]["name"])]
             pod = restricted(manifest) if was_restricted else manifest
-            self.api.call("POST", "pods", pod | {"metadata": pod["metadata"] | {"ownerReferences": owners}})
+            self.api.call("POST", "pods", pod | {"metadata": pod["metadata"] | {"ownerReferences": owners}}, **query)
         except Refused as refusal:
             if 'violates PodSecurity "restricted' in refusal.why and not was_restricted:
                 self._restricted = True
-                return self._create(manifest)
+                return self.create(manifest, **query)
             if "exceeded quota" in refusal.why:
                 why = f"the namespace {self.api.namespace} has {refusal.why.partition('forbidden: ')[2]}"
                 if _never_fits(refusal.why):
                     raise Unplaceable(f"no such pod is allowed: {why}") from None
                 return why
             if refusal.status != 409:
-                raise Unplaceable(f"{refusal}{_remedy_for(refusal.why)}") from None
+                raise refusal_of(refusal) from None
             if not refusal.already_exists:  # else it was made, and only the answer was lost
                 return refusal.why
         return None
 
-    def _why_pending(self, pod: Object, *, thoroughly: bool) -> str:
+    def why_pending(self, pod: Object, *, thoroughly: bool) -> str:
         waiting = container_of(pod)["state"].get("waiting", {})
         if waiting.get("reason") in (*_PERMANENT, *_NOT_PULLED):
             image = pod["spec"]["containers"][0]["image"]
@@ -183,16 +209,29 @@ class Pods:
                 return _words(condition).partition(" preemption:")[0]
         if not pod["spec"].get("nodeName"):
             return f"{pod['spec']['schedulerName']} has not placed it"
+        said = thoroughly and self.last_event(f"involvedObject.uid={pod['metadata']['uid']}")
+        return said or f"it is starting on {pod['spec']['nodeName']}"
+
+    def last_event(self, about: str) -> str | None:
         with contextlib.suppress(Refused):
-            about = f"involvedObject.uid={pod['metadata']['uid']}"
-            if events := self.api.call("GET", "events", fieldSelector=about)["items"] if thoroughly else []:
+            if events := self.api.call("GET", "events", fieldSelector=about)["items"]:
                 return _words(max(reversed(events), key=lambda event: event.get("lastTimestamp") or ""))
-        return f"it is starting on {pod['spec']['nodeName']}"
+        return None
 
     def end(self, name: str) -> None:
         """Returns at once. Only the cluster gives its cards away again, when its processes are gone."""
-        self._working.discard(name)
-        ending = threading.Thread(target=self._delete, args=[name], daemon=True)
+        self.end_with(name, partial(self._delete, name), 1)
+
+    def end_with(self, name: str, delete: Callable[[], None], count: int) -> None:
+        """After `delete`, frees the locks of that name, and the room of so many pods."""
+
+        def end() -> None:
+            delete()
+            self.locks.give_back(name)
+            self._room.release(count)
+
+        self.working.discard(name)
+        ending = threading.Thread(target=end, daemon=True)
         ending.start()
         self._ending.append(ending)
 
@@ -205,16 +244,14 @@ class Pods:
                     time.sleep(0.25)
                 except Unreachable as trouble:
                     time.sleep(min(trouble.retry_after, _ENDING_SECONDS))
-        self._locks.give_back(name)
-        self._room.release()
 
     def close(self) -> None:
-        self._owner.close()
+        self.owner.close()
         for ending in self._ending:
             ending.join()
 
 
-def _failed_start(manifest: Object, fate: str) -> str:
+def failed_start(manifest: Object, fate: str) -> str:
     container = manifest["spec"]["containers"][0]
     if f'exec: "{container["command"][0]}"' in fate:
         hint = "Set the runner's `python` to an interpreter of version 3.8 or newer."

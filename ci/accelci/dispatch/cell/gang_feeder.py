@@ -83,7 +83,9 @@ class GangFeeder:
                 if not progress.started:
                     progress.started = True
                     self._tracker.doubtful_skips.note_start(test)
-                    self._run.emit(events.AttemptStarted(worker=gang.workers[0].id, cell=node.lease.cell, test=test))
+                    first, *others = (worker.id for worker in gang.workers)
+                    cell = node.lease.cell
+                    self._run.emit(events.AttemptStarted(worker=first, cell=cell, test=test, other_nodes=tuple(others)))
             case messages.TestFinished(test=progress.test, tool_retries=False):
                 report.result = message
             case messages.TestFinished():
@@ -151,7 +153,9 @@ class GangFeeder:
         reports = said.reports if said else None
         if reports and not result.as_reported:
             reports = {"node": reports["node"]}
-        finished = messages.TestFinished(node.lease, test, result.attempt, spoiled_by=result.spoiled_by, reports=reports)
+        finished = messages.TestFinished(
+            node.lease, test, result.attempt, spoiled_by=result.spoiled_by, reports=reports
+        )
         return self._feeder.record_for_gang(node.worker, finished)
 
     def _go_on(self, gang: Gang, progress: _Progress) -> None:

@@ -19,7 +19,9 @@ class NodeReport:
     host: str
     devices: tuple[int, ...]
     result: TestFinished | None = None  # of that test
-    others: list[TestFinished] = field(default_factory=list)  # attempts that its tool retried, and those in result files
+    others: list[TestFinished] = field(
+        default_factory=list
+    )  # attempts that its tool retried, and those in result files
     failed: bool = False  # known before its result
     lost_a_peer: bool = False
     stacks: Sequence[Message] | None = None  # its time was up, or was cut short
@@ -103,7 +105,9 @@ def _spoiled(nodes: Sequence[NodeReport], link: Cause | None) -> GangResult | No
 def _hang(nodes: Sequence[NodeReport], first: NodeReport) -> GangResult:
     limit = first.attempt.message.partition(":")[0]
     where, stacks = read_hang_on_nodes({node.name: node.stacks for node in nodes if node.stacks})
-    ended = [f"{node.name} had {node.attempt.outcome}" for node in nodes if node.attempt.outcome in ("passed", "skipped")]
+    ended = [
+        f"{node.name} had {node.attempt.outcome}" for node in nodes if node.attempt.outcome in ("passed", "skipped")
+    ]
     message = ": ".join(filter(None, [limit, "; ".join(filter(None, [where, *ended]))]))
     return GangResult(first, replace(first.attempt, message=message, details=stacks))
 
@@ -129,7 +133,9 @@ def _with_nodes(
     result: GangResult, nodes: Sequence[NodeReport], ended: Sequence[NodeReport] = (), why: str = ""
 ) -> GangResult:
     """Each node is also a case, which holds its log. Those that were only `ended` prove nothing."""
-    attempts = [replace(node.attempt, outcome="not_run", message=why) if node in ended else node.attempt for node in nodes]
+    attempts = [
+        replace(node.attempt, outcome="not_run", message=why) if node in ended else node.attempt for node in nodes
+    ]
     pairs = [*zip(nodes, attempts, strict=True)]
     started = min((each.started for each in attempts if each.started), default=None)
     cases = [

@@ -53,6 +53,7 @@ class HostPreparation:
             yield lambda: not self.under_way
             yield lambda: self._steps.failures or self._lifted() or not self._is_worth_waiting()
             hosts = [] if self._steps.failures else self._lifted()
+        targets.spared |= self._drained
         for host in sorted(self._drained & targets.lost):
             self._note(host, Why.HOST_LOST(host=host))
         for host, lack in (yield from lack_of_versions(self._cell, [*targets.by_host], targets, self._steps)).items():

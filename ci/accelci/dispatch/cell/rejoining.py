@@ -33,6 +33,7 @@ class _StepsBesideTests(StepRunner):
         hosts: Iterable[_Host],
         *,
         width: int = 0,
+        nodes: int = 1,
         shown: Sequence[str] = (),
         outdated: Callable[[], bool] = lambda: False,
     ) -> Phase[dict[_Host, _T]]:

@@ -355,6 +355,8 @@ class CellRunner:
         """The scheduler has found that no usable host can hold the unit."""
         if unit.shape.job != TESTS or not self.tracker or self.tracker.move(unit):
             return
+        if unit.shape.nodes > 1:
+            self._targets.recall_spared()
         if not self.tracker.is_tied(unit) and self._lost_hosts.may_serve():
             self._lost_hosts.parked.append(unit)
         else:

@@ -78,7 +78,7 @@ class StepRunner:
         problems = self._targets.problems()
         for host in hosts:
             if host is not None and host not in results:
-                self._targets.down.update(() if self._targets.can_spare(host) else [host])
+                (self._targets.spared if self._targets.can_spare(host) else self._targets.down).add(host)
                 self._targets.remove(host)
         if not self._targets.by_host or (None in hosts and not results):
             cause = Why.SEVERAL(*problems) if problems else Why.NO_HOST_FOR_STEP(step=step.name, width=width)

@@ -105,7 +105,9 @@ class NodeRun(WorkerRun):
         env = {**context.env, **node_variables(addresses, node.rank)}
         env |= {"MASTER_ADDR": addresses[0], "MASTER_PORT": str(meeting.port), "GLOO_SOCKET_IFNAME": own["interface"]}
         env |= lease.vendor.network_variables(own["interface"], own["address"])
-        env |= {name: ",".join([env[name], *addresses]) for name in ("no_proxy", "NO_PROXY") if env.get(name, "*") != "*"}
+        env |= {
+            name: ",".join([env[name], *addresses]) for name in ("no_proxy", "NO_PROXY") if env.get(name, "*") != "*"
+        }
         self._recorder.context = replace(context, env=env, node_rank=node.rank, node_count=node.count)
         return self._recorder.context
 
@@ -113,7 +115,9 @@ class NodeRun(WorkerRun):
         """It always asks, since the gang must hear from every node. The answer comes once all have asked."""
         agent, lease = self._recorder.context.agent, self._lease
         lease.check_held()
-        unfit = agent.survivors or self._recorder.device_error or (lease.devices and lease.health and lease.health.outdated)
+        unfit = (
+            agent.survivors or self._recorder.device_error or (lease.devices and lease.health and lease.health.outdated)
+        )
         answer = self._mailbox.ask(messages.OrderRequested(self._id, outdated=bool(unfit)), messages.RunOrder, agent)
         self._test = answer.order.tests[0].id if answer.order else None
         if answer.order and answer.announce:

@@ -163,7 +163,9 @@ class WorkerRun:
         toolkit = self._toolkit.variables_in(os.path.dirname(agent.folder))
         env = self._lease.test_variables(bare, self._kind, toolkit, shown)
         if bare.suite.nodes > 1 and isinstance(self._job, ListTests | ListAsWider | ControlSession):
-            env |= node_variables([env["MASTER_ADDR"]] * bare.suite.nodes, 0)  # tests may read them as they are imported
+            env |= node_variables(
+                [env["MASTER_ADDR"]] * bare.suite.nodes, 0
+            )  # tests may read them as they are imported
         nodes = self._lease.card_nodes(shown)
         return replace(
             bare, env=env, width=len(shown), check_cards=self._check_cards, card_nodes=nodes, debugs=self._has_terminal

@@ -227,8 +227,12 @@ class SharedProvider(Provider):
 
 
 def node_variables(addresses: Sequence[str], rank: int) -> dict[str, str]:
-    count = str(len(addresses))
-    return {"ACCELCI_NODES": ",".join(addresses), "ACCELCI_NODE_RANK": str(rank), "ACCELCI_NODE_COUNT": count}
+    return {
+        "ACCELCI_NODES": ",".join(addresses),
+        "ACCELCI_NODE_RANK": str(rank),
+        "ACCELCI_NODE_COUNT": str(len(addresses)),
+        "ACCELCI_NODE_ADDRESS": addresses[rank],
+    }
 
 
 def load_toolkit(lease: Lease, bare: LeaseContext) -> Toolkit:

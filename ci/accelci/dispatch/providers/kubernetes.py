@@ -3,10 +3,11 @@
 import contextlib
 import threading
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from accelci.backends.base import BackendContext, Launch, Task, Wait
 from accelci.backends.kubernetes.backend import KubernetesBackend, card_ids
+from accelci.backends.kubernetes.gangs import PodGang
 from accelci.backends.kubernetes.launcher import CONFIG_HOME, PodChannel, PodFiles, PodLauncher
 from accelci.backends.kubernetes.manifest import OURS
 from accelci.backends.kubernetes.pods import OUT_OF_MEMORY
@@ -16,7 +17,7 @@ from accelci.cleanup.exit_guard import ExitGuard
 from accelci.config.hami import ChipSpec
 from accelci.config.settings import Runner, Suite
 from accelci.dispatch.jobs import Build, DeliverArtifacts, FetchArtifacts, ListAsWider, ListTests, Step
-from accelci.dispatch.messages import AcquireLease, HostSurveyed, Noticed, Reported
+from accelci.dispatch.messages import AcquireLease, HostSurveyed, NodePlace, Noticed, Reported
 from accelci.dispatch.providers.base import Lease, Provider, RunContext
 from accelci.dispatch.targets import EligibleDevices, Target
 from accelci.errors import MachineError, Unplaceable, UsageError
@@ -41,6 +42,29 @@ class ClusterTarget(Target):
 
     launcher: PodLauncher
     mlu_units: int | None = None  # the memory of one MLU under HAMi
+    node_cards: Sequence[int] = ()  # of each node, where those are known
+    gangs: dict[int, PodGang] = field(default_factory=dict)  # by number, while nodes have yet to ask for their pods
+
+    def open_node(self, launch: Launch, node: NodePlace, width: int) -> PodChannel:
+        """The first node waits for the pods of all."""
+        if node.rank == 0:
+            self.gangs[node.gang] = self.launcher.start_gang(launch, node.count, apart=self._has_machines(node, width))
+        gang = self.gangs[node.gang] if node.rank + 1 < node.count else self.gangs.pop(node.gang)
+        return self.launcher.open_node(gang, node.rank, launch.wait)
+
+    def _has_machines(self, node: NodePlace, width: int) -> bool:
+        """Whether the cluster has one for each node. Raises Unplaceable where it could not hold them in any way."""
+        runner = self.cell.runner
+        width = width if runner.resource else 0
+        fitting = [cards for cards in self.node_cards if cards >= width]
+        if not self.node_cards or len(fitting) >= node.count:
+            return True
+        wanted = f"{node.count} pods" + (f" with {width} of {runner.resource}" if width else "")
+        if self.launcher.manifest["spec"].get("hostNetwork"):
+            raise Unplaceable(f"with `hostNetwork`, {wanted} need a machine each, and the cluster has {len(fitting)}")
+        if width and (most := sum(cards // width for cards in fitting)) < node.count:
+            raise Unplaceable(f"the cluster has no room for {wanted}: its nodes hold {most}. Lower `devices`")
+        return False
 
 
 def _locks_in(resources: Collection[str]) -> list[str]:
@@ -78,15 +102,18 @@ class PodLease(Lease):
 
         def tell(why: str) -> None:
             seconds = min(request.patience or runner.busy_timeout, runner.busy_timeout)
-            text = f"{cell.name}: a pod with {width} device(s) waits, for up to {seconds:g} s: {why}"
+            what = f"a gang of {request.node.count} pods" if request.node else "a pod"
+            text = f"{cell.name}: {what} with {width} device(s) waits, for up to {seconds:g} s: {why}"
             run.post(Noticed("info", text))
 
-        wanted = width, cell.suite.memory, runner.hami_config, target.mlu_units
+        memory = None if request.node else cell.suite.memory  # collective libraries need whole cards
+        wanted = width, memory, runner.hami_config, target.mlu_units
         limits = hami_requests(runner.resource, *wanted) if runner.resource else {}
         wait = Wait(pause=pause, tell=tell, for_node=request.patience, for_controller=request.for_controller)
         launch = Launch(tag=run.tags.new(), limits=limits, locks=_locks_in(request.resources), wait=wait)
         with contextlib.ExitStack() as unless_started:
-            pod = unless_started.enter_context(contextlib.closing(target.launcher.start(launch)))
+            pod = target.open_node(launch, request.node, width) if request.node else target.launcher.start(launch)
+            unless_started.callback(pod.close)
             lease = cls(target, request.devices, pod, AgentClient(pod, stop))
             unless_started.pop_all()
         if ids := tuple(device.id for device in lease.devices):
@@ -229,7 +256,7 @@ class KubernetesProvider(Provider):
             host=self.name,
             eligible=EligibleDevices(
                 devices={n: replace(card, id=n, logical_id=n) for n in range(total)},
-                reach=Reach(devices=names, singles=singles if slices > 1 else None, topology=_OneNode(width)),
+                reach=Reach(names, _OneNode(width), singles if slices > 1 else None, is_cluster=True),
             ),
             python=launcher.python,
             tree=launcher.tree,
@@ -237,6 +264,7 @@ class KubernetesProvider(Provider):
             queued=True,
             widest_node=counts[0] if counts and runner.resource else None,
             launcher=launcher,
+            node_cards=counts,
             mlu_units=min((node.mlu_units for node in self._backend.nodes if node.mlu_units), default=None),
         )
 

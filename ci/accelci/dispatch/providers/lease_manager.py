@@ -99,7 +99,13 @@ class LeaseManager:
     # This run's leases.
 
     def take(
-        self, resources: Collection[str], cell: str, *, extends: RecordHolder | None = None, ports: bool = True, node: messages.NodePlace | None = None
+        self,
+        resources: Collection[str],
+        cell: str,
+        *,
+        extends: RecordHolder | None = None,
+        ports: bool = True,
+        node: messages.NodePlace | None = None,
     ) -> RecordHolder | None:
         """All or nothing. `extends` is the record of the lease whose processes will use these resources too."""
         note = {**self._note, "cell": cell, "since": time.time()} | ({"extends": extends.tag} if extends else {})
@@ -290,7 +296,14 @@ def _claim_in(record: Record) -> Claim | None:
             run, candidates = record.tag.partition("-")[0], record.resources - locks
             low = bool(record.note.get("low_priority"))
             return Claim(
-                run=run, since=since, held=held, count=count, candidates=candidates, locks=locks, low_priority=low,
-nodes=record.field("nodes", int) or 1, held_up=record.moment("held_up") or 0.0,
+                run=run,
+                since=since,
+                held=held,
+                count=count,
+                candidates=candidates,
+                locks=locks,
+                low_priority=low,
+                nodes=record.field("nodes", int) or 1,
+                held_up=record.moment("held_up") or 0.0,
             )
     return None

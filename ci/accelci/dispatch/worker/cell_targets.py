@@ -58,6 +58,7 @@ class CellTargets:
         self.last_fault: Cause | None = None  # the latest of any machine
         self.down: set[str] = set()  # hosts that could not be used before the tests began
         self.rejoining: set[str] = set()  # hosts that are back, and take only steps so far
+        self.spared: set[str] = set()  # drained hosts that the cell went on without
 
     @property
     def host_down(self) -> bool:
@@ -113,6 +114,11 @@ class CellTargets:
             return False
         others = (each for name, each in self.by_host.items() if each.usable and not self.is_drained(name))
         return sum(each.target.eligible.widest >= self._widest_on(host) for each in others) >= self._cell.suite.nodes
+
+    def recall_spared(self) -> None:
+        """A mark asks for more nodes than the suite. They rejoin as lost hosts do, once their drain is lifted."""
+        self.lost |= self.spared - self.by_host.keys() - self.rejoining
+        self.spared.clear()
 
     def _widest_on(self, drained: str) -> float:
         """One that was drained before it had a target is known only by the runner and by its drain."""

@@ -17,7 +17,7 @@ from typing import Any, TypeVar, get_args
 from urllib.parse import quote
 
 from accelci.causes import Cause
-from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, Run, TestResult, TestWarning
+from accelci.model import FAILURES, Attempt, Case, CellInfo, CellResult, Label, NodeResult, Run, TestResult, TestWarning
 from accelci.report.findings import (
     CellTest,
     Language,
@@ -33,7 +33,7 @@ from accelci.report.findings import (
 from accelci.report.page.chinese import in_chinese
 from accelci.report.page.chinese_endings import ending_in_chinese
 from accelci.report.page.timeline import timeline_data
-from accelci.report.text import ends_of, one_line, place, shortened, spelled
+from accelci.report.text import ends_of, one_line, place, places_in_words, shortened, spelled
 from accelci.results.absences import Absences
 from accelci.results.folder import RunFolder
 from accelci.results.verdict import blocks, cells_without_runner
@@ -186,7 +186,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
             if (chinese := tests.chinese.get(text) or ending_in_chinese(text)) != text
         },
         "labels": [tests.label(label) for label in tests.labels],
-        "places": [place(*where) for where in tests.places],
+        "places": [places_in_words(*where) for where in tests.places],
         "details": tests.details,
         "links": tests.links if len(tests.links) <= _MOST_LINKS_OF_PASSES else {},
         "changes": changes,
@@ -292,7 +292,7 @@ class _Tests:
         self._count = 0
         self.names, self.states, self.messages = _Numbering[str](), _Numbering[Hashable](), _Numbering[str]()
         self.labels = _Numbering[Label | None]({None: 0})
-        self.places = _Numbering[tuple[str, tuple[int, ...]]]()
+        self.places = _Numbering[tuple[str, tuple[int, ...], tuple[NodeResult, ...]]]()
         self.details: dict[int, Json] = {}  # by the test's place in the run
         self.links: dict[int, str] = {}
         self.chinese: dict[str, str] = {}  # the messages that have a cause, by their English
@@ -313,7 +313,7 @@ class _Tests:
                 self.chinese[test.message] = _chinese(test.message, test.cause)
             labels.append(0 if test.outcome in ("passed", "skipped") else self.labels[self._label_of(cell.name, test)])
             times.append(_ms(last.seconds) if last else 0)
-            places.append(self.places[(last.host, last.devices) if last else ("", ())])
+            places.append(self.places[(last.host, last.devices, last.nodes) if last else ("", (), ())])
             if _has_details(test):
                 self.details[number] = self._detail(cell.name, test)
             elif last and last.log:
@@ -359,7 +359,7 @@ class _Tests:
         return self._part(attempt) | {
             "number": number,
             "ms": _ms(attempt.seconds),
-            "place": place(attempt.host, attempt.devices),
+            "place": places_in_words(attempt.host, attempt.devices, attempt.nodes),
             "file": file,
             "fault": one_line(attempt.fault or ""),
             "deviceLog": self._excerpts.log(attempt.device_log)[1],

@@ -262,9 +262,9 @@ def _cards(run: Run, cell: str, tests: list[TestResult]) -> Iterator[tuple[objec
         # An attempt that a stop cut short says nothing of its cards.
         spoiled = attempt.outcome == "not_run" and run.verdict != "cancelled"
         if spoiled or attempt.outcome not in ("skipped", "not_run"):
-            for device in attempt.devices:
-                count = counts.setdefault((attempt.host, device), [0, 0, 0])
+            for host, device, decided in attempt.cards:
+                count = counts.setdefault((host, device), [0, 0, 0])
                 count[0] += 1
-                count[1] += attempt.outcome in FAILURES
-                count[2] += spoiled
+                count[1] += decided and attempt.outcome in FAILURES
+                count[2] += decided and spoiled
     return ((host, vendor, device, *count) for (host, device), count in counts.items())

@@ -6,7 +6,7 @@ import { chip, copyButton, evidence, labelChip, mark, section, state } from "./p
 import { run } from "./run.js";
 import { duration, preferences, t } from "./words.js";
 
-const STACK = /^(?=(?:rank \d+, )?pid \d+: )/m;
+const STACK = /^(?=(?:node \d+ \(.*?\), )?(?:rank \d+, )?pid \d+: )/m;
 
 function logLink(link, words = "whole_log") {
   return link && h("a.log", { href: `./${link}`, target: "_blank", rel: "noopener", onclick: showLog }, t(words));

@@ -7,7 +7,7 @@ import { counts, filterOf, LABELS, run } from "./run.js";
 import { figure, preferences, t } from "./words.js";
 
 const GLIMPSE_LINES = 6;
-const MAIN_THREAD = /^((?:rank \d+, )?pid \d+: .*)\n {2}Main thread .*\n( {4}.*(?:\n {4}.*)*)/m;
+const MAIN_THREAD = /^((?:node \d+ \(.*?\), )?(?:rank \d+, )?pid \d+: .*)\n {2}Main thread .*\n( {4}.*(?:\n {4}.*)*)/m;
 const CRASH = /^(Fatal Python error: .*)\n[\s\S]*?^Current thread .*\n((?: {2}.*\n?)+)/m;
 const OF_PYTEST = /\/(_pytest|pluggy|pytest|accelci_agent)\/|runpy/;
 
