@@ -29,6 +29,7 @@ nav:
       - docs/cambricon.md
       - docs/shared-host.md
       - docs/fleet.md
+      - docs/multi-node.md
       - docs/kubernetes.md
   - Troubleshooting: docs/troubleshooting.md
   - Reference:

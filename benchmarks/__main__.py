@@ -14,6 +14,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(packing.packing, packing.containers, packing.ctest_packing, packing.shared_host, packing.simulation),
+        packing.gangs,
         *(overheads.empty_tests, overheads.ctest_entries, overheads.merge, overheads.help_text, overheads.deepspeed),
     )
 } | cards.BENCHMARKS

@@ -5,11 +5,12 @@ import random
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 from accelci.scheduler.shapes import Reach, Shape, Unit
 from benchmarks.measure import Figure, Harness, check_junit
 from rig.host import Rig
-from support.simulation import SimulatedRun, Simulation
+from support.simulation import SimulatedRun, Simulation, limit_of, runs_with_gangs
 
 SLOTS, FILES, IMPORT_SECONDS = 8, 20, 1.0
 WIDTHS = [1] * 30 + [2] * 75 + [4] * 14 + [8]
@@ -120,3 +121,22 @@ def simulation(harness: Harness, seed: int) -> Iterator[Figure]:
         raise SystemExit("the simulation did not run each test once")
     yield over_limit("Simulated fleet", simulated.now, sum(w * s for w, s in real) / (hosts * SLOTS), 1.05)
     yield Figure("Simulated fleet, ms a decision", 1000 * simulated.deciding_seconds / simulated.decisions, 1.0)
+
+
+def gangs(harness: Harness, seed: int) -> Iterator[Figure]:
+    """Four runs on 64 simulated hosts, with tests of one, two and four nodes."""
+    runs = runs_with_gangs(seed, hosts=64, runs=4, tests=1000, apart=60)
+    simulated = Simulation(runs, start_up=2, tick=2).run()
+    if any(len(run.done) != len(run.units) for run in runs):
+        raise SystemExit("the simulation did not run each test once")
+    yield over_limit("Simulated gangs", simulated.now, limit_of(runs), 1.15)
+    yield Figure("Simulated gangs, longest s without a start", max(map(_longest_pause, runs)), None)
+
+
+def _longest_pause(run: SimulatedRun) -> float:
+    """For which the run had gangs of some size waiting, and started none of that size."""
+    starts: dict[Shape, list[float]] = {}
+    for unit, _, began, _ in run.done:
+        if unit.shape.nodes > 1:
+            starts.setdefault(unit.shape, [run.arrives]).append(began)
+    return max(later - earlier for times in starts.values() for earlier, later in pairwise(times))

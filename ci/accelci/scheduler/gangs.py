@@ -1,8 +1,8 @@
 """Tests on several hosts: which hosts a gang takes, and how it waits for them.
 
-A gang starts whole, and holds no lease while it waits, so there is no deadlock. It waits with a claim of one age on each
-of its hosts, so the oldest gang is first on all of them, and none starves. While long work holds it up on one host, its
-claims say so, and any run may fill the wait on the others.
+A gang starts whole, and holds no lease while it waits, so there is no deadlock. It waits with a claim of one age on
+each of its hosts, so the oldest gang is first on all of them, and none starves. While long work holds it up on one
+host, its claims say so, and any run may fill the wait on the others.
 """
 
 import math

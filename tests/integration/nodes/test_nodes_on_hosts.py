@@ -41,9 +41,7 @@ def test_each_node_gets_the_variables_and_the_build(pair, fabric):
             "HCCL_SOCKET_IFNAME": "=fabric0",
         }
         assert {name: env.get(name) for name in expected} == expected
-    assert (
-        "node-a [0,1] + node-b [0,1]" in (run.folder / "report.html").read_text() + pair.accelci("logs", "job").output
-    )
+    assert "on node-a [0,1] + node-b [0,1]" in pair.accelci("logs", "job").output
 
 
 def test_marked_tests_have_one_outcome_and_are_retried_and_rerun_whole(pair):

@@ -1,4 +1,4 @@
-"""The worker on one node of a gang. It is an ordinary worker that first meets the others, and ends its test with them."""
+"""The worker on one node of a gang: an ordinary worker that first meets the others, and ends its test with them."""
 
 import contextlib
 import math

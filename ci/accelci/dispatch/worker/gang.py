@@ -14,13 +14,13 @@ from accelci.scheduler.shapes import Worker
 
 _log = logging.getLogger(__name__)
 
-# A gang has one block on all of its hosts. Ordinary leases use the first 80, and these end below the frameworks' defaults.
+# A gang has one block on all of its hosts. Other leases use the first 80, and frameworks the ports above these.
 _PORT_BLOCKS = range(96, 144)
 _MAY_DIFFER = ("image", "driver")  # one image has many ids, and hosts are updated in turn
 
 
 class Gang:
-    """Owns the leases of one gang: asks for them in the order of their ranks, lets the nodes meet, and stops all if one goes."""
+    """Owns the leases of one gang: asks for them by rank, lets the nodes meet, and stops all if one goes."""
 
     def __init__(
         self,
