@@ -54,6 +54,7 @@ class DevicesFound(_Event):
 class PlannedTest:
     id: str
     width: int
+    nodes: int = 1
     muted: bool = False
     skip_files: tuple[str, ...] = ()
 

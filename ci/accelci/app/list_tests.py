@@ -35,12 +35,12 @@ def list_tests(
         seconds, tests = expected.get(cell.name, {}), listed[cell.name]
         skips = {test.id: f"skipped: {one_line(test.message)}" for test in cell.tests if test.outcome == "skipped"}
         due = [test for test in tests if test.id not in skips]
-        known = [seconds[test.id] * test.width for test in due if test.id in seconds]
+        known = [seconds[test.id] * test.width * test.nodes for test in due if test.id in seconds]
         unknown = f", and {len(due) - len(known):,} with no history" if len(known) < len(due) else ""
         total = f", about {duration(sum(known))} of card time{unknown}" if known else ""
         say(f"{spelled(cell.name)}: {plural(len(due), 'test')}{total}")
         times = {test: duration(each) for test, each in seconds.items()}
-        rows = [(str(test.width), times.get(test.id, "?"), test.id, skips.get(test.id, "")) for test in tests]
+        rows = [(_cards(test), times.get(test.id, "?"), test.id, skips.get(test.id, "")) for test in tests]
         say("\n".join(table([("CARDS", "TIME", "TEST", ""), *rows], indent=2)))
     faults = [(cell.name, test) for cell in run.cells for test in cell.tests if test.step and test.outcome != "passed"]
     for name, test in faults:
@@ -48,3 +48,7 @@ def list_tests(
     if any(test.outcome in FAILURES for _, test in faults):
         return 1
     return MachineError.exit_status if faults or not any(listed.values()) else 0
+
+
+def _cards(test: events.PlannedTest) -> str:
+    return f"{test.width} on {test.nodes} hosts" if test.nodes > 1 else str(test.width)

@@ -41,6 +41,7 @@ def test_each_node_gets_the_variables_and_the_build(pair, fabric):
             "HCCL_SOCKET_IFNAME": "=fabric0",
         }
         assert {name: env.get(name) for name in expected} == expected
+    assert "2 on 2 hosts" in pair.accelci("plan", "--tests").expect(0).output
     assert "on node-a [0,1] + node-b [0,1]" in pair.accelci("logs", "job").output
 
 

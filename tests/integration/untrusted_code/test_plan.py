@@ -127,3 +127,12 @@ def test_a_base_that_cannot_be_read_is_named(fork):
     assert "new.yaml from the base origin/main: it has no such file" in refusal(fork, file="ci/new.yaml")
     shutil.rmtree(fork.root / ".git")
     assert "is in no repository" in refusal(fork)
+
+
+def test_nodes_do_not_open_the_network_that_the_base_has_closed(fork):
+    runner = RUNNER + '    hosts: ["ssh://a.invalid", "ssh://b.invalid"]\n'
+    fork.write("ci/runners/box.yaml", runner)
+    fork.git("update-ref", "refs/remotes/origin/main", fork.commit())
+    fork.write("ci/runners/box.yaml", runner.replace("network: none", "network: host"))
+    fork.write("ci/suite.yaml", "{kind: pytest, nodes: 2}")
+    assert "cannot meet on the network `none`" in refusal(fork)

@@ -142,7 +142,7 @@ class GangFeeder:
         self._run.scheduler.forget_link_faults(gang.workers[0].shape.cell, hosts)
         for host, report in zip(hosts, reports, strict=True):
             self._targets.by_host[host].forget_failures()
-            self._session.count_process(report.result and report.result.reports)
+            self._session.count_process(report.result.reports if report.result else None)
             for retried in (each for each in report.others if each.tool_retries):
                 self._feeder.record_for_gang(gang.workers[report.rank], retried)
         for name, found in found_in_files(reports, test):

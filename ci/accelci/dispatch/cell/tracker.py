@@ -71,6 +71,7 @@ class TestTracker:
             events.PlannedTest(
                 id=entry.test.id,
                 width=entry.width,
+                nodes=entry.nodes,
                 muted=entry.muted,
                 skip_files=entry.test.written_in if entry.skip or entry.test.result else (),
             )

@@ -86,7 +86,8 @@ class Gang:
         free = frozenset.intersection(*(each.free_ports for each in ready))
         port = min((port for port in free if port + 1 in free), default=0)  # many tests also take the next
         if not port:
-            self._part(*self.nodes[:2], Why.NO_COMMON_PORT(hosts=", ".join(node.node for node in self.nodes)))
+            hosts = ", ".join(node.node for node in self.nodes)
+            self._part(self.nodes[0], self.nodes[1], Why.NO_COMMON_PORT(hosts=hosts))
         for node in (node for node in self.nodes if not node.stopping):
             _log.debug("%s is node %d of its gang, at %s", node, self.nodes.index(node), self._ready[node].address)
             self._run.send(messages.MeetNodes(node.lease, [(each.address, each.port) for each in ready], port))
