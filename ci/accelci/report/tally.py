@@ -136,7 +136,7 @@ class Tally:
 
 def _weight(test: events.PlannedTest) -> int:
     """A test that takes no card still takes time."""
-    return max(test.width, 1)
+    return max(test.width, 1) * test.nodes
 
 
 class Line(NamedTuple):
