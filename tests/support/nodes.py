@@ -2,7 +2,11 @@
 
 import pytest
 
+from support import project
+from support.backends import journal
 from support.doctor import SITE_PACKAGES
+
+SECONDS = 400  # several engines start at once, which is slow on a busy machine
 
 needs_frameworks = pytest.mark.skipif(not SITE_PACKAGES, reason="`make frameworks` has not installed the frameworks")
 
@@ -50,3 +54,11 @@ def case_logs(run, test):
     """Of its last attempt, by the name of each node and rank."""
     cases = run.test(test)["attempts"][-1]["cases"]
     return {case["name"]: (run.folder / case["log"]).read_text() for case in cases if case.get("log")}
+
+
+def wait_until(condition):
+    return project.wait_until(condition, SECONDS)
+
+
+def events_so_far(of, kind):
+    return [event for event in journal(of.root / "reports/latest") if event["event"] == kind]

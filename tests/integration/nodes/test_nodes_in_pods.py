@@ -4,9 +4,18 @@ import json
 
 import pytest
 
-from support.backends import ON_CLUSTER, wait_for_start
-from support.nodes import ALL_REDUCE, EXCHANGE, case_logs, needs_frameworks, nodes_of, with_frameworks
-from support.project import wait_until
+from support.backends import ON_CLUSTER
+from support.nodes import (
+    ALL_REDUCE,
+    EXCHANGE,
+    SECONDS,
+    case_logs,
+    events_so_far,
+    needs_frameworks,
+    nodes_of,
+    wait_until,
+    with_frameworks,
+)
 
 pytestmark = ON_CLUSTER
 
@@ -29,7 +38,7 @@ def test_an_indexed_job_holds_the_nodes_and_a_deleted_pod_costs_no_retry(pods, c
     pods.write("wire.py", EXCHANGE)
     meet = 'python3 -c \'import wire; print(wire.exchange("from " + wire.os.environ["ACCELCI_NODE_RANK"]))\''
     process, gate = start(pods, script=f"{WAITS}; {meet}", devices=2, locks=["switch"])
-    wait_for_start(pods, "job")
+    wait_until(lambda: events_so_far(pods, "attempt_started"))
     [job], [service] = gang_jobs(cluster), cluster.get("services")["items"]
     name, nodes = job["metadata"]["name"], sorted(cluster.pods(), key=lambda pod: pod["spec"]["hostname"])
     assert (service["metadata"]["name"], service["spec"]["clusterIP"]) == (name, "None")
@@ -40,7 +49,7 @@ def test_an_indexed_job_holds_the_nodes_and_a_deleted_pod_costs_no_retry(pods, c
     cluster.kubectl("delete", "pod", nodes[1]["metadata"]["name"])
     gate.unlink()
 
-    run = pods.finish(process).expect(0)
+    run = pods.finish(process, SECONDS).expect(0)
     first, last = run.test("job")["attempts"]
     assert (first["outcome"], first["message"][:6]) == ("not_run", "node 1")
     assert nodes_of(last) == [(cluster.node, "passed")] * 2
@@ -55,7 +64,7 @@ def test_torchrun_adds_up_across_pods(pods):
     pods.runner |= {"vendor": "cpu", "devices": 2}
     del pods.runner["resource"]
     pods.workflow({"job": {"kind": "torchrun", "command": "reduce.py", "nodes": 2}}, with_frameworks())
-    logs = case_logs(pods.accelci("run", timeout=400).expect(0), "job")
+    logs = case_logs(pods.accelci("run", timeout=SECONDS).expect(0), "job")
     said = [logs[f"node {rank}: rank {rank}"].splitlines()[-1].split() for rank in (0, 1)]
     assert [words[-1] for words in said] == ["11", "11"]
     assert said[0][3] != said[1][3]
@@ -73,7 +82,7 @@ def test_a_marked_test_fails_on_its_far_node_in_a_restricted_namespace(pods, clu
     """
     pods.pytest_suite(source, {"user": "1500"})
     with cluster.enforcing("restricted"):
-        run = pods.accelci("run", timeout=400).expect(1)
+        run = pods.accelci("run", timeout=SECONDS).expect(1)
     assert run.outcomes() == {"test_alone": "passed", "test_far_side": "failed"}
     assert [outcome for _, outcome in nodes_of(run.test("test_far_side")["attempts"][0])] == ["not_run", "failed"]
 
@@ -93,8 +102,8 @@ def test_a_gang_that_is_partly_placed_gives_its_cards_back(pods, cluster):
         process, _ = start(pods, devices=2)
         wait_until(lambda: sorted("nodeName" in pod["spec"] for pod in cluster.pods()) == [False, True])
         with cluster.holding(other("second", 3)):
-            wait_until(lambda: is_placed("second"), 180)
-    run = pods.finish(process, 240).expect(0)
+            wait_until(lambda: is_placed("second"))
+    run = pods.finish(process, SECONDS).expect(0)
     assert "only 1 of its 2 pods found room" in run.output
     assert len(run.test("job")["attempts"]) == 1
 
@@ -118,7 +127,7 @@ def test_kueue_is_asked_to_admit_the_whole_job(pods, cluster):
     assert [each["metadata"]["name"] for each in labelled] == [job["metadata"]["name"]]
     assert (job["spec"]["suspend"], cluster.pods()) == (True, [])
     cluster.kubectl("patch", "job", job["metadata"]["name"], "--type=merge", '--patch={"spec": {"suspend": false}}')
-    pods.finish(process).expect(0)
+    pods.finish(process, SECONDS).expect(0)
 
 
 @pytest.mark.extended
@@ -151,13 +160,13 @@ def test_volcano_gets_a_pod_group(pods, cluster):
             binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": about["name"]}}
             binding["target"] = {"kind": "Node", "name": cluster.node}
             cluster.kubectl("create", "--validate=false", "--filename=-", input=json.dumps(binding))
-        pods.finish(process).expect(0)
+        pods.finish(process, SECONDS).expect(0)
 
 
 @pytest.mark.extended
 def test_no_pod_outlives_a_killed_accelci(pods, cluster):
     process, _ = start(pods, script=WAITS)
-    wait_for_start(pods, "job")
+    wait_until(lambda: events_so_far(pods, "attempt_started"))
     assert len(cluster.pods()) == 2
     process.kill()
     wait_until(lambda: not cluster.leftovers())
@@ -166,4 +175,4 @@ def test_no_pod_outlives_a_killed_accelci(pods, cluster):
 @pytest.mark.extended
 def test_doctor_tries_the_pods_network(pods):
     pods.workflow({"job": {"kind": "command", "command": "true", "nodes": 2}})
-    assert "2 nodes reach each other" in pods.accelci("doctor", timeout=400).output
+    assert "2 nodes reach each other" in pods.accelci("doctor", timeout=SECONDS).output

@@ -9,8 +9,17 @@ import shutil
 import pytest
 
 from support.doctor import findings
-from support.nodes import ALL_REDUCE, EXCHANGE, case_logs, needs_frameworks, nodes_of, with_frameworks
-from support.project import REPOSITORY, wait_until
+from support.nodes import (
+    ALL_REDUCE,
+    EXCHANGE,
+    SECONDS,
+    case_logs,
+    needs_frameworks,
+    nodes_of,
+    wait_until,
+    with_frameworks,
+)
+from support.project import REPOSITORY
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow, pytest.mark.extended, pytest.mark.xdist_group("fabric")]
 BOTH_PASSED = [("node-a", "passed"), ("node-b", "passed")]
@@ -22,7 +31,7 @@ def command(script, **keys):
 
 def test_each_node_gets_the_variables_and_the_build(pair, fabric):
     pair.workflow(command("cat built; env", devices=2, build="echo BUILT=yes >built"))
-    run = pair.accelci("run").expect(0)
+    run = pair.accelci("run", timeout=SECONDS).expect(0)
     [attempt] = run.test("job")["attempts"]
     assert nodes_of(attempt) == BOTH_PASSED
     assert [len(node["devices"]) for node in attempt["nodes"]] == [2, 2]
@@ -65,7 +74,7 @@ def test_marked_tests_have_one_outcome_and_are_retried_and_rerun_whole(pair):
         def test_too_many(): pass
     """
     pair.pytest_suite(source, retries=1)
-    run = pair.accelci("run", timeout=240).expect(1)
+    run = pair.accelci("run", timeout=SECONDS).expect(1)
     assert run.outcomes() == {
         "test_alone": "passed",
         "test_meets": "passed",
@@ -80,7 +89,7 @@ def test_marked_tests_have_one_outcome_and_are_retried_and_rerun_whole(pair):
     pair.write(
         "test_it.py", source.replace("600", "0").replace("wrong", "right").replace('pytest.skip("no reason")', "0")
     )
-    again = pair.accelci("rerun", timeout=240).expect(0)
+    again = pair.accelci("rerun", timeout=SECONDS).expect(0)
     assert nodes_of(again.test("test_far_side")["attempts"][-1]) == BOTH_PASSED
 
 
@@ -94,7 +103,7 @@ def test_a_ctest_entry_takes_its_nodes_from_a_label(pair):
     """
     pair.write("CTestTestfile.cmake", entries)
     pair.workflow({"native": {"kind": "ctest"}})
-    run = pair.accelci("run").expect(1)
+    run = pair.accelci("run", timeout=SECONDS).expect(1)
     assert run.outcomes() == {"meets": "passed", "far": "failed", "alone": "passed"}
     assert nodes_of(run.test("meets")["attempts"][0]) == BOTH_PASSED
     assert nodes_of(run.test("far")["attempts"][0]) == [("node-a", "not_run"), ("node-b", "failed")]
@@ -104,7 +113,7 @@ def torchrun(project, *args, **keys):
     project.write("reduce.py", ALL_REDUCE)
     suite = {"kind": "torchrun", "command": "reduce.py", "args": [*args], "nodes": 2, "devices": 2, **keys}
     project.workflow({"job": suite}, with_frameworks() | {"vendor": "cpu", "devices": 2})
-    return project.accelci("run", timeout=400)
+    return project.accelci("run", timeout=SECONDS)
 
 
 @needs_frameworks
@@ -135,14 +144,14 @@ def test_a_hang_shows_every_rank_with_the_odd_one_first(pair):
 def test_the_shipped_broadcast_is_checked_on_the_far_side(pair):
     suite = shutil.copytree(REPOSITORY / "testsuites/broadcast_update", pair.root / "broadcast")
     pair.workflow({"broadcast": "broadcast/two_hosts.yaml"}, with_frameworks() | {"vendor": "cpu", "devices": 2})
-    run = pair.accelci("run", timeout=400).expect(0)
+    run = pair.accelci("run", timeout=SECONDS).expect(0)
     assert [nodes_of(test["attempts"][0]) for test in run.tests().values()] == [BOTH_PASSED] * 3
 
     copy = "        weight.copy_(tensor)\n"
     dropped = f"        import os\n        if os.environ['ACCELCI_NODE_RANK'] == '0':\n    {copy}"
     (suite / "weights.py").write_text((suite / "weights.py").read_text().replace(copy, dropped))
     name = "test_weights_reach_the_other_host[first]"
-    broken = pair.accelci("run", "--test", f"*::{name.replace('[', '?')}", timeout=400).expect(1)
+    broken = pair.accelci("run", "--test", f"*::{name.replace('[', '?')}", timeout=SECONDS).expect(1)
     assert nodes_of(broken.test(name)["attempts"][0]) == [("node-a", "passed"), ("node-b", "failed")]
 
 
@@ -156,7 +165,7 @@ def test_deepspeeds_launcher_works_as_the_manual_says(pair):
     pair.write("train.py", ALL_REDUCE.replace('"".join(sys.argv[1:])', '""'))
     script = 'deepspeed() { python3 -m deepspeed.launcher.runner "$@"; }\n' + launcher_in_the_manual("deepspeed")
     pair.workflow(command(script, env={"DS_ACCELERATOR": "cpu"}), with_frameworks() | {"vendor": "cpu", "devices": 1})
-    logs = case_logs(pair.accelci("run", timeout=400).expect(0), "job")
+    logs = case_logs(pair.accelci("run", timeout=SECONDS).expect(0), "job")
     assert "rank 1 at 10.235.0.2 has 11\n" in logs["node 1 (node-b)"]
 
 
@@ -172,7 +181,7 @@ def test_paddles_launcher_works_as_the_manual_says(pair):
     pair.write("train.py", program)
     suites = command(launcher_in_the_manual("paddle"), env={"PADDLE_DISTRI_BACKEND": "gloo"}, timeout="200s")
     pair.workflow(suites, with_frameworks() | {"vendor": "cpu", "devices": 1})
-    logs = case_logs(pair.accelci("run", timeout=400).expect(0), "job")
+    logs = case_logs(pair.accelci("run", timeout=SECONDS).expect(0), "job")
     assert "rank 1 has 11\n" in logs["node 1 (node-b)"]
 
 
@@ -206,9 +215,9 @@ def test_a_terminal_goes_from_one_nodes_shell_to_the_next(pair, fabric):
 
 def test_doctor_tries_the_network(pair, fabric):
     pair.workflow(command("true"), {"vendor": "cpu", "devices": 1})
-    [found] = findings(pair.accelci("doctor", timeout=240), check="network")
+    [found] = findings(pair.accelci("doctor", timeout=SECONDS), check="network")
     assert (found.state, found.text) == ("ok", "2 nodes reach each other on fabric0")
     with fabric.cut_off(fabric.hosts[1]):
-        found = findings(pair.accelci("doctor", timeout=240).expect(3), check="network")
+        found = findings(pair.accelci("doctor", timeout=SECONDS).expect(3), check="network")
     assert found
     assert all(each.state == "problem" and "cannot reach node-" in each.text for each in found)

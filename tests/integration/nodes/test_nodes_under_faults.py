@@ -8,9 +8,8 @@ import subprocess
 
 import pytest
 
-from support.backends import journal, processes_marked, wait_for_start
-from support.nodes import nodes_of
-from support.project import wait_until
+from support.backends import processes_marked
+from support.nodes import SECONDS, events_so_far, nodes_of, wait_until
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow, pytest.mark.extended, pytest.mark.xdist_group("fabric")]
 
@@ -48,15 +47,11 @@ def running(project):
     return wait_until(pids)
 
 
-def attempts_so_far(project):
-    return [event for event in journal(project.root / "reports/latest") if event["event"] == "attempt_finished"]
-
-
 def test_a_killed_process_is_the_tests_error_and_ends_the_other_node(pair, fabric):
     with closed(*fabric.hosts):
         process = start(pair, fabric.hosts[:2])
         os.kill(running(pair)[1], signal.SIGKILL)
-        [attempt] = pair.finish(process).expect(1).test("job")["attempts"]
+        [attempt] = pair.finish(process, SECONDS).expect(1).test("job")["attempts"]
     assert attempt["message"].startswith("node 1 (node-b) failed first: the command was killed by SIGKILL")
     assert nodes_of(attempt) == [("node-a", "not_run"), ("node-b", "error")]
 
@@ -67,8 +62,8 @@ def test_a_killed_container_is_the_machines_and_costs_no_retry(pair, fabric):
         running(pair)
         [container] = fabric.hosts[1].rig.containers()
         container.kill()
-        wait_until(lambda: attempts_so_far(pair))
-    test = pair.finish(process).expect(0).test("job")
+        wait_until(lambda: events_so_far(pair, "attempt_finished"))
+    test = pair.finish(process, SECONDS).expect(0).test("job")
     assert (test["outcome"], [attempt["outcome"] for attempt in test["attempts"]]) == ("passed", ["not_run", "passed"])
     assert test["attempts"][0]["message"].startswith("node 1 (node-b): ")
 
@@ -77,9 +72,9 @@ def test_a_lost_host_moves_the_test(pair, fabric):
     victim = fabric.hosts[1]
     with closed(victim):
         process = start(pair, fabric.hosts)
-        wait_for_start(pair, "job")
+        wait_until(lambda: events_so_far(pair, "attempt_started"))
         with victim.cut_off(), fabric.cut_off(victim):
-            first, *_, last = pair.finish(process, 240).expect(0).test("job")["attempts"]
+            first, *_, last = pair.finish(process, SECONDS).expect(0).test("job")["attempts"]
             wait_until(lambda: not victim.rig.client.containers.list(ignore_removed=True))
     assert (first["outcome"], nodes_of(last)) == ("not_run", [("node-a", "passed"), ("node-c", "passed")])
     victim.end_sessions()
@@ -92,8 +87,8 @@ def test_a_cut_link_moves_the_test(pair, fabric):
             process = start(pair, fabric.hosts)
             running(pair)
             until_the_end.enter_context(fabric.cut_off(fabric.hosts[1]))
-            wait_until(lambda: attempts_so_far(pair))
-        first, last = pair.finish(process).expect(0).test("job")["attempts"]
+            wait_until(lambda: events_so_far(pair, "attempt_finished"))
+        first, last = pair.finish(process, SECONDS).expect(0).test("job")["attempts"]
     assert (first["outcome"], "cannot reach" in first["message"]) == ("not_run", True)
     assert nodes_of(last) == [("node-a", "passed"), ("node-c", "passed")]
 
@@ -103,7 +98,7 @@ def test_a_cut_link_with_no_other_host_leaves_the_test_not_run(pair, fabric):
         process = start(pair, fabric.hosts[:2])
         running(pair)
         with fabric.cut_off(fabric.hosts[1]):
-            test = pair.finish(process).expect(3).test("job")
+            test = pair.finish(process, SECONDS).expect(3).test("job")
     assert (test["outcome"], test["reason"]) == ("not_run", "machine")
     assert "cannot reach" in test["message"]
 
@@ -124,7 +119,7 @@ def test_a_sick_card_on_one_node_is_the_machines(pair, fabric):
         process = start(pair, fabric.hosts[:2], script=f'{WAITS}; [ "$ACCELCI_NODE_RANK/$ACCELCI_DEVICES" != 1/0 ]')
         running(pair)
         far.rig.tools.ascend(far.rig.ascend_ids, health={0: "Critical"})
-    first, last = pair.finish(process).expect(0).test("job")["attempts"]
+    first, last = pair.finish(process, SECONDS).expect(0).test("job")["attempts"]
     assert (first["outcome"], first["host"], last["outcome"]) == ("not_run", "node-b", "passed")
     assert last["nodes"][1]["devices"] != [0]
     pair.accelci("quarantine", 0, "--host", far.address, "--lift").expect(0)
@@ -150,7 +145,7 @@ def test_runs_that_want_the_same_hosts_take_turns(pair, fabric):
         running(pair)
         second = start(pair, fabric.hosts[1::-1], "--out", "reports/second", devices="all")
         wait_until(lambda: all(state_on(host) == [(5, []), (0, [2])] for host in fabric.hosts[:2]))
-    [one], [other] = (pair.finish(process).expect(0).test("job")["attempts"] for process in (first, second))
+    [one], [other] = (pair.finish(process, SECONDS).expect(0).test("job")["attempts"] for process in (first, second))
     assert one["started"] + one["seconds"] < other["started"]
 
 
@@ -160,8 +155,8 @@ def test_a_marked_test_waits_for_a_drained_host(pair, fabric):
     pair.accelci("drain", "--host", far).expect(0)
     try:
         process = pair.start("run")
-        wait_until(lambda: attempts_so_far(pair))
+        wait_until(lambda: events_so_far(pair, "attempt_finished"))
         assert fabric.hosts[1].rig.containers() == []
     finally:
         pair.accelci("drain", "--host", far, "--lift").expect(0)
-    assert pair.finish(process).expect(0).outcomes() == {"test_alone": "passed", "test_both": "passed"}
+    assert pair.finish(process, SECONDS).expect(0).outcomes() == {"test_alone": "passed", "test_both": "passed"}
