@@ -100,7 +100,8 @@ class PodGang:
     def _create(self, pod: Object, wait: Wait) -> None:
         """A Job hides why its pods are refused, so a dry run of one comes first."""
         pods = self._pods
-        while why := patiently(partial(pods.create, pod, dryRun="All"), wait.pause):
+        trial = merged(pod, {"metadata": {"name": self._name}})  # the run's owner may take this name, but not the Job's
+        while why := patiently(partial(pods.create, trial, dryRun="All"), wait.pause):
             self._keep_waiting(why, wait, tell=True)
             wait.pause(1)
         owner = patiently(partial(pods.owner.reference, self._name), wait.pause)
