@@ -16,7 +16,7 @@ from accelci.vendors import hccn
 from accelci.vendors.base import Machine
 
 Fault = Literal["problem", "note"]
-_LINK_FAULTS = (Why.LINK_DOWN, Why.NODE_HAS_NO_LINK, Why.SAME_ADDRESS, Why.NO_COMMON_PORT, Why.NODES_DIFFER)
+_LINK_FAULTS = (Why.LINK_DOWN, Why.NODE_HAS_NO_LINK, Why.SAME_ADDRESS, Why.NO_COMMON_PORT)
 
 
 def is_meant_for_nodes(runner: Runner, cells: Sequence[Cell]) -> bool:
