@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from support.backends import processes_marked
+from support.backends import card_containers, processes_marked
 from support.nodes import SECONDS, events_so_far, nodes_of, wait_until
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow, pytest.mark.extended, pytest.mark.xdist_group("fabric")]
@@ -60,7 +60,7 @@ def test_a_killed_container_is_the_machines_and_costs_no_retry(pair, fabric):
     with closed(*fabric.hosts):
         process = start(pair, fabric.hosts[:2])
         running(pair)
-        [container] = fabric.hosts[1].rig.containers()
+        [container] = card_containers(fabric.hosts[1].rig)
         container.kill()
         wait_until(lambda: events_so_far(pair, "attempt_finished"))
     test = pair.finish(process, SECONDS).expect(0).test("job")
