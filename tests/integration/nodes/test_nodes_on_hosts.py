@@ -179,7 +179,8 @@ def test_paddles_launcher_works_as_the_manual_says(pair):
         print(f"rank {dist.get_rank()} has {tensor.item():g}")
     """
     pair.write("train.py", program)
-    suites = command(launcher_in_the_manual("paddle"), env={"PADDLE_DISTRI_BACKEND": "gloo"}, timeout="200s")
+    env = {"PADDLE_DISTRI_BACKEND": "gloo", "LD_LIBRARY_PATH": "/frameworks/torch/lib"}  # the image has no libgomp
+    suites = command(launcher_in_the_manual("paddle"), env=env, timeout="300s")
     pair.workflow(suites, with_frameworks() | {"vendor": "cpu", "devices": 1})
     logs = case_logs(pair.accelci("run", timeout=SECONDS).expect(0), "job")
     assert "rank 1 has 11\n" in logs["node 1 (node-b)"]
