@@ -56,6 +56,7 @@ class DevicesFound(_Event):
 class PlannedTest:
     id: str
     width: int
+    nodes: int = 1
     muted: bool = False
     skip_files: tuple[str, ...] = ()
 
@@ -122,6 +123,7 @@ class AttemptStarted(_Event):
     worker: int
     cell: str
     test: str
+    other_nodes: tuple[int, ...] = ()  # their workers, where it runs on several hosts
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

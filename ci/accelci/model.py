@@ -54,6 +54,15 @@ class Case:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class NodeResult:
+    """One host's part in an attempt on several."""
+
+    host: str
+    devices: tuple[int, ...] = ()
+    outcome: Outcome
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Property:
     """What a test recorded of itself, as with pytest's `record_property`. A name can come several times."""
 
@@ -158,6 +167,17 @@ class Attempt:
     warnings: tuple[TestWarning, ...] = ()
     process: str | None = None  # tells the pytest process that ran it from the others
     tests_before: int = 0  # how many other tests that process had run
+    nodes: tuple[NodeResult, ...] = ()  # by rank, if it ran on several hosts. `host` is then the one that decided it
+
+    @property
+    def places(self) -> "tuple[NodeResult, ...] | tuple[Attempt]":
+        """Each has a `host`, its `devices` and an `outcome`."""
+        return self.nodes or (self,)
+
+    @property
+    def cards(self) -> list[tuple[str, int, bool]]:
+        """Each with its host, and whether that decided the attempt. The others may only have lost their peer."""
+        return [(each.host, device, each.host == self.host) for each in self.places for device in each.devices]
 
     @property
     def timed_out(self) -> bool:

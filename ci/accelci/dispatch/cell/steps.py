@@ -52,6 +52,7 @@ class StepRunner:
         hosts: Iterable[_Host],
         *,
         width: int = 0,
+        nodes: int = 1,
         shown: Sequence[str] = (),
         outdated: Callable[[], bool] = lambda: False,
     ) -> Phase[dict[_Host, _T]]:
@@ -63,7 +64,8 @@ class StepRunner:
         self._running = RunningStep(step, shown)
         results = self._running.results
         for host in hosts:
-            scheduler.submit(Unit(shape=Shape(cell=name, job=step.name, width=width, locks=step.locks, host=host)))
+            shape = Shape(cell=name, job=step.name, width=width, nodes=nodes, locks=step.locks, host=host)
+            scheduler.submit(Unit(shape=shape))
 
         def is_needless() -> bool:
             left = [host for host in hosts if host not in results]
@@ -77,7 +79,7 @@ class StepRunner:
         problems = self._targets.problems()
         for host in hosts:
             if host is not None and host not in results:
-                self._targets.down.update(() if self._targets.can_spare(host) else [host])
+                (self._targets.spared if self._targets.can_spare(host) else self._targets.down).add(host)
                 self._targets.remove(host)
         if not self._targets.by_host or (None in hosts and not results):
             cause = Why.SEVERAL(*problems) if problems else Why.NO_HOST_FOR_STEP(step=step.name, width=width)

@@ -58,6 +58,7 @@ class CellTargets:
         self.last_fault: Cause | None = None  # the latest of any machine
         self.down: set[str] = set()  # hosts that could not be used before the tests began
         self.rejoining: set[str] = set()  # hosts that are back, and take only steps so far
+        self.spared: set[str] = set()  # drained hosts that the cell went on without
 
     @property
     def host_down(self) -> bool:
@@ -108,11 +109,16 @@ class CellTargets:
         return self._run.surveys[host].view.drained
 
     def can_spare(self, host: str | None) -> bool:
-        """Whether it is drained, and a host that is not can hold every test that it could."""
+        """Whether it is drained, and hosts that are not can hold every test that it could."""
         if host is None or not self.is_drained(host):
             return False
         others = (each for name, each in self.by_host.items() if each.usable and not self.is_drained(name))
-        return self._widest_on(host) <= max((each.target.eligible.widest for each in others), default=-1)
+        return sum(each.target.eligible.widest >= self._widest_on(host) for each in others) >= self._cell.suite.nodes
+
+    def recall_spared(self) -> None:
+        """A mark asks for more nodes than the suite. They rejoin as lost hosts do, once their drain is lifted."""
+        self.lost |= self.spared - self.by_host.keys() - self.rejoining
+        self.spared.clear()
 
     def _widest_on(self, drained: str) -> float:
         """One that was drained before it had a target is known only by the runner and by its drain."""
