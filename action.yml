@@ -155,7 +155,9 @@ runs:
     - name: Find the base branch's latest run
       id: baseline
       # A push is compared too, so that each baseline hands on which tests are flaky, and since when one has failed.
-      if: steps.prepare.outputs.whole == 'true' && (github.base_ref != '' || github.event_name == 'merge_group' || github.event_name == 'push')
+      if: >-
+        (steps.prepare.outputs.whole == 'true' || fromJSON(inputs.job).needs_baseline)
+        && (github.base_ref != '' || github.event_name == 'merge_group' || github.event_name == 'push')
       continue-on-error: true
       shell: bash
       env:

@@ -21,6 +21,7 @@ from accelci.model import (
     Session,
     Share,
     SkipReason,
+    TestChoice,
     TestResult,
     TestWarning,
     Withheld,
@@ -74,6 +75,18 @@ class CellScoped(_Event):
     scope: Scope
     matched: tuple[str, ...] = ()  # as in `Session`
     carries: bool = False  # it leaves out tests that an earlier run has answered
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TestsChosen(_Event):
+    """By what they use."""
+
+    __test__ = False
+
+    event: Literal["tests_chosen"] = "tests_chosen"
+    cell: str
+    choice: TestChoice
+    reasons: dict[str, str] = field(default_factory=dict)  # by selected test; only where the run just lists them
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -287,6 +300,7 @@ Event = (
     | DevicesFound
     | CellListed
     | CellScoped
+    | TestsChosen
     | ListingWarned
     | CellSharded
     | WorkerStarted

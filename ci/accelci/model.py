@@ -187,6 +187,28 @@ class CodeCoverage:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Score:
+    """How selection by use has done in the runs that ran all tests."""
+
+    runs: int = 0
+    failures: int = 0
+    missed: int = 0  # those of them that it would have left out
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TestChoice:
+    """What `tests_for: auto` or `shadow` made of a session's tests."""
+
+    __test__ = False
+
+    applied: bool  # False where all tests ran, whatever it chose
+    commit: str | None = None  # of the record
+    why_whole: Cause | None = None
+    left_out: dict[str, float] = field(default_factory=dict)  # each with the card time that it took in the record
+    earlier: Score = field(default_factory=Score)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Session:
     """One execution of a cell, in one run: what it owed, and how far it got."""
 
@@ -205,6 +227,7 @@ class Session:
     unpassed: tuple[str, ...] = ()  # tests that had failed or not run; kept only where another test skipped itself
     warnings: tuple[TestWarning, ...] | None = None  # those of its listing; None where it records no warnings at all
     code_coverage: CodeCoverage | None = None
+    choice: TestChoice | None = None
 
     @classmethod
     def of(cls, run: "RunInfo", cell: str) -> "Session":

@@ -81,7 +81,7 @@ def finish(
         error.exit_status = exit_status(run) or error.exit_status  # a missing report never hides a red run
         raise
     finally:
-        if history_error := history_error or _record(run):
+        if history_error := history_error or _record(run, folder):
             reporter.say(f"warning: the history is left as it is: {history_error}")
         reporter.summary(run, folder)
     return exit_status(run)
@@ -130,9 +130,13 @@ def _stored(run: Run, folder: RunFolder, event: RunCompared, reporter: Reporter)
     return judge(with_comparison(run, event))
 
 
-def _record(run: Run) -> HistoryError | None:
+def _record(run: Run, folder: RunFolder) -> HistoryError | None:
     try:
         record(run)
+        if any(folder.usage(cell.name).is_dir() for cell in run.cells):
+            from accelci.results.history.selections import keep_records
+
+            keep_records(run, folder)
     except HistoryError as error:
         return error
     return None

@@ -9,6 +9,7 @@ from accelci.report.text import plural
 from accelci.results.history.database import history_file, reading, record, runs_in, why_not_recorded
 from accelci.results.history.lineage import project_of
 from accelci.results.history.queries import run_count
+from accelci.results.history.selections import keep_records
 
 
 def history_lines(test: str | None) -> list[str]:
@@ -41,6 +42,7 @@ def add_to_history(paths: list[Path]) -> Iterator[str]:
         if why := why_not_recorded(run):
             yield f"Ignored {folder.path}: {why}"
         elif record(run):
+            keep_records(run, folder)
             added += 1
         else:
             known += 1

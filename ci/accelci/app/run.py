@@ -27,6 +27,7 @@ from accelci.results.out_folders import remember_out_folder
 from accelci.results.verdict import how_altered, is_new_skips, judge_cell
 
 if TYPE_CHECKING:
+    from accelci.app.selection import SelectionByUse
     from accelci.github.live import LiveStatuses
 
 
@@ -84,6 +85,8 @@ def run_and_report(
     planned = replace(planned, options=replace(planned.options, expected=expected_seconds(planned.info)))
     for note in _notes(planned.plan):
         reporter.say(f"note     {note}")
+    by_use = selection_by_use(planned, baseline)
+    planned = by_use.planned if by_use else planned
     cancel = Cancellation()
     folder = RunFolder.create(planned.info.id, planned.workspace.out)
     if planned.workspace.out:
@@ -92,7 +95,17 @@ def run_and_report(
     with folder.in_use(), live or contextlib.nullcontext():
         with reporter.progress(folder) as display:
             run = run_plan(planned, cancel, live.beside(display) if live else display, folder)
+        for fault in by_use.store(run, folder) if by_use else ():
+            reporter.say(f"warning: {fault}")
         return finish(run, folder, reporter, baseline, planned.compared, live.conclude if live else None)
+
+
+def selection_by_use(planned: PlannedRun, baseline: Path | None) -> "SelectionByUse | None":
+    if not any(cell.suite.selects_by_use for cell in planned.plan.selected):
+        return None
+    from accelci.app.selection import SelectionByUse
+
+    return SelectionByUse(planned, baseline)
 
 
 def _notes(plan: Plan) -> Iterator[str]:

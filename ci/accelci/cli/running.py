@@ -234,6 +234,7 @@ def plan(
     label: options.Labels = None,
     untrusted: options.Untrusted = False,
     base: options.Base = None,
+    baseline: Annotated[Path | None, Option(metavar="RUN", help="With --tests, select by this run's record.")] = None,
     github_matrix: Annotated[
         bool, Option("--github-matrix", help="Print a matrix for GitHub Actions: one job per runner.")
     ] = False,
@@ -271,7 +272,7 @@ def plan(
         from accelci.app.run import only_pytest
 
         selection = only_pytest(workspace, selection) if choosing else selection
-        raise Exit(list_tests(workspace, selection, options.say, options.warn))
+        raise Exit(list_tests(workspace, selection, options.say, options.warn, project.run(baseline)))
     planned = workspace.plan(selection)
     print(log_safe_json(as_matrix([] if ignored else jobs_of(planned))) if github_matrix else as_table(planned))
     if not github_matrix and (expected := estimate(planned, workflow)):

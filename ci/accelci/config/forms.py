@@ -239,7 +239,8 @@ ULIMITS = written(mapping_of(any_of(_ANY_LIMIT, record(["soft", "hard"], soft=_w
 NAME_LISTS = written(TEXT, _FILE_ENTRY, list_of(any_of(TEXT, _FILE_ENTRY)))
 REQUIRES = written(record([], memory=any_of(_MEMORY_FORM, EXPRESSION), **dict.fromkeys(_REQUIRED_TEXTS, TEXT)))
 TRIGGER = written(record([], events=_TEXTS, labels=_TEXTS) | {"minProperties": 1})
-TEST_MAP = written({"type": "string"}, mapping_of(any_of(_TEXTS, {"type": "null"})))
+_RULES = ({"type": "string"}, mapping_of(any_of(_TEXTS, {"type": "null"})))
+TEST_MAP = written(*_RULES, list_of(any_of(*_RULES)))
 _AS_TEXTS = WithJsonSchema(_TEXTS)
 
 OneOrMore = Annotated[tuple[_Item, ...], BeforeValidator(listed), _AS_TEXTS]

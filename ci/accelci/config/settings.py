@@ -17,6 +17,12 @@ from accelci.config.triggers import checked_event
 from accelci.names import NamePatterns
 
 
+class RulesBesideRecord(dict[str, tuple[str, ...]]):
+    """A `tests_for` that is `auto` or `shadow`, with any written rules."""
+
+    mode: str
+
+
 class Settings(BaseModel):
     """A frozen record of keys that refuses unknown ones."""
 
@@ -272,7 +278,12 @@ class Suite(Settings):
     when: forms.PathFilter = ()
     """With `--changed-since`, its cells run only if a changed file matches these patterns."""
     tests_for: Annotated[dict[str, tuple[str, ...]], forms.TEST_MAP] = {}
-    """With `--changed-since`, the tests for each path pattern, or a YAML or JSON file of those."""
+    """With `--changed-since`, the tests for each path pattern, or a YAML or JSON file of those. Or `auto` or `shadow`."""
+
+    @property
+    def selects_by_use(self) -> str | None:
+        """`auto` or `shadow`."""
+        return self.tests_for.mode if isinstance(self.tests_for, RulesBesideRecord) else None
 
     @property
     def handed_on(self) -> tuple[str, ...]:

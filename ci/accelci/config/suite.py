@@ -20,11 +20,12 @@ from accelci.config.document import (
     shown,
 )
 from accelci.config.notations import MAX_PATTERN, check_pattern
-from accelci.config.settings import NameList, Requires, Suite, Trigger
+from accelci.config.settings import NameList, Requires, RulesBesideRecord, Suite, Trigger
 from accelci.config.shell import first_words, has_open_quote
 from accelci.config.workflow import Section
 from accelci.names import NamePatterns, did_you_mean
 
+_BY_USE = ("auto", "shadow")
 _ONLY_FOR = {
     "paths": ("pytest", "torchrun"),
     "isolate": ("pytest",),
@@ -56,6 +57,16 @@ def runners_named(suite: str, node: Node, defined: Collection[str]) -> list[str]
         if (name := item.text(f"{what}: a name")) not in defined:
             raise item.place.error(f"{what}: unknown runner {name!r}. {did_you_mean(name, defined)}")
     return [item.text(what) for item in items]
+
+
+def split_tests_for(node: Node, what: str = "tests_for") -> tuple[str | None, Node | None]:
+    """Its mode, and its rules or their file."""
+    if not isinstance(node.value, list):
+        return (str(node.value), None) if node.value in _BY_USE else (None, node)
+    mode, *rules = node.sequence(what) or [node]
+    if mode.value not in _BY_USE or rules[1:]:
+        raise node.place.error(f"{what}: a list is `auto` or `shadow`, and then the rules or their file.")
+    return str(mode.value), rules[0] if rules else None
 
 
 def read_suite(
@@ -123,6 +134,9 @@ def _check_keys(section: Section, suite: Suite) -> None:
         raise section.error("'workers' share their processes between tests, so 'isolate' must be 'none'.", "workers")
     if suite.session == "plain" and (suite.workers or set(suite.isolate.values()) - {"none"}):
         raise section.error("a plain session is one process, so it cannot have 'workers' or 'isolate'.", "session")
+    if suite.selects_by_use and suite.kind not in ("pytest", "ctest"):
+        fault = f"'tests_for: {suite.selects_by_use}' is for pytest and ctest suites, not {suite.kind}."
+        raise section.error(fault, "tests_for")
     if suite.nightly and suite.preset != "paddle":
         raise section.error("'nightly' is for the preset 'paddle'.", "nightly")
     if suite.build_devices and not suite.build:
@@ -238,6 +252,14 @@ class _ListReader:
 
     def test_map(self, node: Node) -> dict[str, tuple[str, ...]]:
         what = f"{self._title}: tests_for"
+        mode, written = split_tests_for(node, what)
+        rules = self._rules(written, what) if written else {}
+        if mode:
+            rules = RulesBesideRecord(rules)
+            rules.mode = mode
+        return rules
+
+    def _rules(self, node: Node, what: str) -> dict[str, tuple[str, ...]]:
         if isinstance(node.value, str):
             if (file := self._file(node, what)) not in self._known.maps:
                 self._known.maps[file] = self._map(read_document(file, MAX_LIST_BYTES, node.place), what)

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from accelci.dispatch.jobs import CustomJob
 from accelci.plan.shards import ShardTests
 from accelci.results.verdict import Owed
+
+if TYPE_CHECKING:
+    from accelci.plan.impact.selector import Selector
+    from accelci.suites.usage import UsageWatch
 
 
 class Terminal(Protocol):
@@ -33,6 +37,8 @@ class Options:
     enabled: Mapping[str, Collection[str]] = field(default_factory=dict)  # by cell: tests that `disable` does not hold
     owed: Mapping[str, Owed] = field(default_factory=dict)  # by cell: what an earlier run has left to do
     put_off: Collection[str] = ()  # cells that a re-run owes too, but was told to leave out
+    selectors: Mapping[str, "Selector"] = field(default_factory=dict)  # these two by cell, for selection by use
+    usage: Mapping[str, "UsageWatch"] = field(default_factory=dict)
     failures_first: bool = False  # the other tests run only once those that `owed` has as failed have passed
     names_used: Collection[str] = ()  # the test names that matched in that run
     shard_tests: Mapping[str, ShardTests] = field(default_factory=dict)  # by cell: what this shard held in that run

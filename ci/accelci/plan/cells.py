@@ -300,6 +300,8 @@ def _effect_on(cell: Cell, change: Change, own_files: Collection[Path]) -> Effec
     # Where each filter is met by another file, none can be dismissed as not this cell's.
     files = sorted(set(change.files).intersection(*matches) or set().union(*matches))
     why = f"{_some(files)} changed" if matches else "it has no 'when'"
+    if mode := cell.suite.selects_by_use:
+        return Effect(True, f"{why}; its record chooses the tests" if mode == "auto" else why)
     return _narrowed(cell, files, why) if cell.suite.tests_for and files else Effect(True, why)
 
 

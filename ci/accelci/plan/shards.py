@@ -39,6 +39,7 @@ class Job:
     shard: str | None = None  # as `run --shard` takes it
     event: str | None = None  # as `run --event` takes it, so that all jobs hold the triggers against the same
     event_labels: tuple[str, ...] | None = None  # likewise for `--label`
+    needs_baseline: bool | None = None  # for the records of what its tests use
 
 
 class _Where(NamedTuple):
@@ -71,6 +72,8 @@ def jobs_of(plan: Plan) -> list[Job]:
             name = runner if count[runner] == 1 else f"{runner} ({count[runner]})"
             jobs[key] = Job(name=name, stage=stage, runner=runner, labels=where.labels, runs_on=where.runs_on, cells=[])
         jobs[key].cells.append(cell.name)
+        if cell.suite.selects_by_use:
+            jobs[key] = replace(jobs[key], needs_baseline=True)
         by_suite.setdefault(cell.info.suite, []).append(key)
     split = (part for (_, where), job in jobs.items() for part in _in_shards(job, where.shards))
     event, labels = plan.selection.event, plan.selection.labels

@@ -11,7 +11,7 @@ from accelci.ci_job import ci_job
 from accelci.config.document import Node, Place, check_inside, decode, parse_document, read_document, shown
 from accelci.config.expressions import Definitions, holds_expression
 from accelci.config.settings import Mount, Runner, Suite
-from accelci.config.suite import ListFiles, read_suite, runners_named, suite_section
+from accelci.config.suite import ListFiles, read_suite, runners_named, split_tests_for, suite_section
 from accelci.config.workflow import Workflow, load_runner, read_runner, runner_section, workflow_from
 from accelci.errors import UsageError
 from accelci.git import GitError, file_at, git_or_none, top_level
@@ -161,6 +161,8 @@ class TrustedBase:
     def _deciding(self, name: str, written: Mapping[str, Node], place: Place) -> Suite:
         """No file of the checkout is read. A map of tests that the commit lacks leaves no test out."""
         keys = {key: written[key] for key in _DECIDING if key in written}
+        if "tests_for" in keys and split_tests_for(keys["tests_for"])[0]:
+            del keys["tests_for"]  # its cells are owed whatever the rules say, and their jobs choose the tests
         if "tests_for" in keys and isinstance(path := keys["tests_for"].value, str):
             del keys["tests_for"]
             with contextlib.suppress(UsageError):
@@ -199,7 +201,8 @@ class TrustedBase:
 
 def _files_named(suite: Mapping[str, Node]) -> list[Node]:
     """Its lists and its requirements."""
-    named = [suite[key] for key in ("disable", "mute", "tests_for") if key in suite]
+    named = [suite[key] for key in ("disable", "mute") if key in suite]
+    named += filter(None, split_tests_for(suite["tests_for"])[1:]) if "tests_for" in suite else ()
     for key in suite.keys() & {"disable", "mute"}:
         entries = [suite[key]] if isinstance(suite[key].value, dict) else suite[key].sequence(key)
         named += [entry.at("file") for entry in entries if isinstance(entry.value, dict)]

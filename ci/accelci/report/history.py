@@ -9,6 +9,7 @@ from accelci.errors import UsageError
 from accelci.report.text import duration, one_line, place, plural, shortened, spelled, table, utc
 from accelci.results.baseline import RECORD_RUNS
 from accelci.results.history import queries
+from accelci.results.history.selections import scores
 
 if TYPE_CHECKING:  # some Pythons lack it
     from sqlite3 import Connection
@@ -27,6 +28,13 @@ def overview_lines(database: Connection, project: str) -> Iterator[str]:
         for *names, seconds, timed_out in queries.slowest(database, project, _TESTS)
     ]
     yield from _table("Slowest tests", ("last time", "workflow", "cell", "test"), slow)
+    chosen = [
+        (f"{missed:,} of {failures:,}", f"{scored:,}", f"{narrowed:,}", duration(saved), *names)
+        for *names, narrowed, saved, scored, failures, missed in scores(database, project)
+    ]
+    if chosen:
+        heading = ("failures missed", "whole runs", "selected runs", "card time saved", "workflow", "cell")
+        yield from _table("Selection", heading, chosen)
     cards = [
         (place(host, [device]), vendor, f"{failures:,} of {attempts:,} ({failures / attempts:.0%})", f"{spoiled:,}")
         for host, vendor, device, attempts, failures, spoiled in queries.by_card(database, project)
@@ -72,6 +80,10 @@ def overview_data(database: Connection | None, project: str) -> dict[str, object
         "flakiest": _named((*test, "flaky_runs", "runs"), flaky),
         "slowest": _named((*test, "seconds", "timed_out"), ((*row, bool(timed_out)) for *row, timed_out in slow)),
         "cards": _named(("host", "vendor", "id", "attempts", "failures", "cut_short"), cards),
+        "selection": _named(
+            ("workflow", "cell", "selected_runs", "card_seconds_saved", "whole_runs", "failures", "missed"),
+            scores(database, project) if database else (),
+        ),
     }
 
 

@@ -13,6 +13,7 @@ from urllib.parse import quote
 from accelci.model import Attempt, CellInfo, CellResult, Change, Quarantine, Run, Verdict
 from accelci.report import findings
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest, Findings
+from accelci.report.selection import selection_in_words, selections_of
 from accelci.report.text import duration, one_line, place, plural, printable, spelled
 from accelci.results.folder import RunFolder
 from accelci.results.warnings import WarningGroup, warning_groups
@@ -79,8 +80,10 @@ def as_markdown(run: Run, folder: RunFolder, *, commit: str | None, link: str | 
     in_brief = partial(_in_brief, run)
     now_skipped = [change for change in run.comparison.changes if change.kind == "now_skipped"]
     small = room // 16
+    chosen = selections_of(run)
     rest = [
         _list("Suites that wait", findings.waiting_suites(run.info), _with_trigger, small),
+        _list("Selection", [f"{code(cell)}: {selection_in_words(each, code)}" for cell, each in chosen], str, small),
         _list("Not run", findings.by_reason(found.not_run), _with_reason, small, len),
         _list("Sick cards, now quarantined", run.quarantines, _quarantined, small),
         _list("Flaky: passed on a retry", found.flaky, in_brief, small),

@@ -15,6 +15,7 @@ from accelci.report import findings
 from accelci.report.card_time import card_time_in_words
 from accelci.report.findings import CAUSES_IN_FULL, LISTED, NEVER_GROUPED, SAME_CAUSE_LISTED, CellTest
 from accelci.report.output import standard_output
+from accelci.report.selection import selection_in_words, selections_of
 from accelci.report.text import duration, one_line, place, plural, printable, shortened, spelled, table
 from accelci.results.folder import RunFolder
 from accelci.results.warnings import WarningGroup, warning_groups
@@ -70,6 +71,8 @@ def _summary(run: Run, folder: RunFolder) -> Iterator[str]:
     yield from _section(
         "Warnings from the tests", [each for each in warned if not each.new_in], _warning, _CHANGES_LISTED
     )
+    chosen = [f"{spelled(cell)}: {selection_in_words(result)}" for cell, result in selections_of(run)]
+    yield from _section("Selection", chosen, str)
     yield from _section("Quarantined cards", run.quarantines, _quarantine)
     yield from _section("Warnings", run.warnings, lambda warning: one_line(warning, 1000))
     yield ""

@@ -40,6 +40,8 @@ def imported(inputs: Sequence[CellInput], name: str, into: RunFolder, *, marked:
     for at, held in enumerate(inputs):
         tests = carry(held.folder, held.cell.name, kept[at], into, renamed=name) if kept[at] else ()
         _name_dumps(into.artifacts(name), held.run.info.id)
+        if not held.run.info.untrusted:
+            _copy_files(held.folder, held.folder.usage(held.cell.name), into, into.usage(name))
         if marked:
             tests = tuple(replace(test, carried_from=test.carried_from or held.run.info.id) for test in tests)
         yield from (events.ResultsImported(cell=name, tests=batch, sessions=()) for batch in in_batches(tests))

@@ -29,6 +29,7 @@ from accelci.results.baseline import (
     baseline_result,
     failed_and_passed,
 )
+from accelci.results.selection import left_out_of
 from accelci.results.skips import NewSkips, Standing, is_unaccepted, remembered, standing_finding
 from accelci.results.verdict import NEW_SKIPS, is_new_skips, is_whole, may_hide_tests
 from accelci.results.warnings import digest_of, digests_of, new_warnings
@@ -284,7 +285,8 @@ def _removed(cell: CellResult, past: CellBaseline) -> list[str]:
     if cell.coverage == "all":
         return gone
     files = {test.partition("::")[0] for test in now}  # selection by change leaves out whole files
-    return [test for test in gone if test.partition("::")[0] in files]
+    left_out = left_out_of(cell)
+    return [test for test in gone if test.partition("::")[0] in files and test not in left_out]
 
 
 def _version_changes(cell: CellResult, past: CellBaseline) -> Iterator[VersionChange]:

@@ -216,6 +216,9 @@ class RunFold:
                 cell = self._cells[event.cell]
                 cell.session = replace(cell.session, scope=event.scope, matched=event.matched)
                 cell.carries = event.carries
+            case events.TestsChosen():
+                cell = self._cells[event.cell]
+                cell.session = replace(cell.session, choice=event.choice)
             case events.ListingWarned():
                 cell = self._cells[event.cell]
                 cell.session = replace(cell.session, warnings=event.warnings)

@@ -135,6 +135,10 @@ class RunFolder:
         """What pytest's plugins wrote, in a folder for each run."""
         return self.path / "outputs" / file_name(cell)
 
+    def usage(self, cell: str) -> Path:
+        """What its tests used, in a file for each run."""
+        return self.path / "usage" / file_name(cell)
+
     def write_artifact(self, top: Path, name: str, source: Path, mode: int = 0o644) -> tuple[Path, str | None]:
         """Copies the file in, below a cell's `artifacts` or `outputs`.
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from accelci.agent.wire import Message
 from accelci.causes import Cause
@@ -18,6 +18,9 @@ from accelci.protocol.client import AgentClient, JobMessage
 from accelci.suites.endings import Ending, wait_for
 from accelci.suites.narrowing import narrowing_variable
 from accelci.suites.session import Controller, SessionLink
+
+if TYPE_CHECKING:
+    from accelci.suites.usage import UsageWatch
 
 # As in GitHub Actions: bash where there is one, and the first command that fails ends the script.
 _SHELL = 'command -v bash >/dev/null && exec bash -ec "$1"; exec sh -ec "$1"'
@@ -86,6 +89,7 @@ class LeaseContext:
     card_nodes: Mapping[str, Sequence[str]] | None = None  # in /dev: the cards' `own` and the `shared`. None on slots
     debugs: bool = False  # whether the user waits at a terminal for a debugger
     image_path: str = ""  # the part of `PYTHONPATH` that the image sets
+    usage: "UsageWatch | None" = None  # where tests are selected by what they use
     prewarmed: Any = field(init=False, default=None)  # the kind's record of the process that waits for tests
 
     @property
@@ -167,6 +171,9 @@ class Listing:
     narrowed_by: str = ""  # a variable from outside the workflow with which only some tests run; empty for all
     why_plain: Cause | None = None  # then it has no tests, and the cell is listed again, in a plain session
     safe_imports: Sequence[str] | None = None  # for a prewarmed process, on cards. None where none may be started
+    # Only for selection by use: the versions of Python and its packages, and the sizes of the recorded libraries.
+    installed: Mapping[str, str] = field(default_factory=dict)
+    libraries: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,6 +213,7 @@ class Kind(ABC):
     changed: Sequence[str] = ()  # the files that the change touches, where selection by change is on
     inherited: Mapping[str, str] = field(default_factory=dict)  # the tests' variables that the workflow does not set
     only_paths: Sequence[str] = ()  # within the source. Where there are any, no other file is collected
+    usage: "UsageWatch | None" = None
     # `known` needs no process; `anywhere` needs a worker but no card; `widest` depends on the devices in sight.
     listing: ClassVar[Literal["known", "anywhere", "widest"]] = "known"
     has_controller: ClassVar[bool] = False

@@ -162,6 +162,9 @@ class _Worker:
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "devices(n): how many devices accelci leases to this test")
 
+    def id_of(self, item: pytest.Item) -> str:
+        return self._ids.get(item, item.nodeid)
+
     # Collection: the user's own command line. A process for a few tests leaves out the files that hold none of them.
 
     def _unwanted(self, path: Path) -> bool:

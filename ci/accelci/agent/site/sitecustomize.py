@@ -1,6 +1,6 @@
 """Loaded by every Python process of a job, so that the agent can ask for its stack and its rank when it hangs.
 
-It also makes a process in a workspace import from there.
+It also makes a process in a workspace import from there, and starts the record of what it uses.
 """
 
 import os
@@ -68,4 +68,6 @@ if sys.version_info[0] > 2:  # noqa: UP036 - a test may start any interpreter
         pass
     if "ACCELCI_CHECKOUT" in os.environ and "ACCELCI_SOURCE" in os.environ:
         _import_from_workspace()
+    if os.environ.get("ACCELCI_USAGE") and sys.version_info >= (3, 8):  # noqa: UP036
+        __import__("accelci_usage").start(os.environ)
     _load_hidden_sitecustomize()

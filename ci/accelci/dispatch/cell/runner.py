@@ -42,6 +42,7 @@ class CellRunner:
         self._run, self.cell, self._hosts, self._all_cells = run, cell, hosts, all_cells
         self._kind = kind_of(cell.info.suite, cell.suite, cell.runner.vendor, cell.changed, cell.inherited)
         self._kind.only_paths = only_paths(run, cell)
+        self._kind.usage = run.options.usage.get(cell.name)
         # On slots a process waits beside running tests, without the suite's locks and in the way of a probe.
         beside_tests = cell.runner.vendor == "cpu" and (cell.runner.probe or cell.suite.locks)
         self._kind.can_prewarm &= run.plan.selection.repeat == 1 and not (beside_tests or run.options.lists_only)
@@ -242,7 +243,7 @@ class CellRunner:
         if unfetched := ", ".join(sorted((feeder.hosts_with_results & feeder.hosts_used) - fetched)):
             raise CellStopped("machine", Why.ARTIFACTS_NOT_FETCHED(self._targets.last_fault, hosts=unfetched))
         nowhere = set.intersection(*map(set, unmatched.values())) if unmatched else set()
-        if nowhere and not tracker.failures and not selector.partial:
+        if nowhere and not tracker.failures and not selector.partial and not selector.by_use.left_out:
             self._steps.fail(
                 "artifacts", Attempt(outcome="error", message=f"no file matches the artifact {min(nowhere)}")
             )

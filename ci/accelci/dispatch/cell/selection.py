@@ -11,6 +11,7 @@ from pathlib import PurePath
 from accelci import events
 from accelci.causes import Cause, Why
 from accelci.config.settings import NameList
+from accelci.dispatch.cell.by_use import ChoiceByUse
 from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.model import ARGUMENTS, Scope, Shard, SkipReason
@@ -99,6 +100,7 @@ class TestSelector:
         self._run, self.cell, self.kind, self.targets, self.listed = run, cell, kind, targets, listing.tests
         self._narrowed_by = listing.narrowed_by
         self.owed = _owed(run, cell)
+        self.by_use = ChoiceByUse(run, cell, kind, targets, listing)
         self.partial = False  # other shards have some of its tests
         self._widest, self._widths = targets.widest, NamePatterns(cell.suite.widths)
         self._models = sorted({device.model for at in targets.all for device in at.eligible.devices.values()})
@@ -167,7 +169,8 @@ class TestSelector:
 
     def select(self) -> list[SelectedTest]:
         """Those asked for that are in this shard and have no earlier result, with the tests that they need."""
-        ours = self._of_this_shard(self.asked_for)
+        # The shards are split first, so that they fit together even where their jobs have different records.
+        ours = self.by_use.narrow(self._of_this_shard(self.asked_for), self._skipped)
         # The tests in a result file can run again only through their command.
         chosen = ours if self.cell.suite.results else ours - self.owed.settled
         matched, carries = tuple(sorted(self.matched)), len(chosen) < len(ours)
@@ -179,8 +182,11 @@ class TestSelector:
                 self._run.notify("info", f"{self.cell.name}: {topologies[0].why(width)}")
         return entries
 
+    def _skipped(self) -> set[str]:
+        return {entry.test.id for entry in self.describe(self.listed) if entry.skip}
+
     def _scope(self) -> Scope:
-        is_all = 0 < len(self.listed) == len(self.asked_for) and not self.kind.only_paths
+        is_all = 0 < len(self.listed) == len(self.asked_for) and not self.kind.only_paths and not self.by_use.left_out
         asked = Scope() if is_all else self.owed.scope
         if paths := self._run.plan.paths:  # no workflow says what the whole is
             asked = replace(self.owed.scope, names=self.owed.scope.names or paths)

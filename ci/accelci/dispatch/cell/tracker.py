@@ -1,6 +1,7 @@
 """Tracks the tests that have no result yet, and decides what follows from each attempt, such as a retry."""
 
 import logging
+import math
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -102,6 +103,8 @@ class TestTracker:
         ]
         # Long ones first, so that the cell does not end on one. Short ones keep their order, and so their fixtures.
         units.sort(key=lambda unit: -unit.seconds if unit.seconds > _SHORT_SECONDS else 0)
+        if ranks := self._selector.by_use.ranks:  # likely failures before all others
+            units.sort(key=lambda unit: min(ranks.get(test, math.inf) for test in unit.tests))
         for unit in units * self._repeat:
             self._submit_when_ready(unit)
 

@@ -41,6 +41,12 @@ _SHADOWED = (
 
 
 def run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts: Artifacts, target: Target) -> object:
+    if kind.usage and isinstance(step, jobs.ListTests | jobs.ListAsWider):
+        return kind.usage.listing(context, partial(_run_step, step, kind, context, artifacts, target))
+    return _run_step(step, kind, context, artifacts, target)
+
+
+def _run_step(step: jobs.Step[Any], kind: Kind, context: LeaseContext, artifacts: Artifacts, target: Target) -> object:
     match step:
         case jobs.ListTests():
             return kind.list(context)

@@ -64,6 +64,8 @@ class WorkerRun:
         reason, cause, cut_short = ExitReason.DONE, None, list[tuple[str, Attempt]]()
         try:
             reason = self._work()
+            if self._kind.usage and self._agent:
+                self._kind.usage.collect(self._agent, built=isinstance(self._job, Build))
         except Stopped:
             if fault := self._mailbox.stopped_by.fault:
                 recorder.void_held(str(fault), None)
@@ -159,6 +161,7 @@ class WorkerRun:
         assert self._toolkit
         bare = self._lease.bare_context(agent, self._recorder)
         toolkit = self._toolkit.variables_in(os.path.dirname(agent.folder))
+        bare.usage = self._kind.usage
         env = self._lease.test_variables(bare, self._kind, toolkit, shown)
         nodes = self._lease.card_nodes(shown)
         return replace(

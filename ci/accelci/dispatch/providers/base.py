@@ -177,6 +177,8 @@ class Lease(ABC):
         if not names or self.vendor.name == "cpu":
             env |= hiding_variables()
         env |= {name: value for name, value in kind.environment(env, len(devices)).items() if name not in users}
+        env.pop("ACCELCI_USAGE", None)  # that of a run which tests this one
+        env |= kind.usage.variables(bare.agent) if kind.usage else {}
         env.pop("MASTER_PORT", None)  # the agent picks a free one from the lease's block
         if not env.get("PYTHONHASHSEED", "").isdigit():
             env["PYTHONHASHSEED"] = "0"  # or ids that come from sets would differ between workers

@@ -33,9 +33,11 @@ from accelci.report.findings import (
 from accelci.report.page.chinese import in_chinese
 from accelci.report.page.chinese_endings import ending_in_chinese
 from accelci.report.page.timeline import timeline_data
+from accelci.report.selection import selections_of
 from accelci.report.text import ends_of, one_line, place, shortened, spelled
 from accelci.results.absences import Absences
 from accelci.results.folder import RunFolder
+from accelci.results.selection import SelectionResult
 from accelci.results.verdict import blocks, cells_without_runner
 from accelci.results.warnings import warning_groups
 
@@ -193,6 +195,7 @@ def page_data(run: Run, excerpts: Excerpts) -> Json:
         "absences": absences,
         **_warnings(run),
         **_properties(run),
+        "selections": [_selection(cell, result) for cell, result in selections_of(run)],
         "versionChanges": [asdict(change) for change in comparison.versions],
         "quarantines": [
             (f"{place(each.host, [each.device])} ({spelled(each.vendor)})", one_line(each.reason), each.advice)
@@ -217,6 +220,20 @@ def _absences(run: Run, cells: list[Json], names: Mapping[str, int]) -> list[lis
         causes = ((test, absences.cause_of(test)) for test in known if test not in rows)
         found.append([(names[test], rows[cause.id]) for test, cause in causes if cause])
     return found
+
+
+def _selection(cell: str, result: SelectionResult) -> Json:
+    why = result.why_whole
+    return {
+        "cell": spelled(cell),
+        "applied": result.applied,
+        "whyWhole": why and {"en": one_line(str(why), 400), "zh": one_line(_chinese(str(why), why), 400)},
+        "leftOut": len(result.left_out),
+        "tests": result.tests,
+        "ms": _ms(sum(result.left_out.values())),
+        "missed": [one_line(test) for test in result.missed],
+        "score": asdict(result.total),
+    }
 
 
 def _warnings(run: Run) -> Json:

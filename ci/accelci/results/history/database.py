@@ -14,6 +14,7 @@ from accelci.errors import AccelciError, UsageError
 from accelci.model import FAILURES, CellResult, Run, TestResult
 from accelci.results.baseline import baseline_result
 from accelci.results.folder import RunFolder
+from accelci.results.selection import selection_in
 from accelci.results.skips import is_unaccepted
 from accelci.results.state import state_folder
 from accelci.results.verdict import how_altered, is_whole
@@ -57,6 +58,15 @@ _LATER_TABLES = (
     """CREATE TABLE IF NOT EXISTS warnings (
         started REAL NOT NULL, run TEXT NOT NULL, cell TEXT NOT NULL, digests TEXT NOT NULL,
         PRIMARY KEY (started, run, cell))""",
+    # The parts of each cell's newest record of what its tests use.
+    """CREATE TABLE IF NOT EXISTS usage (
+        project TEXT NOT NULL, workflow TEXT NOT NULL, cell TEXT NOT NULL, branch TEXT NOT NULL, started REAL NOT NULL,
+        shard TEXT NOT NULL, commit_id TEXT NOT NULL, data BLOB NOT NULL,
+        PRIMARY KEY (project, workflow, cell, branch, started))""",
+    # What selection by use did in a cell. `saved` is the card time, and null where no test was left out.
+    """CREATE TABLE IF NOT EXISTS selections (
+        project TEXT NOT NULL, workflow TEXT NOT NULL, cell TEXT NOT NULL, started REAL NOT NULL, saved REAL,
+        scored INTEGER NOT NULL, failures INTEGER NOT NULL, missed INTEGER NOT NULL)""",
 )
 KEPT_DAYS = 90
 
@@ -188,6 +198,8 @@ def _prune(database: Connection) -> None:
             ("commits", "seen"),
             ("skips", "started"),
             ("warnings", "started"),
+            ("usage", "started"),
+            ("selections", "started"),
         ):
             database.execute(f"DELETE FROM {table} WHERE {time_column} < ?", [_oldest_kept()])
 
@@ -220,6 +232,10 @@ def _record_cell(database: Connection, run: Run, project: str, cell: CellResult)
     )
     cards = ((added.lastrowid, *card) for card in _cards(run, cell.name, own))
     database.executemany("INSERT INTO cards VALUES (?, ?, ?, ?, ?, ?, ?)", cards)
+    if (chosen := selection_in(cell)) and not any(test.carried_from for test in cell.tests):
+        saved, score = sum(chosen.left_out.values()) if chosen.applied and chosen.left_out else None, chosen.own
+        facts = (*key, max(started, info.started), saved, score.runs, score.failures, score.missed)
+        database.execute("INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?, ?)", facts)
     if branch:
         _record_skips(database, run, cell.name, started)
         if (digests := digests_of(cell)) is not None:

@@ -149,6 +149,8 @@ class CTestDriver(Driver):
         except ValueError as error:
             record.finished(test_id, Attempt(outcome="error", message=str(error)))
             return
+        if context.usage:
+            context.env = {**context.env, **context.usage.variables_of_entry(context.agent, test_id, entry.command)}
         for left in reversed(range(entry.options.repeat[1])):
             ending, attempt = self._run_once(context, test_id, entry, sets_up=sets_up)
             again = bool(left) and _repeats(entry.options, ending, attempt)

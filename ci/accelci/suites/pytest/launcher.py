@@ -95,6 +95,7 @@ class PytestLauncher:
     def _argv(self, role: str) -> list[str]:
         # pytest's capture would hold output without bounds, and lose it in a crash.
         ours = ["-p", f"accelci_agent.pytest.{role}", "-p", "accelci_agent.pytest.imports", "--capture=no"]
+        ours += ["-p", "accelci_agent.pytest.usage"] if self.context.env.get("ACCELCI_USAGE") else []
         ours += ["-p", f"accelci_agent.presets.{self.plugin}"] if self.plugin else []
         return [*pytest_command(self.context), *self.context.suite.args, *ours, *self.context.suite.paths]
 

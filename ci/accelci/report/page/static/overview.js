@@ -20,7 +20,7 @@ import {
 import { counts, LABELS, run } from "./run.js";
 import { cardShares } from "./timeline.js";
 import { warningCard } from "./warnings.js";
-import { figure, percent, preferences, t } from "./words.js";
+import { duration, figure, percent, preferences, t } from "./words.js";
 
 const labelled = (kind) => run.failures.filter((test) => test.label.kind === kind);
 const changed = (kind) => run.changes.filter((change) => change.kind === kind);
@@ -178,6 +178,17 @@ function runnersUp() {
   );
 }
 
+function selectionNotices({ cell, applied, whyWhole, leftOut, tests, ms, missed, score }) {
+  const said = whyWhole
+    ? t("selection_whole", cell, whyWhole[preferences.language])
+    : t(applied ? "selection_applied" : "selection_shadow", cell, leftOut, tests, duration(ms));
+  return [
+    ["grey", "info", said],
+    missed.length > 0 && ["amber", "alert", t("selection_missed", cell, missed.length, missed.slice(0, 5).join(", "))],
+    score.runs > 0 && ["grey", "info", t("selection_score", cell, score.missed, score.failures, score.runs)],
+  ];
+}
+
 function notices() {
   const carried = groupBy(
     run.tests.filter((test) => test.carriedFrom),
@@ -194,6 +205,7 @@ function notices() {
       "alert",
       to("versions", t("versions_differ", run.versionChanges.length)),
     ],
+    ...run.selections.flatMap(selectionNotices),
     ...run.flags.map((flag) => [flag === "mixed" ? "amber" : "grey", "info", t(`flag_${flag}`)]),
     ...[...carried].map(([earlier, tests]) => ["grey", "info", t("carried", tests.length, earlier)]),
     shares?.inTests > 0 && ["grey", "clock", to("timeline", t("card_share", percent(shares.inTests)))],

@@ -1,0 +1,123 @@
+"""The pytest plugin that tells the recorder whose turn it is: a test's, a shared fixture's or a collector's.
+
+PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import os
+import posix
+import sys
+from io import open as open_file  # by name, which a test's mock does not reach
+from typing import Any, Generator, Iterator
+
+import pytest
+from _pytest.assertion import rewrite
+
+Wrapper = Generator[None, Any, None]
+
+
+class _Users:
+    """Owns the stack of users in one pytest process, and finds the other processes that work for each."""
+
+    def __init__(self, recorder: Any, variable: str) -> None:
+        self._recorder, self._pid = recorder, posix.getpid()
+        self._stack = [("session", "")]
+        self._seen: set[str] = set()
+        self._running: set[str] = set()
+        recorder.postpones, recorder.folder = True, f"{recorder.log}.d"
+        os.mkdir(recorder.folder)
+        os.environ[variable] = recorder.folder
+        recorder.switch("session", "")
+
+    @contextlib.contextmanager
+    def _turn_of(self, kind: str, name: str) -> Iterator[None]:
+        self._switch([*self._stack, (kind, name)])
+        yield
+        self._switch(self._stack[:-1])
+
+    def _switch(self, stack: list[tuple[str, str]]) -> None:
+        if posix.getpid() != self._pid:  # all that a forked child uses counts for its test
+            return
+        recorder = self._recorder
+        # A server or a pool of ranks works for every test during which it runs.
+        with contextlib.suppress(OSError):
+            self._running |= {*posix.listdir(recorder.folder)} - self._seen
+        self._seen |= self._running
+        for log in self._running:
+            recorder.note("child", log)
+        self._running = {log for log in self._running if posix.access(f"/proc/{log.partition('-')[0]}", os.F_OK)}
+        while recorder.sources_read:  # so that the next reader opens it again
+            linecache.cache.pop(recorder.sources_read.pop(), None)
+        self._stack = stack
+        recorder.switch(*stack[-1])
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        with self._turn_of("collector", self._recorder.module_name(str(collector.path))):
+            yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
+        if request.scope == "function":
+            yield
+            return
+        with self._turn_of("fixture", fixturedef.argname):
+            yield
+        self._recorder.note("fixture", fixturedef.argname)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        recorder = self._recorder
+        with self._turn_of("test", item.config.pluginmanager.getplugin("accelci").id_of(item)):
+            recorder.note("own", recorder.module_name(str(item.path)))
+            for node in item.listchain():
+                recorder.note("collector", recorder.module_name(str(node.path)))
+            yield
+            recorder.note("end", "")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> None:
+        """Only the request knows of those that the test has asked for as it ran."""
+        asked = getattr(getattr(item, "_request", None), "_fixture_defs", {})
+        for name in {*getattr(item, "fixturenames", ()), *asked}:
+            self._recorder.note("fixture", name)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        with contextlib.suppress(OSError), open_file("/proc/self/maps", errors="replace") as maps:
+            for path in {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}:
+                name = self._recorder.name_of(path)
+                self._recorder.note("library", name or path, 0 if name else _size(path))
+        self._switch(self._stack)
+        self._recorder.postpones = False
+
+
+def _size(path: str) -> int:
+    with contextlib.suppress(OSError):
+        return posix.stat(path).st_size
+    return 0
+
+
+def _probe_rewritten_modules(recorder: Any, probes: Any) -> None:
+    """pytest compiles test files and conftests by itself. Their bytecode gets a cache file of its own."""
+    rewrite_asserts = rewrite.rewrite_asserts
+
+    def with_probes(tree: Any, source: bytes, path: Any = None, *more: Any, **options: Any) -> None:
+        rewrite_asserts(tree, source, path, *more, **options)
+        if path and probes.takes_probes(source) and (name := recorder.module_name(str(path))):
+            probes.add_probes(tree, name)
+
+    rewrite.rewrite_asserts = with_probes  # type: ignore[assignment]
+    rewrite.PYC_TAIL = f"-{probes.CACHE_TAG}".join(os.path.splitext(rewrite.PYC_TAIL))
+
+
+_usage = sys.modules.get("accelci_usage")  # a wrapper of Python may have kept it out
+if _usage and _usage.recorder:
+    _probe_rewritten_modules(_usage.recorder, sys.modules["accelci_probes"])
+    _USERS = _Users(_usage.recorder, _usage.VARIABLE)
+
+    def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+        pluginmanager.register(_USERS, "accelci-usage")

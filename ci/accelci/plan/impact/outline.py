@@ -1,0 +1,291 @@
+"""What a Python file defines and names, and how two versions of it differ. Comments and layout do not count."""
+
+import ast
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+_Def = ast.FunctionDef | ast.AsyncFunctionDef
+
+# These neither keep a result nor register what they decorate.
+_PLAIN_DECORATOR = re.compile(
+    r"(.*\.)?(staticmethod|classmethod|property|setter|getter|deleter|abstract\w+|overload|override|final|wraps"
+    r"|(async)?contextmanager|dataclass|total_ordering|fixture|no_grad|inference_mode|patch(\.\w+)?|skip\w*|mark\.\w+)"
+)
+_COMPILING = re.compile(r"jit|compile|triton|to_static|vectorize|cython|prim_func|(^|[._])(script|kernel)")
+_MUTATING = re.compile(r"set|add|append|extend|insert|update|pop|remove|discard|clear|register|patch|put|store|__set")
+_DOTTED = re.compile(r"\.*[A-Za-z_]\w*([.:][A-Za-z_]\w*)*")
+_FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
+
+
+class Unreadable(Exception):
+    """It is no Python that this interpreter knows."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Function:
+    """One `def`, at any depth."""
+
+    name: str  # qualified
+    first: int
+    last: int
+    called_as: frozenset[str]  # a special method is also called by its class's name
+    mentions: frozenset[str]
+    tests: frozenset[str]  # the names on which it branches
+    stores: frozenset[str]  # the attributes and containers that it changes, and that may outlive the call
+    shares: frozenset[str]  # those of them that need no instance: globals, closures and classes
+    decorated: bool  # by something that may keep its results
+    compiled: bool
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Statement:
+    """One at the top level, with all that it holds."""
+
+    binds: frozenset[str]
+    mentions: frozenset[str]
+    acts: bool  # it changes something outside its module
+    may_register: bool  # by a decorator, or by an import that nothing else needs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    """One version of a file."""
+
+    functions: tuple[Function, ...] = ()  # each before those that it holds
+    statements: tuple[Statement, ...] = ()
+    imports: frozenset[str] = frozenset()  # and all else that reads like a module's name. A relative one has its dots
+    named_on_import: frozenset[str] = frozenset()  # outside any function
+    wrapped: tuple[tuple[str, str], ...] = ()  # `cached = cache(plain)` gives (plain, cached)
+
+    def function_at(self, line: int) -> Function | None:
+        return next((each for each in reversed(self.functions) if each.first <= line <= each.last), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """Between two versions."""
+
+    functions: frozenset[str]  # those whose body differs, by qualified name
+    statements: tuple[Statement, ...]  # of either version, that differ in more than the bodies of functions
+
+
+def _parse(source: bytes) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise Unreadable from None
+
+
+def _dotted(node: ast.AST) -> str:
+    """Such as `a.b.c`, also through calls and subscripts."""
+    parts = []
+    while isinstance(node, ast.Attribute | ast.Call | ast.Subscript):
+        parts += [node.attr] if isinstance(node, ast.Attribute) else []
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
+
+
+def _names(nodes: Iterable[ast.AST]) -> frozenset[str]:
+    """A text may name an attribute or a file."""
+    found = set()
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            found.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            found.add(node.attr)
+        elif isinstance(node, ast.alias):
+            found.add(node.name)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and len(node.value) < 256:
+            found.add(node.value.rpartition("/")[2])
+    return frozenset(found)
+
+
+def _is_script_part(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and _names(ast.walk(node.test)) == {"__name__", "__main__"} and not node.orelse
+
+
+def _on_import(statement: ast.AST) -> list[ast.AST]:
+    """Its nodes, without the bodies of functions."""
+    nodes = [] if _is_script_part(statement) else [statement]
+    for node in nodes:  # grows as it goes
+        nodes += [*node.decorator_list, node.args] if isinstance(node, _Def) else ast.iter_child_nodes(node)
+    return nodes
+
+
+def _changed_by(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The dotted names of the attributes and containers that they write to."""
+    for node in nodes:
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            yield _dotted(node)
+        elif isinstance(node, ast.Call) and _dotted(node.func) == "setattr" and node.args:
+            yield ".".join([_dotted(node.args[0]), *_names(node.args[1:2])])
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "setdefault":
+            yield _dotted(node.func.value)
+        elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+            if isinstance(call.func, ast.Attribute) and _MUTATING.match(call.func.attr):
+                yield _dotted(call.func.value)
+
+
+def _bound_by(nodes: Iterable[ast.AST]) -> set[str]:
+    found = set()
+    for node in nodes:
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            found.add(node.id)
+        elif isinstance(node, _Def | ast.ClassDef):
+            found.add(node.name)
+        elif isinstance(node, ast.alias):
+            found.add(node.asname or node.name.partition(".")[0])
+    return found
+
+
+def _fresh(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names of the containers that they make."""
+    made = (node for node in nodes if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, _FRESH))
+    return {name for node in made for name in _bound_by(ast.iter_child_nodes(node))}
+
+
+def _has_own_decorator(node: _Def | ast.ClassDef) -> bool:
+    return not all(_PLAIN_DECORATOR.fullmatch(_dotted(each)) for each in node.decorator_list)
+
+
+def _conditions(node: ast.AST) -> Iterable[ast.AST]:
+    if isinstance(node, ast.If | ast.IfExp | ast.While):
+        return [node.test]
+    if isinstance(node, ast.BoolOp) or (isinstance(node, ast.Call) and _dotted(node).endswith(("get", "setdefault"))):
+        return [node]
+    return node.body if isinstance(node, ast.Try) and node.handlers else ()
+
+
+def _function(node: _Def, name: str) -> Function:
+    nodes = [*ast.walk(node)]
+    declared = {name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names}
+    positional = [*node.args.posonlyargs, *node.args.args][::-1]
+    defaults = [*zip(positional, node.args.defaults[::-1], strict=False)]
+    defaults += [pair for pair in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if pair[1]]  # type: ignore[misc]
+    lasting = {argument.arg for argument, default in defaults if isinstance(default, (*_FRESH, ast.Call))}
+    assigned = (each for each in nodes[1:] if not isinstance(each, ast.alias))
+    local = _bound_by(assigned) | {each.arg for each in nodes if isinstance(each, ast.arg)}
+    local -= {"cls", *declared, *lasting}
+    fresh = (_fresh(nodes) & local) | ({"self"} if node.name == "__init__" else set())
+    stores, shares = set(declared), set(declared)
+    for root, *attributes in (each.split(".") for each in _changed_by(nodes)):
+        names = [name for name in attributes if name not in ("__class__", "__dict__")] or attributes or [root]
+        if root and (root not in local or "__class__" in attributes):
+            shares.update(names)
+        if root not in fresh or "__class__" in attributes:
+            stores.update(names)
+    tests = _names(part for each in nodes for condition in _conditions(each) for part in ast.walk(condition))
+    for each in nodes:  # `found = self._found`, and then `if found is None`
+        if isinstance(each, ast.Assign) and not tests.isdisjoint(_bound_by(each.targets)):
+            tests |= _names(ast.walk(each.value))
+    is_special = node.name.startswith("__") and node.name.endswith("__")
+    return Function(
+        name=name,
+        first=min(each.lineno for each in (node, *node.decorator_list)),
+        last=node.end_lineno or node.lineno,
+        called_as=frozenset([*name.split(".")[-2:], "cls"] if is_special else [node.name]),
+        mentions=_names(nodes),
+        tests=tests,
+        stores=frozenset(stores),
+        shares=frozenset(shares),
+        decorated=_has_own_decorator(node),
+        compiled=any(_COMPILING.search(_dotted(each)) for each in node.decorator_list),
+    )
+
+
+def _definitions(tree: ast.Module) -> Iterator[tuple[_Def, str]]:
+    """Each with its qualified name, and before those that it holds."""
+    nodes: list[tuple[ast.AST, str]] = [(tree, "")]
+    for node, scope in nodes:  # grows as it goes
+        if isinstance(node, _Def | ast.ClassDef):
+            scope = f"{scope}.{node.name}".lstrip(".")
+        if isinstance(node, _Def):
+            yield node, scope
+        nodes += ((each, scope) for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr))
+
+
+def _statements(tree: ast.Module) -> Iterator[Statement]:
+    on_import = [_on_import(each) for each in tree.body]
+    everything = [node for nodes in on_import for node in nodes]
+    imported, own = _bound_by(node for node in everything if isinstance(node, ast.alias)), _fresh(everything)
+    used = _names(node for node in ast.walk(tree) if not isinstance(node, ast.alias))
+    for statement, nodes in zip(tree.body, on_import, strict=True):
+        written = {each.partition(".")[0] for each in _changed_by(nodes)}
+        calls = [_dotted(node) for node in nodes if isinstance(node, ast.Call)]
+        dropped = (node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
+        yield Statement(
+            binds=frozenset(_bound_by(nodes) | written),
+            mentions=_names(ast.walk(statement)),
+            acts=not written.isdisjoint(imported)
+            or any(_dotted(call).partition(".")[0] not in own for call in dropped)
+            or any(re.search(r"(^|\.)(register|patch|set_|install)\w*$", call) for call in calls),
+            may_register=any(_has_own_decorator(node) for node in nodes if isinstance(node, _Def | ast.ClassDef))
+            or not used.issuperset(_bound_by(node for node in nodes if isinstance(node, ast.alias))),
+        )
+
+
+def _imports(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = "." * node.level + (f"{node.module}." if node.module else "")
+            yield from (start + each.name for each in node.names)
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Attribute):
+            yield _dotted(node).lstrip(".")  # a module that another has imported
+        elif isinstance(node, ast.Call):  # as for `import_module`, `importorskip` or `patch`
+            texts = (each.value for each in node.args[:1] if isinstance(each, ast.Constant))
+            for text in (text for text in texts if isinstance(text, str) and _DOTTED.fullmatch(text)):
+                if "." in text or "import" in _dotted(node):
+                    yield text.replace(":", ".")
+
+
+@lru_cache(maxsize=4096)
+def outline_of(source: bytes) -> Outline:
+    """A run's cells share most of their files."""
+    tree = _parse(source)
+    on_import = [node for each in tree.body for node in _on_import(each)]
+    made = (node for node in on_import if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call))
+    return Outline(
+        functions=tuple(_function(*each) for each in _definitions(tree)),
+        statements=tuple(_statements(tree)),
+        imports=frozenset(_imports(tree)),
+        named_on_import=_names(node for node in on_import if not isinstance(node, ast.alias)),
+        wrapped=tuple(
+            (plain, name)
+            for node in made
+            for plain in _names(node.value.args)  # type: ignore[attr-defined]
+            for name in _names(node.targets)
+        ),
+    )
+
+
+def _texts(source: bytes) -> tuple[dict[str, list[str]], list[str]]:
+    """Of the functions' bodies by name, and of the statements without those."""
+    tree, bodies = _parse(source), dict[str, list[str]]()
+    for node, name in reversed([*_definitions(tree)]):
+        bodies.setdefault(name, []).append(" ".join(map(ast.dump, node.body)))
+        # These two show without a call of the body.
+        yields = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
+        node.body = [ast.Expr(ast.Constant(f"{yields} {ast.get_docstring(node, clean=False)}"))]
+    return bodies, [*map(ast.dump, tree.body)]
+
+
+def difference(old: bytes, new: bytes) -> Difference:
+    try:
+        (old_bodies, before), (new_bodies, after) = _texts(old), _texts(new)
+    except RecursionError:
+        raise Unreadable from None
+    both = Counter(before) & Counter(after)
+    moved = [text for text in before if text in both] != [text for text in after if text in both]
+    statements = zip([*before, *after], [*outline_of(old).statements, *outline_of(new).statements], strict=True)
+    return Difference(
+        functions=frozenset(name for name, bodies in old_bodies.items() if bodies != new_bodies.get(name)),
+        statements=tuple(statement for text, statement in statements if moved or text not in both),
+    )
