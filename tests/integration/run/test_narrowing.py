@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from support.selection import open_pull_request, small_project
+
 
 @pytest.mark.slow
 @pytest.mark.extended
@@ -36,3 +38,16 @@ def test_a_change_runs_its_tests_or_all_where_the_map_cannot_vouch_for_it(projec
         for plan in (project.accelci("plan"), after_changing("a.c", command="plan"))
     )
     assert narrowed < 1 <= whole
+
+
+@pytest.mark.extended
+@pytest.mark.everywhere
+def test_every_backend_records_what_a_rank_uses(backend):
+    project = backend.project
+    small_project(project)
+    rank = "assert subprocess.call([sys.executable, '-c', 'import ops; exit(ops.b())']) == 2"
+    project.write("test_rank.py", f"import subprocess, sys\ndef test_rank(): {rank}")
+    project.commit()
+    project.accelci("run", timeout=400).expect(0)
+    open_pull_request(project, "ops.py", "return 2", "return 0")
+    assert project.accelci("run", "--changed-since", "main", timeout=400).expect(1).outcomes().keys() == {"test_b", "test_rank"}

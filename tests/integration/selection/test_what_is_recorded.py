@@ -1,0 +1,189 @@
+"""The recorder, in real processes, and the selector on what it has recorded."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from accelci.app.selection import SourceChange
+from accelci.plan.impact.graph import UsageGraph
+from accelci.plan.impact.selector import impact_of
+from accelci.results.folder import RunFolder
+from accelci.results.usage import joined, parts_in
+from rig.needs import require
+from support.project import REPOSITORY
+from support.selection import BREAKING, edit, open_pull_request, small_project, write_project
+
+OLDEST = REPOSITORY / ".cache/python3.8/bin/python"
+FRAMEWORKS = REPOSITORY / ".venv-frameworks/bin/python"
+
+
+def impact(project, run, *change):
+    """Why the cell would run whole, and the tests that the edit selects."""
+    record = joined(parts_in(RunFolder(run.folder), run.results["cells"][0]["name"]))
+    edit(project, *change)
+    source = SourceChange(project.root, record.commit)
+    found = impact_of(UsageGraph(record, source.modes, source.recorded), [*map(source.file, source.paths)], {})
+    project.git("checkout", "-q", ".")
+    return found.why_whole and found.why_whole.kind.value, {test.rpartition("::")[2] for test in found.reasons}
+
+
+@pytest.mark.parametrize("python", [sys.executable, pytest.param(OLDEST, marks=pytest.mark.extended)], ids=["", "3.8"])
+def test_each_edit_selects_the_tests_that_it_breaks(project, python):
+    require(shutil.which(python), "needs the Python 3.8 that .ci/set-up installs")
+    project.runner["python"] = str(python)
+    write_project(project)
+    run = project.accelci("run").expect(0)
+    for name, (*change, broken) in BREAKING.items():
+        why_whole, selected = impact(project, run, *change)
+        if name == "a registry":
+            assert why_whole == "acts_on_import"
+        else:
+            assert (name, why_whole, broken - selected, "test_idle" in selected) == (name, None, set(), False)
+    always = {"test_unwatched"}
+    assert impact(project, run, *BREAKING["a function"][:3]) == (None, {"test_add", *always})
+    assert impact(project, run, *BREAKING["a data file"][:3]) == (None, {"test_shape", *always})
+    assert impact(project, run, "lib/mlu.py", "1", "2") == (None, always)
+    assert impact(project, run, "lib/plain.py", "return 0", "return 1") == (None, always)
+    assert impact(project, run, "README.md", "Hello", "Bye") == (None, set())
+    assert impact(project, run, "csrc/gather.cc", "int", "long")[0] == "native_source"
+    assert impact(project, run, "lib/kernels.py", "return 15", "return 0")[0] == "compiled_function"
+
+
+@pytest.mark.extended
+def test_the_edits_break_those_tests_under_plain_pytest(project):
+    write_project(project)
+    for name, (*change, broken) in BREAKING.items():
+        edit(project, *change)
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=no", "tests"]
+        env = project.env | {"PYTHONDONTWRITEBYTECODE": "1"}
+        said = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True).stdout
+        assert {line.split()[1].partition("::")[2] for line in said.splitlines() if "FAILED" in line} == broken, name
+        project.git("checkout", "-q", ".")
+
+
+def test_recording_leaves_coverage_as_it_is(project):
+    source = '''
+        def branches(x):
+            """Text."""
+            if x:
+                return 1
+            return 2
+        def loop(xs):
+            for x in xs:
+                yield x
+        def never():
+            global y
+            y = 1
+        def empty():
+            """Text."""
+    '''
+    project.write("ops.py", source)
+    tests = "import ops\ndef test_it():\n    assert ops.branches(1) and [*ops.loop([1])] and not ops.empty()\n"
+    tests += "    assert ops.branches.__doc__ == 'Text.'\n"
+    project.pytest_suite(tests, tests_for="auto", args="--cov=ops --cov-branch --cov-fail-under=1")
+    project.commit()
+    recorded = project.accelci("run").expect(0)
+    assert impact(project, recorded, "ops.py", "return 2", "return 3") == (None, {"test_it"})
+    project.git("checkout", "-qb", "other")
+    plain = project.accelci("run").expect(0)
+    assert not (plain.folder / "usage").exists()
+    with_probes, without = (run.results["cells"][0]["sessions"][0]["code_coverage"] for run in (recorded, plain))
+    assert with_probes == without
+    assert without["files"]["ops.py"][1] == "5 11 3>5"
+
+
+def test_ctest_entries_are_recorded_and_a_rule_narrows_a_kernel(project):
+    require(shutil.which("ctest"), "needs cmake")
+    project.write("ops.py", "def gather():\n    return 1\ndef scatter():\n    return 2\n")
+    project.write("gather_kernel.cc", "int gather();")
+    for op in ("gather", "scatter"):
+        project.write(f"test_{op}_op.py", f"import ops\nassert ops.{op}()\n")
+    entries = [f"add_test(test_{op}_op cmake -E env A=b python3 test_{op}_op.py)" for op in ("gather", "scatter")]
+    project.write("CTestTestfile.cmake", "\n".join([*entries, "add_test(native true)"]))
+    project.workflow({"ops": {"kind": "ctest", "tests_for": ["auto", {"gather_kernel.cc": ["test_gather_op"]}]}})
+    project.commit()
+    project.accelci("run").expect(0)
+    open_pull_request(project, "gather_kernel.cc", "int", "long")
+    assert project.accelci("run", "--changed-since", "main").expect(0).outcomes() == {"test_gather_op": "passed"}
+    open_pull_request(project, "ops.py", "return 2", "return 0")
+    outcomes = project.accelci("run", "--changed-since", "main").expect(1).outcomes()
+    assert outcomes == {"test_scatter_op": "failed", "native": "passed"}
+
+
+@pytest.mark.extended
+def test_a_native_library_selects_the_tests_of_its_process_and_a_changed_one_outside_runs_all(project, tmp_path):
+    require(shutil.which("gcc"), "needs gcc")
+
+    def build(path, more=""):
+        code = f"int one() {{ return 1; }} {more}"
+        subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-o", path, "-"], input=code, text=True, check=True)
+
+    small_project(project)
+    build(own := project.root / "libown.so")
+    build(outside := tmp_path / "libdriver.so")
+    project.write("test_native.py", f"import ctypes\ndef test_n(): [*map(ctypes.CDLL, {[str(own), str(outside)]})]")
+    project.commit()
+    project.accelci("run").expect(0)
+    open_pull_request(project, "ops.py", "return 1", "return 0 + 1")
+    build(own, "int two;")
+    assert "in: it reads or loads libown.so" in project.accelci("plan", "--tests", "--changed-since", "main").output
+    build(outside, "char table[99999] = {1};")
+    assert f"record's in {outside}" in project.accelci("plan", "--tests", "--changed-since", "main").output
+
+
+@pytest.mark.extended
+def test_an_installed_copy_stands_for_its_source_and_what_the_build_runs_is_a_build_file(project):
+    project.write("src/pkg/__init__.py", "def a():\n    return 1\n")
+    project.write("generate.py", "print('generated')\n")
+    build = "python3 generate.py && mkdir -p out/site-packages && cp -r src/pkg out/site-packages/"
+    tests = "import pkg\ndef test_a(): assert 'site-packages' in pkg.__file__ and pkg.a()\ndef test_b(): pass"
+    project.pytest_suite(tests, tests_for="auto", build=build, env={"PYTHONPATH": "out/site-packages"})
+    project.commit()
+    run = project.accelci("run").expect(0)
+    assert impact(project, run, "src/pkg/__init__.py", "1", "0") == (None, {"test_a"})
+    assert impact(project, run, "generate.py", "generated", "other")[0] == "build_file"
+
+
+@pytest.mark.extended
+@pytest.mark.frameworks
+def test_torch_compiles_a_probed_function_whole_and_a_change_to_it_runs_the_cell_whole(project):
+    require(FRAMEWORKS.exists(), "needs `make frameworks`")
+    source = """
+        import torch
+        def inlined(x):
+            return x + 1
+        def outer(x):
+            return inlined(x) * 2
+        def eager(x):
+            return x + 3
+        class Double(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return x * 4
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * 4
+    """
+    project.write("model.py", source)
+    project.write("script.py", "def scripted(x):\n    return x + 3\n")
+    tests = """
+        import pytest, torch, model, script
+        graphs = []
+        compiled = torch.compile(model.outer, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+        @pytest.mark.parametrize("n", range(2))
+        def test_compiled(n): assert compiled(torch.ones(1)) == 4 and len(graphs) == 1
+        def test_function():
+            x = torch.ones(1, requires_grad=True)
+            torch.compile(lambda x: model.Double.apply(x), fullgraph=True, backend="eager")(x).backward()
+            assert x.grad == 4
+        def test_scripted(): assert torch.jit.script(script.scripted)(torch.ones(1)) == 4
+        def test_eager(): assert model.eager(1) == 4
+    """
+    project.pytest_suite(tests, {"python": str(FRAMEWORKS), "devices": 1}, tests_for="auto")
+    project.commit()
+    run = project.accelci("run", timeout=600).expect(0)
+    assert impact(project, run, "model.py", "x + 1", "x + 0")[0] == "compiled_function"
+    assert impact(project, run, "script.py", "x + 3", "x + 0")[0] == "compiled_function"
+    assert impact(project, run, "model.py", "x + 3", "x + 0") == (None, {"test_eager"})

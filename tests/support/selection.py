@@ -1,0 +1,172 @@
+"""A project with a test for each way to depend on code that a line tracer misses, and the edits that break them."""
+
+FILES = {
+    "lib/__init__.py": "",
+    "lib/plain.py": "def add(a, b):\n    return a + b\ndef unused():\n    return 0\n",
+    "lib/sizes.py": "def block():\n    return 128\n",
+    "lib/config.py": "from lib.sizes import block\nBLOCK = block()\n",
+    "lib/limits.py": "MOST = 8\nclass Card:\n    memory = 64\n",
+    "lib/slow.py": """
+        import functools
+        def weights():
+            return 3
+        @functools.lru_cache(None)
+        def model():
+            return weights()
+        def rate():
+            return 5
+        _RATES = {}
+        def remembered():
+            if "rate" not in _RATES:
+                _RATES["rate"] = rate()
+            return _RATES["rate"]
+        def size():
+            return 6
+        class Lazy:
+            _size = None
+            def get(self):
+                if self._size is None:
+                    self._load()
+                return self._size
+            def _load(self):
+                self._size = size()
+        LAZY = Lazy()
+    """,
+    "lib/shared.py": "def connect():\n    return 'up'\ndef late():\n    return 'late'\n",
+    "lib/rank.py": "def reduce():\n    return 10\ndef forked():\n    return 11\ndef serve():\n    return 12\n",
+    "lib/threads.py": "def backward(box):\n    box.append(13)\n",
+    "lib/table.py": "OPS = {}\ndef register(name, value):\n    OPS[name] = value\n",
+    "lib/ops.py": "from lib.table import register\nregister('gather', 14)\n",
+    "lib/kernels.py": "def jit(f):\n    return lambda: 15\n@jit\ndef softmax():\n    return 15\n",
+    "lib/hidden.py": "VALUE = 16\n",
+    "lib/files.py": """
+        import functools, pathlib
+        def read(name):
+            return pathlib.Path(name).read_text().strip()
+        @functools.lru_cache(None)
+        def vocabulary():
+            return read("data/words.txt")
+    """,
+    "lib/mlu.py": "def only_there():\n    return 1\n",
+    "data/shape.json": "[2, 3]",
+    "data/words.txt": "npu",
+    "csrc/gather.cc": "int gather();",
+    "README.md": "Hello.",
+    "tests/conftest.py": """
+        import subprocess, sys, pytest
+        @pytest.fixture(scope="session")
+        def link():
+            from lib.shared import connect
+            return connect()
+        @pytest.fixture(scope="session")
+        def late():
+            from lib.shared import late
+            return late()
+        @pytest.fixture(scope="session")
+        def server():
+            code = "import sys, lib.rank\\nfor _ in sys.stdin: print(lib.rank.serve(), flush=True)"
+            with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1, text=True, bufsize=1) as process:
+                yield lambda: process.stdin.write("\\n") and int(process.stdout.readline())
+    """,
+    "tests/test_a_server.py": "def test_server_1(server): assert server() == 12\n"
+    "def test_server_2(server): assert server() == 12\n",
+    "tests/test_plain.py": "from lib.plain import add\ndef test_add(): assert add(1, 2) == 3\ndef test_idle(): pass\n",
+    "tests/test_import.py": "from lib.config import BLOCK\ndef test_block(): assert BLOCK == 128\n",
+    "tests/test_limits.py": "from lib import limits\ndef test_most(): assert limits.MOST == 8\n"
+    "def test_memory(): assert limits.Card.memory == 64\n",
+    "tests/test_cached.py": """
+        from lib import slow
+        def test_cache_1(): assert slow.model() == 3
+        def test_cache_2(): assert slow.model() == 3
+        def test_memo_1(): assert slow.remembered() == 5
+        def test_memo_2(): assert slow.remembered() == 5
+        def test_lazy_1(): assert slow.LAZY.get() == 6
+        def test_lazy_2(): assert slow.LAZY.get() == 6
+    """,
+    "tests/test_fixtures.py": """
+        def test_link_1(link): assert link == "up"
+        def test_link_2(link): assert link == "up"
+        def test_late_1(request): assert request.getfixturevalue("late") == "late"
+        def test_late_2(request): assert request.getfixturevalue("late") == "late"
+    """,
+    "tests/test_children.py": """
+        import os, subprocess, sys
+        def test_rank():
+            code = "import os, lib.rank; os._exit(lib.rank.reduce())"
+            assert subprocess.call([sys.executable, "-c", code]) == 10
+        def test_fork():
+            from lib.rank import forked
+            if not (pid := os.fork()):
+                os._exit(forked())
+            assert os.waitpid(pid, 0)[1] >> 8 == 11
+        def test_unwatched():
+            assert subprocess.call([sys.executable, "-E", "-c", "import lib.hidden; exit(lib.hidden.VALUE)"]) == 16
+    """,
+    "tests/test_threads.py": """
+        import _thread, time
+        from lib.threads import backward
+        def test_thread():
+            _thread.start_new_thread(backward, (box := [],))
+            while not box: time.sleep(0.01)
+            assert box == [13]
+    """,
+    "tests/test_ops.py": "import lib.ops\ndef test_gather(): pass\n",
+    "tests/test_table.py": "from lib.table import OPS\ndef test_table(): assert OPS['gather'] == 14\n",
+    "tests/test_kernels.py": "from lib.kernels import softmax\ndef test_softmax(): assert softmax() == 15\n",
+    "tests/test_data.py": """
+        from lib import files
+        def test_shape(): assert files.read("data/shape.json") == "[2, 3]"
+        def test_words_1(): assert files.vocabulary() == "npu"
+        def test_words_2(): assert files.vocabulary() == "npu"
+    """,
+}
+
+# By name: a file, a text in it, its replacement, and the tests that this breaks.
+BREAKING = {
+    "a function": ("lib/plain.py", "a + b", "a - b", {"test_add"}),
+    "a function that runs on import": ("lib/sizes.py", "128", "64", {"test_block"}),
+    "a constant": ("lib/limits.py", "MOST = 8", "MOST = 9", {"test_most"}),
+    "a class's attribute": ("lib/limits.py", "64", "32", {"test_memory"}),
+    "a cached function": ("lib/slow.py", "return 3", "return 0", {"test_cache_1", "test_cache_2"}),
+    "a result in a global": ("lib/slow.py", "return 5", "return 0", {"test_memo_1", "test_memo_2"}),
+    "a result in an object": ("lib/slow.py", "return 6", "return 0", {"test_lazy_1", "test_lazy_2"}),
+    "a shared fixture": ("lib/shared.py", "'up'", "'down'", {"test_link_1", "test_link_2"}),
+    "a fixture by request": ("lib/shared.py", "'late'", "''", {"test_late_1", "test_late_2"}),
+    "a rank": ("lib/rank.py", "10", "0", {"test_rank"}),
+    "a fork": ("lib/rank.py", "11", "0", {"test_fork"}),
+    "a shared server": ("lib/rank.py", "12", "0", {"test_server_1", "test_server_2"}),
+    "a child that cannot be watched": ("lib/hidden.py", "16", "0", {"test_unwatched"}),
+    "a thread without threading": ("lib/threads.py", "13", "0", {"test_thread"}),
+    "a registry": ("lib/ops.py", "14", "0", {"test_table"}),
+    "a data file": ("data/shape.json", "3", "4", {"test_shape"}),
+    "a cached data file": ("data/words.txt", "npu", "mlu", {"test_words_1", "test_words_2"}),
+    "a test": ("tests/test_plain.py", "== 3", "== 4", {"test_add"}),
+}
+
+
+def write_project(project, **keys):
+    for name, text in FILES.items():
+        project.write(name, text)
+    suite = {"kind": "pytest", "paths": ["tests"], "tests_for": "auto", **keys}
+    project.workflow({"unit": suite}, {"devices": 1})
+    return project.commit()
+
+
+def edit(project, name, old, new):
+    text = (project.root / name).read_text()
+    assert text.count(old) == 1
+    (project.root / name).write_text(text.replace(old, new))
+
+
+def small_project(project, runner=None, **keys):
+    """`test_a` and `test_b` each call one function of `ops.py`, and `test_c` none."""
+    project.write("ops.py", "def a():\n    return 1\ndef b():\n    return 2\n")
+    tests = "import ops\ndef test_a(): assert ops.a() == 1\ndef test_b(): assert ops.b() == 2\ndef test_c(): pass\n"
+    project.pytest_suite(tests, runner, **{"tests_for": "auto", **keys})
+    project.commit()
+
+
+def open_pull_request(project, *change):
+    project.git("checkout", "-qB", "pr", "main")
+    edit(project, *change)
+    project.commit()
