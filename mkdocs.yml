@@ -23,6 +23,7 @@ nav:
       - docs/other-services.md
       - docs/security.md
       - docs/merge.md
+      - docs/selection.md
       - docs/migrating.md
       - docs/first-host.md
       - docs/ascend.md

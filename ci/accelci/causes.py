@@ -127,7 +127,7 @@ class Why(str, Enum):
     NATIVE_SOURCE = "native_source", "{file} changed, which is native source"
     BUILD_FILE = "build_file", "{file} changed, which defines the build, the environment or the workflow"
     UNKNOWN_FILE = "unknown_file", "{file} changed, and the record cannot tell who uses it"
-    UNREADABLE_PYTHON = "unreadable_python", "{file} changed, and cannot be parsed"
+    UNREADABLE_PYTHON = "unreadable_python", "{file} cannot be parsed by the Python that runs accelci"
     COMPILED_FUNCTION = "compiled_function", "{name} in {file} changed, which is compiled"
     ACTS_ON_IMPORT = "acts_on_import", "{file} changed, and importing {module} can carry that to any test"
     NARROW_LISTING = "narrow_listing", "{cell} is listed on {width} of {widest} devices, so it may miss tests"

@@ -31,8 +31,14 @@ FILES = {
             def _load(self):
                 self._size = size()
         LAZY = Lazy()
+        def tune():
+            return "7"
+        def on_disk(file):
+            if not file.exists():
+                file.write_text(tune())
+            return file.read_text()
     """,
-    "lib/shared.py": "def connect():\n    return 'up'\ndef late():\n    return 'late'\n",
+    "lib/shared.py": "def close():\n    pass\ndef connect():\n    return 'up'\ndef late():\n    return 'late'\n",
     "lib/rank.py": "def reduce():\n    return 10\ndef forked():\n    return 11\ndef serve():\n    return 12\n",
     "lib/threads.py": "def backward(box):\n    box.append(13)\n",
     "lib/table.py": "OPS = {}\ndef register(name, value):\n    OPS[name] = value\n",
@@ -56,8 +62,9 @@ FILES = {
         import subprocess, sys, pytest
         @pytest.fixture(scope="session")
         def link():
-            from lib.shared import connect
-            return connect()
+            from lib.shared import close, connect
+            yield connect()
+            close()
         @pytest.fixture(scope="session")
         def late():
             from lib.shared import late
@@ -80,6 +87,8 @@ FILES = {
         def test_cache_2(): assert slow.model() == 3
         def test_memo_1(): assert slow.remembered() == 5
         def test_memo_2(): assert slow.remembered() == 5
+        def test_disk_1(tmp_path): assert slow.on_disk(tmp_path.parent / "tuned") == "7"
+        def test_disk_2(tmp_path): assert slow.on_disk(tmp_path.parent / "tuned") == "7"
         def test_lazy_1(): assert slow.LAZY.get() == 6
         def test_lazy_2(): assert slow.LAZY.get() == 6
     """,
@@ -130,6 +139,7 @@ BREAKING = {
     "a cached function": ("lib/slow.py", "return 3", "return 0", {"test_cache_1", "test_cache_2"}),
     "a result in a global": ("lib/slow.py", "return 5", "return 0", {"test_memo_1", "test_memo_2"}),
     "a result in an object": ("lib/slow.py", "return 6", "return 0", {"test_lazy_1", "test_lazy_2"}),
+    "a result in a file": ("lib/slow.py", 'return "7"', 'return ""', {"test_disk_1", "test_disk_2"}),
     "a shared fixture": ("lib/shared.py", "'up'", "'down'", {"test_link_1", "test_link_2"}),
     "a fixture by request": ("lib/shared.py", "'late'", "''", {"test_late_1", "test_late_2"}),
     "a rank": ("lib/rank.py", "10", "0", {"test_rank"}),

@@ -119,7 +119,8 @@ class SelectionByUse:
 
     def _selector(self, cell: Cell) -> Selector:
         past, asked = self._past(cell), self._info.selection
-        narrows = bool(asked.changed_since) and not self._is_of_base and asked.event != "merge_group"
+        is_queued = asked.event == "merge_group" or os.environ.get("CI_MERGE_REQUEST_EVENT_TYPE") == "merge_train"
+        narrows = bool(asked.changed_since) and not self._is_of_base and not is_queued
         earlier = [each for run in self._planned.compared for each in run.cells if each.name == cell.name]
         selector = Selector(
             impact=Impact(),

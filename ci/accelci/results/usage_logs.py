@@ -40,7 +40,7 @@ class LogReader:
             folders[posixpath.dirname(name)][posixpath.basename(name)] = users[SESSION]
         for name in folders["usage"]:
             self._add_pytest(processes[f"usage/{name}"], folders[f"usage/{name}.d"], BUILD if built else SESSION)
-        for folder in folders.keys() & entries.keys():
+        for folder in entries:
             self._add_entry(*entries[folder], [*folders[folder].values()])
         for module, uses in self._imports.items():
             self._record.add(User("import", module), uses)
@@ -61,8 +61,8 @@ class LogReader:
 
     def _add_entry(self, test: str, program: str, processes: list[_Turns]) -> None:
         record, name = self._record, MASK.name(test)
-        uses = self._together(processes, len(processes) - 1)
-        record.add(User("test", name), uses if program.startswith("python") else {*uses, self._blind(program)})
+        uses, is_watched = self._together(processes, len(processes) - 1), processes and program.startswith("python")
+        record.add(User("test", name), uses if is_watched else {*uses, self._blind(program)})
         record.tests[name] = _WATCHED
 
     def _together(self, processes: list[_Turns], children: int) -> set[int]:

@@ -30,7 +30,8 @@ class UsageWatch:
     def __init__(self, record: UsageRecord | None, prefix: str, libraries: Collection[str]) -> None:
         """`prefix` leads from the repository's top to the source. `libraries` are those that an earlier record has."""
         self.record, self._prefix, self._libraries = record, prefix, sorted(libraries)
-        self._entries: dict[str, tuple[str, str]] = {}  # by folder: a CTest entry, and its program
+        # By agent and folder: a CTest entry, and its program.
+        self._entries: dict[str, dict[str, tuple[str, str]]] = {}
         self._lock = threading.Lock()
 
     def variables(self, agent: AgentClient) -> dict[str, str]:
@@ -43,7 +44,7 @@ class UsageWatch:
         folder = f"usage-{hashlib.sha256(os.fsencode(test)).hexdigest()[:16]}"
         if list(command[1:3]) == ["-E", "env"]:
             command = [*itertools.dropwhile(lambda word: "=" in word or word.startswith("-"), command[3:])]
-        self._entries[folder] = test, os.path.basename(command[0]) if command else ""
+        self._entries.setdefault(agent.folder, {})[folder] = test, os.path.basename(command[0]) if command else ""
         return {VARIABLE: f"{agent.folder}/{folder}"}
 
     def listing(self, context: LeaseContext, make: Callable[[], _Listed]) -> _Listed:
@@ -70,4 +71,4 @@ class UsageWatch:
                 agent.get(Path(agent.folder, name), copy := Path(scratch, "log"))
                 logs[name] = copy.read_text(encoding="utf-8", errors="replace")
             with self._lock:
-                LogReader(self.record, self._prefix).read(logs, self._entries.copy(), built=built)
+                LogReader(self.record, self._prefix).read(logs, self._entries.pop(agent.folder, {}), built=built)

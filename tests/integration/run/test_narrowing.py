@@ -50,4 +50,7 @@ def test_every_backend_records_what_a_rank_uses(backend):
     project.commit()
     project.accelci("run", timeout=400).expect(0)
     open_pull_request(project, "ops.py", "return 2", "return 0")
-    assert project.accelci("run", "--changed-since", "main", timeout=400).expect(1).outcomes().keys() == {"test_b", "test_rank"}
+    assert project.accelci("run", "--changed-since", "main", timeout=400).expect(1).outcomes().keys() == {
+        "test_b",
+        "test_rank",
+    }

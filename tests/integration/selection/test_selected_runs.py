@@ -100,7 +100,9 @@ def test_merged_shards_carry_the_record_to_another_host_and_shards_with_and_with
 
     for knowing in (1, 2):
         parts = [
-            on_new_host("run", f"pr{knowing}{n}", *SINCE, "--shard", f"{n}/2", *["--baseline", baseline] * (n == knowing))
+            on_new_host(
+                "run", f"pr{knowing}{n}", *SINCE, "--shard", f"{n}/2", *["--baseline", baseline] * (n == knowing)
+            )
             for n in (1, 2)
         ]
         merged = on_new_host("merge", f"pr{knowing}", *(part.folder for part in parts))

@@ -44,6 +44,7 @@ def test_each_edit_selects_the_tests_that_it_breaks(project, python):
     always = {"test_unwatched"}
     assert impact(project, run, *BREAKING["a function"][:3]) == (None, {"test_add", *always})
     assert impact(project, run, *BREAKING["a data file"][:3]) == (None, {"test_shape", *always})
+    assert impact(project, run, "lib/shared.py", "pass", "1 / 0") == (None, {"test_link_1", "test_link_2", *always})
     assert impact(project, run, "lib/mlu.py", "1", "2") == (None, always)
     assert impact(project, run, "lib/plain.py", "return 0", "return 1") == (None, always)
     assert impact(project, run, "README.md", "Hello", "Bye") == (None, set())

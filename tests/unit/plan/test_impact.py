@@ -74,6 +74,7 @@ def selected(path, new, rules=(), record=None):
         ("pkg/ops.py", b"LIMIT = 1", b"import os; os.environ['A'] = 'b'", Why.ACTS_ON_IMPORT),
         ("pkg/ops.py", b"LIMIT = 1", b"import transfer_to_npu", Why.ACTS_ON_IMPORT),
         ("pkg/ops.py", b"def a():\n    return 1", b"@triton.jit\ndef a():\n    return 0", Why.COMPILED_FUNCTION),
+        ("pkg/ops.py", b"LIMIT = 1", b"import release; LIMIT = release.x", Why.ACTS_ON_IMPORT),
         ("pkg/sizes.py", b"BLOCK = 1", b"BLOCK = 2", Why.ACTS_ON_IMPORT),
         ("pkg/sizes.py", b"OTHER = 2", b"OTHER = 3", set()),
         ("pkg/__init__.py", b"", b"VERSION = 1", {"a", "b", "other"}),

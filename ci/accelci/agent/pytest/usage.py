@@ -34,9 +34,10 @@ class _Users:
 
     @contextlib.contextmanager
     def _turn_of(self, kind: str, name: str) -> Iterator[None]:
-        self._switch([*self._stack, (kind, name)])
+        outer = self._stack
+        self._switch([*outer, (kind, name)])
         yield
-        self._switch(self._stack[:-1])
+        self._switch(outer)
 
     def _switch(self, stack: list[tuple[str, str]]) -> None:
         if posix.getpid() != self._pid:  # all that a forked child uses counts for its test
@@ -64,15 +65,26 @@ class _Users:
         if request.scope == "function":
             yield
             return
-        with self._turn_of("fixture", fixturedef.argname):
+        user = "fixture", fixturedef.argname
+        with self._turn_of(*user):
             yield
-        self._recorder.note("fixture", fixturedef.argname)
+            self._note_fixtures(request)
+        self._recorder.note(*user)
+        # Its teardown comes under some last test, which need not use it.
+        request.addfinalizer(lambda: self._switch([*self._stack, user]))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        if self._stack[-1] == ("fixture", fixturedef.argname):
+            self._switch(self._stack[:-1])
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         recorder = self._recorder
         with self._turn_of("test", item.config.pluginmanager.getplugin("accelci").id_of(item)):
             recorder.note("own", recorder.module_name(str(item.path)))
+            for name in getattr(item, "fixturenames", ()):
+                recorder.note("fixture", name)
             for node in item.listchain():
                 recorder.note("collector", recorder.module_name(str(node.path)))
             yield
@@ -80,9 +92,11 @@ class _Users:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> None:
-        """Only the request knows of those that the test has asked for as it ran."""
-        asked = getattr(getattr(item, "_request", None), "_fixture_defs", {})
-        for name in {*getattr(item, "fixturenames", ()), *asked}:
+        self._note_fixtures(getattr(item, "_request", None))
+
+    def _note_fixtures(self, request: Any) -> None:
+        """Only the request knows of those that were asked for by `getfixturevalue`."""
+        for name in [*getattr(request, "_fixture_defs", ())]:
             self._recorder.note("fixture", name)
 
     @pytest.hookimpl(trylast=True)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import builtins
 import posix
 import sys
+from _collections import deque  # type: ignore[import-not-found]
 from os import fsdecode
 
 from accelci_probes import PROBES, has_probes, probe_imports, read_probe
@@ -80,7 +81,8 @@ class Recorder:
         self.log = f"{self.folder}/{posix.getpid()}-{posix.urandom(4).hex()}"
         self.postpones = False  # a rank can be killed at any time, so by default each line is written at once
         self._numbers: dict[str, int] = {}
-        self._pending: list[str] = []
+        self._counter = iter(range(sys.maxsize))  # this and the queue need no lock, which a fork could inherit
+        self._pending: deque[str] = deque()
         self._noted: set[str] = set()
 
     def start(self) -> None:
@@ -135,7 +137,7 @@ class Recorder:
             if text in self._numbers:
                 self._pending.append(f"{self._numbers[text]}\n")
             else:
-                self._numbers[text] = number = id(text)  # the table keeps it alive, so no two threads get the same
+                self._numbers[text] = number = next(self._counter)
                 self._pending.append(f"{number}\t{text}")
             if not self.postpones:
                 self.flush()
@@ -148,7 +150,12 @@ class Recorder:
         self.flush()
 
     def flush(self) -> None:
-        lines, self._pending = self._pending, []
+        lines = []
+        try:
+            while True:
+                lines.append(self._pending.popleft())
+        except IndexError:
+            pass
         try:
             handle = posix.open(self.log, posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT, 0o644)
             try:
@@ -156,7 +163,7 @@ class Recorder:
             finally:
                 posix.close(handle)
         except OSError:  # as where a test has used up the descriptors
-            self._pending[:0] = lines
+            self._pending.extendleft(reversed(lines))
 
     def _origin(self, frame: FrameType | None) -> str:
         caller = ""

@@ -84,6 +84,8 @@ def effects_of(file: ChangedFile, graph: UsageGraph, *, builds: bool) -> Iterato
         yield Touch(INDIRECT, f"it imports code whose top level depends on {path}", bits)
         if acting := reach.acting_on_all(modules):
             yield Why.ACTS_ON_IMPORT(file=path, module=acting)
+    for module in graph.unreadable[:1]:
+        yield Why.UNREADABLE_PYTHON(file=module)
 
 
 def _listing(path: str, graph: UsageGraph) -> int:
@@ -121,6 +123,8 @@ def _of_python(file: ChangedFile, graph: UsageGraph, reach: Reach, *, builds: bo
     if changed.statements:
         yield Touch(CHANGED_TEST, "its file has changed", graph.bits(path, "own"))
         reach.from_top_level(path, changed.statements)
+        for module in graph.unused_among(graph.imported_by(path, new) - graph.imported_by(path, old)):
+            yield Why.ACTS_ON_IMPORT(file=path, module=module)
 
 
 def _of_unused(

@@ -36,7 +36,9 @@ class UsageGraph:
                 if path != use.path:  # nothing says that a copy has the same lines
                     self._bits["unprobed", path].append(number)
         self.modules = {path for kind, path in self._bits if kind in ("module", "function")}
-        self.outline = cache(self._outline)
+        self.unreadable: list[str] = []  # the modules that were needed so far, and may hold anything
+        self.outline, self.bits_of = cache(self._outline), cache(self._bits_of)
+        self._numbers_in = cache(self._numbers_by_function)
 
     def _paths_of(self, use: Use) -> list[str]:
         """A file that git lacks may be a build's copy of one with the same name."""
@@ -49,12 +51,12 @@ class UsageGraph:
                 return [use.path, *found]
         return [use.path]
 
-    def _outline(self, path: str) -> Outline | None:
-        """None where it may hold anything."""
+    def _outline(self, path: str) -> Outline:
         try:
             return outline_of(self._read(path) or b"")
         except Unreadable:
-            return None
+            self.unreadable.append(path)
+            return Outline()
 
     def bits(self, path: str, *kinds: str) -> int:
         return as_bits(number for kind in kinds for number in self._bits.get((kind, path), ()))
@@ -72,9 +74,11 @@ class UsageGraph:
 
         @cache
         def inherited(bits: int) -> int:
-            found = users.get(SESSION, 0)
-            for number in bits_in(bits):
-                found |= users.get(User(*self.uses[number][:2]), 0)
+            found, taken = bits | users.get(SESSION, 0), 0
+            while more := found & shared & ~taken:  # one fixture may have asked for another
+                taken |= more
+                for number in bits_in(more):
+                    found |= users.get(User(*self.uses[number][:2]), 0)
             return found
 
         own = {test: users.get(User("test", test), 0) for test in self.record.tests}
@@ -94,32 +98,27 @@ class UsageGraph:
     # Functions.
 
     def code_of(self, use: Use) -> Code | None:
-        function = outline.function_at(use.line) if (outline := self.outline(use.path)) else None
+        function = self.outline(use.path).function_at(use.line)
         return Code(use.path, function) if function else None
 
-    def bits_of(self, code: Code) -> int:
+    def _bits_of(self, code: Code) -> int:
         """Without probes, any user of its module may have run it."""
         if ("unprobed", code.path) in self._bits:
             return self.bits(code.path, "function", "module")
         return as_bits(self._numbers_in(code.path).get(code, ()))
 
-    @cached_property
-    def _numbers_in(self) -> Callable[[str], dict[Code | None, list[int]]]:
-        @cache
-        def numbers_in(path: str) -> dict[Code | None, list[int]]:
-            found = defaultdict(list)
-            for number in self._bits.get(("function", path), ()):
-                found[self.code_of(self.uses[number])].append(number)
-            return found
-
-        return numbers_in
+    def _numbers_by_function(self, path: str) -> dict[Code | None, list[int]]:
+        found = defaultdict(list)
+        for number in self._bits.get(("function", path), ()):
+            found[self.code_of(self.uses[number])].append(number)
+        return found
 
     def compiled(self, path: str) -> list[Code | None]:
         """None stands for all of the file."""
         return [self.code_of(self.uses[number]) for number in self._bits.get(("compiled", path), ())]
 
     def _outlines(self) -> Iterator[tuple[str, Outline]]:
-        return ((path, outline) for path in sorted(self.modules) if (outline := self.outline(path)))
+        return ((path, self.outline(path)) for path in sorted(self.modules))
 
     @cached_property
     def _by_mention(self) -> dict[str, list[Code]]:
@@ -175,21 +174,26 @@ class UsageGraph:
                 yield ".".join(parts[start:])
         yield "/" + ".".join(parts)
 
-    def imported_by(self, path: str) -> set[str]:
+    def imported_by(self, path: str, outline: Outline | None = None) -> set[str]:
         """The names of all modules that it may import, with their packages. A relative one starts with `/`."""
         found, package = set(), path.split("/")[:-1]
-        for name in (*(outline.imports if (outline := self.outline(path)) else ()), "."):
+        for name in (*(outline or self.outline(path)).imports, "."):
             level = len(name) - len(name.lstrip("."))
             parts = [*(package[: len(package) + 1 - level] if level else ()), *filter(None, name.split("."))]
             found.update("/" * bool(level) + ".".join(parts[:end]) for end in range(1, len(parts) + 1))
         return found
+
+    def unused_among(self, names: Collection[str]) -> list[str]:
+        """The files that go by one of these names, and that nothing has imported."""
+        unused = (path for path in self._tracked if path.endswith(".py") and path not in self.modules)
+        return [path for path in unused if any(name in names for name in self.names_of(path))] if names else []
 
     @cached_property
     def _importers(self) -> dict[str, set[str]]:
         found = defaultdict(set)
         for path in self.modules:
             named = (other for name in self.imported_by(path) for other in self._by_module_name.get(name, ()))
-            for other in named if self.outline(path) else self.modules:
+            for other in named:
                 found[other].add(path)
             loaded = self.bits(path, "module")
             found[path].update(self.imported_with(loaded), (code.path for code in self.seen_calling(loaded)))

@@ -6,6 +6,9 @@ from accelci.plan.impact.graph import Code, UsageGraph
 from accelci.plan.impact.outline import Statement
 from accelci.results.usage import PYTEST, bits_in
 
+# A function that branches on one of these may keep its result in a file.
+_ON_DISK = frozenset({"exists", "is_file", "isfile", "is_dir", "isdir", "open", "load", "read_text", "read_bytes"})
+
 
 class Reach:
     """Owns the uses that one file's change can alter, as they are found."""
@@ -54,7 +57,7 @@ class Reach:
     def _keeping(self, chain: set[Code]) -> set[Code]:
         """Those that may keep what the chain has computed, and those that may read it without a call."""
         graph = self._graph
-        stored = {name for code in chain for name in code.function.stores}
+        stored = _ON_DISK.union(*(code.function.stores for code in chain))
         found = {code for code in chain if not stored.isdisjoint(code.function.tests)}
         for code in chain:
             function = code.function
@@ -93,9 +96,7 @@ class Reach:
     def acting_on_all(self, modules: set[str]) -> str | None:
         """One of them that pytest's own process imports, and that carries the change to something outside itself."""
         graph, names, acting = self._graph, set(self._names), set(self._acting)
-        outlines = {path: graph.outline(path) for path in modules}
-        acting.update(path for path, outline in outlines.items() if outline is None)
-        left = [(path, each) for path, outline in outlines.items() if outline for each in outline.statements]
+        left = [(path, each) for path in modules for each in graph.outline(path).statements]
         while True:
             altered = {each: path for path, each in left if path in self._wholly or not names.isdisjoint(each.mentions)}
             if not altered:

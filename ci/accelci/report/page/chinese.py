@@ -64,7 +64,7 @@ SENTENCES: dict[Why, str] = {
     Why.NATIVE_SOURCE: "原生源码 {file} 有改动",
     Why.BUILD_FILE: "定义构建、环境或工作流的 {file} 有改动",
     Why.UNKNOWN_FILE: "{file} 有改动，而记录无法说明谁用到了它",
-    Why.UNREADABLE_PYTHON: "{file} 有改动，且无法解析",
+    Why.UNREADABLE_PYTHON: "运行 accelci 的 Python 无法解析 {file}",
     Why.COMPILED_FUNCTION: "{file} 中会被编译的 {name} 有改动",
     Why.ACTS_ON_IMPORT: "{file} 有改动，而导入 {module} 可能把它带给任何测试",
     Why.NARROW_LISTING: "{cell} 收集测试时只用了 {widest} 个设备中的 {width} 个，可能遗漏测试",
