@@ -179,4 +179,4 @@ def small_project(project, runner=None, **keys):
 def open_pull_request(project, *change):
     project.git("checkout", "-qB", "pr", "main")
     edit(project, *change)
-    project.commit()
+    project.git("commit", "-qam", "change")

@@ -1,4 +1,4 @@
-"""`tests_for: auto` and `shadow` around one run: finds each cell's record and the change since, and keeps new records."""
+"""`tests_for: auto` and `shadow` around a run: finds each cell's record and the change since, and keeps new ones."""
 
 import contextlib
 import os

@@ -278,7 +278,7 @@ class Suite(Settings):
     when: forms.PathFilter = ()
     """With `--changed-since`, its cells run only if a changed file matches these patterns."""
     tests_for: Annotated[dict[str, tuple[str, ...]], forms.TEST_MAP] = {}
-    """With `--changed-since`, the tests for each path pattern, or a YAML or JSON file of those. Or `auto` or `shadow`."""
+    """With `--changed-since`: `auto`, `shadow`, the tests for each path pattern, or a YAML or JSON file of those."""
 
     @property
     def selects_by_use(self) -> str | None:

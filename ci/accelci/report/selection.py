@@ -30,7 +30,8 @@ def selection_in_words(result: SelectionResult, quoted: Callable[[str], str] = s
             f". It would have missed {plural(len(result.missed), 'failure')}: {quoted(one_line(some(result.missed)))}"
         )
     if (total := result.total).runs:
-        said += f". Score: {total.missed:,} of {plural(total.failures, 'failure')} missed in {plural(total.runs, 'whole run')}"
+        said += f". Score: {total.missed:,} of {plural(total.failures, 'failure')} missed"
+        said += f" in {plural(total.runs, 'whole run')}"
     return said
 
 

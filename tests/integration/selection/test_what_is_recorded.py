@@ -40,7 +40,8 @@ def test_each_edit_selects_the_tests_that_it_breaks(project, python):
         if name == "a registry":
             assert why_whole == "acts_on_import"
         else:
-            assert (name, why_whole, broken - selected, "test_idle" in selected) == (name, None, set(), False)
+            assert (name, why_whole, broken - selected) == (name, None, set())
+            assert ("test_idle" in selected) == (name == "a shared server"), name  # which runs beside all later tests
     always = {"test_unwatched"}
     assert impact(project, run, *BREAKING["a function"][:3]) == (None, {"test_add", *always})
     assert impact(project, run, *BREAKING["a data file"][:3]) == (None, {"test_shape", *always})
@@ -86,6 +87,7 @@ def test_recording_leaves_coverage_as_it_is(project):
     project.pytest_suite(tests, tests_for="auto", args="--cov=ops --cov-branch --cov-fail-under=1")
     project.commit()
     recorded = project.accelci("run").expect(0)
+    project.git("clean", "-qf")  # of coverage's data
     assert impact(project, recorded, "ops.py", "return 2", "return 3") == (None, {"test_it"})
     project.git("checkout", "-qb", "other")
     plain = project.accelci("run").expect(0)

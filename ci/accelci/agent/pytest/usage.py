@@ -10,7 +10,6 @@ import linecache
 import os
 import posix
 import sys
-from io import open as open_file  # by name, which a test's mock does not reach
 from typing import Any, Generator, Iterator
 
 import pytest
@@ -101,7 +100,7 @@ class _Users:
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
-        with contextlib.suppress(OSError), open_file("/proc/self/maps", errors="replace") as maps:
+        with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as maps:
             for path in {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}:
                 name = self._recorder.name_of(path)
                 self._recorder.note("library", name or path, 0 if name else _size(path))

@@ -68,6 +68,6 @@ if sys.version_info[0] > 2:  # noqa: UP036 - a test may start any interpreter
         pass
     if "ACCELCI_CHECKOUT" in os.environ and "ACCELCI_SOURCE" in os.environ:
         _import_from_workspace()
-    if os.environ.get("ACCELCI_USAGE") and sys.version_info >= (3, 8):  # noqa: UP036
+    if os.environ.get("ACCELCI_USAGE") and sys.version_info >= (3, 8):
         __import__("accelci_usage").start(os.environ)
     _load_hidden_sitecustomize()

@@ -127,9 +127,9 @@ def _changed_by(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield ".".join([_dotted(node.args[0]), *_names(node.args[1:2])])
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "setdefault":
             yield _dotted(node.func.value)
-        elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
-            if isinstance(call.func, ast.Attribute) and _MUTATING.match(call.func.attr):
-                yield _dotted(call.func.value)
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            owner, _, method = _dotted(node.value).rpartition(".")
+            yield from [owner] if owner and _MUTATING.match(method) else ()
 
 
 def _bound_by(nodes: Iterable[ast.AST]) -> set[str]:
