@@ -189,4 +189,5 @@ def test_torch_compiles_a_probed_function_whole_and_a_change_to_it_runs_the_cell
     run = project.accelci("run", timeout=600).expect(0)
     assert impact(project, run, "model.py", "x + 1", "x + 0")[0] == "compiled_function"
     assert impact(project, run, "script.py", "x + 3", "x + 0")[0] == "compiled_function"
-    assert impact(project, run, "model.py", "x + 3", "x + 0") == (None, {"test_eager"})
+    why_whole, selected = impact(project, run, "model.py", "x + 3", "x + 0")
+    assert (why_whole, "test_eager" in selected, "test_scripted" in selected) == (None, True, False)

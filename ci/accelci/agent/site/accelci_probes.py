@@ -88,7 +88,7 @@ def _with_probes(loader: Any, name: str) -> Any:
         pass
     import _ast
 
-    tree = compile(source, loader.path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+    tree: Any = compile(source, loader.path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
     add_probes(tree, name)
     code = compile(tree, loader.path, "exec", dont_inherit=True)
     if not sys.dont_write_bytecode:

@@ -14,7 +14,7 @@ import sys
 from _collections import deque  # type: ignore[import-not-found]
 from os import fsdecode
 
-from accelci_probes import PROBES, has_probes, probe_imports, read_probe
+from accelci_probes import PROBES, has_probes, probe_imports, read_probe  # type: ignore[import-not-found]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Recorder:
         self._others = tuple(each for each in others if not any(root.startswith(each) for root in self._roots))
         self._modules: dict[str, str] = {}  # by the name of their file
         self._originals: dict[str, list[str]] = {}  # by installed package, the source's folders that have its name
-        self._probes = _Probes(PROBES)
+        self._probes: Any = _Probes(PROBES)
         self._probes.__getattr__ = self._on_probe
         self._fired: list[str] = []
         self.sources_read: set[str] = set()

@@ -176,7 +176,7 @@ class UsageGraph:
 
     def imported_by(self, path: str, outline: Outline | None = None) -> set[str]:
         """The names of all modules that it may import, with their packages. A relative one starts with `/`."""
-        found, package = set(), path.split("/")[:-1]
+        found, package = set[str](), path.split("/")[:-1]
         for name in (*(outline or self.outline(path)).imports, "."):
             level = len(name) - len(name.lstrip("."))
             parts = [*(package[: len(package) + 1 - level] if level else ()), *filter(None, name.split("."))]

@@ -18,6 +18,7 @@ _PLAIN_DECORATOR = re.compile(
 _COMPILING = re.compile(r"jit|compile|triton|to_static|vectorize|cython|prim_func|(^|[._])(script|kernel)")
 _MUTATING = re.compile(r"set|add|append|extend|insert|update|pop|remove|discard|clear|register|patch|put|store|__set")
 _DOTTED = re.compile(r"\.*[A-Za-z_]\w*([.:][A-Za-z_]\w*)*")
+_HARMLESS_CALLS = {"pytest.importorskip", "pytest.skip", "pytest.register_assert_rewrite", "print"}
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 
 
@@ -217,13 +218,13 @@ def _statements(tree: ast.Module) -> Iterator[Statement]:
     used = _names(node for node in ast.walk(tree) if not isinstance(node, ast.alias))
     for statement, nodes in zip(tree.body, on_import, strict=True):
         written = {each.partition(".")[0] for each in _changed_by(nodes)}
-        calls = [_dotted(node) for node in nodes if isinstance(node, ast.Call)]
+        calls = {_dotted(node) for node in nodes if isinstance(node, ast.Call)} - _HARMLESS_CALLS
         dropped = (node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
         yield Statement(
             binds=frozenset(_bound_by(nodes) | written),
             mentions=_names(ast.walk(statement)),
             acts=not written.isdisjoint(imported)
-            or any(_dotted(call).partition(".")[0] not in own for call in dropped)
+            or any(_dotted(call).partition(".")[0] not in own for call in dropped if _dotted(call) in calls)
             or any(re.search(r"(^|\.)(register|patch|set_|install)\w*$", call) for call in calls),
             may_register=any(_has_own_decorator(node) for node in nodes if isinstance(node, _Def | ast.ClassDef))
             or not used.issuperset(_bound_by(node for node in nodes if isinstance(node, ast.alias))),
