@@ -25,6 +25,7 @@ nav:
       - docs/security.md
       - docs/merge.md
       - docs/metrics.md
+      - docs/selection.md
       - docs/migrating.md
       - docs/first-host.md
       - docs/ascend.md

@@ -280,6 +280,28 @@ class CodeCoverage:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Score:
+    """How selection by use has done in the runs that ran all tests."""
+
+    runs: int = 0
+    failures: int = 0
+    missed: int = 0  # those of them that it would have left out
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TestChoice:
+    """What `tests_for: auto` or `shadow` made of a session's tests."""
+
+    __test__ = False
+
+    applied: bool  # False where all tests ran, whatever it chose
+    commit: str | None = None  # of the record
+    why_whole: Cause | None = None
+    left_out: dict[str, float] = field(default_factory=dict)  # each with the card time that it took in the record
+    earlier: Score = field(default_factory=Score)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Session:
     """One execution of a cell, in one run: what it owed, and how far it got."""
 
@@ -300,6 +322,7 @@ class Session:
     code_coverage: CodeCoverage | None = None
     against: str | None = None  # the commit with which it owes a comparison of its metrics
     compared: tuple[MetricComparison, ...] = ()
+    choice: TestChoice | None = None
 
     @classmethod
     def of(cls, run: "RunInfo", cell: str) -> "Session":

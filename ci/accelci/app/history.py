@@ -11,6 +11,7 @@ from accelci.results.history.database import history_file, reading, record, runs
 from accelci.results.history.lineage import default_branch, project_of
 from accelci.results.history.metrics import trends_of_branch
 from accelci.results.history.queries import run_count
+from accelci.results.history.selections import keep_records
 
 
 def history_lines(test: str | None) -> list[str]:
@@ -46,6 +47,7 @@ def add_to_history(paths: list[Path]) -> Iterator[str]:
         if why := why_not_recorded(run):
             yield f"Ignored {folder.path}: {why}"
         elif record(run):
+            keep_records(run, folder)
             added += 1
         else:
             known += 1

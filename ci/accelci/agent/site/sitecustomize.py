@@ -1,6 +1,6 @@
 """Loaded by every Python process of a job, so that the agent can ask for its stack and its rank when it hangs.
 
-It also makes a process in a workspace, or in the checkout of another revision, import from there.
+It also makes a process import from its workspace or revision, and starts the record of what it uses.
 """
 
 import os
@@ -114,4 +114,6 @@ if sys.version_info[0] > 2:  # noqa: UP036 - a test may start any interpreter
         sys.meta_path.insert(0, _finder)
     if "ACCELCI_CHECKOUT" in os.environ and "ACCELCI_SOURCE" in os.environ:
         _import_from_workspace()
+    if os.environ.get("ACCELCI_USAGE") and sys.version_info >= (3, 8):
+        __import__("accelci_usage").start(os.environ)
     _load_hidden_sitecustomize()
