@@ -144,6 +144,7 @@ class Why(str, Enum):
     NOTHING_CHANGED = "nothing_changed", "nothing has changed since its record"
     ENVIRONMENT_CHANGED = "environment_changed", "the environment differs from the record's in {name}"
     MAKES_ARTIFACTS = "makes_artifacts", "another suite needs its artifacts"
+    HAS_METRICS = "has_metrics", "it has `metrics`, which recording would disturb"
     NATIVE_SOURCE = "native_source", "{file} changed, which is native source"
     BUILD_FILE = "build_file", "{file} changed, which defines the build, the environment or the workflow"
     UNKNOWN_FILE = "unknown_file", "{file} changed, and the record cannot tell who uses it"

@@ -76,7 +76,7 @@ class Metric:
 
     name: str
     value: float
-    declared: str  # the key in the suite's `metrics`
+    declared: tuple[str, ...]  # the keys in the suite's `metrics` that match it. The first says how it is compared
     model: str = ""  # of the cards
     better: Better | None = None  # these two as declared, for its history
     tolerance: float = 0.0

@@ -60,7 +60,7 @@ def compare_revisions(
 def _why_no_pairs(cell: Cell, top: Path) -> Cause | None:
     if cell.runner.backend == "kubernetes":
         return Why.NO_PAIRS_IN_PODS()
-    if getattr(cell.suite, "nodes", 1) > 1:
+    if cell.suite.nodes > 1:
         return Why.NO_PAIRS_ON_NODES()
     return None if cell.suite.source.is_relative_to(top.resolve()) else Why.NO_PAIRS_FOR_SOURCE()
 

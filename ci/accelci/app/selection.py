@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -113,7 +114,7 @@ class SelectionByUse:
         return lineage.branch == lineage.base_branch and not has_edits
 
     def _records(self, cell: Cell) -> bool:
-        if self._info.untrusted or self._info.dirty or self._planned.options.lists_only:
+        if self._info.untrusted or self._info.dirty or self._planned.options.lists_only or cell.suite.metrics:
             return False
         return self._is_of_base and top_level(cell.suite.source) == self._top
 
@@ -131,6 +132,8 @@ class SelectionByUse:
             settled=self._settled(cell),
             score=past.score,
         )
+        if cell.suite.metrics:
+            return replace(selector, impact=Impact(why_whole=Why.HAS_METRICS()))
         try:
             record = joined(past.parts)
             if record is None:
@@ -212,7 +215,7 @@ class SelectionByUse:
         for result in (result for result in run.cells if result.name in self._watches and not run.info.mixed):
             if (record := self._watches[result.name].record) is None:
                 continue
-            _add_results(record, result, cells[result.name])
+            _add_results(record, self._watches[result.name].watched, result, cells[result.name])
             try:
                 if record.tests:
                     folder.usage(result.name).mkdir(parents=True, exist_ok=True)
@@ -237,12 +240,12 @@ def _add_baseline(past: _Past, name: str, folder: RunFolder, run: Run) -> None:
         past.last_miss = max(past.last_miss, run.info.started if result.missed else 0)
 
 
-def _add_results(record: UsageRecord, result: CellResult, cell: Cell) -> None:
-    """A test counts only if it ran to its end here."""
-    watched, record.tests = record.tests, {}
+def _add_results(record: UsageRecord, watched: Counter[str], result: CellResult, cell: Cell) -> None:
+    """A test counts only if it was watched to its end here, and on each of its nodes."""
     for test in (test for test in result.tests if test.attempts and not test.step and not test.carried_from):
-        if test.outcome != "not_run" and test.id in watched:
-            seconds = test.attempts[-1].seconds * max(test.width or 1, 1)
+        nodes = len(test.attempts[-1].places)
+        if test.outcome != "not_run" and watched[test.id] >= nodes:
+            seconds = test.attempts[-1].seconds * max(test.width or 1, 1) * nodes
             record.tests[test.id] = RecordedTest(test.outcome, round(seconds, 4))
     record.add_versions(pair for versions in result.versions.values() for pair in versions.items())
     record.add_versions([("its settings", _settings_of(cell))])

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from accelci.masking.mask import MASK
-from accelci.results.usage import BUILD, PYTEST, SESSION, RecordedTest, UsageRecord, Use, User
+from accelci.results.usage import BUILD, PYTEST, SESSION, UsageRecord, Use, User
 
 _NAMED_BY_PATH = ("function", "module", "file", "folder", "library", "own", "collector", "unprobed", "compiled")
 _OWN_KINDS = ("process", "end", "child", "python")  # they say something of the logs, and are no use
-_WATCHED = RecordedTest("not_run", 0)  # until the run's results are known
 
 
 @dataclass
@@ -27,6 +26,7 @@ class LogReader:
 
     def __init__(self, record: UsageRecord, prefix: str) -> None:
         self._record, self._prefix = record, prefix
+        self.watched: set[str] = set()  # the tests whose logs were whole
         self._imports: defaultdict[str, set[int]] = defaultdict(set)
 
     def read(self, logs: Mapping[str, str], entries: Mapping[str, tuple[str, str]], *, built: bool) -> None:
@@ -57,13 +57,13 @@ class LogReader:
             if outside == SESSION:
                 record.add(PYTEST, turns.uses & modules)
             if user.kind == "test":
-                record.tests[user.name] = _WATCHED
+                self.watched.add(user.name)
 
     def _add_entry(self, test: str, program: str, processes: list[_Turns]) -> None:
         record, name = self._record, MASK.name(test)
         uses, is_watched = self._together(processes, len(processes) - 1), processes and program.startswith("python")
         record.add(User("test", name), uses if is_watched else {*uses, self._blind(program)})
-        record.tests[name] = _WATCHED
+        self.watched.add(name)
 
     def _together(self, processes: list[_Turns], children: int) -> set[int]:
         """A Python that was started and left no log may have used anything."""

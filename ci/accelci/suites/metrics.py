@@ -66,12 +66,12 @@ def with_metrics(
     model: str = "",
     gates: bool = True,
 ) -> Attempt:
-    """A pass ends where a value is no finite number. With `gates`, also where one is missing or beyond its limit."""
+    """A pass ends where a value is no finite number. With `gates`, also where one is beyond its limit."""
     sent = [each.value for each in attempt.properties if each.name == METRICS_VARIABLE]
     attempt = replace(attempt, properties=tuple(each for each in attempt.properties if each.name != METRICS_VARIABLE))
     if attempt.outcome != "passed":
         return attempt
-    errors, failures, metrics = list[str](), list[str](), list[Metric]()
+    errors, failures, metrics = list[str](), list[str](), dict[str, Metric]()
     values = [_Value(each.name, each.value) for each in attempt.properties]
     try:
         for text in (*sent, written.decode(json.detect_encoding(written), errors="replace")):
@@ -82,21 +82,29 @@ def with_metrics(
         if rule.tests and not NamePatterns(rule.tests).matching(test):
             continue
         found = _printed(declared, rule.pattern, output) if rule.pattern else _named(declared, values)
-        if gates and rule.tests and not found:
-            errors.append(f"it gave no metric {declared}")
         for name, given in found.items():
             if wrong := [each for each in given if not math.isfinite(_number(each))]:
                 errors.append(f"the metric {name} is {str(wrong[0])[:200]!r}, which is not a finite number")
-            elif all(name != earlier.name for earlier in metrics):
-                value = statistics.median(_number(each) / 2 for each in given) * 2  # no sum may overflow
-                metric = Metric(name=name, value=value, declared=declared, model=model)
-                metrics.append(replace(metric, better=rule.direction, tolerance=rule.tolerance))
-            if gates and not wrong:
-                failures += _beyond_limits(name, next(each.value for each in metrics if each.name == name), rule)
-    attempt = replace(attempt, metrics=tuple(metrics))
+                continue
+            value = statistics.median(_number(each) / 2 for each in given) * 2  # no sum may overflow
+            metric = metrics.get(name) or Metric(
+                name=name, value=value, declared=(), model=model, better=rule.direction, tolerance=rule.tolerance
+            )
+            metrics[name] = replace(metric, declared=(*metric.declared, declared))
+            failures += _beyond_limits(name, value, rule) if gates else ()
+    attempt = replace(attempt, metrics=tuple(metrics.values()))
     if errors or failures:
         return replace(attempt, outcome="error" if errors else "failed", message="; ".join([*errors, *failures][:10]))
     return attempt
+
+
+def owing_metrics(attempt: Attempt, rules: Mapping[str, MetricRule], test: str) -> Attempt:
+    """A pass ends where a rule names the test, and it gave no such metric. On several hosts, any node may give it."""
+    given = {name for metric in attempt.metrics for name in metric.declared}
+    missing = [name for name, rule in rules.items() if name not in given and NamePatterns(rule.tests).matching(test)]
+    if attempt.outcome != "passed" or not missing:
+        return attempt
+    return replace(attempt, outcome="error", message="; ".join(f"it gave no metric {name}" for name in missing[:10]))
 
 
 def _beyond_limits(name: str, value: float, rule: MetricRule) -> Iterator[str]:

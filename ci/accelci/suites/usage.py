@@ -7,6 +7,7 @@ import os
 import tempfile
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +33,7 @@ class UsageWatch:
         self.record, self._prefix, self._libraries = record, prefix, sorted(libraries)
         # By agent and folder: a CTest entry, and its program.
         self._entries: dict[str, dict[str, tuple[str, str]]] = {}
+        self.watched: Counter[str] = Counter()  # by test, on how many leases
         self._lock = threading.Lock()
 
     def variables(self, agent: AgentClient) -> dict[str, str]:
@@ -71,4 +73,6 @@ class UsageWatch:
                 agent.get(Path(agent.folder, name), copy := Path(scratch, "log"))
                 logs[name] = copy.read_text(encoding="utf-8", errors="replace")
             with self._lock:
-                LogReader(self.record, self._prefix).read(logs, self._entries.pop(agent.folder, {}), built=built)
+                reader = LogReader(self.record, self._prefix)
+                reader.read(logs, self._entries.pop(agent.folder, {}), built=built)
+                self.watched.update(reader.watched)

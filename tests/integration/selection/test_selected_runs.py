@@ -63,6 +63,17 @@ def test_a_miss_is_scored_and_the_cell_runs_whole_until_it_is_recorded_anew(proj
     assert project.accelci("run", *SINCE).expect(0).outcomes().keys() == {"test_a", "test_z"}
 
 
+def test_a_suite_with_metrics_is_not_recorded_and_runs_whole(project):
+    small_project(project, metrics={"cost": {"max": 1}})
+    edit(project, "test_it.py", "test_c(): pass", "test_c(record_property): record_property('cost', 1)")
+    project.commit()
+    assert not (project.accelci("run").expect(0).folder / "usage").exists()
+    open_pull_request(project, *REWORD_A)
+    run = project.accelci("run", *SINCE).expect(0)
+    assert run.outcomes().keys() == ALL
+    assert "ran whole: it has `metrics`" in run.output
+
+
 @pytest.mark.extended
 def test_shadow_runs_all_and_says_what_auto_would_leave_out(project):
     small_project(project, tests_for="shadow")

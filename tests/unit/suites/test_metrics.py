@@ -6,14 +6,15 @@ import pytest
 
 from accelci.config.metrics import MetricRule
 from accelci.model import Attempt
-from accelci.suites.metrics import with_metrics
+from accelci.suites.metrics import owing_metrics, with_metrics
 
 LINES = '{"name": "loss", "value": 1}\n{"loss": 2, "other": "text"}\n\n{"metric": "loss", "value": "9"}\n'
 
 
 def read(written=b"", output=b"", name="loss", **rule):
     rules = {name: MetricRule(better="lower", **rule)}
-    return with_metrics(Attempt(outcome="passed"), rules, "t.py::test_a", written=written, output=output)
+    attempt = with_metrics(Attempt(outcome="passed"), rules, "t.py::test_a", written=written, output=output)
+    return owing_metrics(attempt, rules, "t.py::test_a")
 
 
 def values(attempt):
@@ -49,6 +50,13 @@ def test_limits_include_their_ends_and_a_named_test_must_give_its_metric():
     assert read(b'{"loss": 2}', min=2.5).message == "the metric loss is 2, below its min of 2.5"
     assert read(tests="test_a").message == "it gave no metric loss"
     assert values(read(b'{"loss": 9}', tests="test_b", max=1)) == {}
+
+
+def test_a_value_that_two_rules_match_is_given_for_both_and_held_to_both():
+    rules = {"l*": MetricRule(better="lower"), "loss": MetricRule(max=3, tests="t")}
+    for value, outcome in ((3, "passed"), (4, "failed")):
+        attempt = with_metrics(Attempt(outcome="passed"), rules, "t", written=b'{"loss": %d}' % value)
+        assert (owing_metrics(attempt, rules, "t").outcome, attempt.metrics[0].declared) == (outcome, ("l*", "loss"))
 
 
 def google(*entries):

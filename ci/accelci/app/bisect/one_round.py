@@ -51,7 +51,7 @@ class Round:
         self._cells: dict[str, Cell] = {}
         self.jobs: dict[str, Job] = {}  # by the name of the test's cell
         self.matching: dict[str, list[str]] = {}  # likewise, the tests that the user's name means
-        self.width = 1
+        self.width = self.nodes = 1
         self._answered: Counter[str] = Counter()
         self._suppliers: dict[str, list[str]] = {}
         numbers = {job.candidate: number for number, job in enumerate(jobs)}
@@ -92,6 +92,7 @@ class Round:
             known = self.matching.setdefault(event.cell, [])
             known += (test.id for test in found if test.id not in known and self._test not in known)
             self.width = max([self.width, *(test.width for test in found)])
+            self.nodes = max([self.nodes, *(test.nodes for test in found)])
         elif isinstance(event, events.AttemptFinished) and self.matching.get(event.cell) == [event.test]:
             job, attempt = self.jobs[event.cell], event.attempt
             if attempt.outcome in ("passed", *FAILURES) and self._answered[event.cell] < job.count:
@@ -99,7 +100,8 @@ class Round:
                 self._note(self._trial(job, attempt))
 
     def _trial(self, job: Job, attempt: Attempt) -> Trial:
-        place, suite = Place(attempt.host, attempt.devices), job.cells[-1].suite
+        # The node that fails first is not the one that decides a pass, so no host of a gang can be blamed.
+        place, suite = Place("") if attempt.nodes else Place(attempt.host, attempt.devices), job.cells[-1].suite
         if attempt.outcome == "passed":
             return Trial(candidate=job.candidate, result="passed", place=place)
 

@@ -222,7 +222,8 @@ class TrialRunner:
         self._settle_test(next((tests for _, tests in listed if tests), []))
         this.conclude(run)
         if self._progress.test and not self._progress.places and not run.signal:
-            self._progress.places = self._places_in(run, this.width)
+            places = self._places_in(run, this.width)
+            self._progress.places = places if this.nodes == 1 else [Place("")] * max(len(places) // this.nodes, 1)
         self._record.save()
 
     def _settle_test(self, tests: list[str]) -> None:

@@ -73,12 +73,16 @@ class BaseComparison:
         # A test that only a result file tells of is measured through the suite's command.
         entry_of = {test: ours.get(test, selector.listed[0]) for test in self._passed}
         self._leave_out([test for test in entry_of if entry_of[test].id not in theirs], base.lack or Why.NO_BASE())
+        described = selector.describe(selector.listed)
+        on_nodes = {each.test.id for each in described if each.nodes > 1} & theirs
+        self._leave_out([test for test in entry_of if entry_of[test].id in on_nodes], Why.NO_PAIRS_ON_NODES())
+        theirs -= on_nodes
         # Where no rule names its tests, any of them may have lost a metric.
         any_test = not all(rule.tests for rule in self._cell.suite.metrics.values())
         shared = {
             test: entry for test, entry in entry_of.items() if entry.id in theirs and (any_test or self._passed[test])
         }
-        widths = {each.test.id: each.width for each in selector.describe(selector.listed)}
+        widths = {each.test.id: each.width for each in described}
         by_width: dict[int, list[str]] = defaultdict(list)
         for test, entry in shared.items():
             by_width[max(widths.get(each, 0) for each in (entry.id, *entry.requires, *entry.brings))].append(test)

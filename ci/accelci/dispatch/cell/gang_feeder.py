@@ -1,7 +1,7 @@
 """Gives all nodes of a gang the same test at the same time, ends it on all if it fails on one, and records it once."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from accelci import events
@@ -16,8 +16,10 @@ from accelci.dispatch.state import RunState
 from accelci.dispatch.worker.cell_targets import CellTargets
 from accelci.dispatch.worker.gang import Gang
 from accelci.dispatch.worker.state import WorkerState
+from accelci.plan.cells import Cell
 from accelci.scheduler.shapes import Unit
 from accelci.suites.base import Order
+from accelci.suites.metrics import owing_metrics
 
 _log = logging.getLogger(__name__)
 
@@ -43,9 +45,16 @@ class GangFeeder:
     """Owns which test each gang of a cell has. What follows from a result is the feeder's, as for one host."""
 
     def __init__(
-        self, run: RunState, targets: CellTargets, tracker: TestTracker, feeder: TestFeeder, session: CellSession
+        self,
+        run: RunState,
+        cell: Cell,
+        targets: CellTargets,
+        tracker: TestTracker,
+        feeder: TestFeeder,
+        session: CellSession,
     ) -> None:
         self._run, self._targets, self._tracker, self._feeder, self._session = run, targets, tracker, feeder, session
+        self._rules = cell.suite.metrics
         self._progress: WeakKeyDictionary[Gang, _Progress] = WeakKeyDictionary()
 
     def is_ending(self, gang: Gang) -> bool:
@@ -150,6 +159,7 @@ class GangFeeder:
 
     def _record(self, gang: Gang, test: str, result: GangResult) -> bool:
         node, said = gang.nodes[result.node.rank], result.node.result
+        result = replace(result, attempt=owing_metrics(result.attempt, self._rules, test))
         reports = said.reports if said else None
         if reports and not result.as_reported:
             reports = {"node": reports["node"]}

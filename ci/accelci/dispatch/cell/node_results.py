@@ -19,9 +19,7 @@ class NodeReport:
     host: str
     devices: tuple[int, ...]
     result: TestFinished | None = None  # of that test
-    others: list[TestFinished] = field(
-        default_factory=list
-    )  # attempts that its tool retried, and those in result files
+    others: list[TestFinished] = field(default_factory=list)  # retried by its tool, or found in result files
     failed: bool = False  # known before its result
     lost_a_peer: bool = False
     stacks: Sequence[Message] | None = None  # its time was up, or was cut short
@@ -125,7 +123,7 @@ def _without_failure(nodes: Sequence[NodeReport]) -> GangResult:
         message = f"{skipped[0].name} skipped it, but {other.name} did not: {skipped[0].attempt.message}"
         return GangResult(skipped[0], Attempt(outcome="error", message=message), as_reported=False)
     # A failure that was expected on one node is the test's, whatever became of the others.
-    first = next(iter(among("skipped") or among("error")), nodes[0])
+    first = next(iter(among("skipped") or among("error") or among("failed")), nodes[0])
     return GangResult(first, replace(first.attempt, by_mark=all(node.attempt.by_mark for node in nodes)))
 
 
@@ -154,6 +152,7 @@ def _with_nodes(
         cases=tuple(cases),
         nodes=tuple(NodeResult(host=node.host, devices=node.devices, outcome=each.outcome) for node, each in pairs),
         properties=tuple(entry for each in attempts for entry in each.properties),
+        metrics=tuple({metric.name: metric for each in reversed(attempts) for metric in each.metrics}.values()),
         warnings=tuple(dict.fromkeys(warning for each in attempts for warning in each.warnings)),
     )
     return replace(result, attempt=attempt)

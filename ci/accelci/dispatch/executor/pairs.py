@@ -106,7 +106,8 @@ class PairRunner:
                 elif all(metric.name != each.name for each in given):
                     self._close((test, metric.name), cause=Why.NO_BASE_METRIC())
             # Of the many that one glob matches, some may go on purpose, as tests do.
-            for name in sorted({each.declared for each in given} - {each.declared for each in metrics}):
+            before, now = ({name for metric in each for name in metric.declared} for each in (given, metrics))
+            for name in sorted(before - now):
                 lost = Why.METRIC_VANISHED(metric=name)
                 self._closed.append(MetricComparison(cell=self._cell, test=test, metric=name, cause=lost))
 

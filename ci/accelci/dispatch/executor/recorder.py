@@ -19,7 +19,7 @@ from accelci.events import ListingWarned
 from accelci.model import FAILURES, Attempt, TestWarning
 from accelci.scheduler.resources import device_name
 from accelci.suites.base import LeaseContext
-from accelci.suites.metrics import take_written, with_metrics
+from accelci.suites.metrics import owing_metrics, take_written, with_metrics
 from accelci.suites.session import SessionLink
 
 _log = logging.getLogger(__name__)
@@ -85,6 +85,7 @@ class WorkerRecorder:
             written = take_written(self.context) if test in self.running else b""
             model = ", ".join(sorted({device.model for device in self._lease.devices}))
             attempt = with_metrics(attempt, rules, test, written=written, output=output, model=model)
+            attempt = attempt if self.context.node_count > 1 else owing_metrics(attempt, rules, test)
         attempt = self.filled(test, attempt, output)
         ran_here = self.running.pop(test, None) is not None
         suspect = attempt.outcome in FAILURES and self._cards_can_fail

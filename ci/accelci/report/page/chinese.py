@@ -76,6 +76,7 @@ SENTENCES: dict[Why, str] = {
     Why.NOTHING_CHANGED: "自其记录以来没有任何改动",
     Why.ENVIRONMENT_CHANGED: "环境与记录不同：{name}",
     Why.MAKES_ARTIFACTS: "另一个套件需要它的产物",
+    Why.HAS_METRICS: "它有 `metrics`，而记录会干扰其测量",
     Why.NATIVE_SOURCE: "原生源码 {file} 有改动",
     Why.BUILD_FILE: "定义构建、环境或工作流的 {file} 有改动",
     Why.UNKNOWN_FILE: "{file} 有改动，而记录无法说明谁用到了它",

@@ -100,7 +100,7 @@ def missing_metrics(cell: CellResult, info: CellInfo) -> TestResult | None:
     """For a cell that has passed whole. Only a muted failure, or a skip of a test that `tests` names, explains one."""
     if not info.metrics or any(test.outcome in FAILURES for test in cell.tests):
         return None
-    given = {metric.declared for test in cell.tests for metric in metrics_of(test)}
+    given = {name for test in cell.tests for metric in metrics_of(test) for name in metric.declared}
     skipped = [test.id for test in cell.tests if test.outcome == "skipped"]
     missing = [
         name

@@ -7,7 +7,7 @@ from accelci.model import Attempt, CellInfo, CellResult, Metric, MetricCompariso
 from accelci.results.verdict import judge_cell, owed
 
 RUN = RunInfo(id="r", workflow="ci", started=0)
-COST = (Metric(name="cost", value=1, declared="cost"),)
+COST = (Metric(name="cost", value=1, declared=("cost",)),)
 
 
 def result(name, outcome="passed", metrics=(), **more):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow  # SciPy's import
 
 def run_of(number, value, model, branch="main", **info):
     started = time.time() - 1000 + number
-    metric = Metric(name="cost", value=value, declared="cost", model=model, better="lower", tolerance=0.03)
+    metric = Metric(name="cost", value=value, declared=("cost",), model=model, better="lower", tolerance=0.03)
     test = TestResult(
         id="a", outcome="passed", attempts=(Attempt(outcome="passed", started=started, metrics=(metric,)),)
     )
