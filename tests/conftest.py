@@ -14,6 +14,8 @@ from support.project import Project
 pytest_plugins = ["rig.fixtures"]
 
 UNIT = Path(__file__).with_name("unit")
+# Of a test on several backends, CI runs only the case in Docker, and these.
+IN_CI = {"test_every_backend.py": ("local", "ssh", "kubernetes"), "test_accelci_dies.py": ("local", "ssh")}
 
 
 def pytest_configure():
@@ -27,9 +29,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(UNIT):
             item.add_marker("unit")
-        in_pods = item.get_closest_marker("everywhere") and item.get_closest_marker("cluster")
-        if in_pods and item.path.name != "test_every_backend.py":
+        if hasattr(item, "callspec") and _is_further_case(item):
             item.add_marker("extended")
+
+
+def _is_further_case(item):
+    if item.get_closest_marker("variants"):
+        return any(item.callspec.indices.values())
+    backend = item.callspec.params.get("backend") or item.callspec.params.get("anywhere", "docker")
+    return backend not in ("docker", *IN_CI.get(item.path.name, ()))
 
 
 @pytest.fixture(autouse=True)

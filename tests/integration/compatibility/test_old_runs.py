@@ -128,6 +128,7 @@ def test_the_history_labels_a_new_run_and_stays_open_to_both(old, new):
         assert (shown.count(first), shown.count(second)) == (1, 1)
 
 
+@pytest.mark.extended
 def test_warnings_are_new_only_against_a_release_that_records_them(old, new):
     def new_warnings(text):
         new.write("test_it.py", f"import warnings\ndef test_it(): warnings.warn({text!r})")

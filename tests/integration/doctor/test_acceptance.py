@@ -83,6 +83,7 @@ def test_a_card_that_stays_in_use_after_the_kill_is_found(project, ascend_driver
     interrupt(doctor, project)
 
 
+@pytest.mark.extended
 def test_a_wrong_all_reduce_is_found_at_the_widths_that_have_it(project):
     project.workflow({"job": JOB}, {"devices": 3, "env": SMALL_TORCH | {"LOST_RANK": "2"}})
     done = project.accelci("doctor", "--accept", "--bundle", "host.zip").expect(3)
@@ -114,6 +115,7 @@ def test_a_file_of_the_users_is_refused_as_the_bundle_before_anything_runs(proje
     assert project.accelci("doctor", "--accept").expect(2).output.startswith("error: --bundle")
 
 
+@pytest.mark.extended
 @pytest.mark.frameworks
 @pytest.mark.skipif(not SITE_PACKAGES, reason="`make frameworks` has not installed the frameworks")
 def test_the_real_torch_passes_on_cpu_slots(project):

@@ -7,6 +7,7 @@ from support.doctor import findings, states, with_runners
 pytestmark = ON_CLUSTER
 
 
+@pytest.mark.extended
 def test_a_cluster_gets_the_checks_in_a_pod(project, cluster):
     on_cluster(project, cluster, env={"PIP_NO_INDEX": "1"})
     before = set(cluster.leftovers())

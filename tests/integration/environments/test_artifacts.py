@@ -112,6 +112,7 @@ def test_an_optional_artifact_is_handed_on_and_a_flaky_tests_dump_is_not(project
     assert {"made", "core", "on-failure.accelci"}.intersection(run.log("use").split()) == {"made"}
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     ("suite", "arguments"),
     [

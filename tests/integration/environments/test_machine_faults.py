@@ -54,6 +54,7 @@ def test_doctor_asks_the_mirror_that_a_set_up_would(project, index):
     assert f"http://{index.address} answers with status 503" in words(project.accelci("doctor").expect(3))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("program", "limit"),
     [

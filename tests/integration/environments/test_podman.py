@@ -29,6 +29,7 @@ def command(line, **keys):
     return {"kind": "command", "command": line, **keys}
 
 
+@pytest.mark.extended
 def test_a_suite_with_everything_runs_as_under_docker(project, podman, index):
     stale = f"mkdir -p {project.root} /data; touch {project.root}/stale"
     image = derive_image(podman, stale, "USER tester", "VOLUME /data")

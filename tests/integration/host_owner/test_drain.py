@@ -51,6 +51,7 @@ def test_a_drain_that_is_lifted_while_the_tool_counts_the_cards_stays_lifted(hos
     assert status(host)["drain"] is None
 
 
+@pytest.mark.extended
 def test_a_shard_that_is_cancelled_under_a_drain_keeps_its_results_and_a_rerun_ends_it(host):
     source = """
         import os, time, pytest

@@ -9,6 +9,7 @@ from rig.needs import require
 from support.project import REPOSITORY
 
 
+@pytest.mark.variants
 @pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_run_works_once_installed(project, tmp_path, origin):

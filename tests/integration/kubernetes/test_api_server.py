@@ -23,6 +23,7 @@ def api_with(project, cluster, monkeypatch, user=None, **of_cluster):
     return Api(None)
 
 
+@pytest.mark.extended
 def test_no_request_that_is_throttled_or_loses_its_answer_costs_a_test(ascend, gateway):
     gateway.faults = {
         "GET /api/v1/nodes": ["throttled", "lost"],

@@ -34,6 +34,7 @@ def on_driver(ascend, cluster):
             yield ascend
 
 
+@pytest.mark.extended
 def test_pods_without_a_card_have_the_drivers_files(on_driver):
     script = [IMPORT, VERSION, NO_CARD, "! touch /usr/local/Ascend/driver/new"]
     on_driver.pytest_suite(TEST, setup=script, build=script)

@@ -1,5 +1,7 @@
 """Pods share no folder, and yet a suite finds what its set-up, its build and its fixtures have made."""
 
+import pytest
+
 from support.backends import ON_CLUSTER
 
 pytestmark = ON_CLUSTER
@@ -26,6 +28,7 @@ cp ~/from-setup ~/kept/
 PACKAGES = "$(python3 -c 'import site; print(site.getsitepackages()[0])')"
 
 
+@pytest.mark.extended
 def test_set_up_build_fixtures_and_caches_reach_other_pods(ascend, cluster, tmp_path):
     ascend.write("CMakeLists.txt", CMAKE)
     ascend.write("use.sh", USE)

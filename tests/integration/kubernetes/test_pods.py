@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import yaml
 
 from support.backends import ON_CLUSTER, journal, wait_for_start
@@ -126,6 +127,7 @@ def test_each_pod_that_cannot_start_says_why(ascend, cluster):
     assert f"runner 'wide' gets {cluster.resource} from a cluster, which has 4 on {cluster.node}" in listed
 
 
+@pytest.mark.extended
 def test_on_a_busy_cluster_one_warm_pod_does_it_all_and_memory_is_a_tests_own_fault(ascend, cluster):
     cards = {"name": "other", "image": cluster.image, "resources": {"limits": {cluster.resource: "3"}}}
     spec = {"containers": [cards], "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": False}
@@ -153,6 +155,7 @@ def test_on_a_busy_cluster_one_warm_pod_does_it_all_and_memory_is_a_tests_own_fa
     assert "out-of-memory killer" in attempt["message"]
 
 
+@pytest.mark.extended
 def test_a_lock_holds_across_runs(ascend, cluster):
     shared = ascend.write("../shared/closed", "").parent
     line = "mkdir /shared/inside; while [ -e /shared/closed ]; do sleep .2; done; rmdir /shared/inside"

@@ -80,6 +80,7 @@ def test_in_containers_on_two_hosts(project, ssh_client, ssh_host, second_host, 
     assert len(hosts) == 2 or name == "benchmark"
 
 
+@pytest.mark.extended
 @pytest.mark.cluster
 @pytest.mark.slow
 @pytest.mark.xdist_group("cluster")

@@ -116,6 +116,7 @@ def test_a_property_of_the_suite_reaches_the_results_and_the_projects_junit(proj
     assert (project.root / "own.xml").read_text().count('<property name="driver" value="25.2"') == 1
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     "clears",
     [

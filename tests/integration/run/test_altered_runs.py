@@ -54,6 +54,7 @@ def test_a_pass_with_arguments(project, whole):
     assert "accelci/ci" not in published
 
 
+@pytest.mark.extended
 def test_a_pass_in_the_debugger(project, whole, tmp_path):
     (typed := tmp_path / "typed").write_text("gap[0] = 0\nc\n")
     with typed.open() as stdin:
@@ -74,6 +75,7 @@ def test_a_rerun_gives_the_suite_the_secret_in_its_arguments(project):
     assert project.accelci(*of_fork, env=token | {"RUNNER_ENVIRONMENT": "github-hosted"}).log("say") == "15 long\n"
 
 
+@pytest.mark.extended
 def test_a_pass_with_inherited_options(project, whole):
     loose = {"PYTEST_ADDOPTS": "-q --tol=1"}
     completed = project.accelci("rerun", env=loose).expect(0)

@@ -68,6 +68,7 @@ def test_a_tests_own_process_is_no_stranger(host, fake_tools):
     assert run.log("test_next").strip() == pid.read_text()
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     ("cards", "keys"),
     [([0], {"isolate": "test"}), ([0, 1], {"widths": {"test_it": 2}})],

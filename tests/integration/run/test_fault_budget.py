@@ -58,6 +58,7 @@ def errors(run):
     return [test["message"] for test in run.tests().values() if test["outcome"] == "error"]
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize("step", ["build", "listing", "worker start"])
 def test_a_step_is_an_error_at_its_second_card(host, step):
     if step == "build":
@@ -144,6 +145,7 @@ def test_a_probe_that_one_cells_environment_fails_leaves_the_cards_to_the_others
     assert "set aside: the probe" in run.test("bad")["message"]
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize("stays", [True, False], ids=["stranger", "our own"])
 def test_a_process_that_was_there_at_a_failure_and_outlasts_the_lease_is_named(host, stays):
     source = f"""

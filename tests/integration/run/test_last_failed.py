@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 TESTS = """
 import os
 def test_a(): assert os.path.exists("a")
@@ -10,6 +12,7 @@ def test_ok(): pass
 """
 
 
+@pytest.mark.extended
 def test_a_failure_stays_through_runs_that_do_not_reach_it(project):
     project.write("tests/pytest.ini", "[pytest]")  # so ids start there
     project.write("tests/test_it.py", TESTS)

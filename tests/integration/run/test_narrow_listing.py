@@ -58,6 +58,7 @@ def host(project, fake_tools):
     return project
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     "count",
     [
@@ -74,6 +75,7 @@ def test_the_wide_test_is_owed_and_a_rerun_runs_it(host, count):
     assert host.accelci("rerun").expect(1).outcomes()["test_world[4]"] == "failed"
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     ("count", "why"),
     [
@@ -122,6 +124,7 @@ def test_a_file_that_cannot_be_imported_at_any_width_is_the_only_finding(host):
     assert [*host.accelci("run").expect(1).outcomes().values()] == ["error"]
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize("folder", ["python-packages", "env/site-packages"])
 def test_a_script_counts_wherever_the_projects_package_lies(host, folder):
     for place in (folder, "src"):
@@ -150,6 +153,7 @@ def test_narrow_tests_run_beside_another_runs_test_while_the_wide_one_waits(host
     assert host.finish(process).expect(1).outcomes()["test_world[4]"] == "failed"
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     "count",
     [

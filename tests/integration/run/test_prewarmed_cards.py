@@ -61,6 +61,7 @@ def test_in_a_container(cards):
     assert prewarmed(cards, NATIVE)
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     "use",
     [

@@ -31,6 +31,7 @@ def write_project(project):
     project.write("tests/test_it.py", TEST)
 
 
+@pytest.mark.extended
 @pytest.mark.everywhere
 def test_the_build_wins_over_the_checkout_and_a_release_does_not(backend):
     write_project(backend.project)

@@ -28,6 +28,7 @@ def test_xpasses(): pass
 """
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize("keys", [{}, {"workers": 2}])
 def test_all_is_kept_masked_and_carried_into_a_rerun(project, keys):
     project.env["HUB_TOKEN"] = "hf-0123456789"
@@ -57,6 +58,7 @@ def test_all_is_kept_masked_and_carried_into_a_rerun(project, keys):
         assert not [file for file in run.folder.rglob("*.*") if file.is_file() and b"0123456789" in file.read_bytes()]
 
 
+@pytest.mark.variants
 @pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"workers": 2}])
 def test_a_timeout_mark_wins_over_the_suites_limit(project, keys):

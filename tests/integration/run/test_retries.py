@@ -198,6 +198,7 @@ def test_no_retry_clears_the_teardown_of_a_shared_fixture(project):
     }
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     ("fault", "keys"),
     [

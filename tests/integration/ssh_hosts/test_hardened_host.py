@@ -37,6 +37,7 @@ def test_the_profile_is_in_force(hardened_host, ssh_client):
     assert rig.client.containers.run(rig.image, ["sh", "-c", "umask"], network_mode="none", remove=True) == b"0027\n"
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_a_whole_run_passes_there_and_from_such_a_machine(hardened):
     project = hardened.project

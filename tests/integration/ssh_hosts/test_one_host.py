@@ -135,6 +135,7 @@ def test_what_a_run_on_the_host_left_is_ended_before_its_card_is_used(remote):
             each.wait()
 
 
+@pytest.mark.extended
 def test_its_owner_drains_it_and_cancels_a_run_from_another_machine(remote):
     project, [host] = remote.project, remote.remotes
     there = "--host", host.address

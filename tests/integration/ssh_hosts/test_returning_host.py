@@ -52,6 +52,7 @@ def test_a_host_whose_engine_starts_after_its_sshd_rejoins_with_a_new_copy_and_b
     assert "npu-a is back" in run.output
 
 
+@pytest.mark.extended
 def test_a_drained_host_restarts_and_rejoins_once_the_drain_is_lifted(remote, under_way):
     project, [host], (process, open_gate) = remote.project, remote.remotes, under_way
     there = "--host", host.address

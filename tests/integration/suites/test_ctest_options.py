@@ -50,6 +50,7 @@ def test_every_option_of_the_installed_ctest_is_known(cmake):
             assert str(error).startswith(f"CTest's {option} ")  # noqa: PT017
 
 
+@pytest.mark.variants
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "expected"),

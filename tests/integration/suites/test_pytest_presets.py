@@ -136,6 +136,7 @@ def test_a_list_of_sizes_is_not_cut_short_by_a_quarantine(project, deepspeed):
     assert project.accelci("run").expect(3).outcomes() == {"test_list": "not_run"}
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_deepspeed_ports_buffers_and_build_lock(project, deepspeed, buffers):
     project.write(
@@ -238,6 +239,7 @@ def test_checkpoint_engines_ranks_import_the_checkout_and_not_an_installed_relea
     assert "assert not checkpoint_engine.BROKEN" in run.log("test_update")
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_checkpoint_engine_across_two_runs(project):
     project.write(

@@ -27,6 +27,7 @@ def test_a_container_gets_the_node_that_it_is_given(rig):
     assert output.decode().splitlines()[:2] == ["/dev/davinci4", "tester"]
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_a_pulled_image_outlasts_a_restart(rig):
     with pytest.raises(docker.errors.NotFound):

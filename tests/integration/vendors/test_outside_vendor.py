@@ -49,6 +49,7 @@ def test_a_built_in_one_needs_no_search(monkeypatch):
     assert "cpu" in Registry([Cpu()])
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
