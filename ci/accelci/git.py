@@ -52,6 +52,12 @@ def file_at(top: Path, commit: str, path: str) -> bytes:
     return rest[: int(found[1])]
 
 
+def changed_between(top: Path, older: str, newer: str) -> set[str]:
+    """From the repository's top. A rename counts under both names, and a moved submodule as a file."""
+    listing = git(top, "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", older, newer)
+    return set(listing.split("\0")) - {""}
+
+
 def top_level(folder: Path) -> Path | None:
     top = git_or_none(folder, "rev-parse", "--show-toplevel")
     return Path(top) if top else None

@@ -27,8 +27,8 @@ from accelci.github.statuses import (
     TargetFinder,
     as_context,
     doubt_of,
+    status_of_lost_run,
     statuses_of,
-    statuses_of_lost_run,
 )
 from accelci.model import Run, RunInfo, Selection
 from accelci.report.findings import waiting_suites
@@ -115,7 +115,7 @@ class Destination:
         standing = self._standing(target, None, asked, incomplete=True)
         if standing.superseded_by:
             return self._superseded(target, workflow, standing)
-        [overall] = statuses_of_lost_run(standing.name(workflow))
+        overall = status_of_lost_run(standing.name(workflow))
         closing = self._closing(target, overall)
         text = lost_run_text(workflow, target, self.link)
         in_issue = asked.issue and standing.suffix == NIGHTLY and not standing.cancelled
@@ -214,7 +214,7 @@ class Destination:
 
     def _superseded(self, target: Target, workflow: str, standing: Standing) -> Publication:
         self.say(f"Workflow run {standing.superseded_by} has tested this commit too, and counts instead.")
-        [overall] = statuses_of_lost_run(standing.name(workflow))
+        overall = status_of_lost_run(standing.name(workflow))
         closing = self._closing(target, overall, only_of=run_link(os.environ, self._run_id))
         return Publication(target=target, link=self.link, statuses=[*closing], outdated=True)
 

@@ -103,7 +103,7 @@ class When(str, Enum):
     never = "never"
 
 
-class Which(str, Enum):
+class WhichCells(str, Enum):
     """The values of `--cell-statuses`."""
 
     auto = "auto"
@@ -119,8 +119,8 @@ def publish(
     checks: Annotated[bool, Option("--checks", help="Also post a check run, with annotations.")] = False,
     comment: Annotated[When, Option(help="When to comment on the pull request.")] = When.always,
     cell_statuses: Annotated[
-        Which, Option(help="Which cells get a status. `auto` spares the rate limit.")
-    ] = Which.auto,
+        WhichCells, Option(help="Which cells get a status. `auto` spares the rate limit.")
+    ] = WhichCells.auto,
     no_issue: Annotated[bool, Option("--no-issue", help="Keep no issue for a nightly run that does not pass.")] = False,
     workflow: Annotated[
         Path, Option(metavar="FILE", help="For a fork's run, the base branch's workflow, from the repository's top.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from accelci.errors import PublishError, UsageError
-from accelci.git import GitError, git
+from accelci.git import GitError, changed_between, git
 from accelci.github.client import Client
 from accelci.github.hook import admit
 from accelci.github.labels import counted_labels
@@ -127,8 +127,7 @@ class _ForkCheck:
 
     def _owed(self, starts: Sequence[str]) -> list[Cell]:
         pull, base = self._pull, self._base
-        listing = ("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none")
-        changed = {name for start in starts for name in git(base.top, *listing, start, pull.head).split("\0") if name}
+        changed = {name for start in starts for name in changed_between(base.top, start, pull.head)}
         named = {label.casefold() for label in base.trigger_labels}
         labels = [label for label in pull.labels if label.casefold() in named]
         counted = counted_labels(self._client, pull.repository, pull.number, labels, self._say)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
-from urllib.parse import quote
 
 from accelci.errors import PublishError
 from accelci.github.client import Client
 from accelci.github.context import at
+from accelci.github.pulls import has_write_access
 from accelci.report.text import one_line
 
 
@@ -42,9 +42,8 @@ def counted_labels(
 
     @cache
     def may_write(login: str) -> bool:
-        path = f"/repos/{repository}/collaborators/{quote(login, safe='')}/permission"
         absent = (404,) if login.endswith("[bot]") else ()  # an App need not be a user
-        return at(client.find(path, permission="metadata: read", absent=absent), "permission") in ("admin", "write")
+        return has_write_access(client, repository, login, absent)
 
     counted = []
     for label in labels:

@@ -10,10 +10,11 @@ import tempfile
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
+from urllib.parse import quote
 
 from accelci.errors import MachineError, UsageError
 from accelci.github import packing
@@ -113,6 +114,12 @@ def _workflow_run(reply: Any) -> WorkflowRun:
         head_repository=at(reply, "head_repository", "full_name"),
         head_branch=at(reply, "head_branch"),
     )
+
+
+def has_write_access(client: Client, repository: str, login: str, absent: Collection[int] = (404,)) -> bool:
+    """A refusal with a status in `absent` means no."""
+    path = f"/repos/{repository}/collaborators/{quote(login, safe='')}/permission"
+    return at(client.find(path, permission="metadata: read", absent=absent), "permission") in ("admin", "write")
 
 
 def get_run(client: Client, repository: str, run: int) -> WorkflowRun:

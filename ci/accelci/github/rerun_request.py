@@ -2,12 +2,21 @@
 
 import re
 from collections.abc import Callable
-from urllib.parse import quote
 
 from accelci.errors import PublishError, UsageError
 from accelci.github.client import Client, Refused
 from accelci.github.context import Event, at
-from accelci.github.pulls import Job, Pull, WorkflowRun, get_pull, get_run, has_results, jobs_of_run, runs_of
+from accelci.github.pulls import (
+    Job,
+    Pull,
+    WorkflowRun,
+    get_pull,
+    get_run,
+    has_results,
+    has_write_access,
+    jobs_of_run,
+    runs_of,
+)
 from accelci.github.status_writer import posted_statuses
 from accelci.github.statuses import Target
 from accelci.report.markdown import code
@@ -35,8 +44,7 @@ def answer_comment(
         return None
     request = _Request(api(), repository, event, say)
     login = event.field(str, "comment", "user", "login")
-    path = f"/repos/{repository}/collaborators/{quote(login, safe='')}/permission"
-    if at(api().find(path, permission="metadata: read"), "permission") not in ("admin", "write"):
+    if not has_write_access(api(), repository, login):
         say(f"{login} has no write access to {repository}, so nothing is re-run.")
         request.react("-1")
         return None

@@ -49,9 +49,8 @@ def standing_of(client: Client, repository: str, commit: str, run_id: int, *, in
         return under_way or has_results(client, repository, run)
 
     rivals = [run for run in beside if run.event == own.event and run.id > own.id]
-    if (
-        from_fork := own.head_repository != repository
-    ):  # anyone can open a pull request with a commit of the repository itself
+    from_fork = own.head_repository != repository
+    if from_fork:  # anyone can open a pull request with a commit of the repository itself
         rivals += [run for run in others if run.head_repository == repository and run.event in _RANKS]
     return Standing(
         suffix=suffix,

@@ -246,9 +246,9 @@ class StatusContexts:
         return as_context(f"accelci/{self._name}/{cell}", ambiguous=self._spellings[cell.casefold()] > 1)
 
 
-def statuses_of_lost_run(name: str) -> list[Status]:
+def status_of_lost_run(name: str) -> Status:
     description = "Inconclusive: no results arrived; the job was lost, cancelled or skipped"
-    return [Status(context=as_context(f"accelci/{name}"), state="error", description=description, overall=True)]
+    return Status(context=as_context(f"accelci/{name}"), state="error", description=description, overall=True)
 
 
 def digest_of_name(name: str) -> str:

@@ -11,7 +11,7 @@ from accelci.ci_job import ci_job
 from accelci.config.notations import filter_matches, is_plain, path_matches
 from accelci.config.settings import Runner, Suite, Trigger
 from accelci.errors import UsageError
-from accelci.git import GitError, git
+from accelci.git import GitError, changed_between, git
 from accelci.model import CellInfo, Selection
 from accelci.names import did_you_mean
 from accelci.plan.merge_base import merge_base
@@ -35,10 +35,6 @@ class Cell:
     @property
     def name(self) -> str:
         return self.info.name
-
-    @property
-    def self_hosted(self) -> bool:
-        return self.runner.self_hosted
 
     @property
     def inherited(self) -> dict[str, str]:
@@ -227,7 +223,7 @@ def _hosted_only(cells: Sequence[Cell]) -> list[Cell]:
     judged: list[Cell] = []
     lacking: set[str] = set()
     for cell in cells:
-        why = "the repository has no self-hosted runner" if cell.self_hosted else ""
+        why = "the repository has no self-hosted runner" if cell.runner.self_hosted else ""
         hosted = {other.info.suite for other in judged if other.name not in lacking}
         if not why and (missing := [suite for suite in cell.suite.needs if suite not in hosted]):
             why = f"it needs {missing[0]}, which needs a self-hosted runner"
@@ -274,12 +270,12 @@ def _find_change(source: Path, since: str) -> Change:
     try:
         top = Path(git(source, "rev-parse", "--show-toplevel"))
         base = merge_base(top, since)
-        committed = git(top, "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", base, "HEAD")
+        committed = changed_between(top, base, "HEAD")
         edits = uncommitted(top)
         # What a job's steps leave in its checkout is no change that anybody made.
         if base == git(top, "rev-parse", "HEAD") and (not edits or ci_job().service):
             raise GitError(f"{since!r} already has this commit, so it would be compared with itself")
-        return Change(since, top, tuple(sorted({*committed.split("\0"), *edits} - {""})))
+        return Change(since, top, tuple(sorted({*committed, *edits} - {""})))
     except GitError as error:
         return Change(since, source, unknown=str(error))
 

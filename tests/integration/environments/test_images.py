@@ -107,7 +107,7 @@ def test_every_container_without_a_card_has_the_driver_and_the_toolkit_but_no_im
     assert engine.client.containers.run(image, find, network_mode="none", remove=True) == b""
 
 
-@pytest.mark.parametrize("backend", [pytest.param("local", marks=pytest.mark.extended), "docker"])
+@pytest.mark.parametrize("backend", ["local", "docker"])
 def test_requirements_of_every_form_are_there_for_the_tests(project, request, backend):
     if backend == "docker":
         request.getfixturevalue("engine")

@@ -203,7 +203,7 @@ def test_no_edit_of_the_workflow_drops_an_owed_cell(fork):
         for suite in ("build", "ops", *labels):
             assert f"{suite}/npu/1" in cells, seed
             cell = cells[f"{suite}/npu/1"]
-            assert cell.self_hosted, seed
+            assert cell.runner.self_hosted, seed
             assert cell.suite.devices != 0, seed
             assert cell.only is None or "test_add" in cell.only, seed
     assert accepted >= 15
