@@ -60,6 +60,12 @@ def submodule_commits(repository: Path, commit: str) -> dict[str, str]:
     return {path: about.split()[2] for about, _, path in entries if about.startswith("160000 ")}
 
 
+def changed_between(top: Path, older: str, newer: str) -> set[str]:
+    """From the repository's top. A rename counts under both names, and a moved submodule as a file."""
+    listing = git(top, "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", older, newer)
+    return set(listing.split("\0")) - {""}
+
+
 def top_level(folder: Path) -> Path | None:
     top = git_or_none(folder, "rev-parse", "--show-toplevel")
     return Path(top) if top else None
