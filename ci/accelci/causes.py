@@ -80,7 +80,7 @@ class Why(str, Enum):
     NO_BASE_METRIC = "no_base_metric", "it has no base, since the test does not give this metric there"
     BASE_TEST_FAILS = "base_test_fails", "it has no base, since the test does not pass there: {words} (see {log})"
     BASE_UNUSABLE = "base_unusable", "the base cannot be measured, which is not the change's fault"
-    BASE_STEP = "base_step", "{step}: {words}"
+    BASE_STEP = "base_step", "{step} failed: {words}"
     NO_DIRECTION = "no_direction", "it is not compared, since it has no `better`"
     NO_PAIRS_IN_PODS = "no_pairs_in_pods", "it is not compared, since two revisions cannot take turns in a pod"
     NO_PAIRS_ON_NODES = "no_pairs_on_nodes", "it is not compared, since pairs are measured on one host"

@@ -14,7 +14,7 @@ from accelci.backends.base import digest_of
 from accelci.causes import Cause, Why
 from accelci.ci_job import ci_job
 from accelci.config.notations import filter_matches, path_matches
-from accelci.git import GitError, git, git_bytes, top_level
+from accelci.git import GitError, changed_between, git, git_bytes, top_level
 from accelci.masking.mask import MASK
 from accelci.model import FAILURES, CellResult, Run, Score, TestChoice
 from accelci.plan.cells import Cell, changes_since
@@ -55,8 +55,7 @@ class SourceChange:
         self._top, self._commit = top, commit
         entries = (each.partition("\t") for each in git(top, "ls-tree", "-r", "-z", commit).split("\0") if each)
         self.modes = {path: about[:6] for about, _, path in entries}
-        committed = git(top, "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", commit, "HEAD")
-        self.paths = dict.fromkeys(sorted({*committed.split("\0"), *uncommitted(top)} - {""}))
+        self.paths = dict.fromkeys(sorted({*changed_between(top, commit, "HEAD"), *uncommitted(top)}))
         self.recorded = cache(self._as_recorded)
 
     def _as_recorded(self, path: str) -> bytes | None:

@@ -33,7 +33,7 @@ SENTENCES: dict[Why, str] = {
     Why.NO_BASE_METRIC: "没有基准，因为该测试在基准版本中不给出此指标",
     Why.BASE_TEST_FAILS: "没有基准，因为该测试在基准版本中未通过：{words}（见 {log}）",
     Why.BASE_UNUSABLE: "无法测量基准版本，这不是本次改动的问题",
-    Why.BASE_STEP: "{step}：{words}",
+    Why.BASE_STEP: "{step} 失败：{words}",
     Why.NO_DIRECTION: "未比较，因为它没有 `better`",
     Why.NO_PAIRS_IN_PODS: "未比较，因为两个版本无法在一个 Pod 中轮流运行",
     Why.NO_PAIRS_ON_NODES: "未比较，因为成对测量只在一台主机上进行",

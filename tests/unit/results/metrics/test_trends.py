@@ -25,8 +25,8 @@ def run_of(number, value, model, branch="main", **info):
 
 def test_each_model_has_its_own_steps_from_clean_trusted_runs_of_the_branch(tmp_path, monkeypatch):
     monkeypatch.setenv("ACCELCI_STATE", str(tmp_path))
-    for number in range(0, 24, 2):
-        record(run := run_of(number, 100 if number < 12 else 110, "old"))
+    for number in range(0, 28, 2):
+        record(run := run_of(number, 100 if number < 14 else 110, "old"))
         record(replace(run, info=replace(run.info, id="merged")))
         record(run_of(number + 1, 50, "new"))
     for number, other in enumerate([{"untrusted": True}, {"dirty": True}, {"branch": None}], 30):
@@ -36,5 +36,5 @@ def test_each_model_has_its_own_steps_from_clean_trusted_runs_of_the_branch(tmp_
         assert trends_of_run(database, run_of(40, 1, "old", branch=None)) == (old,)
         assert trends_of_run(database, run_of(40, 111, "old"))[0].points == (*old.points, ("c40", 111))
     [step] = old.steps
-    assert (step.after, step.until, step.verdict, step.change) == ("c10", "c12", "worse", pytest.approx(0.1))
-    assert (len(old.points), new.model, new.steps) == (12, "new", ())
+    assert (step.after, step.until, step.verdict, step.change) == ("c12", "c14", "worse", pytest.approx(0.1))
+    assert (len(old.points), new.model, new.steps) == (14, "new", ())
