@@ -64,6 +64,7 @@ class Trials:
 
     def __init__(self, python: str, scratch: Path, args: Sequence[str]) -> None:
         self._python, self._scratch, self._args = python, scratch, args
+        self._base = _git("branch", "--show-current").strip()
         (scratch / "log_tests.py").write_text(_LOG_PLUGIN)
         (scratch / "state").mkdir()
         suite = {"kind": "pytest", "args": args, "tests_for": "auto", "timeout": "20s"}
@@ -91,7 +92,7 @@ class Trials:
         commits = _git("rev-list", "--first-parent", "--reverse", f"--max-count={count + 1}", "HEAD").split()
         seconds, causes = Counter[str](), Counter[str]()
         for number, commit in enumerate(commits):
-            _git("checkout", "-qfB", "main", commit)
+            _git("checkout", "-qfB", self._base, commit)
             status = self._accelci("state")
             [cell] = json.loads((self._scratch / "run/results.json").read_bytes())["cells"]
             times = {test["id"]: test["attempts"][-1]["seconds"] for test in cell["tests"] if test["attempts"]}
@@ -128,7 +129,7 @@ class Trials:
                 shutil.rmtree(self._scratch / "copy", ignore_errors=True)  # so that no test has failed lately
                 shutil.copytree(self._scratch / "state", self._scratch / "copy")
                 green = {
-                    "accelci": self._accelci("copy", "-x", "--changed-since", "main") == 0,
+                    "accelci": self._accelci("copy", "-x", "--changed-since", self._base) == 0,
                     "testmon": self._pytest("copy", "-x", "--testmon") in (0, 5),
                 }
                 found.update(["red", *(name for name in green if green[name])])
