@@ -80,6 +80,7 @@ def test_rerun_runs_what_failed_and_carries_the_rest(old, new):
     assert [path.read_text() for path in now.folder.glob("artifacts/*/ops.whl")] == ["built\n"]
 
 
+@pytest.mark.extended
 def test_a_killed_run_is_reported_and_completed(old, new):
     process = old.start("run", "--suite", "unit", "test_passes", "test_hangs", env={"HANG": "1"})
     wait_for_start(old, "test_hangs")
@@ -90,6 +91,7 @@ def test_a_killed_run_is_reported_and_completed(old, new):
     assert new.accelci("rerun").expect(0).outcomes() == {"test_passes": "passed", "test_hangs": "passed"}
 
 
+@pytest.mark.extended
 def test_shards_of_both_releases_merge_into_one_run(old, new):
     shards = [
         release.accelci("run", "--suite", "unit", "--shard", f"{index}/2", "--out", f"../shard-{index}")
@@ -102,6 +104,7 @@ def test_shards_of_both_releases_merge_into_one_run(old, new):
     assert merged.log("test_passes") == "你好\n"
 
 
+@pytest.mark.extended
 def test_merge_gives_what_the_earlier_release_gives(old, new):
     old.accelci("run", "--out", "../whole").expect(1)
     old.accelci("run", "test_fails", "--out", "../named", env={"MENDED": "1"}).expect(0)

@@ -71,6 +71,7 @@ def cards(release):
     return json.loads(release.accelci("devices", "--json").expect(0).output)
 
 
+@pytest.mark.variants
 @pytest.mark.engine
 def test_a_live_lease_is_shown_spared_and_waited_for(releases, engine):
     first, second = releases
@@ -94,6 +95,7 @@ def test_a_run_ends_what_a_killed_run_left_before_it_takes_the_cards(releases):
     assert list(first.locks.glob("*/*")) == []
 
 
+@pytest.mark.extended
 @pytest.mark.engine
 def test_clean_ends_what_a_killed_run_left(releases, engine):
     first, second = releases
@@ -115,6 +117,7 @@ def test_a_quarantine_is_shown_kept_and_lifted(releases):
     assert [card["state"] for card in cards(first)] == ["free"] * 4
 
 
+@pytest.mark.extended
 def test_runs_that_compete_never_hold_one_card_twice(old, new):
     both_ready = f"cd {new.root}; touch $RELEASE.ready; until test -e old.ready -a -e new.ready; do sleep 0.05; done"
     new.pytest_suite(MIXED_WIDTHS, build=both_ready, env={"HOLDINGS": f"{new.root}/holdings"})
@@ -128,6 +131,7 @@ def test_runs_that_compete_never_hold_one_card_twice(old, new):
         assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(spans))
 
 
+@pytest.mark.extended
 def test_a_drain_keeps_the_earlier_release_waiting(old, new):
     new.accelci("drain", "--wait").expect(0)
     old.workflow({"job": {"kind": "command", "command": "touch ran"}})

@@ -48,6 +48,7 @@ def test_a_sound_host_is_accepted_and_its_bundle_can_be_replayed(project, rig, a
     assert [*map(replayed, readings)] == [reading["devices"] for reading in readings]
 
 
+@pytest.mark.extended
 @pytest.mark.engine
 def test_wrong_card_ids_are_found(project, ascend_driver):
     ascend_driver.miswired = {4: 6}
@@ -58,6 +59,7 @@ def test_wrong_card_ids_are_found(project, ascend_driver):
     interrupt(doctor, project)
 
 
+@pytest.mark.extended
 @pytest.mark.engine
 def test_a_container_that_also_has_the_holders_chip_is_found(project, ascend_driver):
     project.runner["mounts"].append("/dev/davinci4:/dev/davinci4")

@@ -21,6 +21,7 @@ def test_a_cluster_gets_the_checks_in_a_pod(project, cluster):
     assert set(cluster.leftovers()) <= before
 
 
+@pytest.mark.extended
 def test_a_requirement_that_a_cluster_cannot_check_is_a_note(project, cluster):
     on_cluster(project, cluster, env={"PIP_NO_INDEX": "1"})
     with_runners(project, slots={"requires": {"driver": ">=1"}})

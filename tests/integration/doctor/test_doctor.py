@@ -27,6 +27,7 @@ def test_a_sound_runner_passes_and_each_fault_has_its_remedy(project, rig):
     assert rig.containers() == []
 
 
+@pytest.mark.extended
 @pytest.mark.engine
 @pytest.mark.xdist_group("ssh")
 def test_a_host_over_ssh_gets_the_same_checks(project, ssh_client, ssh_host):

@@ -22,6 +22,7 @@ def test_a_thread_that_cannot_start_under_an_old_seccomp_profile(project, rig):
     assert (problem.check, "20.10.10" in problem.remedy) == ("threads", True)
 
 
+@pytest.mark.extended
 def test_a_setup_that_needs_a_pip_which_the_image_lacks(project, rig):
     in_rig(project, rig, "cpu")
     empty = project.write("../empty/file", "").parent

@@ -55,6 +55,7 @@ def test_the_index_is_asked_from_inside_a_container(project, rig, index):
     assert "hush-hush" not in done.output
 
 
+@pytest.mark.extended
 @pytest.mark.engine
 @pytest.mark.frameworks
 @pytest.mark.skipif(not SITE_PACKAGES, reason="`make frameworks` has not installed the frameworks")

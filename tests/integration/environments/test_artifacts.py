@@ -67,6 +67,7 @@ def without_roots_powers(project):
     project.prefix = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
 
 
+@pytest.mark.extended
 def test_a_rerun_and_a_merge_keep_them_so_and_clean_removes_them(project):
     without_roots_powers(project)
     project.workflow({"make": command(MAKE, artifacts=["out"]), "use": command(f"{LOOK} false", needs=["make"])})
@@ -136,6 +137,7 @@ def test_a_link_that_leads_to_no_artifact_is_none(project, target):
     assert "dist/k.so leads to no artifact" in " ".join(project.accelci("run").expect(1).output.split())
 
 
+@pytest.mark.extended
 def test_each_run_keeps_its_own_dumps_and_the_source_is_none(project):
     tests = "def test_a(): pass\ndef test_b(): open('core.dump', 'w'); assert False"
     project.write("core.py", "")

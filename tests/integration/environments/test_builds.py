@@ -35,6 +35,7 @@ def test_each_cell_tests_its_own_build(anywhere):
     assert logs(anywhere.accelci("run").expect(0)) == {f"unit/box/{v}": [v, v, f"mark{v}"] for v in "12"}
 
 
+@pytest.mark.extended
 def test_each_cell_gets_the_artifact_of_its_own_kind(anywhere):
     suites = {
         "make": command("echo ${{ matrix.v }} > ext.so; sleep 0.3", artifacts=["ext.so"]),

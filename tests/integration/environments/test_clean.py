@@ -45,6 +45,7 @@ def test_the_oldest_go_first_and_nothing_that_is_not_ours(project):
     assert "--older-than: 'soon' is not a duration" in project.accelci("clean", "--older-than", "soon").expect(2).output
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_neither_refresh_nor_clean_pulls_an_environment_from_under_a_run(project):
     setup = 'date +%N > "$VIRTUAL_ENV/stamp"'

@@ -75,6 +75,7 @@ def test_the_commit_under_test_is_built_and_its_wheel_handed_on(package, engine)
     assert engine.volumes() == []  # not even the caches, since they are empty
 
 
+@pytest.mark.extended
 def test_a_failed_or_killed_setup_leaves_nothing(project, engine):
     project.write("src/code.py", "")
     project.workflow({"fails": command("true", setup="exit 7"), "hides": command("true", caches=["src"])})
@@ -92,6 +93,7 @@ def test_a_failed_or_killed_setup_leaves_nothing(project, engine):
     assert images(engine) == []
 
 
+@pytest.mark.extended
 def test_clean_spares_what_a_live_run_waits_to_use(project, engine, index):
     gate = (
         f"until python -c 'import urllib.request as u; u.urlopen(\"http://{index.address}/tiny\")'; do sleep .3; done"
@@ -130,6 +132,7 @@ def test_nothing_passes_from_an_untrusted_run_to_any_other(project, engine, monk
     assert seen(fork="two") == ["http://127.0.0.1:9"]
 
 
+@pytest.mark.extended
 def test_what_the_setup_installs_wins_over_the_users_own_packages(project, engine, index):
     old = """
         site=$(python3 -m site --user-site); mkdir -p $site/tiny-1.dist-info; cd $site
@@ -149,6 +152,7 @@ def test_what_the_setup_installs_wins_over_the_users_own_packages(project, engin
     assert project.accelci("run").expect(0).log("one") == "2 2\n"
 
 
+@pytest.mark.extended
 def test_a_copy_of_the_source_outlasts_a_prune_or_its_cell_is_not_run(project, engine, index):
     fetch = f"python -c 'import urllib.request as u; u.urlopen(\"http://{index.address}/tiny\")'"
     gate = f"until {fetch}; do sleep .3; done"

@@ -21,6 +21,7 @@ def command(line, **keys):
     return {"kind": "command", "command": line, **keys}
 
 
+@pytest.mark.extended
 def test_the_runners_python_comes_first_everywhere_with_its_conda_environment_active(project, derive):
     derive(CONDA, 'ENTRYPOINT ["/bin/false"]')
     say = f"{WHO}; echo $CC"
@@ -78,6 +79,7 @@ def test_a_user_who_is_not_root_has_all_that_root_installed_under_a_strict_umask
     assert project.accelci("run").expect(0).log("one").split() == ["0022", "0", "weights", "tool", "moved"]
 
 
+@pytest.mark.extended
 def test_what_a_set_up_does_in_a_volume_of_the_image_is_kept(project, engine, derive):
     derive("mkdir /data; touch /data/old /data/stays", "VOLUME /usr/local", "VOLUME /data", "USER tester")
     setup = "pip install tiny; rm /data/old; touch /data/new; chown tester /data/new"
@@ -107,6 +109,7 @@ def test_every_container_without_a_card_has_the_driver_and_the_toolkit_but_no_im
     assert engine.client.containers.run(image, find, network_mode="none", remove=True) == b""
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("backend", ["local", "docker"])
 def test_requirements_of_every_form_are_there_for_the_tests(project, request, backend):
     if backend == "docker":

@@ -126,6 +126,7 @@ def test_a_full_disk_is_the_machines_fault(project):
     assert "the disk filled up" in project.accelci("run").expect(3).output
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_replacing_the_interpreters_torch_is_warned_of(project, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "base"], check=True)

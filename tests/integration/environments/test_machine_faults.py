@@ -27,6 +27,7 @@ def words(run):
     return " ".join(run.output.split())
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("step", ["build", pytest.param("setup", marks=pytest.mark.extended)])
 def test_a_missing_package_is_red_only_where_the_mirror_is_up(project, index, step):
     options = "-o Dir=$PWD -o Dir::Etc::sourcelist=$PWD/list -o Acquire::Retries=0 -o Acquire::http::Proxy=DIRECT"

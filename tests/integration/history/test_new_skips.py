@@ -122,6 +122,7 @@ def test_shards_in_a_shallow_clone_and_a_gate_without_a_checkout_know_the_change
     assert excuses(gate.expect(1)) == expected
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_git_tells_the_change_where_the_baseline_has_no_fingerprints(project):
     project.workflow({"unit": {"kind": "pytest"}})
@@ -137,6 +138,7 @@ def test_git_tells_the_change_where_the_baseline_has_no_fingerprints(project):
     assert "The changed files are not known" in project.accelci("report", "--baseline", main.folder).expect(0).output
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_lists_widths_result_files_and_ctest_entries(project):
     require(shutil.which("cmake"), "cmake is not installed")

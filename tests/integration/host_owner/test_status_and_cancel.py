@@ -53,6 +53,7 @@ def test_only_its_user_or_root_may_cancel_a_run(project, other_user):
     project.finish(roots).expect(0)
 
 
+@pytest.mark.extended
 def test_a_reservation_shows_its_reason_keeps_runs_off_and_ends_in_time(host):
     (host.root / "accelci.yaml").rename(host.root / "other.yaml")
     command = "echo $ACCELCI_DEVICES > mine; until test -e go; do sleep 0.05; done; exit 5"

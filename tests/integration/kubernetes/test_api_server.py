@@ -42,6 +42,7 @@ def test_no_request_that_is_throttled_or_loses_its_answer_costs_a_test(ascend, g
     assert again - throttled >= 1, "Retry-After"
 
 
+@pytest.mark.extended
 def test_pods_outlive_unanswered_renewals_but_not_a_killed_run(ascend, cluster, gateway):
     ascend.workflow({"job": {"kind": "command", "command": "sleep 600"}})
     process = ascend.start("run")

@@ -24,6 +24,7 @@ def two_mlus(cluster):
     advertise(dict.fromkeys(amounts))
 
 
+@pytest.mark.extended
 def test_a_pod_asks_for_one_whole_mlu_and_a_wider_test_is_too_wide(project, cluster, two_mlus):
     on_cluster(project, cluster, vendor="mlu", resource=VMLU)
     job = {"kind": "command", "command": "sleep 1"}

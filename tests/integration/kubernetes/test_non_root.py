@@ -1,5 +1,6 @@
 """Pods of a user other than root: git in their copy, and a namespace that allows no others."""
 
+import pytest
 import yaml
 
 from rig.needs import require
@@ -20,6 +21,7 @@ def each_on_its_own_runner(project, runners, suites):
     project.write("accelci.yaml", yaml.safe_dump(workflow))
 
 
+@pytest.mark.extended
 def test_an_old_git_trusts_the_copy_of_a_worktree_and_keeps_the_users_settings(ascend):
     require(OLD_GIT.exists(), "needs the git that .ci/set-up installs")
     ascend.commit()

@@ -87,6 +87,7 @@ def test_a_slice_is_asked_for_and_a_deleted_pods_test_moves(ascend, cluster):
     assert {(worker["host"], *worker["devices"]) for worker in workers} == {(cluster.node,), (cluster.node, 5)}
 
 
+@pytest.mark.extended
 def test_each_pod_that_cannot_start_says_why(ascend, cluster):
     runners = {
         "unpulled": {"image": "127.0.0.1:1/absent:1", "pull": "missing"},

@@ -68,6 +68,7 @@ def second_host(ssh_client, tmp_path_factory):
         yield host
 
 
+@pytest.mark.extended
 @pytest.mark.engine
 @pytest.mark.slow
 @pytest.mark.xdist_group("ssh")

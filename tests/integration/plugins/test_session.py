@@ -71,6 +71,7 @@ def test_the_projects_reports_hold_each_tests_last_attempt(project, tmp_path, se
     assert (project.root / "own.xml").read_text().count("<testcase") == 2
 
 
+@pytest.mark.extended
 def test_a_coverage_target_holds_over_shards_and_a_rerun(project, tmp_path):
     project.write("ops.py", OPS)
     keys = {"args": "--cov=ops --cov-fail-under=100", "env": {"TRIED": str(tmp_path / "tried")}}

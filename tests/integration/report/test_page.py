@@ -112,6 +112,7 @@ def test_a_suite_that_waits_says_for_what(tmp_path, show):
     expect(page.locator(".box.left-out")).to_have_text("等待触发需要事件“schedule”或标签“<b>wide”")
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_a_run_without_a_clear_result_says_so(tmp_path, show):
     builders = {

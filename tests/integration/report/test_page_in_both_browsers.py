@@ -45,6 +45,7 @@ def folder(tmp_path):
     return folder
 
 
+@pytest.mark.extended
 def test_keys_keep_their_place_in_a_long_list(folder, reader):
     reader.open(f"{folder.page.as_uri()}#view=tests&test=t350")
     reader.press("j")

@@ -25,6 +25,7 @@ def index(pull_request):
     return pull_request[1].folder / "index.html"
 
 
+@pytest.mark.extended
 def test_each_failure_has_its_label_in_the_terminal_the_page_and_the_comment(pull_request, show, tmp_path):
     project, run = pull_request
     first, second, head = project.git("log", "--reverse", "--format=%H").split()
@@ -59,6 +60,7 @@ def test_each_failure_has_its_label_in_the_terminal_the_page_and_the_comment(pul
     expect(page.locator("main")).to_contain_text(f"{in_tests} of the card time")
 
 
+@pytest.mark.extended
 def test_a_link_opens_a_failure_whose_command_repeats_it(pull_request, index, show, tmp_path):
     page = show(index, "view=failures")
     expect(page.locator(".summary")).to_have_text("5 tests, 3 causes")
@@ -86,6 +88,7 @@ def test_a_link_opens_a_failure_whose_command_repeats_it(pull_request, index, sh
     expect(page.locator("input")).to_have_value("ALIGNED [4]")
 
 
+@pytest.mark.extended
 def test_the_views_show_the_run(index, show):
     page = show(index)
     page.locator("a.box").nth(3).click()
@@ -114,6 +117,7 @@ def test_the_views_show_the_run(index, show):
     expect(page.locator("nav [aria-current]")).to_contain_text("Skips")
 
 
+@pytest.mark.extended
 def test_the_browser_chooses_language_and_theme_and_a_phone_needs_no_sideways_scrolling(index, show):
     page = show(index, locale="zh-CN", color_scheme="dark", viewport={"width": 360, "height": 700})
     expect(page.locator("h1")).to_have_text("此变更引入了 3 个新的失败")

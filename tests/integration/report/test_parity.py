@@ -49,6 +49,7 @@ def test_files_and_folders_that_are_skipped_or_broken_and_a_failed_build(suite, 
     expect(page.locator("dialog .message")).to_be_visible()
 
 
+@pytest.mark.extended
 def test_merged_files_and_the_list_of_changes(suite, show):
     for side in ("cpu", "port"):
         command = [BIN / "pytest", "--continue-on-collection-errors", f"--junitxml={side}.xml"]

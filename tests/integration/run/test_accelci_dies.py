@@ -31,7 +31,9 @@ def start_stubborn(backend):
     return process
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.extended)], ids=["SIGINT", "SIGTERM"]
+)
 @pytest.mark.everywhere
 @pytest.mark.slow
 def test_a_cancel_clears_up_and_reports_in_time(backend, number):
@@ -106,6 +108,7 @@ def test_a_killed_container_moves_its_test_without_using_a_retry(project, rig):
     assert run.test("test_it")["outcome"] == "passed"
 
 
+@pytest.mark.extended
 @pytest.mark.engine
 @pytest.mark.slow
 def test_a_lost_engine_keeps_finished_results_and_the_next_run_clears_up(project, rig):

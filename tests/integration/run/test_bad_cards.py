@@ -75,6 +75,7 @@ def test_a_card_that_is_missing_starts_its_clean_checks_again(host, runner, stat
     assert quarantine_of(host, 2)["clean_checks"] == 0
 
 
+@pytest.mark.extended
 @pytest.mark.engine
 def test_a_chip_whose_static_vnpu_is_in_use_is_still_split(project, rig, tmp_path):
     in_rig(project, rig)

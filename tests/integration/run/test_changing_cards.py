@@ -37,6 +37,7 @@ def change_under_first_test(host, change):
     return host.finish(process)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("left", "second"), [([1, 2], "1 0"), ([0, 2], None)])
 def test_a_new_process_is_not_given_an_id_that_has_moved(host, fake_tools, left, second):
     says = "print(os.environ['ACCELCI_DEVICES'], os.environ['ASCEND_RT_VISIBLE_DEVICES'])"
@@ -68,6 +69,7 @@ def test_a_tests_own_process_is_no_stranger(host, fake_tools):
     assert run.log("test_next").strip() == pid.read_text()
 
 
+@pytest.mark.extended
 @pytest.mark.variants
 @pytest.mark.parametrize(
     ("cards", "keys"),

@@ -127,6 +127,7 @@ def test_a_runners_docker_keys_reach_the_container(project, rig, tmp_path):
     assert (capabilities >> 19 & 1, capabilities >> 21 & 1) == (1, 0)  # SYS_PTRACE, and not SYS_ADMIN
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_a_missing_image_is_pulled_before_any_card_is_leased(project, rig):
     in_rig(project, rig)

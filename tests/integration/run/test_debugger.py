@@ -69,6 +69,7 @@ def test_a_breakpoint_needs_pdb_and_quitting_there_is_no_error(project, tmp_path
     assert run.outcomes() == {"test_it": "not_run"}
 
 
+@pytest.mark.extended
 def test_a_live_run_is_followed_and_asked_for_stacks_and_nothing_changes(backend):
     project, token = backend.project, "hf_0123456789abcdefghij"
     source = """

@@ -145,6 +145,7 @@ def test_a_probe_that_one_cells_environment_fails_leaves_the_cards_to_the_others
     assert "set aside: the probe" in run.test("bad")["message"]
 
 
+@pytest.mark.extended
 @pytest.mark.variants
 @pytest.mark.parametrize("stays", [True, False], ids=["stranger", "our own"])
 def test_a_process_that_was_there_at_a_failure_and_outlasts_the_lease_is_named(host, stays):

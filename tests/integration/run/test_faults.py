@@ -43,6 +43,7 @@ def test_a_crash_is_that_tests_error_and_the_rest_run(backend):
     assert "enough" in run.test("test_ends_the_session")["message"]
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_a_test_that_keeps_killing_its_agent_is_an_error(backend):
     backend.project.pytest_suite(
@@ -151,6 +152,7 @@ def test_a_process_with_its_own_pythonpath_still_gives_its_stack(project):
     assert 'File "stuck.py", line 3, in <module>\n      load_batch()\n' in run.test("job")["attempts"][0]["details"]
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_collection_and_the_build_have_timeouts(backend):
     project = backend.project

@@ -133,6 +133,7 @@ def test_a_test_that_breaks_its_container_does_not_get_its_card_quarantined(host
     assert states(host) == {1: "free"}
 
 
+@pytest.mark.extended
 def test_a_strangers_card_is_avoided_awaited_and_given_up_in_time(host, rig):
     rig.tools.ascend(IDS, processes={1: 4242}, health={6: "Warning"})
     job = {"kind": "command", "command": "true"}
@@ -221,6 +222,7 @@ def test_small(n):
 """
 
 
+@pytest.mark.extended
 def test_a_strangers_chip_is_not_sliced(host, rig):
     rig.tools.ascend(IDS, processes={1: 4242})
     host.pytest_suite(TOGETHER.format(count=2), {"devices": [1, 4]}, memory="10g", timeout=60)

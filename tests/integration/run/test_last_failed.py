@@ -26,6 +26,7 @@ def test_a_failure_stays_through_runs_that_do_not_reach_it(project):
     assert project.accelci("run", "--lf", "tests").expect(1).outcomes() == {"test_b": "failed"}
 
 
+@pytest.mark.extended
 def test_what_a_failure_held_back_runs_too_and_a_needed_cell_matches_no_keyword(project):
     project.write("test_it.py", "def test_ok(): pass")
     unit = {"kind": "pytest", "needs": ["smoke"], "build": "echo built-ok"}
@@ -51,6 +52,7 @@ def test_with_no_workflow_no_run_is_whole_and_a_removed_test_is_forgotten(projec
     assert run.results["info"]["selection"]["tests"]  # so `publish` posts no success
 
 
+@pytest.mark.extended
 def test_runs_in_other_folders_count_for_as_long_as_they_are_there(project):
     project.pytest_suite(TESTS)
     project.write("a", "")

@@ -55,6 +55,7 @@ def test_a_path_collects_only_itself_from_any_folder_and_is_no_whole_run(suite):
     assert len(run.tests()) == 2
 
 
+@pytest.mark.extended
 def test_pytests_options_choose_its_suites_and_make_no_whole_run(suite):
     unit = {"kind": "pytest", "paths": ["tests/ops"]}
     suite.workflow({"unit": unit, "lint": {"kind": "command", "command": "false"}})

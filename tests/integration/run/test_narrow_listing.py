@@ -75,6 +75,7 @@ def test_the_wide_test_is_owed_and_a_rerun_runs_it(host, count):
     assert host.accelci("rerun").expect(1).outcomes()["test_world[4]"] == "failed"
 
 
+@pytest.mark.extended
 @pytest.mark.variants
 @pytest.mark.parametrize(
     ("count", "why"),
@@ -142,6 +143,7 @@ def beside_another_run(host):
     return other
 
 
+@pytest.mark.extended
 def test_narrow_tests_run_beside_another_runs_test_while_the_wide_one_waits(host):
     other = beside_another_run(host)
     host.pytest_suite(TESTS.format(count="import torch_npu; N = torch_npu.npu.device_count()"))
@@ -153,6 +155,7 @@ def test_narrow_tests_run_beside_another_runs_test_while_the_wide_one_waits(host
     assert host.finish(process).expect(1).outcomes()["test_world[4]"] == "failed"
 
 
+@pytest.mark.extended
 @pytest.mark.variants
 @pytest.mark.parametrize(
     "count",

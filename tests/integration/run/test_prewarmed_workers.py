@@ -53,6 +53,7 @@ def test_each_test_runs_in_a_process_that_collected_on_its_own_devices(backend):
         assert run.log(name).split()[-1] == ",".join(map(str, test["attempts"][0]["devices"]))
 
 
+@pytest.mark.extended
 def test_a_prewarmed_worker_that_cannot_collect_costs_nothing(project):
     project.write("test_narrow.py", "def test_narrow(): pass")
     crashes = "import os, pytest\nif os.environ['ACCELCI_DEVICE_COUNT'] == '1': {}\n"
@@ -69,6 +70,7 @@ def test_a_prewarmed_worker_that_hangs_is_given_up(project):
     project.accelci("run").expect(0)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("conftest", "keys"),
     [
@@ -84,6 +86,7 @@ def test_sessions_that_would_disturb_each_other_do_not_overlap(project, conftest
     assert not (project.root / "mine").exists()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("option", ["--junitxml=own.xml", "--cov=. --cov-report=xml:own.xml"])
 def test_the_projects_own_report_is_that_of_the_process_that_ran_the_test(project, option):
     project.pytest_suite("def test_it():\n    assert True", args=option.split())

@@ -58,6 +58,7 @@ def test_all_is_kept_masked_and_carried_into_a_rerun(project, keys):
         assert not [file for file in run.folder.rglob("*.*") if file.is_file() and b"0123456789" in file.read_bytes()]
 
 
+@pytest.mark.extended
 @pytest.mark.variants
 @pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"workers": 2}])

@@ -89,6 +89,7 @@ def test_rerun_runs_only_what_failed_or_never_ran(project, tmp_path):
     assert third.outcomes() == second.outcomes()
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_rerun_does_not_disable_a_test_that_the_change_had_enabled(project):
     project.pytest_suite("def test_good(): pass\ndef test_known(): assert 0", disable=["test_known"])
@@ -106,6 +107,7 @@ def test_rerun_repeats_every_test_of_a_worker_that_died_at_exit(project):
     assert project.accelci("rerun").expect(1).outcomes() == {"test_it": "passed", "worker exit": "error"}
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_names_choose_tests_and_repeat_gives_the_rate_on_each_card(project):
     project.write(

@@ -9,6 +9,8 @@ import string
 import zlib
 from urllib.parse import quote
 
+import pytest
+
 from support.github.fixtures import github  # noqa: F401
 
 SEED = 15
@@ -103,6 +105,7 @@ def test_a_probe_that_prints_a_secret_leaves_it_in_no_quarantine(backend):
     assert_nowhere(secrets, [*everything_in(run.folder, project.locks), ("printed", run.output.encode())])
 
 
+@pytest.mark.extended
 def test_rerun_and_the_printed_command_find_a_masked_test_after_its_secret_is_renewed(project):
     source = """
         import os, pytest

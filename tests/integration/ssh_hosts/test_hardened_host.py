@@ -135,6 +135,7 @@ def hanging(program):
     return f"{program}() {{ /bin/sleep 60; }}; export -f {program}"
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize(
     ("hangs", "ask", "said"),
     [

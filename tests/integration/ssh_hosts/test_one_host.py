@@ -40,6 +40,7 @@ def test_hosts_that_cannot_be_used_are_passed_over_and_may_be_the_wider_ones(rem
     assert [(test["outcome"], test["reason"]) for test in run.tests().values()] == [("not_run", "machine")] * 2
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_only_what_changed_travels_and_no_write_of_a_test_is_kept(remote):
     project, [host] = remote.project, remote.remotes
@@ -91,6 +92,7 @@ def test_docker_host_may_name_one_behind_a_jump_host_and_a_shell_there_loses_no_
     assert not project.locks.exists()
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_more_leases_than_sshd_has_sessions_for_two_runners_of_one_host(remote):
     project, [host] = remote.project, remote.remotes

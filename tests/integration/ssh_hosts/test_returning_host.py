@@ -39,6 +39,7 @@ def attempts(run):
     return [[each["outcome"] for each in test["attempts"]] for test in run.tests().values()]
 
 
+@pytest.mark.extended
 def test_a_host_whose_engine_starts_after_its_sshd_rejoins_with_a_new_copy_and_build(remote, under_way):
     project, [host], (process, open_gate) = remote.project, remote.remotes, under_way
     host.end_sessions()

@@ -101,6 +101,7 @@ def test_outcomes_widths_and_lists(project, cmake, plugin):
     held_against_ctest(project.accelci("run").expect(1), cmake)
 
 
+@pytest.mark.extended
 @pytest.mark.engine
 def test_in_containers_on_simulated_cards(project, cmake, plugin, rig):
     flags = "assert os.environ['FLAGS_npu_storage_format'] + os.environ['FLAGS_call_stack_level'] == '02'"
@@ -111,6 +112,7 @@ def test_in_containers_on_simulated_cards(project, cmake, plugin, rig):
     held_against_ctest(project.accelci("run").expect(1), cmake)
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_a_change_enables_its_disabled_tests_and_nightly_is_asked_for(project, plugin):
     project.workflow({"ops": plugin | {"nightly": True, "args": "-R 'top_k_op$|set_value|nightly|other_name'"}})

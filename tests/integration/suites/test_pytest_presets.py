@@ -194,6 +194,7 @@ def test_deepspeed_ports_buffers_and_build_lock(project, deepspeed, buffers):
     wait_until(lambda: glob.glob(f"{buffers}*") == [stranger])
 
 
+@pytest.mark.extended
 def test_deepspeed_splits_the_ports_between_xdist_workers(project, deepspeed):
     deepspeed(
         """

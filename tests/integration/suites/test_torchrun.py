@@ -89,6 +89,7 @@ def test_every_rank_counts(project, job):
     assert logs_of(run, "passes") == [f"I am {rank} of 3 ['a b', 'c']\n" for rank in range(3)]
 
 
+@pytest.mark.extended
 def test_a_hang_names_the_rank_that_is_elsewhere(project, job):
     cause = "rank 1 is in `load_batch`; ranks 0 and 2 wait in `all_reduce`"
     for timeout in (2, 10, 60):  # on a busy machine, the ranks need longer to get there
@@ -121,6 +122,7 @@ def test_the_ways_to_say_what_a_rank_runs(project):
         assert cause in project.accelci("plan").expect(2).output
 
 
+@pytest.mark.extended
 @pytest.mark.frameworks
 @pytest.mark.slow
 def test_real_launches_side_by_side(project):

@@ -68,11 +68,13 @@ def test_the_driver_refuses_what_a_real_one_does(rig, ascend_driver):
     assert said.endswith("Invalid card id.\n")
 
 
+@pytest.mark.extended
 def test_processes_that_share_a_chip_get_ports_of_their_own(project, ascend_driver):
     project.pytest_suite(MEET_IN_HCCL, {"devices": [4]}, workers=2, timeout=60)
     project.accelci("run").expect(0)
 
 
+@pytest.mark.extended
 def test_checkpoint_engine_finds_its_card_while_the_first_is_wanted_elsewhere(project, ascend_driver):
     project.write("test_update.py", FINDS_ITS_CARD)
     suites = {"other": {"kind": "command", "command": "sleep 4"}, "update": {"preset": "checkpoint-engine"}}
