@@ -98,7 +98,8 @@ class Trials:
             times = {test["id"]: test["attempts"][-1]["seconds"] for test in cell["tests"] if test["attempts"]}
             self._pytest("state", "--testmon")
             by_testmon = set((self._scratch / "tests").read_text().splitlines())
-            choice = cell["sessions"][-1]["choice"]
+            if not (choice := cell["sessions"][-1]["choice"]):
+                raise SystemExit(f"pytest cannot list the tests of {commit}")
             saved = {
                 "whole": sum(times.values()),
                 "accelci": sum(times.get(test, 0) for test in choice["left_out"]),
