@@ -53,6 +53,57 @@ FILES = {
         def vocabulary():
             return read("data/words.txt")
     """,
+    "lib/names.py": """
+        from time import time
+        import os.path
+        ALIASED = 20
+        STARRED = 21
+        LOOKED_UP = 22
+        DERIVED = 23
+        PRINTED = 24
+        SKIPS = True
+        TABLE = {}
+        TABLE["a"] = 25
+        class Base:
+            width = 26
+        def scaled(factor=27):
+            return factor
+        def now():
+            return time() and os.sep
+        def read():
+            return ALIASED, STARRED, LOOKED_UP, DERIVED, PRINTED
+    """,
+    "lib/derived.py": "from lib.names import DERIVED, Base\nTWICE = 2 * DERIVED\nclass Wide(Base):\n    pass\n",
+    "lib/fast.py": "SPEED = 28\n",
+    "lib/optional.py": "try:\n    from lib import fast\nexcept ImportError:\n    fast = None\nHAS_FAST = bool(fast)\n",
+    "lib/backends.py": """
+        class Backend:
+            known = {}
+            def __init_subclass__(cls):
+                cls.known[cls.name] = cls
+    """,
+    "lib/npu.py": "from lib.backends import Backend\nclass Npu(Backend):\n    name, rank = 'npu', 29\nALL = [Npu]\n",
+    "lib/engine.py": """
+        def build():
+            return 30
+        class Engine:
+            def graph(self, compute=build):
+                return vars(self).get("built") or vars(self).setdefault("built", compute())
+        _ENGINE = Engine()
+        def engine():
+            return _ENGINE
+        def probe():
+            return 31
+        class Platform:
+            @classmethod
+            def name(cls):
+                if not hasattr(cls, "found"):
+                    cls.found = probe()
+                return cls.found
+        def compiled():
+            return 32
+    """,
+    "lib/late.py": "SEEN = []\ndef first():\n    return 33\ndef once():\n    SEEN[:] = SEEN or [first()]\n    return SEEN[0]\n",
     "lib/mlu.py": "def only_there():\n    return 1\n",
     "data/shape.json": "[2, 3]",
     "data/words.txt": "npu",
@@ -69,6 +120,10 @@ FILES = {
         def late():
             from lib.shared import late
             return late()
+        @pytest.fixture(scope="session")
+        def kept_engine():
+            from lib.engine import Engine
+            return Engine()
         @pytest.fixture(scope="session")
         def server():
             code = "import sys, lib.rank\\nfor _ in sys.stdin: print(lib.rank.serve(), flush=True)"
@@ -111,6 +166,39 @@ FILES = {
         def test_unwatched():
             assert subprocess.call([sys.executable, "-E", "-c", "import lib.hidden; exit(lib.hidden.VALUE)"]) == 16
     """,
+    "tests/test_alias.py": "from lib.names import ALIASED as OTHER\ndef test_aliased(): assert OTHER == 20\n",
+    "tests/test_starred.py": "from lib.names import *\ndef test_starred(): assert STARRED == 21\n",
+    "tests/test_skips.py": "import lib.names, pytest\n@pytest.mark.skipif(lib.names.SKIPS, reason='')\ndef test_no(): 1 / 0\n",
+    "tests/test_members.py": """
+        import subprocess, sys
+        from lib import derived, names, optional
+        def test_looked_up(): assert getattr(names, "LOOKED" + "_UP") == 22
+        def test_derived(): assert derived.TWICE == 46
+        def test_entry(): assert names.TABLE["a"] == 25
+        def test_inherited(): assert derived.Wide.width == 26
+        def test_default(): assert names.scaled() == 27
+        def test_now(): assert names.now()
+        def test_optional(): assert optional.HAS_FAST
+        def test_printed(): assert subprocess.call([sys.executable, "-c", "import lib.names as n; exit(n.PRINTED)"]) == 24
+        def test_bystander(): assert derived.DERIVED
+    """,
+    "tests/test_npu.py": "import lib.npu\n",
+    "tests/test_backends.py": "from lib.backends import Backend\ndef test_rank_of(): assert Backend.known['npu'].rank == 29\n",
+    "tests/test_engine.py": """
+        import pytest
+        from lib.engine import Platform, compiled, engine
+        twice = pytest.mark.parametrize("n", [1, 2])
+        @twice
+        def test_engine(n): assert engine().graph() == 30
+        @twice
+        def test_platform(n): assert Platform.name() == 31
+        @twice
+        def test_kept(kept_engine, n): assert kept_engine.graph(compiled) == 32
+        @twice
+        def test_once(n):
+            from lib.late import once
+            assert once() == 33
+    """,
     "tests/test_threads.py": """
         import _thread, time
         from lib.threads import backward
@@ -150,6 +238,23 @@ BREAKING = {
     "a registry": ("lib/ops.py", "14", "0", {"test_table"}),
     "a data file": ("data/shape.json", "3", "4", {"test_shape"}),
     "a cached data file": ("data/words.txt", "npu", "mlu", {"test_words_1", "test_words_2"}),
+    "a constant under another name": ("lib/names.py", "20", "0", {"test_aliased"}),
+    "a constant by a star": ("lib/names.py", "21", "0", {"test_starred"}),
+    "a constant that is looked up": ("lib/names.py", "22", "0", {"test_looked_up"}),
+    "a constant in another": ("lib/names.py", "23", "0", {"test_derived"}),
+    "a constant in a child": ("lib/names.py", "24", "0", {"test_printed"}),
+    "a constant in a mark": ("lib/names.py", "True", "False", {"test_no"}),
+    "an entry": ("lib/names.py", "25", "0", {"test_entry"}),
+    "a base class": ("lib/names.py", "26", "0", {"test_inherited"}),
+    "a default": ("lib/names.py", "27", "0", {"test_default"}),
+    "an import that hides a name": ("lib/names.py", "os.path", "os.path, time", {"test_now"}),
+    "an import that goes": ("lib/names.py", "import os.path", "", {"test_now"}),
+    "an optional module": ("lib/fast.py", "28", "28; from time import no_such; SPEED = no_such", {"test_optional"}),
+    "a class that registers itself": ("lib/npu.py", "29", "0", {"test_rank_of"}),
+    "a result in an unnamed object": ("lib/engine.py", "30", "0", {"test_engine[1]", "test_engine[2]"}),
+    "a result in a class": ("lib/engine.py", "31", "0", {"test_platform[1]", "test_platform[2]"}),
+    "a result in a fixture": ("lib/engine.py", "32", "0", {"test_kept[1]", "test_kept[2]"}),
+    "a result in a late module": ("lib/late.py", "33", "0", {"test_once[1]", "test_once[2]"}),
     "a test": ("tests/test_plain.py", "== 3", "== 4", {"test_add"}),
 }
 

@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 from accelci.masking.mask import MASK
 from accelci.results.usage import BUILD, PYTEST, SESSION, UsageRecord, Use, User
 
-_NAMED_BY_PATH = ("function", "module", "file", "folder", "library", "own", "collector", "unprobed", "compiled")
+_NAMED_BY_PATH = {
+    *("function", "module", "file", "folder", "library", "own", "collector"),
+    *("unprobed", "compiled", "fills", "fills closure"),
+}
 _OWN_KINDS = ("process", "end", "child", "python")  # they say something of the logs, and are no use
 
 

@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 
 import pytest
 
@@ -44,6 +46,8 @@ def test_each_edit_selects_the_tests_that_it_breaks(project, python):
             assert ("test_idle" in selected) == (name == "a shared server"), name  # which runs beside all later tests
     always = {"test_unwatched"}
     assert impact(project, run, *BREAKING["a function"][:3]) == (None, {"test_add", *always})
+    by_default = {"test_default", "test_looked_up", "test_printed", "test_starred"}
+    assert impact(project, run, *BREAKING["a default"][:3]) == (None, by_default | always)
     assert impact(project, run, *BREAKING["a data file"][:3]) == (None, {"test_shape", *always})
     assert impact(project, run, "lib/shared.py", "pass", "1 / 0") == (None, {"test_link_1", "test_link_2", *always})
     assert impact(project, run, "lib/mlu.py", "1", "2") == (None, always)
@@ -95,6 +99,18 @@ def test_recording_leaves_coverage_as_it_is(project):
     with_probes, without = (run.results["cells"][0]["sessions"][0]["code_coverage"] for run in (recorded, plain))
     assert with_probes == without
     assert without["files"]["ops.py"][1] == "5 11 3>5"
+
+
+def test_comparing_an_installed_copy_with_its_source_is_no_use_of_that(project, tmp_path):
+    project.write("src/pkg/__init__.py", "def a():\n    return 1\n")
+    project.write("conftest.py", "import pkg")
+    venv.create(tmp_path / "venv")
+    [site] = tmp_path.glob("venv/lib/*/site-packages")
+    (site / "editable.pth").write_text(f"{project.root / 'src'}\n{sysconfig.get_path('purelib')}")
+    project.runner["python"] = str(tmp_path / "venv/bin/python")
+    project.pytest_suite("import pkg\ndef test_a(): assert pkg.a()\ndef test_b(): pass", tests_for="auto")
+    project.commit()
+    assert impact(project, project.accelci("run").expect(0), "src/pkg/__init__.py", "1", "0") == (None, {"test_a"})
 
 
 def test_ctest_entries_are_recorded_and_a_rule_narrows_a_kernel(project):

@@ -67,9 +67,9 @@ def selected(path, new, rules=(), record=None):
         ("pkg/ops.py", b"\n", b"\r\n", set()),
         ("pkg/ops.py", b"LIMIT", b"\xef\xbb\xbfLIMIT", set()),
         ("pkg/ops.py", b"LIMIT", b"# coding: gbk\n# \xd6\xd0\nLIMIT", set()),
-        ("pkg/ops.py", b"LIMIT = 1", b"LIMIT = 2", {"a", "b"}),
-        ("pkg/ops.py", b"def a()", b"def a(x)", {"a", "b"}),
-        ("pkg/ops.py", b"return 1", b"yield 1", {"a", "b"}),
+        ("pkg/ops.py", b"LIMIT = 1", b"LIMIT = 2", {"a", "b"}),  # no code names it, so a framework may read it
+        ("pkg/ops.py", b"def a()", b"def a(x)", {"a"}),
+        ("pkg/ops.py", b"return 1", b"yield 1", {"a"}),
         ("pkg/ops.py", b"return 1", b"return (", Why.UNREADABLE_PYTHON),
         ("pkg/ops.py", b"LIMIT = 1", b"import os; os.environ['A'] = 'b'", Why.ACTS_ON_IMPORT),
         ("pkg/ops.py", b"LIMIT = 1", b"import transfer_to_npu", Why.ACTS_ON_IMPORT),
@@ -77,7 +77,8 @@ def selected(path, new, rules=(), record=None):
         ("pkg/ops.py", b"LIMIT = 1", b"import release; LIMIT = release.x", Why.ACTS_ON_IMPORT),
         ("pkg/sizes.py", b"BLOCK = 1", b"BLOCK = 2", Why.ACTS_ON_IMPORT),
         ("pkg/sizes.py", b"OTHER = 2", b"OTHER = 3", set()),
-        ("pkg/__init__.py", b"", b"VERSION = 1", {"a", "b", "other"}),
+        ("pkg/ops.py", b"LIMIT = 1", b"LIMIT = 1\ndef c(): pass", set()),
+        ("pkg/__init__.py", b"", b"def __getattr__(name): pass", {"a", "b", "other"}),
         ("tools/release.py", b"1", b"2", Why.UNKNOWN_FILE),
         ("data.json", b"", b"1", {"other"}),
     ],
@@ -121,7 +122,7 @@ def test_a_copy_in_the_build_folder_stands_for_its_source():
 
 
 def test_statements_that_swap_places_have_changed():
-    assert len(difference(b"x = 1\nx = 2", b"x = 2\nx = 1").statements) == 4
+    assert len(difference(b"x = 1\nx = 2", b"x = 2\nx = 1").statements) == 2
 
 
 def choose(tests, impact, found=(), **known):

@@ -15,6 +15,8 @@ from typing import Any, Generator, Iterator
 import pytest
 from _pytest.assertion import rewrite
 
+from .lasting import Globals, fingerprint
+
 Wrapper = Generator[None, Any, None]
 
 
@@ -26,6 +28,9 @@ class _Users:
         self._stack = [("session", "")]
         self._seen: set[str] = set()
         self._running: set[str] = set()
+        self._globals = Globals(recorder.module_name)
+        recorder.after_imports = self._globals.add_new_modules
+        self._fixtures: dict[Any, int] = {}  # the fingerprint of each of the project's shared ones that stands
         recorder.postpones, recorder.folder = True, f"{recorder.log}.d"
         os.mkdir(recorder.folder)
         os.environ[variable] = recorder.folder
@@ -51,8 +56,21 @@ class _Users:
         self._running = {log for log in self._running if posix.access(f"/proc/{log.partition('-')[0]}", os.F_OK)}
         while recorder.sources_read:  # so that the next reader opens it again
             linecache.cache.pop(recorder.sources_read.pop(), None)
+        self._note_what_it_leaves()
         self._stack = stack
         recorder.switch(*stack[-1])
+
+    def _note_what_it_leaves(self) -> None:
+        recorder = self._recorder
+        names, recorder.names_used = recorder.names_used, set()
+        if self._stack[-1][0] not in ("test", "fixture"):
+            self._globals.add_new_modules()
+        for path, name, is_function in self._globals.changed(names):
+            recorder.note("fills closure" if is_function else "fills", f"{path}:{name}")
+        for fixture, before in self._fixtures.items() if names else ():
+            self._fixtures[fixture] = _fingerprint_of(fixture)
+            if self._fixtures[fixture] != before:
+                recorder.note("fills fixture", fixture.argname)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
@@ -69,11 +87,14 @@ class _Users:
             yield
             self._note_fixtures(request)
         self._recorder.note(*user)
+        if self._recorder.module_name(getattr(getattr(fixturedef.func, "__code__", None), "co_filename", "<")):
+            self._fixtures[fixturedef] = _fingerprint_of(fixturedef)
         # Its teardown comes under some last test, which need not use it.
         request.addfinalizer(lambda: self._switch([*self._stack, user]))
 
     @pytest.hookimpl(trylast=True)
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        self._fixtures.pop(fixturedef, None)
         if self._stack[-1] == ("fixture", fixturedef.argname):
             self._switch(self._stack[:-1])
 
@@ -106,6 +127,10 @@ class _Users:
                 self._recorder.note("library", name or path, 0 if name else _size(path))
         self._switch(self._stack)
         self._recorder.postpones = False
+
+
+def _fingerprint_of(fixture: Any) -> int:
+    return fingerprint(fixture.cached_result and fixture.cached_result[0])
 
 
 def _size(path: str) -> int:

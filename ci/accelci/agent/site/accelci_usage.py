@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 VARIABLE = "ACCELCI_USAGE"  # the folder of the logs
 _SITE = __file__.rpartition("/")[0]
 _NO_INPUT = posix.O_WRONLY | posix.O_TRUNC | posix.O_PATH | posix.O_DIRECTORY
-_PASSING_ON = {"ast", "codecs", "glob", "inspect", "io", "linecache", "os", "pathlib", "tokenize", "traceback"}
+_PASSING_ON = {*"ast codecs filecmp glob inspect io linecache os pathlib tokenize traceback".split()}  # noqa: SIM905
 # These read Python files and list folders for ends of their own.
 _TOOLS = ("_frozen_importlib", "importlib._bootstrap", "importlib.metadata", "_pytest.", "coverage.", "accelci_")
 _COMPILERS = ("torch._sources", "torch.jit", "triton.", "tilelang.", "paddle.jit", "taichi.", "warp.")
@@ -74,6 +74,9 @@ class Recorder:
         self._probes: Any = _Probes(PROBES)
         self._probes.__getattr__ = self._on_probe
         self._fired: list[str] = []
+        self._has_imported = False
+        self.after_imports: Callable[[], object] = lambda: None  # called before the next function outside of one
+        self.names_used: set[str] = set()  # by the functions that have run
         self.sources_read: set[str] = set()
         self._begin_log()
 
@@ -227,6 +230,10 @@ class Recorder:
         self._fired.append(probe)
         frame, (path, line) = sys._getframe(1), read_probe(probe)
         self.note("function", path, line, frame.f_back)
+        self.names_used.update(frame.f_code.co_names)
+        if self._has_imported and self._origin(frame).endswith("\t"):
+            self._has_imported = False
+            self.after_imports()
         if probe not in frame.f_code.co_names:  # a compiler has read the bytecode
             self.note("compiled", path, line)
 
@@ -235,6 +242,7 @@ class Recorder:
             self.note("module", name, 0, sys._getframe(1))
             if not has_probes(code):
                 self.note("unprobed", name)
+            self._has_imported = True
             self.arm()
 
     def _on_open(self, path: Any, mode: Any = None, flags: int = 0) -> None:

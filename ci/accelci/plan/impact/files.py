@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from accelci.causes import Cause, Why
 from accelci.plan.impact.graph import Code, UsageGraph
+from accelci.plan.impact.names import AlteredNames
 from accelci.plan.impact.outline import Difference, Unreadable, difference, outline_of
 from accelci.plan.impact.reach import Reach
 from accelci.results.usage import BUILD
@@ -47,6 +48,8 @@ class Touch(NamedTuple):
     rank: int
     reason: str
     bits: int
+    unless: int = 0
+    while_running: bool = False  # a use by its collector or by the session does not count
 
 
 def effects_of(file: ChangedFile, graph: UsageGraph, *, builds: bool) -> Iterator[Touch | Cause]:
@@ -75,8 +78,10 @@ def effects_of(file: ChangedFile, graph: UsageGraph, *, builds: bool) -> Iterato
         for code in graph.mentioning(named):
             yield Touch(INDIRECT, f"it names {path}", graph.bits_of(code))
         for module in graph.naming_on_import(named):
-            reach.from_top_level(module, ())
+            reach.from_statements(module, (), [module])
     yield Touch(INDIRECT, f"it may get a kept result that depends on {path}", reach.kept)
+    for filling, readers in reach.kept_unless.items():
+        yield Touch(INDIRECT, f"it may get a kept result that depends on {path}", readers, unless=filling)
     if modules := reach.modules():
         bits = 0
         for module in modules:
@@ -119,12 +124,29 @@ def _of_python(file: ChangedFile, graph: UsageGraph, reach: Reach, *, builds: bo
             yield Touch(rank, f"it runs {code.function.name} in {path}", bits)
             reach.from_uses(bits, [code])
     if file.new is None or (functions and graph.bits(path, "unprobed")):
-        reach.from_top_level(path, None)
+        reach.from_top_level(path)
     if changed.statements:
         yield Touch(CHANGED_TEST, "its file has changed", graph.bits(path, "own"))
-        reach.from_top_level(path, changed.statements)
+        yield from _of_statements(path, changed, graph, reach)
+        if old.packages != new.packages:  # importing one may change others
+            reach.from_statements(path, (), [path])
         for module in graph.unused_among(graph.imported_by(path, new) - graph.imported_by(path, old)):
             yield Why.ACTS_ON_IMPORT(file=path, module=module)
+
+
+def _of_statements(path: str, changed: Difference, graph: UsageGraph, reach: Reach) -> Iterator[Touch]:
+    altered, reason = AlteredNames(graph, path, changed.statements), f"it uses a name that depends on {path}"
+    functions, bits = [*altered.functions()], 0
+    for code in functions:
+        bits |= graph.bits_of(code)
+    compiled = {code.path for code in functions if code.function.compiled or graph.compiled(code.path)}
+    reach.from_statements(path, changed.statements, altered.opaque | compiled)
+    reach.from_uses(bits, filter(graph.bits_of, functions))
+    yield Touch(DIRECT, reason, bits)
+    for file in altered.test_files():
+        yield Touch(INDIRECT, reason, graph.bits(file, "own"))
+    for module in altered.modules:  # it may fail there, or serve code that is in no file, as after `python -c`
+        yield Touch(INDIRECT, f"it imports {module} as it runs", graph.bits(module, "module"), while_running=True)
 
 
 def _of_unused(
@@ -145,6 +167,6 @@ def _of_unused(
             yield Why.ACTS_ON_IMPORT(file=path, module=path)
         names = set(graph.names_of(path))  # an import that failed, or found another file, may now find this one
         for module in (module for module in graph.modules if not names.isdisjoint(graph.imported_by(module))):
-            reach.from_top_level(module, None)
+            reach.from_top_level(module)
     elif graph.bits(path, "file") and any(each.compiled for each in outline_of(file.old).functions):
         yield Why.COMPILED_FUNCTION(name=name, file=path)

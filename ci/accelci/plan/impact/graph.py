@@ -2,7 +2,7 @@
 
 import posixpath
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class UsageGraph:
         self.modules = {path for kind, path in self._bits if kind in ("module", "function")}
         self.unreadable: list[str] = []  # the modules that were needed so far, and may hold anything
         self.outline, self.bits_of = cache(self._outline), cache(self._bits_of)
-        self._numbers_in = cache(self._numbers_by_function)
+        self._numbers_in, self.ran_on_import = cache(self._numbers_by_function), cache(self._ran_on_import)
 
     def _paths_of(self, use: Use) -> list[str]:
         """A file that git lacks may be a build's copy of one with the same name."""
@@ -61,6 +61,9 @@ class UsageGraph:
     def bits(self, path: str, *kinds: str) -> int:
         return as_bits(number for kind in kinds for number in self._bits.get((kind, path), ()))
 
+    def all_of(self, *kinds: str) -> int:
+        return as_bits(number for number, use in enumerate(self.uses) if use.kind in kinds)
+
     def paths(self, kind: str) -> list[str]:
         return [path for each, path in self._bits if each == kind]
 
@@ -69,12 +72,20 @@ class UsageGraph:
     @cached_property
     def tests(self) -> dict[str, int]:
         """With what their fixtures, their collectors and the session have used."""
+        return self._tests_with(("fixture", "collector"), self.record.users.get(SESSION, 0))
+
+    @cached_property
+    def tests_while_running(self) -> dict[str, int]:
+        """With what their fixtures have used."""
+        return self._tests_with(("fixture",), 0)
+
+    def _tests_with(self, kinds: Collection[str], common: int) -> dict[str, int]:
         users = self.record.users
-        shared = as_bits(number for number, use in enumerate(self.uses) if use.kind in ("fixture", "collector"))
+        shared = as_bits(number for number, use in enumerate(self.uses) if use.kind in kinds)
 
         @cache
         def inherited(bits: int) -> int:
-            found, taken = bits | users.get(SESSION, 0), 0
+            found, taken = bits | common, 0
             while more := found & shared & ~taken:  # one fixture may have asked for another
                 taken |= more
                 for number in bits_in(more):
@@ -94,6 +105,10 @@ class UsageGraph:
     def imported_with(self, bits: int) -> list[str]:
         """The modules whose import used any of these."""
         return [user.name for user, used in self.record.users.items() if user.kind == "import" and used & bits]
+
+    def _ran_on_import(self, module: str) -> set[Code]:
+        uses = (self.uses[number] for number in bits_in(self.record.users.get(User("import", module), 0)))
+        return {code for use in uses if use.kind == "function" and (code := self.code_of(use))}
 
     # Functions.
 
@@ -132,6 +147,13 @@ class UsageGraph:
     def mentioning(self, names: Iterable[str]) -> set[Code]:
         """Of the functions that ran."""
         return {code for name in names for code in self._by_mention.get(name, ())}
+
+    @cached_property
+    def ambiguous(self) -> set[str]:
+        """The names that several functions go by."""
+        functions = (each for _, outline in self._outlines() for each in outline.functions)
+        counts = Counter(each.name.rpartition(".")[2] for each in functions)
+        return {"cls", *(name for name, count in counts.items() if count > 1)}
 
     def naming_on_import(self, names: Collection[str]) -> list[str]:
         return [path for path, outline in self._outlines() if not outline.named_on_import.isdisjoint(names)]

@@ -2,11 +2,14 @@
 
 import ast
 import re
+import sys
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import lru_cache
+
+from accelci.plan.impact.reads import reads_of
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -18,6 +21,8 @@ _PLAIN_DECORATOR = re.compile(
 _COMPILING = re.compile(r"jit|compile|triton|to_static|vectorize|cython|prim_func|(^|[._])(script|kernel)")
 _MUTATING = re.compile(r"set|add|append|extend|insert|update|pop|remove|discard|clear|register|patch|put|store|__set")
 _DOTTED = re.compile(r"\.*[A-Za-z_]\w*([.:][A-Za-z_]\w*)*")
+_CONTAINER = re.compile(r"(collections\.)?(list|dict|set|bytearray|deque|defaultdict|OrderedDict|Counter)")
+_EXAMPLE = re.compile(r"(?:>>>|^[ \t]*\.\.\.) .*", re.M)
 _HARMLESS_CALLS = {"pytest.importorskip", "pytest.skip", "pytest.register_assert_rewrite", "print"}
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 
@@ -31,23 +36,33 @@ class Function:
     """One `def`, at any depth."""
 
     name: str  # qualified
+    outer: str  # the function that holds it, if any
     first: int
     last: int
     called_as: frozenset[str]  # a special method is also called by its class's name
     mentions: frozenset[str]
+    reads: frozenset[str]
     tests: frozenset[str]  # the names on which it branches
     stores: frozenset[str]  # the attributes and containers that it changes, and that may outlive the call
     shares: frozenset[str]  # those of them that need no instance: globals, closures and classes
+    takes_self: bool
     decorated: bool  # by something that may keep its results
     compiled: bool
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class Statement:
     """One at the top level, with all that it holds."""
 
     binds: frozenset[str]
     mentions: frozenset[str]
+    reads: frozenset[str]  # as it runs, so without the bodies of functions
+    only_binds: bool  # as far as its text shows
+    is_import: bool
+    imports_module: bool  # under its own name
+    may_fail: bool
+    is_data: bool  # no function and no import
+    has_base: bool
     acts: bool  # it changes something outside its module
     may_register: bool  # by a decorator, or by an import that nothing else needs
 
@@ -59,7 +74,11 @@ class Outline:
     functions: tuple[Function, ...] = ()  # each before those that it holds
     statements: tuple[Statement, ...] = ()
     imports: frozenset[str] = frozenset()  # and all else that reads like a module's name. A relative one has its dots
+    bound: frozenset[str] = frozenset()
+    containers: frozenset[str] = frozenset()
+    packages: frozenset[str] = frozenset()  # those that its top level imports, beside the standard ones
     named_on_import: frozenset[str] = frozenset()  # outside any function
+    in_examples: frozenset[str] = frozenset()  # the words of its doctests
     wrapped: tuple[tuple[str, str], ...] = ()  # `cached = cache(plain)` gives (plain, cached)
 
     def function_at(self, line: int) -> Function | None:
@@ -78,9 +97,19 @@ def _parse(source: bytes) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(source)
+            tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise Unreadable from None
+    tree.body = [part for each in tree.body for part in _one_name_each(each)]
+    return tree
+
+
+def _one_name_each(statement: ast.stmt) -> list[ast.stmt]:
+    if isinstance(statement, ast.Import):
+        return [ast.Import([name]) for name in statement.names]
+    if isinstance(statement, ast.ImportFrom):
+        return [ast.ImportFrom(statement.module, [name], statement.level) for name in statement.names]
+    return [statement]
 
 
 def _dotted(node: ast.AST) -> str:
@@ -130,7 +159,7 @@ def _changed_by(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield _dotted(node.func.value)
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
             owner, _, method = _dotted(node.value).rpartition(".")
-            yield from [owner] if owner and _MUTATING.match(method) else ()
+            yield from [owner] if owner not in ("", "self") and _MUTATING.match(method) else ()
 
 
 def _bound_by(nodes: Iterable[ast.AST]) -> set[str]:
@@ -145,14 +174,19 @@ def _bound_by(nodes: Iterable[ast.AST]) -> set[str]:
     return found
 
 
+def _is_container(node: ast.AST | None) -> bool:
+    return isinstance(node, _FRESH) or (isinstance(node, ast.Call) and bool(_CONTAINER.fullmatch(_dotted(node))))
+
+
 def _fresh(nodes: Iterable[ast.AST]) -> set[str]:
     """The names of the containers that they make."""
-    made = (node for node in nodes if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, _FRESH))
+    made = (node for node in nodes if isinstance(node, ast.Assign | ast.AnnAssign) and _is_container(node.value))
     return {name for node in made for name in _bound_by(ast.iter_child_nodes(node))}
 
 
 def _has_own_decorator(node: _Def | ast.ClassDef) -> bool:
-    return not all(_PLAIN_DECORATOR.fullmatch(_dotted(each)) for each in node.decorator_list)
+    is_test = node.name.startswith(("test_", "Test"))
+    return not is_test and not all(_PLAIN_DECORATOR.fullmatch(_dotted(each)) for each in node.decorator_list)
 
 
 def _conditions(node: ast.AST) -> Iterable[ast.AST]:
@@ -163,7 +197,7 @@ def _conditions(node: ast.AST) -> Iterable[ast.AST]:
     return node.body if isinstance(node, ast.Try) and node.handlers else ()
 
 
-def _function(node: _Def, name: str) -> Function:
+def _function(node: _Def, name: str, outer: str) -> Function:
     nodes = [*ast.walk(node)]
     declared = {name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names}
     positional = [*node.args.posonlyargs, *node.args.args][::-1]
@@ -174,6 +208,7 @@ def _function(node: _Def, name: str) -> Function:
     local = _bound_by(assigned) | {each.arg for each in nodes if isinstance(each, ast.arg)}
     local -= {"cls", *declared, *lasting}
     fresh = (_fresh(nodes) & local) | ({"self"} if node.name == "__init__" else set())
+    fresh |= {each.arg for each in (node.args.kwarg,) if each}
     stores, shares = set(declared), set(declared)
     for root, *attributes in (each.split(".") for each in _changed_by(nodes)):
         names = [name for name in attributes if name not in ("__class__", "__dict__")] or attributes or [root]
@@ -181,34 +216,35 @@ def _function(node: _Def, name: str) -> Function:
             shares.update(names)
         if root not in fresh or "__class__" in attributes:
             stores.update(names)
-    tests = _names(part for each in nodes for condition in _conditions(each) for part in ast.walk(condition))
-    for each in nodes:  # `found = self._found`, and then `if found is None`
-        if isinstance(each, ast.Assign) and not tests.isdisjoint(_bound_by(each.targets)):
-            tests |= _names(ast.walk(each.value))
     is_special = node.name.startswith("__") and node.name.endswith("__")
     return Function(
         name=name,
+        outer=outer,
         first=min(each.lineno for each in (node, *node.decorator_list)),
         last=node.end_lineno or node.lineno,
         called_as=frozenset([*name.split(".")[-2:], "cls"] if is_special else [node.name]),
         mentions=_names(nodes),
-        tests=tests,
+        # Whoever calls a module's `__getattr__` names what it wants.
+        reads=frozenset(each for each in reads_of(nodes) if name != "__getattr__" or "*" not in each),
+        tests=_names(part for each in nodes for condition in _conditions(each) for part in ast.walk(condition)),
         stores=frozenset(stores),
         shares=frozenset(shares),
+        takes_self=bool(positional) and positional[-1].arg == "self",
         decorated=_has_own_decorator(node),
         compiled=any(_COMPILING.search(_dotted(each)) for each in node.decorator_list),
     )
 
 
-def _definitions(tree: ast.Module) -> Iterator[tuple[_Def, str]]:
-    """Each with its qualified name, and before those that it holds."""
-    nodes: list[tuple[ast.AST, str]] = [(tree, "")]
-    for node, scope in nodes:  # grows as it goes
+def _definitions(tree: ast.Module) -> Iterator[tuple[_Def, str, str]]:
+    """Each with its qualified name and that of the function around it, and before those that it holds."""
+    nodes: list[tuple[ast.AST, str, str]] = [(tree, "", "")]
+    for node, scope, outer in nodes:  # grows as it goes
         if isinstance(node, _Def | ast.ClassDef):
             scope = f"{scope}.{node.name}".lstrip(".")
         if isinstance(node, _Def):
-            yield node, scope
-        nodes += ((each, scope) for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr))
+            yield node, scope, outer
+            outer = scope
+        nodes += ((each, scope, outer) for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr))
 
 
 def _statements(tree: ast.Module) -> Iterator[Statement]:
@@ -216,17 +252,37 @@ def _statements(tree: ast.Module) -> Iterator[Statement]:
     everything = [node for nodes in on_import for node in nodes]
     imported, own = _bound_by(node for node in everything if isinstance(node, ast.alias)), _fresh(everything)
     used = _names(node for node in ast.walk(tree) if not isinstance(node, ast.alias))
+    modules = _bound_by(name for node in everything if isinstance(node, ast.Import) for name in node.names)
+    defined = _bound_by(node for node in tree.body if isinstance(node, _Def | ast.ClassDef))
     for statement, nodes in zip(tree.body, on_import, strict=True):
         written = {each.partition(".")[0] for each in _changed_by(nodes)}
         calls = {_dotted(node) for node in nodes if isinstance(node, ast.Call)} - _HARMLESS_CALLS
         dropped = (node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
-        yield Statement(
-            binds=frozenset(_bound_by(nodes) | written),
-            mentions=_names(ast.walk(statement)),
-            acts=not written.isdisjoint(imported)
+        definitions = [node for node in nodes if isinstance(node, _Def | ast.ClassDef)]
+        if not (is_decorated := any(map(_has_own_decorator, definitions))):
+            calls -= {_dotted(each) for node in definitions for each in node.decorator_list}
+        acts = (
+            not written.isdisjoint(imported)
             or any(_dotted(call).partition(".")[0] not in own for call in dropped if _dotted(call) in calls)
-            or any(re.search(r"(^|\.)(register|patch|set_|install)\w*$", call) for call in calls),
-            may_register=any(_has_own_decorator(node) for node in nodes if isinstance(node, _Def | ast.ClassDef))
+            or any(re.search(r"(^|\.)(register|patch|set_|install)\w*$", call) for call in calls)
+        )
+        classes = [node for node in definitions if isinstance(node, ast.ClassDef)]
+        members = {part for node in classes for each in node.body for part in _on_import(each)}
+        receivers = {call.partition(".")[0] for call in calls if "." in call} - modules - {""}  # a method may change it
+        is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        bound = {"__doc__"} if is_text else _bound_by(node for node in nodes if node not in members)
+        yield Statement(
+            binds=frozenset(bound | written | receivers),
+            mentions=_names(ast.walk(statement)),
+            reads=reads_of(nodes),
+            only_binds=not acts and not is_decorated and written <= own | defined,
+            is_data=not is_text and not isinstance(statement, _Def | ast.Import | ast.ImportFrom),
+            is_import=isinstance(statement, ast.Import | ast.ImportFrom),
+            imports_module=isinstance(statement, ast.Import) and not statement.names[0].asname,
+            may_fail=any(isinstance(node, ast.alias | ast.Call | ast.Raise | ast.Assert) for node in nodes),
+            has_base=any(node.bases or node.keywords for node in classes),
+            acts=acts,
+            may_register=is_decorated
             or not used.issuperset(_bound_by(node for node in nodes if isinstance(node, ast.alias))),
         )
 
@@ -247,6 +303,14 @@ def _imports(tree: ast.Module) -> Iterator[str]:
                     yield text.replace(":", ".")
 
 
+def _packages(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (each.name.partition(".")[0] for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
 @lru_cache(maxsize=4096)
 def outline_of(source: bytes) -> Outline:
     """A run's cells share most of their files."""
@@ -255,9 +319,13 @@ def outline_of(source: bytes) -> Outline:
     made = (node for node in on_import if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call))
     return Outline(
         functions=tuple(_function(*each) for each in _definitions(tree)),
-        statements=tuple(_statements(tree)),
+        statements=(statements := tuple(_statements(tree))),
+        bound=frozenset(name for each in statements for name in each.binds),
+        containers=frozenset(_fresh(on_import)),
         imports=frozenset(_imports(tree)),
+        packages=frozenset(_packages(on_import)) - sys.stdlib_module_names,
         named_on_import=_names(node for node in on_import if not isinstance(node, ast.alias)),
+        in_examples=frozenset(re.findall(r"\w+", " ".join(_EXAMPLE.findall(source.decode(errors="replace"))))),
         wrapped=tuple(
             (plain, name)
             for node in made
@@ -270,7 +338,7 @@ def outline_of(source: bytes) -> Outline:
 def _texts(source: bytes) -> tuple[dict[str, list[str]], list[str]]:
     """Of the functions' bodies by name, and of the statements without those."""
     tree, bodies = _parse(source), dict[str, list[str]]()
-    for node, name in reversed([*_definitions(tree)]):
+    for node, name, _ in reversed([*_definitions(tree)]):
         bodies.setdefault(name, []).append(" ".join(map(ast.dump, node.body)))
         # These two show without a call of the body.
         yields = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
@@ -283,10 +351,11 @@ def difference(old: bytes, new: bytes) -> Difference:
         (old_bodies, before), (new_bodies, after) = _texts(old), _texts(new)
     except RecursionError:
         raise Unreadable from None
-    both = Counter(before) & Counter(after)
-    moved = [text for text in before if text in both] != [text for text in after if text in both]
-    statements = zip([*before, *after], [*outline_of(old).statements, *outline_of(new).statements], strict=True)
+    statements = list[Statement]()
+    for how, start, end, new_start, new_end in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        if how != "equal":
+            statements += (*outline_of(old).statements[start:end], *outline_of(new).statements[new_start:new_end])
     return Difference(
         functions=frozenset(name for name, bodies in old_bodies.items() if bodies != new_bodies.get(name)),
-        statements=tuple(statement for text, statement in statements if moved or text not in both),
+        statements=tuple(statements),
     )

@@ -41,13 +41,17 @@ def impact_of(
     def select(tests: Iterable[str], reason: Reason) -> None:
         reasons.update((test, reason) for test in tests if test not in reasons or reason.rank < reasons[test].rank)
 
-    def users(bits: int) -> list[str]:
-        return [test for test, used in graph.tests.items() if used & bits] if bits else []
+    def users(bits: int, unless: int = 0, *, while_running: bool = False) -> list[str]:
+        tests = graph.tests_while_running if while_running else graph.tests
+        return [test for test, used in tests.items() if used & bits and not used & unless] if bits else []
 
     for file in files:
         for effect in effects_of(file, graph, builds=builds):
             if not isinstance(effect, Cause):
-                select(users(effect.bits), Reason(effect.rank, effect.reason))
+                select(
+                    users(effect.bits, effect.unless, while_running=effect.while_running),
+                    Reason(effect.rank, effect.reason),
+                )
             elif file.path not in rules:
                 causes.append(effect)
         # Such as a doctest, or a check of the file's style.

@@ -1,0 +1,46 @@
+"""Which functions may hand a later test a result that an earlier one computed."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from accelci.plan.impact.graph import Code, UsageGraph
+from accelci.results.usage import bits_in
+
+# A function that branches on one of these may keep its result in a file.
+_ON_DISK = frozenset({"exists", "is_file", "isfile", "is_dir", "isdir", "open", "load", "read_text", "read_bytes"})
+_WRITING = ("write", "dump", "save", "mkdir", "makedirs", "rename", "copy", "move", "download", "urlretrieve", "to_")
+_MOST_FILLERS = 100
+
+
+def cached_as(graph: UsageGraph, code: Code) -> set[str]:
+    """The names of its wrappers, which may give its result without a call of it."""
+    function = code.function
+    names = {name for each in function.called_as for name in graph.wrappers.get(each, ())}
+    return names | (function.called_as if function.decorated and not function.outer else set())
+
+
+def on_disk(chain: Collection[Code]) -> Iterator[Code]:
+    """Those in a chain of callers that may find its result in a file."""
+    for code in (code for code in chain if code.function.tests & _ON_DISK):
+        called = (each for each in chain if each.function.called_as & code.function.mentions)
+        if any(name.startswith(_WRITING) for each in (code, *called) for name in each.function.mentions):
+            yield code
+
+
+class FilledGlobal(NamedTuple):
+    """One that a test was seen to change."""
+
+    filling: int  # that use
+    readers: set[Code]
+    is_closure: bool  # so only a call of it fills it
+    is_busy: bool  # so many tests change it that it is rather a log or a counter
+
+
+def filled_globals(graph: UsageGraph, bits: int) -> Iterator[FilledGlobal]:
+    """Those that a user of these has changed."""
+    for number in bits_in(graph.used_beside(bits) & graph.all_of("fills", "fills closure")):
+        path, _, name = graph.uses[number].path.rpartition(":")
+        importers = graph.with_importers([path])
+        readers = {code for code in graph.mentioning([name]) if code.path in importers}
+        fillers = sum(used >> number & 1 for used in graph.record.users.values())
+        yield FilledGlobal(1 << number, readers, graph.uses[number].kind != "fills", fillers > _MOST_FILLERS)
