@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _SECONDS = 40  # after which a whole run counts as red
+_TESTMON = ("--testmon", "--testmon-forceselect")  # or a project's own `-m` turns it off
 _LOG_PLUGIN = """
 import os
 def pytest_runtest_logstart(nodeid, log=open(os.environ["TESTS_LOG"], "w", buffering=1)): print(nodeid, file=log)
@@ -96,7 +97,7 @@ class Trials:
             status = self._accelci("state")
             [cell] = json.loads((self._scratch / "run/results.json").read_bytes())["cells"]
             times = {test["id"]: test["attempts"][-1]["seconds"] for test in cell["tests"] if test["attempts"]}
-            self._pytest("state", "--testmon")
+            self._pytest("state", *_TESTMON)
             by_testmon = set((self._scratch / "tests").read_text().splitlines())
             if not (choice := cell["sessions"][-1]["choice"]):
                 raise SystemExit(f"pytest cannot list the tests of {commit}")
@@ -115,7 +116,7 @@ class Trials:
         print(dict(causes))
 
     def faults(self, folder: Path, count: int, seed: int) -> None:
-        """Only a fault that makes the whole run red counts."""
+        """A fault is missed if the whole run is red, and the selected one green."""
         if self._pytest("state"):
             raise SystemExit("the tests fail without any fault")
         _git("checkout", "-qB", "change")
@@ -123,7 +124,7 @@ class Trials:
         faults = [(file, *fault) for file, source in sources.items() for fault in _faults_in(source)]
         random.Random(seed).shuffle(faults)
         found = Counter[str]()
-        for number, (file, node, text) in enumerate(faults):
+        for number, (file, node, text) in enumerate(faults[:count]):
             file.write_bytes(_with_fault(sources[file], node, text))
             os.utime(file, (number, number))  # Python takes a file of the same size and second for unchanged
             if self._pytest("state", "-x"):
@@ -131,14 +132,12 @@ class Trials:
                 shutil.copytree(self._scratch / "state", self._scratch / "copy")
                 green = {
                     "accelci": self._accelci("copy", "-x", "--changed-since", self._base) == 0,
-                    "testmon": self._pytest("copy", "-x", "--testmon") in (0, 5),
+                    "testmon": self._pytest("copy", "-x", *_TESTMON) in (0, 5),
                 }
                 found.update(["red", *(name for name in green if green[name])])
                 print(f"{file}:{node.lineno} {text[:60]!r} is missed by {[*filter(green.get, green)]}", flush=True)
             file.write_bytes(sources[file])
-            if found["red"] == count:
-                break
-        print(f"of {found['red']} faults, accelci misses {found['accelci']} and testmon {found['testmon']}")
+        print(f"{found['red']} of {count} are red: accelci misses {found['accelci']}, testmon {found['testmon']}")
 
 
 def main() -> None:

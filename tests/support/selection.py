@@ -103,7 +103,14 @@ FILES = {
         def compiled():
             return 32
     """,
-    "lib/late.py": "SEEN = []\ndef first():\n    return 33\ndef once():\n    SEEN[:] = SEEN or [first()]\n    return SEEN[0]\n",
+    "lib/late.py": """
+        SEEN = []
+        def first():
+            return 33
+        def once():
+            SEEN[:] = SEEN or [first()]
+            return SEEN[0]
+    """,
     "lib/mlu.py": "def only_there():\n    return 1\n",
     "data/shape.json": "[2, 3]",
     "data/words.txt": "npu",
@@ -168,7 +175,11 @@ FILES = {
     """,
     "tests/test_alias.py": "from lib.names import ALIASED as OTHER\ndef test_aliased(): assert OTHER == 20\n",
     "tests/test_starred.py": "from lib.names import *\ndef test_starred(): assert STARRED == 21\n",
-    "tests/test_skips.py": "import lib.names, pytest\n@pytest.mark.skipif(lib.names.SKIPS, reason='')\ndef test_no(): 1 / 0\n",
+    "tests/test_skips.py": """
+        import lib.names, pytest
+        @pytest.mark.skipif(lib.names.SKIPS, reason='')
+        def test_no(): 1 / 0
+    """,
     "tests/test_members.py": """
         import subprocess, sys
         from lib import derived, names, optional
@@ -179,11 +190,14 @@ FILES = {
         def test_default(): assert names.scaled() == 27
         def test_now(): assert names.now()
         def test_optional(): assert optional.HAS_FAST
-        def test_printed(): assert subprocess.call([sys.executable, "-c", "import lib.names as n; exit(n.PRINTED)"]) == 24
-        def test_bystander(): assert derived.DERIVED
+        def test_printed():
+            assert subprocess.call([sys.executable, "-c", "import lib.names as n; exit(n.PRINTED)"]) == 24
     """,
     "tests/test_npu.py": "import lib.npu\n",
-    "tests/test_backends.py": "from lib.backends import Backend\ndef test_rank_of(): assert Backend.known['npu'].rank == 29\n",
+    "tests/test_backends.py": """
+        from lib.backends import Backend
+        def test_rank_of(): assert Backend.known['npu'].rank == 29
+    """,
     "tests/test_engine.py": """
         import pytest
         from lib.engine import Platform, compiled, engine

@@ -67,6 +67,8 @@ _OWED = {  # the judge's entries, where nothing stopped
     Why.NAME_MATCHES_NOTHING: "a name matches no test",
     Why.SKIPPED_BEFORE_STOP: "a skip is in doubt",
     Why.COVERAGE_LOST: "coverage data was lost",
+    Why.BASE_UNUSABLE: "the base cannot be measured",
+    Why.NOT_COMPARED_YET: "metrics are not compared yet",
 }
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 _FIGURES = re.compile(r"0x[0-9a-f]+|\b\d+(?:\.\d+)?(?:e[-+]?\d+)?\b")

@@ -100,7 +100,7 @@ def test_each_test_has_its_own_verdict_through_shards_merge_and_rerun(project):
             "metrics: test_it.py::test_lost": "error",
         }
     assert run.test("test_alike")["carried_from"]
-    assert not run.test("test_slower").get("carried_from")
+    assert not run.tests()["test_it.py::test_slower"].get("carried_from")
 
 
 def test_a_spent_budget_leaves_it_undecided_and_passed_and_a_new_test_has_no_base(project):
@@ -121,7 +121,8 @@ def test_a_base_that_cannot_be_built_is_inconclusive_until_a_rerun_builds_it(pro
     bench(project, 100, 101, 'echo "cost $(cat built)"', build=build)
     run = project.accelci("run", "--against", "HEAD~").expect(3)
     assert run.outcomes() == {"bench": "passed", "comparison": "not_run"}
-    assert "the base cannot be measured, which is not the change's fault: build:" in run.output
+    assert "the base cannot be measured, which is not the change's fault: build failed:" in run.output
+    assert "(the base cannot be measured; 1 metric undecided)" in run.output
     assert "no compiler" in next(run.folder.glob("logs/*/build-of-the-base*")).read_text()
     (tmp_path / "mended").touch()
     [found] = compared(project.accelci("rerun").expect(0))

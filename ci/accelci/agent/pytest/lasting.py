@@ -13,29 +13,24 @@ import sys
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, Callable, Iterator
 
-_MOST_OBJECTS = 5_000  # of one value, the nearest first
-_NO_STATE = (type, ModuleType, CodeType, FrameType, logging.Filterer)
-_ATOMS = frozenset(map(id, (type(None), bool, int, float, str, bytes)))  # a metaclass may forbid hashing
+_MOST_OBJECTS = 2_000  # of one value, the nearest first
+_NOT_FOLLOWED = (str, FunctionType, type, ModuleType, CodeType, FrameType, logging.Filterer)
 
 
 def fingerprint(*values: object) -> int:
     """It changes where a value, or anything that one holds, comes to hold another object."""
     level: list[Any] = [*values]
     found: list[int] = []
-    seen = set()
+    seen: set[int] = set()
     while level and len(found) < _MOST_OBJECTS:
         found.append(len(level))
         del level[_MOST_OBJECTS:]
-        found += map(id, level)
-        holders, below = [], []
-        for each in level:
-            if id(kind := type(each)) not in _ATOMS and id(each) not in seen:
-                seen.add(id(each))
-                if kind is FunctionType:  # without its globals
-                    below += [*(each.__closure__ or ()), *(each.__defaults__ or ()), *each.__dict__.values()]
-                elif not issubclass(kind, _NO_STATE):
-                    holders.append(each)
-        level = below + gc.get_referents(*holders)
+        found += (ids := [*map(id, level)])
+        new = [each for key, each in dict(zip(ids, level)).items() if key not in seen]
+        seen.update(ids)
+        level = gc.get_referents(*[each for each in new if not issubclass(type(each), _NOT_FOLLOWED)])
+        for each in [each for each in new if type(each) is FunctionType]:  # without its globals
+            level += [*(each.__closure__ or ()), *(each.__defaults__ or ()), *each.__dict__.values()]
     return hash(tuple(found))
 
 

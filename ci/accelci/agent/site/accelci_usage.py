@@ -12,6 +12,7 @@ import builtins
 import posix
 import sys
 from _collections import deque  # type: ignore[import-not-found]
+from _thread import get_ident
 from os import fsdecode
 
 from accelci_probes import PROBES, has_probes, probe_imports, read_probe  # type: ignore[import-not-found]
@@ -74,7 +75,7 @@ class Recorder:
         self._probes: Any = _Probes(PROBES)
         self._probes.__getattr__ = self._on_probe
         self._fired: list[str] = []
-        self._has_imported = False
+        self._importing: set[int] = set()  # the threads that may be inside an import
         self.after_imports: Callable[[], object] = lambda: None  # called before the next function outside of one
         self.names_used: set[str] = set()  # by the functions that have run
         self.sources_read: set[str] = set()
@@ -178,6 +179,8 @@ class Recorder:
                 name = self.module_name(file)
             if name and code.co_name != "<module>":
                 caller = caller or f"{_escaped(name)}\t{code.co_firstlineno}"
+                if get_ident() not in self._importing:
+                    break
             elif name and frame.f_globals.get("__name__") not in ("__main__", "__mp_main__"):
                 return "\t".join((caller or "\t0", _escaped(name)))
             elif file.endswith("/pluggy/_callers.py"):
@@ -231,8 +234,8 @@ class Recorder:
         frame, (path, line) = sys._getframe(1), read_probe(probe)
         self.note("function", path, line, frame.f_back)
         self.names_used.update(frame.f_code.co_names)
-        if self._has_imported and self._origin(frame).endswith("\t"):
-            self._has_imported = False
+        if get_ident() in self._importing and self._origin(frame).endswith("\t"):
+            self._importing.discard(get_ident())
             self.after_imports()
         if probe not in frame.f_code.co_names:  # a compiler has read the bytecode
             self.note("compiled", path, line)
@@ -242,7 +245,7 @@ class Recorder:
             self.note("module", name, 0, sys._getframe(1))
             if not has_probes(code):
                 self.note("unprobed", name)
-            self._has_imported = True
+            self._importing.add(get_ident())
             self.arm()
 
     def _on_open(self, path: Any, mode: Any = None, flags: int = 0) -> None:

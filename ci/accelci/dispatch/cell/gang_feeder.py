@@ -1,6 +1,7 @@
 """Gives all nodes of a gang the same test at the same time, ends it on all if it fails on one, and records it once."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
@@ -52,9 +53,10 @@ class GangFeeder:
         tracker: TestTracker,
         feeder: TestFeeder,
         session: CellSession,
+        on_finished: Callable[[messages.TestFinished], None],
     ) -> None:
         self._run, self._targets, self._tracker, self._feeder, self._session = run, targets, tracker, feeder, session
-        self._rules = cell.suite.metrics
+        self._rules, self._on_finished = cell.suite.metrics, on_finished
         self._progress: WeakKeyDictionary[Gang, _Progress] = WeakKeyDictionary()
 
     def is_ending(self, gang: Gang) -> bool:
@@ -166,6 +168,7 @@ class GangFeeder:
         finished = messages.TestFinished(
             node.lease, test, result.attempt, spoiled_by=result.spoiled_by, reports=reports
         )
+        self._on_finished(finished)
         return self._feeder.record_for_gang(node.worker, finished)
 
     def _go_on(self, gang: Gang, progress: _Progress) -> None:

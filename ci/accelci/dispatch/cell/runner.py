@@ -222,7 +222,9 @@ class CellRunner:
         batches = self._kind.takes_batches and not (run.options.max_failures or listing.max_failures)
         tracker = self.tracker = TestTracker(run, selector)
         feeder = self._feeder = TestFeeder(run, self.cell, self._targets, tracker, self.session, batches=batches)
-        self._gang_feeder = GangFeeder(run, self.cell, self._targets, tracker, feeder, self.session)
+        self._gang_feeder = GangFeeder(
+            run, self.cell, self._targets, tracker, feeder, self.session, self._comparison.note
+        )
         _log.debug("%s runs %d of its %d listed tests", self.cell.name, len(tracker.open), len(listing.tests))
         if self._goes_first:
             failures = selector.with_companions(selector.owed.failed, earlier=True)

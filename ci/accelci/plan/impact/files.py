@@ -9,8 +9,9 @@ from typing import NamedTuple
 from accelci.causes import Cause, Why
 from accelci.plan.impact.graph import Code, UsageGraph
 from accelci.plan.impact.names import AlteredNames
-from accelci.plan.impact.outline import Difference, Unreadable, difference, outline_of
+from accelci.plan.impact.outline import Difference, difference, outline_of
 from accelci.plan.impact.reach import Reach
+from accelci.plan.impact.syntax import Unreadable
 from accelci.results.usage import BUILD
 
 _NATIVE = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl|mlu|cce|hip|cl|ptx|s|asm|rs|go|f90|pyx|pxd)$", re.I)

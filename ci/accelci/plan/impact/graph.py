@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from accelci.plan.impact.outline import Function, Outline, Unreadable, outline_of
+from accelci.plan.impact.outline import Function, Outline, outline_of
+from accelci.plan.impact.syntax import Unreadable
 from accelci.results.usage import SESSION, UsageRecord, Use, User, as_bits, bits_in
 
 

@@ -68,9 +68,10 @@ class AlteredNames:
         names = {*statement.binds, *map(member, statement.binds)}
         if not statement.is_data or statement.binds.isdisjoint(graph.outline(path).bound):
             return False
-        outlines = map(graph.outline, self._scope)
-        parts = (part for each in outlines for part in (*each.functions, *each.statements))
-        return all(names.isdisjoint(part.reads) for part in parts)
+        outlines = [*map(graph.outline, self._scope)]
+        by_functions = (function.reads for each in outlines for function in each.functions)
+        by_statements = (other.reads for each in outlines for other in each.statements)
+        return all(map(names.isdisjoint, (*by_functions, *by_statements)))
 
     @property
     def modules(self) -> Collection[str]:
@@ -88,11 +89,8 @@ class AlteredNames:
         """Those whose tests may differ without a function of theirs that reads a name: by a mark, or as doctests."""
         graph = self._graph
         for path in graph.paths("own"):
-            if (
-                path in self._bound
-                or path not in graph.modules
-                or not self._everywhere.isdisjoint(map(member, graph.outline(path).in_examples))
-            ):
+            in_examples = map(member, graph.outline(path).in_examples) if path in graph.modules else [ANY]
+            if path in self._bound or not self._everywhere.isdisjoint(in_examples):
                 yield path
 
 

@@ -3,15 +3,25 @@
 import ast
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import lru_cache
 
 from accelci.plan.impact.reads import reads_of
-
-_Def = ast.FunctionDef | ast.AsyncFunctionDef
+from accelci.plan.impact.syntax import (
+    LITERAL_CONTAINERS,
+    Def,
+    Unreadable,
+    bound_by,
+    changed_by,
+    containers_made,
+    definitions_in,
+    dotted,
+    names_in,
+    parse,
+    run_on_import,
+)
 
 # These neither keep a result nor register what they decorate.
 _PLAIN_DECORATOR = re.compile(
@@ -19,16 +29,9 @@ _PLAIN_DECORATOR = re.compile(
     r"|(async)?contextmanager|dataclass|total_ordering|fixture|no_grad|inference_mode|patch(\.\w+)?|skip\w*|mark\.\w+)"
 )
 _COMPILING = re.compile(r"jit|compile|triton|to_static|vectorize|cython|prim_func|(^|[._])(script|kernel)")
-_MUTATING = re.compile(r"set|add|append|extend|insert|update|pop|remove|discard|clear|register|patch|put|store|__set")
 _DOTTED = re.compile(r"\.*[A-Za-z_]\w*([.:][A-Za-z_]\w*)*")
-_CONTAINER = re.compile(r"(collections\.)?(list|dict|set|bytearray|deque|defaultdict|OrderedDict|Counter)")
 _EXAMPLE = re.compile(r"(?:>>>|^[ \t]*\.\.\.) .*", re.M)
 _HARMLESS_CALLS = {"pytest.importorskip", "pytest.skip", "pytest.register_assert_rewrite", "print"}
-_FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
-
-
-class Unreadable(Exception):
-    """It is no Python that this interpreter knows."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -93,124 +96,33 @@ class Difference:
     statements: tuple[Statement, ...]  # of either version, that differ in more than the bodies of functions
 
 
-def _parse(source: bytes) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise Unreadable from None
-    tree.body = [part for each in tree.body for part in _one_name_each(each)]
-    return tree
-
-
-def _one_name_each(statement: ast.stmt) -> list[ast.stmt]:
-    if isinstance(statement, ast.Import):
-        return [ast.Import([name]) for name in statement.names]
-    if isinstance(statement, ast.ImportFrom):
-        return [ast.ImportFrom(statement.module, [name], statement.level) for name in statement.names]
-    return [statement]
-
-
-def _dotted(node: ast.AST) -> str:
-    """Such as `a.b.c`, also through calls and subscripts."""
-    parts = []
-    while isinstance(node, ast.Attribute | ast.Call | ast.Subscript):
-        parts += [node.attr] if isinstance(node, ast.Attribute) else []
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
-
-
-def _names(nodes: Iterable[ast.AST]) -> frozenset[str]:
-    """A text may name an attribute or a file."""
-    found = set()
-    for node in nodes:
-        if isinstance(node, ast.Name):
-            found.add(node.id)
-        elif isinstance(node, ast.Attribute):
-            found.add(node.attr)
-        elif isinstance(node, ast.alias):
-            found.add(node.name)
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and len(node.value) < 256:
-            found.add(node.value.rpartition("/")[2])
-    return frozenset(found)
-
-
-def _is_script_part(node: ast.AST) -> bool:
-    return isinstance(node, ast.If) and _names(ast.walk(node.test)) == {"__name__", "__main__"} and not node.orelse
-
-
-def _on_import(statement: ast.AST) -> list[ast.AST]:
-    """Its nodes, without the bodies of functions."""
-    nodes = [] if _is_script_part(statement) else [statement]
-    for node in nodes:  # grows as it goes
-        nodes += [*node.decorator_list, node.args] if isinstance(node, _Def) else ast.iter_child_nodes(node)
-    return nodes
-
-
-def _changed_by(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    """The dotted names of the attributes and containers that they write to."""
-    for node in nodes:
-        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            yield _dotted(node)
-        elif isinstance(node, ast.Call) and _dotted(node.func) == "setattr" and node.args:
-            yield ".".join([_dotted(node.args[0]), *_names(node.args[1:2])])
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "setdefault":
-            yield _dotted(node.func.value)
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            owner, _, method = _dotted(node.value).rpartition(".")
-            yield from [owner] if owner not in ("", "self") and _MUTATING.match(method) else ()
-
-
-def _bound_by(nodes: Iterable[ast.AST]) -> set[str]:
-    found = set()
-    for node in nodes:
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            found.add(node.id)
-        elif isinstance(node, _Def | ast.ClassDef):
-            found.add(node.name)
-        elif isinstance(node, ast.alias):
-            found.add(node.asname or node.name.partition(".")[0])
-    return found
-
-
-def _is_container(node: ast.AST | None) -> bool:
-    return isinstance(node, _FRESH) or (isinstance(node, ast.Call) and bool(_CONTAINER.fullmatch(_dotted(node))))
-
-
-def _fresh(nodes: Iterable[ast.AST]) -> set[str]:
-    """The names of the containers that they make."""
-    made = (node for node in nodes if isinstance(node, ast.Assign | ast.AnnAssign) and _is_container(node.value))
-    return {name for node in made for name in _bound_by(ast.iter_child_nodes(node))}
-
-
-def _has_own_decorator(node: _Def | ast.ClassDef) -> bool:
+def _has_own_decorator(node: Def | ast.ClassDef) -> bool:
     is_test = node.name.startswith(("test_", "Test"))
-    return not is_test and not all(_PLAIN_DECORATOR.fullmatch(_dotted(each)) for each in node.decorator_list)
+    return not is_test and not all(_PLAIN_DECORATOR.fullmatch(dotted(each)) for each in node.decorator_list)
 
 
 def _conditions(node: ast.AST) -> Iterable[ast.AST]:
     if isinstance(node, ast.If | ast.IfExp | ast.While):
         return [node.test]
-    if isinstance(node, ast.BoolOp) or (isinstance(node, ast.Call) and _dotted(node).endswith(("get", "setdefault"))):
+    if isinstance(node, ast.BoolOp) or (isinstance(node, ast.Call) and dotted(node).endswith(("get", "setdefault"))):
         return [node]
     return node.body if isinstance(node, ast.Try) and node.handlers else ()
 
 
-def _function(node: _Def, name: str, outer: str) -> Function:
+def _function(node: Def, name: str, outer: str) -> Function:
     nodes = [*ast.walk(node)]
     declared = {name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names}
     positional = [*node.args.posonlyargs, *node.args.args][::-1]
     defaults = [*zip(positional, node.args.defaults[::-1], strict=False)]
     defaults += [pair for pair in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if pair[1]]  # type: ignore[misc]
-    lasting = {argument.arg for argument, default in defaults if isinstance(default, (*_FRESH, ast.Call))}
+    lasting = {argument.arg for argument, default in defaults if isinstance(default, (*LITERAL_CONTAINERS, ast.Call))}
     assigned = (each for each in nodes[1:] if not isinstance(each, ast.alias))
-    local = _bound_by(assigned) | {each.arg for each in nodes if isinstance(each, ast.arg)}
+    local = bound_by(assigned) | {each.arg for each in nodes if isinstance(each, ast.arg)}
     local -= {"cls", *declared, *lasting}
-    fresh = (_fresh(nodes) & local) | ({"self"} if node.name == "__init__" else set())
+    fresh = (containers_made(nodes) & local) | ({"self"} if node.name == "__init__" else set())
     fresh |= {each.arg for each in (node.args.kwarg,) if each}
     stores, shares = set(declared), set(declared)
-    for root, *attributes in (each.split(".") for each in _changed_by(nodes)):
+    for root, *attributes in (each.split(".") for each in changed_by(nodes)):
         names = [name for name in attributes if name not in ("__class__", "__dict__")] or attributes or [root]
         if root and (root not in local or "__class__" in attributes):
             shares.update(names)
@@ -223,67 +135,55 @@ def _function(node: _Def, name: str, outer: str) -> Function:
         first=min(each.lineno for each in (node, *node.decorator_list)),
         last=node.end_lineno or node.lineno,
         called_as=frozenset([*name.split(".")[-2:], "cls"] if is_special else [node.name]),
-        mentions=_names(nodes),
+        mentions=names_in(nodes),
         # Whoever calls a module's `__getattr__` names what it wants.
         reads=frozenset(each for each in reads_of(nodes) if name != "__getattr__" or "*" not in each),
-        tests=_names(part for each in nodes for condition in _conditions(each) for part in ast.walk(condition)),
+        tests=names_in(part for each in nodes for condition in _conditions(each) for part in ast.walk(condition)),
         stores=frozenset(stores),
         shares=frozenset(shares),
         takes_self=bool(positional) and positional[-1].arg == "self",
         decorated=_has_own_decorator(node),
-        compiled=any(_COMPILING.search(_dotted(each)) for each in node.decorator_list),
+        compiled=any(_COMPILING.search(dotted(each)) for each in node.decorator_list),
     )
 
 
-def _definitions(tree: ast.Module) -> Iterator[tuple[_Def, str, str]]:
-    """Each with its qualified name and that of the function around it, and before those that it holds."""
-    nodes: list[tuple[ast.AST, str, str]] = [(tree, "", "")]
-    for node, scope, outer in nodes:  # grows as it goes
-        if isinstance(node, _Def | ast.ClassDef):
-            scope = f"{scope}.{node.name}".lstrip(".")
-        if isinstance(node, _Def):
-            yield node, scope, outer
-            outer = scope
-        nodes += ((each, scope, outer) for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr))
-
-
 def _statements(tree: ast.Module) -> Iterator[Statement]:
-    on_import = [_on_import(each) for each in tree.body]
+    on_import = [run_on_import(each) for each in tree.body]
     everything = [node for nodes in on_import for node in nodes]
-    imported, own = _bound_by(node for node in everything if isinstance(node, ast.alias)), _fresh(everything)
-    used = _names(node for node in ast.walk(tree) if not isinstance(node, ast.alias))
-    modules = _bound_by(name for node in everything if isinstance(node, ast.Import) for name in node.names)
-    defined = _bound_by(node for node in tree.body if isinstance(node, _Def | ast.ClassDef))
+    imported, own = bound_by(node for node in everything if isinstance(node, ast.alias)), containers_made(everything)
+    used = names_in(node for node in ast.walk(tree) if not isinstance(node, ast.alias))
+    modules = bound_by(name for node in everything if isinstance(node, ast.Import) for name in node.names)
+    defined = bound_by(node for node in tree.body if isinstance(node, Def | ast.ClassDef))
     for statement, nodes in zip(tree.body, on_import, strict=True):
-        written = {each.partition(".")[0] for each in _changed_by(nodes)}
-        calls = {_dotted(node) for node in nodes if isinstance(node, ast.Call)} - _HARMLESS_CALLS
+        written = {each.partition(".")[0] for each in changed_by(nodes)}
+        calls = {dotted(node) for node in nodes if isinstance(node, ast.Call)} - _HARMLESS_CALLS
         dropped = (node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
-        definitions = [node for node in nodes if isinstance(node, _Def | ast.ClassDef)]
+        definitions = [node for node in nodes if isinstance(node, Def | ast.ClassDef)]
         if not (is_decorated := any(map(_has_own_decorator, definitions))):
-            calls -= {_dotted(each) for node in definitions for each in node.decorator_list}
+            calls -= {dotted(each) for node in definitions for each in node.decorator_list}
         acts = (
             not written.isdisjoint(imported)
-            or any(_dotted(call).partition(".")[0] not in own for call in dropped if _dotted(call) in calls)
+            or any(dotted(call).partition(".")[0] not in own for call in dropped if dotted(call) in calls)
             or any(re.search(r"(^|\.)(register|patch|set_|install)\w*$", call) for call in calls)
         )
         classes = [node for node in definitions if isinstance(node, ast.ClassDef)]
-        members = {part for node in classes for each in node.body for part in _on_import(each)}
+        members = {part for node in classes for each in node.body for part in run_on_import(each)}
         receivers = {call.partition(".")[0] for call in calls if "." in call} - modules - {""}  # a method may change it
         is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-        bound = {"__doc__"} if is_text else _bound_by(node for node in nodes if node not in members)
+        bound = {"__doc__"} if is_text else bound_by(node for node in nodes if node not in members)
         yield Statement(
             binds=frozenset(bound | written | receivers),
-            mentions=_names(ast.walk(statement)),
+            mentions=names_in(ast.walk(statement)),
             reads=reads_of(nodes),
             only_binds=not acts and not is_decorated and written <= own | defined,
-            is_data=not is_text and not isinstance(statement, _Def | ast.Import | ast.ImportFrom),
+            is_data=not is_text and not isinstance(statement, Def | ast.Import | ast.ImportFrom),
             is_import=isinstance(statement, ast.Import | ast.ImportFrom),
             imports_module=isinstance(statement, ast.Import) and not statement.names[0].asname,
             may_fail=any(isinstance(node, ast.alias | ast.Call | ast.Raise | ast.Assert) for node in nodes),
             has_base=any(node.bases or node.keywords for node in classes),
             acts=acts,
             may_register=is_decorated
-            or not used.issuperset(_bound_by(node for node in nodes if isinstance(node, ast.alias))),
+            or not used.issuperset(bound_by(node for node in nodes if isinstance(node, ast.alias))),
         )
 
 
@@ -295,11 +195,11 @@ def _imports(tree: ast.Module) -> Iterator[str]:
             start = "." * node.level + (f"{node.module}." if node.module else "")
             yield from (start + each.name for each in node.names)
         elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Attribute):
-            yield _dotted(node).lstrip(".")  # a module that another has imported
+            yield dotted(node).lstrip(".")  # a module that another has imported
         elif isinstance(node, ast.Call):  # as for `import_module`, `importorskip` or `patch`
             texts = (each.value for each in node.args[:1] if isinstance(each, ast.Constant))
             for text in (text for text in texts if isinstance(text, str) and _DOTTED.fullmatch(text)):
-                if "." in text or "import" in _dotted(node):
+                if "." in text or "import" in dotted(node):
                     yield text.replace(":", ".")
 
 
@@ -314,31 +214,31 @@ def _packages(nodes: Iterable[ast.AST]) -> Iterator[str]:
 @lru_cache(maxsize=4096)
 def outline_of(source: bytes) -> Outline:
     """A run's cells share most of their files."""
-    tree = _parse(source)
-    on_import = [node for each in tree.body for node in _on_import(each)]
+    tree = parse(source)
+    on_import = [node for each in tree.body for node in run_on_import(each)]
     made = (node for node in on_import if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call))
     return Outline(
-        functions=tuple(_function(*each) for each in _definitions(tree)),
+        functions=tuple(_function(*each) for each in definitions_in(tree)),
         statements=(statements := tuple(_statements(tree))),
         bound=frozenset(name for each in statements for name in each.binds),
-        containers=frozenset(_fresh(on_import)),
+        containers=frozenset(containers_made(on_import)),
         imports=frozenset(_imports(tree)),
         packages=frozenset(_packages(on_import)) - sys.stdlib_module_names,
-        named_on_import=_names(node for node in on_import if not isinstance(node, ast.alias)),
+        named_on_import=names_in(node for node in on_import if not isinstance(node, ast.alias)),
         in_examples=frozenset(re.findall(r"\w+", " ".join(_EXAMPLE.findall(source.decode(errors="replace"))))),
         wrapped=tuple(
             (plain, name)
             for node in made
-            for plain in _names(node.value.args)  # type: ignore[attr-defined]
-            for name in _names(node.targets)
+            for plain in names_in(node.value.args)  # type: ignore[attr-defined]
+            for name in names_in(node.targets)
         ),
     )
 
 
 def _texts(source: bytes) -> tuple[dict[str, list[str]], list[str]]:
     """Of the functions' bodies by name, and of the statements without those."""
-    tree, bodies = _parse(source), dict[str, list[str]]()
-    for node, name, _ in reversed([*_definitions(tree)]):
+    tree, bodies = parse(source), dict[str, list[str]]()
+    for node, name, _ in reversed([*definitions_in(tree)]):
         bodies.setdefault(name, []).append(" ".join(map(ast.dump, node.body)))
         # These two show without a call of the body.
         yields = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))

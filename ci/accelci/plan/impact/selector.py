@@ -48,10 +48,8 @@ def impact_of(
     for file in files:
         for effect in effects_of(file, graph, builds=builds):
             if not isinstance(effect, Cause):
-                select(
-                    users(effect.bits, effect.unless, while_running=effect.while_running),
-                    Reason(effect.rank, effect.reason),
-                )
+                tests = users(effect.bits, effect.unless, while_running=effect.while_running)
+                select(tests, Reason(effect.rank, effect.reason))
             elif file.path not in rules:
                 causes.append(effect)
         # Such as a doctest, or a check of the file's style.
