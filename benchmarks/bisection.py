@@ -16,7 +16,7 @@ def bisection(harness: Harness, seed: int) -> Iterator[Figure]:
     yield from _steady(random.Random(seed))
     for rates in RATES:
         yield from _flaky(seed, rates)
-    yield from _flaky(seed, (0.3, 1.0), slots=1, searches=200)
+    yield from _flaky(seed, (0.3, 1.0), slots=1)
     yield from _flaky(seed, (0.3, 0.7), searches=200)
     for rate in (0.1, 0.3):
         yield from _no_culprit(seed, rate)
@@ -56,7 +56,7 @@ def _flaky(seed: int, rates: tuple[float, float], slots: int = 8, searches: int 
             answers.append(found.ending == "found" and found.bad == culprit)
         trials.append(history.trials)
         plain.append(same.plain_bisection() == culprit)
-    row = f"{rates[0]:.0%} fail before, {rates[1]:.0%} after"
+    row = f"{rates[0]:.0%} fail before, {rates[1]:.0%} after, {slots} slot(s)"
     yield Figure(f"{row}: % with no answer", 100 - 100 * len(answers) / searches, 5 if has_bars else None)
     yield Figure(f"{row}: % of answers wrong", 100 - 100 * statistics.mean(answers), 1 if has_bars else None)
     yield Figure(f"{row}: median trials", statistics.median(trials))

@@ -148,7 +148,10 @@ class Belief:
         gap = self.likeliest
         earlier = sum(other.probability for other in self.gaps if other.bad <= gap.good)
         later = sum(other.probability for other in self.gaps if other.good >= gap.bad)
-        doubts, chosen = {gap.good: earlier + self.no_culprit, gap.bad: later + self.no_culprit}, Counter[int]()
+        # That there is no culprit is refuted best on the side with fewer trials.
+        before = sum(total(tally for at, tally in self._tallies.items() if at <= gap.good)) / sum(self._all)
+        doubts = {gap.good: earlier + 2 * (1 - before) * self.no_culprit, gap.bad: later + 2 * before * self.no_culprit}
+        chosen = Counter[int]()
         for _ in range(count):
             # Each trial is taken to halve the doubt on its side.
             chosen[max(doubts, key=lambda at: (doubts[at] / 2 ** chosen[at], -sum(self._tallies[at])))] += 1

@@ -21,7 +21,7 @@ from support.nodes import (
 )
 from support.project import REPOSITORY
 
-pytestmark = [pytest.mark.engine, pytest.mark.slow, pytest.mark.extended, pytest.mark.xdist_group("fabric")]
+pytestmark = [pytest.mark.engine, pytest.mark.slow, pytest.mark.xdist_group("fabric")]
 BOTH_PASSED = [("node-a", "passed"), ("node-b", "passed")]
 
 
@@ -54,6 +54,7 @@ def test_each_node_gets_the_variables_and_the_build(pair, fabric):
     assert "on node-a [0,1] + node-b [0,1]" in pair.accelci("logs", "job").output
 
 
+@pytest.mark.extended
 def test_marked_tests_have_one_outcome_and_are_retried_and_rerun_whole(pair):
     pair.write("wire.py", EXCHANGE)
     source = """
@@ -93,6 +94,7 @@ def test_marked_tests_have_one_outcome_and_are_retried_and_rerun_whole(pair):
     assert nodes_of(again.test("test_far_side")["attempts"][-1]) == BOTH_PASSED
 
 
+@pytest.mark.extended
 def test_a_ctest_entry_takes_its_nodes_from_a_label(pair):
     pair.write("wire.py", EXCHANGE)
     entries = """
@@ -116,6 +118,7 @@ def torchrun(project, *args, **keys):
     return project.accelci("run", timeout=SECONDS)
 
 
+@pytest.mark.extended
 @needs_frameworks
 def test_torchrun_adds_up_across_hosts(pair, fabric):
     logs = case_logs(torchrun(pair).expect(0), "job")
@@ -123,6 +126,7 @@ def test_torchrun_adds_up_across_hosts(pair, fabric):
         assert f"rank {rank} at {fabric.addresses[rank // 2]} has 1111" in logs[f"node {rank // 2}: rank {rank}"]
 
 
+@pytest.mark.extended
 @needs_frameworks
 def test_the_rank_that_failed_is_named_and_not_those_that_lost_it(pair):
     message = torchrun(pair, "raise").expect(1).test("job")["message"]
@@ -130,6 +134,7 @@ def test_the_rank_that_failed_is_named_and_not_those_that_lost_it(pair):
     assert "a bad shard" in message
 
 
+@pytest.mark.extended
 @needs_frameworks
 def test_a_hang_shows_every_rank_with_the_odd_one_first(pair):
     [attempt] = torchrun(pair, "hang", timeout="90s").expect(1).test("job")["attempts"]
@@ -140,6 +145,7 @@ def test_a_hang_shows_every_rank_with_the_odd_one_first(pair):
     assert all(f"node 0 (node-a), rank {rank}, pid" in attempt["details"] for rank in (0, 1))
 
 
+@pytest.mark.extended
 @needs_frameworks
 def test_the_shipped_broadcast_is_checked_on_the_far_side(pair):
     suite = shutil.copytree(REPOSITORY / "testsuites/broadcast_update", pair.root / "broadcast")
@@ -160,6 +166,7 @@ def launcher_in_the_manual(word):
     return next(block.removeprefix("sh\n") for block in blocks if word in block)
 
 
+@pytest.mark.extended
 @needs_frameworks
 def test_deepspeeds_launcher_works_as_the_manual_says(pair):
     pair.write("train.py", ALL_REDUCE.replace('"".join(sys.argv[1:])', '""'))
@@ -169,6 +176,7 @@ def test_deepspeeds_launcher_works_as_the_manual_says(pair):
     assert "rank 1 at 10.235.0.2 has 11\n" in logs["node 1 (node-b)"]
 
 
+@pytest.mark.extended
 @needs_frameworks
 def test_paddles_launcher_works_as_the_manual_says(pair):
     program = """
@@ -186,6 +194,7 @@ def test_paddles_launcher_works_as_the_manual_says(pair):
     assert "rank 1 has 11\n" in logs["node 1 (node-b)"]
 
 
+@pytest.mark.extended
 def test_a_shells_command_runs_on_every_node(pair):
     pair.workflow(command("true"))
     said = pair.accelci("shell", "-c", "echo $ACCELCI_NODE_ADDRESS").expect(0).output
@@ -193,6 +202,7 @@ def test_a_shells_command_runs_on_every_node(pair):
     pair.accelci("shell", "-c", "[ $ACCELCI_NODE_RANK = 0 ] && sleep 600; exit 7").expect(7)
 
 
+@pytest.mark.extended
 def test_a_terminal_goes_from_one_nodes_shell_to_the_next(pair, fabric):
     pair.workflow(command("true"))
     ours, theirs = pty.openpty()
@@ -214,6 +224,7 @@ def test_a_terminal_goes_from_one_nodes_shell_to_the_next(pair, fabric):
     os.close(theirs)
 
 
+@pytest.mark.extended
 def test_doctor_tries_the_network(pair, fabric):
     pair.workflow(command("true"), {"vendor": "cpu", "devices": 1})
     [found] = findings(pair.accelci("doctor", timeout=SECONDS), check="network")

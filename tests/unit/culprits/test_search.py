@@ -19,6 +19,13 @@ def test_a_steady_failure_among_120_commits_takes_at_most_5_rounds(culprit):
     assert history.rounds <= 5
 
 
+@pytest.mark.parametrize("culprit", range(1, 8))
+def test_a_culprit_at_an_end_takes_no_more_trials_than_another(culprit):
+    history = NoisyHistory(0, culprit, commits=7, slots=1)
+    assert history.search().bad == culprit
+    assert history.trials <= 15
+
+
 def test_commits_that_cannot_be_built_leave_a_range():
     found = NoisyHistory(0, 51, unbuildable={49, 50, 51, 52}).search()
     assert (found.ending, found.good, found.bad) == ("range", 48, 53)
