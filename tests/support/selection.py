@@ -84,6 +84,7 @@ FILES = {
     """,
     "lib/npu.py": "from lib.backends import Backend\nclass Npu(Backend):\n    name, rank = 'npu', 29\nALL = [Npu]\n",
     "lib/engine.py": """
+        import json
         def build():
             return 30
         class Engine:
@@ -102,6 +103,12 @@ FILES = {
                 return cls.found
         def compiled():
             return 32
+        def tuned():
+            return 34
+        def elsewhere():
+            if not hasattr(json, "tuned"):
+                json.tuned = tuned()
+            return json.tuned
     """,
     "lib/late.py": """
         SEEN = []
@@ -200,7 +207,7 @@ FILES = {
     """,
     "tests/test_engine.py": """
         import pytest
-        from lib.engine import Platform, compiled, engine
+        from lib.engine import Platform, compiled, elsewhere, engine
         twice = pytest.mark.parametrize("n", [1, 2])
         @twice
         def test_engine(n): assert engine().graph() == 30
@@ -208,6 +215,8 @@ FILES = {
         def test_platform(n): assert Platform.name() == 31
         @twice
         def test_kept(kept_engine, n): assert kept_engine.graph(compiled) == 32
+        @twice
+        def test_elsewhere(n): assert elsewhere() == 34
         @twice
         def test_once(n):
             from lib.late import once
@@ -269,6 +278,7 @@ BREAKING = {
     "a result in a class": ("lib/engine.py", "31", "0", {"test_platform[1]", "test_platform[2]"}),
     "a result in a fixture": ("lib/engine.py", "32", "0", {"test_kept[1]", "test_kept[2]"}),
     "a result in a late module": ("lib/late.py", "33", "0", {"test_once[1]", "test_once[2]"}),
+    "a result in another package": ("lib/engine.py", "34", "0", {"test_elsewhere[1]", "test_elsewhere[2]"}),
     "a test": ("tests/test_plain.py", "== 3", "== 4", {"test_add"}),
 }
 

@@ -96,4 +96,4 @@ class Globals:
 def _namespace(module: str) -> dict[str, Any]:
     """A lazy module would load itself on a plain `vars`."""
     found = sys.modules.get(module)
-    return object.__getattribute__(found, "__dict__") if issubclass(type(found), ModuleType) else {}
+    return vars(ModuleType)["__dict__"].__get__(found) if issubclass(type(found), ModuleType) else {}

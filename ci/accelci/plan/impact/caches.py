@@ -19,8 +19,12 @@ def cached_as(graph: UsageGraph, code: Code) -> set[str]:
     return names | (function.called_as if function.decorated and not function.outer else set())
 
 
-def on_disk(chain: Collection[Code]) -> Iterator[Code]:
-    """Those in a chain of callers that may find its result in a file."""
+def unseen_caches(chain: Collection[Code]) -> Iterator[Code]:
+    """Those in a chain of callers that may find its result where the recorder does not look.
+
+    That is in a file, or in a global of another package.
+    """
+    yield from (code for code in chain if code.function.tests & code.function.shares)
     for code in (code for code in chain if code.function.tests & _ON_DISK):
         called = (each for each in chain if each.function.called_as & code.function.mentions)
         if any(name.startswith(_WRITING) for each in (code, *called) for name in each.function.mentions):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from accelci.plan.impact.caches import cached_as, filled_globals, on_disk
+from accelci.plan.impact.caches import cached_as, filled_globals, unseen_caches
 from accelci.plan.impact.graph import Code, UsageGraph
 from accelci.plan.impact.outline import Statement
 from accelci.plan.impact.tables import tables_filled
@@ -73,7 +73,7 @@ class Reach:
     def _keeping(self, chain: set[Code]) -> set[Code]:
         """Those that may keep what the chain has computed, and those that may read it without a call."""
         graph = self._graph
-        found = set(on_disk(chain))
+        found = set(unseen_caches(chain))
         for code in chain:
             if names := cached_as(graph, code):
                 # An object can be handed to a module that does not import its class.
