@@ -10,6 +10,7 @@ from pathlib import Path
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 # A relative core.hooksPath or core.fsmonitor would name a program in the tree, which may be a fork's.
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+_REMOTE = re.compile(r"(?:[\w+]+://(?:[^/]*@)?[^/]+/|[^/:]+:(?!//))/*(?P<path>.+?)(?:\.git)?/*")
 
 
 class GitError(Exception):
@@ -43,6 +44,13 @@ def git_or_none(folder: Path, *args: str) -> str | None:
         return git(folder, *args)
     except GitError:
         return None
+
+
+def remote_path(folder: Path, remote: str = "origin") -> str | None:
+    """Its address without the server, such as `owner/name`. None for a local one."""
+    found = _REMOTE.fullmatch((git_or_none(folder, "config", f"remote.{remote}.url") or "").strip())
+    # An unusual address can have its login where the path should be.
+    return found["path"].rpartition("@")[2].partition("?")[0].removesuffix(".git") if found else None
 
 
 def file_at(top: Path, commit: str, path: str) -> bytes:

@@ -19,7 +19,7 @@ from accelci.causes import Why
 from accelci.dispatch.cell.selection import scope_of
 from accelci.dispatch.options import Options
 from accelci.errors import UsageError
-from accelci.git import NO_HOOKS, GitError, git, git_or_none, submodule_commits, top_level
+from accelci.git import NO_HOOKS, GitError, git, git_or_none, remote_path, submodule_commits, top_level
 from accelci.github.context import commit_id
 from accelci.github.pulls import Pull, PullRun, download_latest, get_pull, load_as_data
 from accelci.model import CellResult, Run, RunInfo, Scope, Selection
@@ -34,7 +34,6 @@ from accelci.suites.narrowing import narrowing_variable
 
 _DIGEST = re.compile(r"(?:(?P<name>[\w][\w./:-]*)@)?sha256:[0-9a-f]{64}", re.ASCII)
 _MASKED = re.compile(r"\*\*\*(\w+)[\w.~]*\*\*\*")
-_REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)([^/]+/[^/]+?)(?:\.git)?/?")
 
 
 def _with_needs(names: Collection[str], planned: Mapping[str, Cell], earlier: Run) -> set[str]:
@@ -266,8 +265,8 @@ def _fetch(github: Destination, number: int, top: Path, tree: Path) -> PreviousR
 
 def _remotes(top: Path) -> dict[str, str]:
     """The repository that each stands for."""
-    urls = {name: git_or_none(top, "config", f"remote.{name}.url") for name in git(top, "remote").split()}
-    return {name: match[1] for name, url in urls.items() if (match := _REMOTE.fullmatch(url or ""))}
+    paths = {name: remote_path(top, name) for name in git(top, "remote").split()}
+    return {name: path for name, path in paths.items() if path and path.count("/") == 1}
 
 
 def _check_out(pull: Pull, commit: str, top: Path, tree: Path) -> str:

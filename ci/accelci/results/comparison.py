@@ -32,7 +32,7 @@ from accelci.results.baseline import (
 from accelci.results.combine import COLLECTION_OF
 from accelci.results.metrics.evidence import test_behind
 from accelci.results.selection import left_out_of
-from accelci.results.skips import NewSkips, Standing, is_unaccepted, remembered, standing_finding
+from accelci.results.skips import NewSkips, StandingResults, is_unaccepted, remembered, standing_finding
 from accelci.results.verdict import CODE_COVERAGE, NEW_SKIPS, is_new_skips, is_whole, may_hide_tests
 from accelci.results.warnings import digest_of, digests_of, new_warnings
 
@@ -139,7 +139,7 @@ def inherited(run: Run, own: Comparison, inputs: Sequence[Run], *, chosen: bool)
     skips = [skip for earlier in inputs for skip in new_skips.left_from(earlier, run)]
     if chosen and own.baseline and all(earlier.info.started < run.info.started for earlier in inputs):  # no merge is
         added = {(change.cell, change.test) for change in own.changes if change.kind == "added"}
-        standing = {cell.name: Standing(cell) for cell in run.cells}
+        standing = {cell.name: StandingResults(cell) for cell in run.cells}
 
         def judged_anew(skip: Change) -> bool:
             now = standing[skip.cell](skip.test)
@@ -240,7 +240,7 @@ def _label(cell: str, test: TestResult, past: CellBaseline | None) -> Label:
 
 def _changes(cell: CellResult, past: CellBaseline, now_skipped: Collection[str]) -> Iterator[Change]:
     """A file that is skipped whole is no added test, and its tests are not removed."""
-    standing = Standing(cell) if now_skipped else None
+    standing = StandingResults(cell) if now_skipped else None
     skipped_as = {entry.id for test in now_skipped if standing and (entry := standing(test))}
     for test in cell.tests:
         if test.step or test.id in skipped_as:

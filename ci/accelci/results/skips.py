@@ -35,7 +35,7 @@ def _prefix(entry: str, message: str) -> str:
     return entry.partition("[")[0] if message.startswith(_NO_PARAMETERS) else entry.removesuffix("/__init__.py")
 
 
-class Standing:
+class StandingResults:
     """Owns a cell's results, and finds the one that stands for a test."""
 
     def __init__(self, cell: CellResult) -> None:
@@ -91,7 +91,7 @@ class NewSkips:
     def of(self, cell: CellResult, past: CellBaseline) -> Iterator[Change]:
         if not any(test.outcome == "skipped" for test in cell.tests):
             return
-        standing, skipped_before = Standing(cell), skipped_entries(past.latest)
+        standing, skipped_before = StandingResults(cell), skipped_entries(past.latest)
         origins = dict.fromkeys(result.origin for result in past.latest.values())
         for test in dict.fromkeys([*past.latest, *(test for origin in origins for test in origin.unaccepted)]):
             if (skip := standing(test)) is None or skip.outcome != "skipped":
@@ -131,7 +131,7 @@ class NewSkips:
     def left_from(self, earlier: Run, run: Run) -> Iterator[Change]:
         """The new skips of an earlier run that still stand in this one, which merges or repeats it."""
         known = [change for change in earlier.comparison.changes if change.kind == "now_skipped"]
-        results = {cell.name: (cell, Standing(cell)) for cell in run.cells}
+        results = {cell.name: (cell, StandingResults(cell)) for cell in run.cells}
         for found in (*known, *self._failures_that_skip(earlier, results)):
             # A merge puts the workflow's name before a cell's, where two workflows have such a cell.
             if not (held := results.get(f"{earlier.info.workflow}/{found.cell}") or results.get(found.cell)):
@@ -150,7 +150,9 @@ class NewSkips:
             blocks = change.blocks and (excuse is None or planned.fail_on_new_skips is True)
             yield replace(change, blocks=blocks, excuse=excuse)
 
-    def _failures_that_skip(self, earlier: Run, results: Mapping[str, tuple[CellResult, Standing]]) -> Iterator[Change]:
+    def _failures_that_skip(
+        self, earlier: Run, results: Mapping[str, tuple[CellResult, StandingResults]]
+    ) -> Iterator[Change]:
         """Under `fail_on_new_skips: true`, not even an edit may turn a failure into a skip."""
         for cell in (cell for cell in earlier.cells if cell.name in results):
             standing, strict = results[cell.name][1], self._planned_as(cell).fail_on_new_skips
@@ -199,7 +201,7 @@ def standing_finding(own: Change | None, earlier: Change) -> Change:
 
 def new_skips_message(cell: CellResult, planned: CellInfo, blocking: Sequence[Change]) -> str:
     """Why the cell is red, and how to accept the skips."""
-    standing, count = Standing(cell), len(blocking)
+    standing, count = StandingResults(cell), len(blocking)
     skips = [*{skip.id: skip for change in blocking if (skip := standing(change.test))}.values()]
     tests = "1 test used to run, and is" if count == 1 else f"{count:,} tests used to run, and are"
     lines = [f"{tests} skipped now: {some(change.test for change in blocking)}"]

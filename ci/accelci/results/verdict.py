@@ -24,7 +24,7 @@ from accelci.model import (
 from accelci.results.code_coverage import misses_target, percent_covered
 from accelci.results.combine import COLLECTION_OF, covers, has_shared_failure, skipped_itself
 from accelci.results.metrics import evidence as metrics
-from accelci.results.skips import Standing, new_skips_message, some
+from accelci.results.skips import StandingResults, new_skips_message, some
 
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive")
 _OUTCOMES_WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "not_run", "flaky", "passed", "skipped")
@@ -158,7 +158,7 @@ def _still_skipped(cell: CellResult, skips: Sequence[Change]) -> list[Change]:
     """A run that was killed has only the findings of its inputs, and may have run those tests since."""
     if not skips:
         return []
-    standing = Standing(cell)
+    standing = StandingResults(cell)
     return [skip for skip in skips if not (now := standing(skip.test)) or now.outcome in ("skipped", "not_run")]
 
 

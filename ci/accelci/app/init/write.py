@@ -14,7 +14,7 @@ from accelci.app.init.detect import Suggestion, cards_here, default_branch, firs
 from accelci.config.document import shown
 from accelci.config.workflow import read_workflow
 from accelci.errors import UsageError
-from accelci.git import git_or_none, top_level
+from accelci.git import remote_path, top_level
 from accelci.names import DEFAULT_WORKFLOW
 from accelci.plan.shards import STAGES
 from accelci.report.text import plural
@@ -22,7 +22,6 @@ from accelci.report.text import plural
 _FILES = ("accelci.yml", "accelci-publish.yml")
 _FORMER_FILES = (".github/workflows/accelci-job.yml", ".github/workflows/accelci-rerun.yml")
 _REPOSITORY = r"[A-Za-z0-9][\w-]*/[\w.-]+?"
-_SERVER = r"(?:\w+://[^/]+/|[^/:]+:)"
 _NAME = "ci"
 _HEADER = "# `accelci plan` shows the cells, `accelci run` runs them, and `accelci schema` describes every key.\n"
 
@@ -102,10 +101,8 @@ def _create(path: Path, text: str) -> str:
 
 def _repository_here(top: Path) -> str | None:
     """OWNER/NAME, by the remote `origin`."""
-    found = re.fullmatch(
-        rf"{_SERVER}({_REPOSITORY})(?:\.git)?/?", git_or_none(top, "config", "remote.origin.url") or ""
-    )
-    return found[1] if found else None
+    path = remote_path(top)
+    return path if path and re.fullmatch(_REPOSITORY, path) else None
 
 
 def installed_action() -> str | None:

@@ -1,16 +1,13 @@
 """Which project a run belongs to, which branch it speaks for, and which it is compared with."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from accelci.ci_job import CIJob, ci_job
-from accelci.git import git_or_none
+from accelci.git import git_or_none, remote_path
 from accelci.masking.mask import MASK
 from accelci.model import Lineage, RunInfo
-
-_REMOTE = re.compile(r"(?:[\w+]+://(?:[^/]*@)?[^/]+/|[^/:]+:(?!//))/*(?P<path>.+?)(?:\.git)?/*")
 
 
 def lineage_of(info: RunInfo, env: Mapping[str, str] = os.environ) -> Lineage | None:
@@ -27,9 +24,8 @@ def lineage_of(info: RunInfo, env: Mapping[str, str] = os.environ) -> Lineage | 
 
 def project_of(folder: Path, env: Mapping[str, str] = os.environ) -> str:
     """`owner/name`, so that every clone shares one history; without a remote, the repository's folder."""
-    if remote := _REMOTE.fullmatch(_answer(folder, "config", "remote.origin.url")):
-        # An unusual address can have its login where the path should be.
-        return MASK.name(remote["path"].rpartition("@")[2].partition("?")[0].removesuffix(".git")).lower()
+    if path := remote_path(folder):
+        return MASK.name(os.fsencode(path).decode(errors="replace")).lower()
     if repository := ci_job(env).repository:
         return repository.lower()
     shared = _answer(folder, "rev-parse", "--git-common-dir")  # one for all of its work trees
