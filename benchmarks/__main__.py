@@ -7,7 +7,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks import bisection, cards, metrics, overheads, packing
+from benchmarks import bisection, cards, metrics, overheads, packing, recording
 from benchmarks.measure import Figure, Harness
 
 BENCHMARKS = {
@@ -18,6 +18,7 @@ BENCHMARKS = {
         *(overheads.empty_tests, overheads.ctest_entries, overheads.merge, overheads.help_text, overheads.deepspeed),
         bisection.bisection,
         metrics.metrics,
+        recording.recording,
     )
 } | cards.BENCHMARKS
 
