@@ -24,7 +24,7 @@ def unseen_caches(chain: Collection[Code]) -> Iterator[Code]:
 
     That is in a file, or in a global of another package.
     """
-    yield from (code for code in chain if code.function.tests & code.function.shares)
+    yield from (code for code in chain if code.function.checks_its_global)
     for code in (code for code in chain if code.function.tests & _ON_DISK):
         called = (each for each in chain if each.function.called_as & code.function.mentions)
         if any(name.startswith(_WRITING) for each in (code, *called) for name in each.function.mentions):

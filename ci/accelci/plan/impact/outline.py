@@ -48,6 +48,7 @@ class Function:
     tests: frozenset[str]  # the names on which it branches
     stores: frozenset[str]  # the attributes and containers that it changes, and that may outlive the call
     shares: frozenset[str]  # those of them that need no instance: globals, closures and classes
+    checks_its_global: bool  # it asks by `hasattr` or `getattr` for one that it also sets
     takes_self: bool
     decorated: bool  # by something that may keep its results
     compiled: bool
@@ -128,6 +129,7 @@ def _function(node: Def, name: str, outer: str) -> Function:
             shares.update(names)
         if root not in fresh or "__class__" in attributes:
             stores.update(names)
+    asked = [each for each in nodes if isinstance(each, ast.Call) and dotted(each) in ("hasattr", "getattr")]
     is_special = node.name.startswith("__") and node.name.endswith("__")
     return Function(
         name=name,
@@ -141,6 +143,7 @@ def _function(node: Def, name: str, outer: str) -> Function:
         tests=names_in(part for each in nodes for condition in _conditions(each) for part in ast.walk(condition)),
         stores=frozenset(stores),
         shares=frozenset(shares),
+        checks_its_global=not shares.isdisjoint(names_in(part for each in asked for part in each.args[1:2])),
         takes_self=bool(positional) and positional[-1].arg == "self",
         decorated=_has_own_decorator(node),
         compiled=any(_COMPILING.search(dotted(each)) for each in node.decorator_list),
