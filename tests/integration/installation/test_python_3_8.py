@@ -11,7 +11,7 @@ from support.project import REPOSITORY
 PYTHON = REPOSITORY / ".cache/python3.8/bin/python"
 IMPORT_ALL = """
 import importlib, pathlib, sys
-sys.path.insert(0, ".")
+sys.path[:0] = [".", "accelci_agent/site"]  # as the tests have them
 for path in pathlib.Path("accelci_agent").rglob("*.py"):
     try:
         if path.stem in ("__main__", "sitecustomize"):  # importing these would start their work
