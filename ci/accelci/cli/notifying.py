@@ -12,7 +12,7 @@ from accelci.cli.project import Project
 from accelci.errors import UsageError
 
 
-class When(str, Enum):
+class NotifyWhen(str, Enum):
     """The values of `--when`."""
 
     always = "always"
@@ -40,8 +40,8 @@ def notify(
         list[str] | None, Option(metavar="URL", help="An address, beside those in ACCELCI_NOTIFY. Repeatable.")
     ] = None,
     when: Annotated[
-        When, Option(help="With `changes`, stay silent if the result is as on the base branch.")
-    ] = When.always,
+        NotifyWhen, Option(help="With `changes`, stay silent if the result is as on the base branch.")
+    ] = NotifyWhen.always,
     language: Annotated[Language, Option(help="The message's language.")] = Language.en,
     report_url: Annotated[str | None, Option(metavar="URL", help="The message's link. By default the CI job.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the message, and send nothing.")] = False,

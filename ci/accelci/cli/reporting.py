@@ -95,7 +95,7 @@ def history(
             console.say(line)
 
 
-class When(str, Enum):
+class CommentWhen(str, Enum):
     """The values of `--comment`."""
 
     always = "always"
@@ -117,7 +117,7 @@ def publish(
     sha: Annotated[str | None, Option(help="The commit. By default the event's, or else the run's.")] = None,
     pr: Annotated[int | None, Option(metavar="N", min=1, help="The pull request. By default the event's.")] = None,
     checks: Annotated[bool, Option("--checks", help="Also post a check run, with annotations.")] = False,
-    comment: Annotated[When, Option(help="When to comment on the pull request.")] = When.always,
+    comment: Annotated[CommentWhen, Option(help="When to comment on the pull request.")] = CommentWhen.always,
     cell_statuses: Annotated[
         WhichCells, Option(help="Which cells get a status. `auto` spares the rate limit.")
     ] = WhichCells.auto,
