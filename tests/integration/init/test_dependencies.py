@@ -40,6 +40,38 @@ def test_a_project_that_has_only_pyproject_toml_passes(project, tmp_path):
     assert "making the environment" not in again.output
 
 
+@pytest.mark.slow
+@pytest.mark.extended
+def test_a_project_with_a_build_keeps_its_environment_and_gets_the_versions_that_it_now_asks_for(project, tmp_path):
+    (wheels := tmp_path / "wheels").mkdir()
+    for version in (1, 2):
+        (wheels / f"needed-{version}-py3-none-any.whl").write_bytes(wheel("needed", version))
+    project.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
+
+    def ask_for(version):
+        backend = BACKEND.replace(r"\nVersion: 1\n", rf"\nVersion: 1\nRequires-Dist: needed=={version}\n")
+        project.write("backend.py", backend)
+        project.write(
+            "pyproject.toml",
+            f"""
+            build-system = {{requires = [], build-backend = "backend", backend-path = ["."]}}
+            project = {{name = "mine", version = "1", dependencies = ["needed=={version}"]}}
+            tool.setuptools_scm = {{}}
+            """,
+        )
+        project.write("tests/test_it.py", f"import mine\ndef test_it(): assert mine.VERSION == {version}")
+
+    project.write("src/mine.py", "from needed import VERSION")
+    ask_for(1)
+    project.commit()
+    project.accelci("init").expect(0)
+    assert "making the environment" in project.accelci("run").expect(0).output
+    ask_for(2)
+    assert "making the environment" not in project.accelci("run").expect(0).output
+    ask_for(1)
+    project.accelci("run").expect(0)
+
+
 @pytest.mark.parametrize(
     ("files", "keys", "advice"),
     [
@@ -56,7 +88,12 @@ def test_a_project_that_has_only_pyproject_toml_passes(project, tmp_path):
         ),
         (
             {"setup.py": "setup(install_requires=['numpy'], ext_modules=[])"},
-            {"setup": f"{PIP} --editable . pytest", "build": f"{PIP} --no-deps --editable ."},
+            {"setup": f"{PIP} --editable . pytest", "build": f"{PIP} --editable ."},
+            None,
+        ),
+        (
+            {"pyproject.toml": BUILT.replace("hatchling", "hatch-vcs") + '[project]\nname = "mine"\n' + EXTRAS},
+            {"setup": f"{PIP} hypothesis pytest", "build": f"{PIP} --editable '.[test]'"},
             None,
         ),
         (
@@ -71,11 +108,7 @@ def test_a_project_that_has_only_pyproject_toml_passes(project, tmp_path):
         ),
         (
             {"setup.py": "setup(ext_modules=[])", "requirements.txt": ""},
-            {
-                "requirements": ["requirements.txt"],
-                "setup": f"{PIP} --editable . pytest",
-                "build": f"{PIP} --no-deps --editable .",
-            },
+            {"requirements": ["requirements.txt"], "build": f"{PIP} --editable ."},
             None,
         ),
         (

@@ -32,6 +32,7 @@ _FOR_TESTS = ("test", "tests", "testing", "dev")  # the first that exists; `dev`
 _PIP = "python3 -m pip install"
 # Such a build writes into the source, and what a set-up writes there is dropped.
 _WRITES_FILES = r"ext[_-]modules|scikit[_-]build|maturin|mesonpy|[Cc]ython|write_to|version[_-]file"
+_READS_GIT = r"setuptools[_-]scm|hatch[_-]vcs|versioneer"  # for the version, and git then reads every file
 
 
 @dataclass(frozen=True)
@@ -170,17 +171,23 @@ def _dependencies_of(top: Path, root: str, *, uses_pytest: bool, in_image: bool)
     enter = [] if root == "." else ["cd .."]
     words: list[str] = []
     if _is_package(top, pyproject):
-        builds = any(mentions(top / file, _WRITES_FILES) for file in ("pyproject.toml", "setup.py"))
-        if builds or extra or (top / "src").is_dir() or _declares_dependencies(top, pyproject, files):
-            words = ["--editable", f".[{extra}]" if extra else "."]
+        builds = any(mentions(top / file, f"{_WRITES_FILES}|{_READS_GIT}") for file in ("pyproject.toml", "setup.py"))
+        itself, computed = (
+            ["--editable", f".[{extra}]" if extra else "."],
+            _computes_dependencies(top, pyproject, files),
+        )
         if builds:
-            found.keys["build"] = _script([*enter, f"{_PIP} --no-deps --editable ."])
+            found.keys["build"] = _script([*enter, f"{_PIP} {shlex.join(itself)}"])
+            # A set-up that builds it is repeated after every edit. The build adds whatever this list comes to lack.
+            words = itself if computed else _listed(pyproject, extra)
+        elif computed or extra or (top / "src").is_dir() or at(pyproject, "project", "dependencies"):
+            words = itself
         if not extra and any(mentions(top / file, "extras_require") for file in ("setup.py", "setup.cfg")):
             found.advice.append("Extras are read only from pyproject.toml: add those that the tests need to `setup`.")
     elif words := _listed(pyproject, extra):
         found.advice.append("pyproject.toml builds no package, so `setup` repeats its dependencies: keep both in step.")
     words += ["--group", group] if group else []
-    if not (words or files):
+    if not (words or files or "build" in found.keys):
         found.advice.append(_NO_DEPENDENCIES)
     if uses_pytest and (words or in_image or not _host_has_pytest()):
         words.append("pytest")
@@ -223,9 +230,9 @@ def _is_package(top: Path, pyproject: dict[str, Any]) -> bool:
     return (top / "setup.py").is_file() or bool(named and described)
 
 
-def _declares_dependencies(top: Path, pyproject: dict[str, Any], files: list[str]) -> bool:
-    """Other than by reading the requirement files, which are installed anyway."""
-    if at(pyproject, "project", "dependencies") or at(pyproject, "tool", "poetry", "dependencies"):
+def _computes_dependencies(top: Path, pyproject: dict[str, Any], files: list[str]) -> bool:
+    """Whether only a build can tell them. The requirement files are installed anyway."""
+    if at(pyproject, "tool", "poetry", "dependencies"):
         return True
     dynamic = re.search(r"\bdependencies", str(at(pyproject, "project", "dynamic")))
     in_setup = any(mentions(top / file, "install_requires") for file in ("setup.py", "setup.cfg"))
