@@ -105,3 +105,16 @@ def test_a_ctest_entry_is_told_where_google_benchmark_must_write(project):
     project.write("CTestTestfile.cmake", "add_test(copy /bin/sh copy.sh)\nadd_test(other /bin/true)")
     project.workflow({"native": {"kind": "ctest", "metrics": {"BM_*": {"better": "lower"}}}}, {"devices": 1})
     assert values(project.accelci("run").expect(0)) == {("copy", "BM_copy/8"): 0.00025}
+
+
+def test_every_recorded_value_counts_although_only_the_first_are_kept(project):
+    source = """
+        def test_diverges(record_property):
+            for loss in [0.5] * 1100 + [float("nan")]: record_property("loss", loss)
+        def test_grows(record_property):
+            for loss in [0.5] * 1000 + [2] * 1001: record_property("loss", loss)
+    """
+    project.pytest_suite(source, {"devices": 1}, metrics={"loss": {"max": 1}})
+    run = project.accelci("run").expect(1)
+    assert run.outcomes() == {"test_diverges": "error", "test_grows": "failed"}
+    assert len(run.test("test_grows")["attempts"][0]["properties"]) == 1001

@@ -32,14 +32,18 @@ class MetricsFile:
             posix.write(handle, f"\n{line}\n".encode())
             posix.close(handle)
 
-    def take(self) -> list[list[str]]:
-        """As properties. The file stays, since a fixture may keep it open."""
+    def take(self, left_out: list[list[str]]) -> list[list[str]]:
+        """As properties. The file stays, since a fixture may keep it open.
+
+        `left_out` are the properties that the attempt has no room for. They may be metrics all the same.
+        """
         data = b""
         with contextlib.suppress(OSError):
             handle = posix.open(self._path, os.O_RDWR)
             data = posix.read(handle, METRICS_BYTES + 1).lstrip(b"\0")
             posix.ftruncate(handle, 0)
             posix.close(handle)
-        if len(data) > METRICS_BYTES:
-            data = f"a file that has more than {METRICS_BYTES >> 20} MiB".encode()
-        return [[METRICS_VARIABLE, data.decode(json.detect_encoding(data), "replace")]] if data else []
+        recorded = "\n".join(json.dumps({"name": name, "value": value}) for name, value in left_out).encode()
+        too_much = f"more than {METRICS_BYTES >> 20} MiB of values".encode()
+        texts = (too_much if len(each) > METRICS_BYTES else each for each in (data, recorded) if each)
+        return [[METRICS_VARIABLE, each.decode(json.detect_encoding(each), "replace")] for each in texts]

@@ -32,7 +32,17 @@ from .groups import Groups
 from .internals import announce_shared_teardowns, silence_progress
 from .membership import Member, join_session
 from .metrics_file import MetricsFile
-from .records import DETAILS_BYTES, as_properties, attempt_of, by_id, cause_of, describe, skip_reason, text_of
+from .records import (
+    DETAILS_BYTES,
+    as_properties,
+    attempt_of,
+    by_id,
+    cause_of,
+    describe,
+    properties_left_out,
+    skip_reason,
+    text_of,
+)
 from .replay import SessionStatus, TestsStatus, why_stopped
 from .skips import SkipTracer
 from .warning_log import WarningLog
@@ -335,7 +345,9 @@ class _Worker:
         if of_suite := self._member.take_suite_properties():
             attempt["properties"] = [*attempt.get("properties", ()), *as_properties(of_suite)]
         if _METRICS:
-            attempt["properties"] = [*attempt.get("properties", ()), *_METRICS.take()]
+            own = self._reports[-1].user_properties if self._reports else []
+            left_out = properties_left_out(own) + properties_left_out(of_suite)
+            attempt["properties"] = [*attempt.get("properties", ()), *_METRICS.take(left_out)]
         self._ran_a_body |= attempt["outcome"] != "skipped" or any(each.when == "call" for each in self._reports)
         if attempt["outcome"] == "skipped":
             attempt["by_mark"] = _SKIPS.by_mark(self._running)

@@ -145,9 +145,17 @@ def _case(report: Any) -> Message:
 
 def as_properties(recorded: list[Any]) -> list[list[str]]:
     """As text, which is how pytest's own JUnit has them."""
-    pairs = [pair if isinstance(pair, (tuple, list)) and len(pair) == 2 else ("", pair) for pair in recorded]
-    kept = [[clip(_text(part), _VALUE_BYTES) for part in pair] for pair in pairs[:_MOST_PROPERTIES]]
-    return kept + ([["properties left out", str(len(pairs) - len(kept))]] if len(pairs) > len(kept) else [])
+    kept = _as_text(recorded[:_MOST_PROPERTIES])
+    return kept + ([["properties left out", str(len(recorded) - len(kept))]] if len(recorded) > len(kept) else [])
+
+
+def properties_left_out(recorded: list[Any]) -> list[list[str]]:
+    return _as_text(recorded[_MOST_PROPERTIES:])
+
+
+def _as_text(recorded: list[Any]) -> list[list[str]]:
+    pairs = (pair if isinstance(pair, (tuple, list)) and len(pair) == 2 else ("", pair) for pair in recorded)
+    return [[clip(_text(part), _VALUE_BYTES) for part in pair] for pair in pairs]
 
 
 def _text(value: object) -> str:
