@@ -19,6 +19,7 @@ from typing import Callable
 from . import tree
 from .connection import unread_bytes
 from .live import LiveOutput
+from .matches import MatchKeepingOutput
 from .wire import CHUNK_BYTES, BoundedOutput, Message
 
 Send = Callable[[Message, bytes], None]
@@ -36,9 +37,13 @@ class Pipe:
     """Output on its way to a bounded buffer, or with `forward`, straight on."""
 
     def __init__(
-        self, selector: selectors.BaseSelector, handle: int, forward: Callable[[bytes], None] | None = None
+        self,
+        selector: selectors.BaseSelector,
+        handle: int,
+        patterns: list[str],
+        forward: Callable[[bytes], None] | None = None,
     ) -> None:
-        self.output = BoundedOutput()
+        self.output = MatchKeepingOutput(patterns) if patterns else BoundedOutput()
         self.read_peers: Callable[[], bool] | None = None
         self.live = LiveOutput()
         self._write = forward or self._keep
@@ -116,6 +121,7 @@ class Job:
         self._peers: dict[int, _Peer] = {}
         self._started_by: dict[int, str] = {}
         self._oom_kills = _oom_kills()
+        self._patterns: list[str] = request.get("patterns", [])
         self._batch: tuple[float, int] | None = None  # when it expires, and its number
         self.results_come_fast = False  # so it does not pay to wake up for each
         interactive = request.get("interactive")
@@ -141,7 +147,8 @@ class Job:
             if interactive:
                 os.close(stdin)
         self.pid = self._process.pid
-        self.pipe = Pipe(selector, source, (lambda data: send({"op": "output"}, data)) if interactive else None)
+        forward = (lambda data: send({"op": "output"}, data)) if interactive else None
+        self.pipe = Pipe(selector, source, self._patterns, forward)
 
     def type_in(self, data: bytes) -> None:
         """No data is the end of the input."""
@@ -202,7 +209,7 @@ class Job:
             self._close_peer(peer)
             return False
         for _, _, handle in passed:
-            peer.pipe = Pipe(self._selector, array.array("i", handle)[0])
+            peer.pipe = Pipe(self._selector, array.array("i", handle)[0], self._patterns)
         peer.pending += data
         if b"\n" in data:
             *lines, peer.pending = peer.pending.split(b"\n")

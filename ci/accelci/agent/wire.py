@@ -79,10 +79,12 @@ class BoundedOutput:
 
     def take(self) -> bytes:
         """What was written since the last take."""
-        gap = f"\n[accelci: {self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
-        kept = bytes(self._head + gap + self._tail)
+        kept = bytes(self._head + self._gap() + self._tail)
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
         return kept
+
+    def _gap(self) -> bytes:
+        return f"\n[accelci: {self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
 
 
 def clip(text: str, limit: int) -> str:

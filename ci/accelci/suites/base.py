@@ -103,6 +103,8 @@ class LeaseContext:
     ) -> None:
         self.check_cards()
         ports = [self.ports.start, len(self.ports)]
+        if patterns := [rule.pattern for rule in self.suite.metrics.values() if rule.pattern]:
+            options["patterns"] = patterns
         self.agent.spawn(argv, cwd=cwd or self.suite.root, env={**self.env, **env}, ports=ports, **options)
 
     def wait(self, timeout: float, on_message: Callable[[JobMessage], object] | None = None) -> Ending:

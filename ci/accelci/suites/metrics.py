@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from accelci.agent.matches import plain_text
 from accelci.agent.wire import METRICS_BYTES, METRICS_VARIABLE
 from accelci.config.metrics import MetricRule
 from accelci.model import Attempt, Metric
@@ -18,7 +19,6 @@ from accelci.names import NamePatterns
 from accelci.suites.base import LeaseContext
 
 _FILE = "metrics"
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
 _BETWEEN_DOCUMENTS = re.compile(r"[\s\ufeff]*")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
@@ -125,8 +125,7 @@ def _number(value: object) -> float:
 
 def _printed(name: str, pattern: str, output: bytes) -> dict[str, list[object]]:
     """The last match, since a test often prints its progress first."""
-    text = re.sub(r"\r\n?", "\n", _COLOUR.sub("", output.decode(errors="replace")))
-    matches = re.findall(pattern, text, re.MULTILINE)
+    matches = re.findall(pattern, plain_text(output), re.MULTILINE)
     return {name: matches[-1:]} if matches else {}
 
 

@@ -107,6 +107,7 @@ def test_a_ctest_entry_is_told_where_google_benchmark_must_write(project):
     assert values(project.accelci("run").expect(0)) == {("copy", "BM_copy/8"): 0.00025}
 
 
+@pytest.mark.extended
 def test_every_recorded_value_counts_although_only_the_first_are_kept(project):
     source = """
         def test_diverges(record_property):
@@ -118,3 +119,12 @@ def test_every_recorded_value_counts_although_only_the_first_are_kept(project):
     run = project.accelci("run").expect(1)
     assert run.outcomes() == {"test_diverges": "error", "test_grows": "failed"}
     assert len(run.test("test_grows")["attempts"][0]["properties"]) == 1001
+
+
+def test_a_pattern_finds_its_last_match_in_output_that_is_too_long_to_keep(project):
+    script = "echo accuracy 0.95; seq 200000; echo accuracy 0.1; seq 300000"
+    metrics = {"accuracy": {"min": 0.9, "pattern": r"accuracy (\S+)"}}
+    project.workflow({"job": {"kind": "command", "command": script, "metrics": metrics}})
+    run = project.accelci("run").expect(1)
+    assert values(run) == {("job", "accuracy"): 0.1}
+    assert "bytes left out]\naccuracy 0.1\n" in run.log("job")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from accelci.agent.matches import MatchKeepingOutput
 from accelci.config.metrics import MetricRule
 from accelci.model import Attempt
 from accelci.suites.metrics import owing_metrics, with_metrics
@@ -43,6 +44,23 @@ def test_a_damaged_file_is_an_error(text):
 def test_a_pattern_takes_its_last_match_without_colours():
     output = b"rate 1\rrate \x1b[32m12,345.5\x1b[0m\r\n\xff"
     assert values(read(output=output, pattern=r"^rate (\S+)$")) == {"loss": 12345.5}
+
+
+@pytest.mark.parametrize("pattern", [r"^(\S+) it/s", r"^done\n(\S+) it/s$"])
+@pytest.mark.parametrize("place", [0, 256 * 1024 - 8, 256 * 1024 - 2, 700_000, 2_000_000 - 768 * 1024 + 8, 2_000_000])
+def test_a_last_match_is_found_wherever_long_output_is_cut(pattern, place):
+    def noise(size):
+        return (b" " * 99 + b"\n") * (size // 100) + b"\n" * (size % 100)
+
+    printed = b"done\n1 it/s\n" + noise(place) + b"done\r\n\x1b[1m123.5\x1b[0m it/s\n" + noise(2_000_000 - place)
+    for size in (4096, len(printed)):
+        kept = MatchKeepingOutput([pattern])
+        for start in range(0, len(printed), size):
+            kept.write(printed[start : start + size])
+        output = kept.take()
+        assert len(output) < 1_400_000
+        assert values(read(output=output, pattern=pattern)) == {"loss": 123.5}
+        assert kept.take() == b""
 
 
 def test_limits_include_their_ends_and_a_named_test_must_give_its_metric():
