@@ -42,11 +42,19 @@ class Recorder(Protocol):
     def started(self, test: str) -> None: ...
 
     def finished(
-        self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False, reports: Message | None = None
+        self,
+        test: str,
+        attempt: Attempt,
+        output: bytes = b"",
+        *,
+        again: bool = False,
+        reports: Message | None = None,
+        of_ranks: Sequence[bytes] = (),
     ) -> None:
         """With `again`, the test's own tool is about to retry it. A test that was never listed joins the cell.
 
-        The cell's session is shown the `reports` of a test's last attempt.
+        The cell's session is shown the `reports` of a test's last attempt. Where each rank has its own output,
+        metrics are read from those.
         """
 
     def withdrawn(self, test: str) -> None:

@@ -179,7 +179,8 @@ class _TorchrunDriver(Driver):
         context.spawn(["/bin/sh", "-c", _ON_THE_LEASED_PORT, "sh", *torchrun, *context.helper("rank")], spec=spec)
         ending = context.wait(suite.timeout or DEFAULT_TIMEOUT, launch.on_message)
         attempt, log = launch.result(ending)
-        context.record.finished(test.id, with_skip_files(context, attempt), log)
+        of_ranks = [rank.output for rank in launch.ranks.values()]
+        context.record.finished(test.id, with_skip_files(context, attempt), log, of_ranks=of_ranks)
         context.report_leaks(ending, test.id)
 
 

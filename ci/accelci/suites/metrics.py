@@ -6,7 +6,7 @@ import os
 import re
 import statistics
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,7 +62,7 @@ def with_metrics(
     test: str,
     *,
     written: bytes = b"",
-    output: bytes = b"",
+    outputs: Sequence[bytes] = (),
     model: str = "",
     gates: bool = True,
 ) -> Attempt:
@@ -81,7 +81,7 @@ def with_metrics(
     for declared, rule in rules.items():
         if rule.tests and not NamePatterns(rule.tests).matching(test):
             continue
-        found = _printed(declared, rule.pattern, output) if rule.pattern else _named(declared, values)
+        found = _printed(declared, rule.pattern, outputs) if rule.pattern else _named(declared, values)
         for name, given in found.items():
             if wrong := [each for each in given if not math.isfinite(_number(each))]:
                 errors.append(f"the metric {name} is {str(wrong[0])[:200]!r}, which is not a finite number")
@@ -123,10 +123,10 @@ def _number(value: object) -> float:
         return math.nan
 
 
-def _printed(name: str, pattern: str, output: bytes) -> dict[str, list[object]]:
-    """The last match, since a test often prints its progress first."""
-    matches = re.findall(pattern, plain_text(output), re.MULTILINE)
-    return {name: matches[-1:]} if matches else {}
+def _printed(name: str, pattern: str, outputs: Sequence[bytes]) -> dict[str, list[object]]:
+    """The last match in each, since a test often prints its progress first."""
+    matches = [match for each in outputs for match in re.findall(pattern, plain_text(each), re.MULTILINE)[-1:]]
+    return {name: matches} if matches else {}
 
 
 def _named(declared: str, values: list[_Value]) -> dict[str, list[object]]:

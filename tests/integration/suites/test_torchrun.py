@@ -152,3 +152,14 @@ def test_real_launches_side_by_side(project):
     assert "bad loss" in run.test("fails")["attempts"][0]["details"]
     ports = {run.log(name).partition("port ")[2].split()[0] for name in suites}
     assert len(ports - {"29500"}) == 2
+
+
+@pytest.mark.extended
+def test_a_metrics_pattern_reads_every_rank(project, job):
+    metrics = {"loss": {"max": 1, "pattern": r"loss (\S+)"}}
+    scripts = {"last": "[ $RANK = 0 ] || echo loss 0.5", "nan": "[ $RANK = 0 ] && echo loss 0.5 || echo loss nan"}
+    keys = {"kind": "torchrun", "devices": 2, "metrics": metrics}
+    project.workflow({name: {"command": script, **keys} for name, script in scripts.items()})
+    run = project.accelci("run").expect(1)
+    assert run.outcomes() == {"last": "passed", "nan": "error"}
+    assert [metric["value"] for metric in run.test("last")["attempts"][0]["metrics"]] == [0.5]

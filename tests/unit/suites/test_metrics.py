@@ -14,7 +14,7 @@ LINES = '{"name": "loss", "value": 1}\n{"loss": 2, "other": "text"}\n\n{"metric"
 
 def read(written=b"", output=b"", name="loss", **rule):
     rules = {name: MetricRule(better="lower", **rule)}
-    attempt = with_metrics(Attempt(outcome="passed"), rules, "t.py::test_a", written=written, output=output)
+    attempt = with_metrics(Attempt(outcome="passed"), rules, "t.py::test_a", written=written, outputs=[output])
     return owing_metrics(attempt, rules, "t.py::test_a")
 
 

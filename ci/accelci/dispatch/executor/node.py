@@ -49,11 +49,18 @@ class _NodeRecorder(WorkerRecorder):
     on_result: Callable[[str, Attempt, bytes], None]
 
     def finished(
-        self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False, reports: Message | None = None
+        self,
+        test: str,
+        attempt: Attempt,
+        output: bytes = b"",
+        *,
+        again: bool = False,
+        reports: Message | None = None,
+        of_ranks: Sequence[bytes] = (),
     ) -> None:
         if not again:
             self.on_result(test, attempt, output)
-        super().finished(test, attempt, output, again=again, reports=reports)
+        super().finished(test, attempt, output, again=again, reports=reports, of_ranks=of_ranks)
 
 
 class NodeRun(WorkerRun):

@@ -76,7 +76,14 @@ class WorkerRecorder:
         self._post(messages.TestStarted(self._id, test))
 
     def finished(
-        self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False, reports: Message | None = None
+        self,
+        test: str,
+        attempt: Attempt,
+        output: bytes = b"",
+        *,
+        again: bool = False,
+        reports: Message | None = None,
+        of_ranks: Sequence[bytes] = (),
     ) -> None:
         if self._lease.files and not again:
             self._lease.files.save()  # if the lease is lost before this, the test runs again
@@ -84,7 +91,7 @@ class WorkerRecorder:
         if rules := self._lease.target.cell.suite.metrics:
             written = take_written(self.context) if test in self.running else b""
             model = ", ".join(sorted({device.model for device in self._lease.devices}))
-            attempt = with_metrics(attempt, rules, test, written=written, output=output, model=model)
+            attempt = with_metrics(attempt, rules, test, written=written, outputs=of_ranks or [output], model=model)
             attempt = attempt if self.context.node_count > 1 else owing_metrics(attempt, rules, test)
         attempt = self.filled(test, attempt, output)
         ran_here = self.running.pop(test, None) is not None

@@ -71,10 +71,18 @@ class Sample:
         self._running.add(test)
 
     def finished(
-        self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False, reports: Message | None = None
+        self,
+        test: str,
+        attempt: Attempt,
+        output: bytes = b"",
+        *,
+        again: bool = False,
+        reports: Message | None = None,
+        of_ranks: Sequence[bytes] = (),
     ) -> None:
         written, rules = take_written(self._context) if test in self._running else b"", self._context.suite.metrics
-        self.attempts[test] = with_metrics(attempt, rules, test, written=written, output=output, gates=False), output
+        attempt = with_metrics(attempt, rules, test, written=written, outputs=of_ranks or [output], gates=False)
+        self.attempts[test] = attempt, output
 
     def step_failed(self, step: str, attempt: Attempt, output: bytes = b"") -> None:
         self.failed_step = attempt, output
