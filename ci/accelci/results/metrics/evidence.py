@@ -97,14 +97,18 @@ def comparison_entries(cell: CellResult) -> Iterator[TestResult]:
 
 
 def missing_metrics(cell: CellResult, info: CellInfo) -> TestResult | None:
-    """For a cell that has passed whole. Only a muted failure, or a skip of a test that `tests` names, explains one."""
-    if not info.metrics or any(test.outcome in FAILURES for test in cell.tests):
+    """For a cell that has passed whole. Only a muted failure or a skip explains one, of a test that `tests` names.
+
+    Where it names none, any muted failure does.
+    """
+    if not info.metrics:
         return None
     given = {name for test in cell.tests for metric in metrics_of(test) for name in metric.declared}
-    skipped = [test.id for test in cell.tests if test.outcome == "skipped"]
+    failed = [test.id for test in cell.tests if test.outcome in FAILURES]
+    unpassed = [*failed, *(test.id for test in cell.tests if test.outcome == "skipped")]
     missing = [
         name
         for name, tests in info.metrics.items()
-        if name not in given and not any(map(NamePatterns(tests).matching, skipped))
+        if name not in given and not (any(map(NamePatterns(tests).matching, unpassed)) if tests else failed)
     ]
     return _entry(MISSING_METRICS, "error", Why.METRIC_MISSING(metric=some(missing))) if missing else None

@@ -66,6 +66,8 @@ def test_a_muted_test_may_be_worse():
         (result("a", "skipped"), ("a",), "passed"),
         (result("a", "skipped"), ("renamed",), "failed"),
         (result("a", "failed", muted=True), (), "passed"),
+        (result("a", "failed", muted=True), ("a",), "passed"),
+        (result("a", "failed", muted=True), ("renamed",), "failed"),
     ],
 )
 def test_a_metric_that_no_test_gave(giver, named, verdict):
