@@ -16,13 +16,13 @@ RED = '<testsuite><testcase name="a"><failure message="boom"/></testcase></tests
 def make_run(project):
     """A run of the cells `unit/npu` and `unit/mlu`, with `outcomes` by cell and test. `!name` is a step."""
 
-    def make(name, started, outcomes, *, cut=False, tests=(), unaffected=(), warning=None, **info):
+    def make(name, started, outcomes, *, cut=False, tests=(), unaffected=(), warning=None, against=None, **info):
         folder = RunFolder.create(name, project.root / name)
         cells = tuple(
             CellInfo(name=cell, suite="unit", selected=cell in outcomes, unaffected=cell in unaffected)
             for cell in ("unit/npu", "unit/mlu")
         )
-        selection = Selection(cells=tuple(outcomes), tests=tests)
+        selection = Selection(cells=tuple(outcomes), tests=tests, against=against)
         info = {"workflow": "ci", "commit": "a" * 40, **info}
         journal = Journal(folder.journal)
         journal(events.RunStarted(info=RunInfo(id=name, started=started, cells=cells, selection=selection, **info)))
@@ -236,3 +236,15 @@ def test_a_search_passes_over_a_log_only_if_it_shows_no_failure(project, name, t
     failing = [test for test, found in merged.tests().items() if found["outcome"] != "passed"]
     assert failing == ([red] if red else [])
     assert ("Ignored 1 file" in merged.output) == (not red)
+
+
+def test_runs_that_compare_metrics_with_different_bases_are_refused(project, make_run):
+    for started, (name, against) in enumerate(
+        {"one": "b" * 40, "again": "b" * 40, "none": None, "other": "c" * 40}.items()
+    ):
+        make_run(name, started, {"unit/npu": {"a": "passed"}, "unit/mlu": {"a": "passed"}}, against=against)
+    project.accelci("merge", "one", "again", "none", "--out", "alike").expect(0)
+    for first in ("one", "alike"):
+        refused = project.accelci("merge", first, "other", "--out", "mixed").expect(2)
+        assert "with cccccccccccc. Merge only runs with the same --against." in refused.output
+    assert not (project.root / "mixed").exists()

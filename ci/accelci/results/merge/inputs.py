@@ -101,6 +101,14 @@ def _check_alike(runs: Sequence[tuple[RunFolder, Run]]) -> None:
             raise UsageError(f"the run in {folder.path} {how_altered(info)}. Leave it out.")
         if differ and how_altered(info):
             raise UsageError(f"the run in {folder.path} {how_altered(info)}. Merge only runs with the same arguments.")
+    # Or `same` against one base would take back `worse` against another. Several commits never pass as one.
+    first_of: dict[str | None, tuple[RunFolder, str]] = {}
+    for folder, commit, base in ((folder, info.commit, info.selection.against) for folder, info in ours):
+        if base and (first := first_of.setdefault(commit, (folder, base)))[1] != base:
+            raise UsageError(
+                f"the run in {first[0].path} compares metrics with {first[1][:12]}, and that in {folder.path} "
+                f"with {base[:12]}. Merge only runs with the same --against."
+            )
 
 
 def _may_be_log(path: Path) -> bool:
