@@ -184,6 +184,11 @@ class Attempt:
         """By accelci's limit, or by that of CTest or pytest-timeout."""
         return self.outcome in FAILURES and bool(_TIMED_OUT.match(self.message))
 
+    @property
+    def strictly_xpassed(self) -> bool:
+        """It has failed only because it passed, against a strict `xfail` mark."""
+        return self.outcome == "failed" and self.details.startswith("[XPASS(strict)]")
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Culprit:

@@ -16,7 +16,8 @@ _TIMEOUT = 30
 class FakeGangs(FakeExecutor):
     """Each attempt in `tests` gives what each node does, by rank.
 
-    A node can "pass", "skip", "fail", "lose peer", "hang", "lose worker", "lose host" or "sicken card".
+    A node can "pass", "skip", "fail", "xfail", "xpass" against a strict mark, "lose peer",
+    "hang", "lose worker", "lose host" or "sicken card".
     """
 
     def __init__(self, *args, **options):
@@ -61,15 +62,24 @@ class FakeGangs(FakeExecutor):
         ends = began + {"hang": _TIMEOUT, "lose peer": 0.5}.get(does, 1) + self._moment()
         while self.now < min(ends, self._ends_at.get(lease, math.inf)):
             yield from self._wait(request, 0.25)
-        outcome = {"fail": "failed", "lose peer": "failed", "skip": "skipped"}.get(does, "passed")
+        outcome = {
+            "fail": "failed",
+            "lose peer": "failed",
+            "xpass": "failed",
+            "skip": "skipped",
+            "xfail": "skipped",
+        }.get(does, "passed")
         attempt = Attempt(outcome=outcome, message=does, host=host, devices=tuple(map(id_of, devices)), started=began)
+        attempt = replace(
+            attempt, xfail="xfailed" if does == "xfail" else None, details="[XPASS(strict)]" * (does == "xpass")
+        )
         if does == "hang" or self.now < ends:
             yield from self._ask(request, m.NodeHung(lease, []), m.StacksTaken, may_take_long=True)
             attempt, does = replace(attempt, outcome="error", message=f"timed out after {_TIMEOUT} s"), "hang"
         self._lose(host, does)
         del running[test]
         attempt = replace(attempt, seconds=self.now - began)
-        if does not in ("pass", "skip"):
+        if does not in ("pass", "skip", "xpass"):
             post(m.NodeFailed(lease, does == "lose peer"))
             self._report_links(request)
         if does == "sicken card":

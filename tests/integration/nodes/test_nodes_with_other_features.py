@@ -48,3 +48,24 @@ def test_a_search_blames_the_commit_and_not_the_host_that_fails_first(pair):
     pair.workflow({"check": {"kind": "command", "command": "sh check.sh", "nodes": 2}})
     commits = history(pair, ["true", "true ", "[ $ACCELCI_NODE_RANK = 0 ]", "[ $ACCELCI_NODE_RANK = 0 ] "])
     assert bisect(pair, "check", "--good", commits[0]).expect(0)["culprit"] == commits[2]
+
+
+def test_a_failure_that_one_node_expects_is_the_whole_tests(pair):
+    source = """
+        import os, time, pytest
+        FIRST = os.environ["ACCELCI_NODE_RANK"] == "0"
+        @pytest.mark.xfail(strict=True)
+        def test_checked_on_one_node():
+            if FIRST: time.sleep(4); assert False
+        @pytest.mark.xfail(strict=True)
+        def test_mended(): pass
+        @pytest.mark.xfail(raises=ValueError)
+        def test_loses_its_peer(): raise ConnectionResetError("Connection reset" + " by peer") if FIRST else ValueError
+    """
+    pair.pytest_suite(source, nodes=2)
+    run = pair.accelci("run", timeout=SECONDS).expect(1)
+    assert run.outcomes() == {
+        "test_checked_on_one_node": "skipped",
+        "test_mended": "failed",
+        "test_loses_its_peer": "skipped",
+    }

@@ -68,17 +68,29 @@ def combine_nodes(nodes: Sequence[NodeReport], *, hung_first: NodeReport | None,
     if not killed and (spoiled := _spoiled(nodes, link)):
         ended = [node for node in nodes if node.attempt.outcome in FAILURES]
         return _with_nodes(spoiled, nodes, ended, "the machine failed under the test")
-    if hung_first and hung_first.ran_out_of_time and all(node.lost_a_peer for node in own):
+    if (
+        hung_first
+        and hung_first.ran_out_of_time
+        and all(node.lost_a_peer or node.attempt.strictly_xpassed for node in own)
+    ):
         return _with_nodes(_hang(nodes, hung_first), nodes)
     cut_short = [node for node in nodes if node.ran_out_of_time]
-    if own:
+    if killed or not all(_follows_from_skip(node, nodes) for node in own):
         first = min(killed or own, key=lambda node: (node.lost_a_peer, node.ended_at))
         said = first.attempt.message
         message = f"{first.name}: {said}" if said.startswith("rank ") else f"{first.name} failed first: {said}"
         shared = any(node.attempt.shared_teardown for node in own)
         result = GangResult(first, replace(first.attempt, message=message, shared_teardown=shared))
         return _with_nodes(result, nodes, cut_short, f"it was ended, since {first.name} had failed")
-    return _with_nodes(_without_failure(nodes), nodes, cut_short, "it was ended with the other nodes")
+    return _with_nodes(_without_failure(nodes), nodes, [*cut_short, *own], "it was ended with the other nodes")
+
+
+def _follows_from_skip(failed: NodeReport, nodes: Sequence[NodeReport]) -> bool:
+    """Whether it has failed only since another node skipped the test, or failed it as was expected."""
+    skipped = [node for node in nodes if node.attempt.outcome == "skipped"]
+    if failed.attempt.strictly_xpassed:
+        return any(node.attempt.xfail for node in skipped)
+    return failed.attempt.outcome == "failed" and failed.lost_a_peer and any(not node.lost_a_peer for node in skipped)
 
 
 def _spoiled(nodes: Sequence[NodeReport], link: Cause | None) -> GangResult | None:

@@ -147,7 +147,8 @@ class NodeRun(WorkerRun):
             self._mailbox.ask(messages.NodeHung(self._id, processes), messages.StacksTaken, agent)
 
     def _on_result(self, test: str, attempt: Attempt, output: bytes) -> None:
-        if test != self._test or (attempt.outcome not in FAILURES and attempt.xfail != "xfailed"):
+        has_failed = attempt.outcome in FAILURES or attempt.xfail == "xfailed"
+        if test != self._test or not has_failed or attempt.strictly_xpassed:  # another node may yet fail as expected
             return
         agent = self._recorder.context.agent
         said = f"{attempt.message}\n{attempt.details[-_SEARCHED:] or output[-_SEARCHED:].decode(errors='replace')}"
