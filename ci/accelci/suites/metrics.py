@@ -6,7 +6,7 @@ import os
 import re
 import statistics
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,7 +86,7 @@ def with_metrics(
             if wrong := [each for each in given if not math.isfinite(_number(each))]:
                 errors.append(f"the metric {name} is {str(wrong[0])[:200]!r}, which is not a finite number")
                 continue
-            value = statistics.median(_number(each) / 2 for each in given) * 2  # no sum may overflow
+            value = median_of(map(_number, given))
             metric = metrics.get(name) or Metric(
                 name=name, value=value, declared=(), model=model, better=rule.direction, tolerance=rule.tolerance
             )
@@ -105,6 +105,10 @@ def owing_metrics(attempt: Attempt, rules: Mapping[str, MetricRule], test: str) 
     if attempt.outcome != "passed" or not missing:
         return attempt
     return replace(attempt, outcome="error", message="; ".join(f"it gave no metric {name}" for name in missing[:10]))
+
+
+def median_of(values: Iterable[float]) -> float:
+    return statistics.median(value / 2 for value in values) * 2  # no sum may overflow
 
 
 def _beyond_limits(name: str, value: float, rule: MetricRule) -> Iterator[str]:

@@ -7,6 +7,8 @@ import pytest
 
 from accelci.config.settings import Runner
 from accelci.dispatch import messages as m
+from accelci.dispatch.cell.node_results import NodeReport, combine_nodes
+from accelci.model import Attempt, Metric
 from support.fake_executor import FakeHost, cell
 from support.fake_gangs import FakeGangs
 
@@ -48,6 +50,16 @@ def attempts_of(run):
 def test_the_nodes_have_one_outcome(does, outcome, nodes, message):
     [attempt] = on_hosts("ab", [does]).run().results()["t"].attempts
     assert (attempt.outcome, [node.outcome for node in attempt.nodes], attempt.message) == (outcome, nodes, message)
+
+
+@pytest.mark.parametrize(("last", "value"), [("passed", 6), ("failed", 2)])
+def test_a_metric_is_the_median_of_all_nodes_unless_one_has_missed_its_limit(last, value):
+    def node(rank, outcome, value):
+        attempt = Attempt(outcome=outcome, metrics=(Metric(name="speed", value=value, declared=("speed",)),))
+        return NodeReport(rank=rank, host="abc"[rank], devices=(), result=m.TestFinished(None, "t", attempt))
+
+    nodes = [node(0, "passed", 9), node(1, "passed", 6), node(2, last, 2)]
+    assert [each.value for each in combine_nodes(nodes, hung_first=None, link=None).attempt.metrics] == [value]
 
 
 def test_a_failure_ends_the_other_nodes_within_seconds():

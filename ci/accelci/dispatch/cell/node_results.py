@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from accelci.agent.wire import Message
 from accelci.causes import Cause
 from accelci.dispatch.messages import ExitReason, Spoiler, TestFinished, WorkerExited
-from accelci.model import FAILURES, Attempt, Case, NodeResult
+from accelci.model import FAILURES, Attempt, Case, Metric, NodeResult
 from accelci.suites.endings import read_hang_on_nodes
+from accelci.suites.metrics import median_of
 
 
 @dataclass(kw_only=True, eq=False)
@@ -164,10 +165,19 @@ def _with_nodes(
         cases=tuple(cases),
         nodes=tuple(NodeResult(host=node.host, devices=node.devices, outcome=each.outcome) for node, each in pairs),
         properties=tuple(entry for each in attempts for entry in each.properties),
-        metrics=tuple({metric.name: metric for each in reversed(attempts) for metric in each.metrics}.values()),
+        metrics=_metrics(attempts),
         warnings=tuple(dict.fromkeys(warning for each in attempts for warning in each.warnings)),
     )
     return replace(result, attempt=attempt)
+
+
+def _metrics(attempts: Sequence[Attempt]) -> tuple[Metric, ...]:
+    """Several nodes' values give their median. Where nodes have failed by their limits, only theirs count."""
+    given: dict[str, list[Metric]] = {}
+    for attempt in [each for each in attempts if each.metrics and each.outcome in FAILURES] or attempts:
+        for metric in attempt.metrics:
+            given.setdefault(metric.name, []).append(metric)
+    return tuple(replace(same[0], value=median_of(each.value for each in same)) for same in given.values())
 
 
 def found_in_files(nodes: Sequence[NodeReport], test: str) -> list[tuple[str, GangResult]]:
