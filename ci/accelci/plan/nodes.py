@@ -18,7 +18,7 @@ def too_few_hosts(cell: Cell, nodes: int) -> Cause | None:
 
 
 def is_network_closed(runner: Runner) -> bool:
-    return runner.backend == "docker" and runner.network in ("bridge", "none")
+    return runner.backend == "docker" and runner.network in ("bridge", "default", "none")  # `default` is the bridge
 
 
 def closed_network(cell: Cell) -> str | None:

@@ -12,6 +12,7 @@ PODS = {"backend": "kubernetes", "image": "any"}
         ({}, {}, "needs 2 hosts, and runner box has 1. Add to its `hosts`"),
         (TWO, {"nodes": 3}, "needs 3 hosts, and runner box has 2"),
         (TWO | {"network": "bridge"}, {}, "cannot meet on the network `bridge`"),
+        (TWO | {"network": "default"}, {}, "cannot meet on the network `default`"),
         (TWO | {"network": "none"}, {}, "Give that runner `network: host`"),
         (PODS | {"max_pods": 2}, {}, "Raise its `max_pods`"),
         (TWO | {"interface": "eth0,eth1"}, {}, "cannot name an interface"),
