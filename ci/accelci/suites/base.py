@@ -42,11 +42,19 @@ class Recorder(Protocol):
     def started(self, test: str) -> None: ...
 
     def finished(
-        self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False, reports: Message | None = None
+        self,
+        test: str,
+        attempt: Attempt,
+        output: bytes = b"",
+        *,
+        again: bool = False,
+        reports: Message | None = None,
+        of_ranks: Sequence[bytes] = (),
     ) -> None:
         """With `again`, the test's own tool is about to retry it. A test that was never listed joins the cell.
 
-        The cell's session is shown the `reports` of a test's last attempt.
+        The cell's session is shown the `reports` of a test's last attempt. Where each rank has its own output,
+        metrics are read from those.
         """
 
     def withdrawn(self, test: str) -> None:
@@ -103,6 +111,8 @@ class LeaseContext:
     ) -> None:
         self.check_cards()
         ports = [self.ports.start, len(self.ports)]
+        if patterns := [rule.pattern for rule in self.suite.metrics.values() if rule.pattern]:
+            options["patterns"] = patterns
         self.agent.spawn(argv, cwd=cwd or self.suite.root, env={**self.env, **env}, ports=ports, **options)
 
     def wait(self, timeout: float, on_message: Callable[[JobMessage], object] | None = None) -> Ending:

@@ -6,11 +6,12 @@ import os
 import re
 import statistics
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from accelci.agent.matches import plain_text
 from accelci.agent.wire import METRICS_BYTES, METRICS_VARIABLE
 from accelci.config.metrics import MetricRule
 from accelci.model import Attempt, Metric
@@ -18,7 +19,6 @@ from accelci.names import NamePatterns
 from accelci.suites.base import LeaseContext
 
 _FILE = "metrics"
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
 _BETWEEN_DOCUMENTS = re.compile(r"[\s\ufeff]*")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
@@ -62,7 +62,7 @@ def with_metrics(
     test: str,
     *,
     written: bytes = b"",
-    output: bytes = b"",
+    outputs: Sequence[bytes] = (),
     model: str = "",
     gates: bool = True,
 ) -> Attempt:
@@ -81,12 +81,12 @@ def with_metrics(
     for declared, rule in rules.items():
         if rule.tests and not NamePatterns(rule.tests).matching(test):
             continue
-        found = _printed(declared, rule.pattern, output) if rule.pattern else _named(declared, values)
+        found = _printed(declared, rule.pattern, outputs) if rule.pattern else _named(declared, values)
         for name, given in found.items():
             if wrong := [each for each in given if not math.isfinite(_number(each))]:
                 errors.append(f"the metric {name} is {str(wrong[0])[:200]!r}, which is not a finite number")
                 continue
-            value = statistics.median(_number(each) / 2 for each in given) * 2  # no sum may overflow
+            value = median_of(map(_number, given))
             metric = metrics.get(name) or Metric(
                 name=name, value=value, declared=(), model=model, better=rule.direction, tolerance=rule.tolerance
             )
@@ -107,6 +107,10 @@ def owing_metrics(attempt: Attempt, rules: Mapping[str, MetricRule], test: str) 
     return replace(attempt, outcome="error", message="; ".join(f"it gave no metric {name}" for name in missing[:10]))
 
 
+def median_of(values: Iterable[float]) -> float:
+    return statistics.median(value / 2 for value in values) * 2  # no sum may overflow
+
+
 def _beyond_limits(name: str, value: float, rule: MetricRule) -> Iterator[str]:
     if rule.min is not None and value < rule.min:
         yield f"the metric {name} is {value:.10g}, below its min of {rule.min:.10g}"
@@ -123,11 +127,10 @@ def _number(value: object) -> float:
         return math.nan
 
 
-def _printed(name: str, pattern: str, output: bytes) -> dict[str, list[object]]:
-    """The last match, since a test often prints its progress first."""
-    text = re.sub(r"\r\n?", "\n", _COLOUR.sub("", output.decode(errors="replace")))
-    matches = re.findall(pattern, text, re.MULTILINE)
-    return {name: matches[-1:]} if matches else {}
+def _printed(name: str, pattern: str, outputs: Sequence[bytes]) -> dict[str, list[object]]:
+    """The last match in each, since a test often prints its progress first."""
+    matches = [match for each in outputs for match in re.findall(pattern, plain_text(each), re.MULTILINE)[-1:]]
+    return {name: matches} if matches else {}
 
 
 def _named(declared: str, values: list[_Value]) -> dict[str, list[object]]:

@@ -7,6 +7,8 @@ import pytest
 
 from accelci.config.settings import Runner
 from accelci.dispatch import messages as m
+from accelci.dispatch.cell.node_results import NodeReport, combine_nodes
+from accelci.model import Attempt, Metric
 from support.fake_executor import FakeHost, cell
 from support.fake_gangs import FakeGangs
 
@@ -35,6 +37,12 @@ def attempts_of(run):
         (("pass", "skip"), "error", ["passed", "skipped"], "node 1 (b) skipped it, but node 0 (a) did not: skip"),
         (("pass", "fail"), "failed", ["passed", "failed"], "node 1 (b) failed first: fail"),
         (("lose peer", "fail"), "failed", ["failed", "failed"], "node 1 (b) failed first: fail"),
+        (("lose peer", "skip"), "error", ["not_run", "skipped"], "node 1 (b) skipped it, but node 0 (a) did not: skip"),
+        (("lose peer", "xfail"), "skipped", ["not_run", "skipped"], "xfail"),
+        (("xpass", "xfail"), "skipped", ["not_run", "skipped"], "xfail"),
+        (("fail", "xfail"), "failed", ["failed", "skipped"], "node 0 (a) failed first: fail"),
+        (("xpass", "skip"), "failed", ["failed", "skipped"], "node 0 (a) failed first: xpass"),
+        (("xpass", "hang"), "error", ["failed", "error"], "timed out after 30 s"),
         (("hang", "fail"), "failed", ["not_run", "failed"], "node 1 (b) failed first: fail"),
         (("pass", "hang"), "error", ["passed", "error"], "timed out after 30 s: node 0 (a) had passed"),
     ],
@@ -42,6 +50,16 @@ def attempts_of(run):
 def test_the_nodes_have_one_outcome(does, outcome, nodes, message):
     [attempt] = on_hosts("ab", [does]).run().results()["t"].attempts
     assert (attempt.outcome, [node.outcome for node in attempt.nodes], attempt.message) == (outcome, nodes, message)
+
+
+@pytest.mark.parametrize(("last", "value"), [("passed", 6), ("failed", 2)])
+def test_a_metric_is_the_median_of_all_nodes_unless_one_has_missed_its_limit(last, value):
+    def node(rank, outcome, value):
+        attempt = Attempt(outcome=outcome, metrics=(Metric(name="speed", value=value, declared=("speed",)),))
+        return NodeReport(rank=rank, host="abc"[rank], devices=(), result=m.TestFinished(None, "t", attempt))
+
+    nodes = [node(0, "passed", 9), node(1, "passed", 6), node(2, last, 2)]
+    assert [each.value for each in combine_nodes(nodes, hung_first=None, link=None).attempt.metrics] == [value]
 
 
 def test_a_failure_ends_the_other_nodes_within_seconds():

@@ -49,11 +49,18 @@ class _NodeRecorder(WorkerRecorder):
     on_result: Callable[[str, Attempt, bytes], None]
 
     def finished(
-        self, test: str, attempt: Attempt, output: bytes = b"", *, again: bool = False, reports: Message | None = None
+        self,
+        test: str,
+        attempt: Attempt,
+        output: bytes = b"",
+        *,
+        again: bool = False,
+        reports: Message | None = None,
+        of_ranks: Sequence[bytes] = (),
     ) -> None:
         if not again:
             self.on_result(test, attempt, output)
-        super().finished(test, attempt, output, again=again, reports=reports)
+        super().finished(test, attempt, output, again=again, reports=reports, of_ranks=of_ranks)
 
 
 class NodeRun(WorkerRun):
@@ -140,7 +147,8 @@ class NodeRun(WorkerRun):
             self._mailbox.ask(messages.NodeHung(self._id, processes), messages.StacksTaken, agent)
 
     def _on_result(self, test: str, attempt: Attempt, output: bytes) -> None:
-        if test != self._test or (attempt.outcome not in FAILURES and attempt.xfail != "xfailed"):
+        has_failed = attempt.outcome in FAILURES or attempt.xfail == "xfailed"
+        if test != self._test or not has_failed or attempt.strictly_xpassed:  # another node may yet fail as expected
             return
         agent = self._recorder.context.agent
         said = f"{attempt.message}\n{attempt.details[-_SEARCHED:] or output[-_SEARCHED:].decode(errors='replace')}"
