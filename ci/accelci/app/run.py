@@ -216,6 +216,8 @@ def _mismatch(earlier: RunInfo, now: RunInfo) -> str:
         return f"is of the workflow {earlier.workflow!r}, not {now.workflow!r}"
     if earlier.commit != now.commit:
         return f"is of another commit: {(earlier.commit or 'none')[:12]!r}, not {(now.commit or 'none')[:12]!r}"
+    if (base := earlier.selection.against) and now.selection.against not in (None, base):
+        return f"compares metrics with another base, {base[:12]}"
     if how := how_altered(earlier):
         return how
     if earlier.mixed:

@@ -54,6 +54,8 @@ def test_a_loss_is_red_in_every_report_and_no_later_run_that_did_not_compare_hid
     assert project.git("status", "--porcelain") == ""
     assert not [*(tmp_path / "state").glob("checkouts/*/files")]
 
+    refused = project.accelci("run", "--against", "HEAD", "--with", "reports/red").expect(2)
+    assert f"compares metrics with another base, {base[:12]}" in refused.output
     project.accelci("run", "--out", "reports/plain").expect(0)
     merged = project.accelci("merge", "reports/red", "reports/plain", "--out", "reports/both").expect(1)
     assert verdicts(merged) == {("bench", "cost"): "worse"}

@@ -9,6 +9,7 @@ import textwrap
 
 import pytest
 
+from support.packages import BACKEND, wheel
 from support.project import wait_until
 
 RUN_AT = """
@@ -123,6 +124,27 @@ def test_an_import_hook_that_leads_to_the_users_tree_is_refused(project, run_at,
     output = run_at(installed(f"import sys; exec({textwrap.dedent(hook)!r}, {{}})"))
     assert output.startswith("failed")
     assert "is in your own tree, and not of the revision under test" in output
+
+
+@pytest.mark.variants
+@pytest.mark.parametrize(
+    ("source", "refused"), [(".", True), ("dist/mine-1-py3-none-any.whl", True), ("mine-1-py3-none-any.whl", False)]
+)
+def test_a_copy_that_was_installed_from_the_users_tree_is_refused(project, run_at, tmp_path, source, refused):
+    project.write("backend.py", BACKEND)
+    project.write("pyproject.toml", 'build-system = {requires = [], build-backend = "backend", backend-path = ["."]}')
+    project.write("src/mine.py", "")
+    project.write("mine-1-py3-none-any.whl", wheel("mine", 1))
+    commit = project.commit()
+    project.write("dist/mine-1-py3-none-any.whl", wheel("mine", 1))
+    project.runner["python"] = python = str(tmp_path / "venv/bin/python")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-index", project.root / source]
+    subprocess.run(pip, check=True)
+    checks(project, "python -c 'import mine'")
+    output = run_at(commit)
+    assert output.startswith("failed" if refused else "passed")
+    assert ("mine.py was installed from your own tree" in output) == refused
 
 
 def test_a_prebuilt_folder_and_a_path_into_the_users_tree_are_refused(project, run_at):

@@ -68,6 +68,7 @@ class _RevisionFinder:
         folders = (os.path.realpath(each) + "/" for each in (*ours, sys.prefix, sys.base_prefix))
         self._no_source = tuple(each for each in folders if not self._users.startswith(each))
         self._asked = set()  # type: set[str]
+        self._copies = {}  # type: dict[str, set[str]]
 
     def moved(self, path):
         # type: (str) -> str
@@ -88,7 +89,40 @@ class _RevisionFinder:
         if spec and spec.origin and spec.origin.startswith(self._users) and self.moved(spec.origin) != spec.origin:
             # No ImportError, which a test may take for a missing option.
             raise RuntimeError(spec.origin + " is in your own tree, and not of the revision under test")
+        if spec and spec.origin and self._is_users_copy(spec.origin):
+            raise RuntimeError(
+                spec.origin + " was installed from your own tree, and is not of the revision under test. "
+                "Install it with --editable, or in the suite's `build`"
+            )
         return spec
+
+    def _is_users_copy(self, path):
+        # type: (str) -> bool
+        start, packages, file = path.rpartition("-packages/")
+        folder = start + packages
+        if folder and folder not in self._copies:
+            self._copies[folder] = set()  # the search imports modules too
+            self._copies[folder] = self._installed_from_users_tree(folder)
+        return file in self._copies.get(folder, ())
+
+    def _installed_from_users_tree(self, folder):
+        # type: (str) -> set[str]
+        """The files of each package that was built there. A wheel that the revision has too is only a dependency."""
+        import json
+        from pathlib import Path
+        from urllib.parse import unquote, urlsplit
+
+        files = set()  # type: set[str]
+        for note in Path(folder).glob("*.dist-info/direct_url.json"):
+            try:
+                origin, record = json.loads(note.read_bytes()), note.with_name("RECORD").read_text("utf-8")
+                source = unquote(urlsplit(origin["url"]).path)
+            except (OSError, ValueError, KeyError):
+                continue
+            there, is_editable = self.moved(source), origin.get("dir_info", {}).get("editable")
+            if origin["url"].startswith("file:") and there != source and not (is_editable or os.path.isfile(there)):
+                files.update(line.rsplit(",", 2)[0] for line in record.splitlines())
+        return files
 
 
 def _load_hidden_sitecustomize():
