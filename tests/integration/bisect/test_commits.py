@@ -58,6 +58,17 @@ def test_an_end_that_is_not_as_named_is_told(project, text, words):
     assert words in answer["summary"]
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("importer", ["test_it.py", "conftest.py"])
+def test_an_import_that_breaks_is_searched_for_as_the_failure(project, importer):
+    project.pytest_suite("import ops\ndef test_add(): pass", {"devices": 2})
+    project.write(importer, "import ops\ndef test_add(): pass")
+    commits = history(project, ["", "import no_such", "import no_such"], "ops.py")
+    answer = bisect(project, "test_add", "--good", commits[0]).expect(0)
+    assert answer["culprit"] == commits[1]
+    assert "no_such" in answer["failure"]
+
+
 def test_a_test_that_fails_on_one_card_has_that_card_as_its_cause(project, fake_tools):
     fake_tools.ascend([0, 1, 2])
     project.env["PATH"] = f"{fake_tools.path}:{project.env['PATH']}"

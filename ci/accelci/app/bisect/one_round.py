@@ -18,6 +18,7 @@ from accelci.model import FAILURES, Attempt, Run, Scope, TestResult
 from accelci.names import NamePatterns
 from accelci.plan.cells import Cell
 from accelci.report.text import one_line
+from accelci.results.absences import Absences
 from accelci.results.folder import RunFolder, new_run_id
 from accelci.results.verdict import Owed
 
@@ -118,11 +119,15 @@ class Round:
         message = one_line(attempt.message.strip().partition("\n")[0], 200)
         return Trial(candidate=job.candidate, result="failed", message=message, signature=signature, place=place)
 
-    def conclude(self, run: Run) -> None:
-        """Notes why each job without a result has none."""
+    def conclude(self, run: Run, test_id: str) -> None:
+        """Notes why each job without a result has none. A test that cannot be collected has failed in that way."""
         results = {cell.name: cell.tests for cell in run.cells}
+        causes = {cell.name: Absences(cell).cause_of(test_id) for cell in run.cells}
         for name, job in self.jobs.items():
             if self._answered[name] or run.signal:
+                continue
+            if (cause := causes.get(name)) and cause.step and cause.id.startswith("collection") and cause.attempts:
+                self._note(self._trial(job, cause.attempts[-1]))
                 continue
             before = [test for other in self._suppliers[name] for test in results.get(other, ())]
             result, why = why_no_result(before, results.get(name, ()))

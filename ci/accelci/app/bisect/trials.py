@@ -220,7 +220,7 @@ class TrialRunner:
             run = run_plan(this.planned(self.candidates.planned), self._request.cancel, hear, folder)
         listed = sorted(this.matching.items(), key=lambda each: this.jobs[each[0]].candidate != self.candidates.bad)
         self._settle_test(next((tests for _, tests in listed if tests), []))
-        this.conclude(run)
+        this.conclude(run, self._progress.test or self._request.test)
         if self._progress.test and not self._progress.places and not run.signal:
             places = self._places_in(run, this.width)
             self._progress.places = places if this.nodes == 1 else [Place("")] * max(len(places) // this.nodes, 1)
