@@ -118,6 +118,38 @@ FILES = {
             SEEN[:] = SEEN or [first()]
             return SEEN[0]
     """,
+    "lib/single.py": """
+        import contextvars, os
+        class Singleton(type):
+            __made = {}
+            def __call__(cls):
+                return cls.__made.get(cls) or cls.__made.setdefault(cls, super().__call__())
+        class Config(metaclass=Singleton):
+            def __init__(self):
+                self.depth = 35
+        def lanes():
+            return 36
+        class Stream:
+            _lanes = None
+            def get(self, compute=lanes):
+                self._lanes = self._lanes or compute()
+                return self._lanes
+        def tile():
+            return 37
+        _TILE = contextvars.ContextVar("t", default=None)
+        def current():
+            _TILE.set(_TILE.get() or tile())
+            return _TILE.get()
+        def chip():
+            return "38"
+        def soc():
+            return os.environ.get("SOC") or os.environ.setdefault("SOC", chip())
+        FLAGS = {"on": 39}
+        def innocent():
+            return "innocent"
+    """,
+    "lib/card.py": "CORES = 40\nclass Shape:\n    rows = 41\ndef describe():\n    return CORES, Shape\n",
+    "lib/load.py": "import importlib\ndef backend(name):\n    return importlib.import_module(f'lib.{name}')\n",
     "lib/mlu.py": "def only_there():\n    return 1\n",
     "data/shape.json": "[2, 3]",
     "data/words.txt": "npu",
@@ -222,6 +254,29 @@ FILES = {
             from lib.late import once
             assert once() == 33
     """,
+    "tests/test_single.py": """
+        import pytest
+        from lib.single import FLAGS, Config, Stream, current, innocent, soc
+        twice = pytest.mark.parametrize("n", [1, 2])
+        @twice
+        def test_config(n): assert Config().depth == 35
+        @twice
+        @pytest.mark.parametrize("stream", [Stream()], ids=["s"])
+        def test_stream(stream, n): assert stream.get() == 36
+        @twice
+        def test_tile(n): assert current() == 37
+        @twice
+        def test_soc(n): assert soc() == "38"
+        def test_innocent(): innocent()
+        def test_flags(): assert FLAGS["on"]
+    """,
+    "tests/test_card.py": "import lib.card\n",
+    "tests/test_loaded.py": """
+        import pickle
+        from lib.load import backend
+        def test_by_name(): assert backend("card").CORES == 40
+        def test_pickled(): assert pickle.loads(b"clib.card\\nShape\\n(tR.").rows == 41
+    """,
     "tests/test_threads.py": """
         import _thread, time
         from lib.threads import backward
@@ -279,6 +334,13 @@ BREAKING = {
     "a result in a fixture": ("lib/engine.py", "32", "0", {"test_kept[1]", "test_kept[2]"}),
     "a result in a late module": ("lib/late.py", "33", "0", {"test_once[1]", "test_once[2]"}),
     "a result in another package": ("lib/engine.py", "34", "0", {"test_elsewhere[1]", "test_elsewhere[2]"}),
+    "a result in a metaclass": ("lib/single.py", "35", "0", {"test_config[1]", "test_config[2]"}),
+    "a result in a parameter": ("lib/single.py", "36", "0", {"test_stream[s-1]", "test_stream[s-2]"}),
+    "a result in a context": ("lib/single.py", "37", "0", {"test_tile[1]", "test_tile[2]"}),
+    "a result in a variable": ("lib/single.py", "38", "0", {"test_soc[1]", "test_soc[2]"}),
+    "a new write to a global": ("lib/single.py", 'return "innocent"', "FLAGS.clear()", {"test_flags"}),
+    "a module by a computed name": ("lib/card.py", "40", "0", {"test_by_name"}),
+    "a pickled class": ("lib/card.py", "41", "0", {"test_pickled"}),
     "a test": ("tests/test_plain.py", "== 3", "== 4", {"test_add"}),
 }
 

@@ -71,10 +71,12 @@ class SourceChange:
                 return file.read_bytes()
         return None
 
-    def file(self, path: str) -> ChangedFile:
+    def file(self, path: str, source: Path) -> ChangedFile:
+        """The recorder sees nothing outside the suite's `source`."""
         file = self._top / path
         was_plain, is_there = self.modes.get(path, "100").startswith("100"), os.path.lexists(file)
-        if not was_plain or (is_there and (os.path.islink(file) or not os.path.isfile(file))):
+        is_special = is_there and (os.path.islink(file) or not os.path.isfile(file))
+        if not was_plain or is_special or not file.is_relative_to(source):
             return ChangedFile(path, None, None, is_plain=False)
         if not path.endswith(".py"):
             return ChangedFile(path, b"" if path in self.modes else None, b"" if is_there else None)
@@ -139,7 +141,8 @@ class SelectionByUse:
                 why = Why.RECORD_DAMAGED() if past.damaged else Why.NO_RECORD()
                 return replace(selector, impact=Impact(why_whole=why))
             change = self._change_since(record.commit)
-            files = [*map(change.file, change.paths)] if len(change.paths) <= _MOST_FILES else []
+            paths = change.paths if len(change.paths) <= _MOST_FILES else ()
+            files = [change.file(path, cell.suite.source.resolve()) for path in paths]
             graph = UsageGraph(record, change.modes, change.recorded)
             impact = impact_of(graph, files, _rules(cell, files), builds=bool(cell.suite.build or cell.suite.setup))
         except DamagedRecord:

@@ -37,11 +37,11 @@ def test_a_pull_request_runs_and_explains_only_what_it_can_break(project):
 def test_a_miss_is_scored_and_the_cell_runs_whole_until_it_is_recorded_anew(project):
     small_project(project)
     # No record can show that one test leaves a state that another depends on.
-    project.write("test_z.py", "import os\ndef test_z(): assert 'DEBUG' not in os.environ")
+    project.write("test_z.py", "import gc\ndef test_z(): assert gc.isenabled()")
     project.workflow({"unit": {"kind": "pytest", "tests_for": "auto"}}, {"devices": 1})
     project.commit()
     project.accelci("run").expect(0)
-    open_pull_request(project, "ops.py", "return 1", "import os; os.environ['DEBUG'] = '1'; return 1")
+    open_pull_request(project, "ops.py", "return 1", "import gc; gc.disable(); return 1")
     assert project.accelci("run", *SINCE).expect(0).outcomes() == {"test_a": "passed"}
 
     queued = project.accelci("run", *SINCE, "--event", "merge_group").expect(1)
@@ -138,6 +138,18 @@ def test_a_changed_workflow_or_package_runs_the_cell_whole(project, tmp_path):
     run = project.accelci("run", *SINCE).expect(0)
     assert run.outcomes().keys() == ALL
     assert "differs from the record's in the package torch_npu" in run.output
+
+
+@pytest.mark.extended
+def test_a_module_beside_the_source_runs_the_cell_whole(project):
+    project.write("packages/common.py", "def f():\n    return 1\n")
+    project.write("packages/app/test_it.py", "import common\ndef test_f(): assert common.f()\ndef test_idle(): pass")
+    places = {"source": "packages/app", "root": "packages/app", "env": {"PYTHONPATH": ".."}}
+    project.workflow({"unit": {"kind": "pytest", "tests_for": "auto", **places}})
+    project.commit()
+    project.accelci("run").expect(0)
+    open_pull_request(project, "packages/common.py", "1", "0")
+    assert "It runs whole: packages/common.py changed" in project.accelci("plan", "--tests", *SINCE).output
 
 
 @pytest.mark.extended

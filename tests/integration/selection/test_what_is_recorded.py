@@ -26,7 +26,8 @@ def impact(project, run, *change):
     record = joined(parts_in(RunFolder(run.folder), run.results["cells"][0]["name"]))
     edit(project, *change)
     source = SourceChange(project.root, record.commit)
-    found = impact_of(UsageGraph(record, source.modes, source.recorded), [*map(source.file, source.paths)], {})
+    files = [source.file(path, project.root) for path in source.paths]
+    found = impact_of(UsageGraph(record, source.modes, source.recorded), files, {})
     project.git("checkout", "-q", ".")
     return found.why_whole and found.why_whole.kind.value, {test.rpartition("::")[2] for test in found.reasons}
 
@@ -43,16 +44,17 @@ def test_each_edit_selects_the_tests_that_it_breaks(project, python):
             assert why_whole == "acts_on_import"
         else:
             assert (name, why_whole, broken - selected) == (name, None, set())
-            assert ("test_idle" in selected) == (name == "a shared server"), name  # which runs beside all later tests
+            # The server runs beside all later tests, and any of them may read a variable.
+            assert ("test_idle" in selected) == (name in ("a shared server", "a result in a variable")), name
     always = {"test_unwatched"}
     assert impact(project, run, *BREAKING["a function"][:3]) == (None, {"test_add", *always})
-    by_default = {"test_default", "test_looked_up", "test_printed", "test_starred"}
+    by_default = {"test_default", "test_looked_up", "test_printed", "test_starred", "test_by_name"}
     assert impact(project, run, *BREAKING["a default"][:3]) == (None, by_default | always)
     assert impact(project, run, *BREAKING["a data file"][:3]) == (None, {"test_shape", *always})
     assert impact(project, run, "lib/shared.py", "pass", "1 / 0") == (None, {"test_link_1", "test_link_2", *always})
     assert impact(project, run, "lib/mlu.py", "1", "2") == (None, always)
     assert impact(project, run, "lib/plain.py", "return 0", "return 1") == (None, always)
-    assert impact(project, run, "README.md", "Hello", "Bye") == (None, set())
+    assert impact(project, run, "README.md", "Hello", "Bye") == (None, always)
     assert impact(project, run, "csrc/gather.cc", "int", "long")[0] == "native_source"
     assert impact(project, run, "lib/kernels.py", "return 15", "return 0")[0] == "compiled_function"
 
@@ -111,6 +113,19 @@ def test_comparing_an_installed_copy_with_its_source_is_no_use_of_that(project, 
     project.pytest_suite("import pkg\ndef test_a(): assert pkg.a()\ndef test_b(): pass", tests_for="auto")
     project.commit()
     assert impact(project, project.accelci("run").expect(0), "src/pkg/__init__.py", "1", "0") == (None, {"test_a"})
+
+
+@pytest.mark.extended
+def test_a_search_of_the_source_always_runs(project):
+    tests = """
+        import subprocess
+        def test_search(): subprocess.call(["git", "grep", "TODO"])
+        def test_version(): subprocess.call(["git", "--version"])
+    """
+    project.write("notes.md", "DONE")
+    project.pytest_suite(tests, tests_for="auto")
+    project.commit()
+    assert impact(project, project.accelci("run").expect(0), "notes.md", "DONE", "TODO") == (None, {"test_search"})
 
 
 def test_ctest_entries_are_recorded_and_a_rule_narrows_a_kernel(project):

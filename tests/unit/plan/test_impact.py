@@ -34,6 +34,9 @@ SOURCE = {
     "tests/test_other.py": b"import pkg.optional\n",
     "tools/release.py": b"x = 1\n",
     "data.json": b"",
+    "NOTES.md": b"",
+    "plain/__init__.py": b"",
+    "plain/unused.py": b"",
 }
 OWN, OTHER = Use("own", "tests/test_ops.py"), Use("own", "tests/test_other.py")
 USES = {
@@ -45,7 +48,7 @@ USES = {
 
 def record_of(uses=USES, commit="ab", started=0):
     record = UsageRecord(commit=commit, started=started)
-    modules = (path for path in SOURCE if path.startswith(("pkg/", "tests/")))
+    modules = (path for path in SOURCE if path.startswith(("pkg/", "tests/", "plain/__")))
     record.add(PYTEST, [record.number(Use("module", path)) for path in modules])
     for test, used in uses.items():
         record.add(User("test", test), [*map(record.number, used)])
@@ -69,6 +72,7 @@ def selected(path, new, rules=(), record=None):
         ("pkg/ops.py", b"LIMIT", b"# coding: gbk\n# \xd6\xd0\nLIMIT", set()),
         ("pkg/ops.py", b"LIMIT = 1", b"LIMIT = 2", {"a", "b"}),  # no code names it, so a framework may read it
         ("pkg/ops.py", b"def a()", b"def a(x)", {"a"}),
+        ("pkg/ops.py", b"return 1", b"os.environ['A'] = 'b'", {"a", "b", "other"}),
         ("pkg/ops.py", b"return 1", b"yield 1", {"a"}),
         ("pkg/ops.py", b"return 1", b"return (", Why.UNREADABLE_PYTHON),
         ("pkg/ops.py", b"LIMIT = 1", b"import os; os.environ['A'] = 'b'", Why.ACTS_ON_IMPORT),
@@ -98,6 +102,8 @@ def test_an_edit(path, old, new, expected):
         ("README.md", b"", set()),
         ("weights.bin", b"", Why.UNKNOWN_FILE),
         ("data.json", None, Why.UNKNOWN_FILE),
+        ("NOTES.md", None, Why.UNKNOWN_FILE),
+        ("plain/unused.py", None, Why.UNKNOWN_FILE),
         ("pkg/ops.py", None, {"a", "b"}),
         ("pyproject.toml", b"", Why.BUILD_FILE),
         ("csrc/gather.mlu", b"", Why.NATIVE_SOURCE),
@@ -114,6 +120,18 @@ def test_a_rule_accounts_for_a_file_but_hides_no_test_that_used_it():
 def test_a_function_that_may_run_unseen_counts_for_all_who_import_its_file():
     record = record_of(USES | {"b": [*USES["b"], Use("unprobed", "pkg/ops.py")]})
     assert selected("pkg/ops.py", SOURCE["pkg/ops.py"].replace(b"return 1", b"pass"), record=record) == {"a", "b"}
+
+
+def test_a_program_that_cannot_be_watched_may_read_prose():
+    record = record_of(USES | {"b": [*USES["b"], Use("blind", "markdownlint")]})
+    assert selected("NOTES.md", b"new", record=record) == {"b"}
+
+
+def test_a_new_module_may_be_found_by_a_computed_name():
+    source = SOURCE | {"pkg/ops.py": b"\ndef a(name): import_module(f'pkg.{name}')\n\ndef b(): import_module('json')"}
+    graph = UsageGraph(record_of(), source, source.get)
+    assert impact_of(graph, [ChangedFile("pkg/mlu.py", None, b"")], {}).reasons.keys() == {"a"}
+    assert not impact_of(graph, [ChangedFile("tests/test_new.py", None, b"")], {}).reasons
 
 
 def test_a_copy_in_the_build_folder_stands_for_its_source():

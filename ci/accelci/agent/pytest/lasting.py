@@ -9,9 +9,13 @@ from __future__ import annotations
 
 import gc
 import logging
+import re
 import sys
+from contextvars import ContextVar
 from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Mapping, Tuple
+
+_Place = Tuple[str, str, str]  # a module, one of its classes or none, and a name there
 
 _MOST_OBJECTS = 2_000  # of one value, the nearest first
 _NOT_FOLLOWED = (str, FunctionType, type, ModuleType, CodeType, FrameType, logging.Filterer)
@@ -31,23 +35,24 @@ def fingerprint(*values: object) -> int:
         level = gc.get_referents(*[each for each in new if not issubclass(type(each), _NOT_FOLLOWED)])
         for each in [each for each in new if type(each) is FunctionType]:  # without its globals
             level += [*(each.__closure__ or ()), *(each.__defaults__ or ()), *each.__dict__.values()]
+        level += [each.get(None) for each in new if type(each) is ContextVar]
     return hash(tuple(found))
 
 
 class Globals:
-    """Owns the latest fingerprint of each global of the project's modules."""
+    """Owns the latest fingerprint of each global of the project's modules, and of each attribute of their classes."""
 
     def __init__(self, module_name: Callable[[str], str]) -> None:
         self._module_name = module_name
         self._looked_at: set[str] = set()
         self._paths: dict[str, str] = {}  # by module
-        self._known: dict[tuple[str, str], int] = {}  # by module and name
+        self._classes: dict[str, list[str]] = {}  # the names of those that a module defines
+        self._known: dict[_Place, int] = {}
         self._count = 0
 
     def add_new_modules(self) -> None:
         """As their import has left them."""
-        for module, name, found in self._fingerprints(self._new_modules(), None):
-            self._known[module, name] = found
+        self._known.update(self._fingerprints(self._new_modules(), None))
 
     def changed(self, names: set[str]) -> Iterator[tuple[str, str, bool]]:
         """Among these names, each with its file and whether it is a function.
@@ -55,10 +60,19 @@ class Globals:
         All count as changed in a module that was not added.
         """
         new = self._new_modules()
-        for module, name, found in (*self._fingerprints([*self._paths], names), *self._fingerprints(new, None)):
-            if self._known.get((module, name)) != found and name in names:
-                yield self._paths[module], name, type(_namespace(module).get(name)) is FunctionType
-            self._known[module, name] = found
+        for place, found in (*self._fingerprints([*self._paths], names), *self._fingerprints(new, None)):
+            module, owner, name = place
+            if self._known.get(place) != found and name in names:
+                if owner:
+                    yield from ((path, _as_written(name), False) for path in self._files_of(_namespace(module)[owner]))
+                else:
+                    yield self._paths[module], name, type(_namespace(module).get(name)) is FunctionType
+            self._known[place] = found
+
+    def _files_of(self, class_: type) -> set[str]:
+        """The code of its bases and of its metaclass reaches its attributes too, through `self` or `cls`."""
+        modules = (vars(each).get("__module__") for each in (*_bases(class_), *_bases(type(class_))))
+        return {self._paths[module] for module in modules if module in self._paths}
 
     def _new_modules(self) -> list[str]:
         if self._count == len(sys.modules):
@@ -67,30 +81,57 @@ class Globals:
         self._looked_at |= new
         paths = {module: self._module_name(str(_namespace(module).get("__file__"))) for module in new}
         self._paths.update((module, path) for module, path in paths.items() if path)
-        return [module for module, path in paths.items() if path]
+        ours = [module for module, path in paths.items() if path]
+        for module in ours:
+            classes = (each for each in [*_namespace(module).items()] if issubclass(type(each[1]), type))
+            self._classes[module] = [name for name, each in classes if vars(each).get("__module__") == module]
+        return ours
 
-    def _fingerprints(self, modules: list[str], names: set[str] | None) -> Iterator[tuple[str, str, int]]:
+    def _fingerprints(self, modules: list[str], names: set[str] | None) -> Iterator[tuple[_Place, int]]:
         taken: dict[int, int] = {}  # many modules import one object
         for module in modules:
-            namespace = _namespace(module)
-            for name in [*namespace] if names is None else namespace.keys() & names:
-                if str(name).startswith("__") or issubclass(type(value := namespace.get(name)), ModuleType):
-                    continue
-                if id(value) not in taken:
-                    taken[id(value)] = fingerprint(value, *self._class_data(value))
-                yield module, name, taken[id(value)]
+            for owner, namespace in self._namespaces(module):
+                for name in [*namespace] if names is None else namespace.keys() & names:
+                    value = namespace.get(name)
+                    if str(name).startswith("__") or issubclass(type(value), ModuleType):
+                        continue
+                    if owner and not _is_class_data(name, value):
+                        continue
+                    if id(value) not in taken:
+                        taken[id(value)] = fingerprint(value, *self._class_data(value))
+                    yield (module, owner, name), taken[id(value)]
+
+    def _namespaces(self, module: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        namespace = _namespace(module)
+        yield "", namespace
+        for name in self._classes[module]:
+            if issubclass(type(class_ := namespace.get(name)), type):
+                yield name, vars(class_)
 
     def _class_data(self, value: Any) -> list[object]:
-        """Without what Python keeps there, and without the methods that can hold nothing."""
-        bases = type.__getattribute__(value, "__mro__") if issubclass(type(value), type) else ()
         return [
             member
-            for base in bases
+            for base in _bases(value)
             if vars(base).get("__module__") in self._paths
             for name, member in [*vars(base).items()]
-            if not name.startswith(("__", "_abc_"))
-            and (type(member) is not FunctionType or member.__defaults__ or member.__dict__)
+            if _is_class_data(name, member)
         ]
+
+
+def _bases(value: Any) -> tuple[type, ...]:
+    """With itself. None for a value that is no class."""
+    return tuple(type.__getattribute__(value, "__mro__")) if issubclass(type(value), type) else ()
+
+
+def _is_class_data(name: str, member: Any) -> bool:
+    """Not what Python keeps there, nor a method that can hold nothing."""
+    is_plain_method = type(member) is FunctionType and not (member.__defaults__ or member.__dict__)
+    return not is_plain_method and not name.startswith(("__", "_abc_"))
+
+
+def _as_written(attribute: str) -> str:
+    """Python puts the class's name before a private one."""
+    return re.sub(r"^_[A-Z]\w*?(?=__\w)", "", attribute)
 
 
 def _namespace(module: str) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class _Users:
         self._globals = Globals(recorder.module_name)
         recorder.after_imports = self._globals.add_new_modules
         self._fixtures: dict[Any, int] = {}  # the fingerprint of each of the project's shared ones that stands
+        self._variables = _variables()
         recorder.postpones, recorder.folder = True, f"{recorder.log}.d"
         os.mkdir(recorder.folder)
         os.environ[variable] = recorder.folder
@@ -63,8 +64,11 @@ class _Users:
     def _note_what_it_leaves(self) -> None:
         recorder = self._recorder
         names, recorder.names_used = recorder.names_used, set()
+        before, self._variables = self._variables, _variables()
         if self._stack[-1][0] not in ("test", "fixture"):
             self._globals.add_new_modules()
+        elif self._variables != before:
+            recorder.note("fills environment", "")
         for path, name, is_function in self._globals.changed(names):
             recorder.note("fills closure" if is_function else "fills", f"{path}:{name}")
         for fixture, before in self._fixtures.items() if names else ():
@@ -107,7 +111,12 @@ class _Users:
                 recorder.note("fixture", name)
             for node in item.listchain():
                 recorder.note("collector", recorder.module_name(str(node.path)))
+            # Several tests may get one object as a parameter. To pytest, its name is a fixture's.
+            parameters = getattr(getattr(item, "callspec", None), "params", {})
+            before = {name: fingerprint(value) for name, value in parameters.items()}
             yield
+            for name in (name for name in before if fingerprint(parameters.get(name)) != before[name]):
+                recorder.note("fills fixture", name)
             recorder.note("end", "")
 
     @pytest.hookimpl(tryfirst=True)
@@ -127,6 +136,11 @@ class _Users:
                 self._recorder.note("library", name or path, 0 if name else _size(path))
         self._switch(self._stack)
         self._recorder.postpones = False
+
+
+def _variables() -> dict[bytes, bytes]:
+    """`os.environ` keeps them in this dictionary, which a test's mock does not reach."""
+    return {name: value for name, value in posix.environ.copy().items() if name != b"PYTEST_CURRENT_TEST"}
 
 
 def _fingerprint_of(fixture: Any) -> int:

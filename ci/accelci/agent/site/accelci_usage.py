@@ -29,7 +29,9 @@ _PASSING_ON = {*"ast codecs filecmp glob inspect io linecache os pathlib tokeniz
 # These read Python files and list folders for ends of their own.
 _TOOLS = ("_frozen_importlib", "importlib._bootstrap", "importlib.metadata", "_pytest.", "coverage.", "accelci_")
 _COMPILERS = ("torch._sources", "torch.jit", "triton.", "tilelang.", "paddle.jit", "taichi.", "warp.")
-_BUILDERS = ("make", "cmake", "ctest", "ninja", "tox", "nox", "pytest")
+# These work on the folder in which they start, though no argument names it.
+_ON_FOLDER = ("make", "cmake", "ctest", "ninja", "tox", "nox", "pytest", "bazel", "cargo", "ruff", "rg")
+_GIT_ON_FOLDER = ("grep", "ls-files")
 
 
 def _real(path: Any) -> str:
@@ -115,6 +117,7 @@ class Recorder:
             "os.system": lambda command: self._on_program("sh", ["sh", command], None, None),
             "os.putenv": self._on_variable,
             "os.unsetenv": self._on_variable,
+            "pickle.find_class": self._on_unpickling,
         }
 
         def on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -267,6 +270,11 @@ class Recorder:
         if not isinstance(path, int) and not _reader(frame).startswith(_TOOLS) and (name := self.name_of(path or ".")):
             self.note("folder", name, 0, frame)
 
+    def _on_unpickling(self, module: str, _: str) -> None:
+        """Its module may have been imported long before."""
+        if name := self.module_name(str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))):
+            self.note("module", name, 0, sys._getframe(1))
+
     def _on_variable(self, name: bytes, value: bytes = b"") -> None:
         """multiprocessing starts Python with no event of its own."""
         if name == b"PYTHONPATH" and _SITE not in fsdecode(value):
@@ -290,7 +298,8 @@ class Recorder:
         parts = [part.strip("'\";").rpartition("=")[2] for word in words[1:] for part in word.split()[:200]]
         names = [*filter(None, (self.name_of(_from(start, part)) for part in (found, *parts) if part))]
         tools = [part.rpartition("/")[2] for part in (program, *parts)]
-        if names or any(tool in _BUILDERS or tool.startswith("python") for tool in tools):
+        known = _ON_FOLDER + _GIT_ON_FOLDER if "git" in tools else _ON_FOLDER
+        if names or any(tool in known or tool.startswith("python") for tool in tools):
             self.note("blind", short, 0, frame)
 
 

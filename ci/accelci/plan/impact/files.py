@@ -36,7 +36,7 @@ class ChangedFile:
     path: str
     old: bytes | None  # None where there is no such file
     new: bytes | None
-    is_plain: bool = True  # not a link, a submodule or a file that cannot be read
+    is_plain: bool = True  # not a link, a submodule, a file that cannot be read or one outside the source
 
     @property
     def is_prose(self) -> bool:
@@ -72,7 +72,7 @@ def effects_of(file: ChangedFile, graph: UsageGraph, *, builds: bool) -> Iterato
         yield Why.BUILD_FILE(file=path)
     elif path.endswith(".py"):
         yield from _of_python(file, graph, reach, builds=builds)
-    elif not file.is_prose and not (read and file.old is not None and file.new is not None):
+    elif file.new is None or not (file.is_prose or (read and file.old is not None)):  # no record shows a `stat`
         yield Why.UNKNOWN_FILE(file=path)
     elif not file.is_prose:  # native code opens files unseen
         named = {posixpath.basename(path)}
@@ -85,6 +85,8 @@ def effects_of(file: ChangedFile, graph: UsageGraph, *, builds: bool) -> Iterato
         yield Touch(INDIRECT, f"it may get a kept result that depends on {path}", readers, unless=filling)
     if modules := reach.modules():
         bits = 0
+        for code in graph.loaders_of(modules):
+            bits |= graph.bits_of(code)
         for module in modules:
             bits |= graph.bits(module, "module", "function", "own")
         yield Touch(INDIRECT, f"it imports code whose top level depends on {path}", bits)
@@ -110,11 +112,13 @@ def _of_python(file: ChangedFile, graph: UsageGraph, reach: Reach, *, builds: bo
     except Unreadable:
         yield Why.UNREADABLE_PYTHON(file=path)
         return
+    old, new = outline_of(file.old or b""), outline_of(file.new or b"")
+    functions = [Code(path, each) for each in old.functions if each.name in changed.functions]
+    if path in graph.modules or file.old is None:
+        reach.from_new_writes(old, new, {code.function.name for code in functions if graph.bits_of(code)})
     if path not in graph.modules:
         yield from _of_unused(file, changed, graph, reach, builds=builds)
         return
-    old, new = outline_of(file.old or b""), outline_of(file.new or b"")
-    functions = [Code(path, each) for each in old.functions if each.name in changed.functions]
     seen_compiled = graph.compiled(path)
     compiled = {each.name for each in (*old.functions, *new.functions) if each.compiled}
     for code in functions:
@@ -137,7 +141,7 @@ def _of_python(file: ChangedFile, graph: UsageGraph, reach: Reach, *, builds: bo
 
 def _of_statements(path: str, changed: Difference, graph: UsageGraph, reach: Reach) -> Iterator[Touch]:
     altered, reason = AlteredNames(graph, path, changed.statements), f"it uses a name that depends on {path}"
-    functions, bits = [*altered.functions()], 0
+    functions, bits = [*altered.functions(), *graph.loaders_of(altered.modules)], 0
     for code in functions:
         bits |= graph.bits_of(code)
     compiled = {code.path for code in functions if code.function.compiled or graph.compiled(code.path)}
@@ -161,11 +165,15 @@ def _of_unused(
         module.endswith("/__init__.py") and path.startswith(module[: -len("__init__.py")]) for module in graph.modules
     )
     is_test = name.startswith("test_") or name.endswith("_test.py")
+    if file.new is None and not is_test:  # a test may ask whether it is there
+        yield Why.UNKNOWN_FILE(file=path)
     if not is_near or (builds and file.old is not None and not is_test) or (name in _RUN_BY_PYTEST and not file.old):
         yield Why.UNKNOWN_FILE(file=path)
     if file.old is None:
         if any(each.acts or (each.may_register and not is_test) for each in changed.statements):
             yield Why.ACTS_ON_IMPORT(file=path, module=path)
+        if not is_test:
+            reach.from_top_level(path)
         names = set(graph.names_of(path))  # an import that failed, or found another file, may now find this one
         for module in (module for module in graph.modules if not names.isdisjoint(graph.imported_by(module))):
             reach.from_top_level(module)

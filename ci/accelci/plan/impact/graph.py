@@ -224,6 +224,13 @@ class UsageGraph:
                 found[path].update(own for own in self.paths("own") if own.startswith(path[: -len("conftest.py")]))
         return found
 
+    def loaders_of(self, paths: Iterable[str]) -> list[Code]:
+        """The functions that may import one by a computed name. Only a module's first import is recorded."""
+        if all(self.bits(path, "own") for path in paths):
+            return []
+        functions = (Code(path, each) for path, outline in self._outlines() for each in outline.functions)
+        return [code for code in functions if code.function.imports_by_name]
+
     def with_importers(self, paths: Iterable[str]) -> set[str]:
         queue = [*paths]
         found = set(queue)

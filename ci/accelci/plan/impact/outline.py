@@ -30,6 +30,7 @@ _PLAIN_DECORATOR = re.compile(
 )
 _COMPILING = re.compile(r"jit|compile|triton|to_static|vectorize|cython|prim_func|(^|[._])(script|kernel)")
 _DOTTED = re.compile(r"\.*[A-Za-z_]\w*([.:][A-Za-z_]\w*)*")
+_LOADING = re.compile(r"(.*\.)?(import_module|__import__|importorskip|resolve_name)|sys\.modules\.get")
 _EXAMPLE = re.compile(r"(?:>>>|^[ \t]*\.\.\.) .*", re.M)
 _HARMLESS_CALLS = {"pytest.importorskip", "pytest.skip", "pytest.register_assert_rewrite", "print"}
 
@@ -49,6 +50,7 @@ class Function:
     stores: frozenset[str]  # the attributes and containers that it changes, and that may outlive the call
     shares: frozenset[str]  # those of them that need no instance: globals, closures and classes
     checks_its_global: bool  # it asks by `hasattr` or `getattr` for one that it also sets
+    imports_by_name: bool  # by one that it computes
     takes_self: bool
     decorated: bool  # by something that may keep its results
     compiled: bool
@@ -110,6 +112,16 @@ def _conditions(node: ast.AST) -> Iterable[ast.AST]:
     return node.body if isinstance(node, ast.Try) and node.handlers else ()
 
 
+def _imports_by_name(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call) and node.args and _LOADING.fullmatch(dotted(node.func)):
+        name = node.args[0]
+    elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and dotted(node.value) == "sys.modules":
+        name = node.slice
+    else:
+        return False
+    return not isinstance(name, ast.Constant) and dotted(name) != "__name__"
+
+
 def _function(node: Def, name: str, outer: str) -> Function:
     nodes = [*ast.walk(node)]
     declared = {name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names}
@@ -144,6 +156,7 @@ def _function(node: Def, name: str, outer: str) -> Function:
         stores=frozenset(stores),
         shares=frozenset(shares),
         checks_its_global=not shares.isdisjoint(names_in(part for each in asked for part in each.args[1:2])),
+        imports_by_name=any(map(_imports_by_name, nodes)),
         takes_self=bool(positional) and positional[-1].arg == "self",
         decorated=_has_own_decorator(node),
         compiled=any(_COMPILING.search(dotted(each)) for each in node.decorator_list),

@@ -1,10 +1,10 @@
 """How far a change to one file reaches: through results that are kept, and through what is done on import."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from accelci.plan.impact.caches import cached_as, filled_globals, unseen_caches
 from accelci.plan.impact.graph import Code, UsageGraph
-from accelci.plan.impact.outline import Statement
+from accelci.plan.impact.outline import Outline, Statement
 from accelci.plan.impact.tables import tables_filled
 from accelci.results.usage import PYTEST, bits_in
 
@@ -44,10 +44,26 @@ class Reach:
                     self.kept |= self._bits_of(readers)
             for number in bits_in(graph.used_beside(bits) & graph.all_of("fills fixture")):
                 self.kept |= graph.bits(graph.uses[number].path, "fixture")
+            if graph.used_beside(bits) & graph.all_of("fills environment"):
+                self.from_environment()
             if more := keeping - self._followed:
                 self._followed |= more
                 queue.append((found := self._bits_of(more), more))
                 self.kept |= found
+
+    def from_environment(self) -> None:
+        """A variable may be left with another value. Native code and child processes read those unseen."""
+        self.kept |= self._graph.all_of("own")
+
+    def from_new_writes(self, old: Outline, new: Outline, edited: Collection[str]) -> None:
+        """No record shows what an `edited` function or a new one will leave in a global."""
+        before = {function.name: function.shares for function in old.functions}
+        for function in (each for each in new.functions if each.name in edited or each.name not in before):
+            if "environ" in function.shares:
+                self.from_environment()
+            self.kept |= self._bits_of(
+                self._graph.mentioning(function.shares.difference(before.get(function.name, ())))
+            )
 
     def _bits_of(self, functions: Iterable[Code]) -> int:
         bits = 0

@@ -57,7 +57,7 @@ def impact_of(
         own = (test for test in users(graph.bits(file.path, "own")) if not graph.tests[test] & ran)
         select(own, Reason(CHANGED_TEST, "its file has changed"))
         importers[file.path] = users(graph.bits(file.path, "module"))
-    if any(file.path not in rules and not file.is_prose for file in files):
+    if any(file.path not in rules for file in files):
         for program in graph.paths("blind"):
             select(users(graph.bits(program, "blind")), Reason(OTHER, f"it starts {program}, which cannot be watched"))
         # A module's import runs once, but what it got from such a program stays.
