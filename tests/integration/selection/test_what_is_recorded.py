@@ -103,6 +103,31 @@ def test_recording_leaves_coverage_as_it_is(project):
     assert without["files"]["ops.py"][1] == "5 11 3>5"
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("python", [sys.executable, OLDEST], ids=["", "3.8"])
+def test_the_recorder_calls_no_built_in_that_a_test_has_mocked(project, python):
+    require(shutil.which(python), "needs the Python 3.8 that .ci/set-up installs")
+    project.runner["python"] = str(python)
+    project.write("ops.py", "def read():\n    with open('data.txt', 'rb') as file:\n        return file.read()\n")
+    project.write("data.txt", "1")
+    tests = """
+        import builtins, sys, ops, pytest
+        @pytest.mark.parametrize("name", "bytes int isinstance len next vars _getframe".split())
+        def test_it(name):
+            holder, calls = vars(sys if name == "_getframe" else builtins), []
+            real, holder[name] = holder[name], lambda *given: calls.append(given)
+            try:
+                ops.read()
+            finally:
+                holder[name] = real
+            assert not calls
+    """
+    project.pytest_suite(tests, tests_for="auto")
+    project.commit()
+    why_whole, selected = impact(project, project.accelci("run").expect(0), "data.txt", "1", "2")
+    assert (why_whole, len(selected)) == (None, 7)
+
+
 def test_comparing_an_installed_copy_with_its_source_is_no_use_of_that(project, tmp_path):
     project.write("src/pkg/__init__.py", "def a():\n    return 1\n")
     project.write("conftest.py", "import pkg")

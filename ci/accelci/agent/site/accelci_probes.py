@@ -6,6 +6,7 @@ own code, displace coverage.py's, and miss the native threads in which PyTorch r
 
 from __future__ import annotations
 
+import builtins
 import sys
 from _frozen_importlib_external import (  # type: ignore[import-not-found,unused-ignore]
     SourceFileLoader,
@@ -16,6 +17,8 @@ TYPE_CHECKING = False  # importing `typing` would double the start of a small pr
 if TYPE_CHECKING:
     from types import CodeType
     from typing import Any, Callable
+
+__builtins__ = dict(vars(builtins))  # a test may mock them while a probe fires
 
 PROBES = "__accelci__"
 CACHE_TAG = "accelci1"

@@ -4,6 +4,7 @@ Its log has a use on each line: a kind, a path, a line, the calling function's p
 being imported. A use that comes again is only its number. `results/usage_logs.py` reads it.
 
 Tests mock `os` and `open`, and close descriptors, so this calls only `posix`, and keeps nothing open.
+They mock `len` and `isinstance` too, so its functions have their own copy of the built-ins.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import posix
 import sys
 from _collections import deque  # type: ignore[import-not-found]
 from _thread import get_ident
-from os import fsdecode
+from sys import _getframe
 
 from accelci_probes import PROBES, has_probes, probe_imports, read_probe  # type: ignore[import-not-found]
 
@@ -22,8 +23,11 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, Callable, Mapping
 
+__builtins__ = dict(vars(builtins))
+
 VARIABLE = "ACCELCI_USAGE"  # the folder of the logs
 _SITE = __file__.rpartition("/")[0]
+_ENCODING = sys.getfilesystemencoding()
 _NO_INPUT = posix.O_WRONLY | posix.O_TRUNC | posix.O_PATH | posix.O_DIRECTORY
 _PASSING_ON = {*"ast codecs filecmp glob inspect io linecache os pathlib tokenize traceback".split()}  # noqa: SIM905
 # These read Python files and list folders for ends of their own.
@@ -32,6 +36,12 @@ _COMPILERS = ("torch._sources", "torch.jit", "triton.", "tilelang.", "paddle.jit
 # These work on the folder in which they start, though no argument names it.
 _ON_FOLDER = ("make", "cmake", "ctest", "ninja", "tox", "nox", "pytest", "bazel", "cargo", "ruff", "rg")
 _GIT_ON_FOLDER = ("grep", "ls-files")
+
+
+def _decoded(path: Any) -> str:
+    """As `os.fsdecode`."""
+    text: str | bytes = posix.fspath(path)  # type: ignore[attr-defined,unused-ignore]
+    return text.decode(_ENCODING, "surrogateescape") if isinstance(text, bytes) else text
 
 
 def _real(path: Any) -> str:
@@ -234,7 +244,7 @@ class Recorder:
             raise AttributeError(probe)
         vars(self._probes)[probe] = None  # Python then finds it without this call
         self._fired.append(probe)
-        frame, (path, line) = sys._getframe(1), read_probe(probe)
+        frame, (path, line) = _getframe(1), read_probe(probe)
         self.note("function", path, line, frame.f_back)
         self.names_used.update(frame.f_code.co_names)
         if get_ident() in self._importing and self._origin(frame).endswith("\t"):
@@ -245,16 +255,16 @@ class Recorder:
 
     def _on_exec(self, code: Any) -> None:
         if getattr(code, "co_name", "") == "<module>" and (name := self.module_name(code.co_filename)):
-            self.note("module", name, 0, sys._getframe(1))
+            self.note("module", name, 0, _getframe(1))
             if not has_probes(code):
                 self.note("unprobed", name)
             self._importing.add(get_ident())
             self.arm()
 
     def _on_open(self, path: Any, mode: Any = None, flags: int = 0) -> None:
-        if flags & _NO_INPUT or isinstance(path, int) or (path := fsdecode(path)).endswith(".pyc"):
+        if flags & _NO_INPUT or isinstance(path, int) or (path := _decoded(path)).endswith(".pyc"):
             return
-        frame = sys._getframe(2) if sys._getframe(1).f_back else None
+        frame = _getframe(2) if _getframe(1).f_back else None
         reader = _reader(frame)
         if reader == __name__ or (path.endswith(".py") and reader.startswith(_TOOLS)):
             return
@@ -266,26 +276,26 @@ class Recorder:
                     self.note("compiled", name)
 
     def _on_listing(self, path: Any) -> None:
-        frame = sys._getframe(1).f_back
+        frame = _getframe(1).f_back
         if not isinstance(path, int) and not _reader(frame).startswith(_TOOLS) and (name := self.name_of(path or ".")):
             self.note("folder", name, 0, frame)
 
     def _on_unpickling(self, module: str, _: str) -> None:
         """Its module may have been imported long before."""
         if name := self.module_name(str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))):
-            self.note("module", name, 0, sys._getframe(1))
+            self.note("module", name, 0, _getframe(1))
 
     def _on_variable(self, name: bytes, value: bytes = b"") -> None:
         """multiprocessing starts Python with no event of its own."""
-        if name == b"PYTHONPATH" and _SITE not in fsdecode(value):
-            self.note("blind", "Python with another PYTHONPATH", 0, sys._getframe(1))
+        if name == b"PYTHONPATH" and _SITE not in _decoded(value):
+            self.note("blind", "Python with another PYTHONPATH", 0, _getframe(1))
 
     def _on_program(self, program: Any, arguments: Any, folder: Any, env: Any) -> None:
-        words = [*map(fsdecode, [arguments] if isinstance(arguments, (str, bytes)) else arguments)]
-        program, frame = fsdecode(program or words[0]), sys._getframe(1)
+        words = [*map(_decoded, [arguments] if isinstance(arguments, (str, bytes)) else arguments)]
+        program, frame = _decoded(program or words[0]), _getframe(1)
         given = posix.environ if env is None else env
-        variables = {fsdecode(name): fsdecode(value) for name, value in given.items()}
-        start = "" if folder is None else f"{fsdecode(folder)}/"
+        variables = {_decoded(name): _decoded(value) for name, value in given.items()}
+        start = "" if folder is None else f"{_decoded(folder)}/"
         short = program.rpartition("/")[2]
         places = [""] if "/" in program else [f"{each}/" for each in variables.get("PATH", "").split(":")]
         found = next(filter(None, (_real(_from(start, place + program)) for place in places)), "")
