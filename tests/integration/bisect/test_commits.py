@@ -69,6 +69,20 @@ def test_an_import_that_breaks_is_searched_for_as_the_failure(project, importer)
     assert "no_such" in answer["failure"]
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("was_fixed", [True, False])
+def test_a_good_end_that_came_in_by_a_merge_does_not_vouch_for_the_commits_beside_it(project, was_fixed):
+    project.workflow({"check": CHECK}, {"devices": 4})
+    history(project, [FAILS if was_fixed else PASSES])
+    project.git("checkout", "-qb", "side")
+    [good] = history(project, [PASSES])
+    project.git("checkout", "-q", "main")
+    beside, *_ = history(project, [FAILS] * 4)
+    project.git("merge", "-q", "--no-ff", "-m", "Merge the side", "side")
+    [last] = history(project, [FAILS])
+    assert bisect(project, "check", "--good", good).expect(0)["culprit"] == (last if was_fixed else beside)
+
+
 def test_a_test_that_fails_on_one_card_has_that_card_as_its_cause(project, fake_tools):
     fake_tools.ascend([0, 1, 2])
     project.env["PATH"] = f"{fake_tools.path}:{project.env['PATH']}"

@@ -25,6 +25,10 @@ def is_ancestor(top: Path, older: str, newer: str) -> bool:
     return git_or_none(top, "merge-base", "--is-ancestor", "--end-of-options", older, newer) is not None
 
 
+def parent_of(top: Path, commit: str) -> str | None:
+    return git_or_none(top, "rev-parse", "--verify", "--quiet", f"{commit}^")
+
+
 def described(top: Path, commit: str) -> str:
     said = git(top, "-c", "log.showSignature=false", "log", "-1", "--format=%s%x00%an", commit, "--")
     subject, _, author = said.partition("\0")
@@ -64,7 +68,7 @@ def branches_of(top: Path, merge: str) -> list[list[str]]:
     lines = []
     for tip in parents[1:]:
         own = git(top, "rev-list", "--first-parent", "--reverse", tip, f"^{parents[0]}", "--").split()
-        if own and (start := git_or_none(top, "rev-parse", "--verify", "--quiet", f"{own[0]}^")):
+        if own and (start := parent_of(top, own[0])):
             lines.append([start, *own, merge])
     return lines
 

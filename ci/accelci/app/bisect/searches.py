@@ -1,8 +1,10 @@
 """The searches: over commits, over an axis's values, and over the tests that ran earlier."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from accelci.app.bisect import commits, metric
 from accelci.app.bisect.one_round import Job
@@ -116,11 +118,30 @@ def _by_commit(request: Request) -> Answer:
             if answer := _if_card(trials, bad, good):
                 return trials.completed(answer, line)
             history = commits.before_the_culprit(top, past, good, trials.failure_message)
-            if (found := search(line, trials, history)).ending != "found":
+            line, found = _first_bad(top, line, trials, history)
+            if found.ending != "found":
                 ends = f"at --good {good[:12]}", f"at --bad {bad[:12]}"
                 return trials.completed(_without_culprit(found, line, trials, ends), line)
             history = total([history, *map(trials.tally, line[: found.bad])])
             return trials.completed(_within_merges(checkouts, line, found, trials, history), line)
+
+
+def _first_bad(top: Path, line: list[str], trials: TrialRunner, past: Tally) -> tuple[list[str], Finding]:
+    """With the line that it was found in.
+
+    Where the good end came in by a merge, the line begins beside it, and may have been bad from its start.
+    """
+    found, good = search(line, trials, past), line[0]
+    if found.ending != "found" or found.good or commits.is_ancestor(top, good, line[1]):
+        return line, found
+    if parent := commits.parent_of(top, line[1]):
+        checked = search(pair := [parent, line[1]], trials, past)
+        if checked.ending == "found":
+            return [*pair, *line[2:]], replace(checked, confidence=checked.confidence * found.confidence)
+        if checked.ending == "undecided":
+            return pair, checked
+    line = [*itertools.dropwhile(lambda commit: not commits.is_ancestor(top, good, commit), line[1:])]
+    return [good, *line], search([good, *line], trials, past)
 
 
 def _within_merges(checkouts: Checkouts, line: list[str], found: Finding, trials: TrialRunner, past: Tally) -> Answer:
