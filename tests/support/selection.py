@@ -144,11 +144,18 @@ FILES = {
             return "38"
         def soc():
             return os.environ.get("SOC") or os.environ.setdefault("SOC", chip())
+        def rings():
+            return 42
+        __RINGS = []
+        def private():
+            __RINGS[:] = __RINGS or [rings()]
+            return __RINGS[0]
         FLAGS = {"on": 39}
         def innocent():
             return "innocent"
     """,
     "lib/card.py": "CORES = 40\nclass Shape:\n    rows = 41\ndef describe():\n    return CORES, Shape\n",
+    "lib/driver.py": "import os\ndef load():\n    os.environ['DRIVER'] = '43'\nLOADED = load()\n",
     "lib/load.py": "import importlib\ndef backend(name):\n    return importlib.import_module(f'lib.{name}')\n",
     "lib/mlu.py": "def only_there():\n    return 1\n",
     "data/shape.json": "[2, 3]",
@@ -256,7 +263,7 @@ FILES = {
     """,
     "tests/test_single.py": """
         import pytest
-        from lib.single import FLAGS, Config, Stream, current, innocent, soc
+        from lib.single import FLAGS, Config, Stream, current, innocent, private, soc
         twice = pytest.mark.parametrize("n", [1, 2])
         @twice
         def test_config(n): assert Config().depth == 35
@@ -267,14 +274,18 @@ FILES = {
         def test_tile(n): assert current() == 37
         @twice
         def test_soc(n): assert soc() == "38"
+        @twice
+        def test_private(n): assert private() == 42
         def test_innocent(): innocent()
         def test_flags(): assert FLAGS["on"]
     """,
-    "tests/test_card.py": "import lib.card\n",
+    "tests/test_card.py": "import lib.card, lib.driver\n",
     "tests/test_loaded.py": """
-        import pickle
+        import os, pickle, pydoc
         from lib.load import backend
         def test_by_name(): assert backend("card").CORES == 40
+        def test_located(name="card"): assert pydoc.locate(f"lib.{name}").CORES == 40
+        def test_driver(): assert os.environ["DRIVER"] == "43"
         def test_pickled(): assert pickle.loads(b"clib.card\\nShape\\n(tR.").rows == 41
     """,
     "tests/test_threads.py": """
@@ -339,7 +350,9 @@ BREAKING = {
     "a result in a context": ("lib/single.py", "37", "0", {"test_tile[1]", "test_tile[2]"}),
     "a result in a variable": ("lib/single.py", "38", "0", {"test_soc[1]", "test_soc[2]"}),
     "a new write to a global": ("lib/single.py", 'return "innocent"', "FLAGS.clear()", {"test_flags"}),
-    "a module by a computed name": ("lib/card.py", "40", "0", {"test_by_name"}),
+    "a module by a computed name": ("lib/card.py", "40", "0", {"test_by_name", "test_located"}),
+    "a result in a private global": ("lib/single.py", "42", "0", {"test_private[1]", "test_private[2]"}),
+    "a variable from an import": ("lib/driver.py", "43", "0", {"test_driver"}),
     "a pickled class": ("lib/card.py", "41", "0", {"test_pickled"}),
     "a test": ("tests/test_plain.py", "== 3", "== 4", {"test_add"}),
 }

@@ -45,10 +45,10 @@ def test_each_edit_selects_the_tests_that_it_breaks(project, python):
         else:
             assert (name, why_whole, broken - selected) == (name, None, set())
             # The server runs beside all later tests, and any of them may read a variable.
-            assert ("test_idle" in selected) == (name in ("a shared server", "a result in a variable")), name
+            assert ("test_idle" in selected) == (name == "a shared server" or "a variable" in name), name
     always = {"test_unwatched"}
     assert impact(project, run, *BREAKING["a function"][:3]) == (None, {"test_add", *always})
-    by_default = {"test_default", "test_looked_up", "test_printed", "test_starred", "test_by_name"}
+    by_default = {"test_default", "test_looked_up", "test_printed", "test_starred", "test_by_name", "test_located"}
     assert impact(project, run, *BREAKING["a default"][:3]) == (None, by_default | always)
     assert impact(project, run, *BREAKING["a data file"][:3]) == (None, {"test_shape", *always})
     assert impact(project, run, "lib/shared.py", "pass", "1 / 0") == (None, {"test_link_1", "test_link_2", *always})

@@ -93,7 +93,7 @@ class Globals:
             for owner, namespace in self._namespaces(module):
                 for name in [*namespace] if names is None else namespace.keys() & names:
                     value = namespace.get(name)
-                    if str(name).startswith("__") or issubclass(type(value), ModuleType):
+                    if str(name)[:2] == str(name)[-2:] == "__" or issubclass(type(value), ModuleType):
                         continue
                     if owner and not _is_class_data(name, value):
                         continue

@@ -30,7 +30,10 @@ _PLAIN_DECORATOR = re.compile(
 )
 _COMPILING = re.compile(r"jit|compile|triton|to_static|vectorize|cython|prim_func|(^|[._])(script|kernel)")
 _DOTTED = re.compile(r"\.*[A-Za-z_]\w*([.:][A-Za-z_]\w*)*")
-_LOADING = re.compile(r"(.*\.)?(import_module|__import__|importorskip|resolve_name)|sys\.modules\.get")
+_LOADING = re.compile(
+    r"(.*\.)?(import_(module|string)|__import__|importorskip|resolve_name|locate|instantiate|get_(class|method|object))"
+    r"|sys\.modules\.get"
+)
 _EXAMPLE = re.compile(r"(?:>>>|^[ \t]*\.\.\.) .*", re.M)
 _HARMLESS_CALLS = {"pytest.importorskip", "pytest.skip", "pytest.register_assert_rewrite", "print"}
 

@@ -32,6 +32,8 @@ class Reach:
                 self._modules.update(importing)
                 self._names.update(part for code in chain for part in code.function.name.split("."))
                 self._wholly.update(() if chain else importing)
+                if any("environ" in code.function.shares for code in chain):
+                    self.from_environment()
             keeping = self._keeping(chain)
             for filling, readers, is_closure, is_busy in filled_globals(graph, bits):
                 # No caller need name an object that keeps the result: `get_engine().compile()`.
