@@ -63,10 +63,14 @@ def test_an_end_that_is_not_as_named_is_told(project, text, words):
 def test_an_import_that_breaks_is_searched_for_as_the_failure(project, importer):
     project.pytest_suite("import ops\ndef test_add(): pass", {"devices": 2})
     project.write(importer, "import ops\ndef test_add(): pass")
-    commits = history(project, ["", "import no_such", "import no_such"], "ops.py")
-    answer = bisect(project, "test_add", "--good", commits[0]).expect(0)
-    assert answer["culprit"] == commits[1]
+    history(project, [""], "ops.py")
+    project.accelci("run").expect(0)
+    culprit, _ = history(project, ["import no_such", "import no_such"], "ops.py")
+    project.accelci("run").expect(1)
+    [answer] = bisect(project, "--new-failures").expect(0)
+    assert (answer["culprit"], answer["test"]) == (culprit, "test_it.py::test_add")
     assert "no_such" in answer["failure"]
+    assert f"The culprit is the commit {culprit[:12]}" in project.accelci("notify", "--dry-run").output
 
 
 @pytest.mark.extended

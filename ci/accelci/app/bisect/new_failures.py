@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+from accelci.app.bisect.one_round import is_collection
 from accelci.app.bisect.request import Request
 from accelci.app.bisect.searches import find_culprit
 from accelci.app.rerun import PreviousRun
@@ -12,12 +13,23 @@ from accelci.culprits.answer import Answer
 from accelci.errors import UsageError
 from accelci.events import FailureBisected
 from accelci.masking.mask import MASK
-from accelci.model import Culprit
+from accelci.model import Culprit, Run
 from accelci.report.bisection import percent
-from accelci.report.findings import by_cause, findings_of
+from accelci.report.findings import CellTest, by_cause, findings_of
 from accelci.report.text import spelled
 from accelci.report.write import write_reports
+from accelci.results.absences import Absences
 from accelci.results.folder import Journal
+
+
+def _test_to_try(run: Run, entry: CellTest) -> str:
+    """Itself where it has passed in the baseline. For a failed collection, a test that it hides. Otherwise none."""
+    test, label = entry.test, entry.label
+    if not is_collection(test):
+        return test.id if label and label.record[-1:] == ("passed",) and not test.step else ""
+    absences = Absences(next(cell for cell in run.cells if cell.name == entry.cell))
+    blocked = (each.test for each in run.comparison.changes if (each.cell, each.kind) == (entry.cell, "now_blocked"))
+    return next((each for each in blocked if absences.cause_of(each) == test), "")
 
 
 def bisect_new_failures(request: Request) -> Iterator[Answer]:
@@ -31,8 +43,8 @@ def bisect_new_failures(request: Request) -> Iterator[Answer]:
     new = [
         entry
         for entry in findings_of(previous.run).failures
-        if entry.kind == "new" and entry.label and entry.label.record[-1:] == ("passed",)
-        if not (entry.test.step or entry.test.carried_from or (entry.test.culprit and entry.test.culprit.commit))
+        if entry.kind == "new" and _test_to_try(previous.run, entry)
+        if not (entry.test.carried_from or (entry.test.culprit and entry.test.culprit.commit))
     ]
     if not new:
         request.say(f"run {spelled(info.id)} has no failure to search for: none that had passed in its baseline")
@@ -45,7 +57,8 @@ def bisect_new_failures(request: Request) -> Iterator[Answer]:
             summary = "No commit is the cause: the test has passed on this same commit before."
             answer = Answer(summary=summary, test=entry.test.id, cell=entry.cell)
         else:
-            asked = replace(request, test=entry.test.id, cell=entry.cell, good=entry.label.commit, bad=info.commit)
+            test = _test_to_try(previous.run, entry)
+            asked = replace(request, test=test, cell=entry.cell, good=entry.label.commit, bad=info.commit)
             try:
                 answer = find_culprit(asked)
             except UsageError as error:

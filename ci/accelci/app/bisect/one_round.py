@@ -126,12 +126,17 @@ class Round:
         for name, job in self.jobs.items():
             if self._answered[name] or run.signal:
                 continue
-            if (cause := causes.get(name)) and cause.step and cause.id.startswith("collection") and cause.attempts:
+            if (cause := causes.get(name)) and is_collection(cause) and cause.attempts:
                 self._note(self._trial(job, cause.attempts[-1]))
                 continue
             before = [test for other in self._suppliers[name] for test in results.get(other, ())]
             result, why = why_no_result(before, results.get(name, ()))
             self._note(Trial(candidate=job.candidate, result=result, message=why))
+
+
+def is_collection(result: TestResult) -> bool:
+    """Of one file, or of all, as where a conftest cannot be imported."""
+    return result.step and result.id.partition(":")[0] == "collection"
 
 
 def why_no_result(needed: Sequence[TestResult], own: Sequence[TestResult]) -> tuple[Result, str]:
