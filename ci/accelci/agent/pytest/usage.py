@@ -64,10 +64,10 @@ class _Users:
     def _note_what_it_leaves(self) -> None:
         recorder = self._recorder
         names, recorder.names_used = recorder.names_used, set()
-        before, self._variables = self._variables, _variables()
+        variables, self._variables = self._variables, _variables()
         if self._stack[-1][0] not in ("test", "fixture"):
             self._globals.add_new_modules()
-        elif self._variables != before:
+        elif self._variables != variables:
             recorder.note("fills environment", "")
         for path, name, is_function in self._globals.changed(names):
             recorder.note("fills closure" if is_function else "fills", f"{path}:{name}")

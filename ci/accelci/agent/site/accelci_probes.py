@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any, Callable
 
-__builtins__ = dict(vars(builtins))  # a test may mock them while a probe fires
+__builtins__ = dict(vars(builtins))  # type: ignore[assignment]  # a test may mock them while a probe fires
 
 PROBES = "__accelci__"
 CACHE_TAG = "accelci1"

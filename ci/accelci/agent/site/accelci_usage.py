@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, Callable, Mapping
 
-__builtins__ = dict(vars(builtins))
+__builtins__ = dict(vars(builtins))  # type: ignore[assignment]
 
 VARIABLE = "ACCELCI_USAGE"  # the folder of the logs
 _SITE = __file__.rpartition("/")[0]
