@@ -26,7 +26,8 @@ def impact(project, run, *change):
     record = joined(parts_in(RunFolder(run.folder), run.results["cells"][0]["name"]))
     edit(project, *change)
     source = SourceChange(project.root, record.commit)
-    found = impact_of(UsageGraph(record, source.modes, source.recorded), [*map(source.file, source.paths)], {})
+    files = [source.file(path, project.root) for path in source.paths]
+    found = impact_of(UsageGraph(record, source.modes, source.recorded), files, {})
     project.git("checkout", "-q", ".")
     return found.why_whole and found.why_whole.kind.value, {test.rpartition("::")[2] for test in found.reasons}
 
@@ -43,16 +44,17 @@ def test_each_edit_selects_the_tests_that_it_breaks(project, python):
             assert why_whole == "acts_on_import"
         else:
             assert (name, why_whole, broken - selected) == (name, None, set())
-            assert ("test_idle" in selected) == (name == "a shared server"), name  # which runs beside all later tests
+            # The server runs beside all later tests, and any of them may read a variable.
+            assert ("test_idle" in selected) == (name == "a shared server" or "a variable" in name), name
     always = {"test_unwatched"}
     assert impact(project, run, *BREAKING["a function"][:3]) == (None, {"test_add", *always})
-    by_default = {"test_default", "test_looked_up", "test_printed", "test_starred"}
+    by_default = {"test_default", "test_looked_up", "test_printed", "test_starred", "test_by_name", "test_located"}
     assert impact(project, run, *BREAKING["a default"][:3]) == (None, by_default | always)
     assert impact(project, run, *BREAKING["a data file"][:3]) == (None, {"test_shape", *always})
     assert impact(project, run, "lib/shared.py", "pass", "1 / 0") == (None, {"test_link_1", "test_link_2", *always})
     assert impact(project, run, "lib/mlu.py", "1", "2") == (None, always)
     assert impact(project, run, "lib/plain.py", "return 0", "return 1") == (None, always)
-    assert impact(project, run, "README.md", "Hello", "Bye") == (None, set())
+    assert impact(project, run, "README.md", "Hello", "Bye") == (None, always)
     assert impact(project, run, "csrc/gather.cc", "int", "long")[0] == "native_source"
     assert impact(project, run, "lib/kernels.py", "return 15", "return 0")[0] == "compiled_function"
 
@@ -101,6 +103,31 @@ def test_recording_leaves_coverage_as_it_is(project):
     assert without["files"]["ops.py"][1] == "5 11 3>5"
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("python", [sys.executable, OLDEST], ids=["", "3.8"])
+def test_the_recorder_calls_no_built_in_that_a_test_has_mocked(project, python):
+    require(shutil.which(python), "needs the Python 3.8 that .ci/set-up installs")
+    project.runner["python"] = str(python)
+    project.write("ops.py", "def read():\n    with open('data.txt', 'rb') as file:\n        return file.read()\n")
+    project.write("data.txt", "1")
+    tests = """
+        import builtins, sys, ops, pytest
+        @pytest.mark.parametrize("name", "bytes int isinstance len next vars _getframe".split())
+        def test_it(name):
+            holder, calls = vars(sys if name == "_getframe" else builtins), []
+            real, holder[name] = holder[name], lambda *given: calls.append(given)
+            try:
+                ops.read()
+            finally:
+                holder[name] = real
+            assert not calls
+    """
+    project.pytest_suite(tests, tests_for="auto")
+    project.commit()
+    why_whole, selected = impact(project, project.accelci("run").expect(0), "data.txt", "1", "2")
+    assert (why_whole, len(selected)) == (None, 7)
+
+
 def test_comparing_an_installed_copy_with_its_source_is_no_use_of_that(project, tmp_path):
     project.write("src/pkg/__init__.py", "def a():\n    return 1\n")
     project.write("conftest.py", "import pkg")
@@ -111,6 +138,19 @@ def test_comparing_an_installed_copy_with_its_source_is_no_use_of_that(project, 
     project.pytest_suite("import pkg\ndef test_a(): assert pkg.a()\ndef test_b(): pass", tests_for="auto")
     project.commit()
     assert impact(project, project.accelci("run").expect(0), "src/pkg/__init__.py", "1", "0") == (None, {"test_a"})
+
+
+@pytest.mark.extended
+def test_a_search_of_the_source_always_runs(project):
+    tests = """
+        import subprocess
+        def test_search(): subprocess.call(["git", "grep", "TODO"])
+        def test_version(): subprocess.call(["git", "--version"])
+    """
+    project.write("notes.md", "DONE")
+    project.pytest_suite(tests, tests_for="auto")
+    project.commit()
+    assert impact(project, project.accelci("run").expect(0), "notes.md", "DONE", "TODO") == (None, {"test_search"})
 
 
 def test_ctest_entries_are_recorded_and_a_rule_narrows_a_kernel(project):
