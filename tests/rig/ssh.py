@@ -5,6 +5,7 @@ Its user is not root, and finds nothing on the PATH but sh, coreutils, flock, ta
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -58,6 +59,10 @@ class Client:
             config.write(f"Host {name}\n  HostName {address}\n  HostKeyAlias {name}\n  ProxyJump {jump}\n")
         with self.known_hosts.open("a") as known:
             known.write(f"{name} {host_key}" if host_key else "")
+
+    def remove(self, name):
+        """Or ssh would take this address for a later host of that name."""
+        self.config.write_text(re.sub(rf"(?m)^Host {name}\n(  .*\n)*", "", self.config.read_text()))
 
 
 class SshHost:
@@ -123,6 +128,7 @@ class SshHost:
         self._ip("link", "set", "lo", "up")
         self.key = (folder / "key.pub").read_text()
         client.add(name, self.ip, self.key)
+        cleanup.callback(client.remove, name)
         wait_until(lambda: _run(client.folder / "ssh", "-o", "BatchMode=yes", name, ":", check=False), 30)
 
     def _furnish(self, folder, client):
