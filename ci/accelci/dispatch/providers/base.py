@@ -114,6 +114,8 @@ class Lease(ABC):
 
     def extend(self, names: Sequence[str], resources: Collection[str], stop: threading.Event) -> bool:
         """Takes more resources, so that its devices are `names`. False where any of them is taken, busy or sick."""
+        if not self.names:
+            self.names, self.devices = names, self.devices_named(names)
         return True
 
     def switch_to(self, target: Target) -> None:
