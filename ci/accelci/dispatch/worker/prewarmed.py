@@ -112,10 +112,15 @@ class PrewarmedWorkers:
             worker = state.worker
             if worker.devices and (successor := scheduler.take_over(worker, self._run.clock.time())):
                 successors.append(successor)
-            elif worker.devices or not scheduler.may_use(self._cell.name, state.host, state.shown):
-                _log.debug("%s is dismissed, since no test waits for its process", state)
+            elif worker.devices or not self._may_wait(state):
+                _log.debug("%s is dismissed, since no test waits for its process or too many wait", state)
                 self._answer(state, HandOver(state.lease, None))
         return successors
+
+    def _may_wait(self, state: WorkerState) -> bool:
+        """A listing's process has started whether or not there was room for it to wait."""
+        has_room = isinstance(state.job, WarmUp) or self._room(state.host) >= 0
+        return has_room and self._scheduler.may_use(self._cell.name, state.host, state.shown)
 
     def _answer(self, state: WorkerState, command: HandOver) -> None:
         self._discard(state)
