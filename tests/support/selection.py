@@ -154,6 +154,21 @@ FILES = {
         def innocent():
             return "innocent"
     """,
+    "lib/short.py": """
+        def width():
+            return 44
+        _WIDTH = {}
+        GETTERS = {"width": lambda: _WIDTH.get(0) or _WIDTH.setdefault(0, width())}
+        def height():
+            return 45
+        tall = lambda known={}: known.get(0) or known.setdefault(0, height())
+        def rank():
+            return 50
+        _RANKS = {}
+        def ranks():
+            return [*(_RANKS.get(key) or _RANKS.setdefault(key, rank()) for key in "a")]
+    """,
+    "lib/probe.py": "def a(): return 46\ndef b(): return 47\ndef c(): return 48\ndef d(): return 49\n",
     "lib/card.py": "CORES = 40\nclass Shape:\n    rows = 41\ndef describe():\n    return CORES, Shape\n",
     "lib/driver.py": "import os\ndef load():\n    os.environ['DRIVER'] = '43'\nLOADED = load()\n",
     "lib/load.py": "import importlib\ndef backend(name):\n    return importlib.import_module(f'lib.{name}')\n",
@@ -279,6 +294,34 @@ FILES = {
         def test_innocent(): innocent()
         def test_flags(): assert FLAGS["on"]
     """,
+    "tests/test_lambdas.py": """
+        import pytest
+        from lib.short import GETTERS, ranks, tall
+        twice = pytest.mark.parametrize("n", [1, 2])
+        @twice
+        def test_width(n): assert GETTERS["width"]() == 44
+        @twice
+        def test_height(n): assert tall() == 45
+        @twice
+        def test_ranks(n): assert ranks() == [50]
+    """,
+    "tests/test_on_config.py": """
+        import pytest
+        from lib import probe
+        KEY, twice = pytest.StashKey(), pytest.mark.parametrize("n", [1, 2])
+        def test_stash_1(pytestconfig): pytestconfig.stash[KEY] = probe.a()
+        def test_stash_2(pytestconfig): assert pytestconfig.stash[KEY] == 46
+        def test_attribute_1(pytestconfig): pytestconfig.lanes = probe.b()
+        def test_attribute_2(pytestconfig): assert pytestconfig.lanes == 47
+        @twice
+        def test_session(request, n):
+            request.session.depth = getattr(request.session, "depth", 0) or probe.c()
+            assert request.session.depth == 48
+        @twice
+        def test_cache(cache, n):
+            cache.set("rows", n > 1 and cache.get("rows", 0) or probe.d())
+            assert cache.get("rows", 0) == 49
+    """,
     "tests/test_card.py": "import lib.card, lib.driver\n",
     "tests/test_loaded.py": """
         import os, pickle, pydoc
@@ -352,6 +395,13 @@ BREAKING = {
     "a new write to a global": ("lib/single.py", 'return "innocent"', "FLAGS.clear()", {"test_flags"}),
     "a module by a computed name": ("lib/card.py", "40", "0", {"test_by_name", "test_located"}),
     "a result in a private global": ("lib/single.py", "42", "0", {"test_private[1]", "test_private[2]"}),
+    "a result behind a lambda": ("lib/short.py", "44", "0", {"test_width[1]", "test_width[2]"}),
+    "a result in a lambda": ("lib/short.py", "45", "0", {"test_height[1]", "test_height[2]"}),
+    "a result behind a generator": ("lib/short.py", "50", "0", {"test_ranks[1]", "test_ranks[2]"}),
+    "a result in a stash": ("lib/probe.py", "46", "0", {"test_stash_2"}),
+    "a result on the config": ("lib/probe.py", "47", "0", {"test_attribute_2"}),
+    "a result on the session": ("lib/probe.py", "48", "0", {"test_session[1]", "test_session[2]"}),
+    "a result in pytest's cache": ("lib/probe.py", "49", "0", {"test_cache[1]", "test_cache[2]"}),
     "a variable from an import": ("lib/driver.py", "43", "0", {"test_driver"}),
     "a pickled class": ("lib/card.py", "41", "0", {"test_pickled"}),
     "a test": ("tests/test_plain.py", "== 3", "== 4", {"test_add"}),

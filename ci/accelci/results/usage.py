@@ -23,7 +23,7 @@ class Use(NamedTuple):
     | `own` | The test's own file |
     | `fixture`, `collector` | A user, whose uses count too |
     | `fills`, `fills closure` | `FILE:NAME` of a global in which it left something. The second is a function |
-    | `fills fixture` | A shared fixture or a parameter in whose value it left something |
+    | `fills fixture` | A shared fixture, a parameter or an attribute of pytest's config in which it left something |
     | `fills environment` | None. It left `os.environ` changed |
     | `blind` | A program that could not be watched |
     | `unprobed`, `compiled` | A file whose functions can run unseen. With a `line`, one function |

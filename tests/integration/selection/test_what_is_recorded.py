@@ -230,7 +230,8 @@ def test_torch_compiles_a_probed_function_whole_and_a_change_to_it_runs_the_cell
     tests = """
         import pytest, torch, model, script
         graphs = []
-        compiled = torch.compile(model.outer, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+        def keep(graph, _): return graphs.append(graph) or graph
+        compiled = torch.compile(model.outer, fullgraph=True, backend=keep)
         @pytest.mark.parametrize("n", range(2))
         def test_compiled(n): assert compiled(torch.ones(1)) == 4 and len(graphs) == 1
         def test_function():

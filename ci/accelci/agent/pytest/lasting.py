@@ -1,4 +1,4 @@
-"""Finds what a test has left in the project's globals and in shared fixtures, as a cache does.
+"""Finds what a test has left in the project's globals, in shared fixtures and on pytest's config, as a cache does.
 
 It keeps no reference to those objects, so none lives longer for it.
 
@@ -13,7 +13,7 @@ import re
 import sys
 from contextvars import ContextVar
 from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any, Callable, Iterator, Mapping, Tuple
+from typing import Any, Callable, Iterable, Iterator, Mapping, Tuple
 
 _Place = Tuple[str, str, str]  # a module, one of its classes or none, and a name there
 
@@ -49,13 +49,14 @@ class Globals:
         self._classes: dict[str, list[str]] = {}  # the names of those that a module defines
         self._known: dict[_Place, int] = {}
         self._count = 0
+        self.stashes: list[Any] = []  # pytest's. What one holds counts as held by the global that is its key
 
     def add_new_modules(self) -> None:
         """As their import has left them."""
         self._known.update(self._fingerprints(self._new_modules(), None))
 
     def changed(self, names: set[str]) -> Iterator[tuple[str, str, bool]]:
-        """Among these names, each with its file and whether it is a function.
+        """Among these names, each with its file and whether it is a `def`.
 
         All count as changed in a module that was not added.
         """
@@ -66,7 +67,7 @@ class Globals:
                 if owner:
                     yield from ((path, _as_written(name), False) for path in self._files_of(_namespace(module)[owner]))
                 else:
-                    yield self._paths[module], name, type(_namespace(module).get(name)) is FunctionType
+                    yield self._paths[module], name, _is_def(_namespace(module).get(name))
             self._known[place] = found
 
     def _files_of(self, class_: type) -> set[str]:
@@ -98,7 +99,7 @@ class Globals:
                     if owner and not _is_class_data(name, value):
                         continue
                     if id(value) not in taken:
-                        taken[id(value)] = fingerprint(value, *self._class_data(value))
+                        taken[id(value)] = fingerprint(value, *self._class_data(value), *self._stashed(value))
                     yield (module, owner, name), taken[id(value)]
 
     def _namespaces(self, module: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -108,6 +109,9 @@ class Globals:
             if issubclass(type(class_ := namespace.get(name)), type):
                 yield name, vars(class_)
 
+    def _stashed(self, key: Any) -> list[object]:
+        return [each[key] for each in self.stashes if key in each] if type(key).__name__ == "StashKey" else []
+
     def _class_data(self, value: Any) -> list[object]:
         return [
             member
@@ -116,6 +120,32 @@ class Globals:
             for name, member in [*vars(base).items()]
             if _is_class_data(name, member)
         ]
+
+
+class Attributes:
+    """Owns the latest fingerprint of each attribute of pytest's config and session, which all tests share."""
+
+    def __init__(self, *owners: object) -> None:
+        self._namespaces = [*map(vars, owners)]
+        self._known = dict(self._fingerprints({name for each in self._namespaces for name in each}))
+
+    def among(self, names: Iterable[str]) -> Iterator[tuple[str, bool]]:
+        """Each with whether it has changed."""
+        for place, found in self._fingerprints(names):
+            yield place[1], self._known.get(place) != found
+            self._known[place] = found
+
+    def _fingerprints(self, names: Iterable[str]) -> Iterator[tuple[tuple[int, str], int]]:
+        for number, namespace in enumerate(self._namespaces):
+            for name in namespace.keys() & names:
+                value = namespace.get(name)
+                # pytest's own objects change with every test.
+                if name != "items" and not str(type(value).__module__).startswith(("_pytest.", "pluggy.")):
+                    yield (number, name), fingerprint(value)
+
+
+def _is_def(value: Any) -> bool:
+    return type(value) is FunctionType and value.__name__ != "<lambda>"
 
 
 def _bases(value: Any) -> tuple[type, ...]:

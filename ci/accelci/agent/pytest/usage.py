@@ -15,7 +15,7 @@ from typing import Any, Generator, Iterator
 import pytest
 from _pytest.assertion import rewrite
 
-from .lasting import Globals, fingerprint
+from .lasting import Attributes, Globals, fingerprint
 
 Wrapper = Generator[None, Any, None]
 
@@ -29,6 +29,7 @@ class _Users:
         self._seen: set[str] = set()
         self._running: set[str] = set()
         self._globals = Globals(recorder.module_name)
+        self._attributes = Attributes()
         recorder.after_imports = self._globals.add_new_modules
         self._fixtures: dict[Any, int] = {}  # the fingerprint of each of the project's shared ones that stands
         self._variables = _variables()
@@ -63,7 +64,7 @@ class _Users:
 
     def _note_what_it_leaves(self) -> None:
         recorder = self._recorder
-        names, recorder.names_used = recorder.names_used, set()
+        names, recorder.names_used = recorder.names_used and recorder.names_used | recorder.names_unprobed, set()
         variables, self._variables = self._variables, _variables()
         if self._stack[-1][0] not in ("test", "fixture"):
             self._globals.add_new_modules()
@@ -71,15 +72,27 @@ class _Users:
             recorder.note("fills environment", "")
         for path, name, is_function in self._globals.changed(names):
             recorder.note("fills closure" if is_function else "fills", f"{path}:{name}")
+        for name, is_changed in self._attributes.among(names):
+            recorder.note("fixture", f"config.{name}")
+            if is_changed:
+                recorder.note("fills fixture", f"config.{name}")
         for fixture, before in self._fixtures.items() if names else ():
             self._fixtures[fixture] = _fingerprint_of(fixture)
             if self._fixtures[fixture] != before:
                 recorder.note("fills fixture", fixture.argname)
 
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._globals.stashes = [each.stash for each in (session.config, session) if hasattr(each, "stash")]
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         with self._turn_of("collector", self._recorder.module_name(str(collector.path))):
             yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        self._attributes = Attributes(session.config, session)
+        yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:

@@ -22,6 +22,7 @@ __builtins__ = dict(vars(builtins))  # type: ignore[assignment]  # a test may mo
 
 PROBES = "__accelci__"
 CACHE_TAG = "accelci1"
+_IS_FUNCTION = 1  # CO_OPTIMIZED, which the body of a class lacks
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
@@ -33,6 +34,15 @@ def read_probe(name: str) -> tuple[str, int]:
 
 def has_probes(code: CodeType) -> bool:
     return PROBES in code.co_names or any(has_probes(each) for each in code.co_consts if type(each) is type(code))
+
+
+def unprobed_names(code: CodeType) -> set[str]:
+    """Those that its lambdas and comprehensions use, which have no probe of their own."""
+    found: set[str] = set()
+    for each in code.co_consts:
+        if type(each) is type(code) and PROBES not in each.co_names:
+            found.update(each.co_names if each.co_flags & _IS_FUNCTION else (), unprobed_names(each))
+    return found
 
 
 def takes_probes(source: bytes) -> bool:

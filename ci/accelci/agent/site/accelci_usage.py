@@ -16,7 +16,13 @@ from _collections import deque  # type: ignore[import-not-found]
 from _thread import get_ident
 from sys import _getframe
 
-from accelci_probes import PROBES, has_probes, probe_imports, read_probe  # type: ignore[import-not-found]
+from accelci_probes import (  # type: ignore[import-not-found]
+    PROBES,
+    has_probes,
+    probe_imports,
+    read_probe,
+    unprobed_names,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,6 +96,8 @@ class Recorder:
         self._importing: set[int] = set()  # the threads that may be inside an import
         self.after_imports: Callable[[], object] = lambda: None  # called before the next function outside of one
         self.names_used: set[str] = set()  # by the functions that have run
+        self.names_unprobed: set[str] = set()  # by code that may run at any time, such as a top-level lambda
+        self._names: dict[str, set[str]] = {}  # by probe
         self.sources_read: set[str] = set()
         self._begin_log()
 
@@ -246,7 +254,9 @@ class Recorder:
         self._fired.append(probe)
         frame, (path, line) = _getframe(1), read_probe(probe)
         self.note("function", path, line, frame.f_back)
-        self.names_used.update(frame.f_code.co_names)
+        if probe not in self._names:
+            self._names[probe] = {*frame.f_code.co_names, *unprobed_names(frame.f_code)}
+        self.names_used |= self._names[probe]
         if get_ident() in self._importing and self._origin(frame).endswith("\t"):
             self._importing.discard(get_ident())
             self.after_imports()
@@ -256,6 +266,7 @@ class Recorder:
     def _on_exec(self, code: Any) -> None:
         if getattr(code, "co_name", "") == "<module>" and (name := self.module_name(code.co_filename)):
             self.note("module", name, 0, _getframe(1))
+            self.names_unprobed |= unprobed_names(code)
             if not has_probes(code):
                 self.note("unprobed", name)
             self._importing.add(get_ident())

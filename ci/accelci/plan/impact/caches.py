@@ -22,9 +22,10 @@ def cached_as(graph: UsageGraph, code: Code) -> set[str]:
 def unseen_caches(chain: Collection[Code]) -> Iterator[Code]:
     """Those in a chain of callers that may find its result where the recorder does not look.
 
-    That is in a file, or in a global of another package.
+    That is in a file, in pytest's `cache`, or in a global of another package.
     """
     yield from (code for code in chain if code.function.checks_its_global)
+    yield from (code for code in chain if code.function.mentions >= {"cache", "set"})
     for code in (code for code in chain if code.function.tests & _ON_DISK):
         called = (each for each in chain if each.function.called_as & code.function.mentions)
         if any(name.startswith(_WRITING) for each in (code, *called) for name in each.function.mentions):
@@ -36,6 +37,7 @@ class FilledGlobal(NamedTuple):
 
     filling: int  # that use
     readers: set[Code]
+    in_lambdas: list[str]  # the modules with a top-level lambda that names it
     is_closure: bool  # so only a call of it fills it
     is_busy: bool  # so many tests change it that it is rather a log or a counter
 
@@ -47,4 +49,6 @@ def filled_globals(graph: UsageGraph, bits: int) -> Iterator[FilledGlobal]:
         importers = graph.with_importers([path])
         readers = {code for code in graph.mentioning([name]) if code.path in importers}
         fillers = sum(used >> number & 1 for used in graph.record.users.values())
-        yield FilledGlobal(1 << number, readers, graph.uses[number].kind != "fills", fillers > _MOST_FILLERS)
+        in_lambdas = [module for module in importers if name in graph.outline(module).in_lambdas]
+        is_closure = graph.uses[number].kind != "fills"
+        yield FilledGlobal(1 << number, readers, in_lambdas, is_closure, fillers > _MOST_FILLERS)

@@ -35,7 +35,8 @@ class Reach:
                 if any("environ" in code.function.shares for code in chain):
                     self.from_environment()
             keeping = self._keeping(chain)
-            for filling, readers, is_closure, is_busy in filled_globals(graph, bits):
+            for filling, readers, in_lambdas, is_closure, is_busy in filled_globals(graph, bits):
+                self._modules.update(in_lambdas)
                 # No caller need name an object that keeps the result: `get_engine().compile()`.
                 if not readers & chain and (is_closure or bits != changed):
                     continue
