@@ -44,9 +44,8 @@ class Settings:
 
     def add_group(self, name, repositories=(), **fields):
         self.owner, number = "Organization", len(self.groups) + 1
-        self.groups.append(
-            {"id": number, "name": name, "visibility": "all", "allows_public_repositories": True} | fields
-        )
+        usual = {"visibility": "all", "allows_public_repositories": True, "inherited": False}
+        self.groups.append({"id": number, "name": name} | usual | fields)
         self.chosen[number] = list(repositories)
         return number
 
