@@ -22,7 +22,7 @@ class Use(NamedTuple):
     | `module`, `file`, `folder`, `library` | What was imported, read, listed or loaded |
     | `own` | The test's own file |
     | `fixture`, `collector` | A user, whose uses count too |
-    | `fills`, `fills closure` | `FILE:NAME` of a global in which it left something. The second is a function |
+    | `fills`, `fills closure` | `FILE:NAME` of a global in which it left something. The second is a `def` |
     | `fills fixture` | A shared fixture, a parameter or an attribute of pytest's config in which it left something |
     | `fills environment` | None. It left `os.environ` changed |
     | `blind` | A program that could not be watched |

@@ -122,7 +122,7 @@ class Globals:
         ]
 
 
-class Attributes:
+class ConfigAttributes:
     """Owns the latest fingerprint of each attribute of pytest's config and session, which all tests share."""
 
     def __init__(self, *owners: object) -> None:
@@ -139,7 +139,7 @@ class Attributes:
         for number, namespace in enumerate(self._namespaces):
             for name in namespace.keys() & names:
                 value = namespace.get(name)
-                # pytest's own objects change with every test.
+                # pytest's own objects change with every test, and `session.items` is a list of them.
                 if name != "items" and not str(type(value).__module__).startswith(("_pytest.", "pluggy.")):
                     yield (number, name), fingerprint(value)
 

@@ -15,7 +15,7 @@ from typing import Any, Generator, Iterator
 import pytest
 from _pytest.assertion import rewrite
 
-from .lasting import Attributes, Globals, fingerprint
+from .lasting import ConfigAttributes, Globals, fingerprint
 
 Wrapper = Generator[None, Any, None]
 
@@ -29,7 +29,7 @@ class _Users:
         self._seen: set[str] = set()
         self._running: set[str] = set()
         self._globals = Globals(recorder.module_name)
-        self._attributes = Attributes()
+        self._attributes = ConfigAttributes()
         recorder.after_imports = self._globals.add_new_modules
         self._fixtures: dict[Any, int] = {}  # the fingerprint of each of the project's shared ones that stands
         self._variables = _variables()
@@ -64,14 +64,16 @@ class _Users:
 
     def _note_what_it_leaves(self) -> None:
         recorder = self._recorder
-        names, recorder.names_used = recorder.names_used and recorder.names_used | recorder.names_unprobed, set()
+        names, recorder.names_used = recorder.names_used, set()
+        if names:  # the project's code has run, so a lambda may have
+            names |= recorder.names_unprobed
         variables, self._variables = self._variables, _variables()
         if self._stack[-1][0] not in ("test", "fixture"):
             self._globals.add_new_modules()
         elif self._variables != variables:
             recorder.note("fills environment", "")
-        for path, name, is_function in self._globals.changed(names):
-            recorder.note("fills closure" if is_function else "fills", f"{path}:{name}")
+        for path, name, is_def in self._globals.changed(names):
+            recorder.note("fills closure" if is_def else "fills", f"{path}:{name}")
         for name, is_changed in self._attributes.among(names):
             recorder.note("fixture", f"config.{name}")
             if is_changed:
@@ -91,7 +93,7 @@ class _Users:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
-        self._attributes = Attributes(session.config, session)
+        self._attributes = ConfigAttributes(session.config, session)
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
