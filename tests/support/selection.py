@@ -167,8 +167,15 @@ FILES = {
         _RANKS = {}
         def ranks():
             return [*(_RANKS.get(key) or _RANKS.setdefault(key, rank()) for key in "a")]
+        def depth():
+            return 51
+        _DEPTH = {}
+        def make():
+            return lambda: _DEPTH.get(0) or _DEPTH.setdefault(0, depth())
+        deep = make()
     """,
     "lib/probe.py": "def a(): return 46\ndef b(): return 47\ndef c(): return 48\ndef d(): return 49\n",
+    "lib/source.py": "".join(f"def v{n}(): return {n}\n" for n in range(60, 69)),
     "lib/card.py": "CORES = 40\nclass Shape:\n    rows = 41\ndef describe():\n    return CORES, Shape\n",
     "lib/driver.py": "import os\ndef load():\n    os.environ['DRIVER'] = '43'\nLOADED = load()\n",
     "lib/load.py": "import importlib\ndef backend(name):\n    return importlib.import_module(f'lib.{name}')\n",
@@ -305,9 +312,48 @@ FILES = {
         @twice
         def test_ranks(n): assert ranks() == [50]
     """,
+    "tests/test_made.py": "from lib.short import deep\ndef test_made_1(): assert deep() == 51\n",
+    "tests/test_made_too.py": "from lib.short import deep\ndef test_made_2(): assert deep() == 51\n",
+    "tests/test_handed_on.py": """
+        import ctypes, json, subprocess, sys, pytest
+        from lib import source
+        pytestmark = pytest.mark.xdist_group("in order")
+        FIRST, SECOND, KEY = [], [], pytest.StashKey()
+        def test_set(cache): cache.set("v", source.v60())
+        def test_get(cache): assert cache.get("v", 0) == 60
+        def test_text_key_1(pytestconfig): pytestconfig.stash["k"] = source.v61()
+        def test_text_key_2(pytestconfig): assert pytestconfig.stash["k"] == 61
+        def test_module_stash_1(request): request.node.parent.stash[KEY] = source.v62()
+        def test_module_stash_2(request): assert request.node.parent.stash[KEY] == 62
+        def test_package_1(): pytest.handed = source.v63()
+        def test_package_2(): assert pytest.handed == 63
+        def test_by_text_1(request): setattr(request.node.parent, "lane", source.v64())
+        def test_by_text_2(request): assert getattr(request.node.parent, "lane") == 64
+        def test_save(tmp_path):  # natively, as torch does
+            file = ctypes.CDLL(None).creat(bytes(tmp_path.parent / "saved"), 0o600)
+            ctypes.CDLL(None).dprintf(file, b"%d", source.v65())
+        def test_load(tmp_path):
+            code = f"exit(int(open({str(tmp_path.parent / 'saved')!r}).read()))"
+            assert subprocess.call([sys.executable, "-c", code]) == 65
+        def test_train(): FIRST.append(source.v66())
+        def test_export(tmp_path): (tmp_path.parent / "exported").write_text(json.dumps(FIRST))
+        def test_import(tmp_path): SECOND.extend(json.loads((tmp_path.parent / "exported").read_text()))
+        def test_evaluate(): assert SECOND == [66]
+        def test_make_files(tmp_path):
+            (tmp_path.parent / "shards").mkdir()
+            (tmp_path.parent / "shards" / str(source.v67())).touch()
+        def test_list_files(tmp_path): assert [each.name for each in (tmp_path.parent / "shards").iterdir()] == ["67"]
+        @pytest.fixture(scope="module")
+        def early(): return source.v68()
+        @pytest.fixture(scope="module")
+        def later(early): json.early = [early]
+        def test_fixtures_1(later): pass
+        def test_fixtures_2(): assert json.early == [68]
+    """,
     "tests/test_on_config.py": """
         import pytest
         from lib import probe
+        pytestmark = pytest.mark.xdist_group("on config")
         KEY, twice = pytest.StashKey(), pytest.mark.parametrize("n", [1, 2])
         def test_stash_1(pytestconfig): pytestconfig.stash[KEY] = probe.a()
         def test_stash_2(pytestconfig): assert pytestconfig.stash[KEY] == 46
@@ -325,9 +371,11 @@ FILES = {
     "tests/test_card.py": "import lib.card, lib.driver\n",
     "tests/test_loaded.py": """
         import os, pickle, pydoc
+        from importlib.metadata import EntryPoint
         from lib.load import backend
         def test_by_name(): assert backend("card").CORES == 40
         def test_located(name="card"): assert pydoc.locate(f"lib.{name}").CORES == 40
+        def test_entry_point(name="card"): assert EntryPoint("a", f"lib.{name}:CORES", "b").load() == 40
         def test_driver(): assert os.environ["DRIVER"] == "43"
         def test_pickled(): assert pickle.loads(b"clib.card\\nShape\\n(tR.").rows == 41
     """,
@@ -393,7 +441,7 @@ BREAKING = {
     "a result in a context": ("lib/single.py", "37", "0", {"test_tile[1]", "test_tile[2]"}),
     "a result in a variable": ("lib/single.py", "38", "0", {"test_soc[1]", "test_soc[2]"}),
     "a new write to a global": ("lib/single.py", 'return "innocent"', "FLAGS.clear()", {"test_flags"}),
-    "a module by a computed name": ("lib/card.py", "40", "0", {"test_by_name", "test_located"}),
+    "a module by a computed name": ("lib/card.py", "40", "0", {"test_by_name", "test_located", "test_entry_point"}),
     "a result in a private global": ("lib/single.py", "42", "0", {"test_private[1]", "test_private[2]"}),
     "a result behind a lambda": ("lib/short.py", "44", "0", {"test_width[1]", "test_width[2]"}),
     "a result in a lambda": ("lib/short.py", "45", "0", {"test_height[1]", "test_height[2]"}),
@@ -402,6 +450,16 @@ BREAKING = {
     "a result on the config": ("lib/probe.py", "47", "0", {"test_attribute_2"}),
     "a result on the session": ("lib/probe.py", "48", "0", {"test_session[1]", "test_session[2]"}),
     "a result in pytest's cache": ("lib/probe.py", "49", "0", {"test_cache[1]", "test_cache[2]"}),
+    "a result behind a returned lambda": ("lib/short.py", "51", "0", {"test_made_1", "test_made_2"}),
+    "a value in pytest's cache": ("lib/source.py", "n 60", "n 0", {"test_get"}),
+    "a value under a text key": ("lib/source.py", "n 61", "n 0", {"test_text_key_2"}),
+    "a value in a module's stash": ("lib/source.py", "n 62", "n 0", {"test_module_stash_2"}),
+    "a value in another package": ("lib/source.py", "n 63", "n 0", {"test_package_2"}),
+    "a value that a text names": ("lib/source.py", "n 64", "n 0", {"test_by_text_2"}),
+    "a value in a native file": ("lib/source.py", "n 65", "n 0", {"test_load"}),
+    "a value that passes through two tests": ("lib/source.py", "n 66", "n 0", {"test_evaluate"}),
+    "a value in a folder": ("lib/source.py", "n 67", "n 0", {"test_list_files"}),
+    "a value that passes through two fixtures": ("lib/source.py", "n 68", "n 0", {"test_fixtures_2"}),
     "a variable from an import": ("lib/driver.py", "43", "0", {"test_driver"}),
     "a pickled class": ("lib/card.py", "41", "0", {"test_pickled"}),
     "a test": ("tests/test_plain.py", "== 3", "== 4", {"test_add"}),

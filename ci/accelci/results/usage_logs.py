@@ -2,8 +2,9 @@
 
 import codecs
 import posixpath
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from accelci.masking.mask import MASK
@@ -13,7 +14,7 @@ _NAMED_BY_PATH = {
     *("function", "module", "file", "folder", "library", "own", "collector"),
     *("unprobed", "compiled", "fills", "fills closure"),
 }
-_OWN_KINDS = ("process", "end", "child", "python")  # they say something of the logs, and are no use
+_OWN_KINDS = ("process", "began", "end", "child", "python", "written")  # they tell of the logs, and are no use
 
 
 @dataclass
@@ -22,6 +23,20 @@ class _Turns:
 
     uses: set[int] = field(default_factory=set)
     said: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by one of `_OWN_KINDS`
+
+
+class _Timeline:
+    """Owns the times at which the turns in one pytest process began."""
+
+    def __init__(self, users: Mapping[User, _Turns]) -> None:
+        self._turns = sorted((int(time), user) for user, turns in users.items() for time in turns.said["began"])
+        self._times = [time for time, _ in self._turns]
+
+    def users_at(self, time: int) -> set[User]:
+        """Several, where they began within one tick of the clock."""
+        before = bisect_left(self._times, time)
+        first = bisect_left(self._times, self._times[before - 1]) if before else 0
+        return {user for _, user in self._turns[first : bisect_right(self._times, time)]} - {SESSION}
 
 
 class LogReader:
@@ -41,8 +56,14 @@ class LogReader:
         folders: defaultdict[str, dict[str, _Turns]] = defaultdict(dict)
         for name, users in processes.items():
             folders[posixpath.dirname(name)][posixpath.basename(name)] = users[SESSION]
+        timelines = {name: _Timeline(processes[f"usage/{name}"]) for name in folders["usage"]}
         for name in folders["usage"]:
-            self._add_pytest(processes[f"usage/{name}"], folders[f"usage/{name}.d"], BUILD if built else SESSION)
+            users, children = processes[f"usage/{name}"], folders[f"usage/{name}.d"]
+            self._add_pytest(users, children, BUILD if built else SESSION)
+            for user, turns in users.items():
+                others = (children[child] for child in turns.said["child"] if child in children)
+                times = {int(time) for each in (turns, *others) for time in each.said["written"]}
+                self._add_writers(user, times, timelines[name], [*timelines.values()])
         for folder in entries:
             self._add_entry(*entries[folder], [*folders[folder].values()])
         for module, uses in self._imports.items():
@@ -61,6 +82,13 @@ class LogReader:
                 record.add(PYTEST, turns.uses & modules)
             if user.kind == "test":
                 self.watched.add(user.name)
+
+    def _add_writers(self, reader: User, times: set[int], own: _Timeline, timelines: Sequence[_Timeline]) -> None:
+        """It has read files that were written at these times. Those of an earlier test are like a shared fixture."""
+        record, earlier = self._record, (time for time in times if own.users_at(time) != {reader})
+        for writer in {user for time in earlier for each in timelines for user in each.users_at(time)} - {reader}:
+            record.add(reader, [record.number(Use("fixture", f"the files of {writer.name}"))])
+            record.add(writer, [record.number(Use("fills fixture", f"the files of {writer.name}"))])
 
     def _add_entry(self, test: str, program: str, processes: list[_Turns]) -> None:
         record, name = self._record, MASK.name(test)
@@ -99,7 +127,8 @@ class LogReader:
             return Use(kind, path)
         if kind in _OWN_KINDS:
             return Use(kind, path)
-        number = record.number(Use(kind, self._path(path) if kind in _NAMED_BY_PATH else path, int(line)))
+        has_path = kind in _NAMED_BY_PATH and not path.startswith(":")
+        number = record.number(Use(kind, self._path(path) if has_path else path, int(line)))
         if caller:
             record.calls.add((record.number(Use("function", self._path(_text(caller)), int(caller_line))), number))
         if importing:

@@ -127,6 +127,17 @@ def test_a_program_that_cannot_be_watched_may_read_prose():
     assert selected("NOTES.md", b"new", record=record) == {"b"}
 
 
+def test_what_a_selected_test_leaves_selects_its_readers_and_theirs():
+    more = {
+        "a": [*USES["a"], Use("fills fixture", "first")],
+        "second": [Use("fixture", "first"), Use("fills fixture", "next")],
+        "third": [Use("fixture", "next")],
+    }
+    record = record_of(USES | more)
+    for text, expected in ((b"return 1", {"a", "second", "third"}), (b"return 2", {"b"})):
+        assert selected("pkg/ops.py", SOURCE["pkg/ops.py"].replace(text, b"return 0"), record=record) == expected
+
+
 def test_a_new_module_may_be_found_by_a_computed_name():
     source = SOURCE | {"pkg/ops.py": b"\ndef a(name): import_module(f'pkg.{name}')\n\ndef b(): import_module('json')"}
     graph = UsageGraph(record_of(), source, source.get)

@@ -1,6 +1,6 @@
-"""Finds what a test has left in the project's globals, in shared fixtures and on pytest's config, as a cache does.
+"""Finds what a test has left in objects that outlive it, as a cache does.
 
-It keeps no reference to those objects, so none lives longer for it.
+It keeps no reference to the values, so none lives longer for it.
 
 PYTEST_DONT_REWRITE
 """
@@ -12,13 +12,15 @@ import logging
 import re
 import sys
 from contextvars import ContextVar
+from pathlib import PurePath
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, Callable, Iterable, Iterator, Mapping, Tuple
 
 _Place = Tuple[str, str, str]  # a module, one of its classes or none, and a name there
 
 _MOST_OBJECTS = 2_000  # of one value, the nearest first
-_NOT_FOLLOWED = (str, FunctionType, type, ModuleType, CodeType, FrameType, logging.Filterer)
+_NOT_FOLLOWED = (str, FunctionType, type, ModuleType, CodeType, FrameType, PurePath, logging.Filterer)
+_ALWAYS_CHANGING = ("items", "modules", "environ")  # of the session, of `sys` and of `os`
 
 
 def fingerprint(*values: object) -> int:
@@ -49,16 +51,23 @@ class Globals:
         self._classes: dict[str, list[str]] = {}  # the names of those that a module defines
         self._known: dict[_Place, int] = {}
         self._count = 0
-        self.stashes: list[Any] = []  # pytest's. What one holds counts as held by the global that is its key
+        self._imported: dict[str, set[str]] = {}  # the other packages' modules, by the name that the project gives them
+        self._attributes = Attributes()  # of those
+        self._not_added: set[str] = set()
 
     def add_new_modules(self) -> None:
         """As their import has left them."""
         self._known.update(self._fingerprints(self._new_modules(), None))
 
+    def add_other_packages(self) -> None:
+        """Before a test. A process that runs none need not pay for them."""
+        while self._not_added:
+            self._attributes.add(module := self._not_added.pop(), _namespace(module))
+
     def changed(self, names: set[str]) -> Iterator[tuple[str, str, bool]]:
         """Among these names, each with its file and whether it is a `def`.
 
-        All count as changed in a module that was not added.
+        Another package's has no file. All count as changed in a module that was not added.
         """
         new = self._new_modules()
         for place, found in (*self._fingerprints([*self._paths], names), *self._fingerprints(new, None)):
@@ -69,6 +78,8 @@ class Globals:
                 else:
                     yield self._paths[module], name, _is_def(_namespace(module).get(name))
             self._known[place] = found
+        for other in {other for name in self._imported.keys() & names for other in self._imported[name]}:
+            yield from (("", name, False) for name in self._attributes.changed(other, _namespace(other), names))
 
     def _files_of(self, class_: type) -> set[str]:
         """The code of its bases and of its metaclass reaches its attributes too, through `self` or `cls`."""
@@ -84,8 +95,13 @@ class Globals:
         self._paths.update((module, path) for module, path in paths.items() if path)
         ours = [module for module, path in paths.items() if path]
         for module in ours:
-            classes = (each for each in [*_namespace(module).items()] if issubclass(type(each[1]), type))
+            members = [*_namespace(module).items()]
+            classes = (each for each in members if issubclass(type(each[1]), type))
             self._classes[module] = [name for name, each in classes if vars(each).get("__module__") == module]
+            for name, value in (each for each in members if issubclass(type(each[1]), ModuleType)):
+                if (other := str(_vars_of(value).get("__name__"))) not in self._paths:
+                    self._imported.setdefault(name, set()).add(other)
+                    self._not_added.add(other)
         return ours
 
     def _fingerprints(self, modules: list[str], names: set[str] | None) -> Iterator[tuple[_Place, int]]:
@@ -99,7 +115,7 @@ class Globals:
                     if owner and not _is_class_data(name, value):
                         continue
                     if id(value) not in taken:
-                        taken[id(value)] = fingerprint(value, *self._class_data(value), *self._stashed(value))
+                        taken[id(value)] = fingerprint(value, *self._class_data(value))
                     yield (module, owner, name), taken[id(value)]
 
     def _namespaces(self, module: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -108,9 +124,6 @@ class Globals:
         for name in self._classes[module]:
             if issubclass(type(class_ := namespace.get(name)), type):
                 yield name, vars(class_)
-
-    def _stashed(self, key: Any) -> list[object]:
-        return [each[key] for each in self.stashes if key in each] if type(key).__name__ == "StashKey" else []
 
     def _class_data(self, value: Any) -> list[object]:
         return [
@@ -122,26 +135,36 @@ class Globals:
         ]
 
 
-class ConfigAttributes:
-    """Owns the latest fingerprint of each attribute of pytest's config and session, which all tests share."""
+class Attributes:
+    """Owns the latest fingerprint of each attribute of shared objects that are not the project's."""
 
-    def __init__(self, *owners: object) -> None:
-        self._namespaces = [*map(vars, owners)]
-        self._known = dict(self._fingerprints({name for each in self._namespaces for name in each}))
+    def __init__(self) -> None:
+        self._known: dict[object, dict[str, int]] = {}  # by a key for the object
 
-    def among(self, names: Iterable[str]) -> Iterator[tuple[str, bool]]:
-        """Each with whether it has changed."""
-        for place, found in self._fingerprints(names):
-            yield place[1], self._known.get(place) != found
-            self._known[place] = found
+    def add(self, key: object, namespace: dict[str, Any]) -> None:
+        if key not in self._known:
+            self._known[key] = dict(_attribute_fingerprints(namespace, [*namespace]))
 
-    def _fingerprints(self, names: Iterable[str]) -> Iterator[tuple[tuple[int, str], int]]:
-        for number, namespace in enumerate(self._namespaces):
-            for name in namespace.keys() & names:
-                value = namespace.get(name)
-                # pytest's own objects change with every test, and `session.items` is a list of them.
-                if name != "items" and not str(type(value).__module__).startswith(("_pytest.", "pluggy.")):
-                    yield (number, name), fingerprint(value)
+    def changed(self, key: object, namespace: dict[str, Any], names: set[str]) -> Iterator[str]:
+        """Among these names. None for an object that was not added."""
+        for name, found in _attribute_fingerprints(namespace, namespace.keys() & names if key in self._known else ()):
+            if self._known[key].get(name) != found:
+                self._known[key][name] = found
+                yield name
+
+
+def _attribute_fingerprints(namespace: dict[str, Any], names: Iterable[str]) -> Iterator[tuple[str, int]]:
+    for name in names:
+        value: Any = namespace.get(name)
+        if _is_pytests(value):
+            if type(value).__name__ == "Stash":
+                yield name, fingerprint(*(each for each in [*value._storage.values()] if not _is_pytests(each)))
+        elif name not in _ALWAYS_CHANGING and not issubclass(type(value), ModuleType):
+            yield name, fingerprint(value)
+
+
+def _is_pytests(value: object) -> bool:
+    return str(type(value).__module__).startswith(("_pytest.", "pluggy."))
 
 
 def _is_def(value: Any) -> bool:
@@ -165,6 +188,9 @@ def _as_written(attribute: str) -> str:
 
 
 def _namespace(module: str) -> dict[str, Any]:
+    return _vars_of(sys.modules.get(module))
+
+
+def _vars_of(module: object) -> dict[str, Any]:
     """A lazy module would load itself on a plain `vars`."""
-    found = sys.modules.get(module)
-    return vars(ModuleType)["__dict__"].__get__(found) if issubclass(type(found), ModuleType) else {}
+    return vars(ModuleType)["__dict__"].__get__(module) if issubclass(type(module), ModuleType) else {}

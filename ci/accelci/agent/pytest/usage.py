@@ -15,7 +15,7 @@ from typing import Any, Generator, Iterator
 import pytest
 from _pytest.assertion import rewrite
 
-from .lasting import ConfigAttributes, Globals, fingerprint
+from .lasting import Attributes, Globals, fingerprint
 
 Wrapper = Generator[None, Any, None]
 
@@ -29,7 +29,8 @@ class _Users:
         self._seen: set[str] = set()
         self._running: set[str] = set()
         self._globals = Globals(recorder.module_name)
-        self._attributes = ConfigAttributes()
+        self._attributes = Attributes()
+        self._holders: list[Any] = []  # pytest's config, and the collectors of the running test
         recorder.after_imports = self._globals.add_new_modules
         self._fixtures: dict[Any, int] = {}  # the fingerprint of each of the project's shared ones that stands
         self._variables = _variables()
@@ -74,27 +75,18 @@ class _Users:
             recorder.note("fills environment", "")
         for path, name, is_def in self._globals.changed(names):
             recorder.note("fills closure" if is_def else "fills", f"{path}:{name}")
-        for name, is_changed in self._attributes.among(names):
-            recorder.note("fixture", f"config.{name}")
-            if is_changed:
-                recorder.note("fills fixture", f"config.{name}")
+        for holder in self._holders:
+            for name in self._attributes.changed(id(holder), vars(holder), names):
+                recorder.note("fills", f":{name}")
         for fixture, before in self._fixtures.items() if names else ():
             self._fixtures[fixture] = _fingerprint_of(fixture)
             if self._fixtures[fixture] != before:
                 recorder.note("fills fixture", fixture.argname)
 
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._globals.stashes = [each.stash for each in (session.config, session) if hasattr(each, "stash")]
-
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         with self._turn_of("collector", self._recorder.module_name(str(collector.path))):
             yield
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
-        self._attributes = ConfigAttributes(session.config, session)
-        yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
@@ -121,6 +113,10 @@ class _Users:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         recorder = self._recorder
         with self._turn_of("test", item.config.pluginmanager.getplugin("accelci").id_of(item)):
+            self._globals.add_other_packages()
+            self._holders = [item.config, *item.listchain()[:-1]]
+            for holder in self._holders:
+                self._attributes.add(id(holder), vars(holder))
             recorder.note("own", recorder.module_name(str(item.path)))
             for name in getattr(item, "fixturenames", ()):
                 recorder.note("fixture", name)

@@ -45,6 +45,16 @@ def unprobed_names(code: CodeType) -> set[str]:
     return found
 
 
+def lambda_names(code: CodeType) -> set[str]:
+    """Those that its lambdas use. A lambda may be called long after the function that made it."""
+    inner = (each for each in code.co_consts if type(each) is type(code) and PROBES not in each.co_names)
+    return {
+        name
+        for each in inner
+        for name in ((*each.co_names, *unprobed_names(each)) if each.co_name == "<lambda>" else lambda_names(each))
+    }
+
+
 def takes_probes(source: bytes) -> bool:
     """Numba compiles bytecode, and refuses a probe's `except`."""
     return b"numba" not in source

@@ -19,6 +19,7 @@ from sys import _getframe
 from accelci_probes import (  # type: ignore[import-not-found]
     PROBES,
     has_probes,
+    lambda_names,
     probe_imports,
     read_probe,
     unprobed_names,
@@ -38,6 +39,7 @@ _NO_INPUT = posix.O_WRONLY | posix.O_TRUNC | posix.O_PATH | posix.O_DIRECTORY
 _PASSING_ON = {*"ast codecs filecmp glob inspect io linecache os pathlib tokenize traceback".split()}  # noqa: SIM905
 # These read Python files and list folders for ends of their own.
 _TOOLS = ("_frozen_importlib", "importlib._bootstrap", "importlib.metadata", "_pytest.", "coverage.", "accelci_")
+_PYTEST_CACHE = "_pytest.cacheprovider"  # it reads for a test
 _COMPILERS = ("torch._sources", "torch.jit", "triton.", "tilelang.", "paddle.jit", "taichi.", "warp.")
 # These work on the folder in which they start, though no argument names it.
 _ON_FOLDER = ("make", "cmake", "ctest", "ninja", "tox", "nox", "pytest", "bazel", "cargo", "ruff", "rg")
@@ -96,7 +98,7 @@ class Recorder:
         self._importing: set[int] = set()  # the threads that may be inside an import
         self.after_imports: Callable[[], object] = lambda: None  # called before the next function outside of one
         self.names_used: set[str] = set()  # by the functions that have run
-        self.names_unprobed: set[str] = set()  # by code that may run at any time, such as a top-level lambda
+        self.names_unprobed: set[str] = set()  # by code that may run at any time, such as a lambda
         self._names: dict[str, set[str]] = {}  # by probe
         self.sources_read: set[str] = set()
         self._begin_log()
@@ -122,6 +124,7 @@ class Recorder:
                 self.note("unprobed", name)
         setattr(builtins, PROBES, self._probes)
         probe_imports(self.module_name)
+        self._watch_import_module()
         posix.register_at_fork(after_in_child=self._after_fork)
         handlers: dict[str, Callable[..., None]] = {
             "open": self._on_open,
@@ -135,7 +138,7 @@ class Recorder:
             "os.system": lambda command: self._on_program("sh", ["sh", command], None, None),
             "os.putenv": self._on_variable,
             "os.unsetenv": self._on_variable,
-            "pickle.find_class": self._on_unpickling,
+            "pickle.find_class": lambda module, _: self._on_loading(module),
         }
 
         def on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -146,6 +149,17 @@ class Recorder:
                     self.note("blind", event)
 
         sys.addaudithook(on_event)
+
+    def _watch_import_module(self) -> None:
+        """It raises no event for a module that is loaded. It calls this check first, so no import gets a new frame."""
+        importlib: Any = sys.modules["_frozen_importlib"]
+        check = importlib._sanity_check
+
+        def watched(name: str, package: str, level: int) -> None:
+            check(name, package, level)
+            self._on_loading(importlib._resolve_name(name, package, level) if level else name)
+
+        importlib._sanity_check = watched
 
     def _after_fork(self) -> None:
         self._begin_log()
@@ -173,6 +187,14 @@ class Recorder:
         self._noted = set()
         self.arm()
         self.flush()
+        self._note_time("began", self.log)
+
+    def _note_time(self, kind: str, path: Any) -> None:
+        """When a file last changed. Turns are timed by the log, since the files' clock lags, and tests mock others."""
+        try:  # noqa: SIM105
+            self.note(kind, str(posix.stat(path).st_ctime_ns))
+        except (OSError, TypeError, ValueError):
+            pass
 
     def flush(self) -> None:
         lines = []
@@ -255,7 +277,10 @@ class Recorder:
         frame, (path, line) = _getframe(1), read_probe(probe)
         self.note("function", path, line, frame.f_back)
         if probe not in self._names:
-            self._names[probe] = {*frame.f_code.co_names, *unprobed_names(frame.f_code)}
+            code = frame.f_code
+            texts = (each for each in code.co_consts if type(each) is str and each.isidentifier())  # as for `setattr`
+            self._names[probe] = {*code.co_names, *texts, *unprobed_names(code)}
+            self.names_unprobed |= lambda_names(code)
         self.names_used |= self._names[probe]
         if get_ident() in self._importing and self._origin(frame).endswith("\t"):
             self._importing.discard(get_ident())
@@ -279,6 +304,7 @@ class Recorder:
         reader = _reader(frame)
         if reader == __name__ or (path.endswith(".py") and reader.startswith(_TOOLS)):
             return
+        self._note_written(path, reader)
         if name := self.name_of(path):
             self.note("file", name, 0, frame)
             if name.endswith(".py"):
@@ -288,11 +314,19 @@ class Recorder:
 
     def _on_listing(self, path: Any) -> None:
         frame = _getframe(1).f_back
-        if not isinstance(path, int) and not _reader(frame).startswith(_TOOLS) and (name := self.name_of(path or ".")):
+        if isinstance(path, int) or (reader := _reader(frame)).startswith(_TOOLS):
+            return
+        self._note_written(_decoded(path or "."), reader)
+        if name := self.name_of(path or "."):
             self.note("folder", name, 0, frame)
 
-    def _on_unpickling(self, module: str, _: str) -> None:
-        """Its module may have been imported long before."""
+    def _note_written(self, path: str, reader: str) -> None:
+        """Its time tells which test wrote it, even by native code."""
+        if not path.startswith(("/proc/", "/sys/")) and (reader == _PYTEST_CACHE or not reader.startswith(_TOOLS)):
+            self._note_time("written", path)
+
+    def _on_loading(self, module: str) -> None:
+        """By a name that the code does not spell. It may have been imported long before."""
         if name := self.module_name(str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))):
             self.note("module", name, 0, _getframe(1))
 

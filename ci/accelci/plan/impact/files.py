@@ -84,11 +84,7 @@ def effects_of(file: ChangedFile, graph: UsageGraph, *, builds: bool) -> Iterato
     for filling, readers in reach.kept_unless.items():
         yield Touch(INDIRECT, f"it may get a kept result that depends on {path}", readers, unless=filling)
     if modules := reach.modules():
-        bits = 0
-        for code in graph.loaders_of(modules):
-            bits |= graph.bits_of(code)
-        for module in modules:
-            bits |= graph.bits(module, "module", "function", "own")
+        bits = graph.bits_of_all(graph.loaders_of(modules)) | graph.bits_of_modules(modules)
         yield Touch(INDIRECT, f"it imports code whose top level depends on {path}", bits)
         if acting := reach.acting_on_all(modules):
             yield Why.ACTS_ON_IMPORT(file=path, module=acting)
@@ -141,9 +137,8 @@ def _of_python(file: ChangedFile, graph: UsageGraph, reach: Reach, *, builds: bo
 
 def _of_statements(path: str, changed: Difference, graph: UsageGraph, reach: Reach) -> Iterator[Touch]:
     altered, reason = AlteredNames(graph, path, changed.statements), f"it uses a name that depends on {path}"
-    functions, bits = [*altered.functions(), *graph.loaders_of(altered.modules)], 0
-    for code in functions:
-        bits |= graph.bits_of(code)
+    functions = [*altered.functions(), *graph.loaders_of(altered.modules)]
+    bits = graph.bits_of_all(functions)
     compiled = {code.path for code in functions if code.function.compiled or graph.compiled(code.path)}
     reach.from_statements(path, changed.statements, altered.opaque | compiled)
     reach.from_uses(bits, filter(graph.bits_of, functions))

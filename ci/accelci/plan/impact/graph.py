@@ -4,7 +4,8 @@ import posixpath
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
 from accelci.plan.impact.outline import Function, Outline, outline_of
@@ -96,6 +97,10 @@ class UsageGraph:
         own = {test: users.get(User("test", test), 0) for test in self.record.tests}
         return {test: bits | inherited(bits & shared) for test, bits in own.items()}
 
+    def tests_using(self, bits: int, unless: int = 0, *, while_running: bool = False) -> list[str]:
+        tests = self.tests_while_running if while_running else self.tests
+        return [test for test, used in tests.items() if used & bits and not used & unless] if bits else []
+
     def used_beside(self, bits: int) -> int:
         """All that the users of these have used."""
         found = 0
@@ -122,6 +127,13 @@ class UsageGraph:
         if ("unprobed", code.path) in self._bits:
             return self.bits(code.path, "function", "module")
         return as_bits(self._numbers_in(code.path).get(code, ()))
+
+    def bits_of_all(self, functions: Iterable[Code]) -> int:
+        return reduce(or_, map(self.bits_of, functions), 0)
+
+    def bits_of_modules(self, paths: Iterable[str]) -> int:
+        """Any use of one of them."""
+        return reduce(or_, (self.bits(path, "module", "function", "own") for path in paths), 0)
 
     def _numbers_by_function(self, path: str) -> dict[Code | None, list[int]]:
         found = defaultdict(list)

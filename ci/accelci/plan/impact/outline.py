@@ -87,7 +87,7 @@ class Outline:
     containers: frozenset[str] = frozenset()
     packages: frozenset[str] = frozenset()  # those that its top level imports, beside the standard ones
     named_on_import: frozenset[str] = frozenset()  # outside any function
-    in_lambdas: frozenset[str] = frozenset()  # the names in those outside any function, whose calls no probe sees
+    in_lambdas: frozenset[str] = frozenset()  # the names in its lambdas, whose calls no probe sees
     in_examples: frozenset[str] = frozenset()  # the words of its doctests
     wrapped: tuple[tuple[str, str], ...] = ()  # `cached = cache(plain)` gives (plain, cached)
 
@@ -245,7 +245,7 @@ def outline_of(source: bytes) -> Outline:
         imports=frozenset(_imports(tree)),
         packages=frozenset(_packages(on_import)) - sys.stdlib_module_names,
         named_on_import=names_in(node for node in on_import if not isinstance(node, ast.alias)),
-        in_lambdas=names_in(part for node in on_import if isinstance(node, ast.Lambda) for part in ast.walk(node)),
+        in_lambdas=names_in(part for node in ast.walk(tree) if isinstance(node, ast.Lambda) for part in ast.walk(node)),
         in_examples=frozenset(re.findall(r"\w+", " ".join(_EXAMPLE.findall(source.decode(errors="replace"))))),
         wrapped=tuple(
             (plain, name)

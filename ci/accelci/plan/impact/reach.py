@@ -6,7 +6,7 @@ from accelci.plan.impact.caches import cached_as, filled_globals, unseen_caches
 from accelci.plan.impact.graph import Code, UsageGraph
 from accelci.plan.impact.outline import Outline, Statement
 from accelci.plan.impact.tables import tables_filled
-from accelci.results.usage import PYTEST, bits_in
+from accelci.results.usage import PYTEST
 
 
 class Reach:
@@ -35,23 +35,16 @@ class Reach:
                 if any("environ" in code.function.shares for code in chain):
                     self.from_environment()
             keeping = self._keeping(chain)
-            for filling, readers, in_lambdas, is_closure, is_busy in filled_globals(graph, bits):
-                self._modules.update(in_lambdas)
-                # No caller need name an object that keeps the result: `get_engine().compile()`.
-                if not readers & chain and (is_closure or bits != changed):
-                    continue
-                if is_busy:
-                    self.kept_unless[filling] = self._bits_of(readers)
+            for each in (each for each in filled_globals(graph, graph.used_beside(bits)) if each.readers & chain):
+                self._modules.update(each.in_lambdas)
+                if each.is_busy:
+                    self.kept_unless[each.filling] = graph.bits_of_all(each.readers)
                 else:
-                    keeping |= readers & chain
-                    self.kept |= self._bits_of(readers)
-            for number in bits_in(graph.used_beside(bits) & graph.all_of("fills fixture")):
-                self.kept |= graph.bits(graph.uses[number].path, "fixture")
-            if graph.used_beside(bits) & graph.all_of("fills environment"):
-                self.from_environment()
+                    keeping |= each.readers & chain
+                    self.kept |= graph.bits_of_all(each.readers)
             if more := keeping - self._followed:
                 self._followed |= more
-                queue.append((found := self._bits_of(more), more))
+                queue.append((found := graph.bits_of_all(more), more))
                 self.kept |= found
 
     def from_environment(self) -> None:
@@ -64,15 +57,9 @@ class Reach:
         for function in (each for each in new.functions if each.name in edited or each.name not in before):
             if "environ" in function.shares:
                 self.from_environment()
-            self.kept |= self._bits_of(
+            self.kept |= self._graph.bits_of_all(
                 self._graph.mentioning(function.shares.difference(before.get(function.name, ())))
             )
-
-    def _bits_of(self, functions: Iterable[Code]) -> int:
-        bits = 0
-        for code in functions:
-            bits |= self._graph.bits_of(code)
-        return bits
 
     def _callers(self, bits: int, start: set[Code]) -> set[Code]:
         """With `start`, all that may have been on the stack: they ran in the same test, and call or name the next.
@@ -85,7 +72,7 @@ class Reach:
         while latest:
             found |= latest
             named = graph.mentioning({name for code in latest for name in code.function.called_as} - graph.ambiguous)
-            callers = (named | graph.seen_calling(self._bits_of(latest))) - found
+            callers = (named | graph.seen_calling(graph.bits_of_all(latest))) - found
             latest = {code for code in callers if graph.bits_of(code) & beside}
         return found
 

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from accelci.causes import Cause, Why
 from accelci.masking.mask import MASK
 from accelci.model import Score, TestChoice
 from accelci.names import NamePatterns
+from accelci.plan.impact.caches import left_by
 from accelci.plan.impact.files import CHANGED_TEST, DIRECT, FAILED_LATELY, INDIRECT, OTHER, ChangedFile, effects_of
 from accelci.plan.impact.graph import UsageGraph
-from accelci.results.usage import RecordedTest, bits_in
+from accelci.results.usage import RecordedTest, User, bits_in
 from accelci.suites.base import Test
 
 
@@ -36,20 +39,18 @@ def impact_of(
     graph: UsageGraph, files: Sequence[ChangedFile], rules: Mapping[str, Sequence[str]], *, builds: bool = False
 ) -> Impact:
     """`rules` has the files that the suite's own rules account for, each with the names of its tests."""
-    causes, reasons, importers = [], dict[str, Reason](), {}
+    causes, reasons, importers, touched = [], dict[str, Reason](), {}, 0
 
     def select(tests: Iterable[str], reason: Reason) -> None:
         reasons.update((test, reason) for test in tests if test not in reasons or reason.rank < reasons[test].rank)
 
-    def users(bits: int, unless: int = 0, *, while_running: bool = False) -> list[str]:
-        tests = graph.tests_while_running if while_running else graph.tests
-        return [test for test, used in tests.items() if used & bits and not used & unless] if bits else []
-
+    users = graph.tests_using
     for file in files:
         for effect in effects_of(file, graph, builds=builds):
             if not isinstance(effect, Cause):
                 tests = users(effect.bits, effect.unless, while_running=effect.while_running)
                 select(tests, Reason(effect.rank, effect.reason))
+                touched |= 0 if effect.unless or effect.while_running else effect.bits
             elif file.path not in rules:
                 causes.append(effect)
         # Such as a doctest, or a check of the file's style.
@@ -64,9 +65,30 @@ def impact_of(
         for number in bits_in(sum(graph.bits(program, "blind") for program in graph.paths("blind"))):
             for module in graph.with_importers(graph.imported_with(1 << number)):
                 reason = Reason(OTHER, f"an import starts {graph.uses[number].path}, which cannot be watched")
-                select(users(graph.bits(module, "module", "function", "own")), reason)
+                select(users(graph.bits_of_modules([module])), reason)
+    reasons.update(_readers_of_state(graph, reasons, touched))
     named = {name: path for path, names in rules.items() for name in names}
     return Impact(why_whole=next(iter(causes), None), reasons=reasons, rules=named, importers=importers)
+
+
+def _readers_of_state(graph: UsageGraph, selected: Iterable[str], touched: int) -> dict[str, Reason]:
+    """Whatever a change reaches may leave an altered value for a later test, and that test for a third."""
+    users, found, followed = graph.record.users, dict[str, Reason](), 0
+    tests = {*selected}
+    while True:
+        shared = [user for user, used in users.items() if user.kind != "test" and used & touched]
+        uses = reduce(or_, (users.get(user, 0) for user in (*shared, *(User("test", test) for test in tests))), 0)
+        if not (more := uses & ~followed):
+            return found
+        followed |= more
+        for user in (user for user in shared if user.kind == "fixture"):  # another may have asked for it
+            touched |= graph.bits(user.name, "fixture")
+        for state in left_by(graph, more):
+            touched |= 0 if state.unless else state.readers
+            for test in graph.tests_using(state.readers, state.unless):
+                if test not in tests:
+                    tests.add(test)
+                    found[test] = Reason(INDIRECT, f"it may read what another test leaves in {state.name}")
 
 
 @dataclass(frozen=True, kw_only=True)
