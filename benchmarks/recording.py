@@ -1,6 +1,7 @@
 """What it costs to record the uses of the shipped suites' tests."""
 
 import json
+import random
 import shutil
 import statistics
 from collections.abc import Iterator
@@ -10,15 +11,15 @@ import yaml
 from benchmarks.measure import BIN, Figure, Harness
 from benchmarks.overheads import REPOSITORY
 
-_TURNS = 3
+_PAIRS = {"deepspeed": 4, "paddle_ops": 16}  # a short run varies more
 
 
 def recording(harness: Harness, seed: int) -> Iterator[Figure]:
     """The broadcast suite has metrics, so it never records."""
     harness.env["PATH"] = f"{REPOSITORY / '.venv-frameworks/bin'}:{harness.env['PATH']}"
     shutil.copytree(REPOSITORY / "testsuites", harness.root, dirs_exist_ok=True)
-    names, suites = ("deepspeed", "paddle_ops"), {}
-    for name in names:
+    suites = {}
+    for name in _PAIRS:
         suite = yaml.safe_load((harness.root / name / "suite.yaml").read_text())
         harness.write(f"{name}/recorded.yaml", json.dumps(suite | {"tests_for": "auto"}))
         suites |= {name: f"{name}/suite.yaml", f"{name}_recorded": f"{name}/recorded.yaml"}
@@ -34,7 +35,12 @@ def recording(harness: Harness, seed: int) -> Iterator[Figure]:
             raise SystemExit(f"{out} should have a record only with `tests_for: auto`")
         return cost.seconds
 
-    for name in names:
-        turns = [(seconds(name, turn), seconds(f"{name}_recorded", turn)) for turn in range(_TURNS)]
-        plain, recorded = (statistics.median(each) for each in zip(*turns, strict=True))
-        yield Figure(f"{name}, recorded / not", recorded / plain, 1.1, f"{recorded:.1f} s / {plain:.1f} s")
+    for name, count in _PAIRS.items():
+        seconds(f"{name}_recorded", count)  # so that the frameworks' files are in memory
+        orders = [(name, f"{name}_recorded"), (f"{name}_recorded", name)] * (count // 2)
+        random.Random(seed).shuffle(orders)
+        pairs = [{suite: seconds(suite, turn) for suite in order} for turn, order in enumerate(orders)]
+        ratios = [pair[f"{name}_recorded"] / pair[name] for pair in pairs]
+        plain = statistics.median(pair[name] for pair in pairs)
+        detail = f"{count} pairs, {min(ratios):.2f} to {max(ratios):.2f}; {plain:.1f} s without"
+        yield Figure(f"{name}, recorded / not", statistics.median(ratios), 1.1, detail)
