@@ -176,6 +176,50 @@ FILES = {
     """,
     "lib/probe.py": "def a(): return 46\ndef b(): return 47\ndef c(): return 48\ndef d(): return 49\n",
     "lib/source.py": "".join(f"def v{n}(): return {n}\n" for n in range(60, 69)),
+    "lib/leaks.py": """
+        import contextlib
+        DEFAULTS, _CASTS = {"bits": 32}, False
+        def options(**given):
+            found = dict(DEFAULTS)
+            found.update(given)
+            return found
+        def bits():
+            return DEFAULTS["bits"]
+        @contextlib.contextmanager
+        def autocast():
+            global _CASTS
+            _CASTS = True
+            yield
+            _CASTS = False  # again
+        def casts():
+            return _CASTS
+        def doubled(rows):
+            rows = rows * 2
+            return rows
+        def step():
+            return 0.5
+    """,
+    "tests/test_leaks.py": """
+        import types, pytest
+        from lib import leaks
+        pytestmark = pytest.mark.xdist_group("leaks")
+        @pytest.fixture(scope="module")
+        def dataset(): return {"rows": [1]}
+        @pytest.fixture
+        def batch(dataset): return dataset["rows"]
+        @pytest.fixture(scope="module")
+        def model(): return types.SimpleNamespace(weight=float("0"))
+        def test_options(): assert leaks.options(bits=16) == {"bits": 16}
+        def test_bits(): assert leaks.bits() == 32
+        def test_autocast():
+            with leaks.autocast(): pass
+        def test_casts(): assert not leaks.casts()
+        def test_doubled(batch): assert leaks.doubled(batch) == [1, 1]
+        def test_dataset(dataset): assert dataset == {"rows": [1]}
+        def test_fit(model):
+            for _ in range(10): model.weight += leaks.step()
+        def test_converged(model): assert model.weight == 5
+    """,
     "lib/card.py": "CORES = 40\nclass Shape:\n    rows = 41\ndef describe():\n    return CORES, Shape\n",
     "lib/driver.py": "import os\ndef load():\n    os.environ['DRIVER'] = '43'\nLOADED = load()\n",
     "lib/load.py": "import importlib\ndef backend(name):\n    return importlib.import_module(f'lib.{name}')\n",
@@ -460,6 +504,10 @@ BREAKING = {
     "a value that passes through two tests": ("lib/source.py", "n 66", "n 0", {"test_evaluate"}),
     "a value in a folder": ("lib/source.py", "n 67", "n 0", {"test_list_files"}),
     "a value that passes through two fixtures": ("lib/source.py", "n 68", "n 0", {"test_fixtures_2"}),
+    "a copy that goes": ("lib/leaks.py", "dict(DEFAULTS)", "DEFAULTS", {"test_bits"}),
+    "a global that is not put back": ("lib/leaks.py", "_CASTS = False  # again", "", {"test_casts"}),
+    "an argument that is changed in place": ("lib/leaks.py", "rows = rows * 2", "rows *= 2", {"test_dataset"}),
+    "a number in a fixture": ("lib/leaks.py", "0.5", "0.25", {"test_converged"}),
     "a variable from an import": ("lib/driver.py", "43", "0", {"test_driver"}),
     "a pickled class": ("lib/card.py", "41", "0", {"test_pickled"}),
     "a test": ("tests/test_plain.py", "== 3", "== 4", {"test_add"}),

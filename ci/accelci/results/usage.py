@@ -23,8 +23,9 @@ class Use(NamedTuple):
     | `own` | The test's own file |
     | `fixture`, `collector` | A user, whose uses count too |
     | `fills`, `fills closure` | `FILE:NAME` of a global in which it left something. The second is a `def` |
-    | `fills` | Or `:NAME` of an attribute of another package's module, of pytest's config or of a collector |
-    | `fills fixture` | A shared fixture or a parameter in which it left something, or the files that it wrote |
+    | `fills attribute` | The name of one on another package's module, on pytest's config or on a collector |
+    | `fills fixture` | A shared fixture or a parameter in which it left something |
+    | `fills files`, `files of` | A user whose files another has read. The first is the writer's use |
     | `fills environment` | None. It left `os.environ` changed |
     | `blind` | A program that could not be watched |
     | `unprobed`, `compiled` | A file whose functions can run unseen. With a `line`, one function |

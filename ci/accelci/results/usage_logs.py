@@ -84,11 +84,11 @@ class LogReader:
                 self.watched.add(user.name)
 
     def _add_writers(self, reader: User, times: set[int], own: _Timeline, timelines: Sequence[_Timeline]) -> None:
-        """It has read files that were written at these times. Those of an earlier test are like a shared fixture."""
-        record, earlier = self._record, (time for time in times if own.users_at(time) != {reader})
-        for writer in {user for time in earlier for each in timelines for user in each.users_at(time)} - {reader}:
-            record.add(reader, [record.number(Use("fixture", f"the files of {writer.name}"))])
-            record.add(writer, [record.number(Use("fills fixture", f"the files of {writer.name}"))])
+        """It has read files that were written at these times."""
+        record, not_own = self._record, (time for time in times if own.users_at(time) != {reader})
+        for writer in {user for time in not_own for each in timelines for user in each.users_at(time)} - {reader}:
+            record.add(reader, [record.number(Use("files of", writer.name))])
+            record.add(writer, [record.number(Use("fills files", writer.name))])
 
     def _add_entry(self, test: str, program: str, processes: list[_Turns]) -> None:
         record, name = self._record, MASK.name(test)
@@ -127,8 +127,7 @@ class LogReader:
             return Use(kind, path)
         if kind in _OWN_KINDS:
             return Use(kind, path)
-        has_path = kind in _NAMED_BY_PATH and not path.startswith(":")
-        number = record.number(Use(kind, self._path(path) if has_path else path, int(line)))
+        number = record.number(Use(kind, self._path(path) if kind in _NAMED_BY_PATH else path, int(line)))
         if caller:
             record.calls.add((record.number(Use("function", self._path(_text(caller)), int(caller_line))), number))
         if importing:

@@ -128,6 +128,33 @@ def test_the_recorder_calls_no_built_in_that_a_test_has_mocked(project, python):
     assert (why_whole, len(selected)) == (None, 7)
 
 
+def test_what_hooks_and_other_packages_keep_for_themselves_selects_nothing(project):
+    project.write("ops.py", "def a():\n    return 1\n")
+    # As a SWIG module's `cvar`, this object has a type without a module.
+    odd = "class Meta(type):\n    __module__ = property()\ncvar = Meta('Odd', (), {})()\n"
+    (library := project.root.parent / "library").mkdir()
+    (library / "other.py").write_text(f"import os\n{odd}def start(): os.environ['OTHER_CACHE'] = 'x'\n")
+    conftest = """
+        import pytest
+        KEY, SECONDS = pytest.StashKey(), {}
+        def pytest_runtest_makereport(item, call): item.stash[KEY] = call.when
+        def pytest_runtest_logreport(report): SECONDS[report.nodeid] = report.duration
+    """
+    project.write("conftest.py", conftest)
+    tests = """
+        import ops, other, pytest
+        from hypothesis import given, strategies
+        def test_a(): assert ops.a() and other.cvar and not other.start()
+        @given(strategies.integers())
+        def test_given(n): pass
+        @pytest.mark.parametrize("n", range(12))
+        def test_idle(n, tmp_path): pass
+    """
+    project.pytest_suite(tests, tests_for="auto", env={"PYTHONPATH": str(library)})
+    project.commit()
+    assert impact(project, project.accelci("run").expect(0), "ops.py", "1", "2") == (None, {"test_a"})
+
+
 def test_comparing_an_installed_copy_with_its_source_is_no_use_of_that(project, tmp_path):
     project.write("src/pkg/__init__.py", "def a():\n    return 1\n")
     project.write("conftest.py", "import pkg")

@@ -138,6 +138,19 @@ def test_what_a_selected_test_leaves_selects_its_readers_and_theirs():
         assert selected("pkg/ops.py", SOURCE["pkg/ops.py"].replace(text, b"return 0"), record=record) == expected
 
 
+def test_a_reader_brings_the_earlier_writer_of_its_file_and_stays_behind_it():
+    uses = {"f::write": [Use("fills files", "w")], "f::other": [], "f::read": [Use("files of", "w")]}
+    graph = UsageGraph(record := record_of(uses | {"g::read": uses["f::read"]}), SOURCE, SOURCE.get)
+    writers = impact_of(graph, [], {}).writers
+    for reader, expected in (("f::read", {"f::write": 1, "f::read": 1}), ("g::read", {"g::read": 1})):
+        impact, tests = (
+            Impact(reasons={reader: Reason(1, "")}, writers=writers),
+            [Test(id=each) for each in record.tests],
+        )
+        _, reasons = Selector(impact=impact, applies=True, recorded=record.tests).choose(tests, tests, (), {})
+        assert {test: reason.rank for test, reason in reasons.items()} == expected
+
+
 def test_a_new_module_may_be_found_by_a_computed_name():
     source = SOURCE | {"pkg/ops.py": b"\ndef a(name): import_module(f'pkg.{name}')\n\ndef b(): import_module('json')"}
     graph = UsageGraph(record_of(), source, source.get)

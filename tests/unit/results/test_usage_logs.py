@@ -22,7 +22,7 @@ def writers_for(reader, *logs):
     uses = [*record.numbers]
     used = {user.name: {uses[number][:2] for number in bits_in(bits)} for user, bits in record.users.items()}
     assert User("test", reader) in record.users
-    return {test for test in used for _, name in used[reader] if ("fills fixture", name) in used[test]}
+    return {test for test in used for _, name in used[reader] if ("fills files", name) in used[test]}
 
 
 @pytest.mark.parametrize(

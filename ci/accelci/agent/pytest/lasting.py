@@ -7,6 +7,7 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
+import functools
 import gc
 import logging
 import re
@@ -20,18 +21,22 @@ _Place = Tuple[str, str, str]  # a module, one of its classes or none, and a nam
 
 _MOST_OBJECTS = 2_000  # of one value, the nearest first
 _NOT_FOLLOWED = (str, FunctionType, type, ModuleType, CodeType, FrameType, PurePath, logging.Filterer)
+_BY_VALUE = {*map(id, (int, float, complex, str, bytes))}  # a new one often gets the address of the old
 _ALWAYS_CHANGING = ("items", "modules", "environ")  # of the session, of `sys` and of `os`
 
 
 def fingerprint(*values: object) -> int:
     """It changes where a value, or anything that one holds, comes to hold another object."""
     level: list[Any] = [*values]
-    found: list[int] = []
+    found: list[object] = []
     seen: set[int] = set()
-    while level and len(found) < _MOST_OBJECTS:
+    count = 0
+    while level and count < _MOST_OBJECTS:
         found.append(len(level))
+        count += len(level)
         del level[_MOST_OBJECTS:]
         found += (ids := [*map(id, level)])
+        found += [each for each in level if id(type(each)) in _BY_VALUE]
         new = [each for key, each in dict(zip(ids, level)).items() if key not in seen]
         seen.update(ids)
         level = gc.get_referents(*[each for each in new if not issubclass(type(each), _NOT_FOLLOWED)])
@@ -67,7 +72,7 @@ class Globals:
     def changed(self, names: set[str]) -> Iterator[tuple[str, str, bool]]:
         """Among these names, each with its file and whether it is a `def`.
 
-        Another package's has no file. All count as changed in a module that was not added.
+        All count as changed in a module that was not added.
         """
         new = self._new_modules()
         for place, found in (*self._fingerprints([*self._paths], names), *self._fingerprints(new, None)):
@@ -78,8 +83,10 @@ class Globals:
                 else:
                     yield self._paths[module], name, _is_def(_namespace(module).get(name))
             self._known[place] = found
+
+    def changed_in_other_packages(self, names: set[str]) -> Iterator[str]:
         for other in {other for name in self._imported.keys() & names for other in self._imported[name]}:
-            yield from (("", name, False) for name in self._attributes.changed(other, _namespace(other), names))
+            yield from self._attributes.changed(other, _namespace(other), names)
 
     def _files_of(self, class_: type) -> set[str]:
         """The code of its bases and of its metaclass reaches its attributes too, through `self` or `cls`."""
@@ -146,7 +153,7 @@ class Attributes:
             self._known[key] = dict(_attribute_fingerprints(namespace, [*namespace]))
 
     def changed(self, key: object, namespace: dict[str, Any], names: set[str]) -> Iterator[str]:
-        """Among these names. None for an object that was not added."""
+        """Among these names, if the object was added."""
         for name, found in _attribute_fingerprints(namespace, namespace.keys() & names if key in self._known else ()):
             if self._known[key].get(name) != found:
                 self._known[key][name] = found
@@ -158,13 +165,23 @@ def _attribute_fingerprints(namespace: dict[str, Any], names: Iterable[str]) -> 
         value: Any = namespace.get(name)
         if _is_pytests(value):
             if type(value).__name__ == "Stash":
-                yield name, fingerprint(*(each for each in [*value._storage.values()] if not _is_pytests(each)))
+                yield (
+                    name,
+                    fingerprint(*(each for key, each in [*value._storage.items()] if id(key) not in _pytests_keys())),
+                )
         elif name not in _ALWAYS_CHANGING and not issubclass(type(value), ModuleType):
             yield name, fingerprint(value)
 
 
 def _is_pytests(value: object) -> bool:
-    return str(type(value).__module__).startswith(("_pytest.", "pluggy."))
+    return str(getattr(type(value), "__module__", "")).startswith(("_pytest.", "pluggy."))
+
+
+@functools.lru_cache(None)
+def _pytests_keys() -> set[int]:
+    """The ids of the keys under which pytest keeps its own values in a stash."""
+    modules = (name for name in [*sys.modules] if name.startswith("_pytest."))
+    return {id(each) for name in modules for each in _namespace(name).values() if type(each).__name__ == "StashKey"}
 
 
 def _is_def(value: Any) -> bool:
@@ -172,7 +189,7 @@ def _is_def(value: Any) -> bool:
 
 
 def _bases(value: Any) -> tuple[type, ...]:
-    """With itself. None for a value that is no class."""
+    """With itself, if it is a class."""
     return tuple(type.__getattribute__(value, "__mro__")) if issubclass(type(value), type) else ()
 
 

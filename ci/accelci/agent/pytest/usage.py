@@ -31,7 +31,7 @@ class _Users:
         self._globals = Globals(recorder.module_name)
         self._attributes = Attributes()
         self._holders: list[Any] = []  # pytest's config, and the collectors of the running test
-        recorder.after_imports = self._globals.add_new_modules
+        recorder.after_imports = self._add_new_modules
         self._fixtures: dict[Any, int] = {}  # the fingerprint of each of the project's shared ones that stands
         self._variables = _variables()
         recorder.postpones, recorder.folder = True, f"{recorder.log}.d"
@@ -59,9 +59,22 @@ class _Users:
         self._running = {log for log in self._running if posix.access(f"/proc/{log.partition('-')[0]}", os.F_OK)}
         while recorder.sources_read:  # so that the next reader opens it again
             linecache.cache.pop(recorder.sources_read.pop(), None)
-        self._note_what_it_leaves()
+        with self._looking():
+            self._note_what_it_leaves()
         self._stack = stack
         recorder.switch(*stack[-1])
+
+    @contextlib.contextmanager
+    def _looking(self) -> Iterator[None]:
+        """An odd object must not end the session. What it holds is unknown, and so counts for all tests."""
+        try:
+            yield
+        except Exception:
+            self._recorder.note("fills environment", "")
+
+    def _add_new_modules(self) -> None:
+        with self._looking():
+            self._globals.add_new_modules()
 
     def _note_what_it_leaves(self) -> None:
         recorder = self._recorder
@@ -71,13 +84,13 @@ class _Users:
         variables, self._variables = self._variables, _variables()
         if self._stack[-1][0] not in ("test", "fixture"):
             self._globals.add_new_modules()
-        elif self._variables != variables:
+        elif self._variables != variables and "environ" in names:  # torch sets some for itself
             recorder.note("fills environment", "")
         for path, name, is_def in self._globals.changed(names):
             recorder.note("fills closure" if is_def else "fills", f"{path}:{name}")
-        for holder in self._holders:
-            for name in self._attributes.changed(id(holder), vars(holder), names):
-                recorder.note("fills", f":{name}")
+        in_pytest = (name for each in self._holders for name in self._attributes.changed(id(each), vars(each), names))
+        for name in (*in_pytest, *self._globals.changed_in_other_packages(names)):
+            recorder.note("fills attribute", name)
         for fixture, before in self._fixtures.items() if names else ():
             self._fixtures[fixture] = _fingerprint_of(fixture)
             if self._fixtures[fixture] != before:
@@ -113,10 +126,11 @@ class _Users:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         recorder = self._recorder
         with self._turn_of("test", item.config.pluginmanager.getplugin("accelci").id_of(item)):
-            self._globals.add_other_packages()
             self._holders = [item.config, *item.listchain()[:-1]]
-            for holder in self._holders:
-                self._attributes.add(id(holder), vars(holder))
+            with self._looking():
+                self._globals.add_other_packages()
+                for holder in self._holders:
+                    self._attributes.add(id(holder), vars(holder))
             recorder.note("own", recorder.module_name(str(item.path)))
             for name in getattr(item, "fixturenames", ()):
                 recorder.note("fixture", name)

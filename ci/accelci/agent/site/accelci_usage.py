@@ -38,7 +38,10 @@ _ENCODING = sys.getfilesystemencoding()
 _NO_INPUT = posix.O_WRONLY | posix.O_TRUNC | posix.O_PATH | posix.O_DIRECTORY
 _PASSING_ON = {*"ast codecs filecmp glob inspect io linecache os pathlib tokenize traceback".split()}  # noqa: SIM905
 # These read Python files and list folders for ends of their own.
-_TOOLS = ("_frozen_importlib", "importlib._bootstrap", "importlib.metadata", "_pytest.", "coverage.", "accelci_")
+_TOOLS = (
+    *("_frozen_importlib", "importlib._bootstrap", "importlib.metadata"),
+    *("_pytest.", "coverage.", "hypothesis.", "accelci_"),
+)
 _PYTEST_CACHE = "_pytest.cacheprovider"  # it reads for a test
 _COMPILERS = ("torch._sources", "torch.jit", "triton.", "tilelang.", "paddle.jit", "taichi.", "warp.")
 # These work on the folder in which they start, though no argument names it.

@@ -111,7 +111,7 @@ def _of_python(file: ChangedFile, graph: UsageGraph, reach: Reach, *, builds: bo
     old, new = outline_of(file.old or b""), outline_of(file.new or b"")
     functions = [Code(path, each) for each in old.functions if each.name in changed.functions]
     if path in graph.modules or file.old is None:
-        reach.from_new_writes(old, new, {code.function.name for code in functions if graph.bits_of(code)})
+        reach.from_new_writes(path, old, new, {code.function.name for code in functions if graph.bits_of(code)})
     if path not in graph.modules:
         yield from _of_unused(file, changed, graph, reach, builds=builds)
         return

@@ -101,6 +101,16 @@ class UsageGraph:
         tests = self.tests_while_running if while_running else self.tests
         return [test for test, used in tests.items() if used & bits and not used & unless] if bits else []
 
+    @cached_property
+    def fillings(self) -> int:
+        """The uses that leave something for a later test."""
+        return as_bits(number for number, use in enumerate(self.uses) if use.kind.startswith("fills"))
+
+    @cached_property
+    def fillers(self) -> Counter[int]:
+        """How many users each of those has."""
+        return Counter(number for used in self.record.users.values() for number in bits_in(used & self.fillings))
+
     def used_beside(self, bits: int) -> int:
         """All that the users of these have used."""
         found = 0

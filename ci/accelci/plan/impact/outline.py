@@ -15,10 +15,13 @@ from accelci.plan.impact.syntax import (
     Unreadable,
     bound_by,
     changed_by,
+    changed_in_place,
     containers_made,
     definitions_in,
     dotted,
+    is_copy,
     names_in,
+    objects_made,
     parse,
     run_on_import,
 )
@@ -52,6 +55,8 @@ class Function:
     tests: frozenset[str]  # the names on which it branches
     stores: frozenset[str]  # the attributes and containers that it changes, and that may outlive the call
     shares: frozenset[str]  # those of them that need no instance: globals, closures and classes
+    changes_in_place: frozenset[str]  # the objects that it may have been given
+    copies: int  # how many calls of it make a copy
     checks_its_global: bool  # it asks by `hasattr` or `getattr` for one that it also sets
     imports_by_name: bool  # by one that it computes
     takes_self: bool
@@ -85,6 +90,7 @@ class Outline:
     imports: frozenset[str] = frozenset()  # and all else that reads like a module's name. A relative one has its dots
     bound: frozenset[str] = frozenset()
     containers: frozenset[str] = frozenset()
+    objects: frozenset[str] = frozenset()  # the names of those, and of its other values that can change
     packages: frozenset[str] = frozenset()  # those that its top level imports, beside the standard ones
     named_on_import: frozenset[str] = frozenset()  # outside any function
     in_lambdas: frozenset[str] = frozenset()  # the names in its lambdas, whose calls no probe sees
@@ -159,6 +165,8 @@ def _function(node: Def, name: str, outer: str) -> Function:
         tests=names_in(part for each in nodes for condition in _conditions(each) for part in ast.walk(condition)),
         stores=frozenset(stores),
         shares=frozenset(shares),
+        changes_in_place=frozenset(name for name in changed_in_place(nodes) if name.partition(".")[0] not in fresh),
+        copies=sum(map(is_copy, nodes)),
         checks_its_global=not shares.isdisjoint(names_in(part for each in asked for part in each.args[1:2])),
         imports_by_name=any(map(_imports_by_name, nodes)),
         takes_self=bool(positional) and positional[-1].arg == "self",
@@ -242,6 +250,7 @@ def outline_of(source: bytes) -> Outline:
         statements=(statements := tuple(_statements(tree))),
         bound=frozenset(name for each in statements for name in each.binds),
         containers=frozenset(containers_made(on_import)),
+        objects=frozenset(objects_made(on_import)),
         imports=frozenset(_imports(tree)),
         packages=frozenset(_packages(on_import)) - sys.stdlib_module_names,
         named_on_import=names_in(node for node in on_import if not isinstance(node, ast.alias)),

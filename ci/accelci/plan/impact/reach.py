@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
-from accelci.plan.impact.caches import cached_as, filled_globals, unseen_caches
+from accelci.plan.impact.caches import cached_as, unseen_caches
 from accelci.plan.impact.graph import Code, UsageGraph
 from accelci.plan.impact.outline import Outline, Statement
+from accelci.plan.impact.state import left_by
 from accelci.plan.impact.tables import tables_filled
 from accelci.results.usage import PYTEST
 
@@ -35,13 +36,12 @@ class Reach:
                 if any("environ" in code.function.shares for code in chain):
                     self.from_environment()
             keeping = self._keeping(chain)
-            for each in (each for each in filled_globals(graph, graph.used_beside(bits)) if each.readers & chain):
-                self._modules.update(each.in_lambdas)
-                if each.is_busy:
-                    self.kept_unless[each.filling] = graph.bits_of_all(each.readers)
+            for state in (state for state in left_by(graph, graph.used_beside(bits)) if state.naming & chain):
+                if state.is_busy:
+                    self.kept_unless[state.filling] = state.readers
                 else:
-                    keeping |= each.readers & chain
-                    self.kept |= graph.bits_of_all(each.readers)
+                    keeping |= state.naming & chain
+                    self.kept |= state.readers
             if more := keeping - self._followed:
                 self._followed |= more
                 queue.append((found := graph.bits_of_all(more), more))
@@ -51,15 +51,32 @@ class Reach:
         """A variable may be left with another value. Native code and child processes read those unseen."""
         self.kept |= self._graph.all_of("own")
 
-    def from_new_writes(self, old: Outline, new: Outline, edited: Collection[str]) -> None:
-        """No record shows what an `edited` function or a new one will leave in a global."""
-        before = {function.name: function.shares for function in old.functions}
+    def from_new_writes(self, path: str, old: Outline, new: Outline, edited: Collection[str]) -> None:
+        """No record shows what an `edited` function or a new one will leave behind, or no longer put back."""
+        graph, before = self._graph, {function.name: function for function in old.functions}
         for function in (each for each in new.functions if each.name in edited or each.name not in before):
-            if "environ" in function.shares:
+            earlier = before.get(function.name)
+            shares = function.shares | (earlier.shares if earlier else set())
+            if "environ" in shares:
                 self.from_environment()
-            self.kept |= self._graph.bits_of_all(
-                self._graph.mentioning(function.shares.difference(before.get(function.name, ())))
-            )
+            self.kept |= graph.bits_of_all(graph.mentioning(shares))
+            if earlier and (function.changes_in_place - earlier.changes_in_place or function.copies < earlier.copies):
+                self._from_arguments(Code(path, earlier), function.mentions)
+
+    def _from_arguments(self, code: Code, names: frozenset[str]) -> None:
+        """It may now change any shared object that it or a caller names."""
+        graph = self._graph
+        names = names.union(*(each.function.mentions for each in self._callers(graph.bits_of(code), {code})))
+        fixtures = names.intersection(graph.paths("fixture"))  # one may hand out a part of another
+        functions = (each for module in graph.modules for each in graph.outline(module).functions)
+        names = names.union(*(each.mentions for each in functions if not each.called_as.isdisjoint(fixtures)))
+        for user, used in graph.record.users.items():
+            if user.kind == "fixture" and user.name in names and used & graph.all_of("function"):
+                self.kept |= graph.bits(user.name, "fixture")
+        for module in graph.modules:
+            if objects := names & graph.outline(module).objects:
+                scope = graph.with_importers([module])
+                self.kept |= graph.bits_of_all(each for each in graph.mentioning(objects) if each.path in scope)
 
     def _callers(self, bits: int, start: set[Code]) -> set[Code]:
         """With `start`, all that may have been on the stack: they ran in the same test, and call or name the next.

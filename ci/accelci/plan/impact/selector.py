@@ -3,18 +3,16 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 from accelci.causes import Cause, Why
 from accelci.masking.mask import MASK
 from accelci.model import Score, TestChoice
 from accelci.names import NamePatterns
-from accelci.plan.impact.caches import left_by
 from accelci.plan.impact.files import CHANGED_TEST, DIRECT, FAILED_LATELY, INDIRECT, OTHER, ChangedFile, effects_of
 from accelci.plan.impact.graph import UsageGraph
-from accelci.results.usage import RecordedTest, User, bits_in
+from accelci.plan.impact.state import earlier_writers, later_readers
+from accelci.results.usage import RecordedTest, bits_in
 from accelci.suites.base import Test
 
 
@@ -33,6 +31,7 @@ class Impact:
     reasons: Mapping[str, Reason] = field(default_factory=dict)  # by test
     rules: Mapping[str, str] = field(default_factory=dict)  # each name that a written rule gives, with the file
     importers: Mapping[str, Collection[str]] = field(default_factory=dict)  # by changed module: the tests that load it
+    writers: Mapping[str, Collection[str]] = field(default_factory=dict)  # by test: earlier ones that it may need
 
 
 def impact_of(
@@ -66,29 +65,11 @@ def impact_of(
             for module in graph.with_importers(graph.imported_with(1 << number)):
                 reason = Reason(OTHER, f"an import starts {graph.uses[number].path}, which cannot be watched")
                 select(users(graph.bits_of_modules([module])), reason)
-    reasons.update(_readers_of_state(graph, reasons, touched))
+    for test, state in later_readers(graph, [*reasons], touched):
+        reasons[test] = Reason(INDIRECT, f"it may read what another test leaves in {state.name}")
     named = {name: path for path, names in rules.items() for name in names}
-    return Impact(why_whole=next(iter(causes), None), reasons=reasons, rules=named, importers=importers)
-
-
-def _readers_of_state(graph: UsageGraph, selected: Iterable[str], touched: int) -> dict[str, Reason]:
-    """Whatever a change reaches may leave an altered value for a later test, and that test for a third."""
-    users, found, followed = graph.record.users, dict[str, Reason](), 0
-    tests = {*selected}
-    while True:
-        shared = [user for user, used in users.items() if user.kind != "test" and used & touched]
-        uses = reduce(or_, (users.get(user, 0) for user in (*shared, *(User("test", test) for test in tests))), 0)
-        if not (more := uses & ~followed):
-            return found
-        followed |= more
-        for user in (user for user in shared if user.kind == "fixture"):  # another may have asked for it
-            touched |= graph.bits(user.name, "fixture")
-        for state in left_by(graph, more):
-            touched |= 0 if state.unless else state.readers
-            for test in graph.tests_using(state.readers, state.unless):
-                if test not in tests:
-                    tests.add(test)
-                    found[test] = Reason(INDIRECT, f"it may read what another test leaves in {state.name}")
+    why_whole, writers = next(iter(causes), None), earlier_writers(graph)
+    return Impact(why_whole=why_whole, reasons=reasons, rules=named, importers=importers, writers=writers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +107,7 @@ class Selector:
         reasons = {test: reason for test, name in names.items() if (reason := self._reason(name) or ruled.get(test))}
         reasons = dict.fromkeys(names.keys() & enabled, Reason(CHANGED_TEST, "the change touches it")) | reasons
         self._add_witnesses(names, reasons, skipped)
+        self._add_writers(names, reasons)
         _add_related(tests, reasons)
         left_out = (
             {} if why_whole else {name: self.recorded[name] for test, name in names.items() if test not in reasons}
@@ -162,6 +144,15 @@ class Selector:
                 return Why.ENVIRONMENT_CHANGED(name=name)
         changed = (path for path, size in libraries.items() if size not in self.libraries.get(path, [size]))
         return next((Why.ENVIRONMENT_CHANGED(name=path) for path in changed), None)
+
+    def _add_writers(self, names: Mapping[str, str], reasons: dict[str, Reason]) -> None:
+        """A test may need what an earlier one leaves. With no later rank, that one still runs first."""
+        tests = {name: test for test, name in names.items()}
+        for test in (test for test in reversed([*names]) if test in reasons):
+            for writer in (tests[name] for name in self.impact.writers.get(names[test], ()) if name in tests):
+                if writer not in reasons or reasons[writer].rank > reasons[test].rank:
+                    text = reasons[writer].text if writer in reasons else f"it leaves something for {test}"
+                    reasons[writer] = Reason(reasons[test].rank, text)
 
     def _add_witnesses(self, names: Mapping[str, str], reasons: dict[str, Reason], skipped: Collection[str]) -> None:
         """A cell needs a test that passes, and a changed module one that imports it with the tests' own Python."""

@@ -3,11 +3,14 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 _MUTATING = re.compile(r"set|add|append|extend|insert|update|pop|remove|discard|clear|register|patch|put|store|__set")
 _CONTAINER = re.compile(r"(collections\.)?(list|dict|set|bytearray|deque|defaultdict|OrderedDict|Counter)")
+_IN_PLACE = re.compile(r"[a-z]\w*[^_]_|sort|reverse|fill|resize|shuffle|train|eval|half|step|backward")  # `add_`, too
+_COPYING = re.compile(r"(.*\.)?((deep)?copy|clone|array|tensor|dict|list|set|sorted|replace)")
+_MAKER = re.compile(r"(.*\.)?(?!TypeVar|Path)_?[A-Z]\w*|(np|numpy|torch|paddle)\..*")
 LITERAL_CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 
 
@@ -84,6 +87,25 @@ def changed_by(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield from [owner] if owner not in ("", "self") and _MUTATING.match(method) else ()
 
 
+def changed_in_place(nodes: Sequence[ast.AST]) -> Iterator[str]:
+    """Also the names of arrays and tensors, for which `x += 1` is no mere assignment."""
+    yield from changed_by(nodes)
+    numbers = (node for node in nodes if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant))
+    counters = {name for node in numbers for name in bound_by(node.targets)}
+    for node in nodes:
+        if isinstance(node, ast.AugAssign) and dotted(node.target) not in counters:
+            yield dotted(node.target)
+        elif isinstance(node, ast.Attribute) and _IN_PLACE.fullmatch(node.attr):
+            yield dotted(node)
+        elif isinstance(node, ast.keyword) and node.arg in ("out", "inplace"):
+            yield f"{node.arg}={ast.unparse(node.value)}"
+
+
+def is_copy(node: ast.AST) -> bool:
+    is_call = isinstance(node, ast.Call) and bool(_COPYING.fullmatch(dotted(node)))
+    return is_call or isinstance(node, ast.Slice | ast.Starred) or (isinstance(node, ast.Dict) and None in node.keys)
+
+
 def bound_by(nodes: Iterable[ast.AST]) -> set[str]:
     found = set()
     for node in nodes:
@@ -106,6 +128,17 @@ def containers_made(nodes: Iterable[ast.AST]) -> set[str]:
     """The names of the containers that they make."""
     made = (node for node in nodes if isinstance(node, ast.Assign | ast.AnnAssign) and _is_container(node.value))
     return {name for node in made for name in bound_by(ast.iter_child_nodes(node))}
+
+
+def objects_made(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names of what they make of containers, arrays and instances of classes."""
+
+    def is_object(node: ast.AST) -> bool:
+        return _is_container(node) or (isinstance(node, ast.Call) and bool(_MAKER.fullmatch(dotted(node))))
+
+    assignments = (node for node in nodes if isinstance(node, ast.Assign | ast.AnnAssign))
+    made = (node for node in assignments if node.value and any(map(is_object, ast.walk(node.value))))
+    return {name for node in made for name in bound_by(ast.walk(node))}
 
 
 def definitions_in(tree: ast.Module) -> Iterator[tuple[Def, str, str]]:
