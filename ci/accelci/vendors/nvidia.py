@@ -98,7 +98,8 @@ class Nvidia(Vendor):
     def environment(self, devices: Sequence[Device], *, sees_host: bool) -> dict[str, str]:
         visible, requested = process_filter(devices, sees_host=sees_host), runtime_request(devices)
         if any(map(_follows_a_lost_one, devices)):
-            requested = ",".join(map(_name_of, sorted(devices, key=lambda device: device.id)))
+            # All by UUID, since torch reads a list that begins with an index only as far as its first UUID.
+            requested = ",".join(gpu.uuid for gpu in sorted(devices, key=lambda gpu: gpu.id) if isinstance(gpu, Gpu))
             visible = requested if sees_host else visible
         return {
             "CUDA_VISIBLE_DEVICES": visible,

@@ -69,6 +69,7 @@ def test_a_lost_gpu_is_sick_and_the_others_are_used(lists_the_rest):
     assert NVIDIA.driver_version(host, found) == "580.1"
     assert NVIDIA.environment(found[:1], sees_host=True)["CUDA_VISIBLE_DEVICES"] == "0"
     assert NVIDIA.environment(found[2:], sees_host=True)["CUDA_VISIBLE_DEVICES"] == "GPU-2,GPU-3"
+    assert NVIDIA.environment(found[::2], sees_host=True)["CUDA_VISIBLE_DEVICES"] == "GPU-0,GPU-2"
     assert NVIDIA.environment(found[2:], sees_host=False)["CUDA_VISIBLE_DEVICES"] == "0,1"
     access = NVIDIA.container_access(found[2:3])
     assert (access.gpu_ids, access.optional_nodes[0]) == (("GPU-2",), "/dev/nvidia0")
