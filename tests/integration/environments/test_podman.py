@@ -1,6 +1,7 @@
 """Podman's socket in place of Docker's."""
 
 import signal
+import subprocess
 
 import pytest
 from docker.utils import version_lt
@@ -83,3 +84,19 @@ def test_gpus_are_asked_for_by_their_cdi_names_or_else_refused(project, podman, 
         assert "which is too old. Install Podman 5.8" in " ".join(run.expect(3).output.split())
     else:
         assert run.expect(0).log("one") == "CDI_GPU_1=yes\n"
+
+
+@pytest.mark.extended
+def test_an_mlus_node_with_a_colon_in_its_name_is_passed_or_else_refused(project, podman):
+    node = "/dev/cambr-msgq:1"
+    project.workflow({"one": command(f"cat {node} || true")}, {"vendor": "mlu", "devices": [1]})
+    # Linux keeps major 60 for local use, so no driver answers. A container that may not open it gets EPERM before that.
+    subprocess.run([*podman.prefix, "mknod", node, "c", "60", "26"], check=True)
+    try:
+        run = project.accelci("run")
+    finally:
+        subprocess.run([*podman.prefix, "rm", node], check=True)
+    if version_lt(podman.version, "5.8"):
+        assert f"cannot pass {node}, since its name has a colon. Install" in run.expect(3).test("one")["message"]
+    else:
+        assert "No such device or address" in run.expect(0).log("one")

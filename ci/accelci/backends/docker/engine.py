@@ -59,7 +59,7 @@ class Engine:
             except InvalidVersion:  # too old for the SDK itself
                 raise self._too_old("it", _OLDEST) from None
             if self.api.podman:
-                self.api = PodmanClient(**settings)
+                self.api = PodmanClient(host, **settings)
 
     def check_fits(self, runner: Runner) -> None:
         self.check_age(runner.vendor)
