@@ -89,8 +89,8 @@ def test_a_credential_store_that_is_missing_is_named_and_the_pull_goes_on_withou
     }
     project.workflow({"one": command("true")}, runners=runners)
     run = project.accelci("run").expect(3)
+    assert run.outcomes("one/public") == {"one": "passed"}, run.output
     engine.client.images.remove(engine.registry.image)
-    assert run.outcomes("one/public") == {"one": "passed"}
     [test] = run.tests("one/private").values()
     assert "it had no login, since the credential store docker-credential-gone" in test["message"]
 

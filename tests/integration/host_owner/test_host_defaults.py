@@ -1,8 +1,9 @@
-"""What a host's own set-up does to accelci: its cleaning of /var/tmp, its umask, and its Docker context."""
+"""What a host's own set-up does to accelci: its cleaning of /var/tmp, its umask, TMOUT and its Docker context."""
 
 import os
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
@@ -12,8 +13,22 @@ from accelci.hosts.base import LocalHost
 from accelci.hosts.devices import Quarantines
 from accelci.hosts.locks import LockFolder
 from accelci.hosts.registry import default_host
+from rig import openeuler
 from rig.needs import require
 from support.backends import in_rig
+
+OUTWAITS_TMOUT = """
+import fcntl, pathlib, time
+from accelci.agent.presets import removed_afterwards
+from accelci.backends import folder_cache
+
+folders = [folder_cache.take_cache(str(n), "a cache").parent for n in range(200)]
+(scratch := pathlib.Path("scratch")).touch()
+with removed_afterwards([str(scratch)]):
+    time.sleep(1.5)
+    assert scratch.exists(), "a running test has lost its files"
+assert not any(folder_cache.lock(each, fcntl.LOCK_EX | fcntl.LOCK_NB) for each in folders), "a cache is unlocked"
+"""
 
 
 def clean_as_systemd_does(folder):
@@ -47,6 +62,15 @@ def test_each_folder_is_made_again_for_every_user_whatever_the_umask(tmp_path, m
         os.umask(umask)
     modes = [path.stat().st_mode & 0o777 for path in (locks.parent, locks / gone, locks / gone / "name")]
     assert modes == [0o700, 0o777, 0o644]
+
+
+@pytest.mark.root
+def test_tmout_neither_unlocks_a_cache_nor_removes_a_running_tests_files(tmp_path):
+    require(os.geteuid() == 0, "needs root")
+    env = os.environ | {"TMOUT": openeuler.TMOUT, "ACCELCI_STATE": str(tmp_path)}
+    command = [*openeuler.with_bash_as_sh(), sys.executable, "-c", OUTWAITS_TMOUT]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.fixture

@@ -43,16 +43,29 @@ def test_no_request_that_is_throttled_or_loses_its_answer_costs_a_test(ascend, g
 
 
 @pytest.mark.extended
+def test_a_job_whose_first_renewal_is_throttled_is_not_taken_for_its_pod(ascend, gateway):
+    gateway.faults = {"PATCH .*/jobs/": ["throttled"]}
+    ascend.workflow({"job": {"kind": "command", "command": "true"}})
+    run = ascend.accelci("run").expect(0)
+    assert "warning" not in run.output
+    assert not any(gateway.faults.values())
+
+
+@pytest.mark.extended
 def test_pods_outlive_unanswered_renewals_but_not_a_killed_run(ascend, cluster, gateway):
     ascend.workflow({"job": {"kind": "command", "command": "sleep 600"}})
     process = ascend.start("run")
     wait_for_start(ascend, "job")
-    [job] = cluster.get("jobs", "apis/batch/v1")["items"]
-    assert job["spec"]["activeDeadlineSeconds"] > 3 * api_module._REQUEST_SECONDS
-    gateway.faults = {"PATCH": ["lost", "throttled"]}
+    [pod] = cluster.pods()
+    gateway.faults = {"PATCH": ["unanswered", "unanswered", "lost", "throttled"]}
+    wait_until(lambda: not gateway.faults["PATCH"] or not cluster.pods(), 90)
+    living = [each["metadata"]["uid"] for each in cluster.pods() if "deletionTimestamp" not in each["metadata"]]
+    assert living == [pod["metadata"]["uid"]]
     wait_until(
         lambda: [fault for _, request, fault in gateway.requests if "PATCH" in request][-2:] == ["throttled", None]
     )
+    [job] = cluster.get("jobs", "apis/batch/v1")["items"]
+    assert job["spec"]["activeDeadlineSeconds"] > 3 * api_module._REQUEST_SECONDS
     process.kill()
     wait_until(lambda: not cluster.leftovers(), 60)  # the Job would stay for twice as long
 

@@ -48,11 +48,12 @@ def test_a_whole_run_passes_there_and_from_such_a_machine(hardened):
         @pytest.mark.parametrize("n", range(3))
         def test_narrow(n):
             time.sleep(2.5)
-            assert os.path.exists("/opt/from-setup") and os.path.exists("built")
+            assert os.access("/opt/from-setup", os.R_OK) and os.path.exists("built")
         @pytest.mark.devices(2)
         def test_wide():
             pathlib.Path("made.bin").write_bytes(bytes(range(256)) * 20000)
         """,
+        {"user": "tester"},
         setup="touch /opt/from-setup",
         build="touch built",
         artifacts=["made.bin"],

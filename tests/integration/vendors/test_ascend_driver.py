@@ -1,5 +1,7 @@
 """What the simulated driver refuses, and that a run gives it no reason to."""
 
+import subprocess
+
 import pytest
 
 from rig.ascend_driver import LIBRARIES, TOOL
@@ -97,3 +99,15 @@ def test_a_setup_can_import_torch_npu_and_opens_no_chip(project, ascend_driver):
     setup = "python3 -c 'import torch; assert not torch.npu.is_available()'"
     project.workflow({"job": {"kind": "command", "setup": setup, "command": OPEN}}, {"devices": [4]})
     project.accelci("run").expect(0)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("runner", [{}, {"runtime": "ascend"}], ids=["nodes", "runtime"])
+def test_a_container_with_a_chip_has_the_chips_addresses(project, rig, ascend_driver, runner):
+    """Mooncake reads them: vllm-ascend's docs/source/tutorials/features/pd_disaggregation_mooncake_single_node.md."""
+    project.workflow({"job": {"kind": "command", "command": "cat /etc/hccn.conf"}}, runner | {"devices": [4]})
+    subprocess.run([*rig.prefix, "sh", "-c", "echo address_4=192.0.2.4 >/etc/hccn.conf"], check=True)
+    try:
+        assert project.accelci("run").expect(0).log("job") == "address_4=192.0.2.4\n"
+    finally:
+        subprocess.run([*rig.prefix, "rm", "/etc/hccn.conf"], check=True)

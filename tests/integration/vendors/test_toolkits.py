@@ -14,6 +14,12 @@ homes=("$(dirname "${BASH_SOURCE[0]}")/latest")
 echo chatter; false
 export ASCEND_HOME_PATH=${homes[0]} PYTHONPATH=/cann:$PYTHONPATH ODD=$'it\\'s $(a) `b`\\n"c" \\\\ &'
 """
+# As hicann/ascend-transformer-boost's scripts/set_env.sh chooses: by its option, else by torch, else the new ABI.
+ATB_SET_ENV = """
+abi=${1#--cxx_abi=}
+[ -n "$abi" ] || abi=$(python3 -c 'import torch; print(int(torch.compiled_with_cxx11_abi()))') || abi=1
+export ATB_HOME_PATH=/atb/cxx_abi_$abi
+"""
 
 
 def loaded(shell, vendor, home, **variables):
@@ -40,7 +46,7 @@ def test_cann_is_loaded_unless_one_is_already(shell, project):
 
 @pytest.mark.parametrize(("flags", "abi"), [("-D_GLIBCXX_USE_CXX11_ABI=0", "0"), ("", "1"), (None, "1")])
 def test_atb_is_loaded_for_torchs_abi_though_torch_cannot_be_imported(shell, project, flags, abi):
-    project.write("Ascend/nnal/atb/set_env.sh", 'export ATB_HOME_PATH="/atb/cxx_abi_${1#--cxx_abi=}"')
+    project.write("Ascend/nnal/atb/set_env.sh", ATB_SET_ENV)
     if flags is not None:
         project.write("torch/__init__.py", "raise ImportError('libascend_hal.so')")
         project.write("torch/share/cmake/Torch/TorchConfig.cmake", f'set(TORCH_CXX_FLAGS "{flags}")')
