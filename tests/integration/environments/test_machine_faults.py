@@ -93,6 +93,7 @@ def test_a_credential_store_that_is_missing_is_named_and_the_pull_goes_on_withou
     engine.client.images.remove(engine.registry.image)
     [test] = run.tests("one/private").values()
     assert "it had no login, since the credential store docker-credential-gone" in test["message"]
+    assert "UserWarning" not in run.output
 
 
 def test_a_node_with_a_colon_in_its_name_reaches_the_container(engine, tmp_path):

@@ -5,6 +5,7 @@ import io
 import os
 import tarfile
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -34,6 +35,9 @@ _LARGE_REMOVAL_SECONDS = 60
 _PEEK_BYTES = 8192
 # A release and its API. The SDK mounts volumes from the first on, and asks for GPUs from the second.
 _OLDEST, _OLDEST_FOR_GPUS = ("17.06", "1.30"), ("19.03", "1.40")
+
+# The SDK would print it with a line of its own source. `pull` names the missing store itself.
+warnings.filterwarnings("ignore", "docker-credential-.* not installed", UserWarning)
 
 
 class EngineUnreachable(MachineError):
