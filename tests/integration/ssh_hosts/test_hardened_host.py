@@ -111,6 +111,21 @@ def test_a_banner_is_never_the_reason(hardened_host, log_in):
     assert openeuler.BANNER[:-1] not in str(lost.value)
 
 
+def test_what_ssh_said_before_the_login_is_not_the_reason_either(hardened_host, ssh_client, log_in):
+    host, known = log_in(hardened_host.address), ssh_client.known_hosts.read_text()
+    ssh_client.known_hosts.write_text("")
+    try:
+        with appended(ssh_client.config, "Host euler\n  StrictHostKeyChecking accept-new\n"):
+            host.check()
+    finally:
+        ssh_client.known_hosts.write_text(known)
+    hardened_host.end_sessions()
+    wait_until(lambda: host._lost)
+    with pytest.raises(HostLost, match="euler was lost") as lost:
+        host.check()
+    assert "Permanently added" not in str(lost.value)
+
+
 def test_a_dropped_login_is_tried_again_and_costs_no_lease(hardened_host, log_in, monkeypatch):
     host = log_in(hardened_host.address)
     folder = LockFolder(host)
