@@ -48,11 +48,12 @@ def test_a_whole_run_passes_there_and_from_such_a_machine(hardened):
         @pytest.mark.parametrize("n", range(3))
         def test_narrow(n):
             time.sleep(2.5)
-            assert os.path.exists("/opt/from-setup") and os.path.exists("built")
+            assert os.access("/opt/from-setup", os.R_OK) and os.path.exists("built")
         @pytest.mark.devices(2)
         def test_wide():
             pathlib.Path("made.bin").write_bytes(bytes(range(256)) * 20000)
         """,
+        {"user": "tester"},
         setup="touch /opt/from-setup",
         build="touch built",
         artifacts=["made.bin"],
@@ -108,6 +109,21 @@ def test_a_banner_is_never_the_reason(hardened_host, log_in):
     with pytest.raises(HostLost, match="euler was lost") as lost:
         host.check()
     assert openeuler.BANNER[:-1] not in str(lost.value)
+
+
+def test_what_ssh_said_before_the_login_is_not_the_reason_either(hardened_host, ssh_client, log_in):
+    host, known = log_in(hardened_host.address), ssh_client.known_hosts.read_text()
+    ssh_client.known_hosts.write_text("")
+    try:
+        with appended(ssh_client.config, "Host euler\n  StrictHostKeyChecking accept-new\n"):
+            host.check()
+    finally:
+        ssh_client.known_hosts.write_text(known)
+    hardened_host.end_sessions()
+    wait_until(lambda: host._lost)
+    with pytest.raises(HostLost, match="euler was lost") as lost:
+        host.check()
+    assert "Permanently added" not in str(lost.value)
 
 
 def test_a_dropped_login_is_tried_again_and_costs_no_lease(hardened_host, log_in, monkeypatch):

@@ -5,6 +5,7 @@ import io
 import os
 import tarfile
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -35,6 +36,9 @@ _PEEK_BYTES = 8192
 # A release and its API. The SDK mounts volumes from the first on, and asks for GPUs from the second.
 _OLDEST, _OLDEST_FOR_GPUS = ("17.06", "1.30"), ("19.03", "1.40")
 
+# The SDK would print it with a line of its own source. `pull` names the missing store itself.
+warnings.filterwarnings("ignore", "docker-credential-.* not installed", UserWarning)
+
 
 class EngineUnreachable(MachineError):
     """The engine did not answer, so what it holds is not known."""
@@ -59,7 +63,7 @@ class Engine:
             except InvalidVersion:  # too old for the SDK itself
                 raise self._too_old("it", _OLDEST) from None
             if self.api.podman:
-                self.api = PodmanClient(**settings)
+                self.api = PodmanClient(host, **settings)
 
     def check_fits(self, runner: Runner) -> None:
         self.check_age(runner.vendor)
