@@ -26,7 +26,7 @@ class Use(NamedTuple):
     | `fills attribute` | The name of one on another package's module, on pytest's config or on a collector |
     | `fills fixture` | A shared fixture or a parameter in which it left something |
     | `fills files`, `files of` | A user whose files another has read. The first is the writer's use |
-    | `fills environment` | None. It left `os.environ` changed |
+    | `fills environment` | None. It left `os.environ` changed, or something that could not be looked at |
     | `blind` | A program that could not be watched |
     | `unprobed`, `compiled` | A file whose functions can run unseen. With a `line`, one function |
     """

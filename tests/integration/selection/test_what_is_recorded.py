@@ -155,6 +155,26 @@ def test_what_hooks_and_other_packages_keep_for_themselves_selects_nothing(proje
     assert impact(project, project.accelci("run").expect(0), "ops.py", "1", "2") == (None, {"test_a"})
 
 
+@pytest.mark.extended
+def test_recording_loads_no_lazy_module(project):
+    require(shutil.which(OLDEST), "needs the Python 3.8 that .ci/set-up installs")  # later ones load it themselves
+    project.runner["python"] = str(OLDEST)
+    project.write("heavy.py", "raise SystemError('loaded')")
+    tests = """
+        import importlib.util, sys
+        def test_it():
+            spec = importlib.util.find_spec("heavy")
+            spec.loader = importlib.util.LazyLoader(spec.loader)
+            sys.modules["heavy"] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules["heavy"])
+            importlib.import_module("heavy")
+            del sys.modules["heavy"]
+    """
+    project.pytest_suite(tests, tests_for="auto")
+    project.commit()
+    assert (project.accelci("run").expect(0).folder / "usage").exists()
+
+
 def test_comparing_an_installed_copy_with_its_source_is_no_use_of_that(project, tmp_path):
     project.write("src/pkg/__init__.py", "def a():\n    return 1\n")
     project.write("conftest.py", "import pkg")

@@ -163,13 +163,10 @@ class Attributes:
 def _attribute_fingerprints(namespace: dict[str, Any], names: Iterable[str]) -> Iterator[tuple[str, int]]:
     for name in names:
         value: Any = namespace.get(name)
-        if _is_pytests(value):
-            if type(value).__name__ == "Stash":
-                yield (
-                    name,
-                    fingerprint(*(each for key, each in [*value._storage.items()] if id(key) not in _pytests_keys())),
-                )
-        elif name not in _ALWAYS_CHANGING and not issubclass(type(value), ModuleType):
+        if _is_pytests(value) and type(value).__name__ == "Stash":
+            stashed = (each for key, each in [*value._storage.items()] if id(key) not in _pytests_keys())
+            yield name, fingerprint(*stashed)
+        elif not (_is_pytests(value) or name in _ALWAYS_CHANGING or issubclass(type(value), ModuleType)):
             yield name, fingerprint(value)
 
 

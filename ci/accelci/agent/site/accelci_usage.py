@@ -122,7 +122,7 @@ class Recorder:
                 pass
         self.note("process", "")
         for module in list(sys.modules.values()):  # as by a .pth file
-            if name := self.module_name(str(getattr(module, "__dict__", {}).get("__file__"))):
+            if name := self.module_name(_file_of(module)):
                 self.note("module", name)
                 self.note("unprobed", name)
         setattr(builtins, PROBES, self._probes)
@@ -330,7 +330,7 @@ class Recorder:
 
     def _on_loading(self, module: str) -> None:
         """By a name that the code does not spell. It may have been imported long before."""
-        if name := self.module_name(str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))):
+        if name := self.module_name(_file_of(sys.modules.get(module))):
             self.note("module", name, 0, _getframe(1))
 
     def _on_variable(self, name: bytes, value: bytes = b"") -> None:
@@ -359,6 +359,14 @@ class Recorder:
         known = _ON_FOLDER + _GIT_ON_FOLDER if "git" in tools else _ON_FOLDER
         if names or any(tool in known or tool.startswith("python") for tool in tools):
             self.note("blind", short, 0, frame)
+
+
+def _file_of(module: object) -> str:
+    """A lazy module would load itself on a plain `getattr`."""
+    try:
+        return str(object.__getattribute__(module, "__dict__")["__file__"])
+    except (AttributeError, KeyError):
+        return "<none>"
 
 
 def _from(folder: str, path: str) -> str:

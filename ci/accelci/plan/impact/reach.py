@@ -70,8 +70,9 @@ class Reach:
         fixtures = names.intersection(graph.paths("fixture"))  # one may hand out a part of another
         functions = (each for module in graph.modules for each in graph.outline(module).functions)
         names = names.union(*(each.mentions for each in functions if not each.called_as.isdisjoint(fixtures)))
+        own_code = graph.all_of("function")  # which pytest's fixtures do not run
         for user, used in graph.record.users.items():
-            if user.kind == "fixture" and user.name in names and used & graph.all_of("function"):
+            if user.kind == "fixture" and user.name in names and used & own_code:
                 self.kept |= graph.bits(user.name, "fixture")
         for module in graph.modules:
             if objects := names & graph.outline(module).objects:

@@ -10,7 +10,7 @@ from accelci.plan.impact.graph import Code, UsageGraph
 from accelci.results.usage import User, bits_in
 
 _MOST_FILLERS = 100
-_FEW_FILLERS = 10
+_FEW_FILLERS = 10  # a global with so few is not busy, even where they are all the tests
 
 
 class LeftState(NamedTuple):
@@ -67,9 +67,8 @@ def later_readers(graph: UsageGraph, selected: Iterable[str], touched: int) -> I
     on_import = _all(used for user, used in users.items() if user.kind not in ("test", "fixture") and used & touched)
     while True:
         reached = [name for name, used in fixtures.items() if used & touched]
-        uses = _all(
-            [on_import, *map(fixtures.__getitem__, reached), *(users.get(User("test", test), 0) for test in tests)]
-        )
+        uses = on_import | _all(fixtures[name] for name in reached)
+        uses |= _all(users.get(User("test", test), 0) for test in tests)
         if not (more := uses & ~followed):
             return
         followed |= more

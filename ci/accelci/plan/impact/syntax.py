@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 _MUTATING = re.compile(r"set|add|append|extend|insert|update|pop|remove|discard|clear|register|patch|put|store|__set")
 _CONTAINER = re.compile(r"(collections\.)?(list|dict|set|bytearray|deque|defaultdict|OrderedDict|Counter)")
-_IN_PLACE = re.compile(r"[a-z]\w*[^_]_|sort|reverse|fill|resize|shuffle|train|eval|half|step|backward")  # `add_`, too
+# As `add_` of a tensor, `sort` of a list and `train` of a model.
+_IN_PLACE = re.compile(r"[a-z]\w*[^_]_|sort|reverse|fill|resize|shuffle|train|eval|half|step|backward")
 _COPYING = re.compile(r"(.*\.)?((deep)?copy|clone|array|tensor|dict|list|set|sorted|replace)")
 _MAKER = re.compile(r"(.*\.)?(?!TypeVar|Path)_?[A-Z]\w*|(np|numpy|torch|paddle)\..*")
 LITERAL_CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
