@@ -15,7 +15,8 @@ from accelci.results.folder import RunFolder
 from accelci.results.usage import joined, parts_in
 from rig.needs import require
 from support.project import REPOSITORY
-from support.selection import BREAKING, edit, open_pull_request, small_project, write_project
+from support.selection import edit, open_pull_request, small_project
+from support.selection_cases import BREAKING, write_project
 
 OLDEST = REPOSITORY / ".cache/python3.8/bin/python"
 FRAMEWORKS = REPOSITORY / ".venv-frameworks/bin/python"
