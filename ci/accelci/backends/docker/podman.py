@@ -19,10 +19,13 @@ _OUR_LABELS = "accelci."
 _NAME_PREFIXES = ("docker.io/library/", "localhost/")
 
 
+def _is_older(version: str, oldest: str) -> bool:
+    return bool(version_lt(version.partition("-")[0], oldest))
+
+
 def why_unfit(version: str, runner: Runner) -> str | None:
-    release = version.partition("-")[0]
     oldest = _OLDEST_FOR_GPUS if runner.vendor == "nvidia" else _OLDEST
-    if version_lt(release, oldest):
+    if _is_older(version, oldest):
         return f"it is Podman {version}, which is too old. Install Podman {oldest} or later."
     if runner.runtime:
         return "it is Podman, which ignores a container's `runtime`. Name that in containers.conf instead."
@@ -64,7 +67,7 @@ class PodmanClient(WatchedClient):
     def _rule_that_allows(self, node: dict[str, str]) -> str:
         """A mount alone does not let a container open a device."""
         path = node["PathOnHost"]
-        if self.podman and version_lt(self.podman.partition("-")[0], _OLDEST_FOR_DEVICE_RULES):
+        if self.podman and _is_older(self.podman, _OLDEST_FOR_DEVICE_RULES):
             remedy = f"Install Podman {_OLDEST_FOR_DEVICE_RULES} or later, or use Docker."
             raise MachineError(f"Podman {self.podman} cannot pass {path}, since its name has a colon. {remedy}")
         status, said = self._host.call('test -c "$1" && stat -L -c "%t %T" -- "$1"', [path])
