@@ -5,6 +5,8 @@ import json
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from accelci.results.folder import RunFolder
@@ -104,6 +106,10 @@ def as_bits(numbers: Iterable[int]) -> int:
             bits += bytes((number >> 3) + 1 - len(bits))
         bits[number >> 3] |= 1 << (number & 7)
     return int.from_bytes(bits, "little")
+
+
+def union(sets: Iterable[int]) -> int:
+    return reduce(or_, sets, 0)
 
 
 def bits_in(bits: int) -> Iterator[int]:

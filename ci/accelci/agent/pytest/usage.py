@@ -59,13 +59,13 @@ class _Users:
         self._running = {log for log in self._running if posix.access(f"/proc/{log.partition('-')[0]}", os.F_OK)}
         while recorder.sources_read:  # so that the next reader opens it again
             linecache.cache.pop(recorder.sources_read.pop(), None)
-        with self._looking():
+        with self._errors_as_unknown_state():
             self._note_what_it_leaves()
         self._stack = stack
         recorder.switch(*stack[-1])
 
     @contextlib.contextmanager
-    def _looking(self) -> Iterator[None]:
+    def _errors_as_unknown_state(self) -> Iterator[None]:
         """An odd object must not end the session. What it holds is unknown, and so counts for all tests."""
         try:
             yield
@@ -73,7 +73,7 @@ class _Users:
             self._recorder.note("fills environment", "")
 
     def _add_new_modules(self) -> None:
-        with self._looking():
+        with self._errors_as_unknown_state():
             self._globals.add_new_modules()
 
     def _note_what_it_leaves(self) -> None:
@@ -127,7 +127,7 @@ class _Users:
         recorder = self._recorder
         with self._turn_of("test", item.config.pluginmanager.getplugin("accelci").id_of(item)):
             self._holders = [item.config, *item.listchain()[:-1]]
-            with self._looking():
+            with self._errors_as_unknown_state():
                 self._globals.add_other_packages()
                 for holder in self._holders:
                     self._attributes.add(id(holder), vars(holder))

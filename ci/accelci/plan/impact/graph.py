@@ -4,13 +4,12 @@ import posixpath
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cache, cached_property, reduce
-from operator import or_
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from accelci.plan.impact.outline import Function, Outline, outline_of
 from accelci.plan.impact.syntax import Unreadable
-from accelci.results.usage import SESSION, UsageRecord, Use, User, as_bits, bits_in
+from accelci.results.usage import SESSION, UsageRecord, Use, User, as_bits, bits_in, union
 
 
 class Code(NamedTuple):
@@ -113,10 +112,7 @@ class UsageGraph:
 
     def used_beside(self, bits: int) -> int:
         """All that the users of these have used."""
-        found = 0
-        for used in self.record.users.values():
-            found |= used if used & bits else 0
-        return found
+        return union(used for used in self.record.users.values() if used & bits)
 
     def imported_with(self, bits: int) -> list[str]:
         """The modules whose import used any of these."""
@@ -139,11 +135,11 @@ class UsageGraph:
         return as_bits(self._numbers_in(code.path).get(code, ()))
 
     def bits_of_all(self, functions: Iterable[Code]) -> int:
-        return reduce(or_, map(self.bits_of, functions), 0)
+        return union(map(self.bits_of, functions))
 
     def bits_of_modules(self, paths: Iterable[str]) -> int:
         """Any use of one of them."""
-        return reduce(or_, (self.bits(path, "module", "function", "own") for path in paths), 0)
+        return union(self.bits(path, "module", "function", "own") for path in paths)
 
     def _numbers_by_function(self, path: str) -> dict[Code | None, list[int]]:
         found = defaultdict(list)

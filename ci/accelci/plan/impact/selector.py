@@ -61,7 +61,7 @@ def impact_of(
         for program in graph.paths("blind"):
             select(users(graph.bits(program, "blind")), Reason(OTHER, f"it starts {program}, which cannot be watched"))
         # A module's import runs once, but what it got from such a program stays.
-        for number in bits_in(sum(graph.bits(program, "blind") for program in graph.paths("blind"))):
+        for number in bits_in(graph.all_of("blind")):
             for module in graph.with_importers(graph.imported_with(1 << number)):
                 reason = Reason(OTHER, f"an import starts {graph.uses[number].path}, which cannot be watched")
                 select(users(graph.bits_of_modules([module])), reason)

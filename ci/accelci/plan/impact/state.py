@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 from accelci.plan.impact.graph import Code, UsageGraph
-from accelci.results.usage import User, bits_in
+from accelci.results.usage import User, bits_in, union
 
 _MOST_FILLERS = 100
 _FEW_FILLERS = 10  # a global with so few is not busy, even where they are all the tests
@@ -64,15 +62,15 @@ def later_readers(graph: UsageGraph, selected: Iterable[str], touched: int) -> I
     """Whatever a change reaches may leave an altered value for another test, and that test for a third."""
     users, tests, followed = graph.record.users, {*selected}, 0
     fixtures = {user.name: used for user, used in users.items() if user.kind == "fixture"}
-    on_import = _all(used for user, used in users.items() if user.kind not in ("test", "fixture") and used & touched)
+    on_import = union(used for user, used in users.items() if user.kind not in ("test", "fixture") and used & touched)
     while True:
         reached = [name for name, used in fixtures.items() if used & touched]
-        uses = on_import | _all(fixtures[name] for name in reached)
-        uses |= _all(users.get(User("test", test), 0) for test in tests)
+        uses = on_import | union(fixtures[name] for name in reached)
+        uses |= union(users.get(User("test", test), 0) for test in tests)
         if not (more := uses & ~followed):
             return
         followed |= more
-        touched |= _all(graph.bits(name, "fixture") for name in reached)  # another may have asked for one
+        touched |= union(graph.bits(name, "fixture") for name in reached)  # another may have asked for one
         for state in (state for state in left_by(graph, more) if not state.is_closure):
             touched |= 0 if state.is_busy else state.readers
             # The collection is over before a test leaves anything.
@@ -80,10 +78,6 @@ def later_readers(graph: UsageGraph, selected: Iterable[str], touched: int) -> I
             for test in (test for test in readers if test not in tests):
                 tests.add(test)
                 yield test, state
-
-
-def _all(sets: Iterable[int]) -> int:
-    return reduce(or_, sets, 0)
 
 
 def earlier_writers(graph: UsageGraph) -> dict[str, list[str]]:
