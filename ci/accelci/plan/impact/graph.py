@@ -82,7 +82,7 @@ class UsageGraph:
 
     def _tests_with(self, kinds: Collection[str], common: int) -> dict[str, int]:
         users = self.record.users
-        shared = as_bits(number for number, use in enumerate(self.uses) if use.kind in kinds)
+        shared = self.all_of(*kinds)
 
         @cache
         def inherited(bits: int) -> int:
